@@ -1,0 +1,82 @@
+//! The makers' own releases, for machines without conda.
+
+use std::env::consts::{ARCH, OS};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, bail, ensure};
+use ring::digest::{SHA256, digest};
+
+use super::install::Package;
+use crate::process::run;
+
+const KUBERNETES: &str = "https://dl.k8s.io/release";
+const ETCD: &str = "https://github.com/etcd-io/etcd/releases/download";
+const GITEA: &str = "https://dl.gitea.com/gitea";
+
+pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()> {
+    let arch = match (OS, ARCH) {
+        ("linux", "x86_64") => "amd64",
+        ("linux", "aarch64") => "arm64",
+        _ => bail!("no download for {OS} on {ARCH}: install micromamba, or put it on PATH"),
+    };
+    fs::create_dir_all(bin)?;
+    match package {
+        Package::Kubernetes => {
+            let tag = match version.split('.').count() {
+                2 => run(&mut curl(&format!("{KUBERNETES}/stable-{version}.txt")))?,
+                _ => format!("v{version}"),
+            };
+            for name in ["kube-apiserver", "kube-controller-manager", "kubectl"] {
+                let url = format!("{KUBERNETES}/{}/bin/linux/{arch}/{name}", tag.trim());
+                program(&url, &bin.join(name))?;
+            }
+            Ok(())
+        }
+        Package::Etcd => {
+            let name = format!("etcd-v{version}-linux-{arch}");
+            let archive = bin.join("etcd.tar.gz");
+            let url = format!("{ETCD}/v{version}/{name}.tar.gz");
+            fetch(&url, &format!("{ETCD}/v{version}/SHA256SUMS"), &archive)?;
+            run(Command::new("tar")
+                .current_dir(bin)
+                .args(["--strip-components=1", "-xzf", "etcd.tar.gz"])
+                .arg(format!("{name}/etcd")))?;
+            Ok(fs::remove_file(archive)?)
+        }
+        Package::Gitea => {
+            let url = format!("{GITEA}/{version}/gitea-{version}-linux-{arch}");
+            program(&url, &bin.join("gitea"))
+        }
+    }
+}
+
+fn program(url: &str, file: &Path) -> Result<()> {
+    fetch(url, &format!("{url}.sha256"), file)?;
+    Ok(fs::set_permissions(file, Permissions::from_mode(0o755))?)
+}
+
+/// Each line at `sums_url` is a digest, with or without the name of its file.
+fn fetch(url: &str, sums_url: &str, file: &Path) -> Result<()> {
+    let sums = run(&mut curl(sums_url))?;
+    run(curl(url).arg("--output").arg(file))?;
+    let actual = hex::encode(digest(&SHA256, &fs::read(file)?));
+    let published = sums
+        .lines()
+        .filter_map(|line| line.strip_prefix(&actual))
+        .any(|name| url.ends_with(name.trim().trim_start_matches('*')));
+    ensure!(
+        published,
+        "{url} has the SHA-256 {actual}, unlike {sums_url}"
+    );
+    Ok(())
+}
+
+fn curl(url: &str) -> Command {
+    let mut command = Command::new("curl");
+    command.args(["--fail", "--silent", "--show-error", "--location"]);
+    command.args(["--proto", "=https", url]);
+    command
+}

@@ -1,0 +1,95 @@
+//! Finding the programs that the lab runs: on `PATH`, or else in its own cache.
+
+mod download;
+mod install;
+
+use std::env;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use install::Package;
+
+const KUBERNETES: &str = "1.34.3";
+const ETCD: &str = "3.4.16";
+const GITEA: &str = "1.25.5";
+
+pub(crate) struct Kubernetes {
+    pub api_server: PathBuf,
+    pub controller_manager: PathBuf,
+    pub kubectl: PathBuf,
+}
+
+/// The kubectl that a [`Lab`](crate::Lab) uses. Installs it if need be, and starts nothing.
+pub fn kubectl_program() -> Result<PathBuf> {
+    Ok(kubernetes()?.kubectl)
+}
+
+pub(crate) fn kubernetes() -> Result<Kubernetes> {
+    let version = requested_version()?;
+    if version.is_none()
+        && let Some(found) = kubernetes_on_path()
+    {
+        return Ok(found);
+    }
+    let bin = Package::Kubernetes.install(version.as_deref().unwrap_or(KUBERNETES))?;
+    Ok(Kubernetes {
+        api_server: bin.join("kube-apiserver"),
+        controller_manager: bin.join("kube-controller-manager"),
+        kubectl: bin.join("kubectl"),
+    })
+}
+
+pub(crate) fn etcd() -> Result<PathBuf> {
+    on_path("etcd").map_or_else(|| Ok(Package::Etcd.install(ETCD)?.join("etcd")), Ok)
+}
+
+pub(crate) fn gitea() -> Result<PathBuf> {
+    on_path("gitea").map_or_else(|| Ok(Package::Gitea.install(GITEA)?.join("gitea")), Ok)
+}
+
+pub(crate) fn git() -> Result<PathBuf> {
+    if let Some(git) = on_path("git") {
+        return Ok(git);
+    }
+    // conda-forge's Gitea depends on git. The makers' download does not bring it.
+    executable(&Package::Gitea.install(GITEA)?.join("git"))
+        .context("git is not on PATH: install it")
+}
+
+/// `1.30.4` is that release; `1.30` and `1.30.x` are the newest patch release to be had.
+fn requested_version() -> Result<Option<String>> {
+    let value = env::var("REPOT_LAB_KUBERNETES").unwrap_or_default();
+    if value.is_empty() {
+        return Ok(None);
+    }
+    let version = value.trim_start_matches('v').trim_end_matches(".x");
+    let parts: Vec<_> = version.split('.').collect();
+    ensure!(
+        matches!(parts.len(), 2 | 3) && parts.iter().all(|part| part.parse::<u16>().is_ok()),
+        "REPOT_LAB_KUBERNETES is {value:?}: give a version such as 1.30.x or {KUBERNETES}"
+    );
+    Ok(Some(version.to_owned()))
+}
+
+fn kubernetes_on_path() -> Option<Kubernetes> {
+    let api_server = on_path("kube-apiserver")?;
+    // A neighbour has the server's version. The first kubectl on PATH may be a cloud's wrapper.
+    let find = |name| executable(&api_server.with_file_name(name)).or_else(|| on_path(name));
+    Some(Kubernetes {
+        controller_manager: find("kube-controller-manager")?,
+        kubectl: find("kubectl")?,
+        api_server,
+    })
+}
+
+fn on_path(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).find_map(|folder| executable(&folder.join(name)))
+}
+
+fn executable(file: &Path) -> Option<PathBuf> {
+    let metadata = file.metadata().ok()?;
+    let runs = metadata.is_file() && metadata.permissions().mode() & 0o111 != 0;
+    path::absolute(file).ok().filter(|_| runs)
+}
