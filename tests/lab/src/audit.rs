@@ -1,0 +1,76 @@
+//! The API server's own account of the requests made with the handed-out kubeconfig.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::object::Object;
+
+/// One request. A part that it does not have, such as the name in a list, is empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// `get`, `list`, `watch`, `create`, `update`, `patch`, `delete` or `deletecollection`.
+    pub verb: String,
+    /// The plural alone, such as `statefulsets`.
+    pub resource: String,
+    pub subresource: String,
+    pub name: String,
+    pub dry_run: bool,
+    pub code: u16,
+    pub user_agent: String,
+}
+
+/// Metadata only, except for deletes and evictions: they ask for a dry run in their bodies.
+pub(crate) fn policy(user: &str) -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "Request", "users": [user], "verbs": ["delete", "deletecollection"]},
+            {"level": "Request", "users": [user], "resources": [{"resources": ["pods/eviction"]}]},
+            {"level": "Metadata", "users": [user]},
+        ],
+    })
+}
+
+pub(crate) fn requests(log: &Path, namespace: &str) -> Result<Vec<Request>> {
+    let log = fs::read(log)?;
+    let needle = format!(r#""namespace":"{namespace}""#);
+    let mut seen = HashSet::new();
+    let mut requests = Vec::new();
+    for line in String::from_utf8_lossy(&log).split_inclusive('\n') {
+        // The server may be in the middle of the last line.
+        if !line.ends_with('\n') || !line.contains(&needle) {
+            continue;
+        }
+        let event: Value = serde_json::from_str(line)?;
+        // A watch is logged when it starts and again when it ends.
+        if event.text("/objectRef/namespace") == namespace
+            && seen.insert(event.text("/auditID").to_owned())
+        {
+            requests.push(request(&event));
+        }
+    }
+    Ok(requests)
+}
+
+fn request(event: &Value) -> Request {
+    let code = event["responseStatus"]["code"].as_u64();
+    Request {
+        verb: event.text("/verb").to_owned(),
+        resource: event.text("/objectRef/resource").to_owned(),
+        subresource: event.text("/objectRef/subresource").to_owned(),
+        name: event.text("/objectRef/name").to_owned(),
+        dry_run: event.text("/requestURI").contains("dryRun=All")
+            || !event.items("/requestObject/dryRun").is_empty()
+            || !event
+                .items("/requestObject/deleteOptions/dryRun")
+                .is_empty(),
+        code: code.and_then(|code| code.try_into().ok()).unwrap_or(0),
+        user_agent: event.text("/userAgent").to_owned(),
+    }
+}
