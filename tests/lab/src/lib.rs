@@ -1,1 +1,34 @@
+//! A real Kubernetes control plane and a real Gitea on loopback, with a simulated node.
+//!
+//! The API blocks, so it must not be called from async code. Functions that start something
+//! return an error; the helpers that tests call panic. No process or folder outlives its owner,
+//! however the owner ends.
 
+#![allow(
+    clippy::missing_errors_doc,
+    clippy::missing_panics_doc,
+    clippy::must_use_candidate
+)]
+
+mod api;
+mod audit;
+mod control_plane;
+mod credentials;
+mod feed;
+mod gitea;
+mod lab;
+mod namespace;
+mod node;
+mod object;
+mod process;
+mod programs;
+mod wait;
+mod witness;
+
+pub use audit::Request;
+pub use gitea::{Gitea, Repository, Status};
+pub use lab::Lab;
+pub use namespace::Namespace;
+pub use programs::kubectl_program;
+pub use wait::wait_for;
+pub use witness::{Record, Witness};

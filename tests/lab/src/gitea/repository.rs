@@ -1,0 +1,132 @@
+//! A repository in Gitea, and a work tree from which to push to it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use reqwest::Method;
+use serde_json::json;
+
+use super::{Gitea, USER};
+use crate::object::Object;
+use crate::process::run;
+use crate::wait_for;
+
+pub struct Repository<'a> {
+    gitea: &'a Gitea,
+    api_path: String,
+    url: String,
+    work_tree: PathBuf,
+}
+
+/// A commit status.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// `pending`, `success`, `failure`, `error` or `warning`.
+    pub state: String,
+    pub description: String,
+    pub context: String,
+}
+
+impl<'a> Repository<'a> {
+    pub(super) fn create(gitea: &'a Gitea, name: &str) -> Result<Self> {
+        let settings = json!({"name": name, "private": true, "default_branch": "main"});
+        gitea.call(Method::POST, "user/repos", Some(&settings))?;
+        let repository = Self {
+            gitea,
+            api_path: format!("repos/{USER}/{name}"),
+            url: format!("{}/{USER}/{name}.git", gitea.url),
+            work_tree: gitea.folder.path().join("work").join(name),
+        };
+        fs::create_dir_all(&repository.work_tree)?;
+        repository.try_git(&["init", "--initial-branch=main"])?;
+
+        let credentials = format!("://{USER}:{}@", gitea.token);
+        let remote = repository.url.replacen("://", &credentials, 1);
+        repository.try_git(&["remote", "add", "origin", &remote])?;
+        // A person who pushes from here has settings of their own. These win over them, and keep
+        // the token out of that person's credential store.
+        for (key, value) in [
+            ("branch.main.remote", "origin"),
+            ("branch.main.merge", "refs/heads/main"),
+            ("push.default", "current"),
+            ("user.name", USER),
+            ("user.email", &format!("{USER}@example.com")),
+            ("commit.gpgSign", "false"),
+            ("credential.helper", ""),
+            ("http.proxy", ""),
+        ] {
+            repository.try_git(&["config", key, value])?;
+        }
+        if let Some(ca_file) = gitea.ca_file() {
+            repository.try_git(&["config", "http.sslCAInfo", &ca_file.to_string_lossy()])?;
+        }
+        Ok(repository)
+    }
+
+    /// The clone URL, without credentials.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// A plain `git push` works from here.
+    pub fn work_tree(&self) -> &Path {
+        &self.work_tree
+    }
+
+    /// Runs the real git in the work tree, and returns its trimmed output.
+    #[track_caller]
+    pub fn git(&self, args: &[&str]) -> String {
+        self.try_git(args).expect("git failed")
+    }
+
+    fn try_git(&self, args: &[&str]) -> Result<String> {
+        let folder = &self.gitea.folder;
+        let output = run(folder
+            .command(&self.gitea.git)
+            .current_dir(&self.work_tree)
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .args(args)
+            .stdin(folder.lease()?))?;
+        Ok(output.trim().to_owned())
+    }
+
+    /// Writes `files`, commits the whole work tree, pushes the current branch and returns the SHA.
+    #[track_caller]
+    pub fn push(&self, message: &str, files: &[(&str, &str)]) -> String {
+        for (name, content) in files {
+            let file = self.work_tree.join(name);
+            fs::create_dir_all(file.parent().unwrap_or(&self.work_tree))
+                .and_then(|()| fs::write(&file, content))
+                .expect("cannot write to the work tree");
+        }
+        self.git(&["add", "--all"]);
+        self.git(&["commit", "--allow-empty", "--message", message]);
+        self.git(&["push"]);
+        // Gitea notes a first push in the background, and until then its API knows no commits.
+        wait_for("Gitea to note the push", || {
+            let answer = self.gitea.call(Method::GET, &self.api_path, None);
+            (answer.expect("cannot read the repository")["empty"] == false).then_some(())
+        });
+        self.git(&["rev-parse", "HEAD"])
+    }
+
+    /// Every status that was set on the commit, oldest first.
+    #[track_caller]
+    pub fn statuses(&self, sha: &str) -> Vec<Status> {
+        let path = format!("{}/statuses/{sha}", self.api_path);
+        let answer = self.gitea.call(Method::GET, &path, None);
+        let mut statuses = answer.expect("cannot read statuses").items("").to_vec();
+        // Their times have whole seconds only.
+        statuses.sort_by_key(|status| status["id"].as_u64());
+        statuses
+            .iter()
+            .map(|status| Status {
+                state: status.text("/status").to_owned(),
+                description: status.text("/description").to_owned(),
+                context: status.text("/context").to_owned(),
+            })
+            .collect()
+    }
+}
