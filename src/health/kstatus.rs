@@ -1,0 +1,159 @@
+//! The health of any kind, by the conventions of kstatus.
+
+use serde_json::Value;
+
+use super::pods;
+use crate::model::{
+    finding::{Finding, list},
+    next::Wait,
+    object::{Json, Kind, Object},
+    observed::{Observed, Reading},
+    workload,
+};
+
+/// Whether health can depend on more than an object's existence.
+pub fn has_status(object: &Object) -> bool {
+    !matches!(
+        object.group_kind(),
+        ("", "ConfigMap" | "Secret" | "Service" | "ServiceAccount")
+            | ("rbac.authorization.k8s.io", _)
+    )
+}
+
+pub fn terminating(live: &Object) -> Wait {
+    let finalizers = live["metadata"]["finalizers"].items();
+    let held = (!finalizers.is_empty())
+        .then(|| format!("held by {}", list(finalizers.iter().map(Json::text))));
+    Wait::new(live.id(), "being deleted").because(held)
+}
+
+pub fn check(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
+    let wait = |reason: &str| Some(Wait::new(live.id(), reason));
+    let until = |name: &str| match live.condition(name) {
+        Some(condition) if condition["status"] == "True" => None,
+        other => {
+            wait(&format!("not {}", name.to_lowercase())).map(|it| it.because(other.map(explain)))
+        }
+    };
+    let reports_generation =
+        live["status"]["observedGeneration"].is_i64() || live.group_kind().0 == "apps";
+    if reports_generation && !live.is(&Kind::REVISION) && !live.is_observed() {
+        return Ok(wait("its controller has not seen the change"));
+    }
+    Ok(match live.group_kind() {
+        ("apps", "Deployment" | "DaemonSet" | "ReplicaSet") => replicated(seen, live)?,
+        ("batch", "Job") => match live.true_condition("Failed") {
+            Some(failed) => return Err(failure(live, failed).into()),
+            None if live["spec"]["suspend"] == true => None,
+            None => until("Complete")
+                .map(|wait| explain_pods(seen, live, wait))
+                .transpose()?,
+        },
+        ("", "Pod") => match live["status"]["phase"].text() {
+            "Succeeded" => None,
+            "Failed" => return Err(failure(live, &live["status"]).into()),
+            _ => pods::explain_worst([live])
+                .map(|why| Wait::new(live.id(), "not ready").because([why])),
+        },
+        ("", "PersistentVolumeClaim") => claim(seen, live)?,
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => until("Established"),
+        ("apiregistration.k8s.io", "APIService") => until("Available"),
+        _ => match (
+            live.true_condition("Stalled"),
+            live.true_condition("Reconciling"),
+        ) {
+            (Some(stalled), _) => return Err(failure(live, stalled).into()),
+            (_, Some(busy)) => wait("reconciling").map(|it| it.because([explain(busy)])),
+            _ => live.condition("Ready").and_then(|_| until("Ready")),
+        },
+    })
+}
+
+/// Why a healthy object is less than proven to work.
+pub fn caveat(live: &Object) -> Option<Finding> {
+    let (group, _) = live.group_kind();
+    let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
+    let cause = if is_custom && live.condition("Ready").is_none() {
+        "applied but not verified: it has no Ready condition"
+    } else if live.is(&Kind::CLAIM) && live["status"]["phase"] != "Bound" {
+        "not bound yet: its class waits for a pod that uses it"
+    } else if live.is(&Kind::DEPLOYMENT) && live["spec"]["paused"] == true {
+        "its rollout is paused, so its pods were not verified"
+    } else {
+        return None;
+    };
+    Some(Finding::new(cause))
+}
+
+fn explain(condition: &Value) -> String {
+    let parts = [condition["reason"].text(), condition["message"].text()];
+    parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(": ")
+}
+
+fn failure(live: &Object, condition: &Value) -> Finding {
+    Finding::new(format!("failed: {}", explain(condition))).on(live.id())
+}
+
+fn replicated(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
+    let count = |key: &str| live["status"][key].number();
+    let replicas = live["spec"]["replicas"].number();
+    let (wanted, present, updated, available) = match live.group_kind().1 {
+        "Deployment" if live["spec"]["paused"] == true => return Ok(None),
+        "Deployment" => (
+            replicas,
+            count("replicas"),
+            count("updatedReplicas"),
+            count("availableReplicas"),
+        ),
+        "DaemonSet" => (
+            count("desiredNumberScheduled"),
+            count("currentNumberScheduled"),
+            count("updatedNumberScheduled"),
+            count("numberAvailable"),
+        ),
+        _ => (
+            replicas,
+            count("replicas"),
+            count("replicas"),
+            count("availableReplicas"),
+        ),
+    };
+    if [present, updated, available] == [wanted; 3] {
+        return Ok(None);
+    }
+    let reason = format!(
+        "{updated} of {wanted} pods are up to date, and {available} of {present} are available"
+    );
+    let wait =
+        Wait::new(live.id(), reason).because(live.true_condition("ReplicaFailure").map(explain));
+    explain_pods(seen, live, wait).map(Some)
+}
+
+fn explain_pods(seen: &Observed, owner: &Object, wait: Wait) -> Reading<Wait> {
+    let selected = seen.select(&Kind::POD, owner.namespace(), workload::selector(owner))?;
+    Ok(wait.because(pods::explain_worst(
+        selected.iter().filter(|pod| workload::runs(owner, pod)),
+    )))
+}
+
+fn claim(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
+    if live["status"]["phase"] == "Bound" {
+        let (size, capacity) = (workload::requested(live), workload::capacity(live));
+        return Ok((capacity < size)
+            .then(|| Wait::new(live.id(), format!("growing from {capacity} to {size}"))));
+    }
+    let class = match live["spec"]["storageClassName"].text() {
+        "" => None,
+        name => seen.get_if_permitted(&Kind::STORAGE_CLASS.at("", name))?,
+    };
+    let awaits_a_pod = class
+        .is_some_and(|class| class["volumeBindingMode"] == "WaitForFirstConsumer")
+        && live
+            .annotation("volume.kubernetes.io/selected-node")
+            .is_none();
+    Ok((!awaits_a_pod).then(|| Wait::new(live.id(), "not bound to a volume")))
+}

@@ -1,0 +1,169 @@
+//! The health of a StatefulSet, judged by its pods and claims.
+//!
+//! Its own status is green too early: after a replacement it counts every adopted pod as up to
+//! date, and it knows nothing of subdomains, volumes or capacity.
+
+use std::collections::BTreeMap;
+
+use super::pods;
+use crate::model::{
+    finding::{Finding, list},
+    next::Wait,
+    object::{Json, Kind, Object},
+    observed::{Observed, Reading},
+    workload::{self, SetClaim, capacity, is_ready, ordinals, requested},
+};
+
+pub struct Rollout<'a> {
+    pub set: &'a Object,
+    /// The set's pods by ordinal, those that a scale-down has yet to remove included.
+    pub pods: BTreeMap<i64, &'a Object>,
+    pub claims: Vec<SetClaim<'a>>,
+}
+
+impl<'a> Rollout<'a> {
+    pub fn read(seen: &'a Observed, set: &'a Object) -> Reading<Self> {
+        let selected = seen.select(&Kind::POD, set.namespace(), workload::selector(set))?;
+        let owned = selected.iter().filter(|pod| pod.is_controlled_by(set));
+        let pods = owned
+            .filter_map(|pod| Some((workload::ordinal(set.name(), pod.name())?, pod)))
+            .collect();
+        Ok(Self {
+            set,
+            pods,
+            claims: workload::claims(seen, set)?,
+        })
+    }
+
+    /// The pods that the set means to keep, lowest ordinal first.
+    pub fn wanted(&self) -> impl DoubleEndedIterator<Item = (i64, &'a Object)> {
+        self.pods
+            .range(ordinals(self.set))
+            .map(|(ordinal, pod)| (*ordinal, *pod))
+    }
+
+    pub fn missing(&self) -> impl Iterator<Item = i64> {
+        ordinals(self.set).filter(|ordinal| !self.pods.contains_key(ordinal))
+    }
+
+    /// Whether a pod is from an earlier template, and no partition holds it there.
+    pub fn has_old_template(&self, ordinal: i64, pod: &Object) -> bool {
+        ordinal >= workload::first_rolling_ordinal(self.set) && !self.is_on_update_revision(pod)
+    }
+
+    fn is_on_update_revision(&self, pod: &Object) -> bool {
+        self.set["status"]["updateRevision"] == workload::revision(pod)
+    }
+
+    pub fn has_old_subdomain(&self, pod: &Object) -> bool {
+        pod["spec"]["subdomain"].text() != self.set["spec"]["serviceName"].text()
+    }
+
+    /// Whether a pod was made before one of the set's claim templates.
+    pub fn lacks_volume(&self, ordinal: i64, pod: &Object) -> bool {
+        workload::claim_templates(self.set).iter().any(|template| {
+            let claim = format!("{}-{ordinal}", workload::claim_stem(self.set, template));
+            !pod["spec"]["volumes"]
+                .items()
+                .iter()
+                .any(|it| it["persistentVolumeClaim"]["claimName"] == claim)
+        })
+    }
+
+    pub fn is_outdated(&self, ordinal: i64, pod: &Object) -> bool {
+        self.has_old_template(ordinal, pod)
+            || self.has_old_subdomain(pod)
+            || self.lacks_volume(ordinal, pod)
+    }
+
+    /// The claims in use that have been asked for their template's size and do not have it yet.
+    pub fn growing(&self) -> impl Iterator<Item = &SetClaim<'a>> {
+        self.claims.iter().filter(|it| {
+            ordinals(self.set).contains(&it.ordinal)
+                && capacity(it.claim) < requested(it.claim).min(requested(it.template))
+        })
+    }
+
+    pub fn wait(&self) -> Option<Wait> {
+        let wait = |reason: String| Some(Wait::new(self.set.id(), reason));
+        if !self.set.is_observed() {
+            return wait("its controller has not seen the change".to_owned());
+        }
+        let replicas = ordinals(self.set).count();
+        let done = self
+            .wanted()
+            .filter(|(n, pod)| is_ready(pod) && !self.is_outdated(*n, pod))
+            .count();
+        if done < replicas {
+            let absent = || {
+                self.missing()
+                    .next()
+                    .map(|n| format!("pod {}-{n} does not exist", self.set.name()))
+            };
+            let why = pods::explain_worst(self.wanted().map(|(_, pod)| pod)).or_else(absent);
+            return wait(format!(
+                "{done} of {replicas} pods are up to date and ready"
+            ))
+            .map(|it| it.because(why));
+        }
+        if self.pods.len() > replicas {
+            return wait(format!(
+                "scaling down from {} pods to {replicas}",
+                self.pods.len()
+            ));
+        }
+        let growing: Vec<_> = self.growing().map(|it| it.claim.name()).collect();
+        if !growing.is_empty() {
+            return wait(format!("claims are growing: {}", list(growing)));
+        }
+        if self.set["status"]["availableReplicas"].number() < self.set["spec"]["replicas"].number()
+        {
+            return wait("its pods have not all been ready for minReadySeconds".to_owned());
+        }
+        None
+    }
+
+    /// The ways in which pods and claims differ from the set as Git allows them to.
+    pub fn notes(&self) -> Vec<Finding> {
+        let sized = |order: std::cmp::Ordering| -> Vec<String> {
+            let odd = self
+                .claims
+                .iter()
+                .filter(|it| requested(it.claim).cmp(&requested(it.template)) == order);
+            odd.map(|it| format!("{} ({})", it.claim.name(), requested(it.claim)))
+                .collect()
+        };
+        let (larger, smaller) = (
+            sized(std::cmp::Ordering::Greater),
+            sized(std::cmp::Ordering::Less),
+        );
+        let held: Vec<_> = self
+            .wanted()
+            .filter(|(_, pod)| !self.is_on_update_revision(pod))
+            .collect();
+
+        let mut notes = Vec::new();
+        if !larger.is_empty() {
+            notes.push(Finding::new(format!(
+                "claims stay larger than their template: {}",
+                list(larger)
+            )));
+        }
+        if !smaller.is_empty() {
+            let note = Finding::new(format!(
+                "claims stay smaller than their template: {}",
+                list(smaller)
+            ));
+            notes.push(note.remedy(
+                "they grow under repot.dev/strategy: orphan with repot.dev/volumes: expand",
+            ));
+        }
+        if !held.is_empty() {
+            let names = list(held.iter().map(|(_, pod)| pod.name()));
+            notes.push(Finding::new(format!(
+                "the partition holds pods on an earlier template: {names}"
+            )));
+        }
+        notes
+    }
+}

@@ -1,0 +1,138 @@
+//! The `repot.dev/` annotations, with which Git chooses how an object may change.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    fields::FieldSet,
+    finding::{Finding, nearest},
+    labels,
+    next::Wait,
+    object::Object,
+};
+
+const PREFIX: &str = "repot.dev/";
+
+/// Declares an annotation's values once, for parsing, printing and storing. The first is the default.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum $name {
+            #[default]
+            #[serde(rename = $first_word)]
+            $first,
+            $(#[serde(rename = $word)] $variant),*
+        }
+
+        impl $name {
+            pub const CHOICES: &[(&str, Self)] = &[($first_word, Self::$first) $(, ($word, Self::$variant))*];
+        }
+    };
+}
+
+choice! {
+    /// What happens when Kubernetes forbids an update.
+    Strategy { Block = "block", Ignore = "ignore", Orphan = "orphan" }
+}
+choice! {
+    /// Which pods repot evicts after it has replaced their set.
+    Restart { Needed = "needed", All = "all", Manual = "manual" }
+}
+choice! {
+    /// How a change of claim templates reaches the existing claims.
+    Volumes { Expand = "expand", Keep = "keep", Detach = "detach" }
+}
+choice! {
+    /// Whether a Service's changes are ordered around a rollout.
+    Services { Ordered = "ordered", Immediate = "immediate" }
+}
+
+const SWITCH: &[(&str, bool)] = &[("true", true), ("false", false)];
+const KEYS: [&str; 5] = ["strategy", "restart", "volumes", "services", "paused"];
+
+/// The choices that one object's annotations make.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    pub strategy: Option<Strategy>,
+    pub restart: Restart,
+    pub volumes: Volumes,
+    pub services: Services,
+    pub paused: bool,
+}
+
+impl Options {
+    /// Reads the annotations that are valid. `render` refuses a manifest with any other.
+    pub fn of(object: &Object) -> Self {
+        Self::parse(object).0
+    }
+
+    /// Reads the annotations, and gives the key and the fault of each that is not valid.
+    pub fn parse(object: &Object) -> (Self, Vec<(String, Finding)>) {
+        let mut options = Self::default();
+        let mut faults = Vec::new();
+        for (key, value) in labels::read(&object["metadata"]["annotations"]) {
+            if let Some(Err(fault)) = key
+                .strip_prefix(PREFIX)
+                .map(|name| options.set(name, &value))
+            {
+                faults.push((key, fault));
+            }
+        }
+        (options, faults)
+    }
+
+    pub fn is_known(key: &str) -> bool {
+        key.strip_prefix(PREFIX)
+            .is_some_and(|name| KEYS.contains(&name))
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<(), Finding> {
+        match name {
+            "strategy" => self.strategy = Some(choose(name, value, Strategy::CHOICES)?),
+            "restart" => self.restart = choose(name, value, Restart::CHOICES)?,
+            "volumes" => self.volumes = choose(name, value, Volumes::CHOICES)?,
+            "services" => self.services = choose(name, value, Services::CHOICES)?,
+            "paused" => self.paused = choose(name, value, SWITCH)?,
+            _ => {
+                let fault = Finding::new(format!("unknown annotation {PREFIX}{name}"));
+                return Err(fault.remedy(suggest(name, &KEYS, PREFIX)));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The wait that `repot.dev/paused` imposes. It is read from the live object, but a pause that came
+/// from Git ends when Git drops it.
+pub fn pause(live: &Object, manifest: Option<&Object>, manager: &str) -> Option<Wait> {
+    let lifted = || {
+        manifest.is_some_and(|manifest| !Options::of(manifest).paused)
+            && FieldSet::applied_by(live, manager).holds(&[
+                "metadata",
+                "annotations",
+                "repot.dev/paused",
+            ])
+    };
+    (Options::of(live).paused && !lifted())
+        .then(|| Wait::new(live.id(), "paused").by_person("remove its repot.dev/paused annotation"))
+}
+
+fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result<T, Finding> {
+    let chosen = choices
+        .iter()
+        .find(|(word, _)| *word == value)
+        .map(|(_, choice)| *choice);
+    chosen.ok_or_else(|| {
+        let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+        Finding::new(format!("unknown value {value:?} of {PREFIX}{name}"))
+            .remedy(suggest(value, &words, ""))
+    })
+}
+
+fn suggest(word: &str, known: &[&str], prefix: &str) -> String {
+    let all: Vec<_> = known.iter().map(|it| format!("{prefix}{it}")).collect();
+    match nearest(word, known.iter().copied()) {
+        Some(nearest) => format!("did you mean {prefix}{nearest}?"),
+        None => format!("use one of {}", all.join(", ")),
+    }
+}

@@ -1,0 +1,208 @@
+//! Who owns which field of an object, as `metadata.managedFields` records it.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value, json};
+
+use super::object::{Json, Object};
+
+/// The manager of writes that are only a means to an end. Its entry marks unfinished work.
+pub const SCRATCH: &str = "repot/scratch";
+
+/// A set of fields. Each is a path of `FieldsV1` segments, such as `f:spec` or `k:{"name":"a"}`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct FieldSet(BTreeSet<Vec<String>>);
+
+impl FieldSet {
+    /// The fields of one entry of `managedFields`.
+    pub fn of(entry: &Value) -> Self {
+        fn walk(node: &Value, path: &mut Vec<String>, into: &mut BTreeSet<Vec<String>>) {
+            for (segment, inner) in node.as_object().into_iter().flatten() {
+                if segment == "." {
+                    into.insert(path.clone());
+                    continue;
+                }
+                path.push(segment.clone());
+                if inner.as_object().is_some_and(Map::is_empty) {
+                    into.insert(path.clone());
+                }
+                walk(inner, path, into);
+                path.pop();
+            }
+        }
+        let mut paths = BTreeSet::new();
+        walk(&entry["fieldsV1"], &mut Vec::new(), &mut paths);
+        Self(paths)
+    }
+
+    /// The fields that a manager has applied.
+    pub fn applied_by(object: &Object, manager: &str) -> Self {
+        applied_entry(object, manager)
+            .map(Self::of)
+            .unwrap_or_default()
+    }
+
+    /// The set in `FieldsV1` form.
+    pub fn to_json(&self) -> Value {
+        let mut root = json!({});
+        // In reverse order a field's members come before the field itself.
+        for path in self.0.iter().rev() {
+            match path
+                .iter()
+                .fold(&mut root, |node, segment| &mut node[segment])
+            {
+                leaf @ Value::Null => *leaf = json!({}),
+                parent => parent["."] = json!({}),
+            }
+        }
+        root
+    }
+
+    /// Whether the set holds the field under these map keys, or anything inside it.
+    pub fn holds(&self, keys: &[&str]) -> bool {
+        let prefix = segments(keys);
+        self.0.iter().any(|path| path.starts_with(&prefix))
+    }
+
+    pub fn without(mut self, keys: &[&str]) -> Self {
+        let prefix = segments(keys);
+        self.0.retain(|path| !path.starts_with(&prefix));
+        self
+    }
+
+    pub fn union(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
+    }
+
+    pub fn minus(&self, other: &Self) -> Self {
+        Self(&self.0 - &other.0)
+    }
+
+    /// Those of the fields that `body` mentions.
+    pub fn within(mut self, body: &Value) -> Self {
+        self.0.retain(|path| {
+            path.iter()
+                .try_fold(body, |value, segment| follow(value, segment))
+                .is_some()
+        });
+        self
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each field as a person would write it, such as `spec.containers[name=redis].image`.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|path| {
+            let parts = path.iter().map(|segment| match segment.split_once(':') {
+                Some(("f", key)) => format!(".{key}"),
+                Some((_, item)) => {
+                    format!("[{}]", item.replace(['{', '}', '"'], "").replace(':', "="))
+                }
+                None => segment.clone(),
+            });
+            parts.collect::<String>().trim_start_matches('.').to_owned()
+        })
+    }
+}
+
+fn segments(keys: &[&str]) -> Vec<String> {
+    keys.iter().map(|key| format!("f:{key}")).collect()
+}
+
+fn follow<'a>(value: &'a Value, segment: &str) -> Option<&'a Value> {
+    let (form, rest) = segment.split_once(':')?;
+    if form == "f" {
+        return value.get(rest);
+    }
+    let wanted: Value = serde_json::from_str(rest).ok()?;
+    value
+        .items()
+        .iter()
+        .find(|item| match (form, wanted.as_object()) {
+            // A manifest may leave a key to its default, as it does a port's protocol.
+            ("k", Some(keys)) => keys
+                .iter()
+                .all(|(key, value)| item.get(key).is_none_or(|it| it == value)),
+            _ => **item == wanted,
+        })
+}
+
+pub fn entries(object: &Object) -> &[Value] {
+    object["metadata"]["managedFields"].items()
+}
+
+pub fn applied_entry<'a>(object: &'a Object, manager: &str) -> Option<&'a Value> {
+    entries(object)
+        .iter()
+        .find(|entry| entry["manager"] == manager && entry["operation"] == "Apply")
+}
+
+pub fn has_manager(object: &Object, manager: &str) -> bool {
+    entries(object)
+        .iter()
+        .any(|entry| entry["manager"] == manager)
+}
+
+/// Whether an apply would change neither an object's content nor the manager's share of it.
+pub fn changes_nothing(live: &Object, predicted: &Object, manager: &str) -> bool {
+    let owned = FieldSet::applied_by(live, manager);
+    live.portable() == predicted.portable()
+        && owned == FieldSet::applied_by(predicted, manager)
+        && (!owned.holds(&["status"]) || live["status"] == predicted["status"])
+}
+
+/// An entry with other fields, or `None` if it is left with none.
+pub fn with_set(entry: &Value, set: &FieldSet) -> Option<Value> {
+    let mut entry = entry.clone();
+    entry["fieldsV1"] = set.to_json();
+    (!set.is_empty()).then_some(entry)
+}
+
+/// Whether two entries record the same manager's same kind of write.
+pub fn same_writer(a: &Value, b: &Value) -> bool {
+    ["manager", "operation", "subresource"]
+        .iter()
+        .all(|key| a[key] == b[key])
+}
+
+/// A value for `managedFields` in a patch. The server reads an empty list as "no change", and a
+/// list of one empty entry as "none".
+pub fn for_patch(entries: &[Value]) -> Value {
+    if entries.is_empty() {
+        json!([{}])
+    } else {
+        json!(entries)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ports() -> Value {
+        json!({"fieldsV1": {"f:spec": {"f:type": {}, "f:ports": {
+            r#"k:{"port":80,"protocol":"TCP"}"#: {".": {}, "f:port": {}, "f:protocol": {}},
+            r#"k:{"port":81,"protocol":"TCP"}"#: {".": {}, "f:port": {}},
+        }}}})
+    }
+
+    #[test]
+    fn a_set_survives_the_round_trip() {
+        assert_eq!(FieldSet::of(&ports()).to_json(), ports()["fieldsV1"]);
+    }
+
+    #[test]
+    fn a_manifest_mentions_a_list_item_without_its_defaulted_key() {
+        let mentioned = FieldSet::of(&ports()).within(&json!({"spec": {"ports": [{"port": 80}]}}));
+        assert_eq!(
+            mentioned.names().collect::<Vec<_>>(),
+            [
+                "spec.ports[port=80,protocol=TCP]",
+                "spec.ports[port=80,protocol=TCP].port"
+            ]
+        );
+    }
+}

@@ -1,0 +1,93 @@
+//! The objects that a sync has written, and how to tell without reading them that nothing changed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    digest,
+    fields::FieldSet,
+    object::{Object, ObjectId, Target},
+};
+
+/// The proof that a live object is as a manifest left it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seal {
+    pub uid: String,
+    /// A digest of the manifest.
+    pub desired: String,
+    /// A digest of the set of fields that the sync owns. Whoever edits or removes one of those
+    /// fields takes it out of the set.
+    pub owned: String,
+}
+
+impl Seal {
+    /// `live` needs only its metadata.
+    pub fn new(desired: &Object, live: &Object, manager: &str) -> Self {
+        Self {
+            uid: live.uid().to_owned(),
+            desired: digest(desired),
+            owned: digest(&FieldSet::applied_by(live, manager)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub target: Target,
+    /// Absent from just before a write until the object is known to match its manifest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seal: Option<Seal>,
+    /// A digest of the immutable fields as they were before the last migration, by which a
+    /// revert of it is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub migrated_from: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<Entry>", into = "Vec<Entry>")]
+pub struct Inventory(BTreeMap<ObjectId, Entry>);
+
+impl Inventory {
+    pub fn get(&self, id: &ObjectId) -> Option<&Entry> {
+        self.0.get(id)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.0.values()
+    }
+
+    /// The entry of an object, which is made if there is none.
+    pub fn enter(&mut self, target: &Target) -> &mut Entry {
+        let blank = || Entry {
+            target: target.clone(),
+            seal: None,
+            migrated_from: None,
+        };
+        let entry = self.0.entry(target.id()).or_insert_with(blank);
+        entry.target.clone_from(target);
+        entry
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&ObjectId) -> bool) {
+        self.0.retain(|id, _| keep(id));
+    }
+}
+
+impl From<Vec<Entry>> for Inventory {
+    fn from(entries: Vec<Entry>) -> Self {
+        Self(
+            entries
+                .into_iter()
+                .map(|entry| (entry.target.id(), entry))
+                .collect(),
+        )
+    }
+}
+
+impl From<Inventory> for Vec<Entry> {
+    fn from(inventory: Inventory) -> Self {
+        inventory.0.into_values().collect()
+    }
+}

@@ -1,0 +1,113 @@
+//! The objects of a revision, each with the place where it was written.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    finding::{Finding, Origin},
+    object::{Json, Object},
+};
+
+/// The version of the manifests: a commit, or the content of plain files.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Revision {
+    Commit(String),
+    Content(String),
+}
+
+impl fmt::Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Commit(sha) => write!(f, "commit {sha:.8}"),
+            Self::Content(digest) => write!(f, "revision {digest:.8}"),
+        }
+    }
+}
+
+/// Every object of one revision.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Render {
+    pub revision: Revision,
+    pub manifests: Vec<Manifest>,
+}
+
+/// The line of a value, and of each value inside it by key or index.
+#[derive(Clone, Debug, Default)]
+pub struct Lines {
+    pub line: usize,
+    pub inside: BTreeMap<String, Lines>,
+}
+
+/// An object as the user wrote it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub object: Object,
+    pub origin: Origin,
+    #[serde(skip)]
+    pub lines: std::sync::Arc<Lines>,
+}
+
+impl Manifest {
+    /// Attributes a finding to this object.
+    pub fn blame(&self, finding: Finding) -> Finding {
+        finding.at(self.origin.clone()).on(self.object.id())
+    }
+
+    pub fn duplicate_of(&self, other: &Self) -> Finding {
+        self.blame(
+            Finding::new(format!("duplicate object: it is also at {}", other.origin))
+                .remedy("keep one of the two"),
+        )
+    }
+
+    /// Attributes a finding to a field, or to as much of its path as was written. The path is in
+    /// either of the server's forms: `spec.ports[0].name` or `.spec.ports[port=80].name`.
+    pub fn blame_field(&self, path: &str, finding: Finding) -> Finding {
+        let (mut value, mut lines, mut rest) = (&*self.object, &*self.lines, path);
+        let mut line = self.origin.line;
+        while let Some((key, inner, after)) = step_into(value, rest) {
+            let Some(inner_lines) = lines.inside.get(&key) else {
+                break;
+            };
+            (value, lines, rest, line) = (inner, inner_lines, after, Some(inner_lines.line));
+        }
+        self.blame(finding.at(Origin {
+            file: self.origin.file.clone(),
+            line,
+        }))
+    }
+}
+
+/// Follows the first segment of a path: its key or index, its value, and the rest of the path.
+fn step_into<'v, 'p>(value: &'v Value, path: &'p str) -> Option<(String, &'v Value, &'p str)> {
+    if let Some((inside, rest)) = path.strip_prefix('[').and_then(|it| it.split_once(']')) {
+        if let Some(inner) = value.get(inside) {
+            return Some((inside.to_owned(), inner, rest));
+        }
+        let is_named = |item: &Value| {
+            inside
+                .split(',')
+                .filter_map(|pair| pair.split_once('='))
+                .all(|(key, wanted)| {
+                    item.get(key).is_none_or(|it| {
+                        it.to_string().trim_matches('"') == wanted.trim_matches('"')
+                    })
+                })
+        };
+        let index = inside
+            .parse()
+            .ok()
+            .or_else(|| value.items().iter().position(is_named))?;
+        return Some((index.to_string(), value.get(index)?, rest));
+    }
+    // A key may itself hold dots, as labels do, so the longest one that fits wins.
+    let path = path.trim_start_matches('.');
+    let fits = value.as_object()?.iter().filter_map(|(key, inner)| {
+        let rest = path.strip_prefix(key.as_str())?;
+        (rest.is_empty() || rest.starts_with(['.', '['])).then(|| (key.clone(), inner, rest))
+    });
+    fits.max_by_key(|(key, ..)| key.len())
+}

@@ -1,0 +1,265 @@
+//! Kubernetes objects as raw JSON, and their identities.
+
+use std::{borrow::Cow, fmt, ops::Deref, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::labels::{self, Labels};
+
+/// A kind at one API version.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Kind {
+    pub api_version: Cow<'static, str>,
+    #[serde(rename = "kind")]
+    pub name: Cow<'static, str>,
+}
+
+impl Kind {
+    pub const AUTOSCALER: Self = Self::of("autoscaling/v2", "HorizontalPodAutoscaler");
+    pub const CLAIM: Self = Self::of("v1", "PersistentVolumeClaim");
+    pub const CRD: Self = Self::of("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+    pub const DAEMON_SET: Self = Self::of("apps/v1", "DaemonSet");
+    pub const DEPLOYMENT: Self = Self::of("apps/v1", "Deployment");
+    pub const ENDPOINT_SLICE: Self = Self::of("discovery.k8s.io/v1", "EndpointSlice");
+    pub const JOB: Self = Self::of("batch/v1", "Job");
+    pub const LEASE: Self = Self::of("coordination.k8s.io/v1", "Lease");
+    pub const NAMESPACE: Self = Self::of("v1", "Namespace");
+    pub const POD: Self = Self::of("v1", "Pod");
+    pub const QUOTA: Self = Self::of("v1", "ResourceQuota");
+    pub const REPLICA_SET: Self = Self::of("apps/v1", "ReplicaSet");
+    pub const REPLICATION_CONTROLLER: Self = Self::of("v1", "ReplicationController");
+    pub const REVISION: Self = Self::of("apps/v1", "ControllerRevision");
+    pub const SECRET: Self = Self::of("v1", "Secret");
+    pub const SERVICE: Self = Self::of("v1", "Service");
+    pub const STATEFUL_SET: Self = Self::of("apps/v1", "StatefulSet");
+    pub const STORAGE_CLASS: Self = Self::of("storage.k8s.io/v1", "StorageClass");
+
+    pub const fn of(api_version: &'static str, name: &'static str) -> Self {
+        Self {
+            api_version: Cow::Borrowed(api_version),
+            name: Cow::Borrowed(name),
+        }
+    }
+
+    pub fn group(&self) -> &str {
+        group_of(&self.api_version)
+    }
+
+    /// The object of this kind with that name. A cluster-wide object has an empty namespace.
+    pub fn at(&self, namespace: &str, name: &str) -> Target {
+        Target {
+            kind: self.clone(),
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
+    }
+}
+
+fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// The address of a request: an object at one API version.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Target {
+    #[serde(flatten)]
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Target {
+    pub fn id(&self) -> ObjectId {
+        ObjectId {
+            group: self.kind.group().to_owned(),
+            kind: self.kind.name.to_string(),
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+        }
+    }
+}
+
+/// An object's identity, which is the same at every API version.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ObjectId {
+    pub group: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{} {}", self.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
+        }
+    }
+}
+
+/// Lenient readers for JSON in which an absent field means an empty one.
+pub trait Json {
+    fn text(&self) -> &str;
+    fn items(&self) -> &[Value];
+    fn number(&self) -> i64;
+    /// Removes a key from a map, and does nothing to any other value.
+    fn forget(&mut self, key: &str);
+}
+
+impl Json for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn number(&self) -> i64 {
+        self.as_i64().unwrap_or_default()
+    }
+
+    fn forget(&mut self, key: &str) {
+        if let Some(map) = self.as_object_mut() {
+            map.remove(key);
+        }
+    }
+}
+
+/// An object as raw JSON, since a typed round trip would drop the fields of a newer server.
+/// Clones share their body.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Object(Arc<Value>);
+
+impl Object {
+    pub fn new(body: Value) -> Self {
+        Self(Arc::new(body))
+    }
+
+    /// A changed copy.
+    pub fn edit(&self, change: impl FnOnce(&mut Value)) -> Self {
+        let mut body = Value::clone(self);
+        change(&mut body);
+        Self::new(body)
+    }
+
+    pub fn kind(&self) -> Kind {
+        Kind {
+            api_version: self["apiVersion"].text().to_owned().into(),
+            name: self["kind"].text().to_owned().into(),
+        }
+    }
+
+    /// The API group and the kind, for matching.
+    pub fn group_kind(&self) -> (&str, &str) {
+        (group_of(self["apiVersion"].text()), self["kind"].text())
+    }
+
+    pub fn is(&self, kind: &Kind) -> bool {
+        self.group_kind() == (kind.group(), &kind.name)
+    }
+
+    pub fn name(&self) -> &str {
+        self["metadata"]["name"].text()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self["metadata"]["namespace"].text()
+    }
+
+    pub fn uid(&self) -> &str {
+        self["metadata"]["uid"].text()
+    }
+
+    pub fn resource_version(&self) -> &str {
+        self["metadata"]["resourceVersion"].text()
+    }
+
+    pub fn target(&self) -> Target {
+        self.kind().at(self.namespace(), self.name())
+    }
+
+    pub fn id(&self) -> ObjectId {
+        self.target().id()
+    }
+
+    pub fn labels(&self) -> Labels {
+        labels::read(&self["metadata"]["labels"])
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self["metadata"]["annotations"][key].as_str()
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        !self["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    /// The owner reference of the controller that manages this object.
+    pub fn controller(&self) -> Option<&Value> {
+        self["metadata"]["ownerReferences"]
+            .items()
+            .iter()
+            .find(|owner| owner["controller"] == true)
+    }
+
+    pub fn is_controlled_by(&self, owner: &Self) -> bool {
+        self.controller()
+            .is_some_and(|reference| reference["uid"] == owner.uid())
+    }
+
+    pub fn condition(&self, name: &str) -> Option<&Value> {
+        self["status"]["conditions"]
+            .items()
+            .iter()
+            .find(|condition| condition["type"] == name)
+    }
+
+    /// The named condition, if its status is `True`.
+    pub fn true_condition(&self, name: &str) -> Option<&Value> {
+        self.condition(name)
+            .filter(|condition| condition["status"] == "True")
+    }
+
+    /// Whether the object's controller has seen its present spec.
+    pub fn is_observed(&self) -> bool {
+        self["status"]["observedGeneration"].number() >= self["metadata"]["generation"].number()
+    }
+
+    /// The object without what only the server may set, as it could be created.
+    pub fn portable(&self) -> Self {
+        self.edit(|body| {
+            body.forget("status");
+            for key in [
+                "uid",
+                "resourceVersion",
+                "generation",
+                "creationTimestamp",
+                "deletionTimestamp",
+                "deletionGracePeriodSeconds",
+                "managedFields",
+                "selfLink",
+            ] {
+                body["metadata"].forget(key);
+            }
+        })
+    }
+}
+
+impl Deref for Object {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        &self.0
+    }
+}
+
+/// Shows the identity alone, because the body may be a Secret's.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.id())
+    }
+}

@@ -1,0 +1,206 @@
+//! How pure code reads the cluster.
+//!
+//! A decision reads from an [`Observed`]. Where an answer is missing it halts with its questions;
+//! `observe` answers them and runs the decision again. An answer is therefore never older than one
+//! that the decision had in hand when it asked.
+
+use std::{
+    collections::HashMap,
+    hash::{Hash, Hasher},
+};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{
+    finding::Finding,
+    labels::Selector,
+    object::{Kind, Object, Target},
+    request::{Refusal, Write},
+};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Query {
+    Object(Target),
+    Metadata(Target),
+    List(Listing),
+    DryRun(Write),
+    Access(Permission),
+    Scope(Kind),
+    Now,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Listing {
+    pub kind: Kind,
+    pub namespace: String,
+    pub selector: Selector,
+}
+
+impl Hash for Listing {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.kind, &self.namespace, self.selector.to_string()).hash(state);
+    }
+}
+
+/// A verb on a resource, in RBAC's words.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Permission {
+    pub verb: &'static str,
+    pub group: &'static str,
+    /// A resource, or `resource/subresource`.
+    pub resource: &'static str,
+    pub namespace: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Namespaced,
+    Cluster,
+    /// The server has no such kind. These are the kinds that it has at that API version.
+    Unknown(Vec<String>),
+}
+
+#[derive(Clone)]
+pub enum Answer {
+    Objects(Vec<Object>),
+    Refused(Refusal),
+    Allowed(bool),
+    Scope(Scope),
+    Time(Timestamp),
+}
+
+/// Why a decision has no result.
+pub enum Halt {
+    Ask(Vec<Query>),
+    Refuse(Vec<Finding>),
+}
+
+pub type Reading<T> = Result<T, Halt>;
+
+impl From<Finding> for Halt {
+    fn from(finding: Finding) -> Self {
+        Self::Refuse(vec![finding])
+    }
+}
+
+impl Halt {
+    /// Lets a decision go on after a refusal. Questions still halt it.
+    pub fn catch<T>(reading: Reading<T>) -> Reading<Result<T, Vec<Finding>>> {
+        match reading {
+            Err(Self::Refuse(findings)) => Ok(Err(findings)),
+            other => other.map(Ok),
+        }
+    }
+
+    pub fn map_findings(self, change: impl FnMut(Finding) -> Finding) -> Self {
+        match self {
+            Self::Refuse(findings) => Self::Refuse(findings.into_iter().map(change).collect()),
+            ask @ Self::Ask(_) => ask,
+        }
+    }
+}
+
+/// Gathers independent decisions, so that their questions are asked together and their problems
+/// are reported together.
+pub fn all<T>(readings: impl IntoIterator<Item = Reading<T>>) -> Reading<Vec<T>> {
+    let (mut values, mut queries, mut findings) = (Vec::new(), Vec::new(), Vec::new());
+    for reading in readings {
+        match reading {
+            Ok(value) => values.push(value),
+            Err(Halt::Ask(more)) => queries.extend(more),
+            Err(Halt::Refuse(more)) => findings.extend(more),
+        }
+    }
+    if !queries.is_empty() {
+        return Err(Halt::Ask(queries));
+    }
+    if findings.is_empty() {
+        Ok(values)
+    } else {
+        Err(Halt::Refuse(findings))
+    }
+}
+
+/// The answers that one decision has been given.
+#[derive(Default)]
+pub struct Observed(HashMap<Query, Answer>);
+
+impl Observed {
+    pub fn record(&mut self, query: Query, answer: Answer) {
+        self.0.insert(query, answer);
+    }
+
+    pub fn get(&self, target: &Target) -> Reading<Option<&Object>> {
+        Ok(self.objects(Query::Object(target.clone()))?.first())
+    }
+
+    /// As `get`, for an object that the user may well not be allowed to read.
+    pub fn get_if_permitted(&self, target: &Target) -> Reading<Option<&Object>> {
+        Ok(Halt::catch(self.get(target))?.unwrap_or_default())
+    }
+
+    /// The object without anything but its kind and its metadata.
+    pub fn metadata(&self, target: &Target) -> Reading<Option<&Object>> {
+        Ok(self.objects(Query::Metadata(target.clone()))?.first())
+    }
+
+    pub fn list(&self, kind: &Kind, namespace: &str) -> Reading<&[Object]> {
+        self.select(kind, namespace, Selector::default())
+    }
+
+    pub fn select(&self, kind: &Kind, namespace: &str, selector: Selector) -> Reading<&[Object]> {
+        self.objects(Query::List(Listing {
+            kind: kind.clone(),
+            namespace: namespace.to_owned(),
+            selector,
+        }))
+    }
+
+    /// What the write would leave, or why the server would refuse it.
+    pub fn dry_run(&self, write: Write) -> Reading<Result<&Object, &Refusal>> {
+        Ok(match self.answer(Query::DryRun(write))? {
+            Answer::Refused(refusal) => Err(refusal),
+            Answer::Objects(objects) => Ok(&objects[0]),
+            _ => unreachable!("a dry run gives an object or a refusal"),
+        })
+    }
+
+    pub fn allows(&self, permission: Permission) -> Reading<bool> {
+        Ok(matches!(
+            self.granted(Query::Access(permission))?,
+            Answer::Allowed(true)
+        ))
+    }
+
+    pub fn scope(&self, kind: &Kind) -> Reading<&Scope> {
+        match self.granted(Query::Scope(kind.clone()))? {
+            Answer::Scope(scope) => Ok(scope),
+            _ => unreachable!("discovery gives a scope"),
+        }
+    }
+
+    pub fn now(&self) -> Reading<Timestamp> {
+        match self.answer(Query::Now)? {
+            Answer::Time(now) => Ok(*now),
+            _ => unreachable!("the clock gives a time"),
+        }
+    }
+
+    fn objects(&self, query: Query) -> Reading<&[Object]> {
+        match self.granted(query)? {
+            Answer::Objects(objects) => Ok(objects),
+            _ => unreachable!("a read gives objects"),
+        }
+    }
+
+    fn granted(&self, query: Query) -> Reading<&Answer> {
+        match self.answer(query)? {
+            Answer::Refused(refusal) => Err(refusal.finding().into()),
+            answer => Ok(answer),
+        }
+    }
+
+    fn answer(&self, query: Query) -> Reading<&Answer> {
+        self.0.get(&query).ok_or_else(|| Halt::Ask(vec![query]))
+    }
+}

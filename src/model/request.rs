@@ -1,0 +1,264 @@
+//! Writes as values, and the server's refusals of them.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    fields::SCRATCH,
+    finding::Finding,
+    object::{Object, Target},
+};
+
+/// One request that changes the cluster, or would.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Write {
+    pub target: Target,
+    pub action: Action,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub enum Action {
+    /// A forced server-side apply.
+    Apply {
+        manager: String,
+        body: Object,
+    },
+    Create {
+        manager: String,
+        body: Object,
+    },
+    /// A JSON merge patch.
+    Patch {
+        manager: String,
+        body: Value,
+    },
+    /// A deletion with these `DeleteOptions`.
+    Delete(Value),
+    /// An eviction with these `DeleteOptions`.
+    Evict(Value),
+}
+
+/// Every write to an object that exists carries its UID, so none can land on a successor.
+impl Write {
+    /// Applies `body` over `live`, or where nothing was.
+    pub fn apply(body: &Object, live: Option<&Object>, manager: &str) -> Self {
+        let body = match live {
+            Some(live) => body.edit(|body| body["metadata"]["uid"] = live.uid().into()),
+            None => body.clone(),
+        };
+        Self {
+            target: body.target(),
+            action: Action::Apply {
+                manager: manager.to_owned(),
+                body,
+            },
+        }
+    }
+
+    pub fn create(body: &Object, manager: &str) -> Self {
+        let action = Action::Create {
+            manager: manager.to_owned(),
+            body: body.clone(),
+        };
+        Self {
+            target: body.target(),
+            action,
+        }
+    }
+
+    pub fn patch(live: &Object, manager: &str, mut body: Value) -> Self {
+        body["metadata"]["uid"] = live.uid().into();
+        Self {
+            target: live.target(),
+            action: Action::Patch {
+                manager: manager.to_owned(),
+                body,
+            },
+        }
+    }
+
+    /// A patch that fails if the object has changed since it was read, as one must that rewrites a list.
+    pub fn patch_unchanged(live: &Object, mut body: Value) -> Self {
+        body["metadata"]["resourceVersion"] = live.resource_version().into();
+        Self::patch(live, SCRATCH, body)
+    }
+
+    /// Stores one of repot's own records, on condition that it is still as it was read, or absent.
+    pub fn put(target: &Target, live: Option<&Object>, manager: &str, mut body: Value) -> Self {
+        if let Some(live) = live {
+            body["metadata"]["resourceVersion"] = live.resource_version().into();
+            return Self::patch(live, manager, body);
+        }
+        body["apiVersion"] = target.kind.api_version.as_ref().into();
+        body["kind"] = target.kind.name.as_ref().into();
+        body["metadata"]["namespace"] = target.namespace.as_str().into();
+        body["metadata"]["name"] = target.name.as_str().into();
+        Self::create(&Object::new(body), manager)
+    }
+
+    pub fn delete(live: &Object) -> Self {
+        let options =
+            json!({"preconditions": {"uid": live.uid()}, "propagationPolicy": "Background"});
+        Self {
+            target: live.target(),
+            action: Action::Delete(options),
+        }
+    }
+
+    /// Deletes an object exactly as it was read.
+    pub fn delete_unchanged(live: &Object, propagation: &str) -> Self {
+        let preconditions = json!({"uid": live.uid(), "resourceVersion": live.resource_version()});
+        let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
+        Self {
+            target: live.target(),
+            action: Action::Delete(options),
+        }
+    }
+
+    pub fn evict(pod: &Object) -> Self {
+        Self {
+            target: pod.target(),
+            action: Action::Evict(json!({"preconditions": {"uid": pod.uid()}})),
+        }
+    }
+}
+
+/// The server's answer to a request that it would not carry out: a `Status`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Refusal {
+    pub code: u16,
+    pub message: String,
+    pub details: Details,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    pub causes: Vec<Cause>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Cause {
+    pub reason: String,
+    pub message: String,
+    pub field: String,
+}
+
+impl Cause {
+    /// Whether the value would be valid in a new object. Only the end of the message is read,
+    /// because its middle quotes the user's value.
+    pub fn is_immutability(&self) -> bool {
+        let verdict = match self.message.strip_prefix("Forbidden: ") {
+            Some(verdict) => verdict,
+            None => self.message.rsplit(": ").next().unwrap_or_default(),
+        };
+        let phrases = [
+            "immutable",
+            "may not change",
+            "cannot change",
+            "updates to ",
+            "may not be changed",
+        ];
+        phrases.iter().any(|phrase| verdict.contains(phrase))
+    }
+}
+
+impl Refusal {
+    /// Whether the object was not in the state that the request assumed.
+    pub fn is_stale(&self) -> bool {
+        matches!(self.code, 404 | 409)
+            || self
+                .details
+                .causes
+                .iter()
+                .any(|it| it.field == "metadata.uid")
+    }
+
+    /// Whether the update was refused for immutable fields, and for nothing else.
+    pub fn is_forbidden_update(&self) -> bool {
+        let causes = &self.details.causes;
+        self.code == 422
+            && !self.is_stale()
+            && !causes.is_empty()
+            && causes.iter().all(Cause::is_immutability)
+    }
+
+    /// Whether it was refused for a repeated entry in a list, and for nothing else.
+    pub fn is_duplicate(&self) -> bool {
+        let causes = &self.details.causes;
+        !causes.is_empty()
+            && causes
+                .iter()
+                .all(|cause| cause.reason == "FieldValueDuplicate")
+    }
+
+    /// What an apply says of fields that do not fit the schema. It comes as a 500, but is permanent.
+    pub fn schema_errors(&self) -> Option<&str> {
+        let (_, rest) = self
+            .message
+            .split_once("failed to create typed patch object")?;
+        Some(rest.split_once("): ").map_or(rest, |(_, errors)| errors))
+    }
+
+    /// The explanation of the disruption budget that refused an eviction.
+    pub fn budget(&self) -> Option<&str> {
+        let cause = self
+            .details
+            .causes
+            .iter()
+            .find(|cause| cause.reason == "DisruptionBudget");
+        cause.map(|cause| cause.message.as_str())
+    }
+
+    pub fn finding(&self) -> Finding {
+        let finding = Finding::new(&self.message);
+        if self.code == 403 && self.message.contains(" cannot ") {
+            return finding.remedy("grant that permission to the user that repot runs as");
+        }
+        finding
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn invalid(causes: &[(&str, &str)]) -> Refusal {
+        let causes = causes
+            .iter()
+            .map(|(field, message)| json!({"field": field, "message": message}));
+        serde_json::from_value(
+            json!({"code": 422, "details": {"causes": causes.collect::<Vec<_>>()}}),
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn an_update_is_forbidden_only_if_every_cause_is_immutability() {
+        let whole = (
+            "spec",
+            "Forbidden: updates to statefulset spec for fields other than 'replicas' are forbidden",
+        );
+        let selector = (
+            "spec.selector",
+            r#"Invalid value: {"matchLabels":{"a":"b"}}: field is immutable"#,
+        );
+        let service = (
+            "spec.serviceName",
+            r#"Invalid value: "b": field is immutable"#,
+        );
+        let quoted = (
+            "metadata.labels",
+            r#"Invalid value: "immutable!": a valid label must be short"#,
+        );
+        let successor = ("metadata.uid", r#"Invalid value: "1": field is immutable"#);
+
+        assert!(invalid(&[whole]).is_forbidden_update());
+        assert!(invalid(&[selector, service]).is_forbidden_update());
+        assert!(!invalid(&[whole, quoted]).is_forbidden_update());
+        assert!(!invalid(&[successor]).is_forbidden_update());
+        assert!(!invalid(&[]).is_forbidden_update());
+    }
+}
