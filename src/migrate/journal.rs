@@ -1,0 +1,104 @@
+//! The record of an intent. It holds no progress: that is read from the cluster.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{
+        annotations::Restart,
+        labels::LabelPatch,
+        object::{Object, ObjectId, Target},
+    },
+    traffic::Move,
+};
+
+/// A group of workloads that roll out together, and the Services that move with them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Journal {
+    /// The field manager that wrote the journal, and the only one that may run it.
+    pub manager: String,
+    pub members: Vec<Member>,
+    pub services: Vec<Move>,
+    /// Set where the journal restores what a refused migration had changed: the refusal.
+    pub undoing: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub target: Target,
+    /// What is applied once the workload can take it. An undoing has none.
+    pub manifest: Option<Object>,
+    pub swap: Option<Swap>,
+    /// Whether an earlier journal replaced the workload, and its pods have yet to follow.
+    pub inherits: bool,
+    pub restart: Restart,
+    /// The UIDs of pods that are to be replaced although nothing in them shows it.
+    pub stale_pods: Vec<String>,
+    /// Whether the existing claims follow their templates.
+    pub updates_claims: bool,
+}
+
+/// The replacement of one object by another of its name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Swap {
+    pub old: Object,
+    /// The finished replacement, with the `managedFields` that it is to have.
+    pub new: Object,
+    /// The immutable fields in which the two differ.
+    pub fields: Vec<String>,
+    /// What the pods need to satisfy the new selector.
+    pub relabel: LabelPatch,
+    pub relabels_revisions: bool,
+    /// The UIDs of the pods that `restart: all` replaces once the swap is made.
+    pub stale_pods: Vec<String>,
+}
+
+impl Member {
+    pub fn migrates(&self) -> bool {
+        self.inherits || self.swap.is_some()
+    }
+
+    /// What is left to do once the swap is made.
+    pub fn after_swap(&self) -> Self {
+        let own = self.swap.iter().flat_map(|swap| &swap.stale_pods);
+        let stale_pods = self.stale_pods.iter().chain(own).cloned().collect();
+        Self {
+            swap: None,
+            inherits: self.migrates(),
+            stale_pods,
+            ..self.clone()
+        }
+    }
+}
+
+impl Journal {
+    pub fn swaps(&self) -> impl DoubleEndedIterator<Item = &Swap> {
+        self.members
+            .iter()
+            .filter_map(|member| member.swap.as_ref())
+    }
+
+    /// Whether the journal may take pods down. Such journals run one after another.
+    pub fn migrates(&self) -> bool {
+        self.members.iter().any(Member::migrates)
+    }
+
+    /// Every object that the journal applies, with the manifest that it ends as.
+    pub fn objects(&self) -> impl Iterator<Item = (Target, Option<&Object>)> {
+        let workloads = self
+            .members
+            .iter()
+            .map(|it| (it.target.clone(), it.manifest.as_ref()));
+        workloads.chain(
+            self.services
+                .iter()
+                .map(|it| (it.last.target(), Some(&it.last))),
+        )
+    }
+
+    pub fn member(&self, id: &ObjectId) -> Option<&Member> {
+        self.members.iter().find(|member| member.target.id() == *id)
+    }
+}

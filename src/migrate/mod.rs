@@ -1,0 +1,17 @@
+//! Replaces a workload under its running pods. Nothing here knows of Git.
+//!
+//! [`classify`] names what Kubernetes forbids, [`replacement`] builds the new object, and
+//! [`preflight`] refuses what cannot end well. A [`Journal`] records the intent, and [`steps`]
+//! derives from it and from the cluster what to do next.
+
+mod claims;
+pub mod classify;
+pub mod journal;
+pub mod preflight;
+mod quota;
+pub mod replacement;
+pub mod roll;
+pub mod steps;
+mod swap;
+
+pub use journal::Journal;

@@ -1,0 +1,309 @@
+//! Refuses, before any write, a migration that could not end well. It does not demand a healthy
+//! set: a full disk is a common reason to migrate.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{
+    Journal, claims,
+    journal::{Member, Swap},
+    quota, roll,
+};
+use crate::{
+    model::{
+        annotations::{Restart, Volumes},
+        fields::SCRATCH,
+        finding::{Finding, list},
+        labels::{self, SelectorExt},
+        object::{Json, Kind, Object},
+        observed::{Observed, Permission, Reading, all},
+        request::Write,
+        workload::{self, template},
+    },
+    traffic::Form,
+};
+
+/// Checks the replacement of one workload, and gives the notes on it.
+pub fn swap(seen: &Observed, swap: &Swap, volumes: Volumes) -> Reading<Vec<Finding>> {
+    let checks = [
+        creation(seen, swap),
+        finalizers(&swap.old),
+        adopters(seen, swap),
+        strangers(seen, swap),
+        partition(seen, swap),
+    ];
+    let checks = checks.into_iter().map(|check| check.map(|()| Vec::new()));
+    let mut notes =
+        all(checks.chain([claims::check_templates(seen, &swap.old, &swap.new, volumes)]))?.concat();
+    if swap.old["spec"]["serviceName"].text() != swap.new["spec"]["serviceName"].text() {
+        notes.push(Finding::new(
+            "a new serviceName splits the pods' DNS names between two Services until the roll ends",
+        ));
+    }
+    Ok(notes)
+}
+
+/// Checks that a set's claims can be brought in line with its templates. Tells whether any has to be.
+pub fn claims(seen: &Observed, old: &Object, new: &Object) -> Reading<bool> {
+    claims::check_updates(seen, old, new)?;
+    Ok(!claims::updates(seen, old, new)?.is_empty())
+}
+
+/// Checks what the journals of one namespace need between them: quota, permissions and probes.
+pub fn journals(seen: &Observed, namespace: &str, journals: &[Journal]) -> Reading<()> {
+    let needed: BTreeSet<_> = journals.iter().flat_map(permissions).collect();
+    let permitted = all(needed.into_iter().map(|(verb, group, resource)| {
+        let allowed = seen.allows(Permission {
+            verb,
+            group,
+            resource,
+            namespace: namespace.to_owned(),
+        })?;
+        Ok((!allowed).then(|| format!("{verb} {resource}")))
+    }))?;
+    let denied: Vec<_> = permitted.into_iter().flatten().collect();
+    if !denied.is_empty() {
+        let cause = format!(
+            "the rollout needs permission to {} in the namespace {namespace}",
+            list(denied)
+        );
+        return Err(Finding::new(cause)
+            .remedy("grant it to the user that repot runs as")
+            .into());
+    }
+    quota::check(seen, namespace, journals)?;
+
+    let services = journals.iter().flat_map(|journal| {
+        journal
+            .services
+            .iter()
+            .map(move |it| (it, &journal.manager))
+    });
+    all(services.map(|(service, manager)| {
+        let probe = service
+            .bridge
+            .as_ref()
+            .map(|bridge| (service.probe_service(Form::Marked, &bridge.to), SCRATCH));
+        for (body, manager) in [(service.first.clone(), manager.as_str())]
+            .into_iter()
+            .chain(probe)
+        {
+            if let Err(refusal) = seen.dry_run(Write::apply(&body, None, manager))? {
+                let cause = format!("it cannot be held for the rollout: {}", refusal.message);
+                return Err(Finding::new(cause).on(service.last.id()).into());
+            }
+        }
+        Ok(())
+    }))?;
+    Ok(())
+}
+
+/// Refuses a new StatefulSet that would take over a Service from a set that left the revision.
+pub fn rename(seen: &Observed, old: &Object, new: &Object, service: &Object) -> Reading<()> {
+    let kept = workload::claims(seen, old)?;
+    if kept.is_empty() || !workload::claims(seen, new)?.is_empty() {
+        return Ok(());
+    }
+    let cause = format!(
+        "it would serve empty volumes through the Service {}, while the data stays with the StatefulSet {} in {}",
+        service.name(),
+        old.name(),
+        list(kept.iter().map(|it| it.claim.name()))
+    );
+    let remedy = format!(
+        "keep the name {}, or set repot.dev/volumes: detach to start on empty volumes",
+        old.name()
+    );
+    Err(Finding::new(cause).remedy(remedy).into())
+}
+
+fn creation(seen: &Observed, swap: &Swap) -> Reading<()> {
+    let invalid = |message: &str| {
+        Err(Finding::new(format!("its replacement is not valid: {message}")).into())
+    };
+    // The name is taken, and so is its place in a count quota. Both are checked after validation.
+    if let Err(refusal) = seen.dry_run(Write::create(&swap.new.portable(), SCRATCH))?
+        && refusal.code != 409
+        && !refusal
+            .message
+            .contains("requested: count/statefulsets.apps=")
+    {
+        return invalid(&refusal.message);
+    }
+    // Before 1.34 only a pod shows a mount without a volume. A quota that is full is no fault here.
+    let pod = roll::pod(&swap.new, workload::ordinals(&swap.new).start, "preflight");
+    if let Err(refusal) = seen.dry_run(Write::create(&pod, SCRATCH))?
+        && (refusal.code == 422 || refusal.message.contains("violates PodSecurity"))
+    {
+        return invalid(&refusal.message);
+    }
+    let added = claims::absent(seen, &swap.new, workload::ordinals(&swap.new).take(1))?;
+    all(added
+        .iter()
+        .map(|claim| match seen.dry_run(claims::create(claim))? {
+            Err(refusal) if refusal.code == 422 => invalid(&refusal.message),
+            _ => Ok(()),
+        }))?;
+    Ok(())
+}
+
+fn finalizers(old: &Object) -> Reading<()> {
+    match old["metadata"]["finalizers"].items() {
+        [] => Ok(()),
+        held => Err(Finding::new(format!(
+            "the finalizer {} would hold its deletion, and no pod would be replaced meanwhile",
+            list(held.iter().map(Json::text))
+        ))
+        .remedy("have the finalizer's owner remove it first")
+        .into()),
+    }
+}
+
+/// Another controller that adopts the orphans deletes them as surplus.
+fn adopters(seen: &Observed, swap: &Swap) -> Reading<()> {
+    let namespace = swap.old.namespace();
+    let kinds = [
+        Kind::DAEMON_SET,
+        Kind::REPLICA_SET,
+        Kind::REPLICATION_CONTROLLER,
+        Kind::JOB,
+    ];
+    let controllers = all(kinds.iter().map(|kind| seen.list(kind, namespace)))?;
+    let pods = seen
+        .list(&Kind::POD, namespace)?
+        .iter()
+        .filter(|pod| workload::runs(&swap.old, pod));
+    let states: Vec<_> = pods
+        .flat_map(|pod| [swap.relabel.applied_to(&pod.labels()), pod.labels()])
+        .collect();
+
+    all(controllers.into_iter().flatten().map(|other| {
+        let selector = if other.is(&Kind::REPLICATION_CONTROLLER) {
+            labels::demanding(&labels::read(&other["spec"]["selector"]))
+        } else {
+            workload::selector(other)
+        };
+        if !states.iter().any(|labels| selector.matches(labels)) {
+            return Ok(());
+        }
+        Err(Finding::new(format!(
+            "{} selects its pods too ({selector}), and would adopt and delete them",
+            other.id()
+        ))
+        .remedy("make the two selectors differ first")
+        .into())
+    }))?;
+    Ok(())
+}
+
+fn strangers(seen: &Observed, swap: &Swap) -> Reading<()> {
+    let (old, new) = (workload::selector(&swap.old), workload::selector(&swap.new));
+    let pods = seen.list(&Kind::POD, swap.old.namespace())?.iter();
+    let mut taken = pods.filter(|pod| {
+        workload::is_active(pod)
+            && !workload::runs(&swap.old, pod)
+            && new.matches(&pod.labels())
+            && !old.matches(&pod.labels())
+    });
+    let Some(pod) = taken.next() else {
+        return Ok(());
+    };
+    let owner = pod
+        .controller()
+        .map_or("has no controller".to_owned(), |it| {
+            format!("belongs to {} {}", it["kind"].text(), it["name"].text())
+        });
+    Err(Finding::new(format!(
+        "the new selector ({new}) also takes the pod {}, which {owner}",
+        pod.name()
+    ))
+    .remedy("add a label that only this workload's pods have")
+    .into())
+}
+
+/// A new set knows only its own template, so a pod that a partition holds would get that one when
+/// it next restarts.
+fn partition(seen: &Observed, swap: &Swap) -> Reading<()> {
+    let pods = seen
+        .list(&Kind::POD, swap.old.namespace())?
+        .iter()
+        .filter(|pod| pod.is_controlled_by(&swap.old));
+    let first = workload::first_rolling_ordinal(&swap.new);
+    let held = pods
+        .filter(|pod| workload::ordinal(swap.old.name(), pod.name()).is_some_and(|n| n < first));
+    let exposed = all(held.map(|pod| {
+        let revision = seen.get(&Kind::REVISION.at(pod.namespace(), workload::revision(pod)))?;
+        let mut theirs = revision.map_or(Value::Null, |it| it["data"]["spec"]["template"].clone());
+        theirs.forget("$patch");
+        Ok((theirs != *template(&swap.new)).then(|| pod.name()))
+    }))?;
+    let exposed: Vec<_> = exposed.into_iter().flatten().collect();
+    if exposed.is_empty() {
+        return Ok(());
+    }
+    Err(Finding::new(format!(
+        "its partition holds {} on a template that the replacement would forget",
+        list(exposed)
+    ))
+    .remedy("finish or revert the partitioned rollout first")
+    .into())
+}
+
+/// The verb, group and resource of every request that a journal's steps may send.
+fn permissions(journal: &Journal) -> Vec<(&'static str, &'static str, &'static str)> {
+    let mut needed = Vec::new();
+    if !journal.services.is_empty() {
+        needed.push(("list", "discovery.k8s.io", "endpointslices"));
+    }
+    if journal
+        .services
+        .iter()
+        .any(|service| service.bridge.is_some())
+    {
+        needed.extend([
+            ("patch", "", "pods"),
+            ("create", "", "services"),
+            ("delete", "", "services"),
+        ]);
+    }
+    for (member, swap) in journal
+        .members
+        .iter()
+        .filter_map(|it| Some((it, it.swap.as_ref()?)))
+    {
+        needed.extend(["create", "delete"].map(|verb| (verb, "apps", "statefulsets")));
+        needed.extend(
+            ["get", "create", "patch", "delete"]
+                .map(|verb| (verb, "coordination.k8s.io", "leases")),
+        );
+        if !workload::claim_templates(&swap.old).is_empty() {
+            needed.push(("patch", "", "persistentvolumeclaims"));
+        }
+        if !swap.relabel.is_empty() {
+            needed.push(("patch", "", "pods"));
+        }
+        if evicts(member, swap) {
+            needed.push(("create", "", "pods/eviction"));
+        }
+        if adds_a_volume(swap) {
+            needed.extend([
+                ("create", "", "pods"),
+                ("create", "", "persistentvolumeclaims"),
+            ]);
+        }
+    }
+    needed
+}
+
+fn adds_a_volume(swap: &Swap) -> bool {
+    workload::claim_templates(&swap.new)
+        .iter()
+        .any(|it| claims::namesake(&swap.old, it).is_none())
+}
+
+fn evicts(member: &Member, swap: &Swap) -> bool {
+    let is_needed =
+        adds_a_volume(swap) || swap.fields.iter().any(|field| field == "spec.serviceName");
+    member.restart == Restart::All || (member.restart == Restart::Needed && is_needed)
+}

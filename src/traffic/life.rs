@@ -1,0 +1,194 @@
+//! What a Service sees of each pod before, during and after a revision's rollouts.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::model::{
+    annotations::{Options, Services},
+    fields::{self, FieldSet},
+    labels::{LabelPatch, Labels},
+    object::{Json, Object, ObjectId},
+    workload::{self, containers, template, template_labels},
+};
+
+/// The labels that a StatefulSet gives a pod and each of its successors.
+pub const IDENTITY: [&str; 2] = [
+    "apps.kubernetes.io/pod-index",
+    "statefulset.kubernetes.io/pod-name",
+];
+/// The labels by which controllers tell one template's pods from another's.
+const GENERATION: [&str; 3] = [
+    "controller-revision-hash",
+    "pod-template-generation",
+    "pod-template-hash",
+];
+
+/// A workload of the revision.
+pub struct Workload {
+    pub live: Option<Object>,
+    pub next: Object,
+    /// What a migration does to the labels of the running pods.
+    pub relabel: LabelPatch,
+    /// Whether its pods are known to be replaced or adopted anew.
+    pub rolls: bool,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Shape {
+    pub labels: Labels,
+    /// Each container port's name, which may be empty, and number.
+    pub ports: BTreeSet<(String, i64)>,
+}
+
+/// A pod and its successor. A workload's template has a life too, for the pods that it may yet make.
+pub struct Life {
+    /// The pod's name, or `None` for a template.
+    pub pod: Option<String>,
+    pub owner: Option<ObjectId>,
+    /// `None` for the template of a new workload.
+    pub before: Option<Shape>,
+    pub relabelled: Option<Labels>,
+    pub after: Shape,
+    /// The keys of the labels that come from no template.
+    pub run_time: BTreeSet<String>,
+    pub rolls: bool,
+    /// Whether its workload has `repot.dev/services: immediate`.
+    pub waived: bool,
+}
+
+impl Life {
+    pub fn describe(&self) -> String {
+        match (&self.owner, &self.pod) {
+            (Some(owner), _) => format!("the pods of {owner}"),
+            (None, pod) => format!("pod {}", pod.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
+/// The lives of all the pods of a namespace, and of the templates of the revision's workloads in it.
+pub fn lives(pods: &[Object], workloads: &[Workload]) -> Vec<Life> {
+    let of_pod = |pod: &Object| {
+        let before = Shape {
+            labels: pod.labels(),
+            ports: ports(containers(pod)),
+        };
+        let owner = workloads.iter().find_map(|it| {
+            Some((
+                it,
+                it.live.as_ref().filter(|live| workload::runs(live, pod))?,
+            ))
+        });
+        let life = match owner {
+            Some((workload, live)) => workload.life_of(live, pod, before),
+            None => Life {
+                pod: None,
+                owner: None,
+                relabelled: Some(before.labels.clone()),
+                after: before.clone(),
+                before: Some(before),
+                run_time: GENERATION.map(str::to_owned).into(),
+                rolls: false,
+                waived: false,
+            },
+        };
+        Life {
+            pod: Some(pod.name().to_owned()),
+            ..life
+        }
+    };
+    let of_template = |it: &Workload| {
+        it.life(
+            it.live.as_ref().map(shape),
+            shape(&it.next),
+            BTreeSet::new(),
+        )
+    };
+    pods.iter()
+        .filter(|pod| workload::is_active(pod))
+        .map(of_pod)
+        .chain(workloads.iter().map(of_template))
+        .collect()
+}
+
+/// Whether a workload's change can matter to a Service.
+pub fn changes_shape(live: &Object, next: &Object) -> bool {
+    shape(live) != shape(next)
+}
+
+impl Workload {
+    fn life(&self, before: Option<Shape>, after: Shape, run_time: BTreeSet<String>) -> Life {
+        Life {
+            pod: None,
+            owner: Some(self.next.id()),
+            relabelled: before
+                .as_ref()
+                .map(|shape| self.relabel.applied_to(&shape.labels)),
+            rolls: self.rolls || before.as_ref() != Some(&after),
+            waived: Options::of(&self.next).services == Services::Immediate,
+            before,
+            after,
+            run_time,
+        }
+    }
+
+    fn life_of(&self, live: &Object, pod: &Object, before: Shape) -> Life {
+        let (old, mut after) = (template_labels(live), shape(&self.next));
+        let from_a_template = template_fields(pod);
+        let is_run_time = |key: &str, value: &String| {
+            !IDENTITY.contains(&key)
+                && old.get(key) != Some(value)
+                && old.get(key) == after.labels.get(key)
+                && (GENERATION.contains(&key)
+                    || !from_a_template.holds(&["metadata", "labels", key]))
+        };
+        let mut run_time = before.labels.clone();
+        run_time.retain(|key, value| is_run_time(key, value));
+        after.labels.extend(run_time.clone());
+        after.labels.extend(
+            before
+                .labels
+                .clone()
+                .into_iter()
+                .filter(|(key, _)| IDENTITY.contains(&key.as_str())),
+        );
+
+        let is_injected = |container: &&Value| {
+            !containers(template(live)).any(|it| it["name"] == container["name"])
+        };
+        after
+            .ports
+            .extend(ports(containers(pod).filter(is_injected)));
+        self.life(Some(before), after, run_time.into_keys().collect())
+    }
+}
+
+/// The fields that a pod was created with, or that repot copied to it from a template. The creator
+/// is known by what it owns, since distributions name their controller manager as they like.
+fn template_fields(pod: &Object) -> FieldSet {
+    let sets = fields::entries(pod)
+        .iter()
+        .map(|entry| (entry["manager"].text(), FieldSet::of(entry)));
+    sets.filter(|(manager, set)| {
+        manager.starts_with("repot/") || set.holds(&["spec", "restartPolicy"])
+    })
+    .fold(FieldSet::default(), |all, (_, set)| all.union(set))
+}
+
+fn shape(workload: &Object) -> Shape {
+    Shape {
+        labels: template_labels(workload),
+        ports: ports(containers(template(workload))),
+    }
+}
+
+fn ports<'a>(containers: impl Iterator<Item = &'a Value>) -> BTreeSet<(String, i64)> {
+    let all = containers.flat_map(|container| container["ports"].items());
+    all.map(|port| {
+        (
+            port["name"].text().to_owned(),
+            port["containerPort"].number(),
+        )
+    })
+    .collect()
+}

@@ -1,0 +1,138 @@
+//! Moves a Service from one generation of pods to the next, so that at every moment it selects all
+//! the ready pods that it served, and none that neither its old nor its new selector means.
+
+mod life;
+mod ports;
+mod selector;
+mod steps;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::model::{
+    annotations::{Options, Services},
+    digest,
+    finding::Finding,
+    labels::{self, Labels},
+    object::{Json, Object, ObjectId},
+};
+pub use life::{Life, Workload, changes_shape, lives};
+pub use steps::{Form, Leg, unmark};
+
+const WAIVER: &str = "or set repot.dev/services: immediate to accept the interruption";
+
+/// A Service, and what a revision makes of it.
+pub struct Service<'a> {
+    pub live: &'a Object,
+    /// Its manifest and the server's prediction of the result, if the revision changes it.
+    pub change: Option<(&'a Object, &'a Object)>,
+}
+
+/// The forms that a Service takes around a rollout.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    pub uid: String,
+    /// The selector and the ports that it had.
+    pub old: Value,
+    /// What is applied before the rollout.
+    pub first: Object,
+    pub bridge: Option<Bridge>,
+    /// What is applied after the rollout: the manifest.
+    pub last: Object,
+}
+
+/// A passage over a temporary label, for pods whose own labels change under the Service.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bridge {
+    /// Selects the pods before they are relabelled.
+    pub from: Labels,
+    /// Selects them afterwards, and their successors too.
+    pub to: Labels,
+    /// The labels that pods get at run time, which every form of the selector keeps.
+    pub kept: Labels,
+}
+
+impl Move {
+    /// Names this move on the Service, so that no other's progress is taken for its own.
+    fn id(&self) -> String {
+        digest(self)[..8].to_owned()
+    }
+
+    /// The move that takes the Service back to its old selector and ports.
+    pub fn reversed(&self) -> Self {
+        let bridge = self.bridge.clone().map(|it| Bridge {
+            from: it.to,
+            to: it.from,
+            kept: it.kept,
+        });
+        Self {
+            bridge,
+            last: routed(&self.first, &self.old),
+            ..self.clone()
+        }
+    }
+}
+
+/// The part of a Service that decides where its traffic goes.
+pub fn routing(service: &Object) -> Value {
+    json!({"selector": service["spec"]["selector"], "ports": service["spec"]["ports"]})
+}
+
+fn routed(service: &Object, routing: &Value) -> Object {
+    service.edit(|body| {
+        for key in ["selector", "ports"] {
+            match &routing[key] {
+                Value::Null => body["spec"].forget(key),
+                value => body["spec"][key] = value.clone(),
+            }
+        }
+    })
+}
+
+/// Decides how a Service gets through a revision, given the lives of all pods in its namespace.
+///
+/// The answer is the move and the workloads whose rollout it waits for, or `None` where the Service
+/// can be applied like any other object.
+pub fn route(service: &Service, lives: &[Life]) -> Result<Option<(Move, Vec<ObjectId>)>, Finding> {
+    let (manifest, next) = service.change.unwrap_or((service.live, service.live));
+    let (old, new) = (
+        labels::read(&service.live["spec"]["selector"]),
+        labels::read(&next["spec"]["selector"]),
+    );
+    let choice = selector::Choice::new(&old, &new, lives);
+
+    let waived = Options::of(manifest).services == Services::Immediate
+        || choice.related().any(|it| it.waived);
+    if waived || !choice.serves_a_pod() {
+        return Ok(None);
+    }
+    let (held, bridge) = choice.decide()?;
+    let ports = ports::hold(service.live, manifest, next, &choice)?;
+
+    let mut awaited: Vec<_> = choice
+        .related()
+        .filter(|it| it.rolls)
+        .filter_map(|it| it.owner.clone())
+        .collect();
+    awaited.sort();
+    awaited.dedup();
+    if awaited.is_empty() || (old == new && ports.is_none()) {
+        return Ok(None);
+    }
+    let ports = ports.map_or_else(|| manifest["spec"]["ports"].clone(), Value::from);
+    let first = routed(manifest, &json!({"selector": held, "ports": ports}));
+    let (uid, old) = (service.live.uid().to_owned(), routing(service.live));
+    Ok(Some((
+        Move {
+            uid,
+            old,
+            first,
+            bridge,
+            last: manifest.clone(),
+        },
+        awaited,
+    )))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,185 @@
+//! Finds the selector that a Service can hold while its pods change.
+
+use super::{Bridge, Life, WAIVER, life::IDENTITY};
+use crate::model::{
+    finding::Finding,
+    labels::{Labels, includes, show},
+};
+
+/// A Service's old and new selector, among the lives of its namespace.
+///
+/// Labels that pods get at run time, such as `role: master`, can pass to any pod of a workload at
+/// any moment. So they are set aside: every pod that the rest selects counts as served.
+pub struct Choice<'a> {
+    old: Labels,
+    /// `None` where the new Service has no selector.
+    new: Option<Labels>,
+    kept: Labels,
+    is_changed: bool,
+    lives: &'a [Life],
+}
+
+impl<'a> Choice<'a> {
+    pub fn new(old: &Labels, new: &Labels, lives: &'a [Life]) -> Self {
+        let split = |selector: &Labels| -> (Labels, Labels) {
+            let is_selected = |life: &&Life| {
+                let shapes = life.before.iter().chain([&life.after]);
+                shapes
+                    .into_iter()
+                    .any(|shape| includes(&shape.labels, selector))
+            };
+            let meant: Vec<_> = lives.iter().filter(is_selected).collect();
+            selector
+                .clone()
+                .into_iter()
+                .partition(|(key, _)| meant.iter().any(|it| it.run_time.contains(key)))
+        };
+        let (mut kept, fixed) = split(old);
+        kept.extend(
+            old.clone()
+                .into_iter()
+                .filter(|(key, _)| IDENTITY.contains(&key.as_str())),
+        );
+        let lives = if old.is_empty() { &[] } else { lives };
+        Self {
+            old: fixed,
+            new: (!new.is_empty()).then(|| split(new).1),
+            kept,
+            is_changed: old != new,
+            lives,
+        }
+    }
+
+    pub fn serves(&self, life: &Life) -> bool {
+        life.before
+            .as_ref()
+            .is_some_and(|shape| includes(&shape.labels, &self.old))
+    }
+
+    pub fn wants(&self, life: &Life) -> bool {
+        self.new
+            .as_ref()
+            .is_some_and(|new| includes(&life.after.labels, new))
+    }
+
+    pub fn serves_a_pod(&self) -> bool {
+        self.served().any(|life| life.pod.is_some())
+    }
+
+    pub fn served(&self) -> impl Iterator<Item = &'a Life> {
+        self.lives.iter().filter(|life| self.serves(life))
+    }
+
+    /// The lives that either selector touches at any time.
+    pub fn related(&self) -> impl Iterator<Item = &'a Life> {
+        self.lives.iter().filter(|life| {
+            let mut states = Span::Throughout.early(life).chain([&life.after.labels]);
+            self.wants(life) || states.any(|labels| includes(labels, &self.old))
+        })
+    }
+
+    /// The selector for the time before the rollout, and the bridge that follows it, if one must.
+    pub fn decide(&self) -> Result<(Labels, Option<Bridge>), Finding> {
+        self.check_the_end()?;
+        let whole = |selector: &Labels| {
+            selector
+                .clone()
+                .into_iter()
+                .chain(self.kept.clone())
+                .collect()
+        };
+
+        // Labels that a relabelling overwrites identified the workload. What is left without them
+        // may be safe among today's pods, but not among those that appear during a long roll.
+        let overwrites = self
+            .served()
+            .any(|life| match (&life.before, &life.relabelled) {
+                (Some(before), Some(relabelled)) => !includes(relabelled, &before.labels),
+                _ => false,
+            });
+        let shared = (!overwrites).then(|| self.shared(Span::Throughout));
+        let mut steady = [Some(self.old.clone()), self.new.clone(), shared]
+            .into_iter()
+            .flatten();
+        let held = steady.find(|it| self.is_safe(it, Span::Throughout));
+        if let Some(held) = held.filter(|held| self.is_changed || *held == self.old) {
+            return Ok((whole(&held), None));
+        }
+
+        let mut onward = [self.new.clone(), Some(self.shared(Span::Onward))]
+            .into_iter()
+            .flatten();
+        match onward.find(|it| self.is_safe(it, Span::Onward)).filter(|_| self.is_changed) {
+            Some(to) => Ok((whole(&self.old), Some(Bridge { from: self.old.clone(), to, kept: self.kept.clone() }))),
+            None => Err(Finding::new("no selector covers its pods, and only them, during the rollout").remedy(format!(
+                "first commit a pod label that stays and that no other workload has, and select by it; {WAIVER}"
+            ))),
+        }
+    }
+
+    /// Refuses a revision after which the Service would have lost pods by accident: any, if its
+    /// selector stays, or all, if it changes.
+    fn check_the_end(&self) -> Result<(), Finding> {
+        let Some(new) = &self.new else { return Ok(()) };
+        let lost = self.served().find(|life| !self.wants(life));
+        match lost.filter(|_| !self.is_changed || !self.lives.iter().any(|life| self.wants(life))) {
+            Some(life) => Err(Finding::new(format!(
+                "its selector {} would lose {}",
+                show(new),
+                life.describe()
+            ))
+            .remedy(format!(
+                "make its selector match the new pods' labels, in the same revision; {WAIVER}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The labels that the served pods have in every state of a span.
+    fn shared(&self, span: Span) -> Labels {
+        let mut shared: Option<Labels> = None;
+        for life in self.served() {
+            for labels in span
+                .early(life)
+                .chain(self.wants(life).then_some(&life.after.labels))
+            {
+                let common = shared.get_or_insert_with(|| labels.clone());
+                common.retain(|key, value| {
+                    labels.get(key) == Some(value) && !life.run_time.contains(key)
+                });
+            }
+        }
+        shared.unwrap_or_default()
+    }
+
+    fn is_safe(&self, selector: &Labels, span: Span) -> bool {
+        let selects = |labels: &Labels| includes(labels, selector);
+        let is_meant = |labels: &Labels| self.new.as_ref().is_some_and(|new| includes(labels, new));
+        let keeps_the_promise = |life: &Life| {
+            let (wanted, mut early, after) =
+                (self.wants(life), span.early(life), &life.after.labels);
+            if self.serves(life) {
+                return early.all(selects) && (!wanted || selects(after));
+            }
+            early.all(|labels| !selects(labels) || (wanted && is_meant(labels)))
+                && (wanted || !selects(after))
+        };
+        !(selector.is_empty() && self.kept.is_empty()) && self.lives.iter().all(keeps_the_promise)
+    }
+}
+
+/// The time for which a selector must hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Span {
+    Throughout,
+    /// From the relabelling to the end.
+    Onward,
+}
+
+impl Span {
+    /// The labels that the running pod has in this span.
+    fn early(self, life: &Life) -> impl Iterator<Item = &Labels> {
+        let before = life.before.iter().filter(move |_| self == Self::Throughout);
+        before.map(|shape| &shape.labels).chain(&life.relabelled)
+    }
+}

@@ -1,0 +1,274 @@
+//! The steps of a Service's move, each with its test for done.
+//!
+//! Pods and Services reach the EndpointSlice controller on separate watches, so it may act on a new
+//! selector with old pods, or the reverse. Each step therefore waits for proof that the controller
+//! has seen the last. A Service's labels are copied to its slices, so a label written with the
+//! selector proves the selector. A throwaway Service that lists the pods proves their labels.
+
+use std::fmt;
+
+use serde_json::json;
+
+use super::{Bridge, Move};
+use crate::model::{
+    fields::{SCRATCH, changes_nothing},
+    labels::{self, Labels, demanding, includes, show},
+    next::Next,
+    object::{Json, Kind, Object},
+    observed::{Observed, Reading},
+    request::Write,
+    workload::{is_active, is_ready},
+};
+
+/// The label that tells which form of which move a Service has.
+const FORM: &str = "repot.dev/move";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leg {
+    Hold,
+    Mark,
+    Probe(Form),
+    Point(Form),
+    Unmark,
+    DropProbe,
+    Release,
+}
+
+/// How far a Service has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    Old,
+    Held,
+    Marked,
+    Relabelled,
+    /// In its last form, or gone.
+    Released,
+}
+
+impl Leg {
+    /// The legs of a bridge that come before the pods are relabelled.
+    pub const APPROACH: [Self; 3] = [
+        Self::Mark,
+        Self::Probe(Form::Marked),
+        Self::Point(Form::Marked),
+    ];
+    /// Those that come after.
+    pub const EXIT: [Self; 4] = [
+        Self::Probe(Form::Relabelled),
+        Self::Point(Form::Relabelled),
+        Self::Unmark,
+        Self::DropProbe,
+    ];
+}
+
+impl fmt::Display for Leg {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Hold => "hold its selector and ports for the rollout",
+            Self::Mark => "give its pods a temporary label",
+            Self::Probe(Form::Marked) => "probe for the temporary label",
+            Self::Probe(_) => "probe for the new labels",
+            Self::Point(Form::Marked) => "select by the temporary label",
+            Self::Point(_) => "select by the new labels",
+            Self::Unmark => "take the temporary label off its pods",
+            Self::DropProbe => "remove the probe",
+            Self::Release => "release the held changes",
+        })
+    }
+}
+
+impl Move {
+    pub fn next(&self, leg: Leg, seen: &Observed, manager: &str) -> Reading<Next> {
+        let live = seen
+            .get(&self.last.target())?
+            .filter(|live| live.uid() == self.uid);
+        let reached = live.map_or(Ok(Form::Released), |live| self.reached(seen, live, manager))?;
+        let apply =
+            |body: &Object, words: String| Next::write(Write::apply(body, live, manager), words);
+        Ok(match (leg, &self.bridge, live) {
+            (Leg::Hold, ..) if reached == Form::Old => {
+                let selector = labels::read(&self.first["spec"]["selector"]);
+                apply(
+                    &self.form(Form::Held, &selector),
+                    format!("{leg} ({})", show(&selector)),
+                )
+            }
+            (Leg::Hold, _, Some(live)) if reached == Form::Held => proof(seen, live, &[])?,
+            (Leg::Mark, Some(bridge), _) if reached < Form::Relabelled => {
+                let mut unmarked = self.pods(seen, &bridge.from)?;
+                unmarked.extend(
+                    self.pods(seen, &bridge.to)?
+                        .into_iter()
+                        .filter(|it| !includes(&it.labels(), &bridge.from)),
+                );
+                unmarked.retain(|pod| is_active(pod) && !includes(&pod.labels(), &self.mark()));
+                let patch = json!({"metadata": {"labels": self.mark()}});
+                Next::writes(
+                    unmarked
+                        .iter()
+                        .map(|pod| Write::patch(pod, SCRATCH, patch.clone())),
+                    leg.to_string(),
+                )
+            }
+            (Leg::Probe(form), Some(bridge), _) if reached < form => {
+                self.probe(seen, form, bridge)?
+            }
+            (Leg::Point(form), Some(bridge), _) if reached < form => {
+                let mut selector = self.selector(form, bridge);
+                selector.extend(bridge.kept.clone());
+                apply(
+                    &self.form(form, &selector),
+                    format!("{leg} ({})", show(&selector)),
+                )
+            }
+            (Leg::Point(form), _, Some(live)) if reached == form => proof(seen, live, &[])?,
+            (Leg::Unmark, ..) => {
+                let patch = json!({"metadata": {"labels": {self.mark_key(): null}}});
+                let marked = self.pods(seen, &self.mark())?;
+                Next::writes(
+                    marked
+                        .iter()
+                        .map(|pod| Write::patch(pod, SCRATCH, patch.clone())),
+                    leg.to_string(),
+                )
+            }
+            (Leg::DropProbe, ..) => {
+                let probe = seen.get(&self.probe_service(Form::Marked, &self.mark()).target())?;
+                Next::writes(
+                    probe.filter(|it| !it.is_terminating()).map(Write::delete),
+                    leg.to_string(),
+                )
+            }
+            (Leg::Release, _, Some(live)) if reached < Form::Released => {
+                // The controller must know the new pods before it hears of a selector for them alone.
+                let mut pods = self.pods(seen, &labels::read(&live["spec"]["selector"]))?;
+                pods.retain(|pod| {
+                    includes(&pod.labels(), &labels::read(&self.last["spec"]["selector"]))
+                });
+                match proof(seen, live, &pods)? {
+                    Next::Done => apply(&self.last, leg.to_string()),
+                    wait => wait,
+                }
+            }
+            _ => Next::Done,
+        })
+    }
+
+    /// The headless Service that proves what the EndpointSlice controller knows of the pods.
+    pub fn probe_service(&self, form: Form, selector: &Labels) -> Object {
+        Object::new(json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {
+                "name": format!("repot-probe-{:.8}", self.uid),
+                "namespace": self.last.namespace(),
+                "labels": {FORM: self.stamp(form)},
+            },
+            "spec": {"clusterIP": "None", "selector": selector},
+        }))
+    }
+
+    fn probe(&self, seen: &Observed, form: Form, bridge: &Bridge) -> Reading<Next> {
+        let selector = self.selector(form, bridge);
+        let wanted = self.probe_service(form, &selector);
+        match seen.get(&wanted.target())? {
+            Some(probe) if includes(&probe.labels(), &wanted.labels()) => {
+                proof(seen, probe, &self.pods(seen, &selector)?)
+            }
+            other => Ok(Next::write(
+                Write::apply(&wanted, other, SCRATCH),
+                Leg::Probe(form).to_string(),
+            )),
+        }
+    }
+
+    fn reached(&self, seen: &Observed, live: &Object, manager: &str) -> Reading<Form> {
+        let stamp = live["metadata"]["labels"][FORM].text();
+        if let Some(form) = [Form::Held, Form::Marked, Form::Relabelled]
+            .into_iter()
+            .find(|it| self.stamp(*it) == stamp)
+        {
+            return Ok(form);
+        }
+        let predicted = seen.dry_run(Write::apply(&self.last, None, manager))?;
+        Ok(
+            if predicted.is_ok_and(|it| changes_nothing(live, it, manager)) {
+                Form::Released
+            } else {
+                Form::Old
+            },
+        )
+    }
+
+    fn stamp(&self, form: Form) -> String {
+        format!("{}-{form:?}", self.id()).to_lowercase()
+    }
+
+    fn form(&self, form: Form, selector: &Labels) -> Object {
+        self.first.edit(|body| {
+            body["metadata"]["labels"][FORM] = self.stamp(form).into();
+            body["spec"]["selector"] = json!(selector);
+        })
+    }
+
+    fn selector(&self, form: Form, bridge: &Bridge) -> Labels {
+        if form == Form::Marked {
+            self.mark()
+        } else {
+            bridge.to.clone()
+        }
+    }
+
+    fn mark_key(&self) -> String {
+        format!("bridge.repot.dev/{}", self.last.name())
+    }
+
+    fn mark(&self) -> Labels {
+        [(self.mark_key(), "true".to_owned())].into()
+    }
+
+    fn pods<'a>(&self, seen: &'a Observed, selector: &Labels) -> Reading<Vec<&'a Object>> {
+        Ok(seen
+            .select(&Kind::POD, self.last.namespace(), demanding(selector))?
+            .iter()
+            .collect())
+    }
+}
+
+/// The write that takes a move's label off a Service whose move will not be finished.
+pub fn unmark(service: &Object) -> Option<Write> {
+    let patch = json!({"metadata": {"labels": {FORM: null}}});
+    (service.is(&Kind::SERVICE) && service.labels().contains_key(FORM))
+        .then(|| Write::patch(service, SCRATCH, patch))
+}
+
+/// Waits until a Service's slices show its present form, and list those of `pods` that are ready.
+fn proof(seen: &Observed, service: &Object, pods: &[&Object]) -> Reading<Next> {
+    let own = json!({
+        "kubernetes.io/service-name": service.name(),
+        "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io",
+    });
+    let slices = seen.select(
+        &Kind::ENDPOINT_SLICE,
+        service.namespace(),
+        demanding(&labels::read(&own)),
+    )?;
+    let is_current =
+        |slice: &Object| slice["metadata"]["labels"][FORM] == service["metadata"]["labels"][FORM];
+    let is_listed = |pod: &Object| {
+        slices
+            .iter()
+            .flat_map(|slice| slice["endpoints"].items())
+            .any(|it| it["targetRef"]["uid"] == pod.uid())
+    };
+    if !slices.is_empty()
+        && slices.iter().all(is_current)
+        && pods.iter().all(|pod| !is_ready(pod) || is_listed(pod))
+    {
+        return Ok(Next::Done);
+    }
+    Ok(Next::wait(
+        service.id(),
+        "the EndpointSlice controller has not seen the last step",
+    ))
+}
