@@ -1,0 +1,137 @@
+//! What must change about an object's owners before a plain apply does what Git means.
+
+use serde_json::{Value, json};
+
+use super::Task;
+use crate::{
+    migrate::classify,
+    model::{
+        fields::{self, FieldSet, SCRATCH},
+        finding::{Finding, list},
+        object::{Json, Kind, Object},
+        request::Write,
+    },
+};
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const REPLICAS: [&str; 2] = ["spec", "replicas"];
+
+pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Task> {
+    let is_new = fields::applied_entry(live, manager).is_none();
+    let (taken, rest): (Vec<&Value>, Vec<&Value>) = fields::entries(live)
+        .iter()
+        .partition(|it| is_new && is_kubectl_apply(it));
+    let before = FieldSet::applied_by(live, manager);
+    let mut ours = taken
+        .iter()
+        .fold(before.clone(), |all, entry| all.union(written(live, entry)));
+    // The last owner to drop `replicas` would reset it to 1. A field without an owner stays.
+    if body["spec"]["replicas"].is_null() {
+        ours = ours.without(&REPLICAS);
+    }
+
+    let words = match () {
+        () if !taken.is_empty() => "take over the fields of kubectl apply",
+        () if ours != before => "keep its replica count, which Git does not set",
+        () if fields::has_manager(live, SCRATCH) => "drop a temporary field manager",
+        () => return None,
+    };
+    let own = fields::applied_entry(live, manager).or(taken.first().copied());
+    let others = rest
+        .into_iter()
+        .filter(|it| it["manager"] != SCRATCH && Some(*it) != own);
+    let own = own
+        .and_then(|entry| fields::with_set(entry, &ours))
+        .map(|mut entry| {
+            entry["manager"] = manager.into();
+            entry["operation"] = "Apply".into();
+            entry
+        });
+    let entries: Vec<_> = others.cloned().chain(own).collect();
+    let patch = json!({"metadata": {"managedFields": fields::for_patch(&entries)}});
+    Some(Task::groundwork(Write::patch_unchanged(live, patch), words))
+}
+
+fn is_kubectl_apply(entry: &Value) -> bool {
+    let writer = (entry["manager"].text(), entry["operation"].text());
+    entry["subresource"].is_null()
+        && matches!(
+            writer,
+            ("kubectl-client-side-apply", _) | ("kubectl" | "kubectl-last-applied", "Apply")
+        )
+}
+
+/// The fields of an entry that came from a manifest. A client-side apply also owns the server's
+/// defaults, and to drop one of those could restart pods.
+fn written(live: &Object, entry: &Value) -> FieldSet {
+    let last_applied = live
+        .annotation(LAST_APPLIED)
+        .and_then(|it| serde_json::from_str::<Value>(it).ok());
+    match last_applied.filter(|it| it["metadata"].is_object() && entry["operation"] == "Update") {
+        Some(mut manifest) => {
+            manifest["metadata"]["annotations"][LAST_APPLIED] = "".into();
+            for key in manifest["stringData"]
+                .as_object()
+                .cloned()
+                .unwrap_or_default()
+                .keys()
+            {
+                manifest["data"][key] = "".into();
+            }
+            FieldSet::of(entry).within(&manifest)
+        }
+        None => FieldSet::of(entry),
+    }
+}
+
+/// No apply can remove a defaulted `rollingUpdate`, and the server refuses it beside another type.
+/// Gives the patch that does, and a twin of the manifest with which to validate the rest.
+pub fn change_of_strategy(live: &Object, body: &Object) -> Option<(Task, Object)> {
+    let key = [
+        (Kind::STATEFUL_SET, "updateStrategy"),
+        (Kind::DEPLOYMENT, "strategy"),
+    ]
+    .into_iter()
+    .find(|(kind, _)| live.is(kind))?
+    .1;
+    let (old, new) = (&live["spec"][key], &body["spec"][key]);
+    let other_type = if key == "strategy" {
+        "Recreate"
+    } else {
+        "OnDelete"
+    };
+    (new["type"] == other_type && new["rollingUpdate"].is_null() && !old["rollingUpdate"].is_null())
+        .then(|| {
+            let patch = Write::patch(
+                live,
+                SCRATCH,
+                json!({"spec": {key: {"type": other_type, "rollingUpdate": null}}}),
+            );
+            (
+                Task::groundwork(patch, "drop its rollingUpdate settings"),
+                classify::copy(live, body, &[format!("spec.{key}")]),
+            )
+        })
+}
+
+/// Two syncs may hold an object only while they agree on it.
+pub fn check_other_syncs(live: &Object, next: &Object, manager: &str) -> Result<(), Finding> {
+    let managers = fields::entries(live)
+        .iter()
+        .map(|entry| entry["manager"].text());
+    for (other, sync) in managers
+        .filter(|it| *it != manager)
+        .filter_map(|it| Some((it, it.strip_prefix("repot/")?)))
+    {
+        let lost = FieldSet::applied_by(live, other).minus(&FieldSet::applied_by(next, other));
+        if sync.contains('/') && !lost.is_empty() {
+            let cause = format!(
+                "the sync {sync} holds it too, and differs in {}",
+                list(lost.names())
+            );
+            return Err(Finding::new(cause)
+                .remedy("make the two manifests agree, or keep the object in one sync"));
+        }
+    }
+    Ok(())
+}

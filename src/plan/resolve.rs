@@ -1,0 +1,112 @@
+//! Gives each manifest the identity that it has in this cluster.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+
+use crate::model::{
+    finding::{Finding, nearest},
+    labels,
+    manifest::{Manifest, Render},
+    object::{Json, Kind, Object, ObjectId},
+    observed::{Observed, Reading, Scope, all},
+};
+
+pub struct Resolved {
+    pub manifest: Manifest,
+    /// The CRD of this revision that defines its kind, if the server does not have the kind yet.
+    pub awaits: Option<ObjectId>,
+}
+
+pub fn resolve(seen: &Observed, render: &Render, namespace: &str) -> Reading<Vec<Resolved>> {
+    let crds: Vec<_> = render
+        .manifests
+        .iter()
+        .map(|it| &it.object)
+        .filter(|it| it.is(&Kind::CRD))
+        .collect();
+    let resolved = all(render.manifests.iter().map(|manifest| {
+        let kind = manifest.object.kind();
+        let scope = seen
+            .scope(&kind)
+            .map_err(|halt| halt.map_findings(|it| manifest.blame(it)))?;
+        let (is_namespaced, awaits) = match (scope, crds.iter().find(|crd| serves(crd, &kind))) {
+            (Scope::Unknown(_), Some(crd)) => (
+                crd["spec"]["scope"] != "Cluster",
+                Some(Kind::CRD.at("", crd.name()).id()),
+            ),
+            (Scope::Unknown(known), None) => return Err(unknown(manifest, known).into()),
+            (scope, _) => (*scope == Scope::Namespaced, None),
+        };
+        let object = canonical(&manifest.object, is_namespaced.then_some(namespace));
+        Ok(Resolved {
+            manifest: Manifest {
+                object,
+                ..manifest.clone()
+            },
+            awaits,
+        })
+    }))?;
+
+    let mut first = BTreeMap::new();
+    all(resolved.iter().map(
+        |it| match first.insert(it.manifest.object.id(), &it.manifest) {
+            Some(other) => Err(it.manifest.duplicate_of(other).into()),
+            None => Ok(()),
+        },
+    ))?;
+    Ok(resolved)
+}
+
+pub fn defines(crd: &Object, kind: &Kind) -> bool {
+    crd.is(&Kind::CRD)
+        && crd["spec"]["group"] == kind.group()
+        && crd["spec"]["names"]["kind"] == *kind.name
+}
+
+fn serves(crd: &Object, kind: &Kind) -> bool {
+    let mut served = crd["spec"]["versions"]
+        .items()
+        .iter()
+        .filter(|it| it["served"] == true);
+    defines(crd, kind)
+        && served.any(|it| kind.api_version == format!("{}/{}", kind.group(), it["name"].text()))
+}
+
+fn unknown(manifest: &Manifest, known: &[String]) -> Finding {
+    let Kind { api_version, name } = manifest.object.kind();
+    let remedy = match nearest(&name, known.iter().map(String::as_str)) {
+        Some(nearest) => format!("did you mean {nearest}?"),
+        None => "correct its apiVersion and kind, or add the CustomResourceDefinition".to_owned(),
+    };
+    manifest.blame_field(
+        "kind",
+        Finding::new(format!(
+            "unknown kind: the cluster has no {name} in {api_version}"
+        ))
+        .remedy(remedy),
+    )
+}
+
+/// The manifest as it is sent: in its namespace, and without what an export from a cluster carries.
+fn canonical(object: &Object, default_namespace: Option<&str>) -> Object {
+    object.portable().edit(|body| {
+        if let Some(status) = object.get("status") {
+            body["status"] = status.clone();
+        }
+        match default_namespace {
+            Some(namespace) if object.namespace().is_empty() => {
+                body["metadata"]["namespace"] = namespace.into();
+            }
+            Some(_) => {}
+            None => body["metadata"].forget("namespace"),
+        }
+        // The server stores no `stringData`, so nobody's edit would take such a key from its owner.
+        if object.is(&Kind::SECRET) {
+            body.forget("stringData");
+            for (key, value) in labels::read(&object["stringData"]) {
+                body["data"][key] = STANDARD.encode(value).into();
+            }
+        }
+    })
+}
