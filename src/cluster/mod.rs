@@ -1,0 +1,240 @@
+//! The API server, spoken to in raw JSON.
+
+mod discovery;
+mod identity;
+mod lease;
+mod transport;
+
+use std::sync::Arc;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::model::{
+    event::{Event, Sink},
+    finding::Finding,
+    labels,
+    object::{Kind, Object, Target},
+    observed::{Listing, Permission, Scope},
+    request::{Action, Refusal, Write},
+};
+use discovery::Discovery;
+pub use identity::{Identity, Kubeconfig};
+pub use lease::Lease;
+use transport::{Call, Transport};
+
+/// Why work on the cluster stopped short.
+#[derive(Debug)]
+pub enum Trouble {
+    /// It may pass by itself. Nothing that was read before it can be trusted.
+    Passing(Finding),
+    Refused(Vec<Finding>),
+}
+
+impl From<Refusal> for Trouble {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(vec![refusal.finding()])
+    }
+}
+
+/// The server's answer or refusal, or the lack of either.
+pub type Reply<T> = Result<Result<T, Refusal>, Trouble>;
+
+/// How much of an object to read.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Depth {
+    Whole,
+    Metadata,
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    transport: Arc<Transport>,
+    discovery: Arc<Discovery>,
+    events: Sink,
+}
+
+impl Cluster {
+    pub fn new(identity: &Identity, events: Sink) -> Result<Self, Finding> {
+        Ok(Self {
+            transport: Arc::new(Transport::new(identity)?),
+            discovery: Arc::default(),
+            events,
+        })
+    }
+
+    pub async fn scope(&self, kind: &Kind) -> Reply<Scope> {
+        self.discovery.scope(&self.transport, kind).await
+    }
+
+    /// Makes the next request for each kind ask again which kinds there are.
+    pub async fn forget_kinds(&self) {
+        self.discovery.clear().await;
+    }
+
+    /// An object of a kind that the server does not have is absent like any other.
+    pub async fn get(&self, target: &Target, depth: Depth) -> Reply<Option<Object>> {
+        let call = Call::read(match depth {
+            Depth::Whole => transport::JSON,
+            Depth::Metadata => {
+                "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+            }
+        });
+        Ok(match self.send(target, call).await? {
+            Err(refusal) if refusal.code == 404 => Ok(None),
+            answer => answer.map(|body| Some(typed(body, &target.kind))),
+        })
+    }
+
+    pub async fn list(&self, listing: &Listing, depth: Depth) -> Reply<Vec<Object>> {
+        let mut call = Call::read(match depth {
+            Depth::Whole => transport::JSON,
+            Depth::Metadata => {
+                "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+            }
+        });
+        if !listing.selector.selects_all() {
+            call.query
+                .push(("labelSelector", listing.selector.to_string()));
+        }
+        Ok(
+            match self
+                .send(&listing.kind.at(&listing.namespace, ""), call)
+                .await?
+            {
+                Err(refusal) if refusal.code == 404 => Ok(Vec::new()),
+                answer => answer.map(|mut list| match list["items"].take() {
+                    Value::Array(items) => items
+                        .into_iter()
+                        .map(|item| typed(item, &listing.kind))
+                        .collect(),
+                    _ => Vec::new(),
+                }),
+            },
+        )
+    }
+
+    pub async fn allows(&self, permission: &Permission) -> Reply<bool> {
+        let Permission {
+            verb,
+            group,
+            resource,
+            namespace,
+        } = permission;
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace});
+        let review = Call::write(
+            Method::POST,
+            transport::JSON,
+            &json!({"spec": {"resourceAttributes": attributes}}),
+        );
+        let target = Kind::of("authorization.k8s.io/v1", "SelfSubjectAccessReview").at("", "");
+        Ok(self
+            .send(&target, review)
+            .await?
+            .map(|review| review["status"]["allowed"] == true))
+    }
+
+    pub async fn write(&self, write: &Write) -> Reply<Object> {
+        self.change(write, false).await
+    }
+
+    pub async fn dry_run(&self, write: &Write) -> Reply<Object> {
+        self.change(write, true).await
+    }
+
+    async fn change(&self, write: &Write, is_dry_run: bool) -> Reply<Object> {
+        let mut target = write.target.clone();
+        let options = |options: &Value| {
+            let mut options = options.clone();
+            if is_dry_run {
+                options["dryRun"] = json!(["All"]);
+            }
+            options
+        };
+        let (mut call, manager) = match &write.action {
+            Action::Apply { manager, body } => {
+                let mut call = Call::write(Method::PATCH, "application/apply-patch+yaml", body);
+                call.query.push(("force", "true".to_owned()));
+                (call, Some(manager))
+            }
+            Action::Patch { manager, body } => (
+                Call::write(Method::PATCH, "application/merge-patch+json", body),
+                Some(manager),
+            ),
+            Action::Create { manager, body } => {
+                target.name.clear();
+                (
+                    Call::write(Method::POST, transport::JSON, body),
+                    Some(manager),
+                )
+            }
+            Action::Delete(it) => (
+                Call::write(Method::DELETE, transport::JSON, &options(it)),
+                None,
+            ),
+            Action::Evict(it) => {
+                let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": target.name}, "deleteOptions": options(it)});
+                (
+                    Call {
+                        subresource: Some("eviction"),
+                        ..Call::write(Method::POST, transport::JSON, &eviction)
+                    },
+                    None,
+                )
+            }
+        };
+        if let Some(manager) = manager {
+            call.query.extend([
+                ("fieldManager", manager.clone()),
+                ("fieldValidation", "Strict".to_owned()),
+            ]);
+            call.query
+                .extend(is_dry_run.then(|| ("dryRun", "All".to_owned())));
+        }
+        call.secrets = secrets(write);
+        call.warns = matches!(write.action, Action::Apply { .. });
+        Ok(self.send(&target, call).await?.map(Object::new))
+    }
+
+    async fn send(&self, target: &Target, call: Call) -> Reply<Value> {
+        let path = match self.discovery.path(&self.transport, target).await? {
+            Ok(path) => path,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        Ok(self.transport.send(&path, &call).await?.map(|answer| {
+            for warning in answer.warnings.into_iter().filter(|_| call.warns) {
+                (self.events)(Event::Warning(Finding::new(warning).on(target.id())));
+            }
+            answer.body
+        }))
+    }
+}
+
+/// The items of a list, and bare metadata, come without their kind.
+fn typed(mut body: Value, kind: &Kind) -> Object {
+    body["apiVersion"] = kind.api_version.as_ref().into();
+    body["kind"] = kind.name.as_ref().into();
+    Object::new(body)
+}
+
+/// The values of a Secret that is being applied, encoded and plain.
+fn secrets(write: &Write) -> Vec<String> {
+    let Action::Apply { body, .. } = &write.action else {
+        return Vec::new();
+    };
+    let encoded = labels::read(&body["data"])
+        .into_values()
+        .filter(|_| body.is(&Kind::SECRET));
+    let forms = encoded.flat_map(|value| {
+        [
+            String::from_utf8(STANDARD.decode(&value).unwrap_or_default()).unwrap_or_default(),
+            value,
+        ]
+    });
+    forms
+        .map(|form| form.trim().to_owned())
+        .filter(|form| form.len() > 3)
+        .collect()
+}

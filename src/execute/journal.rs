@@ -1,0 +1,223 @@
+//! Runs the steps of stored journals.
+
+use std::time::{Duration, Instant};
+
+use super::{Executor, Tick};
+use crate::{
+    cluster::{Depth, Lease, Trouble},
+    migrate::{
+        Journal,
+        journal::Member,
+        steps::{self, Demand},
+    },
+    model::{
+        event::{Change, Event},
+        finding::Finding,
+        next::Next,
+        object::{Kind, Object},
+    },
+    observe::decide,
+    state::Store,
+};
+
+/// How long the server may refuse a critical step before the migration is undone. It refuses much
+/// for a few seconds after it starts, and so does a quota that still counts the old object.
+const TOLERANCE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    AnyStep,
+    CriticalSteps,
+}
+
+impl Executor<'_> {
+    /// Takes the next step of a journal, or all the critical ones, and closes it when it is done.
+    pub async fn advance(&mut self, store: &mut Store, index: usize) -> Result<Tick, Trouble> {
+        self.run(store, index, Reach::AnyStep).await
+    }
+
+    /// Brings every journal to a point where a new plan can take its place.
+    pub async fn secure(&mut self, store: &mut Store) -> Result<(), Trouble> {
+        while let Some(index) = store
+            .state
+            .journals
+            .iter()
+            .position(|it| it.swaps().next().is_some())
+        {
+            if self
+                .has_lost_its_namespace(&store.state.journals[index])
+                .await?
+            {
+                self.close(store, index).await?;
+                continue;
+            }
+            if matches!(
+                self.run(store, index, Reach::CriticalSteps).await?,
+                Tick::Done
+            ) {
+                continue;
+            }
+            match decide(self.cluster, |seen| {
+                steps::shelve(&store.state.journals[index], seen)
+            })
+            .await?
+            {
+                Ok(shelved) => store.state.journals[index] = shelved,
+                Err(write) => {
+                    let subject = write.target.id();
+                    self.take(
+                        &subject,
+                        Next::write(write, "restore its claim retention policy"),
+                    )
+                    .await?;
+                    tokio::time::sleep(self.progress.pause()).await;
+                }
+            }
+        }
+        self.is_exposed = false;
+        store.save().await
+    }
+
+    async fn run(
+        &mut self,
+        store: &mut Store,
+        index: usize,
+        reach: Reach,
+    ) -> Result<Tick, Trouble> {
+        let mut refused_since = None;
+        loop {
+            let journal = &store.state.journals[index];
+            self.acquire_workloads(journal).await?;
+            let Some(turn) = decide(self.cluster, |seen| steps::next_step(journal, seen)).await?
+            else {
+                let journal = self.close(store, index).await?;
+                return self.conclude(&journal).map(|()| Tick::Done);
+            };
+            if reach == Reach::CriticalSteps && !turn.is_critical {
+                return Ok(Tick::Moved);
+            }
+            if journal.swaps().next().is_some() {
+                // Any write may be the deletion, and may have landed without a reply.
+                self.is_exposed =
+                    turn.is_critical || matches!(turn.demand, Demand::Next(Next::Write(..)));
+            }
+            let tick = match turn.demand {
+                Demand::Next(next) => self.take(&turn.subject, next).await,
+                Demand::Fail(findings) => Err(Trouble::Refused(findings)),
+                Demand::Revise(revised) => {
+                    store.state.journals[index] = revised;
+                    store.save().await.map(|()| Tick::Moved)
+                }
+            };
+            match tick {
+                _ if !turn.is_critical => return tick,
+                Err(Trouble::Passing(_)) => return tick,
+                Err(Trouble::Refused(findings))
+                    if refused_since.get_or_insert_with(Instant::now).elapsed() > TOLERANCE =>
+                {
+                    self.undo(store, index, findings).await?;
+                    refused_since = None;
+                }
+                Err(Trouble::Refused(findings)) => {
+                    for finding in findings {
+                        (self.events)(Event::Warning(finding));
+                    }
+                    tokio::time::sleep(self.progress.pause()).await;
+                }
+                Ok(Tick::Waiting(wait)) => {
+                    (self.events)(Event::Waiting(vec![wait]));
+                    tokio::time::sleep(self.progress.pause()).await;
+                }
+                Ok(Tick::Moved | Tick::Done) => refused_since = None,
+            }
+        }
+    }
+
+    async fn undo(
+        &mut self,
+        store: &mut Store,
+        index: usize,
+        findings: Vec<Finding>,
+    ) -> Result<(), Trouble> {
+        let journal = &store.state.journals[index];
+        if journal.undoing.is_some() {
+            let remedy =
+                "its pods run without their controller: remove the cause and run repot again";
+            return Err(Trouble::Refused(
+                findings.into_iter().map(|it| it.remedy(remedy)).collect(),
+            ));
+        }
+        store.state.journals[index] = decide(self.cluster, |seen| {
+            steps::reversed(journal, &findings[0], seen)
+        })
+        .await?;
+        store.save().await
+    }
+
+    async fn close(&mut self, store: &mut Store, index: usize) -> Result<Journal, Trouble> {
+        let journal = store.state.journals.remove(index);
+        store.save().await?;
+        for member in &journal.members {
+            if let Some(lease) = self.workload_leases.remove(&member.target.id()) {
+                lease.release().await;
+            }
+        }
+        self.is_exposed &= journal.swaps().next().is_none();
+        Ok(journal)
+    }
+
+    fn conclude(&mut self, journal: &Journal) -> Result<(), Trouble> {
+        if let Some(refusal) = &journal.undoing {
+            self.has_undone = true;
+            return Err(Trouble::Refused(vec![Finding::new(format!(
+                "the migration was undone: {refusal}"
+            ))]));
+        }
+        for (target, _) in journal.objects() {
+            let is_replaced = journal.member(&target.id()).is_some_and(Member::migrates);
+            (self.events)(Event::Changed(
+                target.id(),
+                if is_replaced {
+                    Change::Replaced
+                } else {
+                    Change::Configured
+                },
+            ));
+        }
+        Ok(())
+    }
+
+    /// The holder is the sync, whose own Lease admits one runner. So a crash costs no second wait.
+    async fn acquire_workloads(&mut self, journal: &Journal) -> Result<(), Trouble> {
+        for target in journal
+            .members
+            .iter()
+            .filter(|it| it.migrates())
+            .map(|it| &it.target)
+        {
+            let name = format!("repot.{}.{}", target.kind.name.to_lowercase(), target.name);
+            let new = || {
+                Lease::new(
+                    self.cluster,
+                    Kind::LEASE.at(&target.namespace, &name),
+                    journal.manager.clone(),
+                )
+            };
+            self.workload_leases
+                .entry(target.id())
+                .or_insert_with(new)
+                .acquire()
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn has_lost_its_namespace(&self, journal: &Journal) -> Result<bool, Trouble> {
+        let namespace = Kind::NAMESPACE.at("", &journal.members[0].target.namespace);
+        Ok(self
+            .cluster
+            .get(&namespace, Depth::Metadata)
+            .await?
+            .is_ok_and(|it| it.as_ref().is_none_or(Object::is_terminating)))
+    }
+}

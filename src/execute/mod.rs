@@ -1,0 +1,173 @@
+//! The only writer of users' objects. It writes nothing without the sync's Lease.
+
+mod journal;
+mod progress;
+
+use std::collections::HashMap;
+
+use futures::{StreamExt, stream};
+
+use crate::{
+    cluster::{Cluster, Lease, Reply, Trouble},
+    model::{
+        event::{Event, Sink},
+        finding::Finding,
+        inventory::{Inventory, Seal},
+        next::{Next, Wait},
+        object::{Kind, Object, ObjectId},
+        request::Write,
+        settings::Settings,
+    },
+    observe::CONCURRENCY,
+    plan::{Effect, Task},
+};
+pub use progress::Progress;
+
+pub struct Executor<'a> {
+    cluster: &'a Cluster,
+    settings: &'a Settings,
+    events: &'a Sink,
+    pub progress: &'a mut Progress,
+    lease: Lease,
+    /// The Leases of the workloads under migration.
+    workload_leases: HashMap<ObjectId, Lease>,
+    /// Whether, for all that is known, pods may be without their controller.
+    pub is_exposed: bool,
+    /// Whether a migration was undone, which must not be tried again at once.
+    pub has_undone: bool,
+}
+
+/// What came of a look at a state machine.
+pub enum Tick {
+    Done,
+    /// Something changed, so it is worth looking again at once.
+    Moved,
+    Waiting(Wait),
+}
+
+impl<'a> Executor<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        settings: &'a Settings,
+        events: &'a Sink,
+        progress: &'a mut Progress,
+    ) -> Self {
+        let target = Kind::LEASE.at(&settings.namespace, &settings.record_name());
+        let lease = Lease::new(cluster, target, settings.runner.clone());
+        Self {
+            cluster,
+            settings,
+            events,
+            progress,
+            lease,
+            workload_leases: HashMap::new(),
+            is_exposed: false,
+            has_undone: false,
+        }
+    }
+
+    pub async fn acquire(&self) -> Result<(), Trouble> {
+        self.lease.acquire().await
+    }
+
+    pub async fn release(self) {
+        for lease in self.workload_leases.into_values().chain([self.lease]) {
+            lease.release().await;
+        }
+    }
+
+    /// Creates the sync's namespace, which is the one write that has to come before its Lease.
+    pub async fn found(&mut self, task: &Task) -> Result<(), Trouble> {
+        let written = self.cluster.write(&task.write).await??;
+        self.record(task, &written, &mut Inventory::default());
+        Ok(())
+    }
+
+    /// Runs every task of a stage, also where some fail.
+    pub async fn run_stage(
+        &mut self,
+        tasks: &[Task],
+        inventory: &mut Inventory,
+    ) -> Result<(), Trouble> {
+        let replies = self.send(tasks.iter().map(|task| &task.write)).await;
+        let (mut passing, mut problems) = (None, Vec::new());
+        for (task, reply) in tasks.iter().zip(replies) {
+            match reply {
+                Ok(Ok(written)) => self.record(task, &written, inventory),
+                Ok(Err(refusal)) if refusal.is_stale() => {
+                    passing = Some(refusal.finding().on(task.write.target.id()));
+                }
+                Ok(Err(refusal)) => problems.push(refusal.finding().on(task.write.target.id())),
+                Err(Trouble::Passing(finding)) => passing = Some(finding),
+                Err(Trouble::Refused(findings)) => problems.extend(findings),
+            }
+        }
+        match passing {
+            Some(finding) if problems.is_empty() => Err(Trouble::Passing(finding)),
+            _ if problems.is_empty() => Ok(()),
+            _ => Err(Trouble::Refused(problems)),
+        }
+    }
+
+    fn record(&mut self, task: &Task, written: &Object, inventory: &mut Inventory) {
+        let id = task.write.target.id();
+        match &task.effect {
+            Effect::Groundwork(words) => {
+                self.progress.wrote(&id, words);
+                (self.events)(Event::Acted(id, (*words).to_owned()));
+            }
+            Effect::Apply(change, manifest) => {
+                inventory.enter(&task.write.target).seal = manifest
+                    .as_ref()
+                    .map(|it| Seal::new(it, written, &self.settings.manager()));
+                self.progress.wrote(&id, &change.to_string());
+                (self.events)(Event::Changed(id, *change));
+            }
+        }
+    }
+
+    /// Does what a state machine asks for on behalf of `subject`.
+    pub async fn take(&mut self, subject: &ObjectId, next: Next) -> Result<Tick, Trouble> {
+        let (writes, words) = match next {
+            Next::Done => return Ok(Tick::Done),
+            Next::Wait(wait) => return Ok(Tick::Waiting(wait)),
+            Next::Write(writes, words) => (writes, words),
+        };
+        let pending = || Wait::new(subject.clone(), format!("next: {words}"));
+        for reply in self.send(&writes).await {
+            let Err(refusal) = reply? else { continue };
+            return match refusal.budget() {
+                Some(budget) => Ok(Tick::Waiting(pending().because([budget.to_owned()]))),
+                None if refusal.is_stale() => Ok(Tick::Waiting(pending())),
+                None => {
+                    let finding = Finding {
+                        cause: format!("cannot {words}: {}", refusal.message),
+                        ..refusal.finding()
+                    };
+                    Err(Trouble::Refused(vec![finding.on(subject.clone())]))
+                }
+            };
+        }
+        // A write that has to be repeated may be one that somebody undoes, and must not spin.
+        if !self.progress.wrote(subject, &words) {
+            return Ok(Tick::Waiting(Wait::new(
+                subject.clone(),
+                format!("again: {words}"),
+            )));
+        }
+        (self.events)(Event::Acted(subject.clone(), words));
+        Ok(Tick::Moved)
+    }
+
+    async fn send<'w>(&self, writes: impl IntoIterator<Item = &'w Write>) -> Vec<Reply<Object>> {
+        let send = |write| async move {
+            self.lease.confirm().await?;
+            self.cluster.write(write).await
+        };
+        stream::iter(writes)
+            .map(send)
+            .buffered(CONCURRENCY)
+            .collect()
+            .await
+    }
+}

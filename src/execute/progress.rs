@@ -1,0 +1,73 @@
+//! The clock of a revision, which counts time without progress.
+
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
+
+use crate::model::{next::Wait, object::ObjectId};
+
+pub struct Progress {
+    reached: HashSet<(Option<ObjectId>, String)>,
+    since: Instant,
+    last_write: Option<Instant>,
+    awaits_person: bool,
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self {
+            reached: HashSet::new(),
+            since: Instant::now(),
+            last_write: None,
+            awaits_person: false,
+        }
+    }
+}
+
+impl Progress {
+    /// Notes a milestone, and tells whether it is a new one. To reach one again is no progress.
+    fn reach(&mut self, object: Option<&ObjectId>, milestone: &str) -> bool {
+        let is_new = self.reached.insert((object.cloned(), milestone.to_owned()));
+        if is_new {
+            self.since = Instant::now();
+        }
+        is_new
+    }
+
+    /// As `reach`, for a write.
+    pub fn wrote(&mut self, object: &ObjectId, words: &str) -> bool {
+        let is_new = self.reach(Some(object), words);
+        if is_new {
+            self.last_write = Some(self.since);
+        }
+        is_new
+    }
+
+    /// Notes what is being waited for, and tells whether all of it is up to a person. The time that
+    /// a person took does not count against what follows.
+    pub fn waits_for(&mut self, waits: &[Wait]) -> bool {
+        for wait in waits {
+            self.reach(wait.finding.object.as_deref(), &wait.milestone);
+        }
+        let awaits_person = !waits.is_empty() && waits.iter().all(|wait| wait.for_person);
+        if std::mem::replace(&mut self.awaits_person, awaits_person) && !awaits_person {
+            self.since = Instant::now();
+        }
+        awaits_person
+    }
+
+    pub fn idle(&self) -> Duration {
+        self.since.elapsed()
+    }
+
+    /// The time since the last write that was progress, if there has been one.
+    pub fn since_write(&self) -> Option<Duration> {
+        self.last_write.map(|it| it.elapsed())
+    }
+
+    /// How long to wait before looking again: the longer nothing has happened, the longer.
+    pub fn pause(&self) -> Duration {
+        (self.idle() / 4).clamp(Duration::from_millis(30), Duration::from_secs(3))
+    }
+}

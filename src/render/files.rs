@@ -1,0 +1,186 @@
+//! Finds the files of a revision, and reads their text.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use walkdir::{DirEntry, WalkDir};
+
+use crate::model::finding::{Finding, Origin};
+
+const MAX_MIB: u64 = 16;
+const STDIN: &str = "<stdin>";
+
+pub enum Input {
+    Stdin,
+    Path(PathBuf),
+    /// A path inside a checkout, which no symlink may leave. Files are named from its root.
+    Checkout {
+        root: PathBuf,
+        path: PathBuf,
+    },
+}
+
+pub struct File {
+    pub name: String,
+    pub text: String,
+    /// Whether it was found in a folder, and not named by the user.
+    pub is_in_folder: bool,
+}
+
+impl Input {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Stdin => STDIN.to_owned(),
+            Self::Path(path) | Self::Checkout { path, .. } => path.display().to_string(),
+        }
+    }
+
+    /// The files, in the order of their names.
+    pub fn files(&self) -> Vec<Result<File, Finding>> {
+        let start = match self {
+            Self::Stdin => return vec![read(STDIN.to_owned(), Ok(io::stdin()), false)],
+            Self::Path(path) => path.clone(),
+            Self::Checkout { root, path } => root.join(path),
+        };
+        let is_visible = |entry: &DirEntry| entry.depth() == 0 || !is_hidden(entry.path());
+        let mut walk = WalkDir::new(start)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(is_visible);
+        let mut files = Vec::new();
+        while let Some(entry) = walk.next() {
+            match entry {
+                Ok(entry) if entry.file_type().is_dir() => {
+                    if let Err(problem) = self
+                        .confine(entry.path())
+                        .and_then(|()| self.refuse_tools(entry.path()))
+                    {
+                        files.push(Err(problem));
+                        walk.skip_current_dir();
+                    }
+                }
+                Ok(entry)
+                    if entry.depth() == 0
+                        || (entry.file_type().is_file() && has_extension(entry.path())) =>
+                {
+                    let path = entry.path();
+                    files.push(self.confine(path).and_then(|()| {
+                        read(self.name_of(path), fs::File::open(path), entry.depth() > 0)
+                    }));
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    let path = error.path().unwrap_or(Path::new(""));
+                    let is_other_file =
+                        path.extension().is_some() && !has_extension(path) && path.is_symlink();
+                    if error.depth() == 0 || !(is_hidden(path) || is_other_file) {
+                        let cause = error.io_error().map_or_else(
+                            || "its symlinks form a loop".to_owned(),
+                            ToString::to_string,
+                        );
+                        files.push(Err(Finding::new(format!("cannot read it: {cause}"))
+                            .at(Origin::file(&self.name_of(path)))));
+                    }
+                }
+            }
+        }
+        files
+    }
+
+    fn name_of(&self, path: &Path) -> String {
+        let inside = match self {
+            Self::Checkout { root, .. } => path.strip_prefix(root).unwrap_or(path),
+            _ => path,
+        };
+        match inside.strip_prefix(".").unwrap_or(inside) {
+            name if name.as_os_str().is_empty() => ".".to_owned(),
+            name => name.display().to_string(),
+        }
+    }
+
+    fn confine(&self, path: &Path) -> Result<(), Finding> {
+        match self {
+            Self::Checkout { root, .. }
+                if !path.canonicalize().is_ok_and(|it| it.starts_with(root)) =>
+            {
+                Err(Finding::new("it leads out of the repository")
+                    .at(Origin::file(&self.name_of(path)))
+                    .remedy("commit the files themselves"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Patches and templates are not what their authors mean to have applied.
+    fn refuse_tools(&self, folder: &Path) -> Result<(), Finding> {
+        let tools = [
+            ("kustomization.yaml", "kustomize build"),
+            ("kustomization.yml", "kustomize build"),
+            ("Kustomization", "kustomize build"),
+            ("Chart.yaml", "helm template"),
+        ];
+        match tools
+            .into_iter()
+            .map(|(file, command)| (folder.join(file), command))
+            .find(|(file, _)| file.is_file())
+        {
+            Some((file, command)) => Err(Finding::new(
+                "repot reads plain manifests, and this folder has to be rendered first",
+            )
+            .at(Origin::file(&self.name_of(&file)))
+            .remedy(format!("give repot the output of `{command}`"))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+fn has_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|it| {
+        ["yaml", "yml", "json"]
+            .iter()
+            .any(|known| it.eq_ignore_ascii_case(known))
+    })
+}
+
+fn read(name: String, source: io::Result<impl Read>, is_in_folder: bool) -> Result<File, Finding> {
+    let limit = MAX_MIB << 20;
+    let mut bytes = Vec::new();
+    let length = source.and_then(|it| it.take(limit + 1).read_to_end(&mut bytes));
+    if length
+        .map_err(|error| Finding::new(format!("cannot read it: {error}")).at(Origin::file(&name)))?
+        as u64
+        > limit
+    {
+        return Err(
+            Finding::new(format!("it is larger than the limit of {MAX_MIB} MiB"))
+                .at(Origin::file(&name))
+                .remedy("split it into several files"),
+        );
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(File {
+            name,
+            text: text.into_owned(),
+            is_in_folder,
+        }),
+        (text, _, true) => {
+            let line = text
+                .lines()
+                .position(|line| line.contains(char::REPLACEMENT_CHARACTER))
+                .unwrap_or_default()
+                + 1;
+            Err(Finding::new("it is not valid UTF-8")
+                .at(Origin::line(&name, line))
+                .remedy("save it as UTF-8"))
+        }
+    }
+}

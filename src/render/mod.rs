@@ -1,0 +1,69 @@
+//! Turns files into the objects of a revision, reading them as kubectl does.
+
+mod files;
+mod manifest;
+mod scalar;
+mod yaml;
+
+use std::collections::BTreeMap;
+
+use crate::model::{
+    finding::{Finding, Origin},
+    manifest::Manifest,
+};
+pub use files::Input;
+
+#[derive(Default)]
+pub struct Rendered {
+    pub manifests: Vec<Manifest>,
+    /// What was skipped.
+    pub notices: Vec<Finding>,
+}
+
+/// Gives every problem at once.
+pub fn render(input: &Input) -> Result<Rendered, Vec<Finding>> {
+    let (mut rendered, mut problems) = (Rendered::default(), Vec::new());
+    for file in input.files() {
+        let read = file.and_then(|file| Ok((yaml::documents(&file.name, &file.text)?, file)));
+        match read {
+            Err(problem) => problems.push(problem),
+            Ok((documents, _)) if documents.is_empty() => {}
+            Ok((documents, file))
+                if file.is_in_folder && !documents.iter().any(manifest::is_meant_as_one) =>
+            {
+                rendered.notices.push(
+                    Finding::new("skipped: it has neither apiVersion nor kind")
+                        .at(Origin::file(&file.name)),
+                );
+            }
+            Ok((documents, file)) => {
+                for document in documents {
+                    manifest::collect(&file.name, document, &mut rendered.manifests, &mut problems);
+                }
+            }
+        }
+    }
+
+    let mut first = BTreeMap::new();
+    for manifest in &rendered.manifests {
+        problems.extend(
+            first
+                .insert(manifest.object.id(), manifest)
+                .map(|other| manifest.duplicate_of(other)),
+        );
+    }
+    if problems.is_empty() && rendered.manifests.is_empty() {
+        let problem = Finding::new("it holds no objects")
+            .details(rendered.notices.iter().map(Finding::headline));
+        problems.push(
+            problem
+                .at(Origin::file(&input.name()))
+                .remedy("check the path; in a folder, .yaml, .yml and .json files are read"),
+        );
+    }
+    if problems.is_empty() {
+        Ok(rendered)
+    } else {
+        Err(problems)
+    }
+}

@@ -1,0 +1,6 @@
+//! Where revisions come from.
+
+mod credential;
+pub mod git;
+
+pub use credential::Credential;

@@ -1,0 +1,60 @@
+//! The stored form of a sync's state.
+
+use std::io::Write;
+
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    migrate::Journal,
+    model::{finding::Finding, inventory::Inventory, manifest::Render},
+};
+
+const VERSION: u64 = 1;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    pub inventory: Inventory,
+    /// The newest render that passed validation.
+    pub render: Option<Render>,
+    /// Whether that render has had a verdict.
+    pub is_concluded: bool,
+    pub journals: Vec<Journal>,
+}
+
+impl State {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut document = json!(self);
+        document["version"] = VERSION.into();
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder
+            .write_all(document.to_string().as_bytes())
+            .and_then(|()| encoder.finish())
+            .expect("writing to memory cannot fail")
+    }
+
+    /// The errors quote nothing, since the state holds Secrets.
+    pub fn decode(bytes: &[u8]) -> Result<Self, Finding> {
+        let text = std::io::read_to_string(GzDecoder::new(bytes))
+            .map_err(|_| corrupt("it is not gzipped text"))?;
+        let document: Value = serde_json::from_str(&text).map_err(|_| corrupt("it is not JSON"))?;
+        match document["version"].as_u64() {
+            Some(VERSION) => Self::deserialize(document)
+                .map_err(|_| corrupt("it does not have the expected fields")),
+            Some(newer) if newer > VERSION => {
+                let cause = format!(
+                    "the sync's state has format {newer}, and this repot reads up to {VERSION}"
+                );
+                Err(Finding::new(cause).remedy("run the newer repot that wrote it"))
+            }
+            _ => Err(corrupt("it has no format version")),
+        }
+    }
+}
+
+pub fn corrupt(how: &str) -> Finding {
+    Finding::new(format!("the sync's state is corrupt: {how}"))
+        .remedy("restore it from a backup; or, if every StatefulSet of the sync exists, delete it to start afresh")
+}

@@ -1,0 +1,157 @@
+//! What a sync remembers between runs, kept in Secrets of its own namespace.
+//!
+//! The state is gzipped JSON. What does not fit the head Secret goes into parts that are named after
+//! its digest, so they take effect only with the one write of the head.
+
+mod format;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{Cluster, Depth, Trouble},
+    model::{
+        digest,
+        finding::Finding,
+        labels,
+        object::{Json, Kind, Object, Target},
+        observed::Listing,
+        request::Write,
+        settings::Settings,
+    },
+};
+pub use format::State;
+
+const MANAGER: &str = "repot/state";
+const SECRET_TYPE: &str = "repot.dev/state";
+const LABEL: &str = "repot.dev/state-of";
+/// A Secret holds at most 1 MiB.
+const PART_SIZE: usize = 900 * 1024;
+
+/// The state as it is stored, and the means to change it.
+pub struct Store {
+    pub state: State,
+    cluster: Cluster,
+    target: Target,
+    sync: String,
+    head: Option<Object>,
+    /// The digest of the stored state.
+    stored: String,
+}
+
+impl Store {
+    pub async fn open(cluster: &Cluster, settings: &Settings) -> Result<Self, Trouble> {
+        let target = Kind::SECRET.at(&settings.namespace, &settings.record_name());
+        let head = cluster.get(&target, Depth::Whole).await??;
+        let state = match &head {
+            Some(head) => read(cluster, head).await?,
+            None => State::default(),
+        };
+        Ok(Self {
+            stored: digest(&state),
+            state,
+            cluster: cluster.clone(),
+            target,
+            sync: settings.name.to_string(),
+            head,
+        })
+    }
+
+    /// Stores the state if it has changed, unless someone else has stored theirs since.
+    pub async fn save(&mut self) -> Result<(), Trouble> {
+        let stored = digest(&self.state);
+        if stored == self.stored {
+            return Ok(());
+        }
+        let bytes = self.state.encode();
+        let mut chunks = bytes.chunks(PART_SIZE);
+        let mut head = self.secret(chunks.next().unwrap_or_default());
+        let mut names = Vec::new();
+        for (number, chunk) in (1..).zip(chunks) {
+            let part = Kind::SECRET.at(
+                &self.target.namespace,
+                &format!("{}.{stored:.8}.{number}", self.target.name),
+            );
+            match self
+                .cluster
+                .write(&Write::put(&part, None, MANAGER, self.secret(chunk)))
+                .await?
+            {
+                // A part of that name has that content.
+                Err(refusal) if refusal.code != 409 => return Err(refusal.into()),
+                _ => names.push(part.name),
+            }
+        }
+        head["data"]["parts"] = STANDARD.encode(names.join(" ")).into();
+
+        let had_parts = self
+            .head
+            .as_ref()
+            .is_some_and(|head| !bytes_of(head, "parts").is_empty());
+        match self
+            .cluster
+            .write(&Write::put(&self.target, self.head.as_ref(), MANAGER, head))
+            .await?
+        {
+            Ok(head) => (self.head, self.stored) = (Some(head), stored),
+            Err(refusal) if refusal.is_stale() => {
+                return Err(Trouble::Passing(refusal.finding().on(self.target.id())));
+            }
+            Err(refusal) => return Err(refusal.into()),
+        }
+        if had_parts || !names.is_empty() {
+            self.sweep(&names).await
+        } else {
+            Ok(())
+        }
+    }
+
+    fn secret(&self, chunk: &[u8]) -> Value {
+        json!({"metadata": {"labels": {LABEL: self.sync}}, "type": SECRET_TYPE, "data": {"state": STANDARD.encode(chunk)}})
+    }
+
+    async fn sweep(&self, current: &[String]) -> Result<(), Trouble> {
+        let selector = labels::demanding(&[(LABEL.to_owned(), self.sync.clone())].into());
+        let listing = Listing {
+            kind: Kind::SECRET,
+            namespace: self.target.namespace.clone(),
+            selector,
+        };
+        for part in self.cluster.list(&listing, Depth::Metadata).await?? {
+            if part.name() != self.target.name && !current.iter().any(|name| name == part.name()) {
+                // One that stays does no harm, and the next sweep finds it again.
+                let _ = self.cluster.write(&Write::delete(&part)).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn read(cluster: &Cluster, head: &Object) -> Result<State, Trouble> {
+    let unreadable = |finding: Finding| Trouble::Refused(vec![finding.on(head.id())]);
+    if head["type"] != SECRET_TYPE {
+        return Err(unreadable(
+            Finding::new("it has the name of the sync's state, but is not repot's")
+                .remedy("choose another --name"),
+        ));
+    }
+    let mut bytes = bytes_of(head, "state");
+    for name in String::from_utf8_lossy(&bytes_of(head, "parts")).split_whitespace() {
+        let part = cluster
+            .get(&Kind::SECRET.at(head.namespace(), name), Depth::Whole)
+            .await??;
+        bytes.extend(bytes_of(
+            &part.ok_or_else(|| {
+                unreadable(format::corrupt(&format!("its part {name} is missing")))
+            })?,
+            "state",
+        ));
+    }
+    State::decode(&bytes).map_err(unreadable)
+}
+
+fn bytes_of(secret: &Object, key: &str) -> Vec<u8> {
+    STANDARD
+        .decode(secret["data"][key].text())
+        .unwrap_or_default()
+}
