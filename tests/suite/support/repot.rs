@@ -1,0 +1,186 @@
+//! Runs the program in a folder of its own, with none of the user's environment.
+
+use std::{
+    ffi::OsStr,
+    fmt, fs,
+    path::Path,
+    process::{Child, Command},
+};
+
+use lab::wait_for;
+use tempfile::TempDir;
+
+pub struct Repot {
+    command: Command,
+    folder: TempDir,
+}
+
+pub struct Running {
+    child: Child,
+    folder: TempDir,
+}
+
+pub struct Output {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Repot {
+    pub fn new(arguments: &[&str]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_repot"));
+        command
+            .env_clear()
+            .env("HOME", folder.path())
+            .env("TMPDIR", folder.path())
+            .current_dir(folder.path());
+        Self { command, folder }.args(arguments).stdin("")
+    }
+
+    pub fn args(mut self, arguments: &[&str]) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        let path = self.folder().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+        self
+    }
+
+    pub fn stdin(self, text: &str) -> Self {
+        self.file(".stdin", text)
+    }
+
+    pub fn spawn(mut self) -> Running {
+        let [stdout, stderr] =
+            [".stdout", ".stderr"].map(|name| fs::File::create(self.folder().join(name)).unwrap());
+        let stdin = fs::File::open(self.folder().join(".stdin")).unwrap();
+        let child = self
+            .command
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(stderr)
+            .spawn()
+            .unwrap();
+        Running {
+            child,
+            folder: self.folder,
+        }
+    }
+
+    #[track_caller]
+    pub fn run(self) -> Output {
+        self.spawn().finish()
+    }
+}
+
+impl Running {
+    /// What it has printed so far. The code is `None` while it runs.
+    pub fn output(&mut self) -> Output {
+        let code = self
+            .child
+            .try_wait()
+            .unwrap()
+            .map(|status| status.code().unwrap_or(-1));
+        let [stdout, stderr] = [".stdout", ".stderr"].map(|name| {
+            String::from_utf8_lossy(&fs::read(self.folder.path().join(name)).unwrap()).into_owned()
+        });
+        Output {
+            code,
+            stdout,
+            stderr,
+        }
+    }
+
+    #[track_caller]
+    pub fn wait_until_it_says(&mut self, text: &str) -> Output {
+        wait_for(&format!("repot to say {text:?}"), || {
+            Some(self.output()).filter(|it| it.code.is_some() || it.has(text))
+        })
+        .says(text)
+    }
+
+    #[track_caller]
+    pub fn finish(mut self) -> Output {
+        wait_for("repot to end", || {
+            Some(self.output()).filter(|it| it.code.is_some())
+        })
+    }
+
+    /// Sends SIGTERM.
+    pub fn terminate(&self) {
+        let kill = Command::new("sh")
+            .args(["-c", r#"kill -TERM "$0""#, &self.child.id().to_string()])
+            .status();
+        assert!(kill.unwrap().success());
+    }
+}
+
+/// Sends SIGKILL.
+impl Drop for Running {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("repot, until the test failed: {}", self.output());
+        }
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Output {
+    pub fn has(&self, text: &str) -> bool {
+        self.stdout.contains(text) || self.stderr.contains(text)
+    }
+
+    #[track_caller]
+    pub fn exited(self, code: i32) -> Self {
+        // The harness shows this if the test fails, here or later.
+        eprintln!("{self}");
+        assert_eq!(self.code, Some(code));
+        self
+    }
+
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        self.exited(0)
+    }
+
+    #[track_caller]
+    pub fn failed(self) -> Self {
+        self.exited(1)
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.has(text), "no {text:?} in {self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn omits(self, text: &str) -> Self {
+        assert!(!self.has(text), "{text:?} in {self}");
+        self
+    }
+}
+
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "exit {:?}\n-- stderr\n{:.20000}-- stdout\n{:.20000}",
+            self.code, self.stderr, self.stdout
+        )
+    }
+}
