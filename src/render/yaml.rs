@@ -43,6 +43,7 @@ pub fn documents(file: &str, text: &str) -> Result<Vec<Node>, Finding> {
         let mut loader = Loader {
             parser,
             file,
+            text: &text,
             lines_before,
             anchors: HashMap::new(),
             loaded: Size::default(),
@@ -107,6 +108,7 @@ struct Anchored {
 struct Loader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     file: &'a str,
+    text: &'a str,
     lines_before: usize,
     anchors: HashMap<usize, Anchored>,
     loaded: Size,
@@ -132,12 +134,26 @@ impl<'a> Loader<'a> {
                 );
                 match error.kind() {
                     granit_parser::ErrorKind::RecursionLimitExceeded => Err(self.too_deep(line)),
-                    _ => Err(self.fault(
-                        line,
-                        format!("syntax error at column {column}: {}", error.info()),
-                    )),
+                    _ => {
+                        Err(self
+                            .syntax_error(line, &format!("at column {column}: {}", error.info())))
+                    }
                 }
             }
+        }
+    }
+
+    /// A no-break space comes with text pasted from a page, and cannot be seen.
+    fn syntax_error(&self, line: usize, explanation: &str) -> Finding {
+        let fault = self.fault(line, format!("syntax error {explanation}"));
+        let mut near = (1..=line)
+            .zip(self.text.lines())
+            .skip(line.saturating_sub(2));
+        match near.find(|(_, text)| text.contains('\u{a0}')) {
+            Some((line, _)) => fault.remedy(format!(
+                "replace the no-break space on line {line} with a plain one"
+            )),
+            None => fault,
         }
     }
 

@@ -18,6 +18,7 @@ fn each_fault_is_named_at_its_line_and_nothing_is_applied() {
     let cases = [
         (format!("{HEAD}data:\n  a: b: c\n"), 6, "syntax error"),
         (format!("{HEAD}data:\n\ta: b\n"), 6, "syntax error"),
+        (HEAD.replacen(' ', "\u{a0}", 1), 2, "no-break space on line 1"),
         (format!("{HEAD}<<<<<<< HEAD\ndata: {{}}\n=======\n>>>>>>> theirs\n"), 5, "merge conflict marker"),
         ("# a\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  generateName: a\n".to_owned(), 4, "the ConfigMap has no metadata.name"),
         ("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: 12\n".to_owned(), 4, "metadata.name is a number"),
