@@ -1,6 +1,6 @@
 //! `repot apply`
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 
@@ -21,6 +21,8 @@ use crate::{
     report::Terminal,
 };
 
+const INTERVAL: Duration = Duration::from_secs(30);
+
 pub async fn run(
     arguments: Apply,
     cluster: ClusterFlags,
@@ -36,7 +38,7 @@ pub async fn run(
 
     let events = sink(terminal);
     let engine = cluster
-        .resolve(arguments.settings)
+        .resolve(arguments.settings, INTERVAL)
         .await
         .and_then(|(identity, settings)| {
             Ok(Engine::new(

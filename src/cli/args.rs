@@ -152,7 +152,11 @@ impl Files {
 }
 
 impl ClusterFlags {
-    pub async fn resolve(self, flags: SettingFlags) -> Result<(Identity, Settings), Finding> {
+    pub async fn resolve(
+        self,
+        flags: SettingFlags,
+        interval: Duration,
+    ) -> Result<(Identity, Settings), Finding> {
         let identity = Identity::load(Kubeconfig {
             file: self.kubeconfig,
             context: self.context,
@@ -177,6 +181,7 @@ impl ClusterFlags {
                 runner,
                 strategy: flags.strategy,
                 timeout: flags.timeout,
+                interval,
             },
         ))
     }
@@ -196,8 +201,14 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("use a duration above zero and up to a year, such as 30s, 10m or 1h30m")
 }
 
+/// `recreate` is never a default.
 fn strategy() -> impl TypedValueParser<Value = Strategy> {
-    let words = PossibleValuesParser::new(Strategy::CHOICES.iter().map(|(word, _)| word));
+    let words = PossibleValuesParser::new(
+        Strategy::CHOICES
+            .iter()
+            .filter(|it| it.1 != Strategy::Recreate)
+            .map(|it| it.0),
+    );
     words.try_map(|word| {
         Strategy::CHOICES
             .iter()

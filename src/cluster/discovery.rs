@@ -98,7 +98,7 @@ impl Discovery {
     }
 }
 
-fn path<'a>(kind: &'a Kind, rest: impl IntoIterator<Item = &'a str>) -> String {
+pub fn path<'a>(kind: &'a Kind, rest: impl IntoIterator<Item = &'a str>) -> String {
     let root = if kind.group().is_empty() {
         "api"
     } else {

@@ -68,6 +68,15 @@ impl Cluster {
         self.discovery.scope(&self.transport, kind).await
     }
 
+    pub async fn schemas(&self, kind: &Kind) -> Reply<Object> {
+        let path = format!("/openapi/v3{}", discovery::path(kind, []));
+        Ok(self
+            .transport
+            .send(&path, &Call::read(transport::JSON))
+            .await?
+            .map(|it| Object::new(it.body)))
+    }
+
     /// Makes the next request for each kind ask again which kinds there are.
     pub async fn forget_kinds(&self) {
         self.discovery.clear().await;
@@ -154,9 +163,13 @@ impl Cluster {
             options
         };
         let (mut call, manager) = match &write.action {
-            Action::Apply { manager, body } => {
+            Action::Apply {
+                manager,
+                body,
+                force,
+            } => {
                 let mut call = Call::write(Method::PATCH, "application/apply-patch+yaml", body);
-                call.query.push(("force", "true".to_owned()));
+                call.query.push(("force", force.to_string()));
                 (call, Some(manager))
             }
             Action::Patch { manager, body } => (
@@ -221,7 +234,7 @@ fn typed(mut body: Value, kind: &Kind) -> Object {
 
 /// The values of a Secret that is being applied, encoded and plain.
 fn secrets(write: &Write) -> Vec<String> {
-    let Action::Apply { body, .. } = &write.action else {
+    let (Action::Apply { body, .. } | Action::Create { body, .. }) = &write.action else {
         return Vec::new();
     };
     let encoded = labels::read(&body["data"])

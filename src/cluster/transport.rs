@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Identity, Reply, Trouble};
 use crate::model::{
     finding::{Finding, root_cause},
-    request::Refusal,
+    request::{Cause, Refusal},
 };
 
 pub const JSON: &str = "application/json";
@@ -188,13 +188,16 @@ impl Transport {
         }
         let mut refusal: Refusal = serde_json::from_slice(&body).unwrap_or_default();
         refusal.code = head.status.as_u16();
-        refusal.message = if refusal.message.is_empty() {
-            head.status.to_string()
-        } else {
-            call.redact(&refusal.message)
-        };
-        for cause in &mut refusal.details.causes {
-            cause.message = call.redact(&cause.message);
+        if refusal.message.is_empty() {
+            refusal.message = head.status.to_string();
+        }
+        // The server's own validation of a Secret's fields quotes no value. A webhook may.
+        let is_validation = |cause: &Cause| !matches!(&*cause.field, "" | "patch");
+        if refusal.message.contains("denied") || !refusal.details.causes.iter().any(is_validation) {
+            refusal.message = call.redact(&refusal.message);
+            for cause in &mut refusal.details.causes {
+                cause.message = call.redact(&cause.message);
+            }
         }
         let retry_after = texts(header::RETRY_AFTER)
             .find_map(|it| it.parse().ok())

@@ -3,7 +3,7 @@
 //! The work is done in rounds, each of which starts from nothing but the stored state and the
 //! cluster. So the answer to a lost reply, a lost Lease and a crash is the same: another round.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
@@ -11,7 +11,6 @@ use super::{Ending, Engine};
 use crate::{
     cluster::Trouble,
     execute::{Executor, Progress, Tick},
-    migrate::Journal,
     model::{
         event::{Conclusion, Event, Outcome},
         finding::Finding,
@@ -28,6 +27,9 @@ use crate::{
 /// How long after a write a refusal may be due to it: admission learns of a new CRD, Role or
 /// namespace a moment later.
 const ECHO: Duration = Duration::from_secs(3);
+
+/// A new plan takes back a migration that has not begun, so it waits until the present one is stuck.
+const STUCK: Duration = Duration::from_secs(5);
 
 /// Why a round ended before its revision was healthy.
 enum Stop {
@@ -111,8 +113,7 @@ impl<'a> Run<'a> {
                         .executor
                         .progress
                         .since_write()
-                        .is_some_and(|it| it < ECHO)
-                        && !self.executor.has_undone =>
+                        .is_some_and(|it| it < ECHO) =>
                 {
                     Vec::new()
                 }
@@ -158,17 +159,25 @@ impl<'a> Run<'a> {
             settings,
         };
         let plan = decide(cluster, |seen| plan::plan(seen, input)).await?;
+        if let Sequel::Finish { journals, .. } = &plan.sequel
+            && journals.iter().any(|it| it.swaps().next().is_some())
+            && let Some(refusal) = self.executor.progress.undone_within(settings.timeout)
+        {
+            return Err(Trouble::Refused(vec![refusal.clone()]).into());
+        }
         self.note(plan.notes);
         state.inventory = plan.inventory;
         let overtaken = enforced.filter(|_| !state.is_concluded);
-        if let Sequel::Finish { journals, .. } = &plan.sequel {
+        let is_valid = !matches!(plan.sequel, Sequel::Validate(_));
+        if is_valid {
             state.is_concluded &= self.is_accepted;
-            (state.render, state.journals) = (Some(render.clone()), journals.clone());
+            state.render = Some(render.clone());
+        }
+        if let Sequel::Finish { journals, .. } = &plan.sequel {
+            state.journals.clone_from(journals);
         }
         store.save().await?;
-        if matches!(plan.sequel, Sequel::Finish { .. })
-            && !std::mem::replace(&mut self.is_accepted, true)
-        {
+        if is_valid && !std::mem::replace(&mut self.is_accepted, true) {
             events(Event::Accepted {
                 revision: render.revision.clone(),
                 overtaken,
@@ -187,11 +196,13 @@ impl<'a> Run<'a> {
         store.save().await?;
         ran?;
         match plan.sequel {
-            Sequel::Replan(waits) => Ok(Some(if plan.stages.is_empty() {
-                waits
-            } else {
-                Vec::new()
-            })),
+            Sequel::Validate(waits) | Sequel::Resume(waits) => {
+                Ok(Some(if plan.stages.is_empty() {
+                    waits
+                } else {
+                    Vec::new()
+                }))
+            }
             Sequel::Finish { expected, .. } => {
                 Ok(self.follow(&mut store, &expected).await?.then(Vec::new))
             }
@@ -206,49 +217,43 @@ impl<'a> Run<'a> {
         expected: &[settle::Expected],
     ) -> Result<bool, Stop> {
         let (cluster, manager) = (&self.engine.cluster, self.engine.settings.manager());
-        let mut took_time = !store.state.journals.is_empty();
+        let (planned, mut took_time) = (Instant::now(), !store.state.journals.is_empty());
         loop {
-            let mut ticks = Vec::new();
-            let first_migration = store.state.journals.iter().position(Journal::migrates);
-            for index in (0..store.state.journals.len()).rev() {
-                if Some(index) == first_migration || !store.state.journals[index].migrates() {
-                    ticks.push(self.executor.advance(store, index).await?);
-                }
-            }
+            let mut ticks = self.executor.advance(store).await?;
             if ticks.iter().any(|tick| !matches!(tick, Tick::Waiting(_)))
                 && !self.interrupt.is_cancelled()
             {
                 continue;
             }
-
             let standing =
-                decide(cluster, |seen| settle::standing(seen, expected, &manager)).await?;
+                match decide(cluster, |seen| settle::standing(seen, expected, &manager)).await {
+                    // Another object's failure is no reason to leave a rollout half done.
+                    Err(Trouble::Refused(problems)) if !ticks.is_empty() => {
+                        for problem in problems {
+                            (self.engine.events)(Event::Warning(problem));
+                        }
+                        settle::Standing::default()
+                    }
+                    standing => standing?,
+                };
             for (subject, next) in standing.open {
                 ticks.push(self.executor.take(&subject, next).await?);
             }
-            if ticks.is_empty() || standing.is_stale {
-                took_time |= standing.is_stale;
-                self.note(if took_time {
-                    Vec::new()
-                } else {
-                    standing.notes
-                });
-                return Ok(took_time);
+            if standing.is_stale || (ticks.is_empty() && took_time) {
+                return Ok(true);
+            }
+            if ticks.is_empty() {
+                self.note(standing.notes);
+                return Ok(false);
             }
             took_time = true;
-            self.pause(
-                ticks
-                    .into_iter()
-                    .filter_map(|tick| {
-                        if let Tick::Waiting(wait) = tick {
-                            Some(wait)
-                        } else {
-                            None
-                        }
-                    })
-                    .collect(),
-            )
-            .await?;
+            self.pause(ticks.into_iter().filter_map(Tick::wait).collect())
+                .await?;
+            if planned.elapsed().min(self.executor.progress.idle()) > STUCK
+                && planned.elapsed() > self.engine.settings.interval
+            {
+                return Ok(true);
+            }
         }
     }
 
@@ -333,7 +338,7 @@ impl<'a> Run<'a> {
     fn failed(&self, problems: Vec<Finding>) -> Outcome {
         Outcome::Failed {
             problems,
-            partial: self.executor.progress.since_write().is_some(),
+            partial: self.is_accepted || self.executor.progress.since_write().is_some(),
         }
     }
 

@@ -6,15 +6,15 @@ use super::{Executor, Tick};
 use crate::{
     cluster::{Depth, Lease, Trouble},
     migrate::{
-        Journal,
-        journal::Member,
+        Journal, amend,
+        journal::{Member, lease},
         steps::{self, Demand},
     },
     model::{
         event::{Change, Event},
         finding::Finding,
-        next::Next,
-        object::{Kind, Object},
+        next::{Next, Wait},
+        object::{Kind, Object, ObjectId},
     },
     observe::decide,
     state::Store,
@@ -31,9 +31,35 @@ enum Reach {
 }
 
 impl Executor<'_> {
-    /// Takes the next step of a journal, or all the critical ones, and closes it when it is done.
-    pub async fn advance(&mut self, store: &mut Store, index: usize) -> Result<Tick, Trouble> {
-        self.run(store, index, Reach::AnyStep).await
+    /// Takes the next step of each journal, or all its critical ones, and closes those that are done.
+    /// Of the journals that may take pods down, only the first has its turn.
+    pub async fn advance(&mut self, store: &mut Store) -> Result<Vec<Tick>, Trouble> {
+        let (mut ticks, mut index, mut ahead) = (Vec::new(), 0, None::<(ObjectId, bool)>);
+        while let Some(journal) = store.state.journals.get(index) {
+            let migrating: Vec<_> = journal
+                .members
+                .iter()
+                .filter(|it| it.migrates())
+                .map(|it| it.target.id())
+                .collect();
+            if let Some((first, for_person)) = ahead.as_ref().filter(|_| !migrating.is_empty()) {
+                let queued = |id| Wait {
+                    for_person: *for_person,
+                    ..Wait::new(id, format!("its migration follows that of {first}"))
+                };
+                ticks.extend(migrating.into_iter().map(queued).map(Tick::Waiting));
+                index += 1;
+                continue;
+            }
+            let tick = self.run(store, index, Reach::AnyStep).await?;
+            if !matches!(tick, Tick::Done) {
+                let for_person = matches!(&tick, Tick::Waiting(wait) if wait.for_person);
+                ahead = ahead.or(migrating.into_iter().next().map(|id| (id, for_person)));
+                index += 1;
+            }
+            ticks.push(tick);
+        }
+        Ok(ticks)
     }
 
     /// Brings every journal to a point where a new plan can take its place.
@@ -58,7 +84,7 @@ impl Executor<'_> {
                 continue;
             }
             match decide(self.cluster, |seen| {
-                steps::shelve(&store.state.journals[index], seen)
+                amend::shelved(&store.state.journals[index], seen)
             })
             .await?
             {
@@ -105,7 +131,7 @@ impl Executor<'_> {
                 Demand::Next(next) => self.take(&turn.subject, next).await,
                 Demand::Fail(findings) => Err(Trouble::Refused(findings)),
                 Demand::Revise(revised) => {
-                    store.state.journals[index] = revised;
+                    store.state.journals[index] = *revised;
                     store.save().await.map(|()| Tick::Moved)
                 }
             };
@@ -125,6 +151,17 @@ impl Executor<'_> {
                     tokio::time::sleep(self.progress.pause()).await;
                 }
                 Ok(Tick::Waiting(wait)) => {
+                    if self.progress.idle() > self.settings.timeout {
+                        let timeout = humantime::format_duration(self.settings.timeout);
+                        let cause = format!(
+                            "no progress for {timeout}, but its pods need their controller, so repot goes on: {}",
+                            wait.finding.cause
+                        );
+                        (self.events)(Event::Overdue(Finding {
+                            cause,
+                            ..wait.finding.clone()
+                        }));
+                    }
                     (self.events)(Event::Waiting(vec![wait]));
                     tokio::time::sleep(self.progress.pause()).await;
                 }
@@ -148,7 +185,7 @@ impl Executor<'_> {
             ));
         }
         store.state.journals[index] = decide(self.cluster, |seen| {
-            steps::reversed(journal, &findings[0], seen)
+            amend::reversed(journal, &findings[0], seen)
         })
         .await?;
         store.save().await
@@ -168,10 +205,12 @@ impl Executor<'_> {
 
     fn conclude(&mut self, journal: &Journal) -> Result<(), Trouble> {
         if let Some(refusal) = &journal.undoing {
-            self.has_undone = true;
-            return Err(Trouble::Refused(vec![Finding::new(format!(
-                "the migration was undone: {refusal}"
-            ))]));
+            let refusal = Finding::new(format!("the migration was undone: {refusal}")).remedy(
+                "remove the cause; a sync tries again at the next commit, or after its timeout",
+            );
+            (self.events)(Event::Warning(refusal.clone()));
+            self.progress.undid(refusal.clone());
+            return Err(Trouble::Refused(vec![refusal]));
         }
         for (target, _) in journal.objects() {
             let is_replaced = journal.member(&target.id()).is_some_and(Member::migrates);
@@ -195,14 +234,7 @@ impl Executor<'_> {
             .filter(|it| it.migrates())
             .map(|it| &it.target)
         {
-            let name = format!("repot.{}.{}", target.kind.name.to_lowercase(), target.name);
-            let new = || {
-                Lease::new(
-                    self.cluster,
-                    Kind::LEASE.at(&target.namespace, &name),
-                    journal.manager.clone(),
-                )
-            };
+            let new = || Lease::new(self.cluster, lease(target), journal.manager.clone());
             self.workload_leases
                 .entry(target.id())
                 .or_insert_with(new)

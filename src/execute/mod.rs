@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use futures::{StreamExt, stream};
 
 use crate::{
-    cluster::{Cluster, Lease, Reply, Trouble},
+    cluster::{Cluster, Depth, Lease, Reply, Trouble},
     model::{
         event::{Event, Sink},
         finding::Finding,
@@ -23,6 +23,8 @@ use crate::{
 };
 pub use progress::Progress;
 
+const DELETE: &str = "delete it, to create it anew";
+
 pub struct Executor<'a> {
     cluster: &'a Cluster,
     settings: &'a Settings,
@@ -33,8 +35,6 @@ pub struct Executor<'a> {
     workload_leases: HashMap<ObjectId, Lease>,
     /// Whether, for all that is known, pods may be without their controller.
     pub is_exposed: bool,
-    /// Whether a migration was undone, which must not be tried again at once.
-    pub has_undone: bool,
 }
 
 /// What came of a look at a state machine.
@@ -43,6 +43,16 @@ pub enum Tick {
     /// Something changed, so it is worth looking again at once.
     Moved,
     Waiting(Wait),
+}
+
+impl Tick {
+    pub fn wait(self) -> Option<Wait> {
+        if let Self::Waiting(wait) = self {
+            Some(wait)
+        } else {
+            None
+        }
+    }
 }
 
 impl<'a> Executor<'a> {
@@ -62,7 +72,6 @@ impl<'a> Executor<'a> {
             lease,
             workload_leases: HashMap::new(),
             is_exposed: false,
-            has_undone: false,
         }
     }
 
@@ -83,8 +92,29 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    /// Runs every task of a stage, also where some fail.
     pub async fn run_stage(
+        &mut self,
+        tasks: &[Task],
+        inventory: &mut Inventory,
+    ) -> Result<(), Trouble> {
+        let ran = self.run_tasks(tasks, inventory).await;
+        let mut creations = Vec::new();
+        for task in tasks {
+            if let Effect::Recreate(creation) = &task.effect
+                && self
+                    .cluster
+                    .get(&task.write.target, Depth::Metadata)
+                    .await??
+                    .is_none()
+            {
+                creations.push(Task::clone(creation));
+            }
+        }
+        self.run_tasks(&creations, inventory).await.and(ran)
+    }
+
+    /// Runs every task, also where some fail.
+    async fn run_tasks(
         &mut self,
         tasks: &[Task],
         inventory: &mut Inventory,
@@ -116,6 +146,10 @@ impl<'a> Executor<'a> {
                 self.progress.wrote(&id, words);
                 (self.events)(Event::Acted(id, (*words).to_owned()));
             }
+            Effect::Recreate(_) => {
+                self.progress.wrote(&id, DELETE);
+                (self.events)(Event::Acted(id, DELETE.to_owned()));
+            }
             Effect::Apply(change, manifest) => {
                 inventory.enter(&task.write.target).seal = manifest
                     .as_ref()
@@ -131,6 +165,11 @@ impl<'a> Executor<'a> {
         let (writes, words) = match next {
             Next::Done => return Ok(Tick::Done),
             Next::Wait(wait) => return Ok(Tick::Waiting(wait)),
+            Next::Replan => {
+                return Err(Trouble::Passing(
+                    Finding::new("someone else has changed it").on(subject.clone()),
+                ));
+            }
             Next::Write(writes, words) => (writes, words),
         };
         let pending = || Wait::new(subject.clone(), format!("next: {words}"));

@@ -5,13 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::{next::Wait, object::ObjectId};
+use crate::model::{finding::Finding, next::Wait, object::ObjectId};
 
 pub struct Progress {
     reached: HashSet<(Option<ObjectId>, String)>,
     since: Instant,
     last_write: Option<Instant>,
     awaits_person: bool,
+    undone: Option<(Finding, Instant)>,
 }
 
 impl Default for Progress {
@@ -21,6 +22,7 @@ impl Default for Progress {
             since: Instant::now(),
             last_write: None,
             awaits_person: false,
+            undone: None,
         }
     }
 }
@@ -55,6 +57,19 @@ impl Progress {
             self.since = Instant::now();
         }
         awaits_person
+    }
+
+    pub fn undid(&mut self, refusal: Finding) {
+        self.undone = Some((refusal, Instant::now()));
+    }
+
+    /// The refusal for which a migration was lately undone. No dry run foresaw it, so to try again
+    /// would leave the pods without their controller again.
+    pub fn undone_within(&self, time: Duration) -> Option<&Finding> {
+        self.undone
+            .as_ref()
+            .filter(|(_, at)| at.elapsed() < time)
+            .map(|(it, _)| it)
     }
 
     pub fn idle(&self) -> Duration {

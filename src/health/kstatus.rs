@@ -71,9 +71,7 @@ pub fn check(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
 
 /// Why a healthy object is less than proven to work.
 pub fn caveat(live: &Object) -> Option<Finding> {
-    let (group, _) = live.group_kind();
-    let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
-    let cause = if is_custom && live.condition("Ready").is_none() {
+    let cause = if live.kind().is_custom() && live.condition("Ready").is_none() {
         "applied but not verified: it has no Ready condition"
     } else if live.is(&Kind::CLAIM) && live["status"]["phase"] != "Bound" {
         "not bound yet: its class waits for a pod that uses it"
@@ -128,8 +126,13 @@ fn replicated(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
     let reason = format!(
         "{updated} of {wanted} pods are up to date, and {available} of {present} are available"
     );
-    let wait =
+    let mut wait =
         Wait::new(live.id(), reason).because(live.true_condition("ReplicaFailure").map(explain));
+    if live["spec"]["updateStrategy"]["type"] == "OnDelete" && updated < present {
+        wait = wait.by_person(
+            "it updates OnDelete, so delete its old pods, each once the last one is ready",
+        );
+    }
     explain_pods(seen, live, wait).map(Some)
 }
 

@@ -10,20 +10,28 @@ pub mod rollout;
 use crate::model::{
     finding::Finding,
     next::Wait,
-    object::{Kind, Object},
+    object::{Json, Kind, Object},
     observed::{Observed, Reading},
 };
-pub use kstatus::has_status;
+pub use kstatus::{has_status, terminating};
 use rollout::Rollout;
 
+/// For any kind but a StatefulSet, whose [`Rollout`] tells more.
 pub fn check(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
     if live.is_terminating() {
         return Ok(Some(kstatus::terminating(live)));
     }
-    if live.is(&Kind::STATEFUL_SET) {
-        return Ok(Rollout::read(seen, live)?.wait());
-    }
     kstatus::check(seen, live)
+}
+
+/// Why a workload that passes as healthy still has pods of an earlier template, if it has.
+pub fn held_back(seen: &Observed, live: &Object) -> Reading<Option<String>> {
+    if live.is(&Kind::STATEFUL_SET) {
+        return Ok(Rollout::read(seen, live)?.held_back());
+    }
+    let is_behind =
+        live["status"]["updatedReplicas"].number() < live["status"]["replicas"].number();
+    Ok((live["spec"]["paused"] == true && is_behind).then(|| "its rollout is paused".to_owned()))
 }
 
 /// What a person should know about an object that passes as healthy.

@@ -137,10 +137,6 @@ impl<'a> Rollout<'a> {
             sized(std::cmp::Ordering::Greater),
             sized(std::cmp::Ordering::Less),
         );
-        let held: Vec<_> = self
-            .wanted()
-            .filter(|(_, pod)| !self.is_on_update_revision(pod))
-            .collect();
 
         let mut notes = Vec::new();
         if !larger.is_empty() {
@@ -158,12 +154,15 @@ impl<'a> Rollout<'a> {
                 "they grow under repot.dev/strategy: orphan with repot.dev/volumes: expand",
             ));
         }
-        if !held.is_empty() {
-            let names = list(held.iter().map(|(_, pod)| pod.name()));
-            notes.push(Finding::new(format!(
-                "the partition holds pods on an earlier template: {names}"
-            )));
-        }
+        notes.extend(self.held_back().map(Finding::new));
         notes
+    }
+
+    pub fn held_back(&self) -> Option<String> {
+        let held = self
+            .wanted()
+            .filter(|(_, pod)| !self.is_on_update_revision(pod));
+        let names = list(held.map(|(_, pod)| pod.name()));
+        (!names.is_empty()).then(|| format!("its partition holds {names} on an earlier template"))
     }
 }

@@ -6,9 +6,9 @@ use crate::{
     model::{
         annotations::Restart,
         labels::LabelPatch,
-        object::{Object, ObjectId, Target},
+        object::{Kind, Object, ObjectId, Target},
     },
-    traffic::Move,
+    traffic::{Cover, Move},
 };
 
 /// A group of workloads that roll out together, and the Services that move with them.
@@ -19,6 +19,10 @@ pub struct Journal {
     pub manager: String,
     pub members: Vec<Member>,
     pub services: Vec<Move>,
+    /// The budgets and network policies that select the same pods.
+    pub covers: Vec<Cover>,
+    /// Set where pods may have been relabelled although the old workloads stand.
+    pub has_begun: bool,
     /// Set where the journal restores what a refused migration had changed: the refusal.
     pub undoing: Option<String>,
 }
@@ -51,8 +55,22 @@ pub struct Swap {
     /// What the pods need to satisfy the new selector.
     pub relabel: LabelPatch,
     pub relabels_revisions: bool,
+    /// False under `recreate`.
+    pub keeps_pods: bool,
+    /// The swaps of a Deployment's ReplicaSets.
+    pub replica_sets: Vec<Swap>,
     /// The UIDs of the pods that `restart: all` replaces once the swap is made.
     pub stale_pods: Vec<String>,
+}
+
+/// The Lease that a sync holds while it migrates a workload.
+pub fn lease(workload: &Target) -> Target {
+    let name = format!(
+        "repot.{}.{}",
+        workload.kind.name.to_lowercase(),
+        workload.name
+    );
+    Kind::LEASE.at(&workload.namespace, &name)
 }
 
 impl Member {
@@ -74,15 +92,10 @@ impl Member {
 }
 
 impl Journal {
-    pub fn swaps(&self) -> impl DoubleEndedIterator<Item = &Swap> {
+    pub fn swaps(&self) -> impl Iterator<Item = &Swap> {
         self.members
             .iter()
             .filter_map(|member| member.swap.as_ref())
-    }
-
-    /// Whether the journal may take pods down. Such journals run one after another.
-    pub fn migrates(&self) -> bool {
-        self.members.iter().any(Member::migrates)
     }
 
     /// Every object that the journal applies, with the manifest that it ends as.
@@ -91,11 +104,12 @@ impl Journal {
             .members
             .iter()
             .map(|it| (it.target.clone(), it.manifest.as_ref()));
-        workloads.chain(
-            self.services
-                .iter()
-                .map(|it| (it.last.target(), Some(&it.last))),
-        )
+        let others = self
+            .services
+            .iter()
+            .map(|it| &it.last)
+            .chain(self.covers.iter().map(|it| &it.last));
+        workloads.chain(others.map(|it| (it.target(), Some(it))))
     }
 
     pub fn member(&self, id: &ObjectId) -> Option<&Member> {

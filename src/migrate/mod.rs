@@ -4,13 +4,17 @@
 //! [`preflight`] refuses what cannot end well. A [`Journal`] records the intent, and [`steps`]
 //! derives from it and from the cluster what to do next.
 
+pub mod amend;
 mod claims;
 pub mod classify;
 pub mod journal;
 pub mod preflight;
 mod quota;
 pub mod replacement;
+mod replica_sets;
+mod restart;
 pub mod roll;
+mod scratch;
 pub mod steps;
 mod swap;
 

@@ -9,10 +9,11 @@ use super::{
     Journal, claims,
     journal::{Member, Swap},
     quota, roll,
+    swap::Part,
 };
 use crate::{
     model::{
-        annotations::{Restart, Volumes},
+        annotations::{Options, Restart, Volumes},
         fields::SCRATCH,
         finding::{Finding, list},
         labels::{self, SelectorExt},
@@ -24,19 +25,30 @@ use crate::{
     traffic::Form,
 };
 
-/// Checks the replacement of one workload, and gives the notes on it.
-pub fn swap(seen: &Observed, swap: &Swap, volumes: Volumes) -> Reading<Vec<Finding>> {
-    let checks = [
-        creation(seen, swap),
-        finalizers(&swap.old),
-        adopters(seen, swap),
-        strangers(seen, swap),
-        partition(seen, swap),
-    ];
+/// Checks the replacement of one workload, and gives the notes on it. A revert may go back to the
+/// volumes and the selector that it had, whatever they are.
+pub fn swap(seen: &Observed, swap: &Swap, is_revert: bool) -> Reading<Vec<Finding>> {
+    let volumes = if is_revert {
+        Volumes::Detach
+    } else {
+        Options::of(&swap.new).volumes
+    };
+    let mut checks = vec![creation(seen, swap), deletion(seen, swap)];
+    checks.extend((!is_revert).then(|| strangers(seen, swap)));
+    checks.extend(
+        swap.replica_sets
+            .iter()
+            .flat_map(|it| [creation(seen, it), deletion(seen, it)]),
+    );
+    if swap.keeps_pods {
+        checks.extend([adopters(seen, swap), partition(seen, swap)]);
+    }
     let checks = checks.into_iter().map(|check| check.map(|()| Vec::new()));
     let mut notes =
         all(checks.chain([claims::check_templates(seen, &swap.old, &swap.new, volumes)]))?.concat();
-    if swap.old["spec"]["serviceName"].text() != swap.new["spec"]["serviceName"].text() {
+    if swap.keeps_pods
+        && swap.old["spec"]["serviceName"].text() != swap.new["spec"]["serviceName"].text()
+    {
         notes.push(Finding::new(
             "a new serviceName splits the pods' DNS names between two Services until the roll ends",
         ));
@@ -74,39 +86,79 @@ pub fn journals(seen: &Observed, namespace: &str, journals: &[Journal]) -> Readi
     }
     quota::check(seen, namespace, journals)?;
 
-    let services = journals.iter().flat_map(|journal| {
-        journal
-            .services
-            .iter()
-            .map(move |it| (it, &journal.manager))
-    });
-    all(services.map(|(service, manager)| {
-        let probe = service
-            .bridge
-            .as_ref()
-            .map(|bridge| (service.probe_service(Form::Marked, &bridge.to), SCRATCH));
-        for (body, manager) in [(service.first.clone(), manager.as_str())]
-            .into_iter()
-            .chain(probe)
-        {
-            if let Err(refusal) = seen.dry_run(Write::apply(&body, None, manager))? {
-                let cause = format!("it cannot be held for the rollout: {}", refusal.message);
-                return Err(Finding::new(cause).on(service.last.id()).into());
-            }
+    all(journals.iter().map(|journal| labelling(seen, journal)))?;
+
+    let mut forms = Vec::new();
+    for journal in journals {
+        forms.extend(
+            journal
+                .covers
+                .iter()
+                .map(|it| (it.first.clone(), journal.manager.as_str(), it.last.id())),
+        );
+        for it in &journal.services {
+            forms.push((it.first.clone(), &journal.manager, it.last.id()));
+            forms.extend(it.bridge.iter().map(|bridge| {
+                (
+                    it.probe_service(Form::Marked, &bridge.to),
+                    SCRATCH,
+                    it.last.id(),
+                )
+            }));
         }
-        Ok(())
+    }
+    all(forms.into_iter().map(|(body, manager, id)| {
+        match seen.dry_run(Write::apply(&body, None, manager))? {
+            Err(refusal) => Err(Finding::new(format!(
+                "it cannot be held for the rollout: {}",
+                refusal.message
+            ))
+            .on(id)
+            .into()),
+            Ok(_) => Ok(()),
+        }
     }))?;
     Ok(())
 }
 
-/// Refuses a new StatefulSet that would take over a Service from a set that left the revision.
-pub fn rename(seen: &Observed, old: &Object, new: &Object, service: &Object) -> Reading<()> {
+/// Tries the changes of labels on one pod of each workload.
+fn labelling(seen: &Observed, journal: &Journal) -> Reading<()> {
+    all(journal.swaps().filter(|swap| swap.keeps_pods).map(|swap| {
+        let pods = seen.list(&Kind::POD, swap.old.namespace())?;
+        let Some(pod) = pods.iter().find(|pod| workload::runs(&swap.old, pod)) else {
+            return Ok(());
+        };
+        let marks = journal
+            .services
+            .iter()
+            .filter(|it| it.bridge.is_some())
+            .map(|it| it.marking(pod));
+        all(marks
+            .chain(swap.relabelling(pod))
+            .map(|write| seen.dry_run(write)))?
+        .into_iter()
+        .filter_map(Result::err)
+        .find(|it| !it.is_stale())
+        .map_or(Ok(()), |refusal| {
+            Err(Finding {
+                cause: format!("its pods cannot be relabelled: {}", refusal.message),
+                ..refusal.finding()
+            }
+            .on(swap.old.id())
+            .into())
+        })
+    }))?;
+    Ok(())
+}
+
+/// Refuses a StatefulSet that would take over a Service from a set that is not in the revision.
+pub fn rename(seen: &Observed, old: &Object, service: &Object) -> Reading<()> {
     let kept = workload::claims(seen, old)?;
-    if kept.is_empty() || !workload::claims(seen, new)?.is_empty() {
+    if kept.is_empty() {
         return Ok(());
     }
     let cause = format!(
-        "it would serve empty volumes through the Service {}, while the data stays with the StatefulSet {} in {}",
+        "it would serve its own volumes through the Service {}, while the data stays with the StatefulSet {} in {}",
         service.name(),
         old.name(),
         list(kept.iter().map(|it| it.claim.name()))
@@ -125,11 +177,12 @@ fn creation(seen: &Observed, swap: &Swap) -> Reading<()> {
     // The name is taken, and so is its place in a count quota. Both are checked after validation.
     if let Err(refusal) = seen.dry_run(Write::create(&swap.new.portable(), SCRATCH))?
         && refusal.code != 409
-        && !refusal
-            .message
-            .contains("requested: count/statefulsets.apps=")
+        && !(refusal.is_quota() && refusal.message.contains("requested: count/"))
     {
         return invalid(&refusal.message);
+    }
+    if !swap.new.is(&Kind::STATEFUL_SET) {
+        return Ok(());
     }
     // Before 1.34 only a pod shows a mount without a volume. A quota that is full is no fault here.
     let pod = roll::pod(&swap.new, workload::ordinals(&swap.new).start, "preflight");
@@ -148,15 +201,19 @@ fn creation(seen: &Observed, swap: &Swap) -> Reading<()> {
     Ok(())
 }
 
-fn finalizers(old: &Object) -> Reading<()> {
-    match old["metadata"]["finalizers"].items() {
-        [] => Ok(()),
-        held => Err(Finding::new(format!(
+fn deletion(seen: &Observed, swap: &Swap) -> Reading<()> {
+    if let held @ [_, ..] = swap.old["metadata"]["finalizers"].items() {
+        let cause = format!(
             "the finalizer {} would hold its deletion, and no pod would be replaced meanwhile",
             list(held.iter().map(Json::text))
-        ))
-        .remedy("have the finalizer's owner remove it first")
-        .into()),
+        );
+        return Err(Finding::new(cause)
+            .remedy("have the finalizer's owner remove it first")
+            .into());
+    }
+    match seen.dry_run(Write::delete_as(&swap.old, "Orphan"))? {
+        Err(refusal) if !refusal.is_stale() => Err(refusal.finding().into()),
+        _ => Ok(()),
     }
 }
 
@@ -169,7 +226,11 @@ fn adopters(seen: &Observed, swap: &Swap) -> Reading<()> {
         Kind::REPLICATION_CONTROLLER,
         Kind::JOB,
     ];
-    let controllers = all(kinds.iter().map(|kind| seen.list(kind, namespace)))?;
+    // A Deployment adopts no pods, but it does adopt ReplicaSets, which have their pods' labels.
+    let kinds = kinds
+        .into_iter()
+        .chain(swap.old.is(&Kind::DEPLOYMENT).then_some(Kind::DEPLOYMENT));
+    let controllers = all(kinds.map(|kind| seen.list(&kind, namespace)))?;
     let pods = seen
         .list(&Kind::POD, namespace)?
         .iter()
@@ -178,22 +239,27 @@ fn adopters(seen: &Observed, swap: &Swap) -> Reading<()> {
         .flat_map(|pod| [swap.relabel.applied_to(&pod.labels()), pod.labels()])
         .collect();
 
-    all(controllers.into_iter().flatten().map(|other| {
-        let selector = if other.is(&Kind::REPLICATION_CONTROLLER) {
-            labels::demanding(&labels::read(&other["spec"]["selector"]))
-        } else {
-            workload::selector(other)
-        };
-        if !states.iter().any(|labels| selector.matches(labels)) {
-            return Ok(());
-        }
-        Err(Finding::new(format!(
-            "{} selects its pods too ({selector}), and would adopt and delete them",
-            other.id()
-        ))
-        .remedy("make the two selectors differ first")
-        .into())
-    }))?;
+    let is_other = |it: &&Object| it.uid() != swap.old.uid() && !it.is_controlled_by(&swap.old);
+    all(controllers
+        .into_iter()
+        .flatten()
+        .filter(is_other)
+        .map(|other| {
+            let selector = if other.is(&Kind::REPLICATION_CONTROLLER) {
+                labels::demanding(&labels::read(&other["spec"]["selector"]))
+            } else {
+                workload::selector(other)
+            };
+            if !states.iter().any(|labels| selector.matches(labels)) {
+                return Ok(());
+            }
+            Err(Finding::new(format!(
+                "{} selects its pods too ({selector}), and would adopt and delete them",
+                other.id()
+            ))
+            .remedy("make the two selectors differ first")
+            .into())
+        }))?;
     Ok(())
 }
 
@@ -250,7 +316,8 @@ fn partition(seen: &Observed, swap: &Swap) -> Reading<()> {
     .into())
 }
 
-/// The verb, group and resource of every request that a journal's steps may send.
+/// The verb, group and resource of each request that a journal's steps may send, and that no dry run
+/// has tried.
 fn permissions(journal: &Journal) -> Vec<(&'static str, &'static str, &'static str)> {
     let mut needed = Vec::new();
     if !journal.services.is_empty() {
@@ -261,18 +328,13 @@ fn permissions(journal: &Journal) -> Vec<(&'static str, &'static str, &'static s
         .iter()
         .any(|service| service.bridge.is_some())
     {
-        needed.extend([
-            ("patch", "", "pods"),
-            ("create", "", "services"),
-            ("delete", "", "services"),
-        ]);
+        needed.push(("delete", "", "services"));
     }
     for (member, swap) in journal
         .members
         .iter()
         .filter_map(|it| Some((it, it.swap.as_ref()?)))
     {
-        needed.extend(["create", "delete"].map(|verb| (verb, "apps", "statefulsets")));
         needed.extend(
             ["get", "create", "patch", "delete"]
                 .map(|verb| (verb, "coordination.k8s.io", "leases")),
@@ -280,8 +342,14 @@ fn permissions(journal: &Journal) -> Vec<(&'static str, &'static str, &'static s
         if !workload::claim_templates(&swap.old).is_empty() {
             needed.push(("patch", "", "persistentvolumeclaims"));
         }
-        if !swap.relabel.is_empty() {
-            needed.push(("patch", "", "pods"));
+        if !swap.replica_sets.is_empty() {
+            needed.push(("patch", "apps", "replicasets"));
+        }
+        if swap.has(Part::DeletePods) {
+            needed.push(("delete", "", "pods"));
+        }
+        if !swap.keeps_pods {
+            continue;
         }
         if evicts(member, swap) {
             needed.push(("create", "", "pods/eviction"));

@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 use super::{
     classify::{self, Forbidden},
     journal::Swap,
+    replica_sets,
 };
 use crate::model::{
     annotations::{Options, Restart},
-    fields::{self, FieldSet},
+    fields::{self, FieldSet, SCRATCH},
     finding::Finding,
     labels::LabelPatch,
     object::{Json, Kind, Object},
@@ -20,46 +21,78 @@ use crate::model::{
     workload::{self, template_labels},
 };
 
+/// `keeps_pods` is false under `recreate`.
 pub fn swap(
     seen: &Observed,
     live: &Object,
     manifest: &Object,
     forbidden: &Forbidden,
+    keeps_pods: bool,
     manager: &str,
 ) -> Reading<Swap> {
     let new = build(seen, live, manifest, forbidden, manager)?;
     let pods = seen.select(&Kind::POD, live.namespace(), workload::selector(live))?;
     let own = || pods.iter().filter(|pod| workload::runs(live, pod));
-    let restarts_all = Options::of(manifest).restart == Restart::All;
+    let restarts_all = keeps_pods && Options::of(manifest).restart == Restart::All;
     let stale_pods = own()
         .filter(|_| restarts_all)
         .map(|pod| pod.uid().to_owned())
         .collect();
-    let holders: Vec<_> = own()
-        .map(Object::labels)
-        .chain([template_labels(live)])
-        .collect();
-    let relabel =
-        LabelPatch::to_satisfy(&workload::selector(&new), &template_labels(&new), &holders);
+    let templates = replica_sets::owned(seen, live)?
+        .into_iter()
+        .chain([live])
+        .map(template_labels);
+    let holders: Vec<_> = own().map(Object::labels).chain(templates).collect();
+    let model = template_labels(&new);
+    let relabel = LabelPatch::to_satisfy(&workload::selector(&new), &model, &holders);
+    let relabel = own()
+        .flat_map(|pod| {
+            relabelled_keys(live, pod).filter(|key| pod.labels().get(key) != model.get(key))
+        })
+        .fold(relabel, |patch, key| patch.with(&key, model.get(&key)));
 
-    let namespace = live.namespace().to_owned();
-    let on_revisions = |verb| Permission {
-        verb,
-        group: "apps",
-        resource: "controllerrevisions",
-        namespace: namespace.clone(),
+    let may = |verb| {
+        seen.allows(Permission {
+            verb,
+            group: "apps",
+            resource: "controllerrevisions",
+            namespace: live.namespace().to_owned(),
+        })
     };
-    let relabels_revisions = !relabel.is_empty()
-        && seen.allows(on_revisions("patch"))?
-        && seen.allows(on_revisions("list"))?;
-    Ok(Swap {
+    let relabels_revisions =
+        !relabel.is_empty() && !live.is(&Kind::DEPLOYMENT) && may("patch")? && may("list")?;
+    let fields = forbidden.fields.clone();
+    let swap = Swap {
         old: live.clone(),
         new,
-        fields: forbidden.fields.clone(),
+        fields,
         relabel,
         relabels_revisions,
+        keeps_pods,
+        replica_sets: Vec::new(),
         stale_pods,
+    };
+    Ok(Swap {
+        replica_sets: replica_sets::swaps(seen, &swap, manager)?,
+        ..swap
     })
+}
+
+/// The labels that an earlier migration may have changed on a pod. After a revert the pod's template
+/// is the current one again, so no roll would change them back.
+fn relabelled_keys<'a>(live: &'a Object, pod: &'a Object) -> impl Iterator<Item = String> {
+    let borrowed = fields::entries(pod)
+        .iter()
+        .filter(|it| it["manager"] == SCRATCH)
+        .map(FieldSet::of);
+    let given = borrowed.flat_map(|set| {
+        pod.labels()
+            .into_keys()
+            .filter(move |key| set.holds(&["metadata", "labels", key]))
+    });
+    let rules = live["spec"]["selector"]["matchExpressions"].items().iter();
+    let removed = rules.filter(|it| it["operator"] == "DoesNotExist" || it["operator"] == "NotIn");
+    given.chain(removed.map(|it| it["key"].text().to_owned()))
 }
 
 pub fn build(

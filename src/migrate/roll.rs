@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::claims;
+use super::{claims, restart};
 use crate::{
     health::{pods, rollout::Rollout},
     model::{
         annotations::Restart,
         finding::list,
         next::{Next, Wait},
-        object::{Json, Object},
+        object::{Json, Kind, Object},
         observed::{Observed, Reading},
         request::Write,
         workload::{self, claim_templates, is_ready, ordinals, template},
@@ -31,8 +31,12 @@ struct Roll<'a> {
     policy: Policy<'a>,
 }
 
-/// The next write or wait, or `Done` once every pod and claim is as the set describes it.
+/// The next write or wait, or `Done` once an object is healthy, with every pod and claim as it
+/// describes them.
 pub fn next(seen: &Observed, set: &Object, policy: Policy) -> Reading<Next> {
+    if !set.is(&Kind::STATEFUL_SET) || set.is_terminating() {
+        return restart::next(seen, set, policy.stale_pods);
+    }
     let roll = Roll {
         rollout: Rollout::read(seen, set)?,
         policy,

@@ -6,72 +6,78 @@
 use std::fmt;
 
 use super::{
-    Journal, claims, classify,
+    Journal, amend, claims,
     journal::{Member, Swap},
-    replacement,
     roll::{self, Policy},
-    swap::{self, Part, Standing},
+    swap::{Part, Standing},
 };
 use crate::{
     health,
     model::{
         annotations,
         fields::changes_nothing,
-        finding::Finding,
-        next::Next,
-        object::{Kind, Object, ObjectId},
+        finding::{Finding, list},
+        next::{Next, Wait},
+        object::{Object, ObjectId},
         observed::{Halt, Observed, Reading, all},
-        request::{Refusal, Write},
+        request::Write,
     },
-    traffic::{Leg, Move},
+    traffic::{Cover, Leg, Move},
 };
 
 #[derive(Clone, Copy)]
 pub enum Step<'a> {
+    Widen(&'a Cover),
     Service(&'a Move, Leg),
     Swap(&'a Swap, Part),
+    /// A part of the swap of one of this Deployment's ReplicaSets.
+    Inner(&'a Swap, &'a Swap, Part),
     /// Claims are changed while the old set stands, so that a refusal leaves it standing.
     PrepareClaims(&'a Member),
     Apply(&'a Member),
     /// Catches up with claims that were made or bound in between.
     UpdateClaims(&'a Member),
     Roll(&'a Member),
+    /// A partition or a pause ends a roll early, and the pods that it holds back need the old forms.
+    AwaitAll(&'a Member),
+    Narrow(&'a Cover),
 }
 
 impl Step<'_> {
     pub fn subject(&self) -> ObjectId {
         match self {
+            Self::Widen(cover) | Self::Narrow(cover) => cover.last.id(),
             Self::Service(service, _) => service.last.id(),
-            Self::Swap(swap, _) => swap.old.id(),
-            Self::PrepareClaims(it) | Self::Apply(it) | Self::UpdateClaims(it) | Self::Roll(it) => {
-                it.target.id()
-            }
+            Self::Swap(swap, _) | Self::Inner(_, swap, _) => swap.old.id(),
+            Self::PrepareClaims(it)
+            | Self::Apply(it)
+            | Self::UpdateClaims(it)
+            | Self::Roll(it)
+            | Self::AwaitAll(it) => it.target.id(),
         }
     }
 }
 
 impl fmt::Display for Step<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Service(_, leg) => leg.fmt(f),
-            Self::Swap(_, part) => part.fmt(f),
+        f.write_str(match self {
+            Self::Widen(_) => "cover the old pods and the new",
+            Self::Service(_, leg) => return leg.fmt(f),
+            Self::Swap(swap, part) | Self::Inner(_, swap, part) => swap.words(*part),
             Self::PrepareClaims(_) | Self::UpdateClaims(_) => {
-                f.write_str("bring its claims in line with their templates")
+                "bring its claims in line with their templates"
             }
-            Self::Apply(_) => f.write_str("apply its manifest"),
-            Self::Roll(_) => f.write_str("roll its pods, and verify them and their claims"),
-        }
+            Self::Apply(_) => "apply its manifest",
+            Self::Roll(_) => "roll its pods, and verify them and their claims",
+            Self::AwaitAll(_) => "wait until it holds no pod back",
+            Self::Narrow(_) => "narrow it to its manifest",
+        })
     }
 }
 
 /// Every step of a journal, in order.
 pub fn steps(journal: &Journal) -> Vec<Step<'_>> {
-    let members = || {
-        journal
-            .members
-            .iter()
-            .filter(|member| member.manifest.is_some())
-    };
+    let members = || journal.members.iter().filter(|it| it.manifest.is_some());
     let services = |leg| {
         journal
             .services
@@ -79,35 +85,53 @@ pub fn steps(journal: &Journal) -> Vec<Step<'_>> {
             .map(move |it| Step::Service(it, leg))
     };
     let bridges = |leg| {
-        journal
-            .services
-            .iter()
-            .filter(|it| it.bridge.is_some())
-            .map(move |it| Step::Service(it, leg))
+        services(leg).filter(|it| {
+            matches!(
+                it,
+                Step::Service(
+                    Move {
+                        bridge: Some(_),
+                        ..
+                    },
+                    _
+                )
+            )
+        })
     };
-    let swaps = |part| journal.swaps().map(move |it| Step::Swap(it, part));
+    let swaps = |part| {
+        journal
+            .swaps()
+            .filter(move |it| it.has(part))
+            .map(move |it| Step::Swap(it, part))
+    };
+    let inner = |part| {
+        journal.swaps().flat_map(move |outer| {
+            outer
+                .replica_sets
+                .iter()
+                .map(move |it| Step::Inner(outer, it, part))
+        })
+    };
+    let arrival = [Part::Create, Part::Own, Part::Adopt];
 
-    let mut steps: Vec<_> = services(Leg::Hold).collect();
+    let mut steps: Vec<_> = journal.covers.iter().map(Step::Widen).collect();
+    steps.extend(services(Leg::Hold));
     steps.extend([Part::Retain, Part::Free].into_iter().flat_map(swaps));
     steps.extend(
         members()
             .filter(|it| it.updates_claims && it.swap.is_some())
             .map(Step::PrepareClaims),
     );
-    steps.extend(swaps(Part::Orphan));
+    steps.extend(
+        swaps(Part::Delete)
+            .chain(inner(Part::Delete))
+            .chain(swaps(Part::DeletePods)),
+    );
     steps.extend(Leg::APPROACH.into_iter().flat_map(bridges));
-    steps.extend(
-        journal
-            .swaps()
-            .filter(|it| !it.relabel.is_empty())
-            .map(|it| Step::Swap(it, Part::Relabel)),
-    );
+    steps.extend(swaps(Part::Relabel).chain(inner(Part::Relabel)));
     steps.extend(Leg::EXIT.into_iter().flat_map(bridges));
-    steps.extend(
-        [Part::Create, Part::Own, Part::Adopt]
-            .into_iter()
-            .flat_map(swaps),
-    );
+    steps.extend(arrival.into_iter().flat_map(inner));
+    steps.extend(arrival.into_iter().flat_map(swaps));
     steps.extend(members().map(Step::Apply));
     steps.extend(
         members()
@@ -115,7 +139,13 @@ pub fn steps(journal: &Journal) -> Vec<Step<'_>> {
             .map(Step::UpdateClaims),
     );
     steps.extend(members().map(Step::Roll));
+    steps.extend(
+        members()
+            .filter(|_| journal.objects().count() > journal.members.len())
+            .map(Step::AwaitAll),
+    );
     steps.extend(services(Leg::Release));
+    steps.extend(journal.covers.iter().map(Step::Narrow));
     steps
 }
 
@@ -131,22 +161,21 @@ pub struct Turn {
 pub enum Demand {
     Next(Next),
     /// The old object changed, so this journal must be stored in place of the present one.
-    Revise(Journal),
+    Revise(Box<Journal>),
     /// The server refused a read or a dry run that the step needs.
     Fail(Vec<Finding>),
 }
 
 impl Turn {
     fn new(is_critical: bool, subject: ObjectId, demand: Reading<Demand>) -> Reading<Option<Self>> {
-        let demand = match demand {
-            Err(Halt::Refuse(findings)) => Demand::Fail(
+        let demand = Halt::catch(demand)?.unwrap_or_else(|findings| {
+            Demand::Fail(
                 findings
                     .into_iter()
                     .map(|it| it.on(subject.clone()))
                     .collect(),
-            ),
-            other => other?,
-        };
+            )
+        });
         Ok(Some(Self {
             is_critical,
             subject,
@@ -157,22 +186,17 @@ impl Turn {
 
 /// The first step that is not done, or `None` when the journal can be closed.
 pub fn next_step(journal: &Journal, seen: &Observed) -> Reading<Option<Turn>> {
-    let manager = &journal.manager;
     // The workloads are read before anything else, so that no claim is older than its set.
-    let standings = all(journal.swaps().map(|swap| swap.standing(seen, manager)))?;
-    let has_begun =
-        journal.undoing.is_some() || standings.iter().any(|it| !matches!(it, Standing::Old(_)));
-
-    for (swap, standing) in journal.swaps().zip(&standings) {
-        if let Standing::Old(live) = standing
-            && swap.is_outdated_by(live)
-        {
-            return Turn::new(
-                has_begun,
-                live.id(),
-                revised(journal, swap, live, seen).map(Demand::Revise),
-            );
-        }
+    let standings = all(journal
+        .swaps()
+        .map(|swap| swap.standing(seen, &journal.manager)))?;
+    let has_begun = journal.has_begun || standings.iter().any(|it| !matches!(it, Standing::Old(_)));
+    if let Some(revised) = amend::revised(journal, seen).transpose() {
+        return Turn::new(
+            has_begun,
+            journal.members[0].target.id(),
+            revised.map(|it| Demand::Revise(Box::new(it))),
+        );
     }
 
     let steps = steps(journal);
@@ -184,22 +208,13 @@ pub fn next_step(journal: &Journal, seen: &Observed) -> Reading<Option<Turn>> {
         let is_critical = has_begun && index < safe_from;
         let next = match step {
             // A bridge's first form selects the old labels, which the pods may have lost by now.
-            Step::Service(
-                Move {
-                    bridge: Some(_), ..
-                },
-                Leg::Hold,
-            )
-            | Step::PrepareClaims(_)
-                if has_begun =>
-            {
-                continue;
-            }
+            Step::Service(service, Leg::Hold) if has_begun && service.bridge.is_some() => continue,
+            Step::PrepareClaims(_) if has_begun => continue,
             _ => take(step, journal, seen),
         };
         let next = match next {
             Ok(Next::Done) => continue,
-            Ok(next) if !is_critical => pause(journal, seen).map(|pause| pause.unwrap_or(next)),
+            Ok(next) if !is_critical => pause(journal, seen).map(|it| it.unwrap_or(next)),
             other => other,
         };
         return Turn::new(is_critical, step.subject(), next.map(Demand::Next));
@@ -217,128 +232,85 @@ fn pause(journal: &Journal, seen: &Observed) -> Reading<Option<Next>> {
 }
 
 fn take(step: &Step, journal: &Journal, seen: &Observed) -> Reading<Next> {
-    let manager = &journal.manager;
-    let update_claims = |old: &Object, new: &Object| -> Reading<Next> {
-        Ok(Next::writes(
-            claims::updates(seen, old, new)?
-                .into_iter()
-                .map(|(_, write)| write),
-            step.to_string(),
-        ))
-    };
+    let (manager, words) = (&journal.manager, step.to_string());
     match *step {
+        Step::Widen(cover) => Ok(Next::writes(cover.widen(seen, manager)?, words)),
+        Step::Narrow(cover) => Ok(Next::writes(cover.narrow(seen, manager)?, words)),
         Step::Service(service, leg) => service.next(leg, seen, manager),
         Step::Swap(swap, part) => swap.next(part, seen, manager),
-        Step::PrepareClaims(member) | Step::UpdateClaims(member) => {
-            match (&member.swap, &member.manifest) {
-                (Some(swap), _) => update_claims(&swap.old, &swap.new),
-                (None, Some(manifest)) => update_claims(manifest, manifest),
-                (None, None) => Ok(Next::Done),
-            }
-        }
-        Step::Apply(member) => {
-            let (live, Some(manifest)) = (seen.get(&member.target)?, &member.manifest) else {
-                return Ok(Next::Done);
-            };
-            let predicted = seen
-                .dry_run(Write::apply(manifest, None, manager))?
-                .map_err(Refusal::finding)?;
-            Ok(match live {
-                Some(live) if live.is_terminating() => health::check(seen, live)?.into(),
-                Some(live) if changes_nothing(live, predicted, manager) => Next::Done,
-                _ => Next::write(Write::apply(manifest, live, manager), step.to_string()),
-            })
-        }
-        Step::Roll(member) => match seen.get(&member.target)? {
-            Some(set) if set.is(&Kind::STATEFUL_SET) => {
-                let Member {
-                    restart,
-                    inherits,
-                    stale_pods,
-                    ..
-                } = member.after_swap();
-                roll::next(
-                    seen,
-                    set,
-                    Policy {
-                        restart,
-                        evicts: inherits,
-                        stale_pods: &stale_pods,
-                    },
-                )
-            }
-            Some(live) => Ok(health::check(seen, live)?.into()),
-            None => Ok(Next::wait(member.target.id(), "it does not exist")),
+        // A Deployment scales and deletes its ReplicaSets as soon as it is back.
+        Step::Inner(outer, swap, part) => match outer.standing(seen, manager)? {
+            Standing::Replaced(_) => Ok(Next::Done),
+            _ => swap.next(part, seen, manager),
         },
-    }
-}
-
-/// The journal with a swap built anew from the live object. It keeps the retention policy that was
-/// first journalled, so that the `Retain` of this migration does not leak into the replacement.
-fn revised(journal: &Journal, swap: &Swap, live: &Object, seen: &Observed) -> Reading<Journal> {
-    let (old, manager) = (swap::restored(live, &swap.old), &journal.manager);
-    let mut revised = journal.clone();
-    for member in revised
-        .members
-        .iter_mut()
-        .filter(|member| member.target == live.target())
-    {
-        let new = match &member.manifest {
-            Some(manifest) => {
-                let forbidden = classify::Forbidden {
-                    fields: swap.fields.clone(),
-                    intended: swap.new.clone(),
-                };
-                swap::restored(
-                    &replacement::build(seen, live, manifest, &forbidden, manager)?,
-                    &swap.new.portable(),
-                )
-            }
-            None => classify::copy(live, &swap.new, &["spec.replicas".to_owned()]),
-        };
-        member.swap = Some(Swap {
-            old: old.clone(),
-            new,
-            ..swap.clone()
-        });
-    }
-    Ok(revised)
-}
-
-/// Closes the swaps of a journal that is not in its critical steps, so that another can take its
-/// place. Those that have not begun are taken back, which may need writes first.
-pub fn shelve(journal: &Journal, seen: &Observed) -> Reading<Result<Journal, Write>> {
-    let mut shelved = journal.clone();
-    for member in &mut shelved.members {
-        let Some(swap) = &member.swap else { continue };
-        match swap.standing(seen, &journal.manager)? {
-            Standing::Old(live) => match swap::put_back(live, &swap.old) {
-                Some(write) => return Ok(Err(write)),
-                None => member.swap = None,
-            },
-            _ => *member = member.after_swap(),
+        Step::PrepareClaims(member) | Step::UpdateClaims(member) => {
+            let updates = match (&member.swap, &member.manifest) {
+                (Some(swap), _) => claims::updates(seen, &swap.old, &swap.new)?,
+                (None, Some(manifest)) => claims::updates(seen, manifest, manifest)?,
+                (None, None) => Vec::new(),
+            };
+            let words = if updates.iter().any(|(it, _)| it.can_grow()) {
+                "grow its claims"
+            } else {
+                "relabel its claims"
+            };
+            Ok(Next::writes(
+                updates.into_iter().map(|(_, write)| write),
+                words,
+            ))
+        }
+        Step::Apply(member) => match &member.manifest {
+            Some(manifest) => apply(seen, manifest, manager, words),
+            None => Ok(Next::Done),
+        },
+        Step::AwaitAll(member) => {
+            let Some(live) = seen.get(&member.target)? else {
+                return Ok(Next::Replan);
+            };
+            let held = list(
+                journal
+                    .objects()
+                    .skip(journal.members.len())
+                    .map(|(it, _)| it.id()),
+            );
+            let wait = |reason| {
+                Wait::new(live.id(), format!("{reason}, so these stay held: {held}"))
+                    .by_person("finish or revert the rollout")
+            };
+            Ok(health::held_back(seen, live)?.map(wait).into())
+        }
+        Step::Roll(member) => {
+            let (Some(live), member) = (seen.get(&member.target)?, member.after_swap()) else {
+                return Ok(Next::Replan);
+            };
+            roll::next(
+                seen,
+                live,
+                Policy {
+                    restart: member.restart,
+                    evicts: member.inherits,
+                    stale_pods: &member.stale_pods,
+                },
+            )
         }
     }
-    Ok(Ok(shelved))
 }
 
-/// The journal that restores the labels, the Services and the old workloads after a refusal.
-pub fn reversed(journal: &Journal, refusal: &Finding, seen: &Observed) -> Reading<Journal> {
-    let members = all(journal.members.iter().filter_map(|member| {
-        let swap = member.swap.as_ref()?;
-        Some(
-            swap.standing(seen, &journal.manager)
-                .map(|standing| Member {
-                    manifest: None,
-                    swap: Some(swap.reversed(standing)),
-                    ..member.clone()
-                }),
-        )
-    }))?;
-    Ok(Journal {
-        manager: journal.manager.clone(),
-        members,
-        services: journal.services.iter().map(Move::reversed).collect(),
-        undoing: Some(refusal.headline()),
-    })
+fn apply(seen: &Observed, manifest: &Object, manager: &str, words: String) -> Reading<Next> {
+    let live = seen.get(&manifest.target())?;
+    Ok(
+        match (
+            live,
+            seen.dry_run(Write::apply(manifest, None, manager).with_annotated_force())?,
+        ) {
+            (Some(live), _) if live.is_terminating() => health::check(seen, live)?.into(),
+            (Some(live), Ok(predicted)) if changes_nothing(live, predicted, manager) => Next::Done,
+            (_, Ok(_)) => Next::write(
+                Write::apply(manifest, live, manager).with_annotated_force(),
+                words,
+            ),
+            (_, Err(refusal)) if refusal.is_stale() => Next::Replan,
+            (_, Err(refusal)) => return Err(refusal.finding().into()),
+        },
+    )
 }

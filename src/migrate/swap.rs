@@ -1,13 +1,16 @@
-//! The steps that exchange one object for its replacement, each with its test for done.
-
-use std::fmt;
+//! The steps that exchange one workload for its replacement, each with its test for done.
 
 use serde_json::{Value, json};
 
-use super::{classify, journal::Swap};
+use super::{
+    classify,
+    journal::Swap,
+    scratch::{self, RETENTION},
+};
 use crate::model::{
     fields::{self, FieldSet, SCRATCH},
     finding::list,
+    labels::LabelPatch,
     next::Next,
     object::{Json, Kind, Object},
     observed::{Observed, Reading},
@@ -15,31 +18,19 @@ use crate::model::{
     workload,
 };
 
-const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
+/// While a DaemonSet's pod has this label, its successor may take the pod to be up to date.
+const GENERATION: &str = "pod-template-generation";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     Retain,
     Free,
-    Orphan,
+    Delete,
+    DeletePods,
     Relabel,
     Create,
     Own,
     Adopt,
-}
-
-impl fmt::Display for Part {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Retain => "retain its claims when it is deleted",
-            Self::Free => "free its claims of their owner",
-            Self::Orphan => "delete it and keep its pods",
-            Self::Relabel => "relabel its pods for the new selector",
-            Self::Create => "create its replacement",
-            Self::Own => "restore the ownership of its fields",
-            Self::Adopt => "wait until it has adopted its pods",
-        })
-    }
 }
 
 /// What holds the object's name in the cluster.
@@ -83,20 +74,66 @@ impl Swap {
         live.uid() != self.old.uid() || content(live) != content(&self.old)
     }
 
+    /// Whether this swap has that part at all.
+    pub fn has(&self, part: Part) -> bool {
+        let is_set = self.old.is(&Kind::STATEFUL_SET);
+        match part {
+            Part::Retain | Part::Free => is_set,
+            Part::DeletePods => is_set && !self.keeps_pods,
+            Part::Relabel => {
+                !self.label_changes().is_empty()
+                    && !self.old.is(&Kind::DEPLOYMENT)
+                    && self.orphans_dependents()
+            }
+            Part::Adopt => self.keeps_pods,
+            Part::Delete | Part::Create | Part::Own => true,
+        }
+    }
+
+    pub fn words(&self, part: Part) -> &'static str {
+        match part {
+            Part::Retain => "retain its claims when it is deleted",
+            Part::Free => "free its claims of their owner",
+            Part::Delete if self.orphans_dependents() => "delete it and keep its pods",
+            Part::Delete => "delete it with its pods",
+            Part::DeletePods => "delete its pods and keep their claims",
+            Part::Relabel if self.keeps_pods => "relabel its pods for the new selector",
+            Part::Relabel => "relabel its revisions for the new selector",
+            Part::Create => "create its replacement",
+            Part::Own => "restore the ownership of its fields",
+            Part::Adopt => "wait until it has adopted its pods",
+        }
+    }
+
+    /// The garbage collector would take a StatefulSet's claims with its pods.
+    fn orphans_dependents(&self) -> bool {
+        self.keeps_pods || self.old.is(&Kind::STATEFUL_SET)
+    }
+
+    fn label_changes(&self) -> LabelPatch {
+        if self.old.is(&Kind::DAEMON_SET) {
+            self.relabel.clone().with(GENERATION, None)
+        } else {
+            self.relabel.clone()
+        }
+    }
+
+    /// The write that a pod or a revision still needs, if any.
+    pub fn relabelling(&self, orphan: &Object) -> Option<Write> {
+        let changes = self.label_changes();
+        changes
+            .would_change(&orphan.labels())
+            .then(|| Write::patch(orphan, SCRATCH, json!({"metadata": {"labels": changes}})))
+    }
+
     pub fn next(&self, part: Part, seen: &Observed, manager: &str) -> Reading<Next> {
-        let words = part.to_string();
+        let words = self.words(part);
         Ok(match (part, self.standing(seen, manager)?) {
             (Part::Retain, Standing::Old(live))
                 if live["spec"][RETENTION]["whenDeleted"] == "Delete" =>
             {
-                Next::write(
-                    Write::patch(
-                        live,
-                        SCRATCH,
-                        json!({"spec": {RETENTION: {"whenDeleted": "Retain"}}}),
-                    ),
-                    words,
-                )
+                let patch = json!({"spec": {RETENTION: {"whenDeleted": "Retain"}}});
+                Next::write(Write::patch(live, SCRATCH, patch), words)
             }
             // A controller that is still at work under the old policy would claim the claims again.
             (Part::Retain, Standing::Old(live)) if !live.is_observed() => Next::wait(
@@ -105,36 +142,54 @@ impl Swap {
             ),
             (Part::Free, Standing::Old(live)) => {
                 let claims = seen.list(&Kind::CLAIM, live.namespace())?;
-                Next::writes(claims.iter().filter_map(|claim| disown(claim, live)), words)
+                Next::writes(
+                    claims
+                        .iter()
+                        .filter_map(|claim| disown(claim, |owner| owner["uid"] == live.uid())),
+                    words,
+                )
             }
             // This is the same reading in which the steps above held, so its version guards them.
-            (Part::Orphan, Standing::Old(live)) => {
-                Next::write(Write::delete_unchanged(live, "Orphan"), words)
+            (Part::Delete, Standing::Old(live)) => {
+                let propagation = if self.orphans_dependents() {
+                    "Orphan"
+                } else {
+                    "Foreground"
+                };
+                Next::write(Write::delete_unchanged(live, propagation), words)
             }
-            (Part::Orphan, Standing::Terminating) => {
-                Next::wait(self.old.id(), "the garbage collector is releasing its pods")
-            }
-            (Part::Relabel, _) if !self.relabel.is_empty() => {
+            (Part::Delete, Standing::Terminating) => Next::wait(
+                self.old.id(),
+                "the garbage collector has not finished with its pods",
+            ),
+            (Part::DeletePods, Standing::Absent) => self.delete_pods(seen)?,
+            (Part::Relabel, _) => {
                 let mut orphans = self.orphans(seen, &Kind::POD, &self.old)?;
                 if self.relabels_revisions {
                     orphans.extend(self.orphans(seen, &Kind::REVISION, &self.old)?);
                 }
-                orphans.retain(|it| self.relabel.would_change(&it.labels()));
-                let patch = json!({"metadata": {"labels": self.relabel}});
-                Next::writes(
-                    orphans
-                        .iter()
-                        .map(|it| Write::patch(it, SCRATCH, patch.clone())),
-                    words,
-                )
+                Next::writes(orphans.iter().filter_map(|it| self.relabelling(it)), words)
             }
             (Part::Create, Standing::Absent) => {
                 Next::write(Write::create(&self.new.portable(), SCRATCH), words)
             }
-            (Part::Own, Standing::Replaced(live)) => Next::writes(put_back(live, &self.new), words),
+            (Part::Own, Standing::Replaced(live)) => {
+                Next::writes(scratch::put_back(live, &self.new), words)
+            }
+            // The Deployment's controller must know of a ReplicaSet before it could make its own.
+            (Part::Adopt, Standing::Replaced(live))
+                if live.is(&Kind::REPLICA_SET) && !live.is_observed() =>
+            {
+                Next::wait(live.id(), "its controller has not seen it")
+            }
             (Part::Adopt, _) => {
-                let mut strays = self.orphans(seen, &Kind::POD, &self.new)?;
-                strays.retain(|pod| !pod.is_terminating());
+                let kind = if self.old.is(&Kind::DEPLOYMENT) {
+                    Kind::REPLICA_SET
+                } else {
+                    Kind::POD
+                };
+                let mut strays = self.orphans(seen, &kind, &self.new)?;
+                strays.retain(|it| workload::is_active(it));
                 match strays.as_slice() {
                     [] => Next::Done,
                     _ => Next::wait(
@@ -150,106 +205,65 @@ impl Swap {
         })
     }
 
-    /// The ownerless pods or revisions that `workload` would adopt.
-    fn orphans<'a>(
+    fn delete_pods(&self, seen: &Observed) -> Reading<Next> {
+        // A scale-down hands a claim to its pod, and the replacement may want that ordinal again.
+        let wanted = workload::claims(seen, &self.new)?
+            .into_iter()
+            .filter(|it| workload::ordinals(&self.new).contains(&it.ordinal));
+        let freed: Vec<_> = wanted
+            .filter_map(|it| disown(it.claim, |owner| owner["kind"] == "Pod"))
+            .collect();
+        if !freed.is_empty() {
+            return Ok(Next::writes(freed, "free its claims of their pods"));
+        }
+        let pods = self.orphans(seen, &Kind::POD, &self.old)?;
+        Ok(
+            match Next::writes(
+                pods.iter()
+                    .filter(|it| !it.is_terminating())
+                    .map(|it| Write::delete(it)),
+                self.words(Part::DeletePods),
+            ) {
+                Next::Done if !pods.is_empty() => Next::wait(
+                    self.old.id(),
+                    format!(
+                        "pods are terminating: {}",
+                        list(pods.iter().map(|it| it.name()))
+                    ),
+                ),
+                next => next,
+            },
+        )
+    }
+
+    /// The ownerless objects of a kind that `workload` would adopt.
+    pub fn orphans<'a>(
         &self,
         seen: &'a Observed,
         kind: &Kind,
         workload: &Object,
     ) -> Reading<Vec<&'a Object>> {
-        let name = self.old.name();
-        let is_named_for_it = |it: &Object| {
-            if it.is(&Kind::POD) {
-                workload::ordinal(name, it.name()).is_some()
-            } else {
-                it.name()
+        // Of the controllers, only a StatefulSet's goes by names. Its revisions may be a neighbour's.
+        let is_named_for_it =
+            |it: &Object| match (self.old.is(&Kind::STATEFUL_SET), it.is(&Kind::POD)) {
+                (false, _) => true,
+                (true, true) => workload::ordinal(self.old.name(), it.name()).is_some(),
+                (true, false) => it
+                    .name()
                     .rsplit_once('-')
-                    .is_some_and(|(stem, _)| stem == name)
-            }
-        };
+                    .is_some_and(|(stem, _)| stem == self.old.name()),
+            };
         let selected = seen.select(kind, self.old.namespace(), workload::selector(workload))?;
         Ok(selected
             .iter()
             .filter(|it| it.controller().is_none() && is_named_for_it(it))
             .collect())
     }
-
-    /// The swap that brings the old object back, from wherever this one has got to.
-    pub fn reversed(&self, standing: Standing) -> Self {
-        let (old, fields) = match standing {
-            Standing::Old(live) => (live.clone(), Vec::new()),
-            Standing::Replaced(live) => (live.clone(), self.fields.clone()),
-            Standing::Terminating | Standing::Absent => (self.new.clone(), self.fields.clone()),
-        };
-        let relabel = self.relabel.undo(&workload::template_labels(&self.old));
-        Self {
-            old,
-            new: self.old.clone(),
-            fields,
-            relabel,
-            relabels_revisions: self.relabels_revisions,
-            stale_pods: Vec::new(),
-        }
-    }
 }
 
-fn disown(claim: &Object, set: &Object) -> Option<Write> {
+fn disown(claim: &Object, is_dropped: impl Fn(&Value) -> bool) -> Option<Write> {
     let owners = claim["metadata"]["ownerReferences"].items();
-    let others: Vec<_> = owners
-        .iter()
-        .filter(|owner| owner["uid"] != set.uid())
-        .collect();
+    let others: Vec<_> = owners.iter().filter(|owner| !is_dropped(owner)).collect();
     (others.len() < owners.len())
         .then(|| Write::patch_unchanged(claim, json!({"metadata": {"ownerReferences": others}})))
-}
-
-/// The write that ends the scratch manager's part in an object, if it has one. The server gives a
-/// changed field to whoever changes it, so where the retention policy differs this takes two rounds.
-pub fn put_back(live: &Object, model: &Object) -> Option<Write> {
-    fields::has_manager(live, SCRATCH).then(|| {
-        let restored = restored(live, model);
-        let mut patch =
-            json!({"metadata": {"managedFields": fields::for_patch(fields::entries(&restored))}});
-        if restored["spec"] != live["spec"] {
-            patch["spec"][RETENTION] = restored["spec"][RETENTION].clone();
-        }
-        Write::patch_unchanged(live, patch)
-    })
-}
-
-/// `live` with the retention policy and the owners of `model`, and any owner that has come since.
-pub fn restored(live: &Object, model: &Object) -> Object {
-    let (scratch, mut entries): (Vec<Value>, Vec<Value>) = fields::entries(live)
-        .iter()
-        .cloned()
-        .partition(|it| it["manager"] == SCRATCH);
-    let borrowed = scratch
-        .iter()
-        .fold(FieldSet::default(), |all, it| all.union(FieldSet::of(it)));
-    for original in fields::entries(model)
-        .iter()
-        .filter(|it| it["manager"] != SCRATCH && it["subresource"] != "status")
-    {
-        let present = entries
-            .iter()
-            .position(|it| fields::same_writer(it, original))
-            .map(|at| entries.remove(at));
-        let others = entries.iter().filter(|it| {
-            !fields::entries(model)
-                .iter()
-                .any(|old| fields::same_writer(old, it))
-        });
-        let taken = others.fold(FieldSet::default(), |all, it| all.union(FieldSet::of(it)));
-        let set = FieldSet::of(original)
-            .minus(&taken)
-            .union(present.as_ref().map(FieldSet::of).unwrap_or_default());
-        entries.extend(fields::with_set(original, &set));
-    }
-    live.edit(|body| {
-        body["metadata"]["managedFields"] = entries.into();
-        let policy = &model["spec"][RETENTION]["whenDeleted"];
-        if borrowed.holds(&["spec", RETENTION]) && !policy.text().is_empty() {
-            body["spec"][RETENTION]["whenDeleted"] = policy.clone();
-        }
-    })
 }

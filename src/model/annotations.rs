@@ -32,7 +32,7 @@ macro_rules! choice {
 
 choice! {
     /// What happens when Kubernetes forbids an update.
-    Strategy { Block = "block", Ignore = "ignore", Orphan = "orphan" }
+    Strategy { Block = "block", Ignore = "ignore", Orphan = "orphan", Recreate = "recreate" }
 }
 choice! {
     /// Which pods repot evicts after it has replaced their set.
@@ -46,9 +46,20 @@ choice! {
     /// Whether a Service's changes are ordered around a rollout.
     Services { Ordered = "ordered", Immediate = "immediate" }
 }
+choice! {
+    /// What happens to a field that another manager owns.
+    Conflicts { Force = "force", Yield = "yield", Fail = "fail" }
+}
 
 const SWITCH: &[(&str, bool)] = &[("true", true), ("false", false)];
-const KEYS: [&str; 5] = ["strategy", "restart", "volumes", "services", "paused"];
+const KEYS: [&str; 6] = [
+    "strategy",
+    "restart",
+    "volumes",
+    "services",
+    "conflicts",
+    "paused",
+];
 
 /// The choices that one object's annotations make.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,6 +68,7 @@ pub struct Options {
     pub restart: Restart,
     pub volumes: Volumes,
     pub services: Services,
+    pub conflicts: Conflicts,
     pub paused: bool,
 }
 
@@ -92,6 +104,7 @@ impl Options {
             "restart" => self.restart = choose(name, value, Restart::CHOICES)?,
             "volumes" => self.volumes = choose(name, value, Volumes::CHOICES)?,
             "services" => self.services = choose(name, value, Services::CHOICES)?,
+            "conflicts" => self.conflicts = choose(name, value, Conflicts::CHOICES)?,
             "paused" => self.paused = choose(name, value, SWITCH)?,
             _ => {
                 let fault = Finding::new(format!("unknown annotation {PREFIX}{name}"));

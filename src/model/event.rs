@@ -23,6 +23,8 @@ pub enum Event {
     /// A step of a migration or a repair was taken, as these words describe.
     Acted(ObjectId, String),
     Waiting(Vec<Wait>),
+    /// The timeout has passed in steps that cannot be left.
+    Overdue(Finding),
     /// A revision has for a while been waiting for nothing but a person.
     AwaitsPerson(Revision, Finding),
     /// Something that does not decide the outcome, but should be known at once.

@@ -81,11 +81,13 @@ impl FieldSet {
 
     /// Those of the fields that `body` mentions.
     pub fn within(mut self, body: &Value) -> Self {
-        self.0.retain(|path| {
-            path.iter()
-                .try_fold(body, |value, segment| follow(value, segment))
-                .is_some()
-        });
+        self.0.retain(|path| value_at(body, path).is_some());
+        self
+    }
+
+    /// Those of the fields whose values differ between two objects.
+    pub fn differing(mut self, a: &Value, b: &Value) -> Self {
+        self.0.retain(|path| value_at(a, path) != value_at(b, path));
         self
     }
 
@@ -110,6 +112,11 @@ impl FieldSet {
 
 fn segments(keys: &[&str]) -> Vec<String> {
     keys.iter().map(|key| format!("f:{key}")).collect()
+}
+
+fn value_at<'a>(body: &'a Value, path: &[String]) -> Option<&'a Value> {
+    path.iter()
+        .try_fold(body, |value, segment| follow(value, segment))
 }
 
 fn follow<'a>(value: &'a Value, segment: &str) -> Option<&'a Value> {
@@ -138,6 +145,11 @@ pub fn applied_entry<'a>(object: &'a Object, manager: &str) -> Option<&'a Value>
     entries(object)
         .iter()
         .find(|entry| entry["manager"] == manager && entry["operation"] == "Apply")
+}
+
+/// The `NAMESPACE/NAME` of the sync that a field manager is, if it is one.
+pub fn sync_of(manager: &str) -> Option<&str> {
+    manager.strip_prefix("repot/").filter(|it| it.contains('/'))
 }
 
 pub fn has_manager(object: &Object, manager: &str) -> bool {

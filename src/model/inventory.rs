@@ -39,10 +39,11 @@ pub struct Entry {
     /// Absent from just before a write until the object is known to match its manifest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seal: Option<Seal>,
-    /// A digest of the immutable fields as they were before the last migration, by which a
-    /// revert of it is known.
+    /// A digest of its manifest.
+    pub manifest: Option<String>,
+    /// A digest of the manifest before that one, by which a revert is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub migrated_from: Option<String>,
+    pub previous: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +64,8 @@ impl Inventory {
         let blank = || Entry {
             target: target.clone(),
             seal: None,
-            migrated_from: None,
+            manifest: None,
+            previous: None,
         };
         let entry = self.0.entry(target.id()).or_insert_with(blank);
         entry.target.clone_from(target);

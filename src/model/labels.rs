@@ -98,6 +98,11 @@ impl LabelPatch {
         )
     }
 
+    pub fn with(mut self, key: &str, value: Option<&String>) -> Self {
+        self.0.insert(key.to_owned(), value.cloned());
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -81,6 +81,22 @@ impl Manifest {
     }
 }
 
+/// The object without the field at a path in the server's form.
+pub fn without_field(object: &Object, path: &str) -> Object {
+    fn remove(value: &mut Value, path: &str) {
+        let Some((key, rest)) = step_into(value, path).map(|(key, _, rest)| (key, rest)) else {
+            return;
+        };
+        match (value, key.parse::<usize>()) {
+            (Value::Array(items), Ok(index)) if rest.is_empty() => drop(items.remove(index)),
+            (Value::Array(items), Ok(index)) => remove(&mut items[index], rest),
+            (map, _) if rest.is_empty() => map.forget(&key),
+            (map, _) => remove(&mut map[key], rest),
+        }
+    }
+    object.edit(|body| remove(body, path))
+}
+
 /// Follows the first segment of a path: its key or index, its value, and the rest of the path.
 fn step_into<'v, 'p>(value: &'v Value, path: &'p str) -> Option<(String, &'v Value, &'p str)> {
     if let Some((inside, rest)) = path.strip_prefix('[').and_then(|it| it.split_once(']')) {

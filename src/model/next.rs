@@ -7,6 +7,8 @@ pub enum Next {
     /// Writes that do not depend on each other, and a few words on what they do.
     Write(Vec<Write>, String),
     Wait(Wait),
+    /// The cluster has changed in a way that only a new plan can answer.
+    Replan,
 }
 
 impl Next {

@@ -18,6 +18,7 @@ pub struct Kind {
 
 impl Kind {
     pub const AUTOSCALER: Self = Self::of("autoscaling/v2", "HorizontalPodAutoscaler");
+    pub const BUDGET: Self = Self::of("policy/v1", "PodDisruptionBudget");
     pub const CLAIM: Self = Self::of("v1", "PersistentVolumeClaim");
     pub const CRD: Self = Self::of("apiextensions.k8s.io/v1", "CustomResourceDefinition");
     pub const DAEMON_SET: Self = Self::of("apps/v1", "DaemonSet");
@@ -26,6 +27,7 @@ impl Kind {
     pub const JOB: Self = Self::of("batch/v1", "Job");
     pub const LEASE: Self = Self::of("coordination.k8s.io/v1", "Lease");
     pub const NAMESPACE: Self = Self::of("v1", "Namespace");
+    pub const NETWORK_POLICY: Self = Self::of("networking.k8s.io/v1", "NetworkPolicy");
     pub const POD: Self = Self::of("v1", "Pod");
     pub const QUOTA: Self = Self::of("v1", "ResourceQuota");
     pub const REPLICA_SET: Self = Self::of("apps/v1", "ReplicaSet");
@@ -35,6 +37,7 @@ impl Kind {
     pub const SERVICE: Self = Self::of("v1", "Service");
     pub const STATEFUL_SET: Self = Self::of("apps/v1", "StatefulSet");
     pub const STORAGE_CLASS: Self = Self::of("storage.k8s.io/v1", "StorageClass");
+    pub const VOLUME: Self = Self::of("v1", "PersistentVolume");
 
     pub const fn of(api_version: &'static str, name: &'static str) -> Self {
         Self {
@@ -45,6 +48,14 @@ impl Kind {
 
     pub fn group(&self) -> &str {
         group_of(&self.api_version)
+    }
+
+    /// Whether Kubernetes itself does not define the kind. Some CRDs are under `k8s.io` too.
+    pub fn is_custom(&self) -> bool {
+        const BUILT_IN: &str = "admissionregistration apiextensions apiregistration certificates coordination \
+            discovery events flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
+        let is_listed = |stem: &str| BUILT_IN.split(' ').any(|it| it == stem);
+        self.group().contains('.') && !self.group().strip_suffix(".k8s.io").is_some_and(is_listed)
     }
 
     /// The object of this kind with that name. A cluster-wide object has an empty namespace.

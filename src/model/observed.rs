@@ -26,6 +26,8 @@ pub enum Query {
     DryRun(Write),
     Access(Permission),
     Scope(Kind),
+    /// The OpenAPI document of a kind's API version.
+    Schemas(Kind),
     Now,
 }
 
@@ -177,6 +179,11 @@ impl Observed {
             Answer::Scope(scope) => Ok(scope),
             _ => unreachable!("discovery gives a scope"),
         }
+    }
+
+    pub fn schemas(&self, kind: &Kind) -> Reading<Option<&Object>> {
+        let documents = Halt::catch(self.objects(Query::Schemas(kind.clone())))?;
+        Ok(documents.unwrap_or_default().first())
     }
 
     pub fn now(&self) -> Reading<Timestamp> {

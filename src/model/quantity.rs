@@ -23,6 +23,10 @@ impl Quantity {
         Self::parse(text.trim_start_matches('+')).unwrap_or_default()
     }
 
+    pub fn is_valid(text: &str) -> bool {
+        Self::parse(text.trim_start_matches(['+', '-'])).is_some()
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let end = text
             .find(|c: char| !c.is_ascii_digit() && c != '.')
@@ -40,6 +44,8 @@ impl Quantity {
         let (twos, tens) = match (suffix, rank(BINARY), rank(DECIMAL)) {
             ("", ..) => (0, 0),
             ("m", ..) => (0, -3),
+            ("u", ..) => (0, -6),
+            ("n", ..) => (0, -9),
             (_, Some(rank), _) => (u32::from(rank) * 10, 0),
             (_, _, Some(rank)) => (0, i32::from(rank) * 3),
             _ => (0, suffix.strip_prefix(['e', 'E'])?.parse().ok()?),

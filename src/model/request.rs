@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
+    annotations::{Conflicts, Options},
     fields::SCRATCH,
     finding::Finding,
     object::{Object, Target},
@@ -18,10 +19,11 @@ pub struct Write {
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 pub enum Action {
-    /// A forced server-side apply.
+    /// A server-side apply.
     Apply {
         manager: String,
         body: Object,
+        force: bool,
     },
     Create {
         manager: String,
@@ -40,7 +42,7 @@ pub enum Action {
 
 /// Every write to an object that exists carries its UID, so none can land on a successor.
 impl Write {
-    /// Applies `body` over `live`, or where nothing was.
+    /// Applies `body` by force over `live`, or where nothing was.
     pub fn apply(body: &Object, live: Option<&Object>, manager: &str) -> Self {
         let body = match live {
             Some(live) => body.edit(|body| body["metadata"]["uid"] = live.uid().into()),
@@ -51,8 +53,17 @@ impl Write {
             action: Action::Apply {
                 manager: manager.to_owned(),
                 body,
+                force: true,
             },
         }
+    }
+
+    /// The same apply, by force only if its `repot.dev/conflicts` says so.
+    pub fn with_annotated_force(mut self) -> Self {
+        if let Action::Apply { body, force, .. } = &mut self.action {
+            *force = Options::of(body).conflicts == Conflicts::Force;
+        }
+        self
     }
 
     pub fn create(body: &Object, manager: &str) -> Self {
@@ -97,8 +108,12 @@ impl Write {
     }
 
     pub fn delete(live: &Object) -> Self {
+        Self::delete_as(live, "Background")
+    }
+
+    pub fn delete_as(live: &Object, propagation: &str) -> Self {
         let options =
-            json!({"preconditions": {"uid": live.uid()}, "propagationPolicy": "Background"});
+            json!({"preconditions": {"uid": live.uid()}, "propagationPolicy": propagation});
         Self {
             target: live.target(),
             action: Action::Delete(options),
@@ -192,6 +207,25 @@ impl Refusal {
             && causes
                 .iter()
                 .all(|cause| cause.reason == "FieldValueDuplicate")
+    }
+
+    pub fn is_quota(&self) -> bool {
+        self.code == 403 && self.message.contains("exceeded quota")
+    }
+
+    /// The path and the other manager of each field that an apply without force would have taken.
+    pub fn conflicts(&self) -> impl Iterator<Item = (&str, &str)> {
+        let causes = self
+            .details
+            .causes
+            .iter()
+            .filter(|it| it.reason == "FieldManagerConflict");
+        causes.map(|it| {
+            (
+                it.field.as_str(),
+                it.message.split('"').nth(1).unwrap_or_default(),
+            )
+        })
     }
 
     /// What an apply says of fields that do not fit the schema. It comes as a 500, but is permanent.

@@ -41,6 +41,8 @@ pub struct Settings {
     pub strategy: Strategy,
     /// How long a revision may go without progress.
     pub timeout: Duration,
+    /// How often to look for drift during a long wait.
+    pub interval: Duration,
 }
 
 impl Settings {

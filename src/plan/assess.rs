@@ -1,13 +1,15 @@
 //! Asks the server what each manifest would do to its object.
 
 use super::{
-    Effect, Input, Task, forbidden, ownership, refusal,
+    Effect, Input, Task, conflicts, forbidden, ownership, refusal,
     resolve::{self, Resolved},
+    schema::Schema,
 };
 use crate::{
     migrate::{classify, journal::Swap},
     model::{
-        annotations,
+        annotations::{self, Options, Strategy},
+        digest,
         event::Change,
         fields::{self, SCRATCH, changes_nothing},
         finding::Finding,
@@ -35,9 +37,13 @@ pub struct Assessed {
 
 pub enum Verdict {
     Unchanged,
+    /// A Job that has run, and that its time to live has removed.
+    Spent,
     /// An apply would leave this.
     Apply(Object),
     Replace(Box<Swap>),
+    /// It is created anew after this deletion.
+    Recreate(Write),
     /// It can be validated only once this other object of the revision is ready.
     Deferred(ObjectId),
     /// `all_of` turns this into a deferral or a problem.
@@ -64,15 +70,29 @@ impl Assessed {
     }
 
     pub fn task(&self, manager: &str) -> Option<Task> {
-        let change = if self.live.is_some() {
-            Change::Configured
-        } else {
-            Change::Created
-        };
-        (matches!(self.verdict, Verdict::Apply(_)) && !self.is_held).then(|| Task {
-            write: Write::apply(&self.body, self.live.as_ref(), manager),
+        let apply = |live: Option<&Object>, change: Change| Task {
+            write: Write::apply(&self.body, live, manager).with_annotated_force(),
             effect: Effect::Apply(change, self.whole().cloned()),
-        })
+        };
+        match (&self.verdict, &self.live) {
+            _ if self.is_held => None,
+            (Verdict::Apply(_), None) => Some(apply(None, Change::Created)),
+            (Verdict::Apply(_), Some(live)) => Some(apply(Some(live), Change::Configured)),
+            (Verdict::Recreate(deletion), _) => Some(Task {
+                write: deletion.clone(),
+                effect: Effect::Recreate(Box::new(apply(None, Change::Replaced))),
+            }),
+            _ => None,
+        }
+    }
+
+    /// Whether `recreate` is about to delete the object, or may have.
+    pub fn is_being_recreated(&self) -> bool {
+        let asks_for_it = |it: &Object| Options::of(it).strategy == Some(Strategy::Recreate);
+        match &self.live {
+            Some(live) if live.is_terminating() => asks_for_it(live) || asks_for_it(&self.body),
+            _ => matches!(self.verdict, Verdict::Recreate(_)) && !self.is_held,
+        }
     }
 }
 
@@ -95,26 +115,48 @@ pub fn all_of(seen: &Observed, input: Input) -> Reading<Vec<Assessed>> {
         }
     }
 
-    for index in 0..assessed.len() {
-        let it = &assessed[index];
-        let Verdict::Refused(refusal) = &it.verdict else {
-            continue;
-        };
-        match assessed
-            .iter()
-            .find(|other| could_mend(other, &it.body, refusal))
-            .map(Assessed::id)
-        {
-            Some(needed) => assessed[index].verdict = Verdict::Deferred(needed),
-            // Only the takeover can remove a list entry that kubectl owns.
-            None if it.groundwork.is_some() && refusal.is_duplicate() => {}
-            None => problems.extend(refusal::findings(&it.manifest, refusal)),
+    let needs = all(assessed
+        .iter()
+        .map(|it| Halt::catch(need(seen, it, &assessed))))?;
+    for (it, need) in assessed.iter_mut().zip(needs) {
+        match need {
+            Ok(Some(needed)) => it.verdict = Verdict::Deferred(needed),
+            Ok(None) => {}
+            Err(findings) => problems.extend(findings),
         }
     }
     if problems.is_empty() {
         Ok(assessed)
     } else {
         Err(Halt::Refuse(problems))
+    }
+}
+
+/// The object of the revision without which this one cannot be validated, if there is one.
+fn need(seen: &Observed, it: &Assessed, assessed: &[Assessed]) -> Reading<Option<ObjectId>> {
+    let needed = match &it.verdict {
+        Verdict::Deferred(crd) => assessed.iter().find(|other| other.id() == *crd),
+        Verdict::Refused(refusal) => match assessed
+            .iter()
+            .find(|other| could_mend(other, &it.body, refusal))
+        {
+            // Only the takeover can remove a list entry that kubectl owns.
+            None if it.groundwork.is_some() && refusal.is_duplicate() => None,
+            None => {
+                return Err(Halt::Refuse(refusal::findings(
+                    seen,
+                    &it.manifest,
+                    refusal,
+                )?));
+            }
+            needed => needed,
+        },
+        _ => None,
+    };
+    let schema = needed.and_then(|crd| Schema::defined(&crd.body, &it.body.kind()));
+    match schema.map(|schema| schema.unknown_fields(&it.manifest)) {
+        Some(unknown) if !unknown.is_empty() => Err(Halt::Refuse(unknown)),
+        _ => Ok(needed.map(Assessed::id)),
     }
 }
 
@@ -169,6 +211,22 @@ fn one(
         return Ok(it);
     }
     let Some(live) = it.live.clone() else {
+        let seal = input
+            .inventory
+            .get(&it.id())
+            .and_then(|entry| entry.seal.as_ref());
+        let expires =
+            manifest.is(&Kind::JOB) && !manifest["spec"]["ttlSecondsAfterFinished"].is_null();
+        if expires && seal.is_some_and(|seal| seal.desired == digest(manifest)) {
+            it.notes.push(
+                Finding::new("it has run and is gone, so its result was not verified")
+                    .remedy("change its manifest to run it again"),
+            );
+            return Ok(Assessed {
+                verdict: Verdict::Spent,
+                ..it
+            });
+        }
         it.verdict = match seen.dry_run(Write::apply(manifest, None, manager))? {
             Ok(predicted) => Verdict::Apply(predicted.clone()),
             Err(refusal) => Verdict::Refused(refusal.clone()),
@@ -182,6 +240,7 @@ fn one(
             "spec.replicas is left to the autoscaler {autoscaler}"
         )));
     }
+    conflicts::resolve(seen, &mut it, &live, manager)?;
     it.groundwork = ownership::groundwork(&live, &it.body, manager);
     if let Some((task, twin)) = ownership::change_of_strategy(&live, &it.body) {
         it.groundwork.get_or_insert(task);

@@ -3,6 +3,7 @@
 use super::{
     Input,
     assess::{Assessed, Verdict},
+    recreate,
 };
 use crate::{
     migrate::{
@@ -10,9 +11,10 @@ use crate::{
         preflight, replacement,
     },
     model::{
-        annotations::{Options, Strategy, Volumes},
+        annotations::{Options, Strategy},
+        digest,
         finding::Finding,
-        object::{Json, Kind, Object},
+        object::{Json, Object},
         observed::{Observed, Reading},
         request::Write,
         workload,
@@ -27,44 +29,60 @@ pub fn decide(
     forbidden: &Forbidden,
 ) -> Reading<Verdict> {
     let (options, manager) = (Options::of(&it.body), &input.settings.manager());
+    let is_workload = workload::is_workload(live);
     // A plain revert takes away the annotation that came with the change, and must still land.
-    let before = input
+    let previous = input
         .inventory
         .get(&it.id())
-        .and_then(|entry| entry.migrated_from.as_ref());
-    let is_revert = before == Some(&classify::structure(&forbidden.intended));
-    let inherited = Options::of(live)
-        .strategy
-        .filter(|it| is_revert && *it == Strategy::Orphan);
+        .and_then(|entry| entry.previous.as_ref());
+    let is_revert = previous == Some(&digest(&it.manifest.object));
+    let inherited = match Options::of(live).strategy.filter(|_| is_revert) {
+        Some(Strategy::Orphan | Strategy::Recreate) if is_workload => Some(Strategy::Orphan),
+        other => other.filter(|it| *it == Strategy::Recreate),
+    };
 
     match options
         .strategy
         .or(inherited)
         .unwrap_or(input.settings.strategy)
     {
-        Strategy::Orphan if live.is(&Kind::STATEFUL_SET) => {
-            let swap = replacement::swap(seen, live, &it.body, forbidden, manager)?;
-            it.notes.extend(preflight::swap(
+        strategy @ (Strategy::Orphan | Strategy::Recreate) if is_workload => {
+            let swap = replacement::swap(
                 seen,
-                &swap,
-                if is_revert {
-                    Volumes::Detach
-                } else {
-                    options.volumes
-                },
-            )?);
+                live,
+                &it.body,
+                forbidden,
+                strategy == Strategy::Orphan,
+                manager,
+            )?;
+            it.notes.extend(preflight::swap(seen, &swap, is_revert)?);
             Ok(Verdict::Replace(Box::new(swap)))
         }
+        Strategy::Recreate if !recreate::is_excluded(live) => {
+            // Nothing of another manager's outlives the deletion, so nothing can be left to one.
+            (it.body, it.notes) = (it.manifest.object.clone(), Vec::new());
+            recreate::deletion(seen, live, &it.body, manager).map(Verdict::Recreate)
+        }
         Strategy::Ignore => ignore(seen, it, live, forbidden, manager),
-        Strategy::Block | Strategy::Orphan => {
-            let remedy = if live.is(&Kind::STATEFUL_SET) {
-                "annotate it with repot.dev/strategy: orphan to replace it under its running pods, or ignore to keep the live value"
-            } else {
-                "give it a new name, or annotate it with repot.dev/strategy: ignore to keep the live value"
+        Strategy::Block | Strategy::Orphan | Strategy::Recreate => {
+            let way = match () {
+                () if is_workload => {
+                    "annotate it with repot.dev/strategy: orphan to replace it under its running pods, or"
+                }
+                () if recreate::is_excluded(live) => {
+                    "this kind is never recreated, so give it a new name, or annotate it with repot.dev/strategy:"
+                }
+                () => "annotate it with repot.dev/strategy: recreate to delete and create it, or",
             };
             let finding =
                 Finding::new(format!("Kubernetes forbids changing {}", forbidden.names()));
-            Err(blame(it, live, forbidden, finding.remedy(remedy)).into())
+            Err(blame(
+                it,
+                live,
+                forbidden,
+                finding.remedy(format!("{way} ignore to keep the live value")),
+            )
+            .into())
         }
     }
 }

@@ -5,35 +5,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Input,
     assess::{Assessed, Verdict},
-    services,
+    services::{self, Passenger},
 };
 use crate::{
     migrate::{Journal, journal::Member, preflight},
     model::{
         annotations::{Options, Strategy, Volumes},
-        object::{Kind, Object, ObjectId},
+        object::{Kind, ObjectId},
         observed::{Observed, Reading, all},
         workload::is_workload,
     },
-    traffic::Move,
 };
 
 /// The revision's journals, which have passed their preflight. Those that carry on an open one come first.
-pub fn journals(
-    seen: &Observed,
-    input: Input,
-    assessed: &[Assessed],
-    left: &[Object],
-) -> Reading<Vec<Journal>> {
+pub fn journals(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Journal>> {
     let mut namespaces = BTreeMap::<&str, Vec<&Assessed>>::new();
     for it in assessed
         .iter()
-        .filter(|it| is_workload(&it.body) || it.body.is(&Kind::SERVICE))
+        .filter(|it| is_workload(&it.body) || services::selects_pods(&it.body))
     {
         namespaces.entry(it.body.namespace()).or_default().push(it);
     }
     let mut journals = all(namespaces.iter().map(|(namespace, assessed)| {
-        services::check_renames(seen, assessed, left)?;
+        services::check_renames(seen, input, assessed)?;
         let journals = of_namespace(seen, input, namespace, assessed)?;
         preflight::journals(seen, namespace, &journals)?;
         Ok(journals)
@@ -54,7 +48,7 @@ fn of_namespace(
     namespace: &str,
     assessed: &[&Assessed],
 ) -> Reading<Vec<Journal>> {
-    let moves = services::moves(seen, input, namespace, assessed)?;
+    let passengers = services::passengers(seen, input, namespace, assessed)?;
     let workloads = assessed.iter().filter(|it| is_workload(&it.body));
     let members = all(workloads.map(|it| {
         member(seen, input, it)
@@ -62,35 +56,48 @@ fn of_namespace(
     }))?;
 
     let needing = members.iter().filter(|(_, needs_journal)| *needs_journal);
-    let mut groups: Vec<(BTreeSet<ObjectId>, Vec<Move>)> = needing
+    let mut groups: Vec<(BTreeSet<ObjectId>, Vec<Passenger>)> = needing
         .map(|(it, _)| ([it.target.id()].into(), Vec::new()))
         .collect();
-    for (service, awaited) in moves {
-        let mut merged = (BTreeSet::from_iter(awaited), vec![service]);
-        for (ids, services) in groups
+    for (passenger, awaited) in passengers {
+        let mut merged = (BTreeSet::from_iter(awaited), vec![passenger]);
+        for (ids, others) in groups
             .extract_if(.., |(ids, _)| !ids.is_disjoint(&merged.0))
             .collect::<Vec<_>>()
         {
             merged.0.extend(ids);
-            merged.1.extend(services);
+            merged.1.extend(others);
         }
         groups.push(merged);
     }
-    let journal = |(ids, services): (BTreeSet<ObjectId>, Vec<Move>)| Journal {
-        manager: input.settings.manager(),
-        members: members
+    let journal = |(ids, passengers): (BTreeSet<ObjectId>, Vec<Passenger>)| {
+        let members = members
             .iter()
             .map(|(it, _)| it)
             .filter(|it| ids.contains(&it.target.id()))
             .cloned()
-            .collect(),
-        services,
-        undoing: None,
+            .collect();
+        let (mut services, mut covers) = (Vec::new(), Vec::new());
+        for passenger in passengers {
+            match passenger {
+                Passenger::Service(it) => services.push(it),
+                Passenger::Cover(it) => covers.push(it),
+            }
+        }
+        Journal {
+            manager: input.settings.manager(),
+            members,
+            services,
+            covers,
+            has_begun: false,
+            undoing: None,
+        }
     };
     Ok(groups.into_iter().map(journal).collect())
 }
 
-fn predecessor<'a>(input: Input<'a>, id: &ObjectId) -> Option<&'a Member> {
+/// The workload's part in an open migration.
+pub fn predecessor<'a>(input: Input<'a>, id: &ObjectId) -> Option<&'a Member> {
     input
         .journals
         .iter()
@@ -106,8 +113,12 @@ fn member(seen: &Observed, input: Input, it: &Assessed) -> Reading<(Member, bool
         _ => None,
     };
     let migrates = swap.is_some() || inherited.is_some();
-    let is_orphan =
-        migrates || options.strategy.unwrap_or(input.settings.strategy) == Strategy::Orphan;
+    let is_orphan = swap
+        .as_ref()
+        .map_or(inherited.is_some_and(|it| it.updates_claims), |it| {
+            it.keeps_pods
+        })
+        || options.strategy.unwrap_or(input.settings.strategy) == Strategy::Orphan;
     let updates_claims =
         is_orphan && options.volumes == Volumes::Expand && it.body.is(&Kind::STATEFUL_SET);
 

@@ -5,16 +5,14 @@ use std::collections::BTreeSet;
 use super::{
     Input,
     assess::{Assessed, Verdict},
+    group,
 };
-use crate::{
-    migrate::classify,
-    model::{
-        fields,
-        finding::Finding,
-        inventory::{Inventory, Seal},
-        object::Object,
-        observed::{Observed, Reading, all},
-    },
+use crate::model::{
+    digest, fields,
+    finding::Finding,
+    inventory::{Inventory, Seal},
+    object::Object,
+    observed::{Observed, Reading, all},
 };
 
 /// The metadata of the sync's objects that the revision no longer has, and that still exist.
@@ -50,14 +48,27 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
     inventory.retain(|id| kept.contains(id));
     for it in assessed {
         let entry = inventory.enter(&it.body.target());
+        let manifest = Some(digest(&it.manifest.object));
+        let is_forbidden = matches!(it.verdict, Verdict::Replace(_) | Verdict::Recreate(_));
+        // A revert stays one until it has landed, and attempts to mend an open migration before it
+        // do not count.
+        if entry.manifest != manifest && !(is_forbidden && entry.previous == manifest) {
+            let replaced = std::mem::replace(&mut entry.manifest, manifest);
+            if is_forbidden || group::predecessor(input, &it.id()).is_none() {
+                entry.previous = replaced;
+            }
+        }
+        // The seal is all that tells a Job which has run from one which has not.
+        if matches!(it.verdict, Verdict::Spent)
+            || it.live.as_ref().is_some_and(Object::is_terminating)
+        {
+            continue;
+        }
         let matches =
             matches!(it.verdict, Verdict::Unchanged) && it.groundwork.is_none() && !it.is_held;
         let sealed = it.whole().zip(it.live.as_ref()).filter(|_| matches);
         entry.seal =
             sealed.map(|(manifest, live)| Seal::new(manifest, live, &input.settings.manager()));
-        if let Verdict::Replace(swap) = &it.verdict {
-            entry.migrated_from = Some(classify::structure(&swap.old));
-        }
     }
     inventory
 }

@@ -1,13 +1,18 @@
 //! Decides what a revision needs, and validates all of it before any of it is written.
 
 mod assess;
+mod conflicts;
 mod forbidden;
 mod group;
 mod inventory;
 mod order;
 mod ownership;
+#[cfg(test)]
+mod properties;
+mod recreate;
 mod refusal;
 mod resolve;
+mod schema;
 mod services;
 pub mod settle;
 
@@ -17,17 +22,19 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    migrate::Journal,
+    health,
+    migrate::{Journal, journal},
     model::{
         event::Change,
         finding::{Finding, Origin},
         inventory::Inventory,
         manifest::{Manifest, Render},
         next::Wait,
-        object::{Kind, Object, ObjectId},
-        observed::{Observed, Reading},
+        object::{Json, Kind, Object, ObjectId},
+        observed::{Observed, Reading, all},
         request::Write,
         settings::Settings,
+        workload::is_workload,
     },
 };
 use assess::{Assessed, Verdict};
@@ -57,9 +64,11 @@ pub struct Plan {
 /// What follows a plan's stages.
 #[derive(Serialize)]
 pub enum Sequel {
-    /// The stages are only what the rest needs before it can be planned. Where there is none,
+    /// The stages are only what the rest needs before it can be validated. Where there is none,
     /// these are the reasons to wait.
-    Replan(#[serde(skip)] Vec<Wait>),
+    Validate(#[serde(skip)] Vec<Wait>),
+    /// The revision is valid, but its later stages wait for an object that is being recreated.
+    Resume(#[serde(skip)] Vec<Wait>),
     Finish {
         journals: Vec<Journal>,
         /// The objects outside the journals that must become healthy.
@@ -79,6 +88,8 @@ pub enum Effect {
     Groundwork(&'static str),
     /// Applies a manifest. The object is sealed with this one, unless part of it was left out.
     Apply(Change, Option<Object>),
+    /// Deletes an object. If it is gone at once, this task follows at once.
+    Recreate(Box<Task>),
 }
 
 impl Task {
@@ -93,15 +104,18 @@ impl Task {
 pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
     let assessed = assess::all_of(seen, input)?;
     let left = inventory::left_behind(seen, input, &assessed)?;
-    let journals = group::journals(seen, input, &assessed, &left)?;
+    let journals = group::journals(seen, input, &assessed)?;
     let notes = assessed
         .iter()
         .flat_map(|it| it.notes.iter().map(|note| it.manifest.blame(note.clone())));
     let notes = notes.chain(left.iter().map(inventory::note)).collect();
 
     let manager = input.settings.manager();
-    let (stages, sequel) = if let Some((tasks, waits)) = prelude(&assessed, &manager) {
-        (order::stages(tasks), Sequel::Replan(waits))
+    let claimed = claimed(seen, &assessed, &manager)?;
+    let (stages, sequel) = if !claimed.is_empty() {
+        (Vec::new(), Sequel::Validate(claimed))
+    } else if let Some((tasks, waits)) = prelude(&assessed, &manager) {
+        (order::stages(tasks), Sequel::Validate(waits))
     } else {
         let journalled: BTreeSet<_> = journals
             .iter()
@@ -112,10 +126,22 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
         let tasks = direct()
             .filter_map(|it| it.task(&manager))
             .chain(left.iter().filter_map(services::let_go));
-        let expected = direct()
-            .filter_map(|it| Expected::of(it, input.settings))
-            .collect();
-        (order::stages(tasks), Sequel::Finish { journals, expected })
+        let recreated = || direct().filter(|it| it.is_being_recreated());
+        if let Some(gate) = recreated().map(|it| order::tier(&it.body.kind())).min() {
+            let waits = recreated()
+                .filter_map(|it| it.live.as_ref())
+                .map(health::terminating)
+                .collect();
+            (
+                order::stages(tasks.filter(|it| order::tier(&it.write.target.kind) <= gate)),
+                Sequel::Resume(waits),
+            )
+        } else {
+            let expected = direct()
+                .filter_map(|it| Expected::of(it, input.settings))
+                .collect();
+            (order::stages(tasks), Sequel::Finish { journals, expected })
+        }
     };
     Ok(Plan {
         inventory: inventory::next(input, &assessed, &left),
@@ -155,6 +181,35 @@ pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
         write: Write::apply(&home.body, None, &input.settings.manager()),
         effect: Effect::Apply(Change::Created, None),
     })
+}
+
+/// The workloads that another sync is migrating. To create one from its manifest while it is absent
+/// would lose its replica count.
+fn claimed(seen: &Observed, assessed: &[Assessed], manager: &str) -> Reading<Vec<Wait>> {
+    let is_written = |it: &&Assessed| it.next().is_some() || it.groundwork.is_some();
+    let written = assessed
+        .iter()
+        .filter(is_written)
+        .filter(|it| is_workload(&it.body));
+    let waits = all(written.map(|it| {
+        let lease = seen.get_if_permitted(&journal::lease(&it.body.target()))?;
+        let other = lease
+            .map(|lease| lease["spec"]["holderIdentity"].text())
+            .filter(|holder| *holder != manager);
+        let remedy = || {
+            format!(
+                "if that sync is gone for good, delete the {}",
+                journal::lease(&it.body.target()).id()
+            )
+        };
+        Ok(other.map(|other| {
+            Finding::new(format!("{other} is migrating it"))
+                .on(it.id())
+                .remedy(remedy())
+                .into()
+        }))
+    }))?;
+    Ok(waits.into_iter().flatten().collect())
 }
 
 /// The least that must be done before the whole revision can be validated, if anything must.

@@ -6,7 +6,7 @@ use super::Task;
 use crate::model::object::Kind;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Tier {
+pub enum Tier {
     Definitions,
     Identity,
     Configuration,
@@ -15,7 +15,7 @@ enum Tier {
     Extensions,
 }
 
-fn tier(kind: &Kind) -> Tier {
+pub fn tier(kind: &Kind) -> Tier {
     match (kind.group(), &*kind.name) {
         ("", "Namespace") | ("apiextensions.k8s.io", _) => Tier::Definitions,
         ("", "ServiceAccount" | "ResourceQuota" | "LimitRange")

@@ -17,10 +17,7 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const REPLICAS: [&str; 2] = ["spec", "replicas"];
 
 pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Task> {
-    let is_new = fields::applied_entry(live, manager).is_none();
-    let (taken, rest): (Vec<&Value>, Vec<&Value>) = fields::entries(live)
-        .iter()
-        .partition(|it| is_new && is_kubectl_apply(it));
+    let taken = taken_over(live, manager);
     let before = FieldSet::applied_by(live, manager);
     let mut ours = taken
         .iter()
@@ -37,9 +34,9 @@ pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Task> {
         () => return None,
     };
     let own = fields::applied_entry(live, manager).or(taken.first().copied());
-    let others = rest
-        .into_iter()
-        .filter(|it| it["manager"] != SCRATCH && Some(*it) != own);
+    let others = fields::entries(live)
+        .iter()
+        .filter(|it| it["manager"] != SCRATCH && Some(*it) != own && !taken.contains(it));
     let own = own
         .and_then(|entry| fields::with_set(entry, &ours))
         .map(|mut entry| {
@@ -50,6 +47,15 @@ pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Task> {
     let entries: Vec<_> = others.cloned().chain(own).collect();
     let patch = json!({"metadata": {"managedFields": fields::for_patch(&entries)}});
     Some(Task::groundwork(Write::patch_unchanged(live, patch), words))
+}
+
+/// The entries of `kubectl apply` on an object that the sync adopts.
+pub fn taken_over<'a>(live: &'a Object, manager: &str) -> Vec<&'a Value> {
+    let is_new = fields::applied_entry(live, manager).is_none();
+    fields::entries(live)
+        .iter()
+        .filter(|it| is_new && is_kubectl_apply(it))
+        .collect()
 }
 
 fn is_kubectl_apply(entry: &Value) -> bool {
@@ -121,10 +127,12 @@ pub fn check_other_syncs(live: &Object, next: &Object, manager: &str) -> Result<
         .map(|entry| entry["manager"].text());
     for (other, sync) in managers
         .filter(|it| *it != manager)
-        .filter_map(|it| Some((it, it.strip_prefix("repot/")?)))
+        .filter_map(|it| Some((it, fields::sync_of(it)?)))
     {
         let lost = FieldSet::applied_by(live, other).minus(&FieldSet::applied_by(next, other));
-        if sync.contains('/') && !lost.is_empty() {
+        // An atomic list with defaults, as the claim templates are, changes hands at every apply.
+        let lost = lost.differing(live, next);
+        if !lost.is_empty() {
             let cause = format!(
                 "the sync {sync} holds it too, and differs in {}",
                 list(lost.names())

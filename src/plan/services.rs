@@ -1,4 +1,5 @@
-//! Finds the Services that a revision's rollouts concern, those outside the revision included.
+//! Finds the Services, budgets and policies that a revision's rollouts concern, those outside the
+//! revision included.
 
 use std::collections::BTreeMap;
 
@@ -10,57 +11,82 @@ use crate::{
     migrate::preflight,
     model::{
         annotations::{Options, Volumes},
-        labels::{self, LabelPatch},
-        object::{Kind, Object, ObjectId},
+        fields, labels,
+        object::{Json, Kind, Object, ObjectId},
         observed::{Observed, Reading, all},
         workload::{is_workload, template, template_labels},
     },
-    traffic::{self, Move, Service, Workload},
+    traffic::{self, Cover, Move, Subject, Workload},
 };
 
-/// The moves of one namespace's Services, each with the workloads that it waits for.
-pub fn moves(
+/// What has to be ordered around a rollout.
+pub enum Passenger {
+    Service(Move),
+    Cover(Cover),
+}
+
+const SELECTING: [Kind; 3] = [Kind::SERVICE, Kind::BUDGET, Kind::NETWORK_POLICY];
+
+pub fn selects_pods(object: &Object) -> bool {
+    SELECTING.iter().any(|kind| object.is(kind))
+}
+
+/// The passengers of one namespace's rollouts, each with the workloads that it waits for.
+pub fn passengers(
     seen: &Observed,
     input: Input,
     namespace: &str,
     assessed: &[&Assessed],
-) -> Reading<Vec<(Move, Vec<ObjectId>)>> {
+) -> Reading<Vec<(Passenger, Vec<ObjectId>)>> {
     if !assessed.iter().any(|it| can_move_traffic(it)) {
         return Ok(Vec::new());
     }
     let by_id: BTreeMap<_, _> = assessed.iter().map(|it| (it.id(), *it)).collect();
-    let [services, pods] = [Kind::SERVICE, Kind::POD].map(|kind| seen.list(&kind, namespace));
-    let lists = all([services, pods])?;
+    let lists = all([Kind::POD]
+        .iter()
+        .chain(&SELECTING)
+        .map(|kind| seen.list(kind, namespace)))?;
     let workloads = all(assessed
         .iter()
         .filter(|it| is_workload(&it.body))
         .map(|it| describe(seen, input, it)))?;
-    let workloads: Vec<_> = workloads.into_iter().flatten().collect();
-    let lives = traffic::lives(lists[1], &workloads);
+    let lives = traffic::lives(
+        lists[0],
+        &workloads.into_iter().flatten().collect::<Vec<_>>(),
+    );
 
-    let routes = all(lists[0]
-        .iter()
-        .filter(|live| !live.is_terminating())
-        .map(|live| {
-            let assessed = by_id.get(&live.id());
-            let change = assessed.and_then(|it| Some((&it.body, it.next()?)));
-            traffic::route(&Service { live, change }, &lives).map_err(|finding| match assessed {
-                Some(it) => it.manifest.blame(finding).into(),
-                None => finding.on(live.id()).into(),
-            })
-        }))?;
-    Ok(routes.into_iter().flatten().collect())
+    let found = all(lists[1..].iter().copied().flatten().map(|live| {
+        let assessed = by_id.get(&live.id());
+        let subject = Subject {
+            live,
+            change: assessed.and_then(|it| Some((&it.body, it.next()?))),
+        };
+        let found = if live.is_terminating()
+            || assessed.is_some_and(|it| matches!(it.verdict, Verdict::Recreate(_)))
+        {
+            Ok(None)
+        } else if live.is(&Kind::SERVICE) {
+            traffic::route(&subject, &lives)
+                .map(|it| it.map(|(it, awaited)| (Passenger::Service(it), awaited)))
+        } else {
+            traffic::cover(&subject, &lives)
+                .map(|it| it.map(|(it, awaited)| (Passenger::Cover(it), awaited)))
+        };
+        found.map_err(|finding| match assessed {
+            Some(it) => it.manifest.blame(finding).into(),
+            None => finding.on(live.id()).into(),
+        })
+    }))?;
+    Ok(found.into_iter().flatten().collect())
 }
 
 fn can_move_traffic(it: &Assessed) -> bool {
-    let (Some(live), Some(next)) = (&it.live, it.next()) else {
-        return false;
-    };
-    if live.is(&Kind::SERVICE) {
-        traffic::routing(live) != traffic::routing(next)
-    } else {
-        is_workload(live)
-            && (traffic::changes_shape(live, next) || matches!(it.verdict, Verdict::Replace(_)))
+    match (&it.live, it.next()) {
+        (Some(live), Some(next)) if is_workload(live) => {
+            traffic::changes_shape(live, next) || matches!(it.verdict, Verdict::Replace(_))
+        }
+        (Some(live), Some(next)) => live["spec"] != next["spec"],
+        _ => false,
     }
 }
 
@@ -69,11 +95,16 @@ fn describe(seen: &Observed, input: Input, it: &Assessed) -> Reading<Option<Work
     let Some(next) = it.next().or(live) else {
         return Ok(None);
     };
-    let (relabel, is_replaced) = match &it.verdict {
-        Verdict::Replace(swap) => (swap.relabel.clone(), true),
-        _ => (LabelPatch::default(), false),
+    let swap = if let Verdict::Replace(swap) = &it.verdict {
+        Some(swap)
+    } else {
+        None
     };
-    let rolls = is_replaced
+    let relabel = swap
+        .filter(|it| it.keeps_pods)
+        .map(|it| it.relabel.clone())
+        .unwrap_or_default();
+    let rolls = swap.is_some()
         || live.is_none_or(|live| template(live) != template(next))
         || input
             .journals
@@ -84,48 +115,59 @@ fn describe(seen: &Observed, input: Input, it: &Assessed) -> Reading<Option<Work
         next: next.clone(),
         relabel,
         rolls,
+        is_recreated: swap.is_some_and(|it| !it.keeps_pods),
     }))
 }
 
-/// Refuses a new StatefulSet that would take a Service from one that has left the revision.
-pub fn check_renames(seen: &Observed, assessed: &[&Assessed], left: &[Object]) -> Reading<()> {
-    let is_new_set = |it: &&&Assessed| {
-        it.live.is_none()
-            && it.body.is(&Kind::STATEFUL_SET)
-            && Options::of(&it.body).volumes != Volumes::Detach
-    };
-    let pairs = assessed
-        .iter()
-        .filter(is_new_set)
-        .flat_map(|new| left.iter().map(move |old| (old, new)));
-    let pairs = pairs.filter(|(old, new)| {
-        old.is(&Kind::STATEFUL_SET) && old.namespace() == new.body.namespace()
-    });
-    all(pairs.map(|(old, new)| {
-        let Some(old) = seen.get(&old.target())? else {
-            return Ok(());
-        };
-        let selects = |service: &Object, set: &Object| {
-            let selector = labels::read(&service["spec"]["selector"]);
-            !selector.is_empty() && labels::includes(&template_labels(set), &selector)
-        };
-        let passes_over = |live: &&Object| {
-            let next = assessed
-                .iter()
-                .find(|it| it.id() == live.id())
-                .and_then(|it| it.next());
-            selects(live, old) && selects(next.unwrap_or(live), &new.body)
-        };
-        match seen
-            .list(&Kind::SERVICE, old.namespace())?
+/// Refuses a StatefulSet that would begin to serve where one that is not in the revision does.
+pub fn check_renames(seen: &Observed, input: Input, assessed: &[&Assessed]) -> Reading<()> {
+    let changed = |live: &Object| {
+        assessed
             .iter()
-            .find(passes_over)
-        {
-            Some(service) => preflight::rename(seen, old, &new.body, service)
-                .map_err(|halt| halt.map_findings(|it| new.manifest.blame(it))),
-            None => Ok(()),
-        }
-    }))?;
+            .find(|it| it.id() == live.id())
+            .and_then(|it| it.next())
+    };
+    let selects = |service: &Object, set: &Object| {
+        let selector = labels::read(&service["spec"]["selector"]);
+        !selector.is_empty() && labels::includes(&template_labels(set), &selector)
+    };
+    let is_abandoned = |set: &&Object| {
+        let mut syncs = fields::entries(set)
+            .iter()
+            .map(|it| it["manager"].text())
+            .filter(|it| fields::sync_of(it).is_some());
+        set.controller().is_none()
+            && syncs.all(|it| it == input.settings.manager())
+            && !assessed.iter().any(|it| it.id() == set.id())
+    };
+    let moves_a_service = assessed
+        .iter()
+        .any(|it| it.body.is(&Kind::SERVICE) && can_move_traffic(it));
+    let heirs = assessed.iter().filter(|it| {
+        it.body.is(&Kind::STATEFUL_SET) && Options::of(&it.body).volumes != Volumes::Detach
+    });
+    all(heirs
+        .filter(|it| moves_a_service || it.live.is_none())
+        .map(|heir| {
+            let (new, namespace) = (&heir.body, heir.body.namespace());
+            let lists =
+                all([Kind::SERVICE, Kind::STATEFUL_SET].map(|kind| seen.list(&kind, namespace)))?;
+            let before = lists[1].iter().find(|it| it.name() == new.name());
+            let gains = |live: &&Object| {
+                selects(changed(live).unwrap_or(live), new)
+                    && !before.is_some_and(|it| selects(live, it))
+            };
+            let pairs = lists[0].iter().filter(gains).flat_map(|service| {
+                lists[1]
+                    .iter()
+                    .filter(is_abandoned)
+                    .map(move |old| (service, old))
+            });
+            let checks = pairs
+                .filter(|(service, old)| selects(service, old))
+                .map(|(service, old)| preflight::rename(seen, old, service));
+            all(checks).map_err(|halt| halt.map_findings(|it| heir.manifest.blame(it)))
+        }))?;
     Ok(())
 }
 

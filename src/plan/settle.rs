@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::assess::Assessed;
+use super::assess::{Assessed, Verdict};
 use crate::{
     health,
     migrate::roll::{self, Policy},
@@ -11,7 +11,7 @@ use crate::{
         finding::Finding,
         manifest::Manifest,
         next::Next,
-        object::{Kind, ObjectId},
+        object::ObjectId,
         observed::{Observed, Reading, all},
         settings::Settings,
     },
@@ -21,13 +21,15 @@ use crate::{
 pub struct Expected {
     manifest: Manifest,
     strategy: Strategy,
+    /// Whether the plan left it unwritten, because it was paused or being deleted.
+    is_held: bool,
 }
 
 #[derive(Default)]
 pub struct Standing {
     /// The objects that are not healthy yet, and what each needs.
     pub open: Vec<(ObjectId, Next)>,
-    /// Whether an object has gone, so that only a new plan can bring it back.
+    /// Whether an object has gone or is no longer paused, so that it needs a new plan.
     pub is_stale: bool,
     pub notes: Vec<Finding>,
 }
@@ -35,10 +37,12 @@ pub struct Standing {
 impl Expected {
     pub(super) fn of(it: &Assessed, settings: &Settings) -> Option<Self> {
         let strategy = Options::of(&it.body).strategy.unwrap_or(settings.strategy);
-        (it.is_held || health::has_status(&it.body)).then(|| Self {
-            manifest: it.manifest.clone(),
-            strategy,
-        })
+        (it.is_held || (health::has_status(&it.body) && !matches!(it.verdict, Verdict::Spent)))
+            .then(|| Self {
+                manifest: it.manifest.clone(),
+                is_held: it.is_held,
+                strategy,
+            })
     }
 
     fn check(&self, seen: &Observed, manager: &str) -> Reading<Option<(Next, Vec<Finding>)>> {
@@ -48,7 +52,8 @@ impl Expected {
         };
         let next = match annotations::pause(live, Some(manifest), manager) {
             Some(pause) => Next::Wait(pause),
-            None if live.is(&Kind::STATEFUL_SET) && !live.is_terminating() => {
+            None if self.is_held && !live.is_terminating() => return Ok(None),
+            None => {
                 let policy = Policy {
                     restart: Options::of(manifest).restart,
                     evicts: self.strategy == Strategy::Orphan,
@@ -56,7 +61,6 @@ impl Expected {
                 };
                 roll::next(seen, live, policy)?
             }
-            None => health::check(seen, live)?.into(),
         };
         let notes = if matches!(next, Next::Done) {
             health::notes(seen, live)?

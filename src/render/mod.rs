@@ -58,7 +58,7 @@ pub fn render(input: &Input) -> Result<Rendered, Vec<Finding>> {
         problems.push(
             problem
                 .at(Origin::file(&input.name()))
-                .remedy("check the path; in a folder, .yaml, .yml and .json files are read"),
+                .remedy("give repot at least one manifest; of a folder it reads the .yaml, .yml and .json files"),
         );
     }
     if problems.is_empty() {

@@ -34,6 +34,7 @@ struct Screen {
     warned: HashSet<Finding>,
     outages: HashMap<Party, Finding>,
     verdicts: HashMap<Revision, Conclusion>,
+    newest: Option<Revision>,
 }
 
 impl Terminal {
@@ -63,6 +64,7 @@ impl Screen {
         match event {
             Event::Started(revision) => {
                 self.warned.clear();
+                self.newest = Some(revision.clone());
                 self.verdicts.remove(revision);
                 self.print(io::stderr(), &format!("{revision}: checking"));
             }
@@ -84,10 +86,12 @@ impl Screen {
                 self.print(io::stderr(), &printable(&format!("{object}: {words}")));
             }
             Event::Waiting(waits) => self.wait(waits),
-            Event::Warning(warning) if self.warned.insert(warning.clone()) => {
+            Event::Warning(warning) | Event::Overdue(warning)
+                if self.warned.insert(warning.clone()) =>
+            {
                 self.print(io::stderr(), &block("warning", warning));
             }
-            Event::Warning(_) | Event::AwaitsPerson(..) => {}
+            Event::Warning(_) | Event::Overdue(_) | Event::AwaitsPerson(..) => {}
             Event::Reachability(party, Some(problem)) => {
                 if self.outages.insert(*party, problem.clone()).as_ref() != Some(problem) {
                     self.print(io::stderr(), &block("error", problem));
@@ -126,7 +130,21 @@ impl Screen {
         for finding in findings {
             self.print(io::stderr(), &block(label, finding));
         }
-        self.print(io::stdout(), &format!("{}: {words}", conclusion.revision));
+        let is_fallback = self
+            .newest
+            .as_ref()
+            .map_or(self.outages.contains_key(&Party::Remote), |it| {
+                *it != conclusion.revision
+            });
+        let role = if is_fallback {
+            ", the last that passed, stays enforced"
+        } else {
+            ""
+        };
+        self.print(
+            io::stdout(),
+            &format!("{}{role}: {words}", conclusion.revision),
+        );
         self.verdicts
             .insert(conclusion.revision.clone(), conclusion.clone());
     }

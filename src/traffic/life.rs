@@ -32,6 +32,8 @@ pub struct Workload {
     pub relabel: LabelPatch,
     /// Whether its pods are known to be replaced or adopted anew.
     pub rolls: bool,
+    /// Whether all its pods are deleted before the first new one is made.
+    pub is_recreated: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -53,6 +55,7 @@ pub struct Life {
     /// The keys of the labels that come from no template.
     pub run_time: BTreeSet<String>,
     pub rolls: bool,
+    pub is_recreated: bool,
     /// Whether its workload has `repot.dev/services: immediate`.
     pub waived: bool,
 }
@@ -89,6 +92,7 @@ pub fn lives(pods: &[Object], workloads: &[Workload]) -> Vec<Life> {
                 before: Some(before),
                 run_time: GENERATION.map(str::to_owned).into(),
                 rolls: false,
+                is_recreated: false,
                 waived: false,
             },
         };
@@ -125,6 +129,7 @@ impl Workload {
                 .as_ref()
                 .map(|shape| self.relabel.applied_to(&shape.labels)),
             rolls: self.rolls || before.as_ref() != Some(&after),
+            is_recreated: self.is_recreated,
             waived: Options::of(&self.next).services == Services::Immediate,
             before,
             after,

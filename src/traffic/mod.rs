@@ -1,6 +1,7 @@
 //! Moves a Service from one generation of pods to the next, so that at every moment it selects all
 //! the ready pods that it served, and none that neither its old nor its new selector means.
 
+mod cover;
 mod life;
 mod ports;
 mod selector;
@@ -16,13 +17,14 @@ use crate::model::{
     labels::{self, Labels},
     object::{Json, Object, ObjectId},
 };
+pub use cover::{Cover, cover};
 pub use life::{Life, Workload, changes_shape, lives};
 pub use steps::{Form, Leg, unmark};
 
 const WAIVER: &str = "or set repot.dev/services: immediate to accept the interruption";
 
-/// A Service, and what a revision makes of it.
-pub struct Service<'a> {
+/// A Service, a budget or a policy, and what a revision makes of it.
+pub struct Subject<'a> {
     pub live: &'a Object,
     /// Its manifest and the server's prediction of the result, if the revision changes it.
     pub change: Option<(&'a Object, &'a Object)>,
@@ -50,6 +52,8 @@ pub struct Bridge {
     pub to: Labels,
     /// The labels that pods get at run time, which every form of the selector keeps.
     pub kept: Labels,
+    /// False in the undoing of a bridge that was never entered, which only has to be cleared away.
+    pub is_crossed: bool,
 }
 
 impl Move {
@@ -57,24 +61,10 @@ impl Move {
     fn id(&self) -> String {
         digest(self)[..8].to_owned()
     }
-
-    /// The move that takes the Service back to its old selector and ports.
-    pub fn reversed(&self) -> Self {
-        let bridge = self.bridge.clone().map(|it| Bridge {
-            from: it.to,
-            to: it.from,
-            kept: it.kept,
-        });
-        Self {
-            bridge,
-            last: routed(&self.first, &self.old),
-            ..self.clone()
-        }
-    }
 }
 
 /// The part of a Service that decides where its traffic goes.
-pub fn routing(service: &Object) -> Value {
+fn routing(service: &Object) -> Value {
     json!({"selector": service["spec"]["selector"], "ports": service["spec"]["ports"]})
 }
 
@@ -93,7 +83,7 @@ fn routed(service: &Object, routing: &Value) -> Object {
 ///
 /// The answer is the move and the workloads whose rollout it waits for, or `None` where the Service
 /// can be applied like any other object.
-pub fn route(service: &Service, lives: &[Life]) -> Result<Option<(Move, Vec<ObjectId>)>, Finding> {
+pub fn route(service: &Subject, lives: &[Life]) -> Result<Option<(Move, Vec<ObjectId>)>, Finding> {
     let (manifest, next) = service.change.unwrap_or((service.live, service.live));
     let (old, new) = (
         labels::read(&service.live["spec"]["selector"]),
@@ -106,8 +96,17 @@ pub fn route(service: &Service, lives: &[Life]) -> Result<Option<(Move, Vec<Obje
     if waived || !choice.serves_a_pod() {
         return Ok(None);
     }
-    let (held, bridge) = choice.decide()?;
-    let ports = ports::hold(service.live, manifest, next, &choice)?;
+    choice.check_the_end()?;
+    // Pods that all go at once leave nothing to hold on to, and their successors may need the Service.
+    let goes_at_once = choice.served().all(|it| it.is_recreated);
+    let ((held, bridge), ports) = if goes_at_once {
+        ((new.clone(), None), None)
+    } else {
+        (
+            choice.decide()?,
+            ports::hold(service.live, manifest, next, &choice)?,
+        )
+    };
 
     let mut awaited: Vec<_> = choice
         .related()

@@ -80,7 +80,6 @@ impl<'a> Choice<'a> {
 
     /// The selector for the time before the rollout, and the bridge that follows it, if one must.
     pub fn decide(&self) -> Result<(Labels, Option<Bridge>), Finding> {
-        self.check_the_end()?;
         let whole = |selector: &Labels| {
             selector
                 .clone()
@@ -110,7 +109,7 @@ impl<'a> Choice<'a> {
             .into_iter()
             .flatten();
         match onward.find(|it| self.is_safe(it, Span::Onward)).filter(|_| self.is_changed) {
-            Some(to) => Ok((whole(&self.old), Some(Bridge { from: self.old.clone(), to, kept: self.kept.clone() }))),
+            Some(to) => Ok((whole(&self.old), Some(Bridge { from: self.old.clone(), to, kept: self.kept.clone(), is_crossed: true }))),
             None => Err(Finding::new("no selector covers its pods, and only them, during the rollout").remedy(format!(
                 "first commit a pod label that stays and that no other workload has, and select by it; {WAIVER}"
             ))),
@@ -119,7 +118,7 @@ impl<'a> Choice<'a> {
 
     /// Refuses a revision after which the Service would have lost pods by accident: any, if its
     /// selector stays, or all, if it changes.
-    fn check_the_end(&self) -> Result<(), Finding> {
+    pub fn check_the_end(&self) -> Result<(), Finding> {
         let Some(new) = &self.new else { return Ok(()) };
         let lost = self.served().find(|life| !self.wants(life));
         match lost.filter(|_| !self.is_changed || !self.lives.iter().any(|life| self.wants(life))) {

@@ -9,7 +9,7 @@ use std::fmt;
 
 use serde_json::json;
 
-use super::{Bridge, Move};
+use super::{Bridge, Move, routed};
 use crate::model::{
     fields::{SCRATCH, changes_nothing},
     labels::{self, Labels, demanding, includes, show},
@@ -85,73 +85,96 @@ impl Move {
         let reached = live.map_or(Ok(Form::Released), |live| self.reached(seen, live, manager))?;
         let apply =
             |body: &Object, words: String| Next::write(Write::apply(body, live, manager), words);
-        Ok(match (leg, &self.bridge, live) {
-            (Leg::Hold, ..) if reached == Form::Old => {
-                let selector = labels::read(&self.first["spec"]["selector"]);
-                apply(
-                    &self.form(Form::Held, &selector),
-                    format!("{leg} ({})", show(&selector)),
-                )
-            }
-            (Leg::Hold, _, Some(live)) if reached == Form::Held => proof(seen, live, &[])?,
-            (Leg::Mark, Some(bridge), _) if reached < Form::Relabelled => {
-                let mut unmarked = self.pods(seen, &bridge.from)?;
-                unmarked.extend(
-                    self.pods(seen, &bridge.to)?
-                        .into_iter()
-                        .filter(|it| !includes(&it.labels(), &bridge.from)),
-                );
-                unmarked.retain(|pod| is_active(pod) && !includes(&pod.labels(), &self.mark()));
-                let patch = json!({"metadata": {"labels": self.mark()}});
-                Next::writes(
-                    unmarked
-                        .iter()
-                        .map(|pod| Write::patch(pod, SCRATCH, patch.clone())),
-                    leg.to_string(),
-                )
-            }
-            (Leg::Probe(form), Some(bridge), _) if reached < form => {
-                self.probe(seen, form, bridge)?
-            }
-            (Leg::Point(form), Some(bridge), _) if reached < form => {
-                let mut selector = self.selector(form, bridge);
-                selector.extend(bridge.kept.clone());
-                apply(
-                    &self.form(form, &selector),
-                    format!("{leg} ({})", show(&selector)),
-                )
-            }
-            (Leg::Point(form), _, Some(live)) if reached == form => proof(seen, live, &[])?,
-            (Leg::Unmark, ..) => {
-                let patch = json!({"metadata": {"labels": {self.mark_key(): null}}});
-                let marked = self.pods(seen, &self.mark())?;
-                Next::writes(
-                    marked
-                        .iter()
-                        .map(|pod| Write::patch(pod, SCRATCH, patch.clone())),
-                    leg.to_string(),
-                )
-            }
-            (Leg::DropProbe, ..) => {
-                let probe = seen.get(&self.probe_service(Form::Marked, &self.mark()).target())?;
-                Next::writes(
-                    probe.filter(|it| !it.is_terminating()).map(Write::delete),
-                    leg.to_string(),
-                )
-            }
-            (Leg::Release, _, Some(live)) if reached < Form::Released => {
-                // The controller must know the new pods before it hears of a selector for them alone.
-                let mut pods = self.pods(seen, &labels::read(&live["spec"]["selector"]))?;
-                pods.retain(|pod| {
-                    includes(&pod.labels(), &labels::read(&self.last["spec"]["selector"]))
-                });
-                match proof(seen, live, &pods)? {
-                    Next::Done => apply(&self.last, leg.to_string()),
-                    wait => wait,
+        Ok(
+            match (leg, self.bridge.as_ref().filter(|it| it.is_crossed), live) {
+                (Leg::Hold, ..) if reached == Form::Old => {
+                    let selector = labels::read(&self.first["spec"]["selector"]);
+                    apply(
+                        &self.form(Form::Held, &selector),
+                        format!("{leg} ({})", show(&selector)),
+                    )
                 }
-            }
-            _ => Next::Done,
+                (Leg::Hold, _, Some(live)) if reached == Form::Held => proof(seen, live, &[])?,
+                (Leg::Mark, Some(bridge), _) if reached < Form::Relabelled => {
+                    let mut unmarked = self.pods(seen, &bridge.from)?;
+                    unmarked.extend(
+                        self.pods(seen, &bridge.to)?
+                            .into_iter()
+                            .filter(|it| !includes(&it.labels(), &bridge.from)),
+                    );
+                    unmarked.retain(|pod| is_active(pod) && !includes(&pod.labels(), &self.mark()));
+                    Next::writes(
+                        unmarked.iter().map(|pod| self.marking(pod)),
+                        leg.to_string(),
+                    )
+                }
+                (Leg::Probe(form), Some(bridge), _) if reached < form => {
+                    self.probe(seen, form, bridge)?
+                }
+                (Leg::Point(form), Some(bridge), _) if reached < form => {
+                    let mut selector = self.selector(form, bridge);
+                    selector.extend(bridge.kept.clone());
+                    apply(
+                        &self.form(form, &selector),
+                        format!("{leg} ({})", show(&selector)),
+                    )
+                }
+                (Leg::Point(form), _, Some(live)) if reached == form => proof(seen, live, &[])?,
+                (Leg::Unmark, ..) => {
+                    let patch = json!({"metadata": {"labels": {self.mark_key(): null}}});
+                    let marked = self.pods(seen, &self.mark())?;
+                    Next::writes(
+                        marked
+                            .iter()
+                            .map(|pod| Write::patch(pod, SCRATCH, patch.clone())),
+                        leg.to_string(),
+                    )
+                }
+                (Leg::DropProbe, ..) => {
+                    let probe =
+                        seen.get(&self.probe_service(Form::Marked, &self.mark()).target())?;
+                    Next::writes(
+                        probe.filter(|it| !it.is_terminating()).map(Write::delete),
+                        leg.to_string(),
+                    )
+                }
+                (Leg::Release, _, Some(live)) if reached < Form::Released => {
+                    // The controller must know the new pods before it hears of a selector for them alone.
+                    let mut pods = self.pods(seen, &labels::read(&live["spec"]["selector"]))?;
+                    pods.retain(|pod| {
+                        includes(&pod.labels(), &labels::read(&self.last["spec"]["selector"]))
+                    });
+                    match proof(seen, live, &pods)? {
+                        Next::Done => apply(&self.last, leg.to_string()),
+                        wait => wait,
+                    }
+                }
+                _ => Next::Done,
+            },
+        )
+    }
+
+    /// The move that takes the Service back to its old selector and ports.
+    pub fn reversed(&self, seen: &Observed, manager: &str) -> Reading<Self> {
+        let reached = seen
+            .get(&self.last.target())?
+            .map_or(Ok(Form::Old), |live| self.reached(seen, live, manager))?;
+        let bridge = self.bridge.clone().map(|it| Bridge {
+            from: it.to,
+            to: it.from,
+            kept: it.kept,
+            is_crossed: reached > Form::Held,
+        });
+        Ok(Self {
+            bridge,
+            last: routed(&self.first, &self.old),
+            ..self.clone()
         })
+    }
+
+    /// The write that gives a pod the bridge's temporary label.
+    pub fn marking(&self, pod: &Object) -> Write {
+        Write::patch(pod, SCRATCH, json!({"metadata": {"labels": self.mark()}}))
     }
 
     /// The headless Service that proves what the EndpointSlice controller knows of the pods.

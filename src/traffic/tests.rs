@@ -41,7 +41,7 @@ fn route_of(
     pods: &[Object],
     workload: Workload,
 ) -> Result<Option<Move>, String> {
-    let service = Service {
+    let service = Subject {
         live: old,
         change: (old != new).then_some((new, new)),
     };
@@ -79,6 +79,7 @@ fn a_selector_is_held_bridged_or_blocked() {
             next,
             relabel: LabelPatch::between(&Labels::new(), &parse(relabel)),
             rolls: true,
+            is_recreated: false,
         };
 
         let result = match route_of(
@@ -153,6 +154,7 @@ fn a_target_port_reaches_both_generations_or_is_blocked() {
             next,
             relabel: LabelPatch::default(),
             rolls: true,
+            is_recreated: false,
         };
         match (
             route_of(

@@ -50,7 +50,9 @@ pub async fn run(
         Ok(sources) => sources,
         Err(problem) => return wrong_usage(problem),
     };
-    let (identity, settings) = cluster.resolve(arguments.settings).await?;
+    let (identity, settings) = cluster
+        .resolve(arguments.settings, arguments.interval)
+        .await?;
 
     let context = arguments.commit_status_context.unwrap_or_else(|| {
         format!(
@@ -129,6 +131,14 @@ fn sources(
     {
         return Err(Finding::new("--path leads out of the repository")
             .remedy("write it from the repository's root, without a leading / or .."));
+    }
+    if arguments
+        .commit_status_api_url
+        .as_ref()
+        .is_some_and(|it| it.authority().contains('@'))
+    {
+        return Err(Finding::new("--commit-status-api-url holds credentials")
+            .remedy(format!("put the token in {STATUS_TOKEN}")));
     }
     let remote = Remote {
         address: arguments.repo.parse()?,

@@ -59,8 +59,8 @@ pub struct Settings<'a> {
 
 pub struct Forge {
     poster: Poster,
-    /// A commit that was announced, and that the engine has not taken on.
-    announced: Mutex<Option<Revision>>,
+    /// The newest commit, and whether the engine has taken it on.
+    newest: Mutex<Option<(Revision, bool)>>,
 }
 
 impl Forge {
@@ -71,15 +71,19 @@ impl Forge {
         };
         Ok(Self {
             poster: Poster::start(contract, settings.token, events)?,
-            announced: Mutex::default(),
+            newest: Mutex::default(),
         })
     }
 
     pub fn show(&self, event: &Event) {
-        let mut announced = self
-            .announced
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut newest = self.newest.lock().unwrap_or_else(PoisonError::into_inner);
+        if let (
+            Some((newest, is_taken_on)),
+            Event::Accepted { revision, .. } | Event::Concluded(Conclusion { revision, .. }),
+        ) = (&mut *newest, event)
+        {
+            *is_taken_on |= newest == revision;
+        }
         let overtake = |old: &Revision, new: &Revision| {
             self.set(
                 old,
@@ -90,7 +94,7 @@ impl Forge {
         };
         match event {
             Event::Started(revision) => {
-                if let Some(old) = announced.replace(revision.clone()) {
+                if let Some((old, false)) = newest.replace((revision.clone(), false)) {
                     overtake(&old, revision);
                 }
                 // After a restart, a commit keeps its verdict until it has another.
@@ -100,7 +104,6 @@ impl Forge {
                 revision,
                 overtaken,
             } => {
-                announced.take_if(|it| it == revision);
                 if let Some(old) = overtaken {
                     overtake(old, revision);
                 }
@@ -114,10 +117,12 @@ impl Forge {
                     notes: Vec::new(),
                 });
             }
-            Event::Concluded(conclusion) => {
-                announced.take_if(|it| *it == conclusion.revision);
-                self.conclude(conclusion);
+            Event::Overdue(problem) => {
+                if let Some((revision, _)) = &*newest {
+                    self.set(revision, State::Failure, &brief(problem), When::OtherState);
+                }
             }
+            Event::Concluded(conclusion) => self.conclude(conclusion),
             _ => {}
         }
     }

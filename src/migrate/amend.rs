@@ -1,0 +1,134 @@
+//! The ways in which a journal gives way to another: revised, shelved or reversed.
+
+use super::{
+    Journal, classify,
+    journal::{Member, Swap},
+    replacement, replica_sets, scratch,
+    swap::Standing,
+};
+use crate::{
+    model::{
+        finding::Finding,
+        object::Object,
+        observed::{Observed, Reading, all},
+        request::Write,
+        workload,
+    },
+    traffic::Cover,
+};
+
+/// The journal with its swaps built anew, if the cluster has changed under any of them.
+pub fn revised(journal: &Journal, seen: &Observed) -> Reading<Option<Journal>> {
+    let (manager, mut revised) = (&journal.manager, journal.clone());
+    for member in &mut revised.members {
+        let Some(swap) = &mut member.swap else {
+            continue;
+        };
+        if let Standing::Old(live) = swap.standing(seen, manager)?
+            && swap.is_outdated_by(live)
+        {
+            // Someone has made the old object again, perhaps after its pods were relabelled.
+            revised.has_begun |= live.uid() != swap.old.uid();
+            *swap = rebuilt(swap, live, member.manifest.as_ref(), seen, manager)?;
+        }
+        swap.replica_sets = replica_sets::swaps(seen, swap, manager)?;
+    }
+    Ok((revised != *journal).then_some(revised))
+}
+
+/// It keeps the retention policy that was first journalled, so that the `Retain` of this migration
+/// does not leak into the replacement.
+fn rebuilt(
+    swap: &Swap,
+    live: &Object,
+    manifest: Option<&Object>,
+    seen: &Observed,
+    manager: &str,
+) -> Reading<Swap> {
+    let new = match manifest {
+        Some(manifest) => {
+            let forbidden = classify::Forbidden {
+                fields: swap.fields.clone(),
+                intended: swap.new.clone(),
+            };
+            scratch::restored(
+                &replacement::build(seen, live, manifest, &forbidden, manager)?,
+                &swap.new.portable(),
+            )
+        }
+        None => classify::copy(live, &swap.new, &["spec.replicas".to_owned()]),
+    };
+    Ok(Swap {
+        old: scratch::restored(live, &swap.old),
+        new,
+        ..swap.clone()
+    })
+}
+
+/// Closes the swaps of a journal that is not in its critical steps, so that another can take its
+/// place. Those that have not begun are taken back, which may need a write first.
+pub fn shelved(journal: &Journal, seen: &Observed) -> Reading<Result<Journal, Write>> {
+    let mut shelved = journal.clone();
+    for member in &mut shelved.members {
+        let Some(swap) = &member.swap else { continue };
+        match swap.standing(seen, &journal.manager)? {
+            Standing::Old(live) => match scratch::put_back(live, &swap.old) {
+                Some(write) => return Ok(Err(write)),
+                None => member.swap = None,
+            },
+            _ => *member = member.after_swap(),
+        }
+    }
+    Ok(Ok(shelved))
+}
+
+/// The journal that restores the labels, the Services and the old workloads after a refusal.
+pub fn reversed(journal: &Journal, refusal: &Finding, seen: &Observed) -> Reading<Journal> {
+    let members = journal
+        .members
+        .iter()
+        .filter_map(|member| Some((member, member.swap.as_ref()?)));
+    let members = all(members.map(|(member, swap)| {
+        Ok(Member {
+            manifest: None,
+            swap: Some(reverse(swap, seen, &journal.manager)?),
+            ..member.clone()
+        })
+    }))?;
+    Ok(Journal {
+        manager: journal.manager.clone(),
+        members,
+        services: all(journal
+            .services
+            .iter()
+            .map(|it| it.reversed(seen, &journal.manager)))?,
+        covers: journal.covers.iter().map(Cover::reversed).collect(),
+        has_begun: true,
+        undoing: Some(refusal.headline()),
+    })
+}
+
+/// The swap that brings the old object back, from wherever this one has got to.
+fn reverse(swap: &Swap, seen: &Observed, manager: &str) -> Reading<Swap> {
+    let (old, fields) = match swap.standing(seen, manager)? {
+        Standing::Old(live) => (live.clone(), Vec::new()),
+        Standing::Replaced(live) => (live.clone(), swap.fields.clone()),
+        Standing::Terminating | Standing::Absent => (swap.new.clone(), swap.fields.clone()),
+    };
+    let mut replica_sets = all(swap
+        .replica_sets
+        .iter()
+        .map(|it| reverse(it, seen, manager)))?;
+    replica_sets.retain(|it| !it.fields.is_empty());
+    let relabel = swap.relabel.undo(&workload::template_labels(&swap.old));
+    Ok(Swap {
+        old,
+        new: swap.old.clone(),
+        fields,
+        relabel,
+        keeps_pods: true,
+        stale_pods: Vec::new(),
+        replica_sets,
+        ..swap.clone()
+    })
+}

@@ -1,0 +1,76 @@
+//! Deletes and creates an object that is no workload, in its place among the stages.
+//!
+//! This needs no journal: once the object is gone, any plan of the revision creates it.
+
+use crate::model::{
+    finding::{Finding, list},
+    object::{Json, Kind, Object},
+    observed::{Observed, Reading},
+    request::{Refusal, Write},
+};
+
+/// Whether an object holds data or defines other objects, or might.
+pub fn is_excluded(object: &Object) -> bool {
+    object.kind().is_custom()
+        || [Kind::CLAIM, Kind::VOLUME, Kind::NAMESPACE, Kind::CRD]
+            .iter()
+            .any(|kind| object.is(kind))
+}
+
+/// The deletion, once it and the creation have passed their dry runs.
+pub fn deletion(seen: &Observed, live: &Object, body: &Object, manager: &str) -> Reading<Write> {
+    let finalizers = live["metadata"]["finalizers"]
+        .items()
+        .iter()
+        .map(Json::text);
+    let holding: Vec<_> = finalizers
+        .filter(|it| *it != "service.kubernetes.io/load-balancer-cleanup")
+        .collect();
+    if !holding.is_empty() {
+        return Err(Finding::new(format!(
+            "the finalizer {} would hold its deletion",
+            list(holding)
+        ))
+        .remedy("have the finalizer's owner remove it first")
+        .into());
+    }
+    if let Err(refusal) = seen.dry_run(Write::create(body, manager))?
+        && !is_in_its_own_way(refusal, live)
+    {
+        return Err(
+            Finding::new(format!("its replacement is not valid: {}", refusal.message)).into(),
+        );
+    }
+    let has_pods = [Kind::JOB, Kind::REPLICA_SET, Kind::REPLICATION_CONTROLLER]
+        .iter()
+        .any(|kind| live.is(kind));
+    let deletion = Write::delete_as(live, if has_pods { "Foreground" } else { "Background" });
+    seen.dry_run(deletion.clone())?.map_err(Refusal::finding)?;
+    Ok(deletion)
+}
+
+/// Whether a creation was refused only for a name, an address, a port or a place in a quota that
+/// the old object will give up.
+fn is_in_its_own_way(refusal: &Refusal, live: &Object) -> bool {
+    let ports = live["spec"]["ports"]
+        .items()
+        .iter()
+        .map(|port| &port["nodePort"])
+        .chain([&live["spec"]["healthCheckNodePort"]]);
+    let held: Vec<_> = ports
+        .map(|it| format!(": {it}:"))
+        .chain(
+            live["spec"]["clusterIPs"]
+                .items()
+                .iter()
+                .map(ToString::to_string),
+        )
+        .collect();
+    let is_held = |message: &str| {
+        message.contains("already allocated") && held.iter().any(|it| message.contains(it))
+    };
+    let causes = &refusal.details.causes;
+    refusal.code == 409
+        || refusal.is_quota()
+        || (!causes.is_empty() && causes.iter().all(|it| is_held(&it.message)))
+}
