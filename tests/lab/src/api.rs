@@ -58,6 +58,20 @@ impl Api {
             .await
     }
 
+    /// Sends another client's request as this user, and gives the reply whatever its status.
+    pub async fn relay(
+        &self,
+        mut request: http::Request<Vec<u8>>,
+    ) -> Result<http::Response<Vec<u8>>> {
+        request.headers_mut().remove(http::header::HOST);
+        let (mut head, body) = self.0.send(request.map(Into::into)).await?.into_parts();
+        head.headers.remove(http::header::TRANSFER_ENCODING);
+        Ok(http::Response::from_parts(
+            head,
+            body.collect_bytes().await?.into(),
+        ))
+    }
+
     pub async fn watch(
         &self,
         path: &str,

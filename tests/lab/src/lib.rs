@@ -22,6 +22,7 @@ mod node;
 mod object;
 mod process;
 mod programs;
+mod proxy;
 mod wait;
 mod witness;
 
@@ -30,5 +31,6 @@ pub use gitea::{Gitea, Repository, Status};
 pub use lab::Lab;
 pub use namespace::Namespace;
 pub use programs::kubectl_program;
+pub use proxy::{Attempt, Fault, Proxy};
 pub use wait::wait_for;
 pub use witness::{Record, Witness};

@@ -79,7 +79,7 @@ impl<'a> Namespace<'a> {
         self.try_kubectl(args, stdin).expect("kubectl failed")
     }
 
-    fn try_kubectl(&self, args: &[&str], stdin: &str) -> Result<String> {
+    pub fn try_kubectl(&self, args: &[&str], stdin: &str) -> Result<String> {
         let control_plane = &self.lab.control_plane;
         // A file, unlike a pipe, takes any amount of input before the output is read.
         let mut input = tempfile::tempfile_in(control_plane.folder.path())?;

@@ -8,8 +8,29 @@ use serde_json::Value;
 use super::state::{History, State};
 use crate::object::{Kind, Object};
 
-/// By pod name, so that a pod's replacement must be selected too.
+/// By pod name, so that a pod's replacement must be selected too. One that lacks a label which no
+/// template gives, such as `role: master`, is excused: that is for its operator to give.
 pub(super) fn unselected_pods(history: &History, service: &str) -> Vec<String> {
+    let keys = |map: &Value| -> BTreeSet<String> {
+        map.as_object()
+            .into_iter()
+            .flat_map(|it| it.keys().cloned())
+            .collect()
+    };
+    let templates = history
+        .versions(Kind::StatefulSet)
+        .map(|set| &set["spec"]["template"]["metadata"]["labels"]);
+    let from_templates: BTreeSet<_> = templates.flat_map(keys).collect();
+    let labels = |pod: &Value| keys(&pod["metadata"]["labels"]);
+    let selectors = history
+        .start
+        .get(Kind::Service, service)
+        .map(|it| keys(&it["spec"]["selector"]));
+    let at_run_time = &selectors.unwrap_or_default() - &from_templates;
+    let first_pods: HashSet<_> = history.start.all(Kind::Pod).map(Object::uid).collect();
+    let is_excused =
+        |pod: &Value| !first_pods.contains(pod.uid()) && !at_run_time.is_subset(&labels(pod));
+
     let name = |pod: &Value| pod.name().to_owned();
     let mut served: BTreeSet<_> = selected(&history.start, service).map(name).collect();
     let mut findings = Vec::new();
@@ -20,7 +41,7 @@ pub(super) fn unselected_pods(history: &History, service: &str) -> Vec<String> {
         for pod in state.all(Kind::Pod).filter(|pod| pod.is_serving()) {
             if selects(state, service, pod) {
                 served.insert(name(pod));
-            } else if served.contains(pod.name()) {
+            } else if served.contains(pod.name()) && !is_excused(pod) {
                 findings.push(format!(
                     "Service {service} did not select the ready pod {}, which it had served ({})",
                     pod.name(),

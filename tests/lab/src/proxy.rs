@@ -1,0 +1,195 @@
+//! A proxy in front of the API server, which makes chosen writes go wrong.
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use axum::Router;
+use axum::body::{Body, to_bytes};
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use serde_json::json;
+use tempfile::NamedTempFile;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use crate::Lab;
+use crate::api::Api;
+
+/// A request that would change the cluster. Dry runs, reviews and a Lease's renewals are none.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    /// Counted from 0.
+    pub number: usize,
+    /// The method and the path, such as `DELETE /api/v1/namespaces/a/pods/b`.
+    pub line: String,
+    pub body: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The request waits for [`Proxy::resume`], and is dropped if its sender dies first.
+    HoldRequest,
+    /// The write is made, and its reply waits in the same way.
+    HoldReply,
+    /// The write is made, and the connection breaks.
+    LoseReply,
+    /// The write is not made, and the reply has this status.
+    Refuse(u16),
+}
+
+type Rule = Box<dyn FnMut(&Attempt) -> Option<Fault> + Send>;
+
+struct Ledger {
+    rule: Rule,
+    attempts: usize,
+    struck: Vec<Attempt>,
+}
+
+struct Shared {
+    api: Api,
+    ledger: Mutex<Ledger>,
+    resumed: watch::Sender<bool>,
+}
+
+/// Listens on loopback, without TLS, and acts as the user of [`Lab::kubeconfig`]. It stops on drop.
+pub struct Proxy {
+    kubeconfig: NamedTempFile,
+    shared: Arc<Shared>,
+    server: JoinHandle<io::Result<()>>,
+}
+
+impl Proxy {
+    #[track_caller]
+    pub fn start(lab: &Lab, rule: impl FnMut(&Attempt) -> Option<Fault> + Send + 'static) -> Self {
+        let started = lab.runtime.block_on(Self::listen(lab, Box::new(rule)));
+        started.expect("cannot start the proxy")
+    }
+
+    async fn listen(lab: &Lab, rule: Rule) -> Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let config = json!({
+            "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{}", listener.local_addr()?)}}],
+            "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
+            "current-context": "proxy",
+        });
+        let kubeconfig = NamedTempFile::new_in(lab.control_plane.folder.path())?;
+        std::fs::write(&kubeconfig, config.to_string())?;
+        let ledger = Mutex::new(Ledger {
+            rule,
+            attempts: 0,
+            struck: Vec::new(),
+        });
+        let shared = Arc::new(Shared {
+            api: Api::connect(lab.kubeconfig()).await?,
+            ledger,
+            resumed: watch::Sender::new(false),
+        });
+        let routes = Router::new().fallback(handle).with_state(shared.clone());
+        Ok(Self {
+            kubeconfig,
+            shared,
+            server: tokio::spawn(axum::serve(listener, routes).into_future()),
+        })
+    }
+
+    pub fn kubeconfig(&self) -> &Path {
+        self.kubeconfig.path()
+    }
+
+    /// The attempts whose fault has taken effect.
+    pub fn struck(&self) -> Vec<Attempt> {
+        self.shared.ledger().struck.clone()
+    }
+
+    /// Lets go of what is held, and holds nothing from now on.
+    pub fn resume(&self) {
+        self.shared.resumed.send_replace(true);
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+impl Shared {
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn judge(&self, head: &http::request::Parts, body: &str) -> Option<(Fault, Attempt)> {
+        let line = format!("{} {}", head.method, head.uri.path());
+        let is_dry_run = head.uri.query().is_some_and(|it| it.contains("dryRun"))
+            || body.contains(r#""dryRun":["All"]"#);
+        let is_renewal = line.starts_with("PATCH") && line.contains("/leases/");
+        if head.method.is_safe() || is_dry_run || is_renewal || line.ends_with("reviews") {
+            return None;
+        }
+        let mut ledger = self.ledger();
+        let attempt = Attempt {
+            number: ledger.attempts,
+            line,
+            body: body.to_owned(),
+        };
+        ledger.attempts += 1;
+        Some(((ledger.rule)(&attempt)?, attempt))
+    }
+
+    async fn relay(&self, head: http::request::Parts, body: &[u8]) -> Response {
+        let relayed = self
+            .api
+            .relay(http::Request::from_parts(head, body.to_vec()))
+            .await;
+        relayed.map_or_else(|_| broken(), |it| it.map(Body::from))
+    }
+
+    async fn hold(&self) {
+        let _ = self.resumed.subscribe().wait_for(|resumed| *resumed).await;
+    }
+}
+
+async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let Ok(body) = to_bytes(body, usize::MAX).await else {
+        return broken();
+    };
+    let Some((fault, attempt)) = shared.judge(&head, &String::from_utf8_lossy(&body)) else {
+        return shared.relay(head, &body).await;
+    };
+    let strike = || shared.ledger().struck.push(attempt);
+    match fault {
+        Fault::HoldRequest => {
+            strike();
+            shared.hold().await;
+            shared.relay(head, &body).await
+        }
+        Fault::HoldReply | Fault::LoseReply => {
+            let reply = shared.relay(head, &body).await;
+            strike();
+            if fault == Fault::LoseReply {
+                return broken();
+            }
+            shared.hold().await;
+            reply
+        }
+        Fault::Refuse(code) => {
+            strike();
+            let status = json!({"kind": "Status", "code": code, "message": "the proxy refuses it"});
+            (
+                StatusCode::from_u16(code).unwrap_or_default(),
+                status.to_string(),
+            )
+                .into_response()
+        }
+    }
+}
+
+fn broken() -> Response {
+    let failure = futures::stream::once(async { Err::<Vec<u8>, _>(io::Error::other("broken")) });
+    Body::from_stream(failure).into_response()
+}
