@@ -3,44 +3,11 @@
 use lab::{Lab, wait_for};
 use serde_json::{Value, json};
 
-use crate::support::{LEASES, Repot, SETS, Site, documents, managers, redis::Redis};
-
-pub fn config_map(name: &str, data: Value) -> Value {
-    let mut object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
-    object["data"] = data;
-    object
-}
-
-pub fn deployment(image: &str) -> Value {
-    json!({
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": "web"},
-        "spec": {
-            "replicas": 2,
-            "selector": {"matchLabels": {"app": "web"}},
-            "template": {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "web", "image": image}]}},
-        },
-    })
-}
-
-pub fn crd(group: &str) -> Value {
-    let schema = json!({"type": "object", "properties": {
-        "spec": {"type": "object", "properties": {"size": {"type": "integer"}}},
-        "status": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
-    }});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("pots.{group}")},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": "Pot", "plural": "pots"},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
-        },
-    })
-}
+use crate::support::{
+    LEASES, Repot, SETS, Site, documents, managers,
+    objects::{config_map, crd, deployment, job},
+    redis::Redis,
+};
 
 #[test]
 fn objects_that_need_each_other_are_applied_in_any_order() {
@@ -430,4 +397,61 @@ fn the_kubeconfig_flag_and_the_contexts_namespace_are_honoured() {
         .run()
         .succeeded();
     assert_eq!(site.get("configmaps", "a")["data"]["k"], "v");
+}
+
+#[test]
+fn a_job_that_its_time_to_live_removes_runs_once() {
+    let (site, mut job) = (Site::new("ttl"), job("job:1"));
+    job["spec"]["ttlSecondsAfterFinished"] = 0.into();
+    let repot = site.applying(&[&job]).spawn();
+    site.end_job("job:1", "Succeeded");
+    repot.finish().succeeded();
+    wait_for("the Job to go", || {
+        site.ns.list("batch/v1/jobs").is_empty().then_some(())
+    });
+
+    site.apply(&[&job]).says("it has run and is gone");
+    assert_eq!(
+        site.writes()
+            .iter()
+            .filter(|it| it.resource == "jobs")
+            .count(),
+        1
+    );
+}
+
+#[test]
+fn every_unknown_field_of_a_custom_resource_is_named_with_its_right_place() {
+    let site = Site::new("unknown");
+    let group = format!("{}.example.com", site.ns.name());
+    let mut crd = crd(&group);
+    let soil = json!({"type": "object", "properties": {"depth": {"type": "integer"}}});
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["soil"] =
+        soil;
+    let pot = format!(
+        "apiVersion: {group}/v1\nkind: Pot\nmetadata: {{name: a}}\nspec:\n  depth: 1\n  soil:\n    size: 1\n    dept: 1\nstatus: {{any: 1}}\n"
+    );
+    let refuse = || {
+        site.refuse_run(site.applying(&[&crd]).file("pot.yaml", &pot))
+            .says("pot.yaml:5: Pot")
+            .says(
+                "unknown field spec.depth\n  remedy: the schema has that field at spec.soil.depth",
+            )
+            .says("pot.yaml:7: Pot")
+            .says("unknown field spec.soil.size\n  remedy: the schema has that field at spec.size")
+            .says("unknown field spec.soil.dept\n  remedy: did you mean depth?")
+            .omits("status.any")
+    };
+
+    refuse().omits("created");
+    site.apply(&[&crd]);
+    wait_for("the schema to be published", || {
+        site.ns
+            .try_kubectl(
+                &["get", "--raw", &format!("/openapi/v3/apis/{group}/v1")],
+                "",
+            )
+            .ok()
+    });
+    refuse();
 }

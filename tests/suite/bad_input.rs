@@ -38,7 +38,8 @@ fn each_fault_is_named_at_its_line_and_nothing_is_applied() {
         (format!("{HEAD}  labels:\n    repot.dev/strategy: orphan\n"), 6, "has no effect in metadata.labels"),
         (format!("{HEAD}  lables: {{a: b}}\n"), 5, "unknown field metadata.lables"),
         (format!("{HEAD}data:\n  port: 80\n"), 6, "data.port: expected string"),
-        (format!("{container}        imagePolicy: Always\n"), 14, "unknown field spec.template.spec.containers[name=\"a\"].imagePolicy"),
+        (format!("{container}        imagePolicy: Always\n"), 14, "unknown field spec.template.spec.containers[0].imagePolicy"),
+        (format!("{container}        resources:\n          limits: {{memory: 1GB}}\n"), 15, "limits.memory: \"1GB\" is not a quantity"),
         (format!("{container}        imagePullPolicy: Often\n"), 14, "Unsupported value: \"Often\""),
     ];
     for (text, line, words) in cases {

@@ -7,8 +7,18 @@
 
 mod apply;
 mod bad_input;
+mod crash;
+mod interruption;
+mod manual;
 mod migration;
+mod preflight;
+mod recreate;
 mod render;
+mod roll;
+mod structure;
 mod support;
 mod sync;
+mod traffic;
 mod witness;
+mod workloads;
+mod writers;

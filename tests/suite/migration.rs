@@ -3,41 +3,12 @@
 use lab::{Record, wait_for};
 use serde_json::json;
 
-use crate::support::{CLAIMS, LEASES, SETS, Site, managers, redis::Redis};
-
-/// Migrates, and checks what must hold at the end of every migration.
-#[track_caller]
-pub fn migrate(site: &Site, to: &Redis) -> Record {
-    let (witness, set, claims) = (site.ns.witness(), site.uids(SETS), site.uids(CLAIMS));
-    site.apply(&to.objects());
-    let record = witness.finish();
-
-    assert_ne!(site.uids(SETS), set, "the set was not replaced");
-    assert!(claims.iter().all(|uid| site.uids(CLAIMS).contains(uid)));
-    assert_eq!(
-        site.get("services", "redis")["spec"]["selector"],
-        to.service["spec"]["selector"]
-    );
-    assert_eq!(
-        site.get(SETS, "redis")["spec"]["selector"],
-        to.set["spec"]["selector"]
-    );
-    assert!(!managers(&site.get(SETS, "redis")).contains(&"repot/scratch"));
-    assert_eq!(record.marks(), [""; 0]);
-    assert!(
-        !site
-            .column("services", "/metadata/name")
-            .iter()
-            .any(|name| name.to_string().contains("repot"))
-    );
-    assert_eq!(site.ns.list(LEASES).len(), 0);
-    record
-}
+use crate::support::{CLAIMS, SETS, Site, managers, redis::Redis};
 
 #[test]
 fn a_larger_claim_template_grows_every_claim_and_restarts_no_pod() {
     let site = Redis::new().deploy("grow");
-    let record = migrate(&site, &Redis::new().size("2Gi").orphan());
+    let record = site.migrate(&Redis::new().size("2Gi").orphan());
 
     assert_eq!(site.capacities(), ["2Gi"; 3]);
     assert_eq!(record.restarted_pods(), [""; 0]);
@@ -48,7 +19,7 @@ fn a_larger_claim_template_grows_every_claim_and_restarts_no_pod() {
 #[test]
 fn a_label_added_to_the_selector_keeps_two_endpoints() {
     let site = Redis::new().deploy("added-label");
-    let record = migrate(&site, &Redis::new().select("tier", "cache").orphan());
+    let record = site.migrate(&Redis::new().select("tier", "cache").orphan());
 
     assert_eq!(record.min_endpoints("redis"), 2);
     assert_eq!(record.restarted_pods(), ["redis-2", "redis-1", "redis-0"]);
@@ -58,7 +29,7 @@ fn a_label_added_to_the_selector_keeps_two_endpoints() {
 #[test]
 fn a_new_selector_value_is_bridged_and_leaves_no_label() {
     let site = Redis::new().deploy("new-value");
-    let record = migrate(&site, &Redis::new().select("app", "cache").orphan());
+    let record = site.migrate(&Redis::new().select("app", "cache").orphan());
 
     assert_eq!(record.min_endpoints("redis"), 2);
     assert_eq!(site.column("pods", "/metadata/labels/app"), ["cache"; 3]);
@@ -189,7 +160,7 @@ fn a_set_that_someone_scaled_keeps_its_pods_and_claims() {
     wait_for("four ready pods", || {
         (site.get(SETS, "redis")["status"]["readyReplicas"] == 4).then_some(())
     });
-    let record = migrate(&site, &larger);
+    let record = site.migrate(&larger);
 
     assert_four_of_everything(&site, &record);
     assert_eq!(record.min_endpoints("redis"), 4);
@@ -198,7 +169,7 @@ fn a_set_that_someone_scaled_keeps_its_pods_and_claims() {
 #[test]
 fn a_set_keeps_its_claims_right_after_a_scale_up() {
     let (site, larger) = scaled_by_someone_else("scaling");
-    let record = migrate(&site, &larger);
+    let record = site.migrate(&larger);
 
     assert_four_of_everything(&site, &record);
 }

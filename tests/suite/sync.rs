@@ -5,90 +5,10 @@ use std::{
     net::TcpStream,
 };
 
-use lab::{Gitea, Lab, Repository, Status, wait_for};
+use lab::{Gitea, Lab};
 use serde_json::json;
 
-use crate::{
-    apply::config_map,
-    support::{Repot, SETS, Site, redis::Redis},
-};
-
-pub struct Project<'a> {
-    pub site: Site<'a>,
-    gitea: &'a Gitea,
-    pub repository: Repository<'a>,
-}
-
-impl Project<'static> {
-    pub fn new(prefix: &str) -> Self {
-        Self::on(Lab::shared(), Gitea::shared(), prefix)
-    }
-}
-
-impl<'a> Project<'a> {
-    pub fn on(lab: &'a Lab, gitea: &'a Gitea, prefix: &str) -> Self {
-        let site = Site::on(lab, prefix);
-        Self {
-            repository: gitea.repository(site.ns.name()),
-            site,
-            gitea,
-        }
-    }
-
-    /// A sync with the Git token, and without commit statuses.
-    fn fetching(&self) -> Repot {
-        let repot = self.site.repot(&[
-            "sync",
-            "--name",
-            "app",
-            "--interval",
-            "300ms",
-            "--repo",
-            self.repository.url(),
-        ]);
-        repot.env("REPOT_GIT_PASSWORD", self.gitea.token())
-    }
-
-    pub fn sync(&self) -> Repot {
-        self.fetching()
-            .args(&["--commit-status", "gitea"])
-            .env("REPOT_COMMIT_STATUS_TOKEN", self.gitea.token())
-    }
-
-    pub fn push(&self, text: &str) -> String {
-        self.repository
-            .push("Change the app", &[("app.yaml", text)])
-    }
-
-    fn push_value(&self, value: &str) -> String {
-        self.push(&config_map("a", json!({"k": value})).to_string())
-    }
-
-    #[track_caller]
-    pub fn wait_until(&self, sha: &str, state: &str) -> Status {
-        wait_for(&format!("{state} on {sha}"), || {
-            self.repository
-                .statuses(sha)
-                .pop()
-                .filter(|it| it.state == state)
-        })
-    }
-
-    pub fn states(&self, sha: &str) -> Vec<String> {
-        self.repository
-            .statuses(sha)
-            .into_iter()
-            .map(|it| it.state)
-            .collect()
-    }
-
-    #[track_caller]
-    fn wait_for_value(&self, value: &str) {
-        wait_for(&format!("the value {value}"), || {
-            (self.site.ns.get("configmaps", "a")?["data"]["k"] == value).then_some(())
-        });
-    }
-}
+use crate::support::{Project, SETS, objects::config_map, redis::Redis};
 
 #[test]
 fn a_push_is_blocked_without_the_annotation_and_migrates_with_it() {

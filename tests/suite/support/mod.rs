@@ -1,10 +1,14 @@
 //! What the tests share: the program, and a Redis to try it on.
 
+pub mod objects;
+mod project;
 pub mod redis;
 mod repot;
 
-use lab::{Lab, Namespace, Request};
-pub use repot::{Output, Repot};
+use lab::{Fault, Lab, Namespace, Proxy, Record, Request, wait_for};
+pub use project::Project;
+use redis::Redis;
+pub use repot::{Output, Repot, Running};
 use serde_json::Value;
 
 pub const SETS: &str = "apps/v1/statefulsets";
@@ -50,6 +54,113 @@ impl<'a> Site<'a> {
     #[track_caller]
     pub fn apply(&self, objects: &[&Value]) -> Output {
         self.applying(objects).run().succeeded()
+    }
+
+    /// Replaces the set under a witness.
+    #[track_caller]
+    pub fn migrate(&self, to: &Redis) -> Record {
+        self.migrate_saying(to, "redis replaced")
+    }
+
+    #[track_caller]
+    pub fn migrate_saying(&self, to: &Redis, words: &str) -> Record {
+        let (witness, sets) = (self.ns.witness(), self.uids(SETS));
+        self.apply(&to.objects()).says(words);
+        assert_ne!(self.uids(SETS), sets, "the set was not replaced");
+        self.assert_is(to);
+        let record = witness.finish();
+        assert_eq!(record.marks(), [""; 0]);
+        record
+    }
+
+    /// Checks what must hold at the end of every migration.
+    #[track_caller]
+    pub fn assert_is(&self, redis: &Redis) {
+        let set = self.get(SETS, "redis");
+        assert_eq!(
+            self.get("services", "redis")["spec"]["selector"],
+            redis.service["spec"]["selector"]
+        );
+        for key in ["selector", "serviceName"] {
+            assert_eq!(set["spec"][key], redis.set["spec"][key]);
+        }
+        let policy = |set: &Value| {
+            set["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete"
+        };
+        assert_eq!(policy(&set), policy(&redis.set));
+        assert!(!managers(&set).contains(&"repot/scratch"));
+        assert!(
+            !self
+                .column("services", "/metadata/name")
+                .iter()
+                .any(|name| name.to_string().contains("repot"))
+        );
+    }
+
+    /// Runs repot until it is about to send the first write whose method and path hold these words.
+    #[track_caller]
+    pub fn hold_at(&self, repot: Repot, [method, path]: [&'static str; 2]) -> (Running, Proxy) {
+        let proxy = Proxy::start(self.lab, move |it| {
+            (it.line.starts_with(method) && it.line.contains(path)).then_some(Fault::HoldRequest)
+        });
+        let mut repot = repot.env("KUBECONFIG", proxy.kubeconfig()).spawn();
+        wait_for(&format!("repot to {method} {path}"), || {
+            assert_eq!(repot.output().code, None);
+            proxy.struck().pop()
+        });
+        (repot, proxy)
+    }
+
+    /// Kills repot, and spares the next run the wait for its Lease.
+    pub fn crash(&self, repot: Running) {
+        drop(repot);
+        self.ns
+            .kubectl(&["delete", "lease", "repot.app", "--ignore-not-found"], "");
+    }
+
+    /// Creates an object as someone else.
+    #[track_caller]
+    pub fn create(&self, object: &Value) {
+        self.ns.kubectl(&["create", "-f", "-"], &object.to_string());
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, resource: &str, name: &str, pointer: &str, value: impl Into<Value>) {
+        let value = value.into();
+        wait_for(&format!("{pointer} of {name} to be {value}"), || {
+            (self.ns.get(resource, name)?.pointer(pointer)? == &value).then_some(())
+        });
+    }
+
+    /// Ends the pod of a Job with this image, as its container would.
+    #[track_caller]
+    pub fn end_job(&self, image: &str, phase: &str) {
+        let is_running = |pod: &Value| {
+            pod["spec"]["containers"][0]["image"] == image && pod["status"]["phase"] == "Running"
+        };
+        let pod = wait_for("the Job's pod", || {
+            self.ns.list("pods").into_iter().find(is_running)
+        });
+        let patch = serde_json::json!({"status": {"phase": phase}}).to_string();
+        self.ns.kubectl(
+            &[
+                "patch",
+                "pod",
+                pod["metadata"]["name"].as_str().unwrap(),
+                "--subresource=status",
+                "-p",
+                &patch,
+            ],
+            "",
+        );
+    }
+
+    pub fn evictions(&self) -> Vec<String> {
+        self.writes()
+            .into_iter()
+            .filter(|it| it.subresource == "eviction")
+            .map(|it| it.name)
+            .collect()
     }
 
     /// Applies what must be refused, and checks that nothing was written.

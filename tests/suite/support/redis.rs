@@ -8,9 +8,10 @@ use super::{Site, documents};
 pub struct Redis {
     pub set: Value,
     pub service: Value,
+    pub others: Vec<Value>,
 }
 
-pub fn claim_template(name: &str) -> Value {
+fn claim_template(name: &str) -> Value {
     json!({
         "metadata": {"name": name},
         "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
@@ -45,7 +46,11 @@ impl Redis {
             "metadata": {"name": "redis"},
             "spec": {"selector": {"app": "redis"}, "ports": [{"name": "redis", "port": 6379, "targetPort": "redis"}]},
         });
-        Self { set, service }
+        Self {
+            set,
+            service,
+            others: Vec::new(),
+        }
     }
 
     /// Applies it in a new namespace.
@@ -56,8 +61,11 @@ impl Redis {
         site
     }
 
-    pub fn objects(&self) -> [&Value; 2] {
+    pub fn objects(&self) -> Vec<&Value> {
         [&self.set, &self.service]
+            .into_iter()
+            .chain(&self.others)
+            .collect()
     }
 
     pub fn text(&self) -> String {
@@ -106,6 +114,56 @@ impl Redis {
             it.set["spec"]["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"] =
                 size.into();
         })
+    }
+
+    pub fn with(&self, other: Value) -> Self {
+        self.edit(|it| it.others.push(other))
+    }
+
+    /// Sets a field of the first claim template's spec.
+    pub fn claim(&self, key: &str, value: impl Into<Value>) -> Self {
+        self.edit(|it| it.set["spec"]["volumeClaimTemplates"][0]["spec"][key] = value.into())
+    }
+
+    /// Gives it these claim templates, and mounts them.
+    pub fn volumes(&self, names: &[&str]) -> Self {
+        let mounts: Value = names
+            .iter()
+            .map(|name| json!({"name": name, "mountPath": format!("/{name}")}))
+            .collect();
+        self.spec(
+            "volumeClaimTemplates",
+            names
+                .iter()
+                .map(|name| claim_template(name))
+                .collect::<Value>(),
+        )
+        .container("volumeMounts", mounts)
+    }
+
+    /// Sets a label in the template alone.
+    pub fn label(&self, key: &str, value: &str) -> Self {
+        self.edit(|it| it.set["spec"]["template"]["metadata"]["labels"][key] = value.into())
+    }
+
+    pub fn named(&self, name: &str) -> Self {
+        self.edit(|it| it.set["metadata"]["name"] = name.into())
+    }
+
+    pub fn partition(&self, partition: u32) -> Self {
+        self.spec(
+            "updateStrategy",
+            json!({"rollingUpdate": {"partition": partition}}),
+        )
+    }
+
+    /// A new selector value and `serviceName`, a larger claim and one more.
+    pub fn hardest(&self) -> Self {
+        self.volumes(&["data", "log"])
+            .size("2Gi")
+            .select("app", "cache")
+            .spec("serviceName", "peers")
+            .orphan()
     }
 
     /// Sets a label in the selector, the template and the Service.

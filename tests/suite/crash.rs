@@ -1,0 +1,109 @@
+//! A fault at each write of the hardest migration.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+};
+
+use lab::{Fault, Proxy, wait_for};
+
+use crate::support::{LEASES, SETS, managers, redis::Redis};
+
+/// The first two are for a kill before and after the write.
+const FAULTS: [Fault; 6] = [
+    Fault::HoldRequest,
+    Fault::HoldReply,
+    Fault::LoseReply,
+    Fault::Refuse(409),
+    Fault::Refuse(429),
+    Fault::Refuse(500),
+];
+
+/// Tells whether the migration had a write of that number.
+fn survives(fault: Fault, number: usize) -> bool {
+    let (old, next) = (
+        Redis::new().deleting_claims(),
+        Redis::new().deleting_claims().hardest(),
+    );
+    let site = old.deploy("crash");
+    let witness = site.ns.witness();
+    let proxy = Proxy::start(site.lab, move |it| (it.number == number).then_some(fault));
+    let mut repot = site
+        .applying(&next.objects())
+        .env("KUBECONFIG", proxy.kubeconfig())
+        .spawn();
+    let struck = wait_for("the fault", || {
+        let has_ended = repot.output().code.is_some();
+        Some(proxy.struck().pop()).filter(|it| it.is_some() || has_ended)
+    });
+    println!(
+        "{fault:?} at write {number} in {}: {}",
+        site.ns.name(),
+        struck.as_ref().map_or("none", |it| &it.line)
+    );
+    if struck.is_some() && matches!(fault, Fault::HoldRequest | Fault::HoldReply) {
+        site.crash(repot);
+        site.apply(&next.objects());
+    } else {
+        repot.finish().succeeded();
+    }
+
+    let record = witness.finish();
+    site.assert_is(&next);
+    assert_eq!((record.min_endpoints("redis"), record.marks()), (2, vec![]));
+    assert_eq!(record.restarted_pods(), ["redis-0", "redis-1", "redis-2"]);
+    assert_eq!(
+        site.capacities(),
+        ["2Gi", "2Gi", "2Gi", "1Gi", "1Gi", "1Gi"]
+    );
+    assert_eq!(site.column("pods", "/spec/subdomain"), ["peers"; 3]);
+    assert_eq!(managers(&site.get(SETS, "redis")), [site.manager()]);
+    // A Lease whose release failed is left to expire.
+    if !struck
+        .as_ref()
+        .is_some_and(|it| it.line.starts_with("DELETE") && it.line.contains("/leases/"))
+    {
+        assert_eq!(site.ns.list(LEASES).len(), 0);
+    }
+    site.ns.kubectl(
+        &["delete", "statefulsets,services", "--all", "--wait=false"],
+        "",
+    );
+    struck.is_some()
+}
+
+/// Takes every `stride`th write, from the first to beyond the last. Gives how many runs had a fault.
+fn sweep(stride: usize, faults_at: impl Fn(usize) -> Vec<Fault> + Sync) -> usize {
+    let (next, count) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                loop {
+                    let index = next.fetch_add(1, Ordering::Relaxed);
+                    let struck = faults_at(index)
+                        .into_iter()
+                        .filter(|fault| survives(*fault, index * stride))
+                        .count();
+                    if struck == 0 {
+                        break;
+                    }
+                    count.fetch_add(struck, Ordering::Relaxed);
+                }
+            });
+        }
+    });
+    count.into_inner()
+}
+
+#[test]
+fn a_fault_at_every_fourth_write_breaks_no_promise() {
+    assert!(sweep(4, |index| vec![FAULTS[index % FAULTS.len()]]) >= 9);
+}
+
+#[test]
+#[ignore = "runs some 250 migrations"]
+fn every_fault_at_every_write_breaks_no_promise() {
+    let runs = sweep(1, |_| FAULTS.to_vec());
+    println!("{runs} runs had a fault");
+    assert!(runs >= 35 * FAULTS.len());
+}

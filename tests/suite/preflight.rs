@@ -1,0 +1,312 @@
+//! What is refused before any write.
+
+use lab::wait_for;
+use serde_json::{Value, json};
+
+use crate::support::{
+    Repot, SETS, Site,
+    objects::{object, service},
+    redis::Redis,
+};
+
+fn larger() -> Redis {
+    Redis::new().size("2Gi").orphan()
+}
+
+fn set_quota(site: &Site, resource: &str, hard: &str, used: &str) {
+    site.create(&object(
+        "v1",
+        "ResourceQuota",
+        "ration",
+        json!({"hard": {resource: hard}}),
+    ));
+    site.wait_until(
+        "resourcequotas",
+        "ration",
+        &format!("/status/used/{}", resource.replace('/', "~1")),
+        used,
+    );
+}
+
+#[test]
+fn a_class_that_cannot_grow_is_named() {
+    let site = Redis::new()
+        .claim("storageClassName", "fixed")
+        .deploy("fixed");
+    site.refuse(&larger().claim("storageClassName", "fixed").objects())
+        .says(r#"of class "fixed" cannot grow to 2Gi"#)
+        .says("repot.dev/volumes: keep");
+}
+
+#[test]
+fn a_quota_that_covers_only_some_claims_is_named() {
+    let site = Redis::new().deploy("quota");
+    set_quota(&site, "requests.storage", "5Gi", "3Gi");
+    for next in [larger(), Redis::new().volumes(&["data", "log"]).orphan()] {
+        site.refuse(&next.objects())
+            .says("the quota ration has 2Gi of requests.storage left, and the migration needs 3Gi")
+            .says("raise it by 1Gi");
+    }
+}
+
+#[test]
+fn a_quota_without_room_for_the_probe_is_named() {
+    let site = Redis::new().deploy("probe-quota");
+    set_quota(&site, "services", "1", "1");
+    site.refuse(&Redis::new().select("app", "cache").orphan().objects())
+        .says("the quota ration has 0 of services left");
+}
+
+#[test]
+fn a_full_quota_of_sets_does_not_stop_a_replacement() {
+    let site = Redis::new().deploy("count-quota");
+    set_quota(&site, "count/statefulsets.apps", "1", "1");
+    // Where the quota controller misses the deletion, it counts again only after five minutes.
+    let (repot, proxy) = site.hold_at(
+        site.applying(&larger().objects()),
+        ["POST", "/statefulsets"],
+    );
+    site.ns.patch(
+        "resourcequotas",
+        "ration",
+        json!({"spec": {"hard": {"pods": "9"}}}),
+    );
+    proxy.resume();
+
+    repot.finish().succeeded();
+    assert_eq!(site.capacities(), ["2Gi"; 3]);
+}
+
+/// Makes repot act as a service account that is bound to a role.
+fn acting_as(site: &Site, role: &str) -> impl Fn(Repot) -> Repot + use<> {
+    let account = format!("{}:default", site.ns.name());
+    site.ns.kubectl(
+        &[
+            "create",
+            "rolebinding",
+            "repot",
+            role,
+            "--serviceaccount",
+            &account,
+        ],
+        "",
+    );
+    wait_for("the binding", || {
+        site.ns
+            .try_kubectl(
+                &[
+                    "auth",
+                    "can-i",
+                    "get",
+                    "secrets",
+                    "--as",
+                    &format!("system:serviceaccount:{account}"),
+                ],
+                "",
+            )
+            .ok()
+    });
+    let mut config: Value =
+        serde_json::from_slice(&std::fs::read(site.lab.kubeconfig()).unwrap()).unwrap();
+    config["users"][0]["user"]["as"] = format!("system:serviceaccount:{account}").into();
+    move |repot| {
+        repot
+            .file(".config", config.to_string())
+            .env("KUBECONFIG", ".config")
+    }
+}
+
+#[test]
+fn a_missing_permission_is_named() {
+    let site = Redis::new().deploy("permission");
+    let resources = json!([
+        "secrets",
+        "leases",
+        "services",
+        "statefulsets",
+        "pods",
+        "persistentvolumeclaims",
+        "resourcequotas",
+        "poddisruptionbudgets",
+        "networkpolicies",
+        "horizontalpodautoscalers"
+    ]);
+    let readable = json!([
+        "daemonsets",
+        "replicasets",
+        "replicationcontrollers",
+        "jobs"
+    ]);
+    let rules = json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}, {"apiGroups": ["*"], "resources": readable, "verbs": ["list"]}]);
+    site.create(&json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "few"}, "rules": rules}));
+    let limited = acting_as(&site, "--role=few");
+
+    let refused = site.refuse_run(limited(site.applying(&Redis::new().hardest().objects())));
+    refused
+        .says("permission to create pods/eviction, list endpointslices")
+        .says("grant it");
+}
+
+#[test]
+fn the_admin_role_is_enough_for_the_hardest_migration() {
+    let site = Redis::new().deleting_claims().deploy("admin");
+    let (admin, witness) = (acting_as(&site, "--clusterrole=admin"), site.ns.witness());
+    admin(site.applying(&Redis::new().deleting_claims().hardest().objects()))
+        .run()
+        .succeeded();
+
+    assert_eq!(witness.finish().min_endpoints("redis"), 2);
+}
+
+#[test]
+fn a_selector_that_takes_another_pod_is_refused() {
+    let site = Redis::new().deploy("stranger");
+    site.ns
+        .kubectl(&["run", "stray", "--image=a", "--labels=app=cache"], "");
+    site.refuse(&Redis::new().select("app", "cache").orphan().objects())
+        .says("also takes the pod stray, which has no controller");
+}
+
+#[test]
+fn a_controller_that_would_adopt_the_orphans_is_named() {
+    for (kind, app) in [("ReplicaSet", "redis"), ("DaemonSet", "cache")] {
+        let site = Redis::new().deploy("adopter");
+        let pod =
+            json!({"nodeSelector": {"no": "node"}, "containers": [{"name": "a", "image": "a"}]});
+        let mut spec = json!({"selector": {"matchLabels": {"app": app}}, "template": {"metadata": {"labels": {"app": app}}, "spec": pod}});
+        if kind == "ReplicaSet" {
+            spec["replicas"] = 0.into();
+        }
+        site.create(&object("apps/v1", kind, "greedy", spec));
+        site.refuse(&Redis::new().select("app", "cache").orphan().objects())
+            .says(&format!(
+                "{kind} {}/greedy selects its pods too",
+                site.ns.name()
+            ));
+    }
+}
+
+#[test]
+fn a_finalizer_that_would_hold_the_deletion_is_named() {
+    let site = Redis::new().deploy("finalizer");
+    site.ns.patch(
+        SETS,
+        "redis",
+        json!({"metadata": {"finalizers": ["example.com/backup"]}}),
+    );
+    site.refuse(&larger().objects())
+        .says("the finalizer example.com/backup would hold its deletion");
+}
+
+#[test]
+fn a_terminating_set_is_waited_for_and_not_written() {
+    let site = Redis::new().deploy("terminating");
+    site.ns.patch(
+        SETS,
+        "redis",
+        json!({"metadata": {"finalizers": ["example.com/backup"]}}),
+    );
+    site.ns.delete(SETS, "redis", "Orphan");
+    let mut repot = site
+        .applying(&Redis::new().image("redis:8").objects())
+        .spawn();
+    repot
+        .wait_until_it_says("being deleted; held by example.com/backup")
+        .omits("configured");
+
+    site.ns
+        .patch(SETS, "redis", json!({"metadata": {"finalizers": null}}));
+    repot.finish().succeeded();
+    assert_eq!(
+        site.column("pods", "/spec/containers/0/image"),
+        ["redis:8"; 3]
+    );
+}
+
+#[test]
+fn a_partition_blocks_unless_the_new_template_is_that_of_the_pods_it_holds() {
+    let site = Redis::new().deploy("partition");
+    let canary = Redis::new().image("redis:8").partition(2);
+    site.apply(&canary.objects())
+        .says("its partition holds redis-0, redis-1");
+
+    site.refuse(&canary.size("2Gi").orphan().objects()).says(
+        "its partition holds redis-0, redis-1 on a template that the replacement would forget",
+    );
+    assert_eq!(
+        site.migrate(&larger().partition(2)).restarted_pods(),
+        ["redis-2"]
+    );
+}
+
+#[test]
+fn a_service_outside_the_revision_may_not_lose_its_pods() {
+    let site = Redis::new().deploy("outside");
+    site.create(&service("metrics", json!({"app": "redis"})));
+    let next = Redis::new().select("app", "cache").orphan();
+    site.refuse(&next.objects())
+        .says("/metrics: its selector app=redis would lose the pods of StatefulSet")
+        .says("repot.dev/services: immediate");
+
+    site.apply(&next.annotate("services", "immediate").objects())
+        .omits("temporary label");
+}
+
+#[test]
+fn a_renamed_set_may_not_take_over_the_service_unasked() {
+    let site = Redis::new().deploy("rename");
+    let moved = Redis::new().named("cache").select("app", "cache");
+    let refuse = |redis: &Redis| {
+        site.refuse(&redis.objects())
+            .says("the data stays with the StatefulSet redis")
+            .says("keep the name redis, or")
+    };
+    refuse(&Redis::new().named("cache"));
+    refuse(&moved);
+    site.apply(&[&moved.set, &Redis::new().service]);
+    refuse(&moved);
+
+    site.apply(&moved.annotate("volumes", "detach").objects());
+    assert_eq!(site.ns.list(SETS).len(), 2);
+}
+
+#[test]
+fn a_set_that_kubectl_made_may_not_be_renamed_unasked_either() {
+    let site = Site::new("rename-adopted");
+    site.ns.kubectl(&["apply", "-f", "-"], &Redis::new().text());
+    site.wait_until(SETS, "redis", "/status/readyReplicas", 3);
+    site.refuse(&Redis::new().named("cache").objects())
+        .says("the data stays with the StatefulSet redis");
+}
+
+#[test]
+fn an_admission_policy_that_would_stop_a_later_step_is_named() {
+    for (resource, operation, probe) in [
+        (
+            "statefulsets",
+            "DELETE",
+            &["delete", "statefulset/redis"][..],
+        ),
+        ("pods", "UPDATE", &["label", "pod/redis-0", "a=b"]),
+    ] {
+        let site = Redis::new().deploy("admission");
+        let (name, version) = (site.ns.name(), "admissionregistration.k8s.io/v1");
+        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [resource]});
+        let constraints = json!({"resourceRules": [rule], "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
+        site.create(&object(version, "ValidatingAdmissionPolicy", name, json!({"matchConstraints": constraints, "validations": [{"expression": "false", "message": "hands off"}]})));
+        site.create(&object(
+            version,
+            "ValidatingAdmissionPolicyBinding",
+            name,
+            json!({"policyName": name, "validationActions": ["Deny"]}),
+        ));
+        wait_for("the policy", || {
+            site.ns
+                .try_kubectl(&[probe, &["--dry-run=server"]].concat(), "")
+                .err()
+        });
+
+        site.refuse(&larger().select("app", "cache").objects())
+            .says("hands off");
+    }
+}
