@@ -12,6 +12,7 @@ mod interruption;
 mod manual;
 mod migration;
 mod preflight;
+mod real_node;
 mod recreate;
 mod render;
 mod roll;

@@ -149,7 +149,11 @@ fn marker(kind: Kind) -> Value {
     let containers = json!([{"name": "marker", "image": "marker"}]);
     let labels = json!({"set": "marker"});
     let mut marker = match kind {
-        Kind::Pod => json!({"apiVersion": "v1", "spec": {"containers": containers}}),
+        Kind::Pod => json!({"apiVersion": "v1", "spec": {
+            // Or a real node would try to pull its image.
+            "schedulerName": "none",
+            "containers": containers,
+        }}),
         Kind::PersistentVolumeClaim => json!({"apiVersion": "v1", "spec": {
             "storageClassName": "",
             "volumeName": "none",

@@ -41,6 +41,10 @@ pub struct Lab {
 impl Lab {
     /// Starts a control plane of one's own.
     pub fn start() -> Result<Self> {
+        Self::start_with(node::Pods::Simulated)
+    }
+
+    pub(crate) fn start_with(pods: node::Pods) -> Result<Self> {
         let control_plane = ControlPlane::prepare()?;
         let runtime = runtime::Builder::new_multi_thread()
             .worker_threads(2)
@@ -51,7 +55,7 @@ impl Lab {
         api_server.start(|| runtime.block_on(api.is_ready()))?;
 
         let feed = runtime.block_on(Feed::start(api.clone()))?;
-        runtime.block_on(node::start(api.clone(), &feed))?;
+        runtime.block_on(node::start(api.clone(), &feed, pods))?;
         runtime.block_on(create_namespace(&api, MARKERS))?;
         let controllers = &control_plane.controllers;
         controllers.start(|| runtime.block_on(admits_pods(&api, MARKERS)))?;

@@ -23,6 +23,7 @@ mod object;
 mod process;
 mod programs;
 mod proxy;
+mod real_node;
 mod wait;
 mod witness;
 
@@ -32,5 +33,6 @@ pub use lab::Lab;
 pub use namespace::Namespace;
 pub use programs::kubectl_program;
 pub use proxy::{Attempt, Fault, Proxy};
+pub use real_node::{Reader, RealNode, Tally, redis_command};
 pub use wait::wait_for;
 pub use witness::{Record, Witness};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Latest, Node, insist, once};
+use super::{Latest, Node, Pods, insist, once};
 use crate::api::{Api, collection, member};
 use crate::feed::Change;
 use crate::object::Object;
@@ -38,7 +38,7 @@ pub(super) async fn tend(node: Arc<Node>, mut latest: Latest) -> Option<()> {
     let asked = "/metadata/annotations/volume.kubernetes.io~1storage-provisioner";
     let claim = once(&mut latest, |claim| !claim.text(asked).is_empty()).await?;
     let volumes = collection("persistentvolumes", None);
-    let volume = volume(&claim);
+    let volume = volume(&claim, node.pods);
     insist(|| node.api.create(&volumes, &volume)).await;
 
     let due = |claim: &Value| is_too_small(claim) && !claim.has_condition(RESIZE_PENDING);
@@ -118,8 +118,18 @@ async fn write_status(node: &Node, claim: &Value, status: Value) {
     insist(|| node.api.merge(&path, &changes)).await;
 }
 
-fn volume(claim: &Value) -> Value {
+fn volume(claim: &Value, pods: Pods) -> Value {
     let name = volume_name(claim);
+    let (kind, source) = match pods {
+        Pods::Simulated => ("csi", json!({"driver": DRIVER, "volumeHandle": name})),
+        Pods::Real => {
+            let path = format!("/var/lib/volumes/{name}");
+            (
+                "hostPath",
+                json!({"path": path, "type": "DirectoryOrCreate"}),
+            )
+        }
+    };
     json!({
         "metadata": {"name": name},
         "spec": {
@@ -128,7 +138,7 @@ fn volume(claim: &Value) -> Value {
             "accessModes": claim["spec"]["accessModes"],
             "volumeMode": claim["spec"]["volumeMode"],
             "storageClassName": claim["spec"]["storageClassName"],
-            "csi": {"driver": DRIVER, "volumeHandle": name},
+            kind: source,
         },
     })
 }

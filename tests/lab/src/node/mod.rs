@@ -19,20 +19,28 @@ use crate::api::{Api, collection, status_code};
 use crate::feed::{Change, Feed};
 use crate::object::{Kind, Object};
 
-const NAME: &str = "lab-node";
+pub(crate) const NAME: &str = "lab-node";
 
 /// The newest state of one object. It closes when the object is gone.
 type Latest = watch::Receiver<Arc<Value>>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pods {
+    Simulated,
+    /// Left to a real scheduler and kubelet, which takes over the Node. Only disks are simulated.
+    Real,
+}
+
 struct Node {
     api: Api,
+    pods: Pods,
     /// By namespace and name.
     bound_claims: watch::Sender<HashSet<(String, String)>>,
     pods_started: AtomicU32,
 }
 
 /// Must run before any pod or claim exists: the node learns of them from the feed alone.
-pub(crate) async fn start(api: Api, feed: &Feed) -> Result<()> {
+pub(crate) async fn start(api: Api, feed: &Feed, pods: Pods) -> Result<()> {
     let nodes = collection("nodes", None);
     let node = json!({
         "metadata": {
@@ -49,6 +57,7 @@ pub(crate) async fn start(api: Api, feed: &Feed) -> Result<()> {
 
     let node = Arc::new(Node {
         api,
+        pods,
         bound_claims: watch::Sender::default(),
         pods_started: AtomicU32::default(),
     });
@@ -60,7 +69,7 @@ async fn dispatch(node: Arc<Node>, mut changes: mpsc::UnboundedReceiver<Change>)
     let mut tended: HashMap<String, watch::Sender<Arc<Value>>> = HashMap::new();
     while let Some(change) = changes.recv().await {
         match change.kind {
-            Kind::Pod => {}
+            Kind::Pod if node.pods == Pods::Simulated => {}
             Kind::PersistentVolumeClaim => claims::note_binding(&node, &change),
             _ => continue,
         }

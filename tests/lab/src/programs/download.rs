@@ -50,6 +50,7 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
             let url = format!("{GITEA}/{version}/gitea-{version}-linux-{arch}");
             program(&url, &bin.join("gitea"))
         }
+        Package::Redis => bail!("no download for Redis: install micromamba, or put it on PATH"),
     }
 }
 

@@ -16,6 +16,7 @@ pub(super) enum Package {
     Kubernetes,
     Etcd,
     Gitea,
+    Redis,
 }
 
 impl Package {
@@ -68,6 +69,7 @@ impl Package {
             Self::Kubernetes => "kubernetes",
             Self::Etcd => "etcd",
             Self::Gitea => "gitea",
+            Self::Redis => "redis",
         }
     }
 
@@ -76,6 +78,7 @@ impl Package {
             Self::Kubernetes => &["kubernetes-server", "kubernetes-client"],
             Self::Etcd => &["etcd"],
             Self::Gitea => &["gitea"],
+            Self::Redis => &["redis-server"],
         }
     }
 }

@@ -14,6 +14,7 @@ use install::Package;
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
 const GITEA: &str = "1.25.5";
+const REDIS: &str = "8.8.0";
 
 pub(crate) struct Kubernetes {
     pub api_server: PathBuf,
@@ -47,6 +48,18 @@ pub(crate) fn etcd() -> Result<PathBuf> {
 
 pub(crate) fn gitea() -> Result<PathBuf> {
     on_path("gitea").map_or_else(|| Ok(Package::Gitea.install(GITEA)?.join("gitea")), Ok)
+}
+
+pub(crate) fn redis(name: &str) -> Result<PathBuf> {
+    on_path(name).map_or_else(|| Ok(Package::Redis.install(REDIS)?.join(name)), Ok)
+}
+
+/// A further program of Kubernetes, such as the kubelet. The lab downloads none of these.
+pub(crate) fn kubernetes_component(name: &str) -> Result<PathBuf> {
+    let neighbour = kubernetes()?.api_server.with_file_name(name);
+    executable(&neighbour)
+        .or_else(|| on_path(name))
+        .with_context(|| format!("there is no {}: put {name} on PATH", neighbour.display()))
 }
 
 pub(crate) fn git() -> Result<PathBuf> {
@@ -84,7 +97,7 @@ fn kubernetes_on_path() -> Option<Kubernetes> {
     })
 }
 
-fn on_path(name: &str) -> Option<PathBuf> {
+pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).find_map(|folder| executable(&folder.join(name)))
 }
 

@@ -1,0 +1,46 @@
+//! A lab whose pods are real containers, sealed off in Linux namespaces of its own.
+
+mod client;
+mod image;
+mod isolation;
+mod needs;
+mod servers;
+
+use anyhow::Result;
+
+use crate::Lab;
+use crate::node::Pods;
+use crate::process::Server;
+pub use client::{Reader, Tally, redis_command};
+use needs::Programs;
+
+/// A [`Lab`] with a real containerd, kubelet, scheduler and kube-proxy. It needs root.
+///
+/// Disks are still simulated: each volume is a `hostPath` folder, whose size is only a number.
+pub struct RealNode {
+    // Fields drop in order: the servers use the lab's folder.
+    _servers: [Server; 4],
+    pub lab: Lab,
+}
+
+impl RealNode {
+    /// The only image there is. It has `redis-server`, `redis-cli` and `sleep`.
+    pub const IMAGE: &str = "lab.test/redis:local";
+
+    /// Executes the calling test again in new namespaces, and calls `test` there, where the
+    /// addresses of pods and Services can be dialled. So it must be the whole body of a
+    /// `#[test]`. Only what `test` writes to standard error is shown.
+    pub fn run(test: impl FnOnce(&Self)) -> Result<()> {
+        // Outside this installs what is missing, which cannot be done from inside.
+        let programs = Programs::find()?;
+        if !isolation::is_inside() {
+            return isolation::repeat_test_inside();
+        }
+        let lab = Lab::start_with(Pods::Real)?;
+        test(&Self {
+            _servers: servers::start(&lab, &programs)?,
+            lab,
+        });
+        Ok(())
+    }
+}
