@@ -26,6 +26,10 @@ spec:
           readinessProbe:
             tcpSocket:
               port: redis
+          lifecycle:
+            preStop: # Serve on until kube-proxy has dropped the pod.
+              exec:
+                command: [sleep, "5"]
           volumeMounts:
             - name: data
               mountPath: /data

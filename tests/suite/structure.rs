@@ -68,7 +68,7 @@ fn labels_and_annotations_of_a_claim_template_reach_the_claims() {
     let with = |labels, annotations| {
         Redis::new().edit(|it| {
             it.set["spec"]["volumeClaimTemplates"][0]["metadata"] =
-                json!({"name": "data", "labels": labels, "annotations": annotations})
+                json!({"name": "data", "labels": labels, "annotations": annotations});
         })
     };
     let site = with(json!({"old": "1"}), json!({"backup": "daily"})).deploy("claim-metadata");

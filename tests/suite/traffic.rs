@@ -160,7 +160,7 @@ fn an_added_port_goes_first_and_a_removed_one_last() {
             it.service["spec"]["ports"]
                 .as_array_mut()
                 .unwrap()
-                .push(port)
+                .push(port);
         })
     };
     let site = with(json!({"name": "old", "port": 1})).deploy("port-order");

@@ -59,7 +59,7 @@ fn what_a_restart_an_autoscaler_and_an_injector_set_survives_and_restarts_no_pod
                         .as_object_mut()
                         .unwrap()
                         .remove("env"),
-                )
+                );
             })
             .objects(),
     );

@@ -70,7 +70,7 @@ fn collect(server: &mut Server) {
         match owner {
             Some(None) => drop(server.objects.remove(&object.id())),
             Some(Some(owner)) if owner["metadata"]["finalizers"][0] == "Orphan" => {
-                server.patch(&object, &json!({"metadata": {"ownerReferences": null}}))
+                server.patch(&object, &json!({"metadata": {"ownerReferences": null}}));
             }
             _ => {}
         }

@@ -156,7 +156,7 @@ fn applied(live: Option<&Object>, body: &Object) -> Object {
     });
     if body.is(&Kind::STATEFUL_SET) && body["spec"]["replicas"].is_null() {
         next = next.edit(|it| {
-            it["spec"]["replicas"] = live.map_or(1.into(), |live| live["spec"]["replicas"].clone())
+            it["spec"]["replicas"] = live.map_or(1.into(), |live| live["spec"]["replicas"].clone());
         });
     }
     next
@@ -199,9 +199,9 @@ fn merge(target: &mut Value, patch: &Value) {
     };
     for (key, value) in patch {
         if value.is_null() {
-            target.forget(key)
+            target.forget(key);
         } else {
-            merge(&mut target[key], value)
+            merge(&mut target[key], value);
         }
     }
 }

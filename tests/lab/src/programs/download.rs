@@ -14,6 +14,7 @@ use crate::process::run;
 
 const KUBERNETES: &str = "https://dl.k8s.io/release";
 const ETCD: &str = "https://github.com/etcd-io/etcd/releases/download";
+const JQ: &str = "https://github.com/jqlang/jq/releases/download";
 const GITEA: &str = "https://dl.gitea.com/gitea";
 
 pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()> {
@@ -49,6 +50,15 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
         Package::Gitea => {
             let url = format!("{GITEA}/{version}/gitea-{version}-linux-{arch}");
             program(&url, &bin.join("gitea"))
+        }
+        Package::Jq => {
+            let (release, file) = (format!("{JQ}/jq-{version}"), bin.join("jq"));
+            fetch(
+                &format!("{release}/jq-linux-{arch}"),
+                &format!("{release}/sha256sum.txt"),
+                &file,
+            )?;
+            Ok(fs::set_permissions(file, Permissions::from_mode(0o755))?)
         }
         Package::Redis => bail!("no download for Redis: install micromamba, or put it on PATH"),
     }

@@ -16,6 +16,7 @@ pub(super) enum Package {
     Kubernetes,
     Etcd,
     Gitea,
+    Jq,
     Redis,
 }
 
@@ -69,6 +70,7 @@ impl Package {
             Self::Kubernetes => "kubernetes",
             Self::Etcd => "etcd",
             Self::Gitea => "gitea",
+            Self::Jq => "jq",
             Self::Redis => "redis",
         }
     }
@@ -78,6 +80,7 @@ impl Package {
             Self::Kubernetes => &["kubernetes-server", "kubernetes-client"],
             Self::Etcd => &["etcd"],
             Self::Gitea => &["gitea"],
+            Self::Jq => &["jq"],
             Self::Redis => &["redis-server"],
         }
     }

@@ -14,6 +14,7 @@ use install::Package;
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
 const GITEA: &str = "1.25.5";
+const JQ: &str = "1.8.1";
 const REDIS: &str = "8.8.0";
 
 pub(crate) struct Kubernetes {
@@ -48,6 +49,11 @@ pub(crate) fn etcd() -> Result<PathBuf> {
 
 pub(crate) fn gitea() -> Result<PathBuf> {
     on_path("gitea").map_or_else(|| Ok(Package::Gitea.install(GITEA)?.join("gitea")), Ok)
+}
+
+/// Installs jq if need be.
+pub fn jq_program() -> Result<PathBuf> {
+    on_path("jq").map_or_else(|| Ok(Package::Jq.install(JQ)?.join("jq")), Ok)
 }
 
 pub(crate) fn redis(name: &str) -> Result<PathBuf> {
