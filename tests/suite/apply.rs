@@ -303,43 +303,6 @@ fn a_second_runner_waits_for_the_lease_and_takes_over_after_a_crash() {
 }
 
 #[test]
-fn a_runner_that_loses_its_lease_stops_writing() {
-    let site = Site::new("lost-lease");
-    let mut map = config_map("a", json!({"k": "1"}));
-    site.apply(&[&map]);
-    site.ns.patch(
-        "configmaps",
-        "a",
-        json!({"metadata": {"annotations": {"repot.dev/paused": "true"}}}),
-    );
-    map["data"]["k"] = "2".into();
-    let mut repot = site.applying(&[&map]).spawn();
-    repot.wait_until_it_says("paused");
-
-    let taken = site.ns.patch(
-        LEASES,
-        "repot.app",
-        json!({"spec": {"holderIdentity": "rival"}}),
-    );
-    let is_refused = |it: &lab::Request| it.resource == "leases" && it.code == 409;
-    wait_for("a renewal to fail", || {
-        site.ns.requests().iter().any(is_refused).then_some(())
-    });
-    site.ns.patch(
-        "configmaps",
-        "a",
-        json!({"metadata": {"annotations": null}}),
-    );
-    repot.wait_until_it_says("another runner holds it: rival");
-    assert_eq!(site.get("configmaps", "a")["data"]["k"], "1");
-    assert_eq!(site.get(LEASES, "repot.app"), taken);
-
-    site.ns.delete(LEASES, "repot.app", "Background");
-    repot.finish().succeeded();
-    assert_eq!(site.get("configmaps", "a")["data"]["k"], "2");
-}
-
-#[test]
 fn state_that_outgrows_one_secret_is_split_and_joined_again() {
     let site = Site::new("large");
     let mut random = fastrand::Rng::with_seed(1);

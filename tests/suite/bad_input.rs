@@ -140,6 +140,22 @@ fn no_error_repeats_a_secret() {
 }
 
 #[test]
+fn a_secret_that_an_admission_policy_quotes_is_masked() {
+    let site = Site::new("quoted");
+    site.forbid(
+        "CREATE",
+        "secrets",
+        "'not ' + string(object.data.a)",
+        &["create", "secret", "generic", "probe", "--from-literal=a=b"],
+    );
+    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\nstringData: {a: hunter2}\n";
+    site.refuse_run(site.applying_text(secret))
+        .says("not ***")
+        .omits("hunter2")
+        .omits("aHVudGVy");
+}
+
+#[test]
 fn users_text_cannot_act_on_a_terminal() {
     let text = HEAD.replace("name: a", "name: \"a\\e[2J\\nok\"\n  labels: {a: 1}");
     Repot::new(&["render", "-"])

@@ -193,6 +193,29 @@ fn a_second_runner_takes_over_from_one_that_died_with_the_pods_orphaned() {
 }
 
 #[test]
+fn a_runner_that_loses_its_lease_stops_writing_even_in_the_critical_steps() {
+    let site = old().deploy("lost-lease");
+    let (witness, next) = (site.ns.witness(), old().hardest());
+    let (mut repot, proxy) = site.hold_at(site.applying(&next.objects()), ORPHANED);
+    site.ns.patch(
+        LEASES,
+        "repot.app",
+        json!({"spec": {"holderIdentity": "rival"}}),
+    );
+    let is_refused = |it: &lab::Request| it.resource == "leases" && it.code == 409;
+    wait_for("a renewal to fail", || {
+        site.ns.requests().iter().any(is_refused).then_some(())
+    });
+    proxy.resume();
+    repot.wait_until_it_says("another runner holds it: rival");
+    assert_eq!(site.ns.list(SETS).len(), 0);
+
+    site.ns.delete(LEASES, "repot.app", "Background");
+    repot.finish().succeeded();
+    assert_eq!(witness.finish().min_endpoints("redis"), 2);
+}
+
+#[test]
 fn another_sync_does_not_create_a_set_that_is_absent_under_migration() {
     let redis = old().without_replicas();
     let site = old().deploy("other-sync");

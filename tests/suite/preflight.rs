@@ -290,22 +290,7 @@ fn an_admission_policy_that_would_stop_a_later_step_is_named() {
         ("pods", "UPDATE", &["label", "pod/redis-0", "a=b"]),
     ] {
         let site = Redis::new().deploy("admission");
-        let (name, version) = (site.ns.name(), "admissionregistration.k8s.io/v1");
-        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [resource]});
-        let constraints = json!({"resourceRules": [rule], "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
-        site.create(&object(version, "ValidatingAdmissionPolicy", name, json!({"matchConstraints": constraints, "validations": [{"expression": "false", "message": "hands off"}]})));
-        site.create(&object(
-            version,
-            "ValidatingAdmissionPolicyBinding",
-            name,
-            json!({"policyName": name, "validationActions": ["Deny"]}),
-        ));
-        wait_for("the policy", || {
-            site.ns
-                .try_kubectl(&[probe, &["--dry-run=server"]].concat(), "")
-                .err()
-        });
-
+        site.forbid(operation, resource, "'hands off'", probe);
         site.refuse(&larger().select("app", "cache").objects())
             .says("hands off");
     }

@@ -224,6 +224,31 @@ fn a_paused_set_is_not_migrated() {
 }
 
 #[test]
+fn a_change_that_a_pause_held_back_is_applied_when_the_pause_ends() {
+    let site = Redis::new().deploy("unpause");
+    site.ns.kubectl(
+        &["annotate", "statefulset", "redis", "repot.dev/paused=true"],
+        "",
+    );
+    let mut repot = site
+        .applying(&Redis::new().image("redis:8").objects())
+        .spawn();
+    repot
+        .wait_until_it_says("redis: paused")
+        .omits("configured");
+
+    site.ns.kubectl(
+        &["annotate", "statefulset", "redis", "repot.dev/paused-"],
+        "",
+    );
+    repot.finish().succeeded();
+    assert_eq!(
+        site.column("pods", "/spec/containers/0/image"),
+        ["redis:8"; 3]
+    );
+}
+
+#[test]
 fn a_migration_behind_a_stuck_one_waits_and_is_named() {
     let second = Redis::new().named("second").select("app", "second");
     let site = Redis::new().with(second.set.clone()).deploy("queue");

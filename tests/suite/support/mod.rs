@@ -6,10 +6,11 @@ pub mod redis;
 mod repot;
 
 use lab::{Fault, Lab, Namespace, Proxy, Record, Request, wait_for};
+use objects::object;
 pub use project::Project;
 use redis::Redis;
 pub use repot::{Output, Repot, Running};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub const SETS: &str = "apps/v1/statefulsets";
 pub const CLAIMS: &str = "persistentvolumeclaims";
@@ -141,7 +142,7 @@ impl<'a> Site<'a> {
         let pod = wait_for("the Job's pod", || {
             self.ns.list("pods").into_iter().find(is_running)
         });
-        let patch = serde_json::json!({"status": {"phase": phase}}).to_string();
+        let patch = json!({"status": {"phase": phase}}).to_string();
         self.ns.kubectl(
             &[
                 "patch",
@@ -153,6 +154,31 @@ impl<'a> Site<'a> {
             ],
             "",
         );
+    }
+
+    /// Has an admission policy refuse an operation with the result of a CEL expression. The probe is
+    /// a kubectl command that it refuses.
+    #[track_caller]
+    pub fn forbid(&self, operation: &str, resource: &str, message: &str, probe: &[&str]) {
+        let (name, version) = (self.ns.name(), "admissionregistration.k8s.io/v1");
+        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [resource]});
+        let namespace = json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
+        let policy = json!({
+            "matchConstraints": {"resourceRules": [rule], "namespaceSelector": namespace},
+            "validations": [{"expression": "false", "messageExpression": message}],
+        });
+        self.create(&object(version, "ValidatingAdmissionPolicy", name, policy));
+        self.create(&object(
+            version,
+            "ValidatingAdmissionPolicyBinding",
+            name,
+            json!({"policyName": name, "validationActions": ["Deny"]}),
+        ));
+        wait_for("the policy", || {
+            self.ns
+                .try_kubectl(&[probe, &["--dry-run=server"]].concat(), "")
+                .err()
+        });
     }
 
     pub fn evictions(&self) -> Vec<String> {
