@@ -46,6 +46,13 @@ impl<'a> Rollout<'a> {
         ordinals(self.set).filter(|ordinal| !self.pods.contains_key(ordinal))
     }
 
+    pub fn explain_missing(&self) -> Option<String> {
+        let name = self.set.name();
+        self.missing()
+            .next()
+            .map(|n| format!("pod {name}-{n} does not exist"))
+    }
+
     /// Whether a pod is from an earlier template, and no partition holds it there.
     pub fn has_old_template(&self, ordinal: i64, pod: &Object) -> bool {
         ordinal >= workload::first_rolling_ordinal(self.set) && !self.is_on_update_revision(pod)
@@ -95,12 +102,8 @@ impl<'a> Rollout<'a> {
             .filter(|(n, pod)| is_ready(pod) && !self.is_outdated(*n, pod))
             .count();
         if done < replicas {
-            let absent = || {
-                self.missing()
-                    .next()
-                    .map(|n| format!("pod {}-{n} does not exist", self.set.name()))
-            };
-            let why = pods::explain_worst(self.wanted().map(|(_, pod)| pod)).or_else(absent);
+            let why = pods::explain_worst(self.wanted().map(|(_, pod)| pod))
+                .or_else(|| self.explain_missing());
             return wait(format!(
                 "{done} of {replicas} pods are up to date and ready"
             ))
@@ -153,6 +156,19 @@ impl<'a> Rollout<'a> {
             notes.push(note.remedy(
                 "they grow under repot.dev/strategy: orphan with repot.dev/volumes: expand",
             ));
+        }
+        for key in workload::FIXED_CLAIM_FIELDS {
+            let differs = |it: &&SetClaim| {
+                it.template["spec"]
+                    .get(key)
+                    .is_some_and(|value| *value != it.claim["spec"][key])
+            };
+            let names = list(self.claims.iter().filter(differs).map(|it| it.claim.name()));
+            notes.extend((!names.is_empty()).then(|| {
+                Finding::new(format!(
+                    "claims keep another {key} than their template: {names}"
+                ))
+            }));
         }
         notes.extend(self.held_back().map(Finding::new));
         notes

@@ -2,22 +2,20 @@
 
 use serde_json::{Value, json};
 
-use super::classify::normal_claim;
+use super::{classify::normal_claim, roll};
 use crate::model::{
     annotations::Volumes,
     finding::{Finding, list},
     labels::{self, LabelPatch, Labels},
-    object::{Json, Object},
-    observed::{Observed, Reading, all},
+    next::{Next, Wait},
+    object::{Json, Kind, Object},
+    observed::{Halt, Observed, Reading, all},
     request::Write,
     workload::{self, SetClaim, claim_templates, requested},
 };
 
 /// The manager of the fields that repot changes on claims, which no manifest describes.
 const MANAGER: &str = "repot/claims";
-
-/// The fields of a claim's spec that decide what its volume is, and that no update can change.
-const FIXED: [&str; 3] = ["storageClassName", "accessModes", "volumeMode"];
 
 /// The writes that bring the claims of `old` in line with the templates of `new`.
 pub fn updates<'a>(
@@ -101,6 +99,16 @@ pub fn check_templates(
     volumes: Volumes,
 ) -> Reading<Vec<Finding>> {
     let claims = workload::claims(seen, old)?;
+    let displaced = displaced(old, new);
+    if volumes != Volumes::Detach && !displaced.is_empty() {
+        let cause = format!(
+            "a new claim template would take the place of {}, and its volumes start empty",
+            list(displaced)
+        );
+        return Err(Finding::new(cause)
+            .remedy("keep that volume, or set repot.dev/volumes: detach")
+            .into());
+    }
     let check = |before: &Value| -> Reading<Option<Finding>> {
         let name = before["metadata"]["name"].text();
         let existing: Vec<_> = claims
@@ -135,15 +143,23 @@ pub fn check_templates(
         missed.sort_unstable();
         missed.dedup();
         if volumes == Volumes::Expand
-            && let Some(key) = missed.iter().find(|key| FIXED.contains(key))
+            && let Some(key) = missed
+                .iter()
+                .find(|key| workload::FIXED_CLAIM_FIELDS.contains(key))
         {
             let cause = format!(
                 "the claim template {name} changes {key} from {} to {}, which cannot reach {names}",
                 before[key], after[key]
             );
-            return Err(Finding::new(cause)
-                .remedy("keep the value, or set repot.dev/volumes: keep to change new claims only")
-                .into());
+            let remedy = if existing
+                .iter()
+                .all(|claim| claim["spec"]["volumeName"].text().is_empty())
+            {
+                "those claims never had a volume, so delete them"
+            } else {
+                "keep the value, or set repot.dev/volumes: keep to change new claims only"
+            };
+            return Err(Finding::new(cause).remedy(remedy).into());
         }
         Ok((!missed.is_empty()).then(|| {
             Finding::new(format!(
@@ -156,6 +172,69 @@ pub fn check_templates(
         .into_iter()
         .flatten()
         .collect())
+}
+
+/// The claims that the pods mount by name, and would stop mounting as they gain a claim template.
+fn displaced<'a>(old: &'a Object, new: &Object) -> Vec<&'a str> {
+    let mounted = |pod: &'a Value| {
+        pod["spec"]["volumes"]
+            .items()
+            .iter()
+            .filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str())
+    };
+    let successor = roll::pod(new, workload::ordinals(new).start, "");
+    let is_kept = |name: &str| {
+        successor["spec"]["volumes"]
+            .items()
+            .iter()
+            .any(|it| it["persistentVolumeClaim"]["claimName"] == name)
+    };
+    let adds_a_template = claim_templates(new)
+        .iter()
+        .any(|it| namesake(old, it).is_none());
+    mounted(workload::template(old))
+        .filter(|name| adds_a_template && !is_kept(name))
+        .collect()
+}
+
+/// Has the claims that a pod lacks made and bound, so that it is not evicted for a volume that never
+/// comes. A class may bind only for a pod, and one that cannot be read is taken to.
+pub fn provide(seen: &Observed, set: &Object, ordinal: i64) -> Reading<Next> {
+    let absent = absent(seen, set, [ordinal].into_iter())?;
+    if !absent.is_empty() {
+        return Ok(Next::writes(
+            absent.iter().map(create),
+            format!("create the claims of {}-{ordinal}", set.name()),
+        ));
+    }
+    let unbound = workload::claims(seen, set)?
+        .into_iter()
+        .filter(|it| it.ordinal == ordinal && it.claim["status"]["phase"] != "Bound");
+    let waits = all(unbound.map(|it| {
+        let name = it.claim["spec"]["storageClassName"].text();
+        let class = if name.is_empty() {
+            Ok(None)
+        } else {
+            Halt::catch(seen.get(&Kind::STORAGE_CLASS.at("", name)))?
+        };
+        let wait = |why: &str| {
+            Wait::new(
+                set.id(),
+                format!(
+                    "the claim {} is not bound; its class {name:?} {why}",
+                    it.claim.name()
+                ),
+            )
+        };
+        Ok(match class {
+            Ok(None) => Some(wait("does not exist")),
+            Ok(Some(class)) if class["volumeBindingMode"] != "WaitForFirstConsumer" => {
+                Some(wait("has yet to provide a volume"))
+            }
+            _ => None,
+        })
+    }))?;
+    Ok(waits.into_iter().flatten().next().into())
 }
 
 /// The claim that a set's controller would create for an ordinal.

@@ -151,15 +151,14 @@ fn labelling(seen: &Observed, journal: &Journal) -> Reading<()> {
     Ok(())
 }
 
-/// Refuses a StatefulSet that would take over a Service from a set that is not in the revision.
-pub fn rename(seen: &Observed, old: &Object, service: &Object) -> Reading<()> {
+/// Refuses a StatefulSet that would take the place of `old`.
+pub fn rename(seen: &Observed, old: &Object) -> Reading<()> {
     let kept = workload::claims(seen, old)?;
     if kept.is_empty() {
         return Ok(());
     }
     let cause = format!(
-        "it would serve its own volumes through the Service {}, while the data stays with the StatefulSet {} in {}",
-        service.name(),
+        "it would serve volumes of its own, while the data stays with the StatefulSet {} in {}",
         old.name(),
         list(kept.iter().map(|it| it.claim.name()))
     );
@@ -177,28 +176,39 @@ fn creation(seen: &Observed, swap: &Swap) -> Reading<()> {
     // The name is taken, and so is its place in a count quota. Both are checked after validation.
     if let Err(refusal) = seen.dry_run(Write::create(&swap.new.portable(), SCRATCH))?
         && refusal.code != 409
-        && !(refusal.is_quota() && refusal.message.contains("requested: count/"))
+        && !refusal.fits_quota(|resource| resource.starts_with("count/").into())
     {
         return invalid(&refusal.message);
     }
     if !swap.new.is(&Kind::STATEFUL_SET) {
         return Ok(());
     }
-    // Before 1.34 only a pod shows a mount without a volume. A quota that is full is no fault here.
-    let pod = roll::pod(&swap.new, workload::ordinals(&swap.new).start, "preflight");
-    if let Err(refusal) = seen.dry_run(Write::create(&pod, SCRATCH))?
-        && (refusal.code == 422 || refusal.message.contains("violates PodSecurity"))
+    // Only a pod shows what admission makes of the template. A rule against pods from this user
+    // refuses the old template too, and a missing account or class may come with this revision.
+    let objection = |write: Write| {
+        Ok(seen
+            .dry_run(write)?
+            .err()
+            .filter(|it| it.code != 409 && !it.is_quota()))
+    };
+    let pod = |set: &Object| {
+        Write::create(
+            &roll::pod(set, workload::ordinals(set).start, "preflight"),
+            SCRATCH,
+        )
+    };
+    if let [None, Some(refusal)] = all([&swap.old, &swap.new].map(|set| objection(pod(set))))?[..]
+        && !(refusal.code == 403 && refusal.message.ends_with("found"))
     {
         return invalid(&refusal.message);
     }
     let added = claims::absent(seen, &swap.new, workload::ordinals(&swap.new).take(1))?;
-    all(added
-        .iter()
-        .map(|claim| match seen.dry_run(claims::create(claim))? {
-            Err(refusal) if refusal.code == 422 => invalid(&refusal.message),
-            _ => Ok(()),
-        }))?;
-    Ok(())
+    let mut refusals = all(added.iter().map(|claim| objection(claims::create(claim))))?
+        .into_iter()
+        .flatten();
+    refusals
+        .next()
+        .map_or(Ok(()), |refusal| invalid(&refusal.message))
 }
 
 fn deletion(seen: &Observed, swap: &Swap) -> Reading<()> {

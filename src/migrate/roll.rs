@@ -54,6 +54,11 @@ pub fn next(seen: &Observed, set: &Object, policy: Policy) -> Reading<Next> {
         ));
     }
 
+    if policy.evicts
+        && let Some(next) = roll.fill_gap(seen)?
+    {
+        return Ok(next);
+    }
     let queue = roll.queue();
     let may_evict = roll.is_ours() && policy.evicts;
     if !queue.is_empty() && !may_evict {
@@ -70,10 +75,8 @@ pub fn next(seen: &Observed, set: &Object, policy: Policy) -> Reading<Next> {
             "delete them in that order, each once the last one is ready",
         )));
     }
-    if let Some(next) = roll.fill_gap(seen)? {
-        return Ok(next);
-    }
-    if let Some(pod) = queue.first() {
+    // One that is down already costs nothing, and would hold up the others.
+    if let Some(pod) = queue.iter().min_by_key(|pod| is_ready(pod)) {
         return roll.evict(seen, pod);
     }
     Ok(roll.resize_wait().or_else(|| roll.rollout.wait()).into())
@@ -170,12 +173,8 @@ impl<'a> Roll<'a> {
         let Some(gap) = choke.and_then(|(choke, _)| rollout.missing().find(|n| *n > choke)) else {
             return Ok(None);
         };
-        let absent = claims::absent(seen, set, [gap].into_iter())?;
-        if !absent.is_empty() {
-            return Ok(Some(Next::writes(
-                absent.iter().map(claims::create),
-                format!("create the claims of {}-{gap}", set.name()),
-            )));
+        if let creation @ Next::Write(..) = claims::provide(seen, set, gap)? {
+            return Ok(Some(creation));
         }
         let pod = pod(set, gap, set["status"]["updateRevision"].text()).edit(|body| {
             body["metadata"]["ownerReferences"] = json!([{
@@ -206,7 +205,11 @@ impl<'a> Roll<'a> {
             || !others.iter().all(|it| pods::is_available(it, set, now))
         {
             return Ok(Next::Wait(
-                wait("once the other pods are available").because(pods::explain_worst(others)),
+                wait("once the other pods are available").because(
+                    rollout
+                        .explain_missing()
+                        .or_else(|| pods::explain_worst(others)),
+                ),
             ));
         }
         let is_resizing = rollout.growing().any(|it| {
@@ -215,6 +218,16 @@ impl<'a> Roll<'a> {
         });
         if is_resizing && self.policy.restart == Restart::All {
             return Ok(Next::Wait(wait("once the volumes have grown")));
+        }
+        let lacking = rollout
+            .wanted()
+            .find(|(n, it)| it.uid() == pod.uid() && rollout.lacks_volume(*n, it));
+        if let Some(next) = lacking
+            .map(|(n, _)| claims::provide(seen, set, n))
+            .transpose()?
+            .filter(|it| !matches!(it, Next::Done))
+        {
+            return Ok(next);
         }
         Ok(Next::write(
             Write::evict(pod),

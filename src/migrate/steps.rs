@@ -114,7 +114,14 @@ pub fn steps(journal: &Journal) -> Vec<Step<'_>> {
     };
     let arrival = [Part::Create, Part::Own, Part::Adopt];
 
-    let mut steps: Vec<_> = journal.covers.iter().map(Step::Widen).collect();
+    let covers = |is_late| {
+        journal
+            .covers
+            .iter()
+            .filter(move |it| it.is_late == is_late)
+            .map(Step::Widen)
+    };
+    let mut steps: Vec<_> = covers(false).collect();
     steps.extend(services(Leg::Hold));
     steps.extend([Part::Retain, Part::Free].into_iter().flat_map(swaps));
     steps.extend(
@@ -129,6 +136,7 @@ pub fn steps(journal: &Journal) -> Vec<Step<'_>> {
     );
     steps.extend(Leg::APPROACH.into_iter().flat_map(bridges));
     steps.extend(swaps(Part::Relabel).chain(inner(Part::Relabel)));
+    steps.extend(covers(true));
     steps.extend(Leg::EXIT.into_iter().flat_map(bridges));
     steps.extend(arrival.into_iter().flat_map(inner));
     steps.extend(arrival.into_iter().flat_map(swaps));

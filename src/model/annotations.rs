@@ -118,6 +118,14 @@ impl Options {
 /// The wait that `repot.dev/paused` imposes. It is read from the live object, but a pause that came
 /// from Git ends when Git drops it.
 pub fn pause(live: &Object, manifest: Option<&Object>, manager: &str) -> Option<Wait> {
+    // Nothing checks what kubectl writes, and a near miss means the brake.
+    let (options, faults) = Options::parse(live);
+    let is_meant = |key: &str| {
+        key.strip_prefix(PREFIX)
+            .and_then(|name| nearest(name, KEYS))
+            == Some("paused")
+    };
+    let is_braked = options.paused || faults.iter().any(|(key, _)| is_meant(key));
     let lifted = || {
         manifest.is_some_and(|manifest| !Options::of(manifest).paused)
             && FieldSet::applied_by(live, manager).holds(&[
@@ -126,7 +134,7 @@ pub fn pause(live: &Object, manifest: Option<&Object>, manager: &str) -> Option<
                 "repot.dev/paused",
             ])
     };
-    (Options::of(live).paused && !lifted())
+    (is_braked && !lifted())
         .then(|| Wait::new(live.id(), "paused").by_person("remove its repot.dev/paused annotation"))
 }
 

@@ -39,7 +39,7 @@ pub struct Entry {
     /// Absent from just before a write until the object is known to match its manifest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seal: Option<Seal>,
-    /// A digest of its manifest.
+    /// A digest of its manifest, for as long as it has one.
     pub manifest: Option<String>,
     /// A digest of the manifest before that one, by which a revert is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]

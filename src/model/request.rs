@@ -213,6 +213,37 @@ impl Refusal {
         self.code == 403 && self.message.contains("exceeded quota")
     }
 
+    /// Whether a quota refused it that has room once `freed` gives back so much of each resource.
+    pub fn fits_quota(&self, freed: impl Fn(&str) -> usize) -> bool {
+        let amounts = |label: &str| -> Vec<(&str, Option<usize>)> {
+            let list = self
+                .message
+                .split_once(label)
+                .and_then(|(_, rest)| rest.split(", ").next());
+            list.into_iter()
+                .flat_map(|it| it.split(','))
+                .filter_map(|it| it.split_once('='))
+                .map(|(name, amount)| (name, amount.parse().ok()))
+                .collect()
+        };
+        let (requested, used, limited) = (
+            amounts("requested: "),
+            amounts("used: "),
+            amounts("limited: "),
+        );
+        let mut rows = requested.iter().zip(used).zip(limited);
+        self.is_quota()
+            && !requested.is_empty()
+            && rows.all(|(((name, requested), (_, used)), (_, limit))| {
+                match (requested, used, limit) {
+                    (Some(requested), Some(used), Some(limit)) => {
+                        requested + used <= limit + freed(name)
+                    }
+                    _ => false,
+                }
+            })
+    }
+
     /// The path and the other manager of each field that an apply without force would have taken.
     pub fn conflicts(&self) -> impl Iterator<Item = (&str, &str)> {
         let causes = self

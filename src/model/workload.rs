@@ -11,6 +11,9 @@ use super::{
     quantity::Quantity,
 };
 
+/// The fields of a claim's spec that decide what its volume is, and that no update can change.
+pub const FIXED_CLAIM_FIELDS: [&str; 3] = ["storageClassName", "accessModes", "volumeMode"];
+
 /// Whether the object rolls its pods when its template changes.
 pub fn is_workload(object: &Object) -> bool {
     [Kind::STATEFUL_SET, Kind::DEPLOYMENT, Kind::DAEMON_SET]

@@ -46,6 +46,9 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
         .collect();
     let mut inventory = input.inventory.clone();
     inventory.retain(|id| kept.contains(id));
+    for object in left {
+        inventory.enter(&object.target()).manifest = None;
+    }
     for it in assessed {
         let entry = inventory.enter(&it.body.target());
         let manifest = Some(digest(&it.manifest.object));

@@ -69,8 +69,20 @@ fn is_in_its_own_way(refusal: &Refusal, live: &Object) -> bool {
     let is_held = |message: &str| {
         message.contains("already allocated") && held.iter().any(|it| message.contains(it))
     };
+    let freed = |resource: &str| match resource {
+        "services.loadbalancers" => usize::from(live["spec"]["type"] == "LoadBalancer"),
+        "services.nodeports" => live["spec"]["ports"]
+            .items()
+            .iter()
+            .filter(|it| !it["nodePort"].is_null())
+            .count(),
+        _ => usize::from(
+            resource.starts_with("count/")
+                || resource == format!("{}s", live.kind().name.to_lowercase()),
+        ),
+    };
     let causes = &refusal.details.causes;
     refusal.code == 409
-        || refusal.is_quota()
+        || refusal.fits_quota(freed)
         || (!causes.is_empty() && causes.iter().all(|it| is_held(&it.message)))
 }

@@ -14,7 +14,7 @@ use crate::{
         fields, labels,
         object::{Json, Kind, Object, ObjectId},
         observed::{Observed, Reading, all},
-        workload::{is_workload, template, template_labels},
+        workload::{claim_templates, is_workload, template, template_labels},
     },
     traffic::{self, Cover, Move, Subject, Workload},
 };
@@ -119,7 +119,8 @@ fn describe(seen: &Observed, input: Input, it: &Assessed) -> Reading<Option<Work
     }))
 }
 
-/// Refuses a StatefulSet that would begin to serve where one that is not in the revision does.
+/// Refuses a StatefulSet that would begin to serve where one that is not in the revision does, or
+/// that comes just as one with the same claim templates leaves.
 pub fn check_renames(seen: &Observed, input: Input, assessed: &[&Assessed]) -> Reading<()> {
     let changed = |live: &Object| {
         assessed
@@ -163,9 +164,32 @@ pub fn check_renames(seen: &Observed, input: Input, assessed: &[&Assessed]) -> R
                     .filter(is_abandoned)
                     .map(move |old| (service, old))
             });
-            let checks = pairs
+            let has_just_left = |old: &&Object| {
+                input
+                    .inventory
+                    .get(&old.id())
+                    .is_some_and(|it| it.manifest.is_some())
+            };
+            let names = |set: &Object| {
+                claim_templates(set)
+                    .iter()
+                    .map(|it| it["metadata"]["name"].clone())
+                    .collect::<Vec<_>>()
+            };
+            let lookalikes = lists[1]
+                .iter()
+                .filter(is_abandoned)
+                .filter(has_just_left)
+                .filter(|old| before.is_none() && names(old) == names(new));
+            let forebear = pairs
                 .filter(|(service, old)| selects(service, old))
-                .map(|(service, old)| preflight::rename(seen, old, service));
+                .map(|(_, old)| old)
+                .chain(lookalikes);
+            let checks = forebear
+                .map(|old| (old.name(), old))
+                .collect::<BTreeMap<_, _>>()
+                .into_values()
+                .map(|old| preflight::rename(seen, old));
             all(checks).map_err(|halt| halt.map_findings(|it| heir.manifest.blame(it)))
         }))?;
     Ok(())

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Life, Subject, WAIVER};
+use super::{Life, Subject, WAIVER, life::Shape};
 use crate::model::{
     annotations::{Options, Services},
     fields::changes_nothing,
@@ -35,6 +35,8 @@ pub struct Cover {
     pub old: Value,
     /// What is applied before the rollout.
     pub first: Object,
+    /// Set where `first` follows the relabelling, because only the old form covers the pods before it.
+    pub is_late: bool,
     /// What is applied after the rollout: the manifest.
     pub last: Object,
 }
@@ -53,9 +55,13 @@ impl Cover {
     }
 
     pub fn reversed(&self) -> Self {
+        let last = covering(&self.first, &self.old);
+        let first = if self.is_late { &last } else { &self.first }.clone();
         Self {
-            last: covering(&self.first, &self.old),
-            ..self.clone()
+            old: self.old.clone(),
+            first,
+            is_late: false,
+            last,
         }
     }
 }
@@ -82,6 +88,30 @@ fn covering(object: &Object, spec: &Value) -> Object {
 
 /// As `route`, for a budget or a policy.
 pub fn cover(subject: &Subject, lives: &[Life]) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
+    find(subject, lives, false).or_else(|finding| {
+        // Pods that only gain labels satisfy both forms for a while, as when a key is renamed.
+        let relabelled = |life: &Life| match (life.before.clone(), life.relabelled.clone()) {
+            (Some(before), Some(labels)) => {
+                labels::includes(&labels, &before.labels).then(|| Life {
+                    before: Some(Shape { labels, ..before }),
+                    ..life.clone()
+                })
+            }
+            _ => Some(life.clone()),
+        };
+        let later: Option<Vec<_>> = lives.iter().map(relabelled).collect();
+        later
+            .and_then(|lives| find(subject, &lives, true).ok().flatten())
+            .map(Some)
+            .ok_or(finding)
+    })
+}
+
+fn find(
+    subject: &Subject,
+    lives: &[Life],
+    is_late: bool,
+) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
     let (manifest, next) = subject.change.unwrap_or((subject.live, subject.live));
     if Options::of(manifest).services == Services::Immediate {
         return Ok(None);
@@ -149,10 +179,12 @@ pub fn cover(subject: &Subject, lives: &[Life]) -> Result<Option<(Cover, Vec<Obj
         held["policyTypes"] = restricted.into();
     }
 
-    let is_needed = !search.awaited.is_empty() && FIELDS.iter().any(|key| held[key] != new[key]);
+    let is_needed =
+        !search.awaited.is_empty() && (is_late || FIELDS.iter().any(|key| held[key] != new[key]));
     let cover = || Cover {
         old: old.clone(),
         first: covering(manifest, &held),
+        is_late,
         last: manifest.clone(),
     };
     Ok(is_needed.then(|| (cover(), search.awaited.into_iter().collect())))

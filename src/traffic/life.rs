@@ -44,6 +44,7 @@ pub struct Shape {
 }
 
 /// A pod and its successor. A workload's template has a life too, for the pods that it may yet make.
+#[derive(Clone)]
 pub struct Life {
     /// The pod's name, or `None` for a template.
     pub pod: Option<String>,

@@ -93,7 +93,13 @@ pub fn route(service: &Subject, lives: &[Life]) -> Result<Option<(Move, Vec<Obje
 
     let waived = Options::of(manifest).services == Services::Immediate
         || choice.related().any(|it| it.waived);
-    if waived || !choice.serves_a_pod() {
+    // An ExternalName Service has no endpoints, whatever its selector says.
+    if waived
+        || [service.live, next]
+            .iter()
+            .any(|it| it["spec"]["type"] == "ExternalName")
+        || !choice.serves_a_pod()
+    {
         return Ok(None);
     }
     choice.check_the_end()?;

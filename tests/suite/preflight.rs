@@ -263,7 +263,8 @@ fn a_renamed_set_may_not_take_over_the_service_unasked() {
     };
     refuse(&Redis::new().named("cache"));
     refuse(&moved);
-    site.apply(&[&moved.set, &Redis::new().service]);
+    refuse(&moved.edit(|it| it.service["metadata"]["name"] = "cache".into()));
+    site.apply(&Redis::new().with(moved.set.clone()).objects());
     refuse(&moved);
 
     site.apply(&moved.annotate("volumes", "detach").objects());
@@ -294,4 +295,53 @@ fn an_admission_policy_that_would_stop_a_later_step_is_named() {
         site.refuse(&larger().select("app", "cache").objects())
             .says("hands off");
     }
+}
+
+#[test]
+fn a_limit_that_would_keep_a_pod_from_coming_back_is_named() {
+    let limited = |cpu: &str| Redis::new().container("resources", json!({"limits": {"cpu": cpu}}));
+    let site = limited("1").deploy("limits");
+    let limits = json!([{"type": "PersistentVolumeClaim", "max": {"storage": "5Gi"}}, {"type": "Container", "max": {"cpu": "2"}}]);
+    site.create(&object(
+        "v1",
+        "LimitRange",
+        "limits",
+        json!({"limits": limits}),
+    ));
+    wait_for("the limits", || {
+        site.ns
+            .try_kubectl(
+                &["run", "a", "--image=a", "--dry-run=server", "-o", "json"],
+                "",
+            )
+            .ok()
+            .filter(|it| it.contains("limit-ranger"))
+    });
+
+    site.refuse(
+        &limited("1")
+            .volumes(&["log", "data"])
+            .size("10Gi")
+            .orphan()
+            .objects(),
+    )
+    .says("maximum storage usage");
+    site.refuse(&limited("4").volumes(&["log", "data"]).orphan().objects())
+        .says("maximum cpu usage");
+}
+
+#[test]
+fn a_claim_template_may_not_displace_a_claim_that_is_mounted_by_name() {
+    let claim = Redis::new().set["spec"]["volumeClaimTemplates"][0]["spec"].clone();
+    let by_name = Redis::new()
+        .spec("volumeClaimTemplates", json!([]))
+        .with(object("v1", "PersistentVolumeClaim", "mine", claim));
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "mine"}}]);
+    let site = by_name
+        .edit(|it| it.set["spec"]["template"]["spec"]["volumes"] = volumes)
+        .deploy("displace");
+
+    site.refuse(&Redis::new().orphan().objects())
+        .says("would take the place of mine")
+        .says("repot.dev/volumes: detach");
 }

@@ -106,6 +106,28 @@ fn a_service_gains_and_loses_its_address_only_by_recreation() {
 }
 
 #[test]
+fn a_quota_blocks_unless_the_old_object_gives_back_enough() {
+    let site = Site::new("recreate-quota");
+    let mut service = recreating(&service("a", json!({"app": "a"})));
+    service["spec"]["clusterIP"] = "None".into();
+    site.apply(&[&service]);
+    site.create(&object(
+        "v1",
+        "ResourceQuota",
+        "ration",
+        json!({"hard": {"services": "1", "services.loadbalancers": "0"}}),
+    ));
+    site.wait_until("resourcequotas", "ration", "/status/used/services", "1");
+
+    service["spec"].as_object_mut().unwrap().remove("clusterIP");
+    let mut balanced = service.clone();
+    balanced["spec"]["type"] = "LoadBalancer".into();
+    balanced["spec"]["clusterIP"] = "10.96.0.77".into();
+    site.refuse(&[&balanced]).says("exceeded quota: ration");
+    site.hold_at(site.applying(&[&service]), ["DELETE", "/services/"]);
+}
+
+#[test]
 fn a_role_binding_gets_its_new_role_also_after_a_crash_between_the_two_writes() {
     let site = Site::new("recreate-binding");
     let binding = |role: &str| {

@@ -203,10 +203,10 @@ fn a_pause_in_the_middle_of_a_roll_stops_the_evictions_until_it_is_removed() {
 }
 
 #[test]
-fn a_paused_set_is_not_migrated() {
+fn a_paused_set_is_not_migrated_however_true_is_spelt() {
     let site = Redis::new().deploy("paused-before");
     site.ns.kubectl(
-        &["annotate", "statefulset", "redis", "repot.dev/paused=true"],
+        &["annotate", "statefulset", "redis", "repot.dev/paused=True"],
         "",
     );
     let sets = site.uids(SETS);
@@ -285,4 +285,62 @@ fn another_objects_failure_does_not_leave_a_migration_half_done() {
         .says("job: failed")
         .says("partly applied");
     assert_eq!(site.evictions(), ["redis-2", "redis-1", "redis-0"]);
+}
+
+#[test]
+fn no_pod_is_evicted_for_a_claim_that_does_not_bind() {
+    let site = Redis::new().deploy("no-class");
+    let witness = site.ns.witness();
+    let with = |class: &str| {
+        Redis::new()
+            .volumes(&["log", "data"])
+            .claim("storageClassName", class)
+            .orphan()
+    };
+    let mut repot = site.applying(&with("standrad").objects()).spawn();
+    repot.wait_until_it_says(
+        r#"the claim log-redis-0 is not bound; its class "standrad" does not exist"#,
+    );
+    site.crash(repot);
+    assert_eq!(witness.finish().restarted_pods(), [""; 0]);
+
+    site.applying(&with("standard").objects())
+        .run()
+        .failed()
+        .says("never had a volume, so delete them");
+    site.ns.kubectl(&["delete", "pvc", "log-redis-0"], "");
+    site.migrate(&with("standard"));
+}
+
+#[test]
+fn an_outdated_pod_that_is_not_ready_goes_first() {
+    for (next, pod) in [
+        (renamed_peers(), "redis-0"),
+        (Redis::new().volumes(&["data", "log"]).orphan(), "redis-2"),
+    ] {
+        let site = Redis::new().deploy("unready");
+        let unready =
+            json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}).to_string();
+        site.ns.kubectl(
+            &["patch", "pod", pod, "--subresource=status", "-p", &unready],
+            "",
+        );
+
+        assert_eq!(site.migrate(&next).min_endpoints("redis"), 2);
+        assert_eq!(site.evictions()[0], pod);
+    }
+}
+
+#[test]
+fn under_manual_a_pod_that_is_lost_is_still_brought_back() {
+    let site = Redis::new().deploy("manual-gap");
+    let next = Redis::new()
+        .volumes(&["data", "log"])
+        .orphan()
+        .annotate("restart", "manual");
+    let mut repot = site.applying(&next.objects()).spawn();
+    repot.wait_until_it_says("left to you");
+    site.ns.delete("pods", "redis-2", "Background");
+
+    repot.wait_until_it_says("create the missing pod redis-2");
 }

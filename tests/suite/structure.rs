@@ -187,6 +187,8 @@ fn a_new_class_or_access_mode_is_blocked_unless_the_claims_are_kept() {
     );
     assert_eq!(site.capacities(), ["1Gi"; 3]);
     assert_eq!(record.restarted_pods(), [""; 0]);
+    site.apply(&class.size("2Gi").annotate("volumes", "keep").objects())
+        .says("claims keep another storageClassName than their template");
 }
 
 #[test]

@@ -244,6 +244,39 @@ fn a_budget_and_a_policy_are_widened_first_and_narrowed_last() {
 }
 
 #[test]
+fn a_budget_and_a_policy_follow_a_renamed_key_once_the_pods_have_both() {
+    let site = covered("redis").deploy("renamed-key");
+    let witness = site.ns.witness();
+    let next = covered("redis")
+        .orphan()
+        .text()
+        .replace(r#""app":"#, r#""app.kubernetes.io/name":"#);
+    let selector = || site.get(BUDGETS, "guard")["spec"]["selector"]["matchLabels"].clone();
+
+    site.crash(
+        site.hold_at(site.applying_text(&next), ["PATCH", "/pods/"])
+            .0,
+    );
+    assert_eq!(selector(), json!({"app": "redis"}));
+    let (repot, proxy) = site.hold_at(site.applying_text(&next), ["POST", "/statefulsets"]);
+    assert_eq!(selector(), json!({"app.kubernetes.io/name": "redis"}));
+    proxy.resume();
+    repot.finish().succeeded();
+    assert_eq!(witness.finish().min_endpoints("redis"), 2);
+}
+
+#[test]
+fn an_external_name_with_a_selector_is_not_waited_for() {
+    let with = |app: &str| {
+        Redis::new().select("app", app).with(object("v1", "Service", "alias", json!({"type": "ExternalName", "externalName": "db.example.com", "selector": {"app": app}})))
+    };
+    let site = Site::new("external");
+    site.apply(&with("redis").objects());
+    site.apply(&with("cache").orphan().objects())
+        .says("alias configured");
+}
+
+#[test]
 fn a_budget_or_a_policy_that_would_lose_its_pods_blocks() {
     let mut peer_only = policy("redis");
     peer_only["spec"]["podSelector"] = json!({});
