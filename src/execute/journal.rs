@@ -64,19 +64,22 @@ impl Executor<'_> {
 
     /// Brings every journal to a point where a new plan can take its place.
     pub async fn secure(&mut self, store: &mut Store) -> Result<(), Trouble> {
+        for index in (0..store.state.journals.len()).rev() {
+            if self
+                .has_lost_its_namespace(&store.state.journals[index])
+                .await?
+            {
+                self.close(store, index).await?;
+            } else {
+                self.acquire_workloads(&store.state.journals[index]).await?;
+            }
+        }
         while let Some(index) = store
             .state
             .journals
             .iter()
             .position(|it| it.swaps().next().is_some())
         {
-            if self
-                .has_lost_its_namespace(&store.state.journals[index])
-                .await?
-            {
-                self.close(store, index).await?;
-                continue;
-            }
             if matches!(
                 self.run(store, index, Reach::CriticalSteps).await?,
                 Tick::Done
@@ -193,12 +196,13 @@ impl Executor<'_> {
 
     async fn close(&mut self, store: &mut Store, index: usize) -> Result<Journal, Trouble> {
         let journal = store.state.journals.remove(index);
-        store.save().await?;
+        // While the journal is stored, a run after a crash finds these Leases and releases them.
         for member in &journal.members {
             if let Some(lease) = self.workload_leases.remove(&member.target.id()) {
                 lease.release().await;
             }
         }
+        store.save().await?;
         self.is_exposed &= journal.swaps().next().is_none();
         Ok(journal)
     }

@@ -101,7 +101,7 @@ fn a_fault_at_every_fourth_write_breaks_no_promise() {
 }
 
 #[test]
-#[ignore = "runs some 250 migrations"]
+#[ignore = "runs over 200 migrations"]
 fn every_fault_at_every_write_breaks_no_promise() {
     let runs = sweep(1, |_| FAULTS.to_vec());
     println!("{runs} runs had a fault");
