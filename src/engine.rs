@@ -1,9 +1,12 @@
 //! One reconciliation: observe, plan and execute, until the plan is empty and all is healthy.
 
+mod fights;
+mod leave;
 mod run;
 
 use std::{collections::HashMap, time::Duration};
 
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -13,21 +16,37 @@ use crate::{
     model::{
         event::{Event, Outcome, Sink},
         finding::{Finding, list},
+        inventory::look,
         manifest::{Render, Revision},
         next::Wait,
         object::Kind,
         settings::Settings,
     },
-    state::Store,
+    observe::{Lookout, Watches},
+    source::git::Remote,
+    state::{Anchor, State, Store},
 };
+use fights::Fights;
 use run::Run;
 
 pub struct Engine {
     cluster: Cluster,
     settings: Settings,
     events: Sink,
+    anchor: Option<Anchor>,
+    lookout: Option<Lookout>,
+    fights: Mutex<Fights>,
     /// The clocks of revisions that are not healthy yet. To try one again does not reset its clock.
     clocks: HashMap<Revision, Progress>,
+}
+
+/// Where a revision comes from.
+#[derive(Clone, Copy)]
+pub enum Provenance<'a> {
+    Files,
+    Git(&'a Remote),
+    /// It is the newest that passed, and stands in for one that cannot be had.
+    State,
 }
 
 pub struct Ending {
@@ -37,14 +56,46 @@ pub struct Ending {
     pub is_accepted: bool,
 }
 
+impl Ending {
+    pub fn is_healthy(&self) -> bool {
+        matches!(self.outcome, Some(Outcome::Healthy(_)))
+    }
+}
+
 impl Engine {
     pub fn new(cluster: Cluster, settings: Settings, events: Sink) -> Self {
         Self {
             cluster,
             settings,
             events,
+            anchor: None,
+            lookout: None,
+            fights: Mutex::default(),
             clocks: HashMap::new(),
         }
+    }
+
+    pub fn anchored(self, anchor: Anchor) -> Self {
+        Self {
+            anchor: Some(anchor),
+            ..self
+        }
+    }
+
+    /// Has it notice drift, in a wait and through [`Self::drifted`].
+    pub fn watching(self, watches: &Watches) -> Self {
+        let manager = self.settings.manager();
+        let lookout = Lookout::new(watches, &self.cluster, self.events.clone(), move |it| {
+            look(it, &manager)
+        });
+        Self {
+            lookout: Some(lookout),
+            ..self
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     /// Works on a revision until it has an outcome, or until `interrupt` ends a wait. The error is a
@@ -52,25 +103,43 @@ impl Engine {
     pub async fn reconcile(
         &mut self,
         render: &Render,
+        provenance: Provenance<'_>,
         interrupt: &CancellationToken,
     ) -> Result<Ending, Finding> {
-        let home = Kind::NAMESPACE.at("", &self.settings.namespace);
-        let has_home = !matches!(
-            self.cluster
-                .get(&home, Depth::Metadata)
-                .await
-                .map_err(first)?,
-            Ok(None)
-        );
+        let home = Kind::NAMESPACE.at("", &self.settings.id.namespace);
+        let has_home = !matches!(self.cluster.get(&home, Depth::Metadata).await?, Ok(None));
 
         let mut progress = self.clocks.remove(&render.revision).unwrap_or_default();
-        let ending = Run::new(self, render, &mut progress, interrupt, has_home)
+        let ending = Run::new(self, render, provenance, &mut progress, interrupt, has_home)
             .finish()
             .await;
-        if !matches!(ending.outcome, Some(Outcome::Healthy(_))) {
+        if !ending.is_healthy() {
             self.clocks.insert(render.revision.clone(), progress);
         }
         Ok(ending)
+    }
+
+    /// Waits until an object is no longer as the last reconciliation left it, or a fight needs a look.
+    pub async fn drifted(&self) {
+        let (Some(lookout), next) = (&self.lookout, self.fights.lock().next_look()) else {
+            return std::future::pending().await;
+        };
+        match next {
+            Some(deadline) => {
+                drop(tokio::time::timeout_at(deadline.into(), lookout.changed()).await);
+            }
+            None => lookout.changed().await,
+        }
+    }
+
+    /// As `drifted`, but it never drops a read half-way, which would lose its suspects.
+    async fn drifts_within(&self, time: Duration) -> bool {
+        let Some(lookout) = &self.lookout else {
+            tokio::time::sleep(time).await;
+            return false;
+        };
+        let is_stirred = tokio::time::timeout(time, lookout.stirred()).await.is_ok();
+        (is_stirred && lookout.has_changed().await) || self.fights.lock().is_due()
     }
 
     /// Forgets the clocks, as is right when a new revision has come.
@@ -78,38 +147,13 @@ impl Engine {
         self.clocks.clear();
     }
 
-    /// The newest render that passed validation.
-    pub async fn accepted(&self) -> Result<Option<Render>, Finding> {
-        Ok(Store::open(&self.cluster, &self.settings)
-            .await
-            .map_err(first)?
-            .state
-            .render)
+    pub async fn state(&self) -> Result<State, Finding> {
+        Ok(Store::open(&self.cluster, &self.settings.id).await?.state)
     }
 
-    pub async fn journals(&self) -> Result<Vec<Journal>, Finding> {
-        Ok(Store::open(&self.cluster, &self.settings)
-            .await
-            .map_err(first)?
-            .state
-            .journals)
-    }
-
-    /// Gives orphaned pods their controller back, for a run that has no revision to work on.
-    pub async fn rescue(&self, journals: &[Journal]) -> Result<(), Finding> {
-        if journals.is_empty() {
-            return Ok(());
-        }
-        let open = list(
-            journals
-                .iter()
-                .flat_map(|it| &it.members)
-                .map(|it| it.target.id()),
-        );
-        (self.events)(Event::Warning(
-            Finding::new(format!("a rollout is still open: {open}"))
-                .remedy("apply a valid revision to finish it"),
-        ));
+    /// Gives orphaned pods their controller back, with no revision to work on. It names what stays open.
+    pub async fn rescue(&self, journals: &[Journal]) -> Result<Option<Finding>, Finding> {
+        self.tell_of(journals);
         let mut progress = Progress::default();
         let mut executor =
             Executor::new(&self.cluster, &self.settings, &self.events, &mut progress);
@@ -120,14 +164,17 @@ impl Engine {
             Ok(())
         };
         executor.release().await;
-        secured.map_err(first)
+        secured?;
+        Ok(still_open(journals))
     }
 
     /// Takes the Lease, reads the state and finishes its critical steps.
     async fn open(&self, executor: &mut Executor<'_>) -> Result<Store, Trouble> {
         executor.acquire().await?;
-        let mut store = Store::open(&self.cluster, &self.settings).await?;
+        let mut store = Store::open(&self.cluster, &self.settings.id).await?;
+        store.anchor.clone_from(&self.anchor);
         executor.secure(&mut store).await?;
+        self.tell_of(&store.state.journals);
         Ok(store)
     }
 
@@ -143,11 +190,20 @@ impl Engine {
             }
         }
     }
+
+    fn tell_of(&self, journals: &[Journal]) {
+        (self.events)(Event::Migrations(
+            journals.iter().map(Journal::summary).collect(),
+        ));
+    }
 }
 
-fn first(trouble: Trouble) -> Finding {
-    match trouble {
-        Trouble::Passing(finding) => finding,
-        Trouble::Refused(mut findings) => findings.swap_remove(0),
-    }
+fn still_open(journals: &[Journal]) -> Option<Finding> {
+    let open = list(
+        journals
+            .iter()
+            .flat_map(Journal::objects)
+            .map(|(it, _)| it.id()),
+    );
+    (!journals.is_empty()).then(|| Finding::new(format!("a rollout is still open: {open}")))
 }

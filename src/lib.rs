@@ -29,7 +29,11 @@ mod report;
 
 mod engine;
 
+mod follow;
+
 mod http;
+
+mod controller;
 
 mod cli;
 

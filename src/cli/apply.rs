@@ -1,83 +1,58 @@
 //! `repot apply`
 
-use std::{sync::Arc, time::Duration};
-
 use anyhow::{Result, bail};
 
 use super::{
     Exit,
     args::{Apply, ClusterFlags},
-    shutdown, sink,
+    output::Output,
+    shutdown,
+    spec::Chosen,
 };
 use crate::{
     cluster::Cluster,
-    engine::Engine,
-    model::{
-        digest,
-        event::{Event, Outcome},
-        manifest::{Render, Revision},
-    },
+    engine::{Engine, Provenance},
+    model::{event::Outcome, manifest::Render},
     render,
-    report::Terminal,
 };
 
-const INTERVAL: Duration = Duration::from_secs(30);
+pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> Result<Exit> {
+    let chosen = match Chosen::new(arguments.settings, cluster) {
+        Ok(chosen) => chosen,
+        Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
+    };
+    chosen.notice().into_iter().for_each(|it| output.warn(it));
+    let rendered =
+        render::render(&arguments.files.input()).map_err(|it| output.fail(&it, Exit::Failed));
 
-pub async fn run(
-    arguments: Apply,
-    cluster: ClusterFlags,
-    terminal: &Arc<Terminal>,
-) -> Result<Exit> {
-    let rendered = render::render(&arguments.files.input());
-    rendered
-        .as_ref()
-        .err()
-        .into_iter()
-        .flatten()
-        .for_each(|it| terminal.error(it));
-
-    let events = sink(terminal);
-    let engine = cluster
-        .resolve(arguments.settings, INTERVAL)
+    let engine = chosen
+        .resolve(cluster)
         .await
         .and_then(|(identity, settings)| {
+            let events = output.sink(Some(&settings.id));
             Ok(Engine::new(
                 Cluster::new(&identity, events.clone())?,
                 settings,
-                events.clone(),
+                events,
             ))
         });
-    let interrupt = shutdown(events.clone())?;
+    let interrupt = shutdown(output.sink(None))?;
     let Ok(rendered) = rendered else {
         // Bad files must not keep orphaned pods from their controller.
         if let Ok(engine) = engine
-            && let Some(Ok(journals)) = interrupt.run_until_cancelled(engine.journals()).await
+            && let Some(Ok(state)) = interrupt.run_until_cancelled(engine.state()).await
+            && let Some(open) = engine.rescue(&state.journals).await?
         {
-            engine.rescue(&journals).await?;
+            output.warn(open.remedy("apply a valid revision to finish it"));
         }
         return Ok(Exit::Failed);
     };
 
     let mut engine = engine?;
-    let revision = Revision::Content(digest(
-        &rendered
-            .manifests
-            .iter()
-            .map(|it| &it.object)
-            .collect::<Vec<_>>(),
-    ));
-    rendered
-        .notices
-        .into_iter()
-        .for_each(|it| events(Event::Warning(it)));
+    rendered.notices.into_iter().for_each(|it| output.warn(it));
+    let render = Render::of_content(rendered.manifests);
     match engine
-        .reconcile(
-            &Render {
-                revision,
-                manifests: rendered.manifests,
-            },
-            &interrupt,
-        )
+        .reconcile(&render, Provenance::Files, &interrupt)
         .await?
         .outcome
     {

@@ -1,19 +1,26 @@
 //! The command line.
 
+#![allow(
+    clippy::doc_markdown,
+    reason = "these comments are the help, which is plain text"
+)]
+
 use std::{path::PathBuf, time::Duration};
 
+use bytesize::ByteSize;
 use clap::{
-    Args, Parser, Subcommand, ValueEnum,
+    ArgGroup, Args, Parser, Subcommand, ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use url::Url;
 
 use crate::{
     cluster::{Identity, Kubeconfig},
+    controller::HostPattern,
     model::{
         annotations::Strategy,
         finding::Finding,
-        settings::{Settings, SyncName, is_dns_label},
+        settings::{duration, is_dns_label, sync_name},
     },
     render::Input,
     report::forge::Provider,
@@ -34,6 +41,15 @@ pub struct Arguments {
     /// Log every request to the cluster
     #[arg(short, long, global = true, display_order = 20)]
     pub verbose: bool,
+    /// How apply, sync and controller write their progress
+    #[arg(
+        long,
+        global = true,
+        default_value = "text",
+        value_name = "FORMAT",
+        display_order = 21
+    )]
+    pub log_format: LogFormat,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -44,12 +60,26 @@ pub enum Command {
     Render(Render),
     /// Apply a folder, a file or stdin once, and wait until it is healthy
     Apply(Apply),
-    /// Follow a Git repository
+    /// Follow a Git repository or a folder
     #[command(
-        after_help = "Credentials come from REPOT_GIT_USERNAME, REPOT_GIT_PASSWORD and REPOT_COMMIT_STATUS_TOKEN, \
-        or from the file that the same name with _FILE gives."
+        after_help = "Credentials come from REPOT_GIT_USERNAME, REPOT_GIT_PASSWORD, REPOT_COMMIT_STATUS_TOKEN and \
+        REPOT_WEBHOOK_TOKEN, or from the file that the same name with _FILE gives."
     )]
     Sync(Box<Sync>),
+    /// Run every GitSync in the cluster
+    Controller(Controller),
+    /// Show the revisions, health and open migrations of the syncs
+    Status(Status),
+    /// Have a GitSync fetch and apply now, and wait for the verdict
+    Reconcile(Reconcile),
+    /// Pause a GitSync
+    Suspend(Named),
+    /// Let a paused GitSync go on
+    Resume(Named),
+    /// Hand a stopped sync's objects to kubectl, and remove its state
+    Leave(Named),
+    /// Print the manifests that install the controller
+    Manifests(Manifests),
 }
 
 #[derive(Args)]
@@ -61,9 +91,9 @@ pub struct ClusterFlags {
     /// The kubeconfig's context [default: its current one]
     #[arg(long, global = true)]
     context: Option<String>,
-    /// The place of the sync's state, and of objects that name no namespace [default: the context's]
+    /// The namespace of the sync or of the controller [default: the context's]
     #[arg(short, long, global = true, value_parser = namespace)]
-    namespace: Option<String>,
+    pub namespace: Option<String>,
 }
 
 #[derive(Args)]
@@ -95,50 +125,144 @@ pub struct Apply {
     pub settings: SettingFlags,
 }
 
-#[derive(Args)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args, Clone)]
 pub struct SettingFlags {
     /// The sync's name. Runs with one name and namespace own the same objects
-    #[arg(long)]
-    name: SyncName,
-    /// How long a revision may go without progress
-    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]
-    timeout: Duration,
-    /// What to do where Kubernetes forbids an update, for objects without repot.dev/strategy
-    #[arg(long, default_value = "block", value_parser = strategy())]
-    strategy: Strategy,
+    #[arg(long, value_parser = sync_name, required_unless_present = "spec")]
+    pub name: Option<String>,
+    /// Take the name, the namespace and the settings from the GitSync in this file. A flag wins over it
+    #[arg(long, value_name = "FILE")]
+    pub spec: Option<PathBuf>,
+    /// The place of objects that name no namespace [default: --namespace]
+    #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
+    pub target_namespace: Option<String>,
+    /// Delete the objects that have left the manifests
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub prune: Option<bool>,
+    /// How long a revision may go without progress [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub timeout: Option<Duration>,
+    /// What to do where Kubernetes forbids an update, for objects without repot.dev/strategy [default: block]
+    #[arg(long, value_parser = strategy())]
+    pub strategy: Option<Strategy>,
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("source").args(["repo", "dir", "spec"]).required(true).multiple(true))]
 pub struct Sync {
     /// An HTTP or HTTPS clone URL, or a local path
     #[arg(long, value_name = "URL")]
-    pub repo: String,
+    pub repo: Option<String>,
+    /// A folder to follow, in place of a repository
+    #[arg(long, conflicts_with_all = ["repo", "reference", "path", "commit_status"])]
+    pub dir: Option<PathBuf>,
     /// A branch, a tag or a commit [default: the remote's HEAD]
     #[arg(long = "ref", value_name = "REF")]
     pub reference: Option<String>,
-    /// The folder or file in the repository
-    #[arg(long, default_value = ".")]
-    pub path: PathBuf,
+    /// The folder or file in the repository [default: .]
+    #[arg(long)]
+    pub path: Option<PathBuf>,
     #[command(flatten)]
     pub settings: SettingFlags,
-    /// How often to fetch, and to repair drift
-    #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = duration)]
-    pub interval: Duration,
-    /// Sync the newest commit and exit
+    /// How often to fetch [default: 1m]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub interval: Option<Duration>,
+    /// Sync the newest revision and exit
     #[arg(long)]
     pub once: bool,
-    /// Serve /healthz and /readyz at this HOST:PORT
-    #[arg(long, value_name = "ADDR")]
-    pub listen: Option<String>,
+    #[command(flatten)]
+    pub daemon: DaemonFlags,
     /// Post each commit's status to this forge
     #[arg(long, value_name = "PROVIDER")]
     pub commit_status: Option<Provider>,
     /// The forge's API [default: from --repo]
-    #[arg(long, value_name = "URL", requires = "commit_status")]
+    #[arg(long, value_name = "URL")]
     pub commit_status_api_url: Option<Url>,
     /// The status's name [default: repot/CLUSTER/NAMESPACE/NAME]
-    #[arg(long, value_name = "TEXT", requires = "commit_status")]
+    #[arg(long, value_name = "TEXT")]
     pub commit_status_context: Option<String>,
+    /// What the status links to
+    #[arg(long, value_name = "URL")]
+    pub commit_status_target_url: Option<Url>,
+}
+
+#[derive(Args)]
+pub struct DaemonFlags {
+    /// Serve /healthz, /readyz, /metrics and /hooks/NAMESPACE/NAME at this HOST:PORT
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// The most that a clone may take, and that a commit's files may
+    #[arg(long, default_value = "512MiB", value_name = "SIZE")]
+    pub max_repo_size: ByteSize,
+}
+
+#[derive(Args)]
+pub struct Controller {
+    #[command(flatten)]
+    pub daemon: DaemonFlags,
+    /// Run only the GitSyncs of this namespace
+    #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
+    pub watch_namespace: Option<String>,
+    /// Run only the GitSyncs with these labels. Each selector has a leader of its own
+    #[arg(short = 'l', long)]
+    pub selector: Option<String>,
+    /// A Git or forge host that syncs may reach: HOST, HOST:PORT or *.DOMAIN. Repeat it for more [default: any]
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    pub allow_host: Vec<HostPattern>,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// One sync [default: all in the namespace]
+    #[arg(value_parser = sync_name)]
+    pub name: Option<String>,
+    /// Show the syncs of every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    #[arg(short, long, default_value = "table")]
+    pub output: StatusFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum StatusFormat {
+    Table,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// The sync
+    #[arg(value_parser = sync_name)]
+    pub name: String,
+}
+
+#[derive(Args)]
+pub struct Reconcile {
+    #[command(flatten)]
+    pub sync: Named,
+    /// How long to wait for the verdict
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+#[command(after_help = "The namespace is repot-system, unless --namespace names another.")]
+pub struct Manifests {
+    /// Print only the CustomResourceDefinition
+    #[arg(long, conflicts_with_all = ["image", "namespace_only"])]
+    pub crds: bool,
+    /// The image that you have built and pushed
+    #[arg(long)]
+    pub image: Option<String>,
+    /// Confine the controller to its namespace, and leave out all that is cluster-wide
+    #[arg(long)]
+    pub namespace_only: bool,
 }
 
 impl Files {
@@ -152,38 +276,18 @@ impl Files {
 }
 
 impl ClusterFlags {
-    pub async fn resolve(
-        self,
-        flags: SettingFlags,
-        interval: Duration,
-    ) -> Result<(Identity, Settings), Finding> {
+    /// The identity, and the namespace that the flag or else the context names.
+    pub async fn resolve(&self) -> Result<(Identity, String), Finding> {
         let identity = Identity::load(Kubeconfig {
-            file: self.kubeconfig,
-            context: self.context,
+            file: self.kubeconfig.clone(),
+            context: self.context.clone(),
         })
         .await?;
         let namespace = self
             .namespace
+            .clone()
             .unwrap_or_else(|| identity.namespace().to_owned());
-        // A container's host name and process id are the same after a restart, and in its neighbours.
-        let host = gethostname::gethostname();
-        let runner = format!(
-            "{}/{}/{:08x}",
-            host.display(),
-            std::process::id(),
-            fastrand::u32(..)
-        );
-        Ok((
-            identity,
-            Settings {
-                name: flags.name,
-                namespace,
-                runner,
-                strategy: flags.strategy,
-                timeout: flags.timeout,
-                interval,
-            },
-        ))
+        Ok((identity, namespace))
     }
 }
 
@@ -191,14 +295,6 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     is_dns_label(text)
         .then(|| text.to_owned())
         .ok_or("use at most 63 lower-case letters, digits and inner hyphens")
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let sensible = Duration::from_millis(1)..Duration::from_hours(24 * 366);
-    humantime::parse_duration(text)
-        .ok()
-        .filter(|it| sensible.contains(it))
-        .ok_or("use a duration above zero and up to a year, such as 30s, 10m or 1h30m")
 }
 
 /// `recreate` is never a default.

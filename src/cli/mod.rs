@@ -2,29 +2,30 @@
 
 mod apply;
 mod args;
+mod controller;
+mod output;
 mod render;
+mod spec;
+mod status;
+mod steer;
 mod sync;
 
-use std::{process::ExitCode, sync::Arc};
+use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::{
-    filter::{LevelFilter, Targets},
-    prelude::*,
-};
 
 use crate::{
     model::{
         event::{Event, Sink},
         finding::Finding,
     },
-    report::Terminal,
     source::git,
 };
 use args::{Arguments, Command};
+use output::Output;
 
 /// How a command ended, when it has said all there is to say.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,9 +39,9 @@ enum Exit {
 #[must_use]
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let terminal = Arc::new(Terminal::default());
-    let exit = run(arguments, &terminal).unwrap_or_else(|error| {
-        terminal.error(
+    let output = Output::install(&arguments);
+    let exit = run(arguments, &output).unwrap_or_else(|error| {
+        output.error(
             &error
                 .downcast()
                 .unwrap_or_else(|other| Finding::new(format!("{other:#}"))),
@@ -52,48 +53,44 @@ pub fn main() -> ExitCode {
 
 fn run(
     Arguments {
-        cluster,
-        verbose,
-        command,
+        cluster, command, ..
     }: Arguments,
-    terminal: &Arc<Terminal>,
+    output: &Output,
 ) -> anyhow::Result<Exit> {
-    // Other crates log bodies, which may be Secrets.
-    let targets = Targets::new().with_target(
-        "repot",
-        if verbose {
-            LevelFilter::DEBUG
-        } else {
-            LevelFilter::OFF
-        },
-    );
-    tracing_subscriber::registry()
-        .with(
-            tracing_subscriber::fmt::layer()
-                .with_ansi(false)
-                .with_writer(std::io::stderr),
-        )
-        .with(targets)
-        .init();
     #[expect(deprecated, reason = "kube and reqwest take the process's provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // SAFETY: only the runtime's threads use libgit2, and it starts below.
     unsafe { git::set_timeouts() }.context("cannot set up Git")?;
 
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
-    let exit = match command {
-        Command::Render(it) => render::run(&it, terminal),
-        Command::Apply(it) => runtime.block_on(apply::run(it, cluster, terminal)),
-        Command::Sync(it) => runtime.block_on(sync::run(*it, cluster, terminal)),
-    };
-    // A fetch that hangs must not keep the process.
-    runtime.shutdown_background();
+    let exit = runtime.block_on(async {
+        match command {
+            Command::Render(it) => render::run(&it, output),
+            Command::Manifests(it) => render::manifests(it, cluster.namespace, output),
+            Command::Apply(it) => apply::run(it, &cluster, output).await,
+            Command::Sync(it) => sync::run(*it, &cluster, output).await,
+            Command::Controller(it) => controller::run(it, &cluster, output).await,
+            Command::Status(it) => status::run(&it, &cluster, output).await,
+            Command::Reconcile(it) => steer::reconcile(&it, &cluster, output).await,
+            Command::Suspend(it) => steer::pause(&it.name, true, &cluster, output).await,
+            Command::Resume(it) => steer::pause(&it.name, false, &cluster, output).await,
+            Command::Leave(it) => steer::leave(&it.name, &cluster, output).await,
+        }
+    });
+    // Tasks that are dropped remove their clones. A fetch that hangs must not keep the process.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
     exit
 }
 
-fn sink(terminal: &Arc<Terminal>) -> Sink {
-    let terminal = terminal.clone();
-    Arc::new(move |event| terminal.show(&event))
+/// A name that no other process has. A container's host name and process id are the same after a
+/// restart, and in its neighbours.
+fn instance() -> String {
+    format!(
+        "{}/{}/{:08x}",
+        gethostname::gethostname().display(),
+        std::process::id(),
+        fastrand::u32(..)
+    )
 }
 
 /// A token that SIGTERM or SIGINT cancels. A second signal ends the process where it stands.

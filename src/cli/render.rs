@@ -1,42 +1,55 @@
-//! `repot render`
+//! `repot render` and `repot manifests`
 
-use std::io::{self, Write};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 
 use super::{
     Exit,
     args::{self, Format},
+    output::{Output, print},
 };
-use crate::{model::event::Event, render, report::Terminal};
+use crate::{
+    controller::{gitsync, install::Installation},
+    model::finding::Finding,
+    render,
+};
 
-pub fn run(arguments: &args::Render, terminal: &Terminal) -> Result<Exit> {
+pub fn run(arguments: &args::Render, output: &Output) -> Result<Exit> {
     let rendered = match render::render(&arguments.files.input()) {
         Ok(rendered) => rendered,
-        Err(problems) => {
-            for problem in &problems {
-                terminal.error(problem);
-            }
-            return Ok(Exit::Failed);
-        }
+        Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
-    rendered
-        .notices
-        .into_iter()
-        .for_each(|it| terminal.show(&Event::Warning(it)));
+    rendered.notices.into_iter().for_each(|it| output.warn(it));
     let objects: Vec<_> = rendered.manifests.into_iter().map(|it| it.object).collect();
-    let text = match arguments.output {
+    print(&match arguments.output {
         Format::Json => format!(
             "{:#}\n",
             json!({"apiVersion": "v1", "kind": "List", "items": objects})
         ),
         Format::Yaml => serde_saphyr::to_string_multiple(&objects)?,
-    };
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write the output")
+    })
+}
+
+pub fn manifests(
+    arguments: args::Manifests,
+    namespace: Option<String>,
+    output: &Output,
+) -> Result<Exit> {
+    let objects = if arguments.crds {
+        vec![gitsync::crd()]
+    } else {
+        if arguments.image.is_none() {
+            output.warn(
+                Finding::new("the image is a placeholder, since none is published")
+                    .remedy("build and push one, and name it with --image"),
+            );
         }
-        _ => Ok(Exit::Done),
-    }
+        Installation {
+            namespace,
+            image: arguments.image,
+            is_namespace_only: arguments.namespace_only,
+        }
+        .objects()
+    };
+    print(&serde_saphyr::to_string_multiple(&objects)?)
 }

@@ -45,6 +45,18 @@ impl Discovery {
         }))
     }
 
+    /// The name of a kind in paths.
+    pub async fn plural(&self, transport: &Transport, kind: &Kind) -> Reply<String> {
+        Ok(self.resources(transport, kind).await?.and_then(|all| {
+            let resource = all.iter().find(|it| it.kind == kind.name);
+            resource.map(|it| it.name.clone()).ok_or_else(|| Refusal {
+                code: 404,
+                message: format!("the cluster has no {} in {}", kind.name, kind.api_version),
+                ..Refusal::default()
+            })
+        }))
+    }
+
     /// The path of an object, or of its collection if it has no name.
     pub async fn path(&self, transport: &Transport, target: &Target) -> Reply<String> {
         let Target {
@@ -52,20 +64,12 @@ impl Discovery {
             namespace,
             name,
         } = target;
-        Ok(self.resources(transport, kind).await?.and_then(|all| {
-            let resource = all
-                .iter()
-                .find(|it| it.kind == kind.name)
-                .ok_or_else(|| Refusal {
-                    code: 404,
-                    message: format!("the cluster has no {} in {}", kind.name, kind.api_version),
-                    ..Refusal::default()
-                })?;
+        Ok(self.plural(transport, kind).await?.map(|plural| {
             let scope = (!namespace.is_empty())
                 .then_some(["namespaces", namespace])
                 .into_iter()
                 .flatten();
-            Ok(path(kind, scope.chain([resource.name.as_str(), name])))
+            path(kind, scope.chain([plural.as_str(), name]))
         }))
     }
 

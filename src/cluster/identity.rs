@@ -58,6 +58,10 @@ impl Identity {
         &self.0.default_namespace
     }
 
+    pub fn impersonates(&self) -> bool {
+        self.0.auth_info.impersonate.is_some()
+    }
+
     /// A short name for the cluster that is the same from inside and from outside it.
     pub fn fingerprint(&self) -> String {
         let authority = self.0.root_cert.as_ref().and_then(|bundle| bundle.first());

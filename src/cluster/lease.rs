@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::future::BoxFuture;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tokio::sync::Mutex;
@@ -31,6 +32,16 @@ const MANAGER: &str = "repot/lease";
 pub struct Lease {
     claim: Arc<Claim>,
     _renewer: AbortOnDropHandle<()>,
+}
+
+/// Lets a client write only while a Lease is held.
+#[derive(Clone)]
+pub struct Fence(Arc<Claim>);
+
+impl Fence {
+    pub(super) fn confirm(&self) -> BoxFuture<'_, Result<(), Trouble>> {
+        Box::pin(self.0.confirm())
+    }
 }
 
 struct Claim {
@@ -102,9 +113,18 @@ impl Lease {
 
     /// Succeeds only if nobody else can have held the Lease since it was acquired.
     pub async fn confirm(&self) -> Result<(), Trouble> {
-        self.claim
-            .renew_if_older(&mut *self.claim.tenure.lock().await, TRUST)
-            .await
+        self.claim.confirm().await
+    }
+
+    pub fn fence(&self) -> Fence {
+        Fence(self.claim.clone())
+    }
+
+    /// Waits until someone else is known to have taken the Lease.
+    pub async fn lost(&self) {
+        while matches!(*self.claim.tenure.lock().await, Tenure::Held(..)) {
+            tokio::time::sleep(RENEWAL / 6).await;
+        }
     }
 
     /// If this fails, the Lease expires instead.
@@ -121,6 +141,11 @@ impl Lease {
 }
 
 impl Claim {
+    async fn confirm(&self) -> Result<(), Trouble> {
+        self.renew_if_older(&mut *self.tenure.lock().await, TRUST)
+            .await
+    }
+
     async fn renew_if_older(&self, tenure: &mut Tenure, age: Duration) -> Result<(), Trouble> {
         match tenure {
             Tenure::Held(_, since) if since.elapsed() < age => Ok(()),

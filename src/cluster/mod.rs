@@ -4,6 +4,7 @@ mod discovery;
 mod identity;
 mod lease;
 mod transport;
+mod watch;
 
 use std::sync::Arc;
 
@@ -21,8 +22,9 @@ use crate::model::{
 };
 use discovery::Discovery;
 pub use identity::{Identity, Kubeconfig};
-pub use lease::Lease;
+pub use lease::{Fence, Lease};
 use transport::{Call, Transport};
+pub use watch::Sighting;
 
 /// Why work on the cluster stopped short.
 #[derive(Debug)]
@@ -30,6 +32,15 @@ pub enum Trouble {
     /// It may pass by itself. Nothing that was read before it can be trusted.
     Passing(Finding),
     Refused(Vec<Finding>),
+}
+
+impl From<Trouble> for Finding {
+    fn from(trouble: Trouble) -> Self {
+        match trouble {
+            Trouble::Passing(finding) => finding,
+            Trouble::Refused(mut findings) => findings.swap_remove(0),
+        }
+    }
 }
 
 impl From<Refusal> for Trouble {
@@ -52,6 +63,7 @@ pub enum Depth {
 pub struct Cluster {
     transport: Arc<Transport>,
     discovery: Arc<Discovery>,
+    fence: Option<Fence>,
     events: Sink,
 }
 
@@ -60,8 +72,35 @@ impl Cluster {
         Ok(Self {
             transport: Arc::new(Transport::new(identity)?),
             discovery: Arc::default(),
+            fence: None,
             events,
         })
+    }
+
+    /// A client on the same connections, which impersonates `user` if there is one.
+    pub fn as_user(&self, user: Option<String>) -> Self {
+        let mut transport = Transport::clone(&self.transport);
+        transport.user = user;
+        Self {
+            transport: Arc::new(transport),
+            ..self.clone()
+        }
+    }
+
+    /// As `as_user`. It learns the kinds for itself, so that an API that hangs delays no other client.
+    pub fn apart(&self, user: Option<String>, events: Sink) -> Self {
+        Self {
+            discovery: Arc::default(),
+            events,
+            ..self.as_user(user)
+        }
+    }
+
+    pub fn behind(&self, fence: Fence) -> Self {
+        Self {
+            fence: Some(fence),
+            ..self.clone()
+        }
     }
 
     pub async fn scope(&self, kind: &Kind) -> Reply<Scope> {
@@ -146,7 +185,29 @@ impl Cluster {
     }
 
     pub async fn write(&self, write: &Write) -> Reply<Object> {
+        self.pass_fence().await?;
         self.change(write, false).await
+    }
+
+    /// Replaces all that `manager` has said in an object's status.
+    pub async fn set_status(&self, live: &Object, manager: &str, status: &Value) -> Reply<Value> {
+        self.pass_fence().await?;
+        let mut body = live.stub();
+        body["status"] = status.clone();
+        let mut call = Call::write(Method::PATCH, "application/apply-patch+yaml", &body);
+        call.subresource = Some("status");
+        call.query.extend([
+            ("fieldManager", manager.to_owned()),
+            ("force", "true".to_owned()),
+        ]);
+        self.send(&live.target(), call).await
+    }
+
+    async fn pass_fence(&self) -> Result<(), Trouble> {
+        match &self.fence {
+            Some(fence) => fence.confirm().await,
+            None => Ok(()),
+        }
     }
 
     pub async fn dry_run(&self, write: &Write) -> Reply<Object> {

@@ -72,9 +72,12 @@ enum Failure {
     Refusal(Refusal, Option<Duration>),
 }
 
+#[derive(Clone)]
 pub struct Transport {
-    client: Client,
+    pub client: Client,
     server: String,
+    /// The user that every request impersonates.
+    pub user: Option<String>,
 }
 
 impl Transport {
@@ -95,7 +98,11 @@ impl Transport {
         let client = Client::try_from(config).map_err(|error| {
             Finding::new(format!("cannot use the kubeconfig: {}", root_cause(&error)))
         })?;
-        Ok(Self { client, server })
+        Ok(Self {
+            client,
+            server,
+            user: None,
+        })
     }
 
     /// Repeats a request that the server was too busy for. Every write is idempotent or has a
@@ -156,6 +163,10 @@ impl Transport {
             .uri(&uri)
             .header(header::ACCEPT, call.accept)
             .header(header::CONTENT_TYPE, call.content_type);
+        let request = self
+            .user
+            .iter()
+            .fold(request, |it, user| it.header("Impersonate-User", user));
         let request = request
             .body(Body::from(call.body.clone()))
             .map_err(|error| Failure::Silence(error.to_string()))?;

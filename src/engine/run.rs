@@ -3,14 +3,18 @@
 //! The work is done in rounds, each of which starts from nothing but the stored state and the
 //! cluster. So the answer to a lost reply, a lost Lease and a crash is the same: another round.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Ending, Engine};
+use super::{Ending, Engine, Provenance};
 use crate::{
     cluster::Trouble,
     execute::{Executor, Progress, Tick},
+    migrate::Journal,
     model::{
         event::{Conclusion, Event, Outcome},
         finding::Finding,
@@ -20,8 +24,9 @@ use crate::{
         object::Kind,
     },
     observe::decide,
-    plan::{self, Input, Sequel, settle},
-    state::Store,
+    plan::{self, Gate, Input, Plan, Sequel, Task, settle},
+    report,
+    state::{State, Store},
 };
 
 /// How long after a write a refusal may be due to it: admission learns of a new CRD, Role or
@@ -48,6 +53,7 @@ pub struct Run<'a> {
     engine: &'a Engine,
     executor: Executor<'a>,
     render: &'a Render,
+    provenance: Provenance<'a>,
     interrupt: &'a CancellationToken,
     has_home: bool,
     is_accepted: bool,
@@ -59,6 +65,7 @@ impl<'a> Run<'a> {
     pub fn new(
         engine: &'a Engine,
         render: &'a Render,
+        provenance: Provenance<'a>,
         progress: &'a mut Progress,
         interrupt: &'a CancellationToken,
         has_home: bool,
@@ -68,6 +75,7 @@ impl<'a> Run<'a> {
             engine,
             executor,
             render,
+            provenance,
             interrupt,
             has_home,
             is_accepted: false,
@@ -87,14 +95,10 @@ impl<'a> Run<'a> {
             }
             outcome = Some(self.failed(problems));
         }
+        let conclusion = outcome.clone().map(|it| self.conclusion(it));
         self.executor.release().await;
-        if let Some(outcome) = outcome.clone() {
-            let revision = self.render.revision.clone();
-            (self.engine.events)(Event::Concluded(Conclusion {
-                revision,
-                outcome,
-                notes: self.notes,
-            }));
+        if let Some(conclusion) = conclusion {
+            (self.engine.events)(Event::Concluded(conclusion));
         }
         Ending {
             outcome,
@@ -105,7 +109,14 @@ impl<'a> Run<'a> {
     async fn rounds(&mut self) -> Option<Outcome> {
         loop {
             let waits = match self.round().await {
-                Ok(None) => return Some(Outcome::Healthy(self.render.manifests.len())),
+                Ok(None) => {
+                    return Some(match self.engine.fights.lock().findings() {
+                        fights if fights.is_empty() => {
+                            Outcome::Healthy(self.render.manifests.len())
+                        }
+                        fights => Outcome::AwaitingPerson(fights),
+                    });
+                }
                 Ok(Some(waits)) => waits,
                 Err(Stop::Trouble(Trouble::Passing(finding))) => vec![Wait::from(finding)],
                 Err(Stop::Trouble(Trouble::Refused(_)))
@@ -128,19 +139,16 @@ impl<'a> Run<'a> {
     /// Gives `None` when the revision is healthy, and otherwise what the next round waits for.
     async fn round(&mut self) -> Result<Option<Vec<Wait>>, Stop> {
         let Engine {
-            cluster,
-            settings,
-            events,
-            ..
+            cluster, settings, ..
         } = self.engine;
-        let render = self.render;
         cluster.forget_kinds().await;
         if !self.has_home {
             let input = Input {
-                render,
+                render: self.render,
                 inventory: &Inventory::default(),
                 journals: &[],
                 settings,
+                is_rewritten: false,
             };
             self.executor
                 .found(&decide(cluster, |seen| plan::founding(seen, input)).await?)
@@ -148,33 +156,89 @@ impl<'a> Run<'a> {
             self.has_home = true;
         }
         let mut store = self.engine.open(&mut self.executor).await?;
-        let state = &mut store.state;
-        let enforced = state.render.as_ref().map(|it| it.revision.clone());
-        self.is_accepted = enforced.as_ref() == Some(&render.revision);
+        let (stages, sequel) = self.plan(&mut store).await?;
 
+        let mut ran = Ok(());
+        for stage in &stages {
+            if ran.is_ok() {
+                ran = self
+                    .executor
+                    .run_stage(stage, &mut store.state.inventory)
+                    .await;
+            }
+        }
+        if self.is_accepted {
+            self.look_out(&store.state);
+        }
+        store.save().await?;
+        ran?;
+        match sequel {
+            Sequel::Validate(waits) | Sequel::Resume(waits) => {
+                Ok(Some(if stages.is_empty() { waits } else { Vec::new() }))
+            }
+            Sequel::Finish {
+                expected,
+                gate,
+                pruning,
+                ..
+            } => {
+                if self.follow(&mut store, &expected, gate).await? || gate.holds_any() {
+                    return Ok(Some(Vec::new()));
+                }
+                self.executor
+                    .run_stage(&pruning.tasks, &mut store.state.inventory)
+                    .await?;
+                Ok(Some(pruning.waits).filter(|it| !(it.is_empty() && pruning.tasks.is_empty())))
+            }
+        }
+    }
+
+    /// Makes a plan, and stores what must be stored before its first write.
+    async fn plan(&mut self, store: &mut Store) -> Result<(Vec<Vec<Task>>, Sequel), Trouble> {
+        let Engine {
+            cluster,
+            settings,
+            events,
+            fights,
+            ..
+        } = self.engine;
+        let (render, state) = (self.render, &mut store.state);
+        self.is_accepted = state.render.as_ref().is_some_and(|it| it.is_same(render));
+        let (source, is_rewritten) = self.lineage(state).await;
         let input = Input {
             render,
             inventory: &state.inventory,
             journals: &state.journals,
             settings,
+            is_rewritten,
         };
-        let plan = decide(cluster, |seen| plan::plan(seen, input)).await?;
-        if let Sequel::Finish { journals, .. } = &plan.sequel
-            && journals.iter().any(|it| it.swaps().next().is_some())
-            && let Some(refusal) = self.executor.progress.undone_within(settings.timeout)
-        {
-            return Err(Trouble::Refused(vec![refusal.clone()]).into());
+        let mut plan = decide(cluster, |seen| plan::plan(seen, input)).await?;
+        fights.lock().temper(&mut plan);
+        let Plan {
+            inventory,
+            stages,
+            sequel,
+            notes,
+        } = plan;
+
+        if let Sequel::Finish { journals, .. } = &sequel {
+            if journals.iter().any(|it| it.swaps().next().is_some())
+                && let Some(refusal) = self.executor.progress.undone_within(settings.timeout)
+            {
+                return Err(Trouble::Refused(vec![refusal.clone()]));
+            }
+            state.journals.clone_from(journals);
         }
-        self.note(plan.notes);
-        state.inventory = plan.inventory;
-        let overtaken = enforced.filter(|_| !state.is_concluded);
-        let is_valid = !matches!(plan.sequel, Sequel::Validate(_));
+        self.note(notes);
+        state.inventory = inventory;
+        let enforced = state.render.as_ref().map(|it| it.revision.clone());
+        let overtaken = enforced.filter(|it| !state.is_concluded && *it != render.revision);
+        let is_valid = !matches!(sequel, Sequel::Validate(_));
         if is_valid {
             state.is_concluded &= self.is_accepted;
-            state.render = Some(render.clone());
-        }
-        if let Sequel::Finish { journals, .. } = &plan.sequel {
-            state.journals.clone_from(journals);
+            state.health.take_if(|_| !self.is_accepted);
+            (state.render, state.source, state.is_rewritten) =
+                (Some(render.clone()), source, is_rewritten);
         }
         store.save().await?;
         if is_valid && !std::mem::replace(&mut self.is_accepted, true) {
@@ -183,30 +247,47 @@ impl<'a> Run<'a> {
                 overtaken,
             });
         }
+        Ok((stages, sequel))
+    }
 
-        let mut ran = Ok(());
-        for stage in &plan.stages {
-            if ran.is_ok() {
-                ran = self
-                    .executor
-                    .run_stage(stage, &mut store.state.inventory)
-                    .await;
-            }
-        }
-        store.save().await?;
-        ran?;
-        match plan.sequel {
-            Sequel::Validate(waits) | Sequel::Resume(waits) => {
-                Ok(Some(if plan.stages.is_empty() {
-                    waits
+    /// The revision's source, and whether a force-push has put it in the place of the enforced one.
+    async fn lineage(&self, state: &State) -> (Option<String>, bool) {
+        match (self.provenance, &state.render) {
+            (Provenance::Files, _) => (None, false),
+            (Provenance::State, _) => (state.source.clone(), state.is_rewritten),
+            (Provenance::Git(remote), Some(enforced)) if state.source == Some(remote.digest()) => {
+                let (old, new) = (&enforced.revision, &self.render.revision);
+                let is_rewritten = if old == new {
+                    state.is_rewritten
                 } else {
-                    Vec::new()
-                }))
+                    !remote.descends(new, old).await
+                };
+                (state.source.clone(), is_rewritten)
             }
-            Sequel::Finish { expected, .. } => {
-                Ok(self.follow(&mut store, &expected).await?.then(Vec::new))
-            }
+            (Provenance::Git(remote), _) => (Some(remote.digest()), false),
         }
+    }
+
+    /// What an open journal does to its objects is not drift.
+    fn look_out(&self, state: &State) {
+        let Some(lookout) = &self.engine.lookout else {
+            return;
+        };
+        let journalled: BTreeSet<_> = state
+            .journals
+            .iter()
+            .flat_map(Journal::objects)
+            .map(|(it, _)| it.id())
+            .collect();
+        let entries = state
+            .inventory
+            .entries()
+            .filter(|it| !journalled.contains(&it.target.id()));
+        lookout.expect(
+            entries
+                .map(|it| (it.target.clone(), it.look.clone()))
+                .collect(),
+        );
     }
 
     /// Runs the journals and waits for health. Tells whether that took any step or time, after
@@ -215,11 +296,16 @@ impl<'a> Run<'a> {
         &mut self,
         store: &mut Store,
         expected: &[settle::Expected],
+        gate: Gate,
     ) -> Result<bool, Stop> {
         let (cluster, manager) = (&self.engine.cluster, self.engine.settings.manager());
-        let (planned, mut took_time) = (Instant::now(), !store.state.journals.is_empty());
+        let (planned, mut took_time) = (
+            Instant::now(),
+            store.state.journals.iter().any(|it| gate.admits(it.wave)),
+        );
         loop {
-            let mut ticks = self.executor.advance(store).await?;
+            self.engine.tell_of(&store.state.journals);
+            let mut ticks = self.executor.advance(store, gate).await?;
             if ticks.iter().any(|tick| !matches!(tick, Tick::Waiting(_)))
                 && !self.interrupt.is_cancelled()
             {
@@ -247,23 +333,25 @@ impl<'a> Run<'a> {
                 return Ok(false);
             }
             took_time = true;
-            self.pause(ticks.into_iter().filter_map(Tick::wait).collect())
+            let has_drifted = self
+                .pause(ticks.into_iter().filter_map(Tick::wait).collect())
                 .await?;
-            if planned.elapsed().min(self.executor.progress.idle()) > STUCK
-                && planned.elapsed() > self.engine.settings.interval
-            {
+            let age = planned.elapsed();
+            let is_stuck = age.min(self.executor.progress.idle()) > STUCK
+                && age > self.engine.settings.interval;
+            if is_stuck || has_drifted {
                 return Ok(true);
             }
         }
     }
 
-    async fn pause(&mut self, waits: Vec<Wait>) -> Result<(), Stop> {
-        let progress = &mut *self.executor.progress;
-        if progress.waits_for(&waits) && progress.idle() > ECHO {
-            (self.engine.events)(Event::AwaitsPerson(
-                self.render.revision.clone(),
-                waits[0].finding.clone(),
-            ));
+    /// Tells whether an object has drifted, which also ends the pause.
+    async fn pause(&mut self, waits: Vec<Wait>) -> Result<bool, Stop> {
+        let awaits_person = self.executor.progress.waits_for(&waits);
+        let progress = &*self.executor.progress;
+        if awaits_person && progress.idle() > ECHO {
+            let outcome = Outcome::AwaitingPerson(vec![waits[0].finding.clone()]);
+            (self.engine.events)(Event::AwaitsPerson(self.conclusion(outcome)));
         }
         let Some(left) = self.engine.settings.timeout.checked_sub(progress.idle()) else {
             return Err(Stop::Stalled(waits));
@@ -283,9 +371,9 @@ impl<'a> Run<'a> {
         if !waits.is_empty() {
             (self.engine.events)(Event::Waiting(waits));
         }
-        let sleep = tokio::time::sleep(progress.pause().min(longest));
+        let pause = self.engine.drifts_within(progress.pause().min(longest));
         self.interrupt
-            .run_until_cancelled(sleep)
+            .run_until_cancelled(pause)
             .await
             .ok_or(Stop::Interrupted)
     }
@@ -297,9 +385,13 @@ impl<'a> Run<'a> {
         }
         let is_concluded =
             self.is_accepted && !matches!(outcome, None | Some(Outcome::AwaitingPerson(_)));
+        let health = outcome
+            .filter(|_| self.is_accepted)
+            .map(|it| report::health(&self.conclusion(it.clone())));
         let stored = async {
             let mut store = self.engine.secure(&mut self.executor).await?;
             store.state.is_concluded |= is_concluded;
+            store.state.health = health.or(store.state.health.take());
             store.save().await
         };
         match stored.await {
@@ -333,6 +425,15 @@ impl<'a> Run<'a> {
                 }
             }
         })
+    }
+
+    fn conclusion(&self, outcome: Outcome) -> Conclusion {
+        Conclusion {
+            revision: self.render.revision.clone(),
+            is_fallback: matches!(self.provenance, Provenance::State),
+            outcome,
+            notes: self.notes.clone(),
+        }
     }
 
     fn failed(&self, problems: Vec<Finding>) -> Outcome {

@@ -17,6 +17,7 @@ use crate::{
         object::{Kind, Object, ObjectId},
     },
     observe::decide,
+    plan::Gate,
     state::Store,
 };
 
@@ -33,9 +34,14 @@ enum Reach {
 impl Executor<'_> {
     /// Takes the next step of each journal, or all its critical ones, and closes those that are done.
     /// Of the journals that may take pods down, only the first has its turn.
-    pub async fn advance(&mut self, store: &mut Store) -> Result<Vec<Tick>, Trouble> {
+    pub async fn advance(&mut self, store: &mut Store, gate: Gate) -> Result<Vec<Tick>, Trouble> {
         let (mut ticks, mut index, mut ahead) = (Vec::new(), 0, None::<(ObjectId, bool)>);
-        while let Some(journal) = store.state.journals.get(index) {
+        while let Some(journal) = store
+            .state
+            .journals
+            .get(index)
+            .filter(|it| gate.admits(it.wave))
+        {
             let migrating: Vec<_> = journal
                 .members
                 .iter()

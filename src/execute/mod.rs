@@ -12,7 +12,7 @@ use crate::{
     model::{
         event::{Event, Sink},
         finding::Finding,
-        inventory::{Inventory, Seal},
+        inventory::{Inventory, Seal, look},
         next::{Next, Wait},
         object::{Kind, Object, ObjectId},
         request::Write,
@@ -62,7 +62,7 @@ impl<'a> Executor<'a> {
         events: &'a Sink,
         progress: &'a mut Progress,
     ) -> Self {
-        let target = Kind::LEASE.at(&settings.namespace, &settings.record_name());
+        let target = Kind::LEASE.at(&settings.id.namespace, &settings.id.record_name());
         let lease = Lease::new(cluster, target, settings.runner.clone());
         Self {
             cluster,
@@ -150,10 +150,25 @@ impl<'a> Executor<'a> {
                 self.progress.wrote(&id, DELETE);
                 (self.events)(Event::Acted(id, DELETE.to_owned()));
             }
-            Effect::Apply(change, manifest) => {
-                inventory.enter(&task.write.target).seal = manifest
-                    .as_ref()
-                    .map(|it| Seal::new(it, written, &self.settings.manager()));
+            Effect::Apply {
+                change,
+                manifest,
+                is_whole,
+                drift,
+            } => {
+                let (entry, manager) = (
+                    inventory.enter(&task.write.target),
+                    &self.settings.manager(),
+                );
+                entry.seal = Some(Seal::new(manifest, written, manager).proving(*is_whole));
+                entry.look = Some(look(written, manager));
+                self.progress.wrote(&id, &change.to_string());
+                if let Some(drift) = drift {
+                    (self.events)(Event::Drifted(drift.clone()));
+                }
+                (self.events)(Event::Changed(id, *change));
+            }
+            Effect::Removal(change) => {
                 self.progress.wrote(&id, &change.to_string());
                 (self.events)(Event::Changed(id, *change));
             }
@@ -203,8 +218,8 @@ impl<'a> Executor<'a> {
             self.lease.confirm().await?;
             self.cluster.write(write).await
         };
-        stream::iter(writes)
-            .map(send)
+        // Made ahead, since the compiler cannot show that a lazy stream of them is `Send`.
+        stream::iter(writes.into_iter().map(send).collect::<Vec<_>>())
             .buffered(CONCURRENCY)
             .collect()
             .await

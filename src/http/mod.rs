@@ -1,31 +1,38 @@
-//! The health checks of a long-running repot.
+//! What a long-running repot serves: health checks, metrics and push webhooks.
 
-use std::{
-    net::SocketAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+mod proof;
+mod webhook;
+
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{Router, http::StatusCode, routing::get};
+use secrecy::SecretString;
 use tokio::net::TcpListener;
 
-use crate::model::{event::Event, finding::Finding};
+use crate::{
+    model::{finding::Finding, settings::SyncId},
+    report::Metrics,
+};
 
-/// Whether a revision has had a verdict. A red one counts: it is Git that is wrong then, not repot.
-#[derive(Clone, Default)]
-pub struct Readiness(Arc<AtomicBool>);
-
-impl Readiness {
-    pub fn show(&self, event: &Event) {
-        self.0
-            .fetch_or(matches!(event, Event::Concluded(_)), Ordering::Relaxed);
-    }
+/// The process behind the routes.
+pub trait Host: Send + Sync + 'static {
+    /// The error says what it is waiting for.
+    fn readiness(&self) -> Result<(), &'static str>;
+    fn takes_webhooks(&self, sync: &SyncId) -> bool;
+    fn webhook_token(
+        &self,
+        sync: &SyncId,
+    ) -> impl Future<Output = Result<SecretString, Finding>> + Send;
+    /// Has the sync fetch soon.
+    fn ring(&self, sync: &SyncId) -> impl Future<Output = Result<(), Finding>> + Send;
 }
 
 /// Serves in the background, and gives the address that it has bound.
-pub async fn serve(address: &str, readiness: Readiness) -> Result<SocketAddr, Finding> {
+pub async fn serve(
+    address: &str,
+    host: Arc<impl Host>,
+    metrics: Metrics,
+) -> Result<SocketAddr, Finding> {
     let failed =
         |error: std::io::Error| Finding::new(format!("cannot listen on {address}: {error}"));
     let any_host = address
@@ -35,19 +42,23 @@ pub async fn serve(address: &str, readiness: Readiness) -> Result<SocketAddr, Fi
         .await
         .map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
+    let hook = webhook::route(host.clone(), metrics.clone());
     let ready = async move || {
-        if readiness.0.load(Ordering::Relaxed) {
-            (StatusCode::OK, "ok\n")
-        } else {
-            (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "no revision has a verdict yet\n",
-            )
-        }
+        host.readiness()
+            .map(|()| "ok\n")
+            .map_err(|it| (StatusCode::SERVICE_UNAVAILABLE, format!("{it}\n")))
+    };
+    let metrics = async move || {
+        let text = metrics
+            .text()
+            .map_err(|it| (StatusCode::INTERNAL_SERVER_ERROR, it.to_string()));
+        text.map(|it| ([(http::header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], it))
     };
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready));
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
+        .route("/hooks/{namespace}/{name}", hook);
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(bound)
 }

@@ -97,6 +97,7 @@ pub fn reversed(journal: &Journal, refusal: &Finding, seen: &Observed) -> Readin
     }))?;
     Ok(Journal {
         manager: journal.manager.clone(),
+        wave: journal.wave,
         members,
         services: all(journal
             .services

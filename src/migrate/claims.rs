@@ -155,7 +155,7 @@ pub fn check_templates(
                 .iter()
                 .all(|claim| claim["spec"]["volumeName"].text().is_empty())
             {
-                "those claims never had a volume, so delete them"
+                "those claims never had a volume: revert to before the template came, or the set makes them again, and then delete them"
             } else {
                 "keep the value, or set repot.dev/volumes: keep to change new claims only"
             };

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     model::{
         annotations::Restart,
+        event::Migration,
         labels::LabelPatch,
         object::{Kind, Object, ObjectId, Target},
     },
@@ -17,6 +18,8 @@ use crate::{
 pub struct Journal {
     /// The field manager that wrote the journal, and the only one that may run it.
     pub manager: String,
+    /// The highest wave of its workloads.
+    pub wave: i32,
     pub members: Vec<Member>,
     pub services: Vec<Move>,
     /// The budgets and network policies that select the same pods.
@@ -33,6 +36,8 @@ pub struct Member {
     pub target: Target,
     /// What is applied once the workload can take it. An undoing has none.
     pub manifest: Option<Object>,
+    /// Whether that takes the fields of other managers.
+    pub forces: bool,
     pub swap: Option<Swap>,
     /// Whether an earlier journal replaced the workload, and its pods have yet to follow.
     pub inherits: bool,
@@ -110,6 +115,12 @@ impl Journal {
             .map(|it| &it.last)
             .chain(self.covers.iter().map(|it| &it.last));
         workloads.chain(others.map(|it| (it.target(), Some(it))))
+    }
+
+    pub fn summary(&self) -> Migration {
+        let mut workloads: Vec<_> = self.objects().map(|(it, _)| it.id().to_string()).collect();
+        let held = workloads.split_off(self.members.len());
+        Migration { workloads, held }
     }
 
     pub fn member(&self, id: &ObjectId) -> Option<&Member> {

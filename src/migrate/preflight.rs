@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     model::{
-        annotations::{Options, Restart, Volumes},
+        annotations::{Restart, Volumes},
         fields::SCRATCH,
         finding::{Finding, list},
         labels::{self, SelectorExt},
@@ -27,12 +27,13 @@ use crate::{
 
 /// Checks the replacement of one workload, and gives the notes on it. A revert may go back to the
 /// volumes and the selector that it had, whatever they are.
-pub fn swap(seen: &Observed, swap: &Swap, is_revert: bool) -> Reading<Vec<Finding>> {
-    let volumes = if is_revert {
-        Volumes::Detach
-    } else {
-        Options::of(&swap.new).volumes
-    };
+pub fn swap(
+    seen: &Observed,
+    swap: &Swap,
+    volumes: Volumes,
+    is_revert: bool,
+) -> Reading<Vec<Finding>> {
+    let volumes = if is_revert { Volumes::Detach } else { volumes };
     let mut checks = vec![creation(seen, swap), deletion(seen, swap)];
     checks.extend((!is_revert).then(|| strangers(seen, swap)));
     checks.extend(

@@ -11,7 +11,7 @@ use super::{
     replica_sets,
 };
 use crate::model::{
-    annotations::{Options, Restart},
+    annotations::{Options, Restart, Strategy},
     fields::{self, FieldSet, SCRATCH},
     finding::Finding,
     labels::LabelPatch,
@@ -21,19 +21,19 @@ use crate::model::{
     workload::{self, template_labels},
 };
 
-/// `keeps_pods` is false under `recreate`.
 pub fn swap(
     seen: &Observed,
     live: &Object,
     manifest: &Object,
     forbidden: &Forbidden,
-    keeps_pods: bool,
+    options: Options,
     manager: &str,
 ) -> Reading<Swap> {
+    let keeps_pods = options.strategy != Some(Strategy::Recreate);
     let new = build(seen, live, manifest, forbidden, manager)?;
     let pods = seen.select(&Kind::POD, live.namespace(), workload::selector(live))?;
     let own = || pods.iter().filter(|pod| workload::runs(live, pod));
-    let restarts_all = keeps_pods && Options::of(manifest).restart == Restart::All;
+    let restarts_all = keeps_pods && options.restart == Restart::All;
     let stale_pods = own()
         .filter(|_| restarts_all)
         .map(|pod| pod.uid().to_owned())

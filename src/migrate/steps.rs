@@ -268,7 +268,7 @@ fn take(step: &Step, journal: &Journal, seen: &Observed) -> Reading<Next> {
             ))
         }
         Step::Apply(member) => match &member.manifest {
-            Some(manifest) => apply(seen, manifest, manager, words),
+            Some(manifest) => apply(seen, manifest, member.forces, manager, words),
             None => Ok(Next::Done),
         },
         Step::AwaitAll(member) => {
@@ -304,19 +304,22 @@ fn take(step: &Step, journal: &Journal, seen: &Observed) -> Reading<Next> {
     }
 }
 
-fn apply(seen: &Observed, manifest: &Object, manager: &str, words: String) -> Reading<Next> {
+fn apply(
+    seen: &Observed,
+    manifest: &Object,
+    forces: bool,
+    manager: &str,
+    words: String,
+) -> Reading<Next> {
     let live = seen.get(&manifest.target())?;
     Ok(
         match (
             live,
-            seen.dry_run(Write::apply(manifest, None, manager).with_annotated_force())?,
+            seen.dry_run(Write::apply(manifest, None, manager).forced(forces))?,
         ) {
             (Some(live), _) if live.is_terminating() => health::check(seen, live)?.into(),
             (Some(live), Ok(predicted)) if changes_nothing(live, predicted, manager) => Next::Done,
-            (_, Ok(_)) => Next::write(
-                Write::apply(manifest, live, manager).with_annotated_force(),
-                words,
-            ),
+            (_, Ok(_)) => Next::write(Write::apply(manifest, live, manager).forced(forces), words),
             (_, Err(refusal)) if refusal.is_stale() => Next::Replan,
             (_, Err(refusal)) => return Err(refusal.finding().into()),
         },

@@ -1,5 +1,6 @@
 //! The `repot.dev/` annotations, with which Git chooses how an object may change.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -10,13 +11,14 @@ use super::{
     object::Object,
 };
 
-const PREFIX: &str = "repot.dev/";
+pub const PREFIX: &str = "repot.dev/";
+pub const PAUSED: &str = "repot.dev/paused";
 
 /// Declares an annotation's values once, for parsing, printing and storing. The first is the default.
 macro_rules! choice {
     ($(#[$doc:meta])* $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
         pub enum $name {
             #[default]
             #[serde(rename = $first_word)]
@@ -51,13 +53,20 @@ choice! {
     Conflicts { Force = "force", Yield = "yield", Fail = "fail" }
 }
 
+choice! {
+    /// Whether a sync that prunes deletes the object once it has left Git.
+    Prune { Disabled = "disabled", Enabled = "enabled" }
+}
+
 const SWITCH: &[(&str, bool)] = &[("true", true), ("false", false)];
-const KEYS: [&str; 6] = [
+const KEYS: [&str; 8] = [
     "strategy",
     "restart",
     "volumes",
     "services",
     "conflicts",
+    "prune",
+    "wave",
     "paused",
 ];
 
@@ -69,18 +78,20 @@ pub struct Options {
     pub volumes: Volumes,
     pub services: Services,
     pub conflicts: Conflicts,
+    pub prune: Option<Prune>,
+    pub wave: i32,
     pub paused: bool,
 }
 
 impl Options {
     /// Reads the annotations that are valid. `render` refuses a manifest with any other.
     pub fn of(object: &Object) -> Self {
-        Self::parse(object).0
+        Self::default().read(object).0
     }
 
-    /// Reads the annotations, and gives the key and the fault of each that is not valid.
-    pub fn parse(object: &Object) -> (Self, Vec<(String, Finding)>) {
-        let mut options = Self::default();
+    /// Lays the annotations over these options, and gives the key and the fault of each that is not valid.
+    pub fn read(self, object: &Object) -> (Self, Vec<(String, Finding)>) {
+        let mut options = self;
         let mut faults = Vec::new();
         for (key, value) in labels::read(&object["metadata"]["annotations"]) {
             if let Some(Err(fault)) = key
@@ -105,6 +116,13 @@ impl Options {
             "volumes" => self.volumes = choose(name, value, Volumes::CHOICES)?,
             "services" => self.services = choose(name, value, Services::CHOICES)?,
             "conflicts" => self.conflicts = choose(name, value, Conflicts::CHOICES)?,
+            "prune" => self.prune = Some(choose(name, value, Prune::CHOICES)?),
+            "wave" => {
+                self.wave = value.parse().map_err(|_| {
+                    Finding::new(format!("{PREFIX}wave is {value:?}"))
+                        .remedy("use a whole number, such as \"-1\" or \"2\"")
+                })?;
+            }
             "paused" => self.paused = choose(name, value, SWITCH)?,
             _ => {
                 let fault = Finding::new(format!("unknown annotation {PREFIX}{name}"));
@@ -119,7 +137,7 @@ impl Options {
 /// from Git ends when Git drops it.
 pub fn pause(live: &Object, manifest: Option<&Object>, manager: &str) -> Option<Wait> {
     // Nothing checks what kubectl writes, and a near miss means the brake.
-    let (options, faults) = Options::parse(live);
+    let (options, faults) = Options::default().read(live);
     let is_meant = |key: &str| {
         key.strip_prefix(PREFIX)
             .and_then(|name| nearest(name, KEYS))
@@ -128,11 +146,7 @@ pub fn pause(live: &Object, manifest: Option<&Object>, manager: &str) -> Option<
     let is_braked = options.paused || faults.iter().any(|(key, _)| is_meant(key));
     let lifted = || {
         manifest.is_some_and(|manifest| !Options::of(manifest).paused)
-            && FieldSet::applied_by(live, manager).holds(&[
-                "metadata",
-                "annotations",
-                "repot.dev/paused",
-            ])
+            && FieldSet::applied_by(live, manager).holds(&["metadata", "annotations", PAUSED])
     };
     (is_braked && !lifted())
         .then(|| Wait::new(live.id(), "paused").by_person("remove its repot.dev/paused annotation"))

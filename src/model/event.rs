@@ -2,9 +2,10 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::{finding::Finding, manifest::Revision, next::Wait, object::ObjectId};
+use super::{finding::Finding, health::Health, manifest::Revision, next::Wait, object::ObjectId};
 
 /// Where events go. It must not block.
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;
@@ -13,6 +14,8 @@ pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;
 pub enum Event {
     /// Work on a revision begins.
     Started(Revision),
+    /// Work on a revision may not begin yet.
+    Held(Revision, Health),
     /// A revision passed validation, and is from now on the one that is enforced.
     Accepted {
         revision: Revision,
@@ -20,13 +23,17 @@ pub enum Event {
     },
     /// An object of the revision was written.
     Changed(ObjectId, Change),
+    /// An object that had matched its manifest no longer did, and was restored.
+    Drifted(Finding),
+    /// The journals that are open now.
+    Migrations(Vec<Migration>),
     /// A step of a migration or a repair was taken, as these words describe.
     Acted(ObjectId, String),
     Waiting(Vec<Wait>),
     /// The timeout has passed in steps that cannot be left.
     Overdue(Finding),
     /// A revision has for a while been waiting for nothing but a person.
-    AwaitsPerson(Revision, Finding),
+    AwaitsPerson(Conclusion),
     /// Something that does not decide the outcome, but should be known at once.
     Warning(Finding),
     /// A party that a sync depends on has failed, or with `None`, has answered.
@@ -35,11 +42,26 @@ pub enum Event {
     Concluded(Conclusion),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// A rollout that is under way.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Migration {
+    pub workloads: Vec<String>,
+    /// The Services, budgets and network policies that take their final form when it ends.
+    pub held: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Party {
     Cluster,
     Remote,
     Forge,
+    Webhook,
+}
+
+impl fmt::Display for Party {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -47,21 +69,22 @@ pub enum Change {
     Created,
     Configured,
     Replaced,
+    Pruned,
+    /// The sync has let go of it, and it stays.
+    Released,
 }
 
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Created => "created",
-            Self::Configured => "configured",
-            Self::Replaced => "replaced",
-        })
+        f.write_str(&format!("{self:?}").to_lowercase())
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Conclusion {
     pub revision: Revision,
+    /// Whether it is the newest revision that passed, enforced for want of a better one.
+    pub is_fallback: bool,
     pub outcome: Outcome,
     /// Everything that was ignored, left, or could not be verified.
     pub notes: Vec<Finding>,

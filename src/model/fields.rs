@@ -75,6 +75,21 @@ impl FieldSet {
         self
     }
 
+    pub fn overlaps(&self, other: &Self) -> bool {
+        !self.0.is_disjoint(&other.0)
+    }
+
+    /// Without the fields that only hold others of the set.
+    pub fn leaves(&self) -> Self {
+        let next = self.0.iter().skip(1).map(Some).chain([None]);
+        let leaves = self
+            .0
+            .iter()
+            .zip(next)
+            .filter(|(path, next)| !next.is_some_and(|it| it.starts_with(path)));
+        Self(leaves.map(|(path, _)| path.clone()).collect())
+    }
+
     pub fn minus(&self, other: &Self) -> Self {
         Self(&self.0 - &other.0)
     }
@@ -150,6 +165,54 @@ pub fn applied_entry<'a>(object: &'a Object, manager: &str) -> Option<&'a Value>
 /// The `NAMESPACE/NAME` of the sync that a field manager is, if it is one.
 pub fn sync_of(manager: &str) -> Option<&str> {
     manager.strip_prefix("repot/").filter(|it| it.contains('/'))
+}
+
+/// The syncs that hold the object, apart from that of `manager`.
+pub fn other_syncs<'a>(object: &'a Object, manager: &str) -> Vec<&'a str> {
+    let managers = entries(object).iter().map(|it| it["manager"].text());
+    managers
+        .filter(|it| *it != manager)
+        .filter_map(sync_of)
+        .collect()
+}
+
+/// The fields that a person has added with kubectl, by the manager of each command.
+pub fn added_by_hand<'a>(object: &'a Object, manager: &str) -> Vec<(&'a str, FieldSet)> {
+    // `kubectl create` owns the server's defaults too, and `rollout restart` means no change.
+    const COMMANDS: [&str; 7] = [
+        "annotate",
+        "client-side-apply",
+        "edit",
+        "label",
+        "patch",
+        "replace",
+        "set",
+    ];
+    let is_by_hand = |entry: &&Value| {
+        let name = entry["manager"].text();
+        entry["subresource"].is_null()
+            && (name == "kubectl"
+                || name
+                    .strip_prefix("kubectl-")
+                    .is_some_and(|it| COMMANDS.contains(&it)))
+    };
+    let added = entries(object).iter().filter(is_by_hand).map(|entry| {
+        let mut set = FieldSet::of(entry)
+            .leaves()
+            .minus(&FieldSet::applied_by(object, manager));
+        set.0.retain(|path| {
+            !path.iter().any(|it| {
+                it.starts_with("f:repot.dev/") || it.starts_with("f:kubectl.kubernetes.io/")
+            })
+        });
+        // A map stays in the set when its last key has been taken or removed.
+        set.0.retain(|path| {
+            path.last()
+                .is_none_or(|it| !["f:annotations", "f:labels", "f:data"].contains(&it.as_str()))
+        });
+        (entry["manager"].text(), set)
+    });
+    added.filter(|(_, set)| !set.is_empty()).collect()
 }
 
 pub fn has_manager(object: &Object, manager: &str) -> bool {

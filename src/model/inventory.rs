@@ -5,20 +5,24 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    annotations::PREFIX,
     digest,
-    fields::FieldSet,
+    fields::{self, FieldSet},
+    labels,
     object::{Object, ObjectId, Target},
 };
 
-/// The proof that a live object is as a manifest left it.
+/// The record that a live object once matched a manifest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seal {
     pub uid: String,
     /// A digest of the manifest.
     pub desired: String,
     /// A digest of the set of fields that the sync owns. Whoever edits or removes one of those
-    /// fields takes it out of the set.
-    pub owned: String,
+    /// fields takes it out of the set, so an equal set proves that the object still matches.
+    ///
+    /// It is absent from just before a write, and where part of the manifest was left out.
+    pub owned: Option<String>,
 }
 
 impl Seal {
@@ -27,16 +31,38 @@ impl Seal {
         Self {
             uid: live.uid().to_owned(),
             desired: digest(desired),
-            owned: digest(&FieldSet::applied_by(live, manager)),
+            owned: Some(digest(&FieldSet::applied_by(live, manager))),
         }
     }
+
+    pub fn proving(self, is_proof: bool) -> Self {
+        Self {
+            owned: self.owned.filter(|_| is_proof),
+            ..self
+        }
+    }
+}
+
+/// A digest of all that a plan reads in the metadata of an unchanged object. While it stays the
+/// same, another plan would find nothing new.
+pub fn look(live: &Object, manager: &str) -> String {
+    let mut annotations = labels::read(&live["metadata"]["annotations"]);
+    annotations.retain(|key, _| key.starts_with(PREFIX));
+    digest(&(
+        live.uid(),
+        live.is_terminating(),
+        annotations,
+        FieldSet::applied_by(live, manager),
+        fields::added_by_hand(live, manager),
+        fields::other_syncs(live, manager),
+    ))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     pub target: Target,
-    /// Absent from just before a write until the object is known to match its manifest.
+    /// Absent until the object is first known to match a manifest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seal: Option<Seal>,
     /// A digest of its manifest, for as long as it has one.
@@ -44,6 +70,9 @@ pub struct Entry {
     /// A digest of the manifest before that one, by which a revert is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<String>,
+    /// The object's [`look`] when this run last saw it, unless it was absent.
+    #[serde(skip)]
+    pub look: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +95,7 @@ impl Inventory {
             seal: None,
             manifest: None,
             previous: None,
+            look: None,
         };
         let entry = self.0.entry(target.id()).or_insert_with(blank);
         entry.target.clone_from(target);

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
+    digest,
     finding::{Finding, Origin},
     object::{Json, Object},
 };
@@ -16,6 +17,13 @@ use super::{
 pub enum Revision {
     Commit(String),
     Content(String),
+}
+
+impl Revision {
+    pub fn id(&self) -> &str {
+        let (Self::Commit(id) | Self::Content(id)) = self;
+        id
+    }
 }
 
 impl fmt::Display for Revision {
@@ -32,6 +40,27 @@ impl fmt::Display for Revision {
 pub struct Render {
     pub revision: Revision,
     pub manifests: Vec<Manifest>,
+}
+
+impl Render {
+    /// The revision that plain files are.
+    pub fn of_content(manifests: Vec<Manifest>) -> Self {
+        let objects: Vec<_> = manifests.iter().map(|it| &it.object).collect();
+        Self {
+            revision: Revision::Content(digest(&objects)),
+            manifests,
+        }
+    }
+
+    /// Another path of one commit gives other objects.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.revision == other.revision
+            && self
+                .manifests
+                .iter()
+                .map(|it| &it.object)
+                .eq(other.manifests.iter().map(|it| &it.object))
+    }
 }
 
 /// The line of a value, and of each value inside it by key or index.

@@ -4,6 +4,7 @@ pub mod annotations;
 pub mod event;
 pub mod fields;
 pub mod finding;
+pub mod health;
 pub mod inventory;
 pub mod labels;
 pub mod manifest;
@@ -12,6 +13,7 @@ pub mod object;
 pub mod observed;
 pub mod quantity;
 pub mod request;
+pub mod rules;
 pub mod settings;
 pub mod workload;
 

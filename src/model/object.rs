@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::labels::{self, Labels};
 
@@ -24,6 +24,7 @@ impl Kind {
     pub const DAEMON_SET: Self = Self::of("apps/v1", "DaemonSet");
     pub const DEPLOYMENT: Self = Self::of("apps/v1", "Deployment");
     pub const ENDPOINT_SLICE: Self = Self::of("discovery.k8s.io/v1", "EndpointSlice");
+    pub const GIT_SYNC: Self = Self::of("repot.dev/v1alpha1", "GitSync");
     pub const JOB: Self = Self::of("batch/v1", "Job");
     pub const LEASE: Self = Self::of("coordination.k8s.io/v1", "Lease");
     pub const NAMESPACE: Self = Self::of("v1", "Namespace");
@@ -238,6 +239,13 @@ impl Object {
     /// Whether the object's controller has seen its present spec.
     pub fn is_observed(&self) -> bool {
         self["status"]["observedGeneration"].number() >= self["metadata"]["generation"].number()
+    }
+
+    /// An apply of nothing to this very object.
+    pub fn stub(&self) -> Value {
+        let metadata =
+            json!({"namespace": self.namespace(), "name": self.name(), "uid": self.uid()});
+        json!({"apiVersion": self["apiVersion"], "kind": self["kind"], "metadata": metadata})
     }
 
     /// The object without what only the server may set, as it could be created.

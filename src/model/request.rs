@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    annotations::{Conflicts, Options},
     fields::SCRATCH,
     finding::Finding,
     object::{Object, Target},
@@ -58,10 +57,10 @@ impl Write {
         }
     }
 
-    /// The same apply, by force only if its `repot.dev/conflicts` says so.
-    pub fn with_annotated_force(mut self) -> Self {
-        if let Action::Apply { body, force, .. } = &mut self.action {
-            *force = Options::of(body).conflicts == Conflicts::Force;
+    /// The same apply, with or without force.
+    pub fn forced(mut self, is_forced: bool) -> Self {
+        if let Action::Apply { force, .. } = &mut self.action {
+            *force = is_forced;
         }
         self
     }
@@ -209,6 +208,11 @@ impl Refusal {
                 .all(|cause| cause.reason == "FieldValueDuplicate")
     }
 
+    /// Whether the user lacks a permission.
+    pub fn is_unauthorized(&self) -> bool {
+        self.code == 403 && self.message.contains(" cannot ")
+    }
+
     pub fn is_quota(&self) -> bool {
         self.code == 403 && self.message.contains("exceeded quota")
     }
@@ -279,7 +283,7 @@ impl Refusal {
 
     pub fn finding(&self) -> Finding {
         let finding = Finding::new(&self.message);
-        if self.code == 403 && self.message.contains(" cannot ") {
+        if self.is_unauthorized() {
             return finding.remedy("grant that permission to the user that repot runs as");
         }
         finding

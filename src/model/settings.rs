@@ -1,27 +1,38 @@
 //! What a sync is called, and how it behaves.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, time::Duration};
 
-use super::annotations::Strategy;
+use super::{
+    annotations::{Options, Strategy},
+    object::Object,
+    rules::Rule,
+};
 
-/// A sync's name: a DNS label that is short enough to be part of other names.
-#[derive(Clone, Debug)]
-pub struct SyncName(String);
+/// What tells one sync from every other in a cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SyncId {
+    /// The place of its state.
+    pub namespace: String,
+    pub name: String,
+}
 
-impl FromStr for SyncName {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        if is_dns_label(name) && name.len() <= 52 {
-            return Ok(Self(name.to_owned()));
+impl SyncId {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
         }
-        Err("use at most 52 lower-case letters, digits and inner hyphens")
+    }
+
+    /// The name of the sync's Lease, and of the Secret that holds its state.
+    pub fn record_name(&self) -> String {
+        format!("repot.{}", self.name)
     }
 }
 
-impl fmt::Display for SyncName {
+impl fmt::Display for SyncId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        write!(f, "{}/{}", self.namespace, self.name)
     }
 }
 
@@ -30,29 +41,63 @@ pub fn is_dns_label(name: &str) -> bool {
     (1..=63).contains(&name.len()) && name.chars().all(allowed) && name.trim_matches('-') == name
 }
 
+/// A sync's name is a DNS label that is short enough to be part of other names.
+pub fn sync_name(text: &str) -> Result<String, &'static str> {
+    (is_dns_label(text) && text.len() <= 52)
+        .then(|| text.to_owned())
+        .ok_or("use at most 52 lower-case letters, digits and inner hyphens")
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let sensible = Duration::from_millis(1)..Duration::from_hours(24 * 366);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|it| sensible.contains(it))
+        .ok_or("use a duration above zero and up to a year, such as 30s, 10m or 1h30m")
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub name: SyncName,
-    /// The place of the sync's state, and of objects that name no namespace.
-    pub namespace: String,
-    /// Names this process in the Lease, and must be no other's name.
+    pub id: SyncId,
+    /// The place of objects that name no namespace.
+    pub target_namespace: String,
+    /// Names this runner in the Lease, and must be no other's name.
     pub runner: String,
     /// The strategy of objects that choose none.
     pub strategy: Strategy,
+    pub rules: Vec<Rule>,
+    pub prune: bool,
     /// How long a revision may go without progress.
     pub timeout: Duration,
-    /// How often to look for drift during a long wait.
+    /// How often to fetch, and to plan again while a rollout is stuck.
     pub interval: Duration,
 }
 
 impl Settings {
-    /// The field manager, which is the sync's only mark on the objects that it owns.
-    pub fn manager(&self) -> String {
-        format!("repot/{}/{}", self.namespace, self.name)
+    /// A sync with every default.
+    pub fn new(id: SyncId, runner: String) -> Self {
+        Self {
+            target_namespace: id.namespace.clone(),
+            id,
+            runner,
+            strategy: Strategy::Block,
+            rules: Vec::new(),
+            prune: false,
+            timeout: Duration::from_mins(10),
+            interval: Duration::from_mins(1),
+        }
     }
 
-    /// The name of the sync's Lease, and of the Secret that holds its state.
-    pub fn record_name(&self) -> String {
-        format!("repot.{}", self.name)
+    /// The field manager, which is the sync's only mark on the objects that it owns.
+    pub fn manager(&self) -> String {
+        format!("repot/{}", self.id)
+    }
+
+    /// What the object's annotations choose, and where they are silent, the rules.
+    pub fn options(&self, object: &Object) -> Options {
+        let ruled = self.rules.iter().fold(Options::default(), |options, rule| {
+            rule.amend(options, object)
+        });
+        ruled.read(object).0
     }
 }

@@ -1,5 +1,7 @@
 //! Answers the questions of pure decisions, with reads and dry runs.
 
+mod lookout;
+
 use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -13,6 +15,8 @@ use crate::{
         observed::{Answer, Halt, Listing, Observed, Query, Reading},
     },
 };
+
+pub use lookout::{Lookout, Watches};
 
 /// How many requests are in flight at once.
 pub const CONCURRENCY: usize = 16;

@@ -1,14 +1,13 @@
 //! Asks the server what each manifest would do to its object.
 
 use super::{
-    Effect, Input, Task, conflicts, forbidden, ownership, refusal,
-    resolve::{self, Resolved},
-    schema::Schema,
+    Effect, Input, Task, conflicts, drift, forbidden, needs, ownership, replicas,
+    resolve::{self, Availability, Resolved},
 };
 use crate::{
-    migrate::{classify, journal::Swap},
+    migrate::{Journal, classify, journal::Swap},
     model::{
-        annotations::{self, Options, Strategy},
+        annotations::{self, Conflicts, Options, Strategy},
         digest,
         event::Change,
         fields::{self, SCRATCH, changes_nothing},
@@ -23,6 +22,9 @@ use crate::{
 
 pub struct Assessed {
     pub manifest: Manifest,
+    pub options: Options,
+    /// Whether the object has matched this very manifest before, so that any difference is drift.
+    pub has_matched: bool,
     /// What is applied: the manifest, less what is ignored or left to others.
     pub body: Object,
     /// Only its metadata, where a seal shows that it is unchanged.
@@ -46,6 +48,8 @@ pub enum Verdict {
     Recreate(Write),
     /// It can be validated only once this other object of the revision is ready.
     Deferred(ObjectId),
+    /// These are problems, unless an earlier wave has yet to mend them.
+    Doubtful(Vec<Finding>),
     /// `all_of` turns this into a deferral or a problem.
     Refused(Refusal),
 }
@@ -64,15 +68,21 @@ impl Assessed {
         }
     }
 
-    /// The manifest, if all of it is applied. Only then can a seal stand for a dry run.
-    pub fn whole(&self) -> Option<&Object> {
-        Some(&self.manifest.object).filter(|it| **it == self.body && self.notes.is_empty())
+    /// Whether all of the manifest is applied. Only then can a seal stand for a dry run.
+    pub fn is_whole(&self) -> bool {
+        self.manifest.object == self.body && self.notes.is_empty()
     }
 
     pub fn task(&self, manager: &str) -> Option<Task> {
         let apply = |live: Option<&Object>, change: Change| Task {
-            write: Write::apply(&self.body, live, manager).with_annotated_force(),
-            effect: Effect::Apply(change, self.whole().cloned()),
+            write: Write::apply(&self.body, live, manager)
+                .forced(self.options.conflicts == Conflicts::Force),
+            effect: Effect::Apply {
+                change,
+                manifest: self.manifest.object.clone(),
+                is_whole: self.is_whole(),
+                drift: drift::found(self, manager),
+            },
         };
         match (&self.verdict, &self.live) {
             _ if self.is_held => None,
@@ -88,16 +98,18 @@ impl Assessed {
 
     /// Whether `recreate` is about to delete the object, or may have.
     pub fn is_being_recreated(&self) -> bool {
-        let asks_for_it = |it: &Object| Options::of(it).strategy == Some(Strategy::Recreate);
+        let asks_for_it = |it: Options| it.strategy == Some(Strategy::Recreate);
         match &self.live {
-            Some(live) if live.is_terminating() => asks_for_it(live) || asks_for_it(&self.body),
+            Some(live) if live.is_terminating() => {
+                asks_for_it(Options::of(live)) || asks_for_it(self.options)
+            }
             _ => matches!(self.verdict, Verdict::Recreate(_)) && !self.is_held,
         }
     }
 }
 
 pub fn all_of(seen: &Observed, input: Input) -> Reading<Vec<Assessed>> {
-    let resolved = resolve::resolve(seen, input.render, &input.settings.namespace)?;
+    let resolved = resolve::resolve(seen, input.render, &input.settings.target_namespace)?;
     let autoscalers: Vec<_> = resolved
         .iter()
         .map(|it| &it.manifest.object)
@@ -115,12 +127,12 @@ pub fn all_of(seen: &Observed, input: Input) -> Reading<Vec<Assessed>> {
         }
     }
 
-    let needs = all(assessed
+    let verdicts = all(assessed
         .iter()
-        .map(|it| Halt::catch(need(seen, it, &assessed))))?;
-    for (it, need) in assessed.iter_mut().zip(needs) {
-        match need {
-            Ok(Some(needed)) => it.verdict = Verdict::Deferred(needed),
+        .map(|it| Halt::catch(needs::verdict(seen, it, &assessed))))?;
+    for (it, verdict) in assessed.iter_mut().zip(verdicts) {
+        match verdict {
+            Ok(Some(verdict)) => it.verdict = verdict,
             Ok(None) => {}
             Err(findings) => problems.extend(findings),
         }
@@ -132,52 +144,6 @@ pub fn all_of(seen: &Observed, input: Input) -> Reading<Vec<Assessed>> {
     }
 }
 
-/// The object of the revision without which this one cannot be validated, if there is one.
-fn need(seen: &Observed, it: &Assessed, assessed: &[Assessed]) -> Reading<Option<ObjectId>> {
-    let needed = match &it.verdict {
-        Verdict::Deferred(crd) => assessed.iter().find(|other| other.id() == *crd),
-        Verdict::Refused(refusal) => match assessed
-            .iter()
-            .find(|other| could_mend(other, &it.body, refusal))
-        {
-            // Only the takeover can remove a list entry that kubectl owns.
-            None if it.groundwork.is_some() && refusal.is_duplicate() => None,
-            None => {
-                return Err(Halt::Refuse(refusal::findings(
-                    seen,
-                    &it.manifest,
-                    refusal,
-                )?));
-            }
-            needed => needed,
-        },
-        _ => None,
-    };
-    let schema = needed.and_then(|crd| Schema::defined(&crd.body, &it.body.kind()));
-    match schema.map(|schema| schema.unknown_fields(&it.manifest)) {
-        Some(unknown) if !unknown.is_empty() => Err(Halt::Refuse(unknown)),
-        _ => Ok(needed.map(Assessed::id)),
-    }
-}
-
-/// Whether applying `other` could lift the refusal of `body`.
-fn could_mend(other: &Assessed, body: &Object, refusal: &Refusal) -> bool {
-    let is_needed = match other.body.group_kind() {
-        ("", "Namespace") => other.body.name() == body.namespace(),
-        ("", "ServiceAccount")
-        | ("rbac.authorization.k8s.io", "Role" | "ClusterRole")
-        | (_, "PriorityClass" | "RuntimeClass") => {
-            other.id() != body.id()
-                && ["", body.namespace()].contains(&other.body.namespace())
-                && refusal.message.contains(other.body.name())
-        }
-        _ => return resolve::defines(&other.body, &body.kind()) && other.next().is_some(),
-    };
-    is_needed
-        && matches!(refusal.code, 403 | 404)
-        && other.live.as_ref().is_none_or(Object::is_terminating)
-}
-
 fn one(
     seen: &Observed,
     input: Input,
@@ -185,8 +151,19 @@ fn one(
     autoscalers: &[&Object],
 ) -> Reading<Assessed> {
     let (manifest, manager) = (&resolved.manifest.object, &input.settings.manager());
+    let seal = input
+        .inventory
+        .get(&manifest.id())
+        .and_then(|entry| entry.seal.as_ref());
+    let is_journalled = input
+        .journals
+        .iter()
+        .flat_map(Journal::objects)
+        .any(|(it, _)| it.id() == manifest.id());
     let mut it = Assessed {
         manifest: resolved.manifest.clone(),
+        options: input.settings.options(manifest),
+        has_matched: !is_journalled && seal.is_some_and(|it| it.desired == digest(manifest)),
         body: manifest.clone(),
         live: None,
         verdict: Verdict::Unchanged,
@@ -194,13 +171,15 @@ fn one(
         is_held: false,
         notes: Vec::new(),
     };
-    if let Some(crd) = &resolved.awaits {
-        return Ok(Assessed {
-            verdict: Verdict::Deferred(crd.clone()),
-            ..it
-        });
+    it.verdict = match &resolved.kind {
+        Availability::Served => Verdict::Unchanged,
+        Availability::Awaited(crd) => Verdict::Deferred(crd.clone()),
+        Availability::Unknown(finding) => Verdict::Doubtful(vec![finding.clone()]),
+    };
+    if !matches!(resolved.kind, Availability::Served) {
+        return Ok(it);
     }
-    let sealed = sealed(seen, input, manifest)?;
+    let sealed = seal.map_or(Ok(None), |seal| sealed(seen, seal, manifest, manager))?;
     it.live = sealed
         .map_or_else(|| seen.get(&manifest.target()), |live| Ok(Some(live)))?
         .cloned();
@@ -210,31 +189,13 @@ fn one(
     if sealed.is_some() || it.live.as_ref().is_some_and(Object::is_terminating) {
         return Ok(it);
     }
+    let autoscaler = replicas::autoscaler(seen, manifest, autoscalers)?;
     let Some(live) = it.live.clone() else {
-        let seal = input
-            .inventory
-            .get(&it.id())
-            .and_then(|entry| entry.seal.as_ref());
-        let expires =
-            manifest.is(&Kind::JOB) && !manifest["spec"]["ttlSecondsAfterFinished"].is_null();
-        if expires && seal.is_some_and(|seal| seal.desired == digest(manifest)) {
-            it.notes.push(
-                Finding::new("it has run and is gone, so its result was not verified")
-                    .remedy("change its manifest to run it again"),
-            );
-            return Ok(Assessed {
-                verdict: Verdict::Spent,
-                ..it
-            });
-        }
-        it.verdict = match seen.dry_run(Write::apply(manifest, None, manager))? {
-            Ok(predicted) => Verdict::Apply(predicted.clone()),
-            Err(refusal) => Verdict::Refused(refusal.clone()),
-        };
+        create(seen, &mut it, autoscaler.is_some(), manager)?;
         return Ok(it);
     };
 
-    if let Some(autoscaler) = autoscaler(seen, manifest, autoscalers)? {
+    if let Some(autoscaler) = autoscaler {
         it.body = manifest.edit(|body| body["spec"].forget("replicas"));
         it.notes.push(Finding::new(format!(
             "spec.replicas is left to the autoscaler {autoscaler}"
@@ -254,43 +215,44 @@ fn one(
 }
 
 /// The object's metadata, if that proves it to be as this manifest left it.
-fn sealed<'a>(seen: &'a Observed, input: Input, manifest: &Object) -> Reading<Option<&'a Object>> {
-    let Some(seal) = input
-        .inventory
-        .get(&manifest.id())
-        .and_then(|entry| entry.seal.as_ref())
-    else {
+fn sealed<'a>(
+    seen: &'a Observed,
+    seal: &Seal,
+    manifest: &Object,
+    manager: &str,
+) -> Reading<Option<&'a Object>> {
+    if seal.owned.is_none() {
         return Ok(None);
-    };
+    }
     let holds = |live: &&Object| {
-        *seal == Seal::new(manifest, live, &input.settings.manager())
-            && !fields::has_manager(live, SCRATCH)
+        *seal == Seal::new(manifest, live, manager) && !fields::has_manager(live, SCRATCH)
     };
     Ok(seen.metadata(&manifest.target())?.filter(holds))
 }
 
-/// The name of the autoscaler that targets an object whose manifest sets its replicas.
-fn autoscaler<'a>(
-    seen: &'a Observed,
-    manifest: &Object,
-    planned: &[&'a Object],
-) -> Reading<Option<&'a str>> {
-    if manifest["spec"]["replicas"].is_null() || manifest.namespace().is_empty() {
-        return Ok(None);
+fn create(seen: &Observed, it: &mut Assessed, is_autoscaled: bool, manager: &str) -> Reading<()> {
+    if it.has_matched
+        && it.body.is(&Kind::JOB)
+        && !it.body["spec"]["ttlSecondsAfterFinished"].is_null()
+    {
+        it.notes.push(
+            Finding::new("it has run and is gone, so its result was not verified")
+                .remedy("change its manifest to run it again"),
+        );
+        it.verdict = Verdict::Spent;
+        return Ok(());
     }
-    let live = Halt::catch(seen.list(&Kind::AUTOSCALER, manifest.namespace()))?.unwrap_or_default();
-    let targets_it = |it: &&Object| {
-        let target = &it["spec"]["scaleTargetRef"];
-        it.namespace() == manifest.namespace()
-            && target["kind"] == manifest["kind"]
-            && target["name"] == manifest.name()
+    if let Some(count) = replicas::of_orphans(seen, &it.body, is_autoscaled)? {
+        it.body = it.body.edit(|body| body["spec"]["replicas"] = count.into());
+        it.notes.push(Finding::new(format!(
+            "it was created with {count} replicas, for the pods that had outlived it"
+        )));
+    }
+    it.verdict = match seen.dry_run(Write::apply(&it.body, None, manager))? {
+        Ok(predicted) => Verdict::Apply(predicted.clone()),
+        Err(refusal) => Verdict::Refused(refusal.clone()),
     };
-    Ok(planned
-        .iter()
-        .copied()
-        .chain(live)
-        .find(targets_it)
-        .map(Object::name))
+    Ok(())
 }
 
 fn update(seen: &Observed, input: Input, it: &mut Assessed, live: &Object) -> Reading<()> {

@@ -2,7 +2,7 @@
 
 use super::{assess::Assessed, ownership};
 use crate::model::{
-    annotations::{Conflicts, Options},
+    annotations::Conflicts,
     fields::SCRATCH,
     finding::Finding,
     manifest::without_field,
@@ -12,13 +12,11 @@ use crate::model::{
 };
 
 pub fn resolve(seen: &Observed, it: &mut Assessed, live: &Object, manager: &str) -> Reading<()> {
-    let choice = Options::of(&it.body).conflicts;
+    let choice = it.options.conflicts;
     if choice == Conflicts::Force {
         return Ok(());
     }
-    let Err(refusal) =
-        seen.dry_run(Write::apply(&it.body, None, manager).with_annotated_force())?
-    else {
+    let Err(refusal) = seen.dry_run(Write::apply(&it.body, None, manager).forced(false))? else {
         return Ok(());
     };
     let taken = ownership::taken_over(live, manager);

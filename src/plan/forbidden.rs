@@ -28,7 +28,7 @@ pub fn decide(
     live: &Object,
     forbidden: &Forbidden,
 ) -> Reading<Verdict> {
-    let (options, manager) = (Options::of(&it.body), &input.settings.manager());
+    let (options, manager) = (it.options, &input.settings.manager());
     let is_workload = workload::is_workload(live);
     // A plain revert takes away the annotation that came with the change, and must still land.
     let previous = input
@@ -52,10 +52,14 @@ pub fn decide(
                 live,
                 &it.body,
                 forbidden,
-                strategy == Strategy::Orphan,
+                Options {
+                    strategy: Some(strategy),
+                    ..options
+                },
                 manager,
             )?;
-            it.notes.extend(preflight::swap(seen, &swap, is_revert)?);
+            it.notes
+                .extend(preflight::swap(seen, &swap, options.volumes, is_revert)?);
             Ok(Verdict::Replace(Box::new(swap)))
         }
         Strategy::Recreate if !recreate::is_excluded(live) => {

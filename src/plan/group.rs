@@ -10,14 +10,15 @@ use super::{
 use crate::{
     migrate::{Journal, journal::Member, preflight},
     model::{
-        annotations::{Options, Strategy, Volumes},
+        annotations::{Conflicts, Strategy, Volumes},
         object::{Kind, ObjectId},
         observed::{Observed, Reading, all},
         workload::is_workload,
     },
 };
 
-/// The revision's journals, which have passed their preflight. Those that carry on an open one come first.
+/// The revision's journals, which have passed their preflight. In each wave, those that carry on
+/// an open one come first.
 pub fn journals(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Journal>> {
     let mut namespaces = BTreeMap::<&str, Vec<&Assessed>>::new();
     for it in assessed
@@ -33,12 +34,7 @@ pub fn journals(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading
         Ok(journals)
     }))?
     .concat();
-    journals.sort_by_key(|journal| {
-        !journal
-            .members
-            .iter()
-            .any(|it| predecessor(input, &it.target.id()).is_some())
-    });
+    journals.sort_by_key(|journal| (journal.wave, !carries_on(input, journal)));
     Ok(journals)
 }
 
@@ -86,6 +82,12 @@ fn of_namespace(
         }
         Journal {
             manager: input.settings.manager(),
+            wave: assessed
+                .iter()
+                .filter(|it| ids.contains(&it.id()))
+                .map(|it| it.options.wave)
+                .max()
+                .unwrap_or_default(),
             members,
             services,
             covers,
@@ -94,6 +96,11 @@ fn of_namespace(
         }
     };
     Ok(groups.into_iter().map(journal).collect())
+}
+
+pub fn carries_on(input: Input, journal: &Journal) -> bool {
+    let is_open = |id: ObjectId| input.journals.iter().any(|it| it.member(&id).is_some());
+    journal.members.iter().any(|it| is_open(it.target.id()))
 }
 
 /// The workload's part in an open migration.
@@ -107,7 +114,7 @@ pub fn predecessor<'a>(input: Input<'a>, id: &ObjectId) -> Option<&'a Member> {
 
 /// A workload's part in a journal, and whether it needs one even if no Service waits for it.
 fn member(seen: &Observed, input: Input, it: &Assessed) -> Reading<(Member, bool)> {
-    let (options, inherited) = (Options::of(&it.body), predecessor(input, &it.id()));
+    let (options, inherited) = (it.options, predecessor(input, &it.id()));
     let swap = match &it.verdict {
         Verdict::Replace(swap) => Some((**swap).clone()),
         _ => None,
@@ -133,6 +140,7 @@ fn member(seen: &Observed, input: Input, it: &Assessed) -> Reading<(Member, bool
     let member = Member {
         target,
         manifest,
+        forces: options.conflicts == Conflicts::Force,
         swap,
         inherits: inherited.is_some(),
         restart: options.restart,

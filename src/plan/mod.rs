@@ -2,19 +2,25 @@
 
 mod assess;
 mod conflicts;
+mod drift;
 mod forbidden;
 mod group;
 mod inventory;
+mod leave;
+mod needs;
 mod order;
 mod ownership;
 #[cfg(test)]
 mod properties;
+mod prune;
 mod recreate;
 mod refusal;
+mod replicas;
 mod resolve;
 mod schema;
 mod services;
 pub mod settle;
+mod waves;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -38,7 +44,10 @@ use crate::{
     },
 };
 use assess::{Assessed, Verdict};
+pub use leave::leaving;
+pub use prune::Pruning;
 use settle::Expected;
+pub use waves::Gate;
 
 /// What a plan is made from, beside the cluster.
 #[derive(Clone, Copy)]
@@ -48,6 +57,8 @@ pub struct Input<'a> {
     /// The journals that earlier runs left open.
     pub journals: &'a [Journal],
     pub settings: &'a Settings,
+    /// Whether the revision came by a force-push.
+    pub is_rewritten: bool,
 }
 
 #[derive(Serialize)]
@@ -73,6 +84,10 @@ pub enum Sequel {
         journals: Vec<Journal>,
         /// The objects outside the journals that must become healthy.
         expected: Vec<Expected>,
+        /// What it does not admit is left to a later plan. The journals among that are stored, for
+        /// what they inherit, but not run.
+        gate: Gate,
+        pruning: Pruning,
     },
 }
 
@@ -86,8 +101,17 @@ pub struct Task {
 pub enum Effect {
     /// Clears the way for an apply, as these words describe.
     Groundwork(&'static str),
-    /// Applies a manifest. The object is sealed with this one, unless part of it was left out.
-    Apply(Change, Option<Object>),
+    /// Applies a manifest, or with `is_whole` unset, part of it.
+    Apply {
+        change: Change,
+        manifest: Object,
+        is_whole: bool,
+        /// What someone else has done that makes this necessary.
+        #[serde(skip)]
+        drift: Option<Finding>,
+    },
+    /// Ends the sync's part in an object.
+    Removal(Change),
     /// Deletes an object. If it is gone at once, this task follows at once.
     Recreate(Box<Task>),
 }
@@ -103,18 +127,26 @@ impl Task {
 
 pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
     let assessed = assess::all_of(seen, input)?;
-    let left = inventory::left_behind(seen, input, &assessed)?;
-    let journals = group::journals(seen, input, &assessed)?;
-    let notes = assessed
-        .iter()
-        .flat_map(|it| it.notes.iter().map(|note| it.manifest.blame(note.clone())));
-    let notes = notes.chain(left.iter().map(inventory::note)).collect();
+    let left = prune::left_behind(seen, input, &assessed)?;
+    let mut journals = group::journals(seen, input, &assessed)?;
+    let gate = waves::gate(seen, input, &assessed, &journals)?;
+    let (pruning, kept) = prune::plan(seen, input, &assessed, &left)?;
 
     let manager = input.settings.manager();
+    let notes = assessed.iter().flat_map(|it| {
+        let notes = it
+            .notes
+            .iter()
+            .cloned()
+            .chain(drift::additions(it, &manager));
+        notes.map(|note| it.manifest.blame(note))
+    });
+    let notes = notes.chain(kept).collect();
+
     let claimed = claimed(seen, &assessed, &manager)?;
     let (stages, sequel) = if !claimed.is_empty() {
         (Vec::new(), Sequel::Validate(claimed))
-    } else if let Some((tasks, waits)) = prelude(&assessed, &manager) {
+    } else if let Some((tasks, waits)) = prelude(&assessed, gate, &manager) {
         (order::stages(tasks), Sequel::Validate(waits))
     } else {
         let journalled: BTreeSet<_> = journals
@@ -122,25 +154,38 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
             .flat_map(Journal::objects)
             .map(|(it, _)| it.id())
             .collect();
-        let direct = || assessed.iter().filter(|it| !journalled.contains(&it.id()));
+        let direct = || {
+            assessed
+                .iter()
+                .filter(|it| gate.admits_object(it) && !journalled.contains(&it.id()))
+        };
         let tasks = direct()
             .filter_map(|it| it.task(&manager))
             .chain(left.iter().filter_map(services::let_go));
         let recreated = || direct().filter(|it| it.is_being_recreated());
-        if let Some(gate) = recreated().map(|it| order::tier(&it.body.kind())).min() {
+        if let Some(tier) = recreated().map(|it| order::tier(&it.body.kind())).min() {
             let waits = recreated()
                 .filter_map(|it| it.live.as_ref())
                 .map(health::terminating)
                 .collect();
             (
-                order::stages(tasks.filter(|it| order::tier(&it.write.target.kind) <= gate)),
+                order::stages(tasks.filter(|it| order::tier(&it.write.target.kind) <= tier)),
                 Sequel::Resume(waits),
             )
         } else {
             let expected = direct()
                 .filter_map(|it| Expected::of(it, input.settings))
                 .collect();
-            (order::stages(tasks), Sequel::Finish { journals, expected })
+            journals.retain(|it| gate.admits(it.wave) || group::carries_on(input, it));
+            (
+                order::stages(tasks),
+                Sequel::Finish {
+                    journals,
+                    expected,
+                    gate,
+                    pruning,
+                },
+            )
         }
     };
     Ok(Plan {
@@ -153,7 +198,7 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
 
 /// The write that creates the sync's own namespace, once what can be validated without it has been.
 pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
-    let name = &input.settings.namespace;
+    let name = &input.settings.id.namespace;
     let is_home = |object: &Object| object.is(&Kind::NAMESPACE) && object.name() == name;
     let mut render = input.render.clone();
     if !render.manifests.iter().any(|it| is_home(&it.object)) {
@@ -179,7 +224,12 @@ pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
         .expect("the render has the namespace");
     Ok(Task {
         write: Write::apply(&home.body, None, &input.settings.manager()),
-        effect: Effect::Apply(Change::Created, None),
+        effect: Effect::Apply {
+            change: Change::Created,
+            manifest: home.body.clone(),
+            is_whole: false,
+            drift: None,
+        },
     })
 }
 
@@ -213,9 +263,9 @@ fn claimed(seen: &Observed, assessed: &[Assessed], manager: &str) -> Reading<Vec
 }
 
 /// The least that must be done before the whole revision can be validated, if anything must.
-fn prelude(assessed: &[Assessed], manager: &str) -> Option<(Vec<Task>, Vec<Wait>)> {
+fn prelude(assessed: &[Assessed], gate: Gate, manager: &str) -> Option<(Vec<Task>, Vec<Wait>)> {
     let deferred = assessed.iter().filter_map(|it| match &it.verdict {
-        Verdict::Deferred(needed) => Some((it, needed)),
+        Verdict::Deferred(needed) if gate.admits_object(it) => Some((it, needed)),
         _ => None,
     });
     let (needed, waits): (BTreeSet<&ObjectId>, Vec<_>) = deferred
@@ -229,9 +279,9 @@ fn prelude(assessed: &[Assessed], manager: &str) -> Option<(Vec<Task>, Vec<Wait>
             )
         })
         .unzip();
-    let concerned = assessed
-        .iter()
-        .filter(|it| !it.is_held && (needed.is_empty() || needed.contains(&it.id())));
+    let concerned = assessed.iter().filter(|it| {
+        !it.is_held && ((needed.is_empty() && gate.admits_object(it)) || needed.contains(&it.id()))
+    });
     let tasks: Vec<_> = concerned
         .filter_map(|it| {
             it.groundwork

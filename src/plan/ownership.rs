@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::Task;
+use super::{Effect, Task};
 use crate::{
     migrate::classify,
     model::{
+        event::Change,
         fields::{self, FieldSet, SCRATCH},
         finding::{Finding, list},
         object::{Json, Kind, Object},
@@ -47,6 +48,42 @@ pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Task> {
     let entries: Vec<_> = others.cloned().chain(own).collect();
     let patch = json!({"metadata": {"managedFields": fields::for_patch(&entries)}});
     Some(Task::groundwork(Write::patch_unchanged(live, patch), words))
+}
+
+/// Takes repot out of an object's owners. Unless another sync holds it, the fields go to the
+/// server-side `kubectl apply`: one without an owner would outlive its removal from a manifest.
+pub fn release(live: &Object, manager: &str) -> Task {
+    const HEIR: &str = "kubectl";
+    let (own, heir) = (
+        fields::applied_entry(live, manager),
+        fields::applied_entry(live, HEIR),
+    );
+    let bequest = own
+        .filter(|_| fields::other_syncs(live, manager).is_empty())
+        .and_then(|entry| {
+            let mut entry = fields::with_set(
+                entry,
+                &FieldSet::of(entry).union(FieldSet::applied_by(live, HEIR)),
+            )?;
+            entry["manager"] = HEIR.into();
+            Some(entry)
+        });
+    let stays = |it: &&Value| {
+        it["manager"] != manager
+            && it["manager"] != SCRATCH
+            && !(bequest.is_some() && Some(*it) == heir)
+    };
+    let entries: Vec<_> = fields::entries(live)
+        .iter()
+        .filter(stays)
+        .chain(&bequest)
+        .cloned()
+        .collect();
+    let patch = json!({"metadata": {"managedFields": fields::for_patch(&entries)}});
+    Task {
+        write: Write::patch_unchanged(live, patch),
+        effect: Effect::Removal(Change::Released),
+    }
 }
 
 /// The entries of `kubectl apply` on an object that the sync adopts.
@@ -122,13 +159,8 @@ pub fn change_of_strategy(live: &Object, body: &Object) -> Option<(Task, Object)
 
 /// Two syncs may hold an object only while they agree on it.
 pub fn check_other_syncs(live: &Object, next: &Object, manager: &str) -> Result<(), Finding> {
-    let managers = fields::entries(live)
-        .iter()
-        .map(|entry| entry["manager"].text());
-    for (other, sync) in managers
-        .filter(|it| *it != manager)
-        .filter_map(|it| Some((it, fields::sync_of(it)?)))
-    {
+    for sync in fields::other_syncs(live, manager) {
+        let other = &format!("repot/{sync}");
         let lost = FieldSet::applied_by(live, other).minus(&FieldSet::applied_by(next, other));
         // An atomic list with defaults, as the claim templates are, changes hands at every apply.
         let lost = lost.differing(live, next);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
 
 use crate::model::{
     finding::{Finding, nearest},
@@ -14,8 +15,16 @@ use crate::model::{
 
 pub struct Resolved {
     pub manifest: Manifest,
-    /// The CRD of this revision that defines its kind, if the server does not have the kind yet.
-    pub awaits: Option<ObjectId>,
+    pub kind: Availability,
+}
+
+/// Whether the server has a kind.
+pub enum Availability {
+    Served,
+    /// This CRD of the revision defines it.
+    Awaited(ObjectId),
+    /// Its scope is not known either, so the manifest's namespace is a guess.
+    Unknown(Finding),
 }
 
 pub fn resolve(seen: &Observed, render: &Render, namespace: &str) -> Reading<Vec<Resolved>> {
@@ -30,13 +39,15 @@ pub fn resolve(seen: &Observed, render: &Render, namespace: &str) -> Reading<Vec
         let scope = seen
             .scope(&kind)
             .map_err(|halt| halt.map_findings(|it| manifest.blame(it)))?;
-        let (is_namespaced, awaits) = match (scope, crds.iter().find(|crd| serves(crd, &kind))) {
+        let (is_namespaced, kind) = match (scope, crds.iter().find(|crd| serves(crd, &kind))) {
             (Scope::Unknown(_), Some(crd)) => (
                 crd["spec"]["scope"] != "Cluster",
-                Some(Kind::CRD.at("", crd.name()).id()),
+                Availability::Awaited(Kind::CRD.at("", crd.name()).id()),
             ),
-            (Scope::Unknown(known), None) => return Err(unknown(manifest, known).into()),
-            (scope, _) => (*scope == Scope::Namespaced, None),
+            (Scope::Unknown(known), None) => {
+                (true, Availability::Unknown(unknown(manifest, known)))
+            }
+            (scope, _) => (*scope == Scope::Namespaced, Availability::Served),
         };
         let object = canonical(&manifest.object, is_namespaced.then_some(namespace));
         Ok(Resolved {
@@ -44,7 +55,7 @@ pub fn resolve(seen: &Observed, render: &Render, namespace: &str) -> Reading<Vec
                 object,
                 ..manifest.clone()
             },
-            awaits,
+            kind,
         })
     }))?;
 
@@ -101,6 +112,10 @@ fn canonical(object: &Object, default_namespace: Option<&str>) -> Object {
             Some(_) => {}
             None => body["metadata"].forget("namespace"),
         }
+        // An apply of a bare name leaves no field manager, by which other syncs know who holds it.
+        if is_bare(body) {
+            body["metadata"]["labels"] = json!({});
+        }
         // The server stores no `stringData`, so nobody's edit would take such a key from its owner.
         if object.is(&Kind::SECRET) {
             body.forget("stringData");
@@ -109,4 +124,13 @@ fn canonical(object: &Object, default_namespace: Option<&str>) -> Object {
             }
         }
     })
+}
+
+fn is_bare(body: &Value) -> bool {
+    let has_only = |map: &Value, keys: &[&str]| {
+        map.as_object()
+            .is_some_and(|it| it.keys().all(|key| keys.contains(&key.as_str())))
+    };
+    has_only(body, &["apiVersion", "kind", "metadata"])
+        && has_only(&body["metadata"], &["name", "namespace"])
 }

@@ -10,9 +10,9 @@ use super::{
 use crate::{
     migrate::preflight,
     model::{
-        annotations::{Options, Volumes},
+        annotations::{Services, Volumes},
         fields, labels,
-        object::{Json, Kind, Object, ObjectId},
+        object::{Kind, Object, ObjectId},
         observed::{Observed, Reading, all},
         workload::{claim_templates, is_workload, template, template_labels},
     },
@@ -60,6 +60,10 @@ pub fn passengers(
         let subject = Subject {
             live,
             change: assessed.and_then(|it| Some((&it.body, it.next()?))),
+            is_waived: assessed
+                .map_or_else(|| input.settings.options(live), |it| it.options)
+                .services
+                == Services::Immediate,
         };
         let found = if live.is_terminating()
             || assessed.is_some_and(|it| matches!(it.verdict, Verdict::Recreate(_)))
@@ -116,6 +120,7 @@ fn describe(seen: &Observed, input: Input, it: &Assessed) -> Reading<Option<Work
         relabel,
         rolls,
         is_recreated: swap.is_some_and(|it| !it.keeps_pods),
+        is_waived: it.options.services == Services::Immediate,
     }))
 }
 
@@ -133,20 +138,16 @@ pub fn check_renames(seen: &Observed, input: Input, assessed: &[&Assessed]) -> R
         !selector.is_empty() && labels::includes(&template_labels(set), &selector)
     };
     let is_abandoned = |set: &&Object| {
-        let mut syncs = fields::entries(set)
-            .iter()
-            .map(|it| it["manager"].text())
-            .filter(|it| fields::sync_of(it).is_some());
         set.controller().is_none()
-            && syncs.all(|it| it == input.settings.manager())
+            && fields::other_syncs(set, &input.settings.manager()).is_empty()
             && !assessed.iter().any(|it| it.id() == set.id())
     };
     let moves_a_service = assessed
         .iter()
         .any(|it| it.body.is(&Kind::SERVICE) && can_move_traffic(it));
-    let heirs = assessed.iter().filter(|it| {
-        it.body.is(&Kind::STATEFUL_SET) && Options::of(&it.body).volumes != Volumes::Detach
-    });
+    let heirs = assessed
+        .iter()
+        .filter(|it| it.body.is(&Kind::STATEFUL_SET) && it.options.volumes != Volumes::Detach);
     all(heirs
         .filter(|it| moves_a_service || it.live.is_none())
         .map(|heir| {

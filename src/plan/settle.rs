@@ -7,11 +7,11 @@ use crate::{
     health,
     migrate::roll::{self, Policy},
     model::{
-        annotations::{self, Options, Strategy},
+        annotations::{self, Restart, Strategy},
         finding::Finding,
         manifest::Manifest,
         next::Next,
-        object::ObjectId,
+        object::{Kind, ObjectId},
         observed::{Observed, Reading, all},
         settings::Settings,
     },
@@ -21,6 +21,7 @@ use crate::{
 pub struct Expected {
     manifest: Manifest,
     strategy: Strategy,
+    restart: Restart,
     /// Whether the plan left it unwritten, because it was paused or being deleted.
     is_held: bool,
 }
@@ -36,13 +37,23 @@ pub struct Standing {
 
 impl Expected {
     pub(super) fn of(it: &Assessed, settings: &Settings) -> Option<Self> {
-        let strategy = Options::of(&it.body).strategy.unwrap_or(settings.strategy);
-        (it.is_held || (health::has_status(&it.body) && !matches!(it.verdict, Verdict::Spent)))
-            .then(|| Self {
-                manifest: it.manifest.clone(),
-                is_held: it.is_held,
-                strategy,
-            })
+        // A sync whose own `GitSync` is in Git would wait for itself.
+        let is_own = it.id()
+            == Kind::GIT_SYNC
+                .at(&settings.id.namespace, &settings.id.name)
+                .id();
+        let has_status =
+            health::has_status(&it.body) && !matches!(it.verdict, Verdict::Spent) && !is_own;
+        (it.is_held || has_status).then(|| Self {
+            manifest: it.manifest.clone(),
+            is_held: it.is_held,
+            strategy: it.options.strategy.unwrap_or(settings.strategy),
+            restart: it.options.restart,
+        })
+    }
+
+    pub fn id(&self) -> ObjectId {
+        self.manifest.object.id()
     }
 
     fn check(&self, seen: &Observed, manager: &str) -> Reading<Option<(Next, Vec<Finding>)>> {
@@ -55,7 +66,7 @@ impl Expected {
             None if self.is_held && !live.is_terminating() => return Ok(None),
             None => {
                 let policy = Policy {
-                    restart: Options::of(manifest).restart,
+                    restart: self.restart,
                     evicts: self.strategy == Strategy::Orphan,
                     stale_pods: &[],
                 };
@@ -81,7 +92,7 @@ pub fn standing(seen: &Observed, expected: &[Expected], manager: &str) -> Readin
         match check {
             None => standing.is_stale = true,
             Some((Next::Done, notes)) => standing.notes.extend(notes),
-            Some((next, _)) => standing.open.push((it.manifest.object.id(), next)),
+            Some((next, _)) => standing.open.push((it.id(), next)),
         }
     }
     Ok(standing)

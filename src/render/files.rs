@@ -138,6 +138,11 @@ impl Input {
     }
 }
 
+/// Whether a file of this name is read when it is found in a folder.
+pub fn is_read(path: &Path) -> bool {
+    has_extension(path) && !is_hidden(path)
+}
+
 fn is_hidden(path: &Path) -> bool {
     path.file_name()
         .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))

@@ -162,7 +162,8 @@ fn contents(body: &mut Value, faults: &mut Vec<Fault>) {
     );
     if faults.is_empty() {
         faults.extend(
-            Options::parse(&head)
+            Options::default()
+                .read(&head)
                 .1
                 .into_iter()
                 .map(|(key, finding)| (format!("metadata.annotations[{key}]"), finding)),

@@ -10,14 +10,25 @@ use std::collections::BTreeMap;
 use crate::model::{
     finding::{Finding, Origin},
     manifest::Manifest,
+    object::Object,
 };
-pub use files::Input;
+pub use files::{Input, is_read};
 
 #[derive(Default)]
 pub struct Rendered {
     pub manifests: Vec<Manifest>,
     /// What was skipped.
     pub notices: Vec<Finding>,
+}
+
+/// The objects of a text that is part of the program.
+pub fn built_in(text: &str) -> Vec<Object> {
+    let (mut manifests, mut problems) = (Vec::new(), Vec::new());
+    for document in yaml::documents("", text).expect("a built-in text is YAML") {
+        manifest::collect("", document, &mut manifests, &mut problems);
+    }
+    assert_eq!(problems, [], "a built-in text holds manifests");
+    manifests.into_iter().map(|it| it.object).collect()
 }
 
 /// Gives every problem at once.

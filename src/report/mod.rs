@@ -1,13 +1,74 @@
 //! Tells people what the stream of events says.
 
 pub mod forge;
+mod log;
+mod metrics;
+mod news;
+mod recorder;
+mod standing;
 mod terminal;
 
+use std::sync::Arc;
+
 use crate::model::{
-    event::{Conclusion, Outcome},
+    event::{Conclusion, Outcome, Sink},
     finding::Finding,
+    health::{Health, Phase},
 };
+pub use log::log;
+pub use metrics::Metrics;
+pub use recorder::Recorder;
+pub use standing::Standing;
 pub use terminal::Terminal;
+
+pub fn to_all(sinks: impl IntoIterator<Item = Sink>) -> Sink {
+    let sinks: Vec<_> = sinks.into_iter().collect();
+    Arc::new(move |event| sinks.iter().for_each(|sink| sink(event.clone())))
+}
+
+/// A verdict with as many of its findings as a status has room for, one on a line.
+pub fn health(conclusion: &Conclusion) -> Health {
+    const SHOWN: usize = 10;
+    let (phase, reason) = match conclusion.outcome {
+        Outcome::Healthy(_) => (Phase::Ready, "Healthy"),
+        Outcome::Failed { partial: false, .. } => (Phase::Stalled, "NotApplied"),
+        Outcome::Failed { partial: true, .. } => (Phase::Stalled, "PartlyApplied"),
+        Outcome::TimedOut { .. } => (Phase::Stalled, "TimedOut"),
+        Outcome::AwaitingPerson(_) => (Phase::Reconciling, "WaitingForYou"),
+    };
+    let (words, findings) = verdict(conclusion);
+    let all = findings.iter().chain(&conclusion.notes);
+    let more = all
+        .clone()
+        .count()
+        .checked_sub(SHOWN)
+        .filter(|it| *it > 0)
+        .map(|it| format!("and {it} more"));
+    let lines: Vec<_> = all
+        .take(SHOWN)
+        .map(|it| cut(&printable(&brief(it)), 1500))
+        .chain(more)
+        .collect();
+    let colon = if lines.is_empty() { "" } else { ": " };
+    Health::new(phase, reason, format!("{words}{colon}{}", lines.join("\n")))
+}
+
+/// The remedy comes last, where a limit cuts least.
+pub fn brief(finding: &Finding) -> String {
+    [finding.headline()]
+        .into_iter()
+        .chain(finding.remedy.clone())
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+/// At most so many characters of a text.
+pub fn cut(text: &str, limit: usize) -> String {
+    if text.chars().count() <= limit {
+        return text.to_owned();
+    }
+    text.chars().take(limit - 1).chain(['…']).collect()
+}
 
 /// A verdict in a few words, and the findings that explain it.
 fn verdict(conclusion: &Conclusion) -> (String, &[Finding]) {
@@ -31,7 +92,7 @@ fn verdict(conclusion: &Conclusion) -> (String, &[Finding]) {
 }
 
 /// Users' text may hold anything, and none of it may act on a terminal or pass for a line of repot's.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.chars()
         .flat_map(|c| {
             if c.is_control() {

@@ -1,19 +1,33 @@
-//! A secret from the environment.
+//! A secret, and the words with which to speak of it.
 
 use std::{env, fs, path::PathBuf};
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::model::finding::Finding;
 
 #[derive(Clone)]
-pub enum Credential {
+pub struct Credential {
+    /// Where the user has put it.
+    pub origin: String,
+    place: Place,
+}
+
+#[derive(Clone)]
+enum Place {
     Value(SecretString),
     /// Read at each use, so that a mounted Secret can be rotated.
     File(PathBuf),
 }
 
 impl Credential {
+    pub fn new(origin: String, bytes: &[u8]) -> Self {
+        Self {
+            origin,
+            place: Place::Value(text(bytes)),
+        }
+    }
+
     /// Takes the variable `name`, or the file that `name` followed by `_FILE` names.
     pub fn from_env(name: &str) -> Result<Option<Self>, Finding> {
         let variable = |name: &str| env::var_os(name).filter(|it| !it.is_empty());
@@ -22,18 +36,30 @@ impl Credential {
                 return Err(Finding::new(format!("both {name} and {name}_FILE are set"))
                     .remedy("unset one of them"));
             }
-            (Some(value), None) => Self::Value(value.to_string_lossy().trim().into()),
-            (None, Some(file)) => Self::File(file.into()),
+            (Some(value), None) => Self::new(name.to_owned(), value.as_encoded_bytes()),
+            (None, Some(file)) => Self {
+                origin: name.to_owned(),
+                place: Place::File(file.into()),
+            },
             (None, None) => return Ok(None),
         };
         credential.read().map(|_| Some(credential))
     }
 
+    /// An empty one is refused, since anyone could sign a webhook with it.
     pub fn read(&self) -> Result<SecretString, Finding> {
-        match self {
-            Self::Value(value) => Ok(value.clone()),
-            Self::File(path) => match fs::read(path) {
-                Ok(bytes) => Ok(encoding_rs::UTF_8.decode(&bytes).0.trim().into()),
+        let text = self.text()?;
+        if text.expose_secret().is_empty() {
+            return Err(Finding::new(format!("{} is empty", self.origin)));
+        }
+        Ok(text)
+    }
+
+    fn text(&self) -> Result<SecretString, Finding> {
+        match &self.place {
+            Place::Value(value) => Ok(value.clone()),
+            Place::File(path) => match fs::read(path) {
+                Ok(bytes) => Ok(text(&bytes)),
                 Err(error) => Err(Finding::new(format!(
                     "cannot read the credential in {}: {error}",
                     path.display()
@@ -41,4 +67,8 @@ impl Credential {
             },
         }
     }
+}
+
+fn text(bytes: &[u8]) -> SecretString {
+    encoding_rs::UTF_8.decode(bytes).0.trim().into()
 }

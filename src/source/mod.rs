@@ -1,6 +1,7 @@
 //! Where revisions come from.
 
 mod credential;
+pub mod dir;
 pub mod git;
 
 pub use credential::Credential;

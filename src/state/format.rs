@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     migrate::Journal,
-    model::{finding::Finding, inventory::Inventory, manifest::Render},
+    model::{finding::Finding, health::Health, inventory::Inventory, manifest::Render},
 };
 
 const VERSION: u64 = 1;
@@ -19,8 +19,14 @@ pub struct State {
     pub inventory: Inventory,
     /// The newest render that passed validation.
     pub render: Option<Render>,
-    /// Whether that render has had a verdict.
+    /// A digest of the repository and the reference that it came from, if it came from Git.
+    pub source: Option<String>,
+    /// Whether it came by a force-push.
+    pub is_rewritten: bool,
+    /// Whether it has had a verdict that stands without a person's help.
     pub is_concluded: bool,
+    /// Its newest verdict.
+    pub health: Option<Health>,
     pub journals: Vec<Journal>,
 }
 

@@ -3,9 +3,13 @@
 //! The state is gzipped JSON. What does not fit the head Secret goes into parts that are named after
 //! its digest, so they take effect only with the one write of the head.
 
+mod anchor;
 mod format;
 
+use std::collections::BTreeSet;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
+use kube::core::Expression;
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,9 +21,10 @@ use crate::{
         object::{Json, Kind, Object, Target},
         observed::Listing,
         request::Write,
-        settings::Settings,
+        settings::SyncId,
     },
 };
+pub use anchor::Anchor;
 pub use format::State;
 
 const MANAGER: &str = "repot/state";
@@ -31,6 +36,7 @@ const PART_SIZE: usize = 900 * 1024;
 /// The state as it is stored, and the means to change it.
 pub struct Store {
     pub state: State,
+    pub anchor: Option<Anchor>,
     cluster: Cluster,
     target: Target,
     sync: String,
@@ -40,8 +46,8 @@ pub struct Store {
 }
 
 impl Store {
-    pub async fn open(cluster: &Cluster, settings: &Settings) -> Result<Self, Trouble> {
-        let target = Kind::SECRET.at(&settings.namespace, &settings.record_name());
+    pub async fn open(cluster: &Cluster, sync: &SyncId) -> Result<Self, Trouble> {
+        let target = Kind::SECRET.at(&sync.namespace, &sync.record_name());
         let head = cluster.get(&target, Depth::Whole).await??;
         let state = match &head {
             Some(head) => read(cluster, head).await?,
@@ -52,13 +58,37 @@ impl Store {
             state,
             cluster: cluster.clone(),
             target,
-            sync: settings.name.to_string(),
+            sync: sync.name.clone(),
+            anchor: None,
             head,
         })
     }
 
     /// Stores the state if it has changed, unless someone else has stored theirs since.
     pub async fn save(&mut self) -> Result<(), Trouble> {
+        let Some(anchor) = self.anchor.clone() else {
+            return self.write().await;
+        };
+        let is_open = !self.state.journals.is_empty();
+        if is_open {
+            anchor.hold(true).await?;
+        }
+        self.write().await?;
+        anchor.hold(is_open).await
+    }
+
+    pub fn exists(&self) -> bool {
+        self.head.is_some()
+    }
+
+    pub async fn remove(self) -> Result<(), Trouble> {
+        if let Some(head) = &self.head {
+            self.cluster.write(&Write::delete(head)).await??;
+        }
+        self.sweep(&[]).await
+    }
+
+    async fn write(&mut self) -> Result<(), Trouble> {
         let stored = digest(&self.state);
         if stored == self.stored {
             return Ok(());
@@ -127,12 +157,33 @@ impl Store {
     }
 }
 
+/// The syncs that have state in a namespace, or with an empty one, anywhere.
+pub async fn syncs(cluster: &Cluster, namespace: &str) -> Result<BTreeSet<SyncId>, Trouble> {
+    let selector = Expression::Exists(LABEL.to_owned()).into();
+    let listing = Listing {
+        kind: Kind::SECRET,
+        namespace: namespace.to_owned(),
+        selector,
+    };
+    let secrets = cluster.list(&listing, Depth::Metadata).await??;
+    let ids = secrets.iter().map(|it| {
+        (
+            SyncId::new(it.namespace(), it["metadata"]["labels"][LABEL].text()),
+            it.name(),
+        )
+    });
+    Ok(ids
+        .filter(|(id, name)| id.record_name() == *name)
+        .map(|(id, _)| id)
+        .collect())
+}
+
 async fn read(cluster: &Cluster, head: &Object) -> Result<State, Trouble> {
     let unreadable = |finding: Finding| Trouble::Refused(vec![finding.on(head.id())]);
     if head["type"] != SECRET_TYPE {
         return Err(unreadable(
             Finding::new("it has the name of the sync's state, but is not repot's")
-                .remedy("choose another --name"),
+                .remedy("give the sync another name"),
         ));
     }
     let mut bytes = bytes_of(head, "state");

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use super::{Life, Subject, WAIVER, life::Shape};
 use crate::model::{
-    annotations::{Options, Services},
     fields::changes_nothing,
     finding::Finding,
     labels::{self, Labels, Selector, SelectorExt},
@@ -113,7 +112,7 @@ fn find(
     is_late: bool,
 ) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
     let (manifest, next) = subject.change.unwrap_or((subject.live, subject.live));
-    if Options::of(manifest).services == Services::Immediate {
+    if subject.is_waived {
         return Ok(None);
     }
     let (old, new) = (&subject.live["spec"], &next["spec"]);

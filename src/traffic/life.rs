@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::model::{
-    annotations::{Options, Services},
     fields::{self, FieldSet},
     labels::{LabelPatch, Labels},
     object::{Json, Object, ObjectId},
@@ -34,6 +33,8 @@ pub struct Workload {
     pub rolls: bool,
     /// Whether all its pods are deleted before the first new one is made.
     pub is_recreated: bool,
+    /// Whether `services: immediate` holds for it.
+    pub is_waived: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -131,7 +132,7 @@ impl Workload {
                 .map(|shape| self.relabel.applied_to(&shape.labels)),
             rolls: self.rolls || before.as_ref() != Some(&after),
             is_recreated: self.is_recreated,
-            waived: Options::of(&self.next).services == Services::Immediate,
+            waived: self.is_waived,
             before,
             after,
             run_time,

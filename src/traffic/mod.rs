@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::model::{
-    annotations::{Options, Services},
     digest,
     finding::Finding,
     labels::{self, Labels},
@@ -28,6 +27,8 @@ pub struct Subject<'a> {
     pub live: &'a Object,
     /// Its manifest and the server's prediction of the result, if the revision changes it.
     pub change: Option<(&'a Object, &'a Object)>,
+    /// Whether `services: immediate` holds for it.
+    pub is_waived: bool,
 }
 
 /// The forms that a Service takes around a rollout.
@@ -91,8 +92,7 @@ pub fn route(service: &Subject, lives: &[Life]) -> Result<Option<(Move, Vec<Obje
     );
     let choice = selector::Choice::new(&old, &new, lives);
 
-    let waived = Options::of(manifest).services == Services::Immediate
-        || choice.related().any(|it| it.waived);
+    let waived = service.is_waived || choice.related().any(|it| it.waived);
     // An ExternalName Service has no endpoints, whatever its selector says.
     if waived
         || [service.live, next]

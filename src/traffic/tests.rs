@@ -42,6 +42,7 @@ fn route_of(
     workload: Workload,
 ) -> Result<Option<Move>, String> {
     let service = Subject {
+        is_waived: false,
         live: old,
         change: (old != new).then_some((new, new)),
     };
@@ -75,6 +76,7 @@ fn a_selector_is_held_bridged_or_blocked() {
             pod(&set("other", stranger, &port), ""),
         ];
         let workload = Workload {
+            is_waived: false,
             live: Some(live),
             next,
             relabel: LabelPatch::between(&Labels::new(), &parse(relabel)),
@@ -150,6 +152,7 @@ fn a_target_port_reaches_both_generations_or_is_blocked() {
         let (live, next) = (set("db", "a=1", &before), set("db", "a=1", &after));
         let pods = [pod(&live, "")];
         let workload = Workload {
+            is_waived: false,
             live: Some(live),
             next,
             relabel: LabelPatch::default(),

@@ -1,10 +1,6 @@
 //! The examples and the commands in `docs/` do what the pages say.
 
-use std::{env, process::Command};
-
-use crate::support::{CLAIMS, SETS, Site, redis::Redis};
-
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+use crate::support::{CLAIMS, ROOT, SETS, Site, page, redis::Redis};
 
 #[test]
 fn each_strategy_has_an_example_that_works() {
@@ -57,36 +53,12 @@ fn each_strategy_has_an_example_that_works() {
 
 /// Runs the shell blocks of `docs/by-hand.md` with these numbers.
 fn by_hand(site: &Site, numbers: &[usize]) {
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/by-hand.md")).unwrap();
-    let blocks: Vec<_> = page
-        .split("```sh\n")
-        .skip(1)
-        .map(|it| it.split_once("```").unwrap().0)
-        .collect();
-    let script = numbers
-        .iter()
-        .map(|it| blocks[*it])
-        .collect::<String>()
-        .replace("repot.redis", "repot.app");
-    let prelude = r#"set -e; kubectl() { "$KUBECTL" -n "$NAMESPACE" "$@"; }; jq() { "$JQ" "$@"; }"#;
-    let folder = tempfile::tempdir().unwrap();
-    let mut shell = Command::new("sh");
-    shell
-        .args(["-c", &format!("{prelude}\n{script}")])
-        .current_dir(&folder)
-        .env_clear()
-        .env("PATH", env::var_os("PATH").unwrap());
-    shell.envs([
-        ("HOME", folder.path()),
-        ("KUBECONFIG", site.lab.kubeconfig()),
-        ("KUBECTL", site.lab.kubectl_path()),
-        ("JQ", &lab::jq_program().unwrap()),
-    ]);
-    let output = shell.env("NAMESPACE", site.ns.name()).output().unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
+    let blocks = page::shell_blocks("by-hand.md");
+    let script: String = numbers.iter().map(|it| &*blocks[*it]).collect();
+    page::run(
+        site,
+        &script.replace("repot.redis", "repot.app"),
+        tempfile::tempdir().unwrap().path(),
     );
 }
 

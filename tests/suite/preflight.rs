@@ -274,7 +274,7 @@ fn a_renamed_set_may_not_take_over_the_service_unasked() {
 #[test]
 fn a_set_that_kubectl_made_may_not_be_renamed_unasked_either() {
     let site = Site::new("rename-adopted");
-    site.ns.kubectl(&["apply", "-f", "-"], &Redis::new().text());
+    site.apply_with_kubectl(&Redis::new().objects(), &[]);
     site.wait_until(SETS, "redis", "/status/readyReplicas", 3);
     site.refuse(&Redis::new().named("cache").objects())
         .says("the data stays with the StatefulSet redis");

@@ -210,6 +210,17 @@ fn kubectl_reads_the_yaml_output_as_it_reads_the_input() {
     }
 }
 
+/// Older versions of kubectl refuse this.
+#[test]
+fn json_objects_may_be_yaml_documents() {
+    let objects = ["a", "b"]
+        .map(|name| json!({"apiVersion": "v1", "kind": "Pot", "metadata": {"name": name}}));
+    assert_eq!(
+        by_repot(format!("{}\n---\n{}", objects[0], objects[1])),
+        objects
+    );
+}
+
 #[test]
 fn files_mean_what_they_mean_to_kubectl() {
     let (a, b) = (named("a"), named("b"));
@@ -238,7 +249,6 @@ fn files_mean_what_they_mean_to_kubectl() {
         format!("{:#}", json("a"))
             .replace("  ", "\t")
             .replace('é', r"\ud83d\ude00\/"),
-        format!("{}\n---\n{}", json("a"), json("b")),
         "{apiVersion: v1, kind: Pot, metadata: {name: a}}".to_owned(),
     ];
     for text in texts.map(String::into_bytes).into_iter().chain([utf16]) {

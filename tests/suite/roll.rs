@@ -307,7 +307,8 @@ fn no_pod_is_evicted_for_a_claim_that_does_not_bind() {
     site.applying(&with("standard").objects())
         .run()
         .failed()
-        .says("never had a volume, so delete them");
+        .says("never had a volume: revert");
+    site.migrate(&Redis::new());
     site.ns.kubectl(&["delete", "pvc", "log-redis-0"], "");
     site.migrate(&with("standard"));
 }

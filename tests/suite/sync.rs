@@ -1,14 +1,9 @@
 //! `repot sync`, on real Git and real Gitea.
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-};
-
 use lab::{Gitea, Lab};
 use serde_json::json;
 
-use crate::support::{Project, SETS, objects::config_map, redis::Redis};
+use crate::support::{Project, SETS, http, objects::config_map, redis::Redis};
 
 #[test]
 fn a_push_is_blocked_without_the_annotation_and_migrates_with_it() {
@@ -291,7 +286,7 @@ fn wrong_tokens_each_give_one_line_and_the_right_ones_are_picked_up() {
     };
     let mut repot = repot.spawn();
 
-    repot.wait_until_it_says("does not accept REPOT_GIT_USERNAME and REPOT_GIT_PASSWORD");
+    repot.wait_until_it_says("does not accept REPOT_GIT_PASSWORD");
     correct("git");
     repot.wait_until_it_says("does not accept REPOT_COMMIT_STATUS_TOKEN");
     project.wait_for_value("1");
@@ -336,14 +331,6 @@ fn https_needs_a_trusted_certificate() {
     assert_eq!(project.states(&sha), ["pending", "success"]);
 }
 
-fn http_status(address: &str, path: &str) -> String {
-    let mut stream = TcpStream::connect(address).unwrap();
-    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).unwrap();
-    answer.split(' ').nth(1).unwrap().to_owned()
-}
-
 #[test]
 fn a_sync_outlasts_an_unreachable_cluster_remote_and_forge() {
     let (lab, gitea) = (Lab::start().unwrap(), Gitea::start().unwrap());
@@ -351,19 +338,14 @@ fn a_sync_outlasts_an_unreachable_cluster_remote_and_forge() {
     let sha = project.push_value("1");
     lab.stop_api_server();
     let mut repot = project.sync().args(&["--listen", "127.0.0.1:0"]).spawn();
-    let stderr = repot
-        .wait_until_it_says("error: cannot reach the cluster")
-        .stderr;
-    let address = stderr
-        .lines()
-        .find_map(|line| line.strip_prefix("listening on http://"))
-        .unwrap();
+    repot.wait_until_it_says("error: cannot reach the cluster");
+    let address = &repot.address();
     assert_eq!(
         [
-            http_status(address, "/healthz"),
-            http_status(address, "/readyz")
+            http::get(address, "/healthz").0,
+            http::get(address, "/readyz").0
         ],
-        ["200", "503"]
+        [200, 503]
     );
     project.wait_until(&sha, "pending");
 
@@ -372,7 +354,7 @@ fn a_sync_outlasts_an_unreachable_cluster_remote_and_forge() {
     lab.start_api_server();
     repot.wait_until_it_says("error: cannot post the commit status");
     project.wait_for_value("1");
-    assert_eq!(http_status(address, "/readyz"), "200");
+    assert_eq!(http::get(address, "/readyz").0, 200);
 
     gitea.restart();
     project.wait_until(&sha, "success");

@@ -7,7 +7,7 @@ mod case;
 mod controllers;
 mod server;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use serde_json::json;
@@ -19,7 +19,6 @@ use crate::{
         steps::{Demand, next_step},
     },
     model::{
-        annotations::Strategy,
         fields::{self, SCRATCH},
         finding::Finding,
         inventory::Inventory,
@@ -29,7 +28,7 @@ use crate::{
         object::{Json, Kind, Object, ObjectId},
         observed::{Halt, Observed, Reading},
         request::Write,
-        settings::Settings,
+        settings::{Settings, SyncId},
         workload::{self, is_ready},
     },
 };
@@ -211,15 +210,7 @@ impl World<'_> {
                 Err(write) => self.write(&write)?,
             }
         }
-        let (name, runner, never) = ("app".parse().unwrap(), String::new(), Duration::MAX);
-        let settings = Settings {
-            name,
-            namespace: "ns".to_owned(),
-            runner,
-            strategy: Strategy::Block,
-            timeout: never,
-            interval: never,
-        };
+        let settings = Settings::new(SyncId::new("ns", "app"), String::new());
         let (inventory, journals) = (self.inventory.clone(), self.journals.clone());
         let plan = self.decide(|seen| {
             plan(
@@ -229,6 +220,7 @@ impl World<'_> {
                     inventory: &inventory,
                     journals: &journals,
                     settings: &settings,
+                    is_rewritten: false,
                 },
             )
         })?;
@@ -240,7 +232,10 @@ impl World<'_> {
             .iter()
             .flatten()
             .try_for_each(|task| self.write(&task.write))?;
-        let Sequel::Finish { journals, expected } = plan.sequel else {
+        let Sequel::Finish {
+            journals, expected, ..
+        } = plan.sequel
+        else {
             return Ok(false);
         };
         while !self.journals.is_empty() {

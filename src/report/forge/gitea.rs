@@ -14,6 +14,7 @@ pub struct Gitea {
     /// The repository in the API, without a slash at the end.
     base: String,
     context: String,
+    target_url: Option<String>,
 }
 
 impl Gitea {
@@ -30,8 +31,10 @@ impl Gitea {
         let (Some(name), Some(owner), Some(api)) =
             (name, owner, settings.api_url.clone().or(derived))
         else {
-            return Err(Finding::new("--repo does not show where its forge is")
-                .remedy("set --commit-status-api-url, and end --repo in OWNER/NAME"));
+            return Err(
+                Finding::new("the repository's address does not show where its forge is")
+                    .remedy("set the forge's API URL, and end the address in OWNER/NAME"),
+            );
         };
         let site = api
             .as_str()
@@ -40,6 +43,7 @@ impl Gitea {
         Ok(Self {
             base: format!("{site}/api/v1/repos/{owner}/{name}"),
             context: settings.context.clone(),
+            target_url: settings.target_url.clone().map(Url::into),
         })
     }
 }
@@ -77,8 +81,7 @@ impl Contract for Gitea {
             State::Success => "success",
             State::Failure => "failure",
         };
-        let body =
-            json!({"state": state, "description": status.description, "context": self.context});
+        let body = json!({"state": state, "description": status.description, "context": self.context, "target_url": self.target_url});
         client
             .post(format!("{}/statuses/{sha}", self.base))
             .bearer_auth(token)

@@ -3,13 +3,16 @@
 mod gitea;
 mod poster;
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use reqwest::{Client, RequestBuilder};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use super::{printable, verdict};
+use super::{brief, printable, verdict};
 use crate::{
     model::{
         event::{Conclusion, Event, Outcome, Sink},
@@ -20,7 +23,8 @@ use crate::{
 };
 use poster::{Poster, When};
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
 pub enum Provider {
     Gitea,
     Forgejo,
@@ -54,6 +58,8 @@ pub struct Settings<'a> {
     pub repository: &'a Address,
     pub api_url: Option<Url>,
     pub context: String,
+    /// What the status links to.
+    pub target_url: Option<Url>,
     pub token: Credential,
 }
 
@@ -65,18 +71,31 @@ pub struct Forge {
 
 impl Forge {
     /// The forge's own troubles go to `events`.
-    pub fn start(settings: Settings, events: Sink) -> Result<Self, Finding> {
+    pub fn start(settings: Settings, events: Sink) -> Result<Arc<Self>, Finding> {
+        if settings
+            .api_url
+            .as_ref()
+            .is_some_and(|it| it.authority().contains('@'))
+        {
+            return Err(Finding::new("the forge's API URL holds credentials")
+                .remedy(format!("put the token in {}", settings.token.origin)));
+        }
         let contract = match settings.provider {
             Provider::Gitea | Provider::Forgejo => Box::new(gitea::Gitea::new(&settings)?),
         };
-        Ok(Self {
+        Ok(Arc::new(Self {
             poster: Poster::start(contract, settings.token, events)?,
             newest: Mutex::default(),
-        })
+        }))
     }
 
-    pub fn show(&self, event: &Event) {
-        let mut newest = self.newest.lock().unwrap_or_else(PoisonError::into_inner);
+    pub fn sink(self: &Arc<Self>) -> Sink {
+        let forge = self.clone();
+        Arc::new(move |event| forge.show(&event))
+    }
+
+    fn show(&self, event: &Event) {
+        let mut newest = self.newest.lock();
         if let (
             Some((newest, is_taken_on)),
             Event::Accepted { revision, .. } | Event::Concluded(Conclusion { revision, .. }),
@@ -93,12 +112,19 @@ impl Forge {
             );
         };
         match event {
-            Event::Started(revision) => {
-                if let Some((old, false)) = newest.replace((revision.clone(), false)) {
+            Event::Started(revision) | Event::Held(revision, _) => {
+                if let Some((old, false)) = newest.replace((revision.clone(), false))
+                    && old != *revision
+                {
                     overtake(&old, revision);
                 }
                 // After a restart, a commit keeps its verdict until it has another.
-                self.set(revision, State::Pending, APPLYING, When::Absent);
+                match event {
+                    Event::Held(_, hold) => {
+                        self.set(revision, State::Pending, &hold.message, When::Pending);
+                    }
+                    _ => self.set(revision, State::Pending, APPLYING, When::Absent),
+                }
             }
             Event::Accepted {
                 revision,
@@ -109,20 +135,20 @@ impl Forge {
                 }
                 self.set(revision, State::Pending, APPLYING, When::Changed);
             }
-            Event::AwaitsPerson(revision, wait) => {
-                let outcome = Outcome::AwaitingPerson(vec![wait.clone()]);
-                self.conclude(&Conclusion {
-                    revision: revision.clone(),
-                    outcome,
-                    notes: Vec::new(),
-                });
-            }
             Event::Overdue(problem) => {
                 if let Some((revision, _)) = &*newest {
                     self.set(revision, State::Failure, &brief(problem), When::OtherState);
                 }
             }
-            Event::Concluded(conclusion) => self.conclude(conclusion),
+            // Another path of the newest commit may be the fallback, and says nothing of this one.
+            Event::Concluded(it) | Event::AwaitsPerson(it)
+                if !(it.is_fallback
+                    && newest
+                        .as_ref()
+                        .is_some_and(|(newest, _)| *newest == it.revision)) =>
+            {
+                self.conclude(it);
+            }
             _ => {}
         }
     }
@@ -170,12 +196,3 @@ impl Forge {
 }
 
 const APPLYING: &str = "applying";
-
-/// The remedy comes last, where a forge's limit cuts least.
-fn brief(finding: &Finding) -> String {
-    [finding.headline()]
-        .into_iter()
-        .chain(finding.remedy.clone())
-        .collect::<Vec<_>>()
-        .join("; ")
-}

@@ -14,6 +14,7 @@ use crate::{
         event::{Event, Party, Sink},
         finding::{Finding, root_cause},
     },
+    report::cut,
     source::Credential,
 };
 
@@ -137,16 +138,7 @@ impl Worker {
     }
 
     fn add(&mut self, mut wish: Wish) {
-        let limit = self.contract.limit();
-        if wish.status.description.chars().count() > limit {
-            wish.status.description = wish
-                .status
-                .description
-                .chars()
-                .take(limit - 1)
-                .chain(['…'])
-                .collect();
-        }
+        wish.status.description = cut(&wish.status.description, self.contract.limit());
         if matches!(wish.condition, When::Changed | When::OtherState) {
             self.wishes.retain(|it| it.sha != wish.sha);
         }
@@ -191,7 +183,7 @@ impl Worker {
         let is_due = match (wish.condition, &newest) {
             (_, None) => true,
             (When::Absent, _) => false,
-            (When::Pending, Some(it)) => it.state == State::Pending,
+            (When::Pending, Some(it)) => it.state == State::Pending && *it != wish.status,
             (When::OtherState, Some(it)) => it.state != wish.status.state,
             (When::Changed, Some(it)) => *it != wish.status,
         };
@@ -225,7 +217,7 @@ impl Worker {
         };
         let request = request
             .build()
-            .map_err(|_| failed("", "REPOT_COMMIT_STATUS_TOKEN is not a valid token"))?;
+            .map_err(|_| failed("", &format!("{} is not a valid token", self.token.origin)))?;
         let site = format!(" to {}", request.url().origin().ascii_serialization());
         let response = self
             .client
@@ -233,20 +225,18 @@ impl Worker {
             .await
             .map_err(|error| failed(&site, &root_cause(&error)))?;
         match response.status() {
-            status if status.is_success() => response.json().await.map_err(|_| {
-                failed(
-                    &site,
-                    "its answer is not JSON; check --commit-status-api-url",
-                )
-            }),
+            status if status.is_success() => response
+                .json()
+                .await
+                .map_err(|_| failed(&site, "its answer is not JSON; check the API URL")),
             StatusCode::UNAUTHORIZED => Err(failed(
                 &site,
-                "it does not accept REPOT_COMMIT_STATUS_TOKEN",
+                &format!("it does not accept {}", self.token.origin),
             )),
             status @ (StatusCode::FORBIDDEN | StatusCode::NOT_FOUND) => Err(failed(
                 &site,
                 &format!(
-                    "{status}; check --commit-status-api-url, and that the token may write to the repository"
+                    "{status}; check the API URL, and that the token may write to the repository"
                 ),
             )),
             status => Err(failed(&site, &status.to_string())),

@@ -1,4 +1,4 @@
-//! The API server's own account of the requests made with the handed-out kubeconfig.
+//! The API server's own account of the requests made with the handed-out kubeconfigs.
 
 use std::collections::HashSet;
 use std::fs;
@@ -21,25 +21,33 @@ pub struct Request {
     pub dry_run: bool,
     pub code: u16,
     pub user_agent: String,
+    /// The user that it impersonated, if any.
+    pub acting_as: String,
 }
 
 /// Metadata only, except for deletes and evictions: they ask for a dry run in their bodies.
 pub(crate) fn policy(user: &str) -> Value {
+    let rules = [("users", user), ("userGroups", "system:serviceaccounts")].map(|(key, who)| {
+        [
+            json!({"level": "Request", key: [who], "verbs": ["delete", "deletecollection"]}),
+            json!({"level": "Request", key: [who], "resources": [{"resources": ["pods/eviction"]}]}),
+            json!({"level": "Metadata", key: [who]}),
+        ]
+    });
     json!({
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
         "omitStages": ["RequestReceived"],
-        "rules": [
-            {"level": "Request", "users": [user], "verbs": ["delete", "deletecollection"]},
-            {"level": "Request", "users": [user], "resources": [{"resources": ["pods/eviction"]}]},
-            {"level": "Metadata", "users": [user]},
-        ],
+        "rules": rules.concat(),
     })
 }
 
-pub(crate) fn requests(log: &Path, namespace: &str) -> Result<Vec<Request>> {
+/// Those in one namespace, or all.
+pub(crate) fn requests(log: &Path, namespace: Option<&str>) -> Result<Vec<Request>> {
     let log = fs::read(log)?;
-    let needle = format!(r#""namespace":"{namespace}""#);
+    let needle = namespace
+        .map(|it| format!(r#""namespace":"{it}""#))
+        .unwrap_or_default();
     let mut seen = HashSet::new();
     let mut requests = Vec::new();
     for line in String::from_utf8_lossy(&log).split_inclusive('\n') {
@@ -49,7 +57,7 @@ pub(crate) fn requests(log: &Path, namespace: &str) -> Result<Vec<Request>> {
         }
         let event: Value = serde_json::from_str(line)?;
         // A watch is logged when it starts and again when it ends.
-        if event.text("/objectRef/namespace") == namespace
+        if namespace.is_none_or(|it| event.text("/objectRef/namespace") == it)
             && seen.insert(event.text("/auditID").to_owned())
         {
             requests.push(request(&event));
@@ -72,5 +80,6 @@ fn request(event: &Value) -> Request {
                 .is_empty(),
         code: code.and_then(|code| code.try_into().ok()).unwrap_or(0),
         user_agent: event.text("/userAgent").to_owned(),
+        acting_as: event.text("/impersonatedUser/username").to_owned(),
     }
 }

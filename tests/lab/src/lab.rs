@@ -11,7 +11,7 @@ use tokio::runtime::{self, Runtime};
 use crate::api::{Api, collection, member};
 use crate::control_plane::ControlPlane;
 use crate::feed::{Feed, MARKERS};
-use crate::{Namespace, node, wait_for};
+use crate::{Namespace, Request, audit, node, wait_for};
 
 /// A real control plane with one simulated node. It stops on drop.
 ///
@@ -80,6 +80,12 @@ impl Lab {
     /// A cluster administrator's kubeconfig. [`Namespace::requests`] lists what is done with it.
     pub fn kubeconfig(&self) -> &Path {
         &self.control_plane.audited_kubeconfig
+    }
+
+    /// All that was asked with a handed-out kubeconfig, in the order of the answers.
+    #[track_caller]
+    pub fn requests(&self) -> Vec<Request> {
+        audit::requests(&self.control_plane.audit_log, None).expect("cannot read the audit log")
     }
 
     pub fn kubectl_path(&self) -> &Path {

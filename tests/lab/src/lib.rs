@@ -31,7 +31,7 @@ pub use audit::Request;
 pub use gitea::{Gitea, Repository, Status};
 pub use lab::Lab;
 pub use namespace::Namespace;
-pub use programs::{jq_program, kubectl_program};
+pub use programs::{helm_program, jq_program, kubectl_program, promtool_program};
 pub use proxy::{Attempt, Fault, Proxy};
 pub use real_node::{Reader, RealNode, Tally, redis_command};
 pub use wait::wait_for;

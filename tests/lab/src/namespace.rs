@@ -1,6 +1,7 @@
 //! One test's view of the cluster.
 
 use std::io::{Seek, Write};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -96,10 +97,37 @@ impl<'a> Namespace<'a> {
             .stdin(input))
     }
 
-    /// What was asked in this namespace with [`Lab::kubeconfig`], in the order of the answers.
+    /// A kubeconfig like a pod's: with a token of that service account, and with its namespace.
+    #[track_caller]
+    pub fn kubeconfig_of(&self, namespace: &str, account: &str) -> PathBuf {
+        let token = self.kubectl(
+            &[
+                "create",
+                "token",
+                account,
+                "-n",
+                namespace,
+                "--duration=24h",
+            ],
+            "",
+        );
+        let written = (|| {
+            let mut config: Value = serde_json::from_slice(&std::fs::read(self.lab.kubeconfig())?)?;
+            config["users"][0]["user"]["token"] = token.trim().into();
+            config["contexts"][0]["context"]["namespace"] = namespace.into();
+            let file = format!("{}.{namespace}.{account}.kubeconfig", self.name);
+            self.lab
+                .control_plane
+                .folder
+                .write(&file, config.to_string())
+        })();
+        written.expect("cannot write a kubeconfig")
+    }
+
+    /// What was asked in this namespace with a handed-out kubeconfig, in the order of the answers.
     #[track_caller]
     pub fn requests(&self) -> Vec<Request> {
-        audit::requests(&self.lab.control_plane.audit_log, &self.name)
+        audit::requests(&self.lab.control_plane.audit_log, Some(&self.name))
             .expect("cannot read the audit log")
     }
 

@@ -1,10 +1,14 @@
 //! What the tests share: the program, and a Redis to try it on.
 
+mod controller;
+pub mod http;
 pub mod objects;
+pub mod page;
 mod project;
 pub mod redis;
 mod repot;
 
+pub use controller::{GITSYNCS, Tenant};
 use lab::{Fault, Lab, Namespace, Proxy, Record, Request, wait_for};
 use objects::object;
 pub use project::Project;
@@ -12,6 +16,7 @@ use redis::Redis;
 pub use repot::{Output, Repot, Running};
 use serde_json::{Value, json};
 
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const SETS: &str = "apps/v1/statefulsets";
 pub const CLAIMS: &str = "persistentvolumeclaims";
 pub const LEASES: &str = "coordination.k8s.io/v1/leases";
@@ -117,6 +122,20 @@ impl<'a> Site<'a> {
         drop(repot);
         self.ns
             .kubectl(&["delete", "lease", "repot.app", "--ignore-not-found"], "");
+    }
+
+    #[track_caller]
+    pub fn apply_with_kubectl(&self, objects: &[&Value], flags: &[&str]) {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+        self.ns
+            .kubectl(&[&["apply", "-f", "-"], flags].concat(), &list.to_string());
+    }
+
+    /// The names of a resource's objects, apart from those that every namespace has.
+    pub fn names(&self, resource: &str) -> Vec<Value> {
+        let mut names = self.column(resource, "/metadata/name");
+        names.retain(|it| it != "kube-root-ca.crt" && it != "default");
+        names
     }
 
     /// Creates an object as someone else.

@@ -119,10 +119,31 @@ impl Running {
         })
     }
 
-    /// Sends SIGTERM.
+    /// The `HOST:PORT` of `--listen`.
+    #[track_caller]
+    pub fn address(&mut self) -> String {
+        let stderr = self.wait_until_it_says("listening on http://").stderr;
+        let rest = stderr.split_once("listening on http://").unwrap().1;
+        rest.split(['\n', '"']).next().unwrap().to_owned()
+    }
+
+    /// Its working folder and its `TMPDIR`.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
     pub fn terminate(&self) {
+        self.signal("TERM");
+    }
+
+    pub fn signal(&self, name: &str) {
         let kill = Command::new("sh")
-            .args(["-c", r#"kill -TERM "$0""#, &self.child.id().to_string()])
+            .args([
+                "-c",
+                r#"kill -s "$0" "$1""#,
+                name,
+                &self.child.id().to_string(),
+            ])
             .status();
         assert!(kill.unwrap().success());
     }

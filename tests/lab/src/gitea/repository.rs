@@ -112,6 +112,18 @@ impl<'a> Repository<'a> {
         self.git(&["rev-parse", "HEAD"])
     }
 
+    /// Has Gitea post each push to `url`, signed with `secret`.
+    #[track_caller]
+    pub fn add_webhook(&self, url: &str, secret: &str) {
+        let hook = json!({"type": "gitea", "active": true, "events": ["push"], "config": {"url": url, "content_type": "json", "secret": secret}});
+        let added = self.gitea.call(
+            Method::POST,
+            &format!("{}/hooks", self.api_path),
+            Some(&hook),
+        );
+        added.expect("cannot add a webhook");
+    }
+
     /// Every status that was set on the commit, oldest first.
     #[track_caller]
     pub fn statuses(&self, sha: &str) -> Vec<Status> {

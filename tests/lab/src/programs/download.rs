@@ -15,6 +15,8 @@ use crate::process::run;
 const KUBERNETES: &str = "https://dl.k8s.io/release";
 const ETCD: &str = "https://github.com/etcd-io/etcd/releases/download";
 const JQ: &str = "https://github.com/jqlang/jq/releases/download";
+const HELM: &str = "https://get.helm.sh";
+const PROMETHEUS: &str = "https://github.com/prometheus/prometheus/releases/download";
 const GITEA: &str = "https://dl.gitea.com/gitea";
 
 pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()> {
@@ -37,15 +39,37 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
             Ok(())
         }
         Package::Etcd => {
-            let name = format!("etcd-v{version}-linux-{arch}");
-            let archive = bin.join("etcd.tar.gz");
-            let url = format!("{ETCD}/v{version}/{name}.tar.gz");
-            fetch(&url, &format!("{ETCD}/v{version}/SHA256SUMS"), &archive)?;
-            run(Command::new("tar")
-                .current_dir(bin)
-                .args(["--strip-components=1", "-xzf", "etcd.tar.gz"])
-                .arg(format!("{name}/etcd")))?;
-            Ok(fs::remove_file(archive)?)
+            let (release, name) = (
+                format!("{ETCD}/v{version}"),
+                format!("etcd-v{version}-linux-{arch}"),
+            );
+            unpack(
+                &format!("{release}/{name}.tar.gz"),
+                &format!("{release}/SHA256SUMS"),
+                &format!("{name}/etcd"),
+                bin,
+            )
+        }
+        Package::Helm => {
+            let url = format!("{HELM}/helm-v{version}-linux-{arch}.tar.gz");
+            unpack(
+                &url,
+                &format!("{url}.sha256sum"),
+                &format!("linux-{arch}/helm"),
+                bin,
+            )
+        }
+        Package::Prometheus => {
+            let (release, name) = (
+                format!("{PROMETHEUS}/v{version}"),
+                format!("prometheus-{version}.linux-{arch}"),
+            );
+            unpack(
+                &format!("{release}/{name}.tar.gz"),
+                &format!("{release}/sha256sums.txt"),
+                &format!("{name}/promtool"),
+                bin,
+            )
         }
         Package::Gitea => {
             let url = format!("{GITEA}/{version}/gitea-{version}-linux-{arch}");
@@ -62,6 +86,19 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
         }
         Package::Redis => bail!("no download for Redis: install micromamba, or put it on PATH"),
     }
+}
+
+/// Takes one program out of the one folder of an archive.
+fn unpack(url: &str, sums_url: &str, member: &str, bin: &Path) -> Result<()> {
+    let archive = bin.join("release.tar.gz");
+    fetch(url, sums_url, &archive)?;
+    run(Command::new("tar").current_dir(bin).args([
+        "--strip-components=1",
+        "-xzf",
+        "release.tar.gz",
+        member,
+    ]))?;
+    Ok(fs::remove_file(archive)?)
 }
 
 fn program(url: &str, file: &Path) -> Result<()> {

@@ -16,7 +16,9 @@ pub(super) enum Package {
     Kubernetes,
     Etcd,
     Gitea,
+    Helm,
     Jq,
+    Prometheus,
     Redis,
 }
 
@@ -70,7 +72,9 @@ impl Package {
             Self::Kubernetes => "kubernetes",
             Self::Etcd => "etcd",
             Self::Gitea => "gitea",
+            Self::Helm => "helm",
             Self::Jq => "jq",
+            Self::Prometheus => "prometheus",
             Self::Redis => "redis",
         }
     }
@@ -80,7 +84,9 @@ impl Package {
             Self::Kubernetes => &["kubernetes-server", "kubernetes-client"],
             Self::Etcd => &["etcd"],
             Self::Gitea => &["gitea"],
+            Self::Helm => &["kubernetes-helm"],
             Self::Jq => &["jq"],
+            Self::Prometheus => &["prometheus"],
             Self::Redis => &["redis-server"],
         }
     }

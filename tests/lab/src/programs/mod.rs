@@ -14,7 +14,9 @@ use install::Package;
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
 const GITEA: &str = "1.25.5";
+const HELM: &str = "4.2.0";
 const JQ: &str = "1.8.1";
+const PROMETHEUS: &str = "2.34.0";
 const REDIS: &str = "8.8.0";
 
 pub(crate) struct Kubernetes {
@@ -44,20 +46,34 @@ pub(crate) fn kubernetes() -> Result<Kubernetes> {
 }
 
 pub(crate) fn etcd() -> Result<PathBuf> {
-    on_path("etcd").map_or_else(|| Ok(Package::Etcd.install(ETCD)?.join("etcd")), Ok)
+    find("etcd", Package::Etcd, ETCD)
 }
 
 pub(crate) fn gitea() -> Result<PathBuf> {
-    on_path("gitea").map_or_else(|| Ok(Package::Gitea.install(GITEA)?.join("gitea")), Ok)
+    find("gitea", Package::Gitea, GITEA)
+}
+
+/// Installs Helm if need be.
+pub fn helm_program() -> Result<PathBuf> {
+    find("helm", Package::Helm, HELM)
 }
 
 /// Installs jq if need be.
 pub fn jq_program() -> Result<PathBuf> {
-    on_path("jq").map_or_else(|| Ok(Package::Jq.install(JQ)?.join("jq")), Ok)
+    find("jq", Package::Jq, JQ)
+}
+
+/// Installs Prometheus if need be.
+pub fn promtool_program() -> Result<PathBuf> {
+    find("promtool", Package::Prometheus, PROMETHEUS)
 }
 
 pub(crate) fn redis(name: &str) -> Result<PathBuf> {
-    on_path(name).map_or_else(|| Ok(Package::Redis.install(REDIS)?.join(name)), Ok)
+    find(name, Package::Redis, REDIS)
+}
+
+fn find(name: &str, package: Package, version: &str) -> Result<PathBuf> {
+    on_path(name).map_or_else(|| Ok(package.install(version)?.join(name)), Ok)
 }
 
 /// A further program of Kubernetes, such as the kubelet. The lab downloads none of these.

@@ -1,0 +1,364 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gitsyncs.repot.dev
+spec:
+  group: repot.dev
+  names:
+    kind: GitSync
+    plural: gitsyncs
+    singular: gitsync
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.appliedRevision
+      name: Applied
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.repo
+      name: Repo
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Keeps the objects in a Git repository applied and healthy.
+        properties:
+          spec:
+            description: What to sync, and how.
+            properties:
+              commitStatus:
+                description: Where to post the status of each commit.
+                nullable: true
+                properties:
+                  apiUrl:
+                    description: The forge's API. The default comes from repo.
+                    nullable: true
+                    pattern: ^https?://[^@/]+(/.*)?$
+                    type: string
+                  context:
+                    description: The name of the status. The default is repot/CLUSTER/NAMESPACE/NAME.
+                    nullable: true
+                    type: string
+                  provider:
+                    enum:
+                    - gitea
+                    - forgejo
+                    type: string
+                  secretRef:
+                    description: A Secret with the key token.
+                    properties:
+                      name:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  targetUrl:
+                    description: What the status links to.
+                    nullable: true
+                    pattern: ^https?://[^@/]+(/.*)?$
+                    type: string
+                required:
+                - provider
+                - secretRef
+                type: object
+              dependsOn:
+                description: Syncs in this namespace that must be ready before a new commit is applied.
+                items:
+                  properties:
+                    name:
+                      maxLength: 52
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                nullable: true
+                type: array
+              interval:
+                description: How often to fetch. The default is 1m.
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]+(ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: use from 1s up to a year
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+              path:
+                description: The folder or file in the repository. The default is its root.
+                maxLength: 1024
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: write it from the repository's root, without a leading / or ..
+                  rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+              prune:
+                description: Whether to delete the objects that leave Git. The default is false.
+                nullable: true
+                type: boolean
+              ref:
+                description: A branch, a tag or a commit. The default is the remote's HEAD.
+                minLength: 1
+                nullable: true
+                type: string
+              repo:
+                description: An HTTP or HTTPS clone URL, without credentials.
+                maxLength: 2048
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: credentials belong in the Secret of secretRef
+                  rule: "!self.matches('^https?://[^/]*@')"
+              rules:
+                description: The repot.dev/ annotations, for objects that cannot carry them.
+                items:
+                  description: |-
+                    The values of `repot.dev/` annotations for the objects that match. An object's own annotation
+                    wins over a rule, and a later rule over an earlier one.
+                  properties:
+                    conflicts:
+                      description: What happens to a field that another manager owns.
+                      enum:
+                      - force
+                      - yield
+                      - fail
+                      - null
+                      nullable: true
+                      type: string
+                    match:
+                      description: The objects that have every one of the given values.
+                      properties:
+                        group:
+                          nullable: true
+                          type: string
+                        kind:
+                          type: string
+                        name:
+                          nullable: true
+                          type: string
+                        namespace:
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      type: object
+                    prune:
+                      description: Whether a sync that prunes deletes the object once it has left Git.
+                      enum:
+                      - disabled
+                      - enabled
+                      - null
+                      nullable: true
+                      type: string
+                    restart:
+                      description: Which pods repot evicts after it has replaced their set.
+                      enum:
+                      - needed
+                      - all
+                      - manual
+                      - null
+                      nullable: true
+                      type: string
+                    services:
+                      description: Whether a Service's changes are ordered around a rollout.
+                      enum:
+                      - ordered
+                      - immediate
+                      - null
+                      nullable: true
+                      type: string
+                    strategy:
+                      description: What happens when Kubernetes forbids an update.
+                      enum:
+                      - block
+                      - ignore
+                      - orphan
+                      - recreate
+                      - null
+                      nullable: true
+                      type: string
+                    volumes:
+                      description: How a change of claim templates reaches the existing claims.
+                      enum:
+                      - expand
+                      - keep
+                      - detach
+                      - null
+                      nullable: true
+                      type: string
+                    wave:
+                      description: A wave starts when the lower ones are healthy.
+                      format: int32
+                      nullable: true
+                      type: integer
+                  required:
+                  - match
+                  type: object
+                nullable: true
+                type: array
+              secretRef:
+                description: A Secret with the keys username and password, for the repository.
+                nullable: true
+                properties:
+                  name:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+              serviceAccountName:
+                description: >-
+                  The service account to act as. Outside the controller's namespace the default
+                  is "default".
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+              strategy:
+                description: >-
+                  What to do where Kubernetes forbids an update, for objects that choose nothing.
+                  The default is block.
+                enum:
+                - block
+                - ignore
+                - orphan
+                - recreate
+                - null
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: "recreate is never a default: use an annotation or a rule"
+                  rule: self != 'recreate'
+              targetNamespace:
+                description: The place of objects that name no namespace. The default is this object's.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              timeout:
+                description: How long a revision may go without progress. The default is 10m.
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]+(ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: use from 1s up to a year
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+              webhook:
+                description: Takes push webhooks at /hooks/NAMESPACE/NAME.
+                nullable: true
+                properties:
+                  secretRef:
+                    description: A Secret with the key token.
+                    properties:
+                      name:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
+            required:
+            - repo
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            nullable: true
+            properties:
+              appliedRevision:
+                description: The newest commit that was healthy.
+                nullable: true
+                type: string
+              attemptedRevision:
+                description: The newest commit that was fetched.
+                nullable: true
+                type: string
+              conditions:
+                description: Ready, Reconciling and Stalled, as kstatus reads them, and Degraded.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              migrations:
+                items:
+                  description: A rollout that is under way.
+                  properties:
+                    held:
+                      description: >-
+                        The Services, budgets and network policies that take their final form when it
+                        ends.
+                      items:
+                        type: string
+                      type: array
+                    workloads:
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - held
+                  - workloads
+                  type: object
+                type: array
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              reconcileRequest:
+                description: The newest request of "repot reconcile" that has been taken up.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: GitSync
+        type: object
+        x-kubernetes-validations:
+        - message: the name has at most 52 characters, and no dot
+          rule: self.metadata.name.size() <= 52 && !self.metadata.name.contains('.')
+    served: true
+    storage: true
+    subresources:
+      status: {}

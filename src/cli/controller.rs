@@ -1,0 +1,49 @@
+//! `repot controller`
+
+use anyhow::Result;
+
+use super::{
+    Exit,
+    args::{self, ClusterFlags},
+    instance,
+    output::Output,
+    shutdown,
+};
+use crate::{
+    controller::{Controller, Options, Tenancy},
+    http,
+    report::Metrics,
+};
+
+pub async fn run(
+    arguments: args::Controller,
+    cluster: &ClusterFlags,
+    output: &Output,
+) -> Result<Exit> {
+    let (identity, home) = cluster.resolve().await?;
+    let options = Options {
+        tenancy: Tenancy {
+            home,
+            hosts: arguments.allow_host,
+        },
+        watch_namespace: arguments.watch_namespace,
+        selector: arguments.selector.filter(|it| !it.trim().is_empty()),
+        max_repo_size: arguments.daemon.max_repo_size,
+        instance: instance(),
+    };
+    let metrics = Metrics::new()?;
+    let controller = Controller::new(
+        &identity,
+        options,
+        metrics.clone(),
+        shutdown(output.sink(None))?,
+    )?;
+    if let Some(address) = &arguments.daemon.listen {
+        output.say(&format!(
+            "listening on http://{}",
+            http::serve(address, controller.clone(), metrics).await?
+        ));
+    }
+    controller.run().await;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,114 @@
+//! A sync's settings, from its flags and from the `GitSync` of `--spec`.
+
+use std::path::Path;
+
+use super::{
+    args::{ClusterFlags, SettingFlags},
+    instance,
+};
+use crate::{
+    cluster::Identity,
+    controller::gitsync::Spec,
+    model::{
+        finding::{Finding, Origin, list},
+        manifest::Manifest,
+        object::{Kind, Object},
+        settings::{Settings, SyncId, sync_name},
+    },
+    render::{self, Input},
+};
+
+pub struct Chosen {
+    /// Without `--spec`, it is empty.
+    pub spec: Spec,
+    /// The namespace is empty where the kubeconfig decides it.
+    settings: Settings,
+}
+
+impl Chosen {
+    pub fn new(flags: SettingFlags, cluster: &ClusterFlags) -> Result<Self, Vec<Finding>> {
+        let manifest = flags
+            .spec
+            .as_deref()
+            .map(|it| find(it, flags.name.as_deref()))
+            .transpose()?;
+        let written = manifest.as_ref().map(|it| &it.object);
+        // The cause begins with the field.
+        let blame = |it: Finding| {
+            manifest
+                .iter()
+                .map(|file| {
+                    file.blame_field(it.cause.split(':').next().unwrap_or_default(), it.clone())
+                })
+                .collect::<Vec<_>>()
+        };
+        let spec = written
+            .map(Spec::of)
+            .transpose()
+            .map_err(blame)?
+            .unwrap_or_default();
+        let name = match (flags.name, written) {
+            (None, Some(it)) => sync_name(it.name())
+                .map_err(|it| blame(Finding::new(format!("metadata.name: {it}"))))?,
+            (name, _) => name.unwrap_or_default(),
+        };
+        let namespace = cluster
+            .namespace
+            .as_deref()
+            .or(written.map(Object::namespace))
+            .unwrap_or_default();
+        let base = spec
+            .settings(SyncId::new(namespace, &name), instance())
+            .map_err(blame)?;
+        let settings = Settings {
+            target_namespace: flags.target_namespace.unwrap_or(base.target_namespace),
+            prune: flags.prune.unwrap_or(base.prune),
+            timeout: flags.timeout.unwrap_or(base.timeout),
+            strategy: flags.strategy.unwrap_or(base.strategy),
+            ..base
+        };
+        Ok(Self { spec, settings })
+    }
+
+    pub async fn resolve(&self, cluster: &ClusterFlags) -> Result<(Identity, Settings), Finding> {
+        let ((identity, namespace), mut settings) =
+            (cluster.resolve().await?, self.settings.clone());
+        for place in [&mut settings.id.namespace, &mut settings.target_namespace] {
+            if place.is_empty() {
+                place.clone_from(&namespace);
+            }
+        }
+        Ok((identity, settings))
+    }
+
+    /// Names the fields that only the controller acts on.
+    pub fn notice(&self) -> Option<Finding> {
+        let fields = [
+            (
+                "serviceAccountName",
+                self.spec.service_account_name.is_some(),
+            ),
+            ("dependsOn", self.spec.depends_on.is_some()),
+        ];
+        let set = list(fields.into_iter().filter(|it| it.1).map(|it| it.0));
+        (!set.is_empty())
+            .then(|| Finding::new(format!("--spec: only the controller follows {set}")))
+    }
+}
+
+fn find(file: &Path, name: Option<&str>) -> Result<Manifest, Vec<Finding>> {
+    let mut syncs = render::render(&Input::Path(file.to_owned()))?.manifests;
+    syncs.retain(|it| it.object.is(&Kind::GIT_SYNC));
+    let names = list(syncs.iter().map(|it| it.object.name()));
+    if syncs.len() > 1 {
+        syncs.retain(|it| Some(it.object.name()) == name);
+    }
+    let problem = match syncs.len() {
+        1 => return Ok(syncs.remove(0)),
+        _ if names.is_empty() => Finding::new("it holds no GitSync"),
+        _ => {
+            Finding::new(format!("it holds the GitSyncs {names}")).remedy("choose one with --name")
+        }
+    };
+    Err(vec![problem.at(Origin::file(&file.to_string_lossy()))])
+}

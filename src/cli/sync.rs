@@ -1,0 +1,253 @@
+//! `repot sync`
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use anyhow::Result;
+use secrecy::SecretString;
+use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Exit,
+    args::{self, ClusterFlags},
+    output::Output,
+    shutdown,
+    spec::Chosen,
+};
+use crate::{
+    cluster::Cluster,
+    controller::gitsync::{CommitStatus, SecretRef, Spec},
+    engine::Engine,
+    follow::{Follower, Origin, Repository, Source},
+    http::{self, Host},
+    model::{
+        event::{Event, Sink},
+        finding::Finding,
+        settings::SyncId,
+    },
+    observe::Watches,
+    report::{Metrics, forge::Forge, to_all},
+    source::{
+        Credential,
+        dir::Folder,
+        git::{Address, Remote, Workspace},
+    },
+};
+
+const STATUS_TOKEN: &str = "REPOT_COMMIT_STATUS_TOKEN";
+
+struct Sidecar {
+    id: SyncId,
+    token: Option<Credential>,
+    bell: Arc<Notify>,
+    /// A red verdict counts: it is Git that is wrong then, not repot.
+    has_verdict: AtomicBool,
+}
+
+/// What the flags and the environment name, checked before the cluster is looked for.
+struct Parties {
+    origin: Origin,
+    forge: Option<(CommitStatus, Address, Credential)>,
+    webhook_token: Option<Credential>,
+}
+
+pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output) -> Result<Exit> {
+    let chosen = match Chosen::new(arguments.settings.clone(), cluster) {
+        Ok(chosen) => chosen,
+        Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
+    };
+    chosen.notice().into_iter().for_each(|it| output.warn(it));
+    let (bell, workspace) = (
+        Arc::<Notify>::default(),
+        arguments
+            .dir
+            .is_none()
+            .then(|| Workspace::create(arguments.daemon.max_repo_size))
+            .transpose()?,
+    );
+    let parties = match Parties::new(&arguments, &chosen.spec, workspace, &bell) {
+        Ok(parties) => parties,
+        Err(problem) => return Ok(output.fail(&[problem], Exit::WrongUsage)),
+    };
+    let (identity, mut settings) = chosen.resolve(cluster).await?;
+    settings.interval = arguments.interval.unwrap_or(settings.interval);
+
+    let (id, metrics) = (settings.id.clone(), Metrics::new()?);
+    let sidecar = Arc::new(Sidecar {
+        id: id.clone(),
+        token: parties.webhook_token,
+        bell: bell.clone(),
+        has_verdict: false.into(),
+    });
+    let reports = to_all([sidecar.sink(), metrics.sink(&id), output.sink(Some(&id))]);
+    let forge = parties.forge.map(|(wanted, address, token)| {
+        Forge::start(
+            wanted.settings(&address, token, &identity.fingerprint(), &id)?,
+            reports.clone(),
+        )
+    });
+    let forge = match forge.transpose() {
+        Ok(forge) => forge,
+        Err(problem) => return Ok(output.fail(&[problem], Exit::WrongUsage)),
+    };
+    metrics.lead(true);
+    if let Some(address) = &arguments.daemon.listen {
+        output.say(&format!(
+            "listening on http://{}",
+            http::serve(address, sidecar, metrics).await?
+        ));
+    }
+
+    let events = to_all([reports].into_iter().chain(forge.as_ref().map(Forge::sink)));
+    let mut source = Source {
+        origin: parties.origin,
+        interval: settings.interval,
+        bell,
+        events: events.clone(),
+    };
+    let cluster = Cluster::new(&identity, events.clone())?;
+    let (engine, stop) = (
+        Engine::new(cluster.clone(), settings, events.clone()),
+        shutdown(events.clone())?,
+    );
+    let is_done = if arguments.once {
+        let candidate = stop.run_until_cancelled(source.read(None)).await;
+        Follower::new(engine, events)
+            .once(candidate.flatten().as_deref(), &stop)
+            .await
+    } else {
+        let (announce, newest) = watch::channel(None);
+        let _poller = AbortOnDropHandle::new(tokio::spawn(source.poll(announce)));
+        Follower::new(engine.watching(&Watches::new(&cluster, false)), events)
+            .follow(newest, &stop)
+            .await;
+        true
+    };
+    let is_posted = match forge {
+        Some(forge) => forge.finish().await,
+        None => true,
+    };
+    Ok(if is_done && (is_posted || !arguments.once) {
+        Exit::Done
+    } else {
+        Exit::Failed
+    })
+}
+
+impl Parties {
+    fn new(
+        arguments: &args::Sync,
+        spec: &Spec,
+        workspace: Option<Arc<Workspace>>,
+        bell: &Arc<Notify>,
+    ) -> Result<Self, Finding> {
+        let (wanted, webhook_token) = (
+            commit_status(arguments, spec)?,
+            Credential::from_env("REPOT_WEBHOOK_TOKEN")?,
+        );
+        let Some(workspace) = workspace else {
+            let folder = Folder::new(arguments.dir.clone().unwrap_or_default(), bell.clone())?;
+            return Ok(Self {
+                origin: Origin::Folder(folder),
+                forge: None,
+                webhook_token,
+            });
+        };
+        let address: Address = arguments.repo.as_ref().unwrap_or(&spec.repo).parse()?;
+        let forge = match (wanted, Credential::from_env(STATUS_TOKEN)?) {
+            (Some(_), None) => {
+                return Err(Finding::new(format!(
+                    "commit statuses need a token in {STATUS_TOKEN}"
+                )));
+            }
+            (wanted, token) => wanted
+                .zip(token)
+                .map(|(wanted, token)| (wanted, address.clone(), token)),
+        };
+        let remote = Remote {
+            address,
+            reference: arguments.reference.clone().or(spec.reference.clone()),
+            username: Credential::from_env("REPOT_GIT_USERNAME")?,
+            password: Credential::from_env("REPOT_GIT_PASSWORD")?,
+            workspace,
+        };
+        let path = arguments
+            .path
+            .clone()
+            .or(spec.path.clone())
+            .unwrap_or(".".into());
+        Ok(Self {
+            origin: Origin::Repository(Repository::new(remote, path)?),
+            forge,
+            webhook_token,
+        })
+    }
+}
+
+fn commit_status(arguments: &args::Sync, spec: &Spec) -> Result<Option<CommitStatus>, Finding> {
+    let written = spec.commit_status.as_ref();
+    let choose = |flag: Option<String>, field: fn(&CommitStatus) -> &Option<String>| {
+        flag.or(written.and_then(|it| field(it).clone()))
+    };
+    let api_url = choose(
+        arguments.commit_status_api_url.clone().map(Into::into),
+        |it| &it.api_url,
+    );
+    let target_url = choose(
+        arguments.commit_status_target_url.clone().map(Into::into),
+        |it| &it.target_url,
+    );
+    let context = choose(arguments.commit_status_context.clone(), |it| &it.context);
+    match arguments.commit_status.or(written.map(|it| it.provider)) {
+        Some(provider) => Ok(Some(CommitStatus {
+            provider,
+            secret_ref: SecretRef::default(),
+            api_url,
+            context,
+            target_url,
+        })),
+        None if api_url.or(target_url).or(context).is_some() => Err(Finding::new(
+            "the --commit-status-… flags need --commit-status",
+        )),
+        None => Ok(None),
+    }
+}
+
+impl Sidecar {
+    fn sink(self: &Arc<Self>) -> Sink {
+        let sidecar = self.clone();
+        Arc::new(move |event| {
+            sidecar
+                .has_verdict
+                .fetch_or(matches!(event, Event::Concluded(_)), Ordering::Relaxed);
+        })
+    }
+}
+
+impl Host for Sidecar {
+    fn readiness(&self) -> Result<(), &'static str> {
+        self.has_verdict
+            .load(Ordering::Relaxed)
+            .then_some(())
+            .ok_or("no revision has a verdict yet")
+    }
+
+    fn takes_webhooks(&self, sync: &SyncId) -> bool {
+        self.token.is_some() && *sync == self.id
+    }
+
+    async fn webhook_token(&self, _: &SyncId) -> Result<SecretString, Finding> {
+        self.token
+            .as_ref()
+            .ok_or_else(|| Finding::new("it has no token"))?
+            .read()
+    }
+
+    async fn ring(&self, _: &SyncId) -> Result<(), Finding> {
+        self.bell.notify_one();
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! Holds a sync's commits until the syncs that it depends on are ready.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use tokio::sync::watch;
+
+use super::{Controller, catalog::Syncs, gitsync::Status};
+use crate::{
+    follow::{Candidate, Content, Newest},
+    http::Host,
+    model::{
+        finding::Finding,
+        health::{Health, Phase},
+        manifest::Revision,
+        object::{Json, Object},
+        settings::SyncId,
+    },
+};
+
+#[derive(Clone, PartialEq, Eq)]
+enum Obstacle {
+    Cycle(Vec<String>),
+    Absent(SyncId),
+    Unready(SyncId),
+    /// It follows the same branch, and has last seen another commit.
+    Elsewhere(SyncId, Option<String>),
+}
+
+/// Passes on what the source announces, as a held candidate while something is in its way.
+pub async fn relay(
+    controller: &Controller,
+    id: &SyncId,
+    mut source: watch::Receiver<Newest>,
+    follower: watch::Sender<Newest>,
+) {
+    let mut all = controller.all.clone();
+    while source.changed().await.is_ok() {
+        let newest = source.borrow_and_update().clone();
+        let Some(candidate) = newest
+            .clone()
+            .filter(|it| matches!(it.content, Content::Rendered(_)))
+        else {
+            follower.send_replace(newest);
+            continue;
+        };
+        let mut told = None;
+        loop {
+            let news = all.find(|all| {
+                // A commit that has passed stays passed, whatever becomes of the others' health.
+                let has_passed = told == Some(None);
+                let now = obstacle(all, id, &candidate.revision)
+                    .filter(|it| !has_passed || matches!(it, Obstacle::Cycle(_)));
+                (told.as_ref() != Some(&now)).then_some(now)
+            });
+            let now = tokio::select! {
+                now = news => now,
+                _ = source.changed() => break source.mark_changed(),
+            };
+            follower.send_replace(Some(now.as_ref().map_or_else(
+                || candidate.clone(),
+                |it| {
+                    Arc::new(Candidate {
+                        content: it.content(),
+                        ..Candidate::clone(&candidate)
+                    })
+                },
+            )));
+            if let Some(Obstacle::Elsewhere(other, _)) = &now {
+                // Either may be behind. Without this, each fetches at its interval.
+                let _ = tokio::join!(controller.ring(other), controller.ring(id));
+            }
+            told = Some(now);
+        }
+    }
+}
+
+fn obstacle(all: &Syncs, id: &SyncId, revision: &Revision) -> Option<Obstacle> {
+    if let Some(cycle) = cycle(all, &mut vec![id.clone()], &mut BTreeSet::new()) {
+        return Some(Obstacle::Cycle(cycle));
+    }
+    let own = all.get(id)?;
+    dependencies(own).find_map(|id| {
+        let Some(other) = all.get(&id) else {
+            return Some(Obstacle::Absent(id));
+        };
+        let attempted = Status::of(other).attempted_revision;
+        let is_same_branch = ["repo", "ref"]
+            .iter()
+            .all(|key| other["spec"][key] == own["spec"][key]);
+        if is_same_branch && attempted.as_deref() != Some(revision.id()) {
+            return Some(Obstacle::Elsewhere(id, attempted));
+        }
+        (!other.is_observed() || other.true_condition("Ready").is_none())
+            .then_some(Obstacle::Unready(id))
+    })
+}
+
+fn dependencies(sync: &Object) -> impl Iterator<Item = SyncId> {
+    sync["spec"]["dependsOn"]
+        .items()
+        .iter()
+        .map(|it| SyncId::new(sync.namespace(), it["name"].text()))
+}
+
+/// The names on a way from the end of `path` back to its start.
+fn cycle(
+    all: &Syncs,
+    path: &mut Vec<SyncId>,
+    visited: &mut BTreeSet<SyncId>,
+) -> Option<Vec<String>> {
+    for next in dependencies(all.get(path.last()?)?) {
+        path.push(next.clone());
+        if next == path[0] {
+            return Some(path.iter().map(|it| it.name.clone()).collect());
+        }
+        if visited.insert(next)
+            && let Some(found) = cycle(all, path, visited)
+        {
+            return Some(found);
+        }
+        path.pop();
+    }
+    None
+}
+
+impl Obstacle {
+    fn content(&self) -> Content {
+        let (other, state) = match self {
+            Self::Cycle(names) => {
+                let finding =
+                    Finding::new(format!("dependsOn forms a cycle: {}", names.join(" -> ")));
+                return Content::Invalid(vec![finding.remedy("remove one of these dependencies")]);
+            }
+            Self::Absent(other) => (other, "does not exist"),
+            Self::Unready(other) => (other, "is not ready"),
+            Self::Elsewhere(other, _) => (other, "is not at this commit"),
+        };
+        Content::Held(Health::new(
+            Phase::Reconciling,
+            "DependencyNotReady",
+            format!("waiting for the GitSync {other}, which {state}"),
+        ))
+    }
+}

@@ -1,0 +1,295 @@
+//! The `GitSync` resource. `config/gitsync.yaml` is generated from these types.
+
+#![allow(
+    clippy::duplicated_attributes,
+    reason = "each printer column has the same keys"
+)]
+
+use std::path::PathBuf;
+
+use kube::{CustomResource, CustomResourceExt, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::{
+    model::{
+        annotations::Strategy,
+        event::Migration,
+        finding::Finding,
+        object::Object,
+        rules::Rule as ObjectRule,
+        settings::{self, Settings, SyncId},
+    },
+    report::forge::{self, Provider},
+    source::{Credential, git::Address},
+};
+
+/// A new value has the sync start afresh, and comes back in its status.
+pub const RECONCILE: &str = "request.repot.dev/reconcile";
+/// A new value has it fetch.
+pub const FETCH: &str = "request.repot.dev/fetch";
+
+const DURATION: &str = "^([0-9]+(ms|s|m|h))+$";
+const LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+const SUBDOMAIN: &str = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
+const WEB: &str = "^https?://[^@/]+(/.*)?$";
+
+/// What to sync, and how.
+#[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, KubeSchema)]
+#[kube(
+    group = "repot.dev",
+    version = "v1alpha1",
+    kind = "GitSync",
+    namespaced,
+    status = "Status"
+)]
+#[kube(doc = "Keeps the objects in a Git repository applied and healthy.")]
+#[kube(validation = Rule::new("self.metadata.name.size() <= 52 && !self.metadata.name.contains('.')").message("the name has at most 52 characters, and no dot"))]
+#[kube(printcolumn(
+    name = "Ready",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+))]
+#[kube(printcolumn(
+    name = "Reason",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+))]
+#[kube(printcolumn(
+    name = "Applied",
+    type_ = "string",
+    json_path = ".status.appliedRevision"
+))]
+#[kube(printcolumn(
+    name = "Age",
+    type_ = "date",
+    json_path = ".metadata.creationTimestamp"
+))]
+#[kube(printcolumn(
+    name = "Repo",
+    type_ = "string",
+    json_path = ".spec.repo",
+    priority = 1
+))]
+#[kube(printcolumn(
+    name = "Message",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type==\"Ready\")].message",
+    priority = 1
+))]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Spec {
+    /// An HTTP or HTTPS clone URL, without credentials.
+    #[schemars(length(min = 1, max = 2048))]
+    #[x_kube(validation = Rule::new("!self.matches('^https?://[^/]*@')").message("credentials belong in the Secret of secretRef"))]
+    pub repo: String,
+    /// A branch, a tag or a commit. The default is the remote's HEAD.
+    #[serde(rename = "ref")]
+    #[schemars(length(min = 1))]
+    pub reference: Option<String>,
+    /// The folder or file in the repository. The default is its root.
+    #[schemars(length(max = 1024))]
+    #[x_kube(validation = Rule::new("!self.matches('^/|(^|/)[.][.](/|$)')").message("write it from the repository's root, without a leading / or .."))]
+    pub path: Option<PathBuf>,
+    /// How often to fetch. The default is 1m.
+    #[schemars(length(max = 32), regex(pattern = DURATION))]
+    #[x_kube(validation = Rule::new("duration(self) >= duration('1s') && duration(self) <= duration('8760h')").message("use from 1s up to a year"))]
+    pub interval: Option<String>,
+    /// A Secret with the keys username and password, for the repository.
+    pub secret_ref: Option<SecretRef>,
+    /// The service account to act as. Outside the controller's namespace the default is "default".
+    #[schemars(length(max = 253), regex(pattern = SUBDOMAIN))]
+    pub service_account_name: Option<String>,
+    /// The place of objects that name no namespace. The default is this object's.
+    #[schemars(length(max = 63), regex(pattern = LABEL))]
+    pub target_namespace: Option<String>,
+    /// Whether to delete the objects that leave Git. The default is false.
+    pub prune: Option<bool>,
+    /// How long a revision may go without progress. The default is 10m.
+    #[schemars(length(max = 32), regex(pattern = DURATION))]
+    #[x_kube(validation = Rule::new("duration(self) >= duration('1s') && duration(self) <= duration('8760h')").message("use from 1s up to a year"))]
+    pub timeout: Option<String>,
+    /// What to do where Kubernetes forbids an update, for objects that choose nothing. The default is block.
+    #[x_kube(validation = Rule::new("self != 'recreate'").message("recreate is never a default: use an annotation or a rule"))]
+    pub strategy: Option<Strategy>,
+    /// The repot.dev/ annotations, for objects that cannot carry them.
+    pub rules: Option<Vec<ObjectRule>>,
+    /// Syncs in this namespace that must be ready before a new commit is applied.
+    pub depends_on: Option<Vec<Dependency>>,
+    pub commit_status: Option<CommitStatus>,
+    pub webhook: Option<Webhook>,
+}
+
+/// A Secret in this namespace.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretRef {
+    #[schemars(length(max = 253), regex(pattern = SUBDOMAIN))]
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Dependency {
+    #[schemars(length(max = 52), regex(pattern = LABEL))]
+    pub name: String,
+}
+
+/// Where to post the status of each commit.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CommitStatus {
+    pub provider: Provider,
+    /// A Secret with the key token.
+    pub secret_ref: SecretRef,
+    /// The forge's API. The default comes from repo.
+    #[schemars(regex(pattern = WEB))]
+    pub api_url: Option<String>,
+    /// The name of the status. The default is repot/CLUSTER/NAMESPACE/NAME.
+    pub context: Option<String>,
+    /// What the status links to.
+    #[schemars(regex(pattern = WEB))]
+    pub target_url: Option<String>,
+}
+
+/// Takes push webhooks at /hooks/NAMESPACE/NAME.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Webhook {
+    /// A Secret with the key token.
+    pub secret_ref: SecretRef,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The newest commit that was healthy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applied_revision: Option<String>,
+    /// The newest commit that was fetched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempted_revision: Option<String>,
+    /// The newest request of "repot reconcile" that has been taken up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reconcile_request: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub migrations: Vec<Migration>,
+    /// Ready, Reconciling and Stalled, as kstatus reads them, and Degraded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub name: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub observed_generation: Option<i64>,
+    #[schemars(extend("format" = "date-time"))]
+    pub last_transition_time: String,
+}
+
+pub fn crd() -> Object {
+    let mut crd = json!(GitSync::crd());
+    // Without it, kstatus takes a sync that no controller has seen for a healthy one.
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["default"] =
+        json!({"observedGeneration": -1});
+    Object::new(crd)
+}
+
+pub fn id(sync: &Object) -> SyncId {
+    SyncId::new(sync.namespace(), sync.name())
+}
+
+impl Spec {
+    pub fn of(sync: &Object) -> Result<Self, Finding> {
+        serde_path_to_error::deserialize::<&Value, _>(&sync["spec"])
+            .map_err(|error| invalid(&error.path().to_string(), error.inner()))
+    }
+
+    pub fn settings(&self, id: SyncId, runner: String) -> Result<Settings, Finding> {
+        let duration = |field, text: &Option<String>| {
+            text.as_deref()
+                .map(settings::duration)
+                .transpose()
+                .map_err(|it| invalid(field, it))
+        };
+        if self.strategy == Some(Strategy::Recreate) {
+            return Err(invalid(
+                "strategy",
+                "recreate is never a default: use an annotation or a rule",
+            ));
+        }
+        if self
+            .target_namespace
+            .as_deref()
+            .is_some_and(|it| !settings::is_dns_label(it))
+        {
+            return Err(invalid(
+                "targetNamespace",
+                "use at most 63 lower-case letters, digits and inner hyphens",
+            ));
+        }
+        let default = Settings::new(id, runner);
+        Ok(Settings {
+            target_namespace: self
+                .target_namespace
+                .clone()
+                .unwrap_or(default.target_namespace),
+            strategy: self.strategy.unwrap_or(default.strategy),
+            rules: self.rules.clone().unwrap_or_default(),
+            prune: self.prune.unwrap_or(default.prune),
+            timeout: duration("timeout", &self.timeout)?.unwrap_or(default.timeout),
+            interval: duration("interval", &self.interval)?.unwrap_or(default.interval),
+            ..default
+        })
+    }
+}
+
+impl CommitStatus {
+    /// `cluster` is a short name for the cluster.
+    pub fn settings<'a>(
+        &self,
+        repository: &'a Address,
+        token: Credential,
+        cluster: &str,
+        id: &SyncId,
+    ) -> Result<forge::Settings<'a>, Finding> {
+        let url = |field, text: &Option<String>| {
+            text.as_deref()
+                .map(Url::parse)
+                .transpose()
+                .map_err(|it| invalid(field, it))
+        };
+        Ok(forge::Settings {
+            provider: self.provider,
+            repository,
+            api_url: url("commitStatus.apiUrl", &self.api_url)?,
+            context: self
+                .context
+                .clone()
+                .unwrap_or_else(|| format!("repot/{cluster}/{id}")),
+            target_url: url("commitStatus.targetUrl", &self.target_url)?,
+            token,
+        })
+    }
+}
+
+impl Status {
+    pub fn of(sync: &Object) -> Self {
+        Self::deserialize(&sync["status"]).unwrap_or_default()
+    }
+}
+
+fn invalid(field: &str, cause: impl std::fmt::Display) -> Finding {
+    let path = format!("spec.{field}");
+    Finding::new(format!("{}: {cause}", path.trim_end_matches('.')))
+}

@@ -1,0 +1,240 @@
+//! Runs every `GitSync`, each in a task of its own, in whichever replica holds the leader's Lease.
+
+mod catalog;
+mod depends;
+pub mod gitsync;
+pub mod install;
+mod secrets;
+mod session;
+mod status;
+mod tenancy;
+mod worker;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use bytesize::ByteSize;
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use secrecy::SecretString;
+use serde_json::json;
+use tokio::{sync::Notify, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    cluster::{Cluster, Identity, Lease},
+    http::Host,
+    model::{
+        digest,
+        event::{Event, Sink},
+        finding::Finding,
+        next::Wait,
+        object::{Kind, Object, Target},
+        request::Write,
+        settings::SyncId,
+    },
+    observe::Watches,
+    report::{Metrics, log},
+};
+use catalog::Catalog;
+use gitsync::Spec;
+use secrets::Secrets;
+pub use tenancy::{HostPattern, Tenancy};
+use worker::Worker;
+
+const STANDBY: Duration = Duration::from_secs(1);
+
+pub struct Options {
+    pub tenancy: Tenancy,
+    pub watch_namespace: Option<String>,
+    pub selector: Option<String>,
+    pub max_repo_size: ByteSize,
+    /// Names this process, and must be no other's name.
+    pub instance: String,
+}
+
+pub struct Controller {
+    cluster: Cluster,
+    /// A short name for the cluster.
+    fingerprint: String,
+    instance: String,
+    tenancy: Tenancy,
+    max_repo_size: ByteSize,
+    /// The Lease of this shard's leader.
+    lease: Target,
+    /// The syncs of this shard, and of every shard.
+    own: Catalog,
+    all: Catalog,
+    watches: Watches,
+    metrics: Metrics,
+    /// Of the syncs that run in this process.
+    bells: Mutex<HashMap<SyncId, Weak<Notify>>>,
+    events: Sink,
+    stop: CancellationToken,
+}
+
+impl Controller {
+    pub fn new(
+        identity: &Identity,
+        options: Options,
+        metrics: Metrics,
+        stop: CancellationToken,
+    ) -> Result<Arc<Self>, Finding> {
+        let Options {
+            tenancy,
+            watch_namespace,
+            selector,
+            max_repo_size,
+            instance,
+        } = options;
+        if identity.impersonates() {
+            return Err(Finding::new(
+                "the kubeconfig impersonates a user, whose groups every tenant would get",
+            )
+            .remedy("use one without `as`"));
+        }
+        let events = log(None);
+        let cluster = Cluster::new(identity, events.clone())?;
+        let name = match (&watch_namespace, &selector) {
+            (None, None) => "repot-controller".to_owned(),
+            shard => format!("repot-controller-{:.8}", digest(&shard)),
+        };
+        let namespace = watch_namespace.as_deref().unwrap_or_default();
+        let own = Catalog::start(&cluster, namespace, selector.as_deref(), log(None));
+        Ok(Arc::new(Self {
+            all: selector.map_or_else(
+                || own.clone(),
+                |_| Catalog::start(&cluster, namespace, None, log(None)),
+            ),
+            watches: Watches::new(&cluster, watch_namespace.is_none()),
+            lease: Kind::LEASE.at(&tenancy.home, &name),
+            fingerprint: identity.fingerprint(),
+            bells: Mutex::default(),
+            cluster,
+            instance,
+            tenancy,
+            max_repo_size,
+            own,
+            metrics,
+            events,
+            stop,
+        }))
+    }
+
+    /// Ends once `stop` is cancelled, and every sync is at a safe point.
+    pub async fn run(self: Arc<Self>) {
+        let lease = Lease::new(&self.cluster, self.lease.clone(), self.instance.clone());
+        while let Some(acquired) = self.stop.run_until_cancelled(lease.acquire()).await {
+            if let Err(trouble) = acquired {
+                (self.events)(Event::Waiting(vec![Wait::from(Finding::from(trouble))]));
+            } else {
+                tracing::info!(lease = self.lease.name, "leading");
+                self.metrics.lead(true);
+                // To drop the workers is as safe as a crash, and the fence has stopped their writes.
+                tokio::select! {
+                    () = self.lead(self.cluster.behind(lease.fence())) => {}
+                    () = lease.lost() => tracing::warn!(lease = self.lease.name, "the Lease is lost, so this replica stands by"),
+                }
+                self.metrics.lead(false);
+            }
+            self.stop
+                .run_until_cancelled(tokio::time::sleep(STANDBY))
+                .await;
+        }
+        lease.release().await;
+    }
+
+    /// The holder of the syncs' Leases is the shard, whose own Lease admits one replica. So a new
+    /// leader does not have to wait a second time.
+    fn runner(&self) -> String {
+        format!("{}/{}", self.lease.namespace, self.lease.name)
+    }
+
+    async fn lead(self: &Arc<Self>, cluster: Cluster) {
+        let (mut own, mut workers, mut running) =
+            (self.own.clone(), JoinSet::new(), HashMap::new());
+        // The deleted syncs that someone else's finalizer keeps.
+        let mut ended = Vec::<String>::new();
+        loop {
+            let unattended = own.find(|all| {
+                ended.retain(|uid| all.values().any(|it| it.uid() == uid));
+                let is_attended = |it: &Object| ended.iter().any(|uid| uid == it.uid());
+                let attended: std::collections::HashSet<_> = running.values().collect();
+                let new: Vec<_> = all
+                    .iter()
+                    .filter(|(id, it)| !attended.contains(id) && !is_attended(it))
+                    .map(|(_, it)| it.clone())
+                    .collect();
+                (!new.is_empty()).then_some(new)
+            });
+            tokio::select! {
+                biased;
+                () = self.stop.cancelled() => break,
+                Some(end) = workers.join_next_with_id() => {
+                    let task = end.as_ref().map_or_else(tokio::task::JoinError::id, |(task, ())| *task);
+                    let sync = running.remove(&task).and_then(|id| own.get(&id));
+                    match end {
+                        Ok(_) => ended.extend(sync.filter(Object::is_terminating).map(|it| it.uid().to_owned())),
+                        Err(panic) => {
+                            tracing::error!("a sync has failed, and starts again: {panic}");
+                            tokio::time::sleep(STANDBY).await;
+                        }
+                    }
+                }
+                syncs = unattended => for sync in syncs {
+                    let task = workers.spawn(Worker::new(self.clone(), cluster.clone(), &sync).run());
+                    running.insert(task.id(), gitsync::id(&sync));
+                }
+            }
+        }
+        while workers.join_next().await.is_some() {}
+    }
+}
+
+/// Every replica takes the webhooks of every shard, so one Service can stand before them all.
+impl Host for Controller {
+    fn readiness(&self) -> Result<(), &'static str> {
+        (self.own.is_listed() && self.all.is_listed())
+            .then_some(())
+            .ok_or("the GitSyncs have not been listed yet")
+    }
+
+    fn takes_webhooks(&self, id: &SyncId) -> bool {
+        self.all
+            .get(id)
+            .is_some_and(|it| !it["spec"]["webhook"].is_null())
+    }
+
+    async fn webhook_token(&self, id: &SyncId) -> Result<SecretString, Finding> {
+        let gone = || Finding::new("it takes none any more");
+        let spec = Spec::of(&self.all.get(id).ok_or_else(gone)?)?;
+        let secret = spec.webhook.ok_or_else(gone)?.secret_ref;
+        let cluster = self
+            .cluster
+            .as_user(self.tenancy.user(id, spec.service_account_name.as_deref()));
+        Secrets::read(&cluster, &id.namespace, vec![secret.name.clone()])
+            .await
+            .required(&secret, "token")?
+            .read()
+    }
+
+    async fn ring(&self, id: &SyncId) -> Result<(), Finding> {
+        if let Some(bell) = self.bells.lock().get(id).and_then(Weak::upgrade) {
+            bell.notify_one();
+            return Ok(());
+        }
+        let Some(sync) = self.all.get(id) else {
+            return Ok(());
+        };
+        let patch =
+            json!({"metadata": {"annotations": {gitsync::FETCH: Timestamp::now().to_string()}}});
+        self.cluster
+            .write(&Write::patch(&sync, "repot/requests", patch))
+            .await?
+            .map(drop)
+            .map_err(|it| it.finding())
+    }
+}

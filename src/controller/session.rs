@@ -1,0 +1,157 @@
+//! Runs one version of a `GitSync` with one version of its Secrets.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{depends, gitsync::Spec, secrets::Secrets, worker::Worker};
+use crate::{
+    engine::Engine,
+    follow::{Follower, Newest, Origin, Repository, Source},
+    model::{
+        event::{Event, Party, Sink},
+        finding::Finding,
+        health::{Health, Phase},
+        settings::Settings,
+    },
+    observe::Lookout,
+    report::{forge::Forge, to_all},
+    source::git::{Remote, Workspace},
+};
+
+pub fn paused() -> Health {
+    Health::new(
+        Phase::Paused,
+        "Paused",
+        "paused; `repot resume` removes the annotation repot.dev/paused",
+    )
+}
+
+impl Worker {
+    /// Ends at a safe point, once `interrupt` is cancelled or a Secret has changed.
+    pub(super) async fn session(
+        &mut self,
+        spec: &Spec,
+        settings: Settings,
+        is_paused: bool,
+        interrupt: &CancellationToken,
+    ) {
+        let (controller, interrupt) = (self.controller.clone(), interrupt.child_token());
+        let user = controller
+            .tenancy
+            .user(&self.id, spec.service_account_name.as_deref());
+        let cluster = self.cluster.apart(user, self.events.clone());
+        let secrets = Secrets::of(&cluster, &self.id.namespace, spec).await;
+
+        let forge = self.forge(spec, &secrets).unwrap_or_else(|problem| {
+            (self.events)(Event::Reachability(Party::Forge, Some(problem)));
+            None
+        });
+        let webhook = spec
+            .webhook
+            .as_ref()
+            .and_then(|it| secrets.required(&it.secret_ref, "token").err());
+        (self.events)(Event::Reachability(Party::Webhook, webhook));
+        let events = to_all(
+            [self.events.clone()]
+                .into_iter()
+                .chain(forge.as_ref().map(Forge::sink)),
+        );
+
+        let (announce, announced) = watch::channel(None);
+        let source = Source {
+            origin: self
+                .repository(spec, &secrets)
+                .map_or_else(Origin::Unusable, Origin::Repository),
+            interval: settings.interval,
+            bell: self.bell.clone(),
+            events: events.clone(),
+        };
+        let _poller = AbortOnDropHandle::new(tokio::spawn(source.poll(announce)));
+        let engine =
+            Engine::new(cluster.clone(), settings, events.clone()).anchored(self.anchor.clone());
+
+        let (relay, relayed) = watch::channel(None);
+        let lookout = Lookout::new(&controller.watches, &cluster, events.clone(), |it| {
+            it.resource_version().to_owned()
+        });
+        let beside = async {
+            tokio::select! {
+                () = secrets.changed(&cluster, &lookout) => interrupt.cancel(),
+                () = depends::relay(&controller, &self.id, announced.clone(), relay), if !is_paused => {}
+            }
+        };
+        let work = async {
+            if is_paused {
+                stand_still(&engine, announced.clone(), &events, &interrupt).await;
+            } else {
+                Follower::new(engine.watching(&controller.watches), events.clone())
+                    .follow(relayed, &interrupt)
+                    .await;
+            }
+        };
+        tokio::join!(work, interrupt.run_until_cancelled(beside));
+        if let Some(forge) = forge.filter(|_| controller.stop.is_cancelled()) {
+            forge.finish().await;
+        }
+    }
+
+    fn repository(&mut self, spec: &Spec, secrets: &Secrets) -> Result<Repository, Finding> {
+        let address = self.controller.tenancy.address(&self.id, spec)?;
+        let (username, password) = match &spec.secret_ref {
+            Some(secret) => (
+                secrets.optional(secret, "username")?,
+                Some(secrets.required(secret, "password")?),
+            ),
+            None => (None, None),
+        };
+        let workspace = match self.workspace.take().filter(|(repo, _)| *repo == spec.repo) {
+            Some((_, workspace)) => workspace,
+            None => Workspace::create(self.controller.max_repo_size)?,
+        };
+        self.workspace = Some((spec.repo.clone(), workspace.clone()));
+        let remote = Remote {
+            address,
+            reference: spec.reference.clone(),
+            username,
+            password,
+            workspace,
+        };
+        Repository::new(remote, spec.path.clone().unwrap_or(".".into()))
+    }
+
+    fn forge(&self, spec: &Spec, secrets: &Secrets) -> Result<Option<Arc<Forge>>, Finding> {
+        let tenancy = &self.controller.tenancy;
+        let (Some(wanted), Ok(address)) = (&spec.commit_status, tenancy.address(&self.id, spec))
+        else {
+            return Ok(None);
+        };
+        let token = secrets.required(&wanted.secret_ref, "token")?;
+        let settings = wanted.settings(&address, token, &self.controller.fingerprint, &self.id)?;
+        settings
+            .api_url
+            .iter()
+            .try_for_each(|it| tenancy.admit(it))?;
+        Forge::start(settings, self.events.clone()).map(Some)
+    }
+}
+
+/// Writes nothing but the critical steps of an open journal, and keeps new commits pending.
+async fn stand_still(
+    engine: &Engine,
+    mut newest: watch::Receiver<Newest>,
+    events: &Sink,
+    interrupt: &CancellationToken,
+) {
+    let rescued = async { engine.rescue(&engine.state().await?.journals).await };
+    match rescued.await {
+        Ok(None) => {}
+        Ok(Some(it)) | Err(it) => events(Event::Warning(it)),
+    }
+    while let Some(Ok(())) = interrupt.run_until_cancelled(newest.changed()).await {
+        if let Some(candidate) = &*newest.borrow_and_update() {
+            events(Event::Held(candidate.revision.clone(), paused()));
+        }
+    }
+}

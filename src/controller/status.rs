@@ -1,0 +1,149 @@
+//! Keeps a `GitSync`'s status in line with its standing, and writes only what has changed.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::gitsync::{self, Condition, RECONCILE, Status};
+use crate::{
+    cluster::Cluster,
+    model::{
+        finding::Finding,
+        health::{Health, Phase},
+        manifest::Revision,
+        object::Object,
+    },
+    report::{Recorder, Standing, brief, cut},
+};
+
+const MANAGER: &str = "repot/controller";
+/// The least time between two writes.
+const PACE: Duration = Duration::from_millis(200);
+const RETRY: Duration = Duration::from_secs(2);
+/// The server's limit on a condition's message.
+const MESSAGE: usize = 32_768;
+
+/// A standing, and the version of the `GitSync` that it is about.
+#[derive(Clone)]
+pub struct Board {
+    pub sync: Object,
+    pub standing: Standing,
+    /// What holds for the whole sync, whatever its revisions do.
+    pub overriding: Option<Health>,
+}
+
+/// Runs until the board is dropped.
+pub async fn keep(cluster: Cluster, mut board: watch::Receiver<Board>, recorder: Recorder) {
+    let mut written = Status::of(&board.borrow().sync);
+    while board.changed().await.is_ok() {
+        let now = board.borrow_and_update().clone();
+        let Some((status, health)) = now.status(&written).filter(|(it, _)| *it != written) else {
+            continue;
+        };
+        let problem = match cluster.set_status(&now.sync, MANAGER, &json!(status)).await {
+            Ok(Err(refusal)) if refusal.is_stale() => continue,
+            Ok(answer) => answer.err().map(|it| it.finding()),
+            Err(trouble) => Some(Finding::from(trouble)),
+        };
+        if let Some(problem) = problem {
+            tracing::warn!(
+                sync = gitsync::id(&now.sync).to_string(),
+                "cannot write the status: {problem}"
+            );
+            board.mark_changed();
+            tokio::time::sleep(RETRY).await;
+            continue;
+        }
+        let gist = |it: &Status| {
+            (
+                it.attempted_revision.clone(),
+                it.conditions
+                    .first()
+                    .map(|it| (it.reason.clone(), it.message.clone())),
+            )
+        };
+        if health.reason != PROGRESSING && gist(&status) != gist(&written) {
+            recorder.record(&health);
+        }
+        written = status;
+        tokio::time::sleep(PACE).await;
+    }
+}
+
+const PROGRESSING: &str = "Progressing";
+
+impl Board {
+    /// `None` while the written status is of this spec and this commit, and nothing newer is known.
+    /// So a restart of the controller shows in no condition.
+    fn status(&self, written: &Status) -> Option<(Status, Health)> {
+        let standing = &self.standing;
+        let id = |it: &Option<Revision>| it.as_ref().map(|it| it.id().to_owned());
+        let mut status = Status {
+            observed_generation: self.sync["metadata"]["generation"].as_i64(),
+            applied_revision: id(&standing.applied).or(written.applied_revision.clone()),
+            attempted_revision: id(&standing.attempted).or(written.attempted_revision.clone()),
+            reconcile_request: self.sync.annotation(RECONCILE).map(str::to_owned),
+            migrations: standing
+                .migrations
+                .clone()
+                .unwrap_or_else(|| written.migrations.clone()),
+            conditions: written.conditions.clone(),
+        };
+        let health = match self.overriding.clone().or_else(|| standing.health()) {
+            Some(health) => health,
+            None if status == *written
+                && written
+                    .conditions
+                    .first()
+                    .is_some_and(|it| it.reason != "Paused") =>
+            {
+                return None;
+            }
+            None => Health::new(
+                Phase::Reconciling,
+                PROGRESSING,
+                standing
+                    .attempted
+                    .as_ref()
+                    .map_or("fetching".to_owned(), |it| format!("applying {it}")),
+            ),
+        };
+        let condition = |name: &str, is_true: bool, reason: &str, message: &str| {
+            let value = if is_true { "True" } else { "False" };
+            let same = written
+                .conditions
+                .iter()
+                .find(|it| it.name == name && it.status == value);
+            Condition {
+                name: name.to_owned(),
+                status: value.to_owned(),
+                reason: reason.to_owned(),
+                message: cut(message, MESSAGE),
+                observed_generation: status.observed_generation,
+                last_transition_time: same.map_or_else(
+                    || format!("{:.0}", Timestamp::now()),
+                    |it| it.last_transition_time.clone(),
+                ),
+            }
+        };
+        let Health {
+            phase,
+            reason,
+            message,
+        } = &health;
+        let mut conditions = vec![condition("Ready", *phase == Phase::Ready, reason, message)];
+        // kstatus wants these absent unless they are true.
+        if matches!(phase, Phase::Reconciling | Phase::Stalled) {
+            conditions.push(condition(&phase.to_string(), true, reason, message));
+        }
+        let problems: Vec<_> = standing.side_problems().map(brief).collect();
+        conditions.extend(
+            (!problems.is_empty())
+                .then(|| condition("Degraded", true, "Problem", &problems.join("\n"))),
+        );
+        status.conditions = conditions;
+        Some((status, health))
+    }
+}

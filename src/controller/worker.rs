@@ -1,0 +1,200 @@
+//! Looks after one `GitSync` for as long as it exists and is this controller's.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::{Notify, watch};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    Controller,
+    catalog::Syncs,
+    gitsync::{self, FETCH, RECONCILE, Spec},
+    session,
+    status::{self, Board},
+};
+use crate::{
+    cluster::{Cluster, Depth, Trouble},
+    engine::Engine,
+    model::{
+        annotations,
+        event::{Event, Party, Sink},
+        finding::Finding,
+        health::{Health, Phase},
+        object::Object,
+        settings::{Settings, SyncId},
+    },
+    report::{Recorder, Standing, brief, log, to_all},
+    source::git::Workspace,
+    state::Anchor,
+};
+
+pub struct Worker {
+    pub(super) controller: Arc<Controller>,
+    /// The controller's own identity, which writes only while it leads.
+    pub(super) cluster: Cluster,
+    pub(super) id: SyncId,
+    pub(super) events: Sink,
+    pub(super) bell: Arc<Notify>,
+    pub(super) anchor: Anchor,
+    /// The clone, and the repository that it is of.
+    pub(super) workspace: Option<(String, Arc<Workspace>)>,
+    board: watch::Sender<Board>,
+    _status: AbortOnDropHandle<()>,
+}
+
+impl Worker {
+    pub fn new(controller: Arc<Controller>, cluster: Cluster, sync: &Object) -> Self {
+        let id = gitsync::id(sync);
+        let (board, shown) = watch::channel(Board {
+            sync: sync.clone(),
+            standing: Standing::default(),
+            overriding: None,
+        });
+        let recorder = Recorder::start(cluster.clone(), sync, &controller.instance);
+        let status = tokio::spawn(status::keep(cluster.clone(), shown, recorder.clone()));
+        let shared = board.clone();
+        let own: Sink = Arc::new(move |event| {
+            recorder.show(&event);
+            shared.send_modify(|it| it.standing.show(&event));
+        });
+        let bell = Arc::<Notify>::default();
+        controller
+            .bells
+            .lock()
+            .insert(id.clone(), Arc::downgrade(&bell));
+        Self {
+            events: to_all([log(Some(&id)), controller.metrics.sink(&id), own]),
+            anchor: Anchor::new(&cluster, sync),
+            workspace: None,
+            _status: AbortOnDropHandle::new(status),
+            controller,
+            cluster,
+            id,
+            bell,
+            board,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let (mut own, stop) = (self.controller.own.clone(), self.controller.stop.clone());
+        let mut sync = self.board.borrow().sync.clone();
+        while !stop.is_cancelled() {
+            match own.get(&self.id).filter(|it| it.uid() == sync.uid()) {
+                Some(newest) if !newest.is_terminating() => sync = newest,
+                last => return self.end(last.as_ref().unwrap_or(&sync)).await,
+            }
+            let (interrupt, bell) = (stop.child_token(), self.bell.clone());
+            let mut fetch = sync.annotation(FETCH).map(str::to_owned);
+            let outdated = own.find(|all: &Syncs| {
+                let newest = all.get(&gitsync::id(&sync));
+                let asked = newest
+                    .and_then(|it| it.annotation(FETCH))
+                    .map(str::to_owned);
+                if std::mem::replace(&mut fetch, asked) != fetch {
+                    bell.notify_one();
+                }
+                (newest.map(orders) != Some(orders(&sync))).then(|| interrupt.cancel())
+            });
+            let work = async {
+                self.serve(&sync, &interrupt).await;
+                interrupt.cancel();
+            };
+            tokio::join!(work, interrupt.run_until_cancelled(outdated));
+        }
+    }
+
+    async fn serve(&mut self, sync: &Object, interrupt: &CancellationToken) {
+        let is_paused = is_paused(sync);
+        let read = Spec::of(sync).and_then(|spec| {
+            Ok((
+                spec.settings(self.id.clone(), self.controller.runner())?,
+                spec,
+            ))
+        });
+        let overriding = match &read {
+            Err(problem) => Some(Health::new(Phase::Stalled, "InvalidSpec", brief(problem))),
+            Ok(_) => is_paused.then(session::paused),
+        };
+        self.board.send_replace(Board {
+            sync: sync.clone(),
+            standing: Standing::default(),
+            overriding,
+        });
+        (self.events)(Event::Reachability(Party::Forge, None));
+        match read {
+            Ok((settings, spec)) => {
+                Box::pin(self.session(&spec, settings, is_paused, interrupt)).await;
+            }
+            Err(problem) => {
+                (self.events)(Event::Reachability(Party::Remote, Some(problem)));
+                interrupt.cancelled().await;
+            }
+        }
+    }
+
+    /// Gives back the objects of a sync that is deleted. One that only went to another shard keeps them.
+    async fn end(self, sync: &Object) {
+        let (events, stop) = (log(Some(&self.id)), &self.controller.stop);
+        while let Err(trouble) = self.try_to_end(sync, &events).await {
+            events(Event::Warning(trouble.into()));
+            if stop
+                .run_until_cancelled(tokio::time::sleep(Duration::from_secs(2)))
+                .await
+                .is_none()
+            {
+                return;
+            }
+        }
+    }
+
+    async fn try_to_end(&self, sync: &Object, events: &Sink) -> Result<(), Trouble> {
+        let live = self.cluster.get(&sync.target(), Depth::Metadata).await??;
+        let live = live.filter(|it| it.uid() == sync.uid());
+        if live.as_ref().is_some_and(|it| !it.is_terminating()) {
+            return Ok(());
+        }
+        let user = self
+            .controller
+            .tenancy
+            .user(&self.id, sync["spec"]["serviceAccountName"].as_str());
+        let settings = Settings::new(self.id.clone(), self.controller.runner());
+        let engine = Engine::new(
+            self.cluster.apart(user, events.clone()),
+            settings,
+            events.clone(),
+        );
+        match engine.leave(true).await {
+            Ok(_) => tracing::info!(
+                sync = self.id.to_string(),
+                "it is deleted, and its objects stay"
+            ),
+            // Its namespace is terminating or its access is gone, and nothing may wait for that.
+            Err(Trouble::Refused(problems)) => {
+                let cause = format!("its state is left behind: {}", problems[0].headline());
+                events(Event::Warning(
+                    Finding::new(cause).remedy("if the namespace stays, run `repot leave`"),
+                ));
+            }
+            Err(passing) => return Err(passing),
+        }
+        match live {
+            Some(live) => Anchor::new(&self.cluster, &live).hold(false).await,
+            None => Ok(()),
+        }
+    }
+}
+
+fn is_paused(sync: &Object) -> bool {
+    annotations::pause(sync, None, "").is_some()
+}
+
+/// All in a `GitSync` that makes a session outdated.
+fn orders(sync: &Object) -> (&str, Option<i64>, Option<&str>, bool, bool) {
+    (
+        sync.uid(),
+        sync["metadata"]["generation"].as_i64(),
+        sync.annotation(RECONCILE),
+        is_paused(sync),
+        sync.is_terminating(),
+    )
+}

@@ -1,0 +1,116 @@
+//! Backs off from an object that someone changes as often as repot restores it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use crate::{
+    model::{finding::Finding, object::ObjectId},
+    plan::{Effect, Plan, Sequel},
+};
+
+/// How many repairs in a row are made at once.
+const PROMPT: u32 = 3;
+/// A repair that holds for this long ends the row.
+const CALM: Duration = Duration::from_secs(20);
+const LONGEST: Duration = Duration::from_mins(5);
+
+#[derive(Default)]
+pub struct Fights(BTreeMap<ObjectId, Row>);
+
+struct Row {
+    repairs: u32,
+    last: Instant,
+    drift: Finding,
+    /// Whether the object differs, and its repair is not due yet.
+    is_put_off: bool,
+}
+
+impl Row {
+    fn due(&self) -> Instant {
+        let doublings = self.repairs.checked_sub(PROMPT);
+        self.last
+            + doublings.map_or(Duration::ZERO, |it| {
+                LONGEST.min(Duration::from_secs(2 << it.min(10)))
+            })
+    }
+
+    fn is_fight(&self) -> bool {
+        self.is_put_off || self.repairs > PROMPT
+    }
+}
+
+impl Fights {
+    /// Takes out of a plan the repairs that are not due.
+    pub fn temper(&mut self, plan: &mut Plan) {
+        let now = Instant::now();
+        self.0
+            .retain(|_, row| std::mem::take(&mut row.is_put_off) || now < row.last + CALM);
+        let mut put_off = BTreeSet::new();
+        for task in plan.stages.iter().flatten() {
+            let id = task.write.target.id();
+            let Effect::Apply {
+                drift: Some(drift), ..
+            } = &task.effect
+            else {
+                self.0.remove(&id);
+                continue;
+            };
+            let first = || Row {
+                repairs: 0,
+                last: now,
+                drift: drift.clone(),
+                is_put_off: false,
+            };
+            let row = self.0.entry(id.clone()).or_insert_with(first);
+            row.drift.clone_from(drift);
+            row.is_put_off = now < row.due();
+            if row.is_put_off {
+                put_off.insert(id);
+            } else {
+                (row.repairs, row.last) = (row.repairs + 1, now);
+            }
+        }
+        for stage in &mut plan.stages {
+            stage.retain(|task| !put_off.contains(&task.write.target.id()));
+        }
+        if let Sequel::Finish { expected, .. } = &mut plan.sequel {
+            expected.retain(|it| !put_off.contains(&it.id()));
+        }
+    }
+
+    /// When a repair is due, or a fight is over.
+    pub fn next_look(&self) -> Option<Instant> {
+        let fights = self.0.values().filter(|it| it.is_fight());
+        let times = fights.map(|it| {
+            if it.is_put_off {
+                it.due()
+            } else {
+                it.last + CALM
+            }
+        });
+        // A time that has passed without a plan must not wake anyone again.
+        times
+            .min()
+            .map(|it| it.max(Instant::now() + Duration::from_millis(500)))
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.0
+            .values()
+            .any(|it| it.is_put_off && it.due() <= Instant::now())
+    }
+
+    pub fn findings(&self) -> Vec<Finding> {
+        let describe = |row: &Row| Finding {
+            cause: format!(
+                "{}, again after each repair, so repot restores it less and less often",
+                row.drift.cause
+            ),
+            ..row.drift.clone()
+        };
+        let fights = self.0.values().filter(|it| it.is_fight()).map(describe);
+        fights.map(|it| it.remedy("stop the other writer, take the field out of Git, or set repot.dev/conflicts: yield")).collect()
+    }
+}

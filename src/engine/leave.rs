@@ -1,0 +1,72 @@
+//! The end of a sync.
+
+use std::time::Duration;
+
+use super::{Engine, still_open};
+use crate::{
+    cluster::Trouble,
+    execute::{Executor, Progress},
+    model::{event::Event, next::Wait},
+    observe::decide,
+    plan,
+    state::Store,
+};
+
+impl Engine {
+    /// Gives the sync's objects back, removes its state, and tells whether it had any. An open
+    /// rollout is refused unless `abandons` is set, which leaves it at a safe point.
+    pub async fn leave(&self, abandons: bool) -> Result<bool, Trouble> {
+        let mut progress = Progress::default();
+        let mut executor =
+            Executor::new(&self.cluster, &self.settings, &self.events, &mut progress);
+        let left = loop {
+            match self.try_to_leave(&mut executor, abandons).await {
+                Err(Trouble::Passing(finding))
+                    if executor.progress.idle() < self.settings.timeout =>
+                {
+                    (self.events)(Event::Waiting(vec![Wait::from(finding)]));
+                    tokio::time::sleep(executor.progress.pause().min(Duration::from_secs(1))).await;
+                }
+                other => break other,
+            }
+        };
+        executor.release().await;
+        left
+    }
+
+    async fn try_to_leave(
+        &self,
+        executor: &mut Executor<'_>,
+        abandons: bool,
+    ) -> Result<bool, Trouble> {
+        if !Store::open(&self.cluster, &self.settings.id)
+            .await?
+            .exists()
+        {
+            return Ok(false);
+        }
+        let mut store = self.secure(executor).await?;
+        let state = &mut store.state;
+        if let Some(open) = still_open(&state.journals) {
+            if !abandons {
+                return Err(Trouble::Refused(vec![
+                    open.remedy("finish or revert it first"),
+                ]));
+            }
+            (self.events)(Event::Warning(
+                open.remedy("apply their manifests once the pods have rolled"),
+            ));
+        }
+        loop {
+            let tasks = decide(&self.cluster, |seen| {
+                plan::leaving(seen, &state.inventory, &self.settings.manager())
+            })
+            .await?;
+            if tasks.is_empty() {
+                break;
+            }
+            executor.run_stage(&tasks, &mut state.inventory).await?;
+        }
+        store.remove().await.map(|()| true)
+    }
+}

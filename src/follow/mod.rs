@@ -1,0 +1,123 @@
+//! Keeps one sync going: a source announces candidates, and a follower gives them to the engine.
+
+mod folder;
+mod follower;
+mod repository;
+
+use std::{sync::Arc, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    model::{
+        event::{Event, Party, Sink},
+        finding::Finding,
+        health::Health,
+        manifest::{Render, Revision},
+    },
+    source::{dir::Folder, git::Remote},
+};
+pub use follower::Follower;
+pub use repository::Repository;
+
+/// A burst of rings ends with this much silence, or else after `LONGEST_BURST`.
+const SILENCE: Duration = Duration::from_millis(250);
+const LONGEST_BURST: Duration = Duration::from_secs(2);
+
+/// The newest revision that a source has.
+#[derive(Clone)]
+pub struct Candidate {
+    pub revision: Revision,
+    pub content: Content,
+    pub notices: Vec<Finding>,
+    pub remote: Option<Remote>,
+}
+
+#[derive(Clone)]
+pub enum Content {
+    Rendered(Arc<Render>),
+    Invalid(Vec<Finding>),
+    /// It may not be applied yet.
+    Held(Health),
+}
+
+/// A source's news. It is `None` while the source has never answered.
+pub type Newest = Option<Arc<Candidate>>;
+
+pub enum Origin {
+    Repository(Repository),
+    Folder(Folder),
+    /// A source that cannot be asked, for this reason.
+    Unusable(Finding),
+}
+
+pub struct Source {
+    pub origin: Origin,
+    pub interval: Duration,
+    /// Asks for a look before the interval is over.
+    pub bell: Arc<Notify>,
+    pub events: Sink,
+}
+
+impl Source {
+    /// Gives `None`, having said why, if the source fails.
+    pub async fn read(&mut self, known: Newest) -> Newest {
+        let read = match &mut self.origin {
+            Origin::Repository(repository) => repository.read(known).await,
+            Origin::Folder(it) => folder::read(it, &self.events).await,
+            Origin::Unusable(problem) => Err(problem.clone()),
+        };
+        (self.events)(Event::Reachability(
+            Party::Remote,
+            read.as_ref().err().cloned(),
+        ));
+        read.ok()
+    }
+
+    /// Announces the first result, and after that each new revision.
+    pub async fn poll(mut self, newest: watch::Sender<Newest>) {
+        let (mut delays, mut is_first) = (backoff(self.interval), true);
+        loop {
+            let known = newest.borrow().clone();
+            let read = self.read(known.clone()).await;
+            let delay = if read.is_some() {
+                delays = backoff(self.interval);
+                self.interval
+            } else {
+                delays.next().unwrap_or(self.interval)
+            };
+            let is_new = read
+                .as_ref()
+                .is_some_and(|it| known.is_none_or(|known| known.revision != it.revision));
+            if std::mem::take(&mut is_first) || is_new {
+                newest.send_replace(read);
+            }
+            if self.rings_within(delay).await {
+                let burst = async { while self.rings_within(SILENCE).await {} };
+                let _ = tokio::time::timeout(LONGEST_BURST, burst).await;
+            }
+        }
+    }
+
+    fn rings_within(&self, time: Duration) -> impl Future<Output = bool> + use<> {
+        let bell = self.bell.clone();
+        async move { tokio::time::timeout(time, bell.notified()).await.is_ok() }
+    }
+}
+
+/// The delays after failures. However long the interval, a cause that has gone is noticed in a minute.
+fn backoff(interval: Duration) -> ExponentialBackoff {
+    ExponentialBuilder::new()
+        .with_min_delay(interval.min(Duration::from_secs(1)))
+        .with_max_delay(interval.min(Duration::from_mins(1)))
+        .without_max_times()
+        .build()
+}
+
+async fn off_the_runtime<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Finding> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|error| Finding::new(format!("cannot read the source: {error}")))
+}

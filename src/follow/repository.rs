@@ -1,0 +1,70 @@
+//! Fetches a repository, and renders each new commit.
+
+use std::{
+    path::{Component, PathBuf},
+    sync::Arc,
+};
+
+use super::{Candidate, Content, Newest, off_the_runtime};
+use crate::{
+    model::{
+        finding::Finding,
+        manifest::{Render, Revision},
+    },
+    render::{self, Input},
+    source::git::Remote,
+};
+
+#[derive(Clone)]
+pub struct Repository {
+    remote: Remote,
+    path: PathBuf,
+}
+
+impl Repository {
+    pub fn new(remote: Remote, path: PathBuf) -> Result<Self, Finding> {
+        if path
+            .components()
+            .all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
+        {
+            return Ok(Self { remote, path });
+        }
+        Err(Finding::new("the path leads out of the repository")
+            .remedy("write it from the repository's root, without a leading / or .."))
+    }
+
+    pub(super) async fn read(&self, known: Newest) -> Result<Arc<Candidate>, Finding> {
+        let repository = self.clone();
+        off_the_runtime(move || repository.read_blocking(known)).await?
+    }
+
+    fn read_blocking(self, known: Newest) -> Result<Arc<Candidate>, Finding> {
+        let Self { remote, path } = self;
+        let id = remote.fetch()?;
+        let revision = Revision::Commit(id.to_string());
+        if let Some(known) = known.filter(|it| it.revision == revision) {
+            return Ok(known);
+        }
+        let checkout = remote.checkout(id)?;
+        let mut notices: Vec<_> = checkout.notices(&path).collect();
+        let content = match render::render(&Input::Checkout {
+            root: checkout.root.clone(),
+            path,
+        }) {
+            Ok(rendered) => {
+                notices.extend(rendered.notices);
+                Content::Rendered(Arc::new(Render {
+                    revision: revision.clone(),
+                    manifests: rendered.manifests,
+                }))
+            }
+            Err(problems) => Content::Invalid(problems),
+        };
+        Ok(Arc::new(Candidate {
+            revision,
+            content,
+            notices,
+            remote: Some(remote),
+        }))
+    }
+}

@@ -1,0 +1,61 @@
+//! A sync's rules, which stand in for the annotations of objects that cannot carry them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    annotations::{Conflicts, Options, Prune, Restart, Services, Strategy, Volumes},
+    object::Object,
+};
+
+/// The values of `repot.dev/` annotations for the objects that match. An object's own annotation
+/// wins over a rule, and a later rule over an earlier one.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    #[serde(rename = "match")]
+    objects: Match,
+    strategy: Option<Strategy>,
+    restart: Option<Restart>,
+    volumes: Option<Volumes>,
+    services: Option<Services>,
+    conflicts: Option<Conflicts>,
+    prune: Option<Prune>,
+    /// A wave starts when the lower ones are healthy.
+    wave: Option<i32>,
+}
+
+/// The objects that have every one of the given values.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Match {
+    group: Option<String>,
+    kind: String,
+    namespace: Option<String>,
+    name: Option<String>,
+}
+
+impl Rule {
+    pub fn amend(&self, options: Options, object: &Object) -> Options {
+        let (wanted, (group, kind)) = (&self.objects, object.group_kind());
+        let fits =
+            |wanted: &Option<String>, it: &str| wanted.as_ref().is_none_or(|wanted| wanted == it);
+        if !(wanted.kind == kind
+            && fits(&wanted.group, group)
+            && fits(&wanted.namespace, object.namespace())
+            && fits(&wanted.name, object.name()))
+        {
+            return options;
+        }
+        Options {
+            strategy: self.strategy.or(options.strategy),
+            restart: self.restart.unwrap_or(options.restart),
+            volumes: self.volumes.unwrap_or(options.volumes),
+            services: self.services.unwrap_or(options.services),
+            conflicts: self.conflicts.unwrap_or(options.conflicts),
+            prune: self.prune.or(options.prune),
+            wave: self.wave.unwrap_or(options.wave),
+            paused: options.paused,
+        }
+    }
+}

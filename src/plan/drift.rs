@@ -1,0 +1,53 @@
+//! Names what others have done to the sync's objects.
+
+use super::assess::Assessed;
+use crate::model::{
+    fields::{self, FieldSet},
+    finding::{Finding, list},
+    object::Json,
+};
+
+/// How an object that is about to be applied has come to differ from an unchanged manifest.
+pub fn found(it: &Assessed, manager: &str) -> Option<Finding> {
+    if !it.has_matched {
+        return None;
+    }
+    let Some(live) = &it.live else {
+        return Some(it.manifest.blame(Finding::new("it was deleted")));
+    };
+    let next = it.next()?;
+    let lost = FieldSet::applied_by(next, manager).minus(&FieldSet::applied_by(live, manager));
+    let lost = lost.differing(live, next).leaves();
+    let takers: Vec<_> = fields::entries(live)
+        .iter()
+        .filter(|entry| FieldSet::of(entry).overlaps(&lost))
+        .map(|entry| entry["manager"].text())
+        .collect();
+    let names = list(lost.names());
+    let cause = match takers[..] {
+        _ if lost.is_empty() => return None,
+        [] => format!("{names} was removed"),
+        _ => format!("{names} was changed by the field manager {}", list(takers)),
+    };
+    Some(it.manifest.blame(Finding::new(cause)))
+}
+
+/// The fields that a person has added, which no apply removes.
+pub fn additions(it: &Assessed, manager: &str) -> Vec<Finding> {
+    let added = it
+        .next()
+        .or(it.live.as_ref())
+        .map(|it| fields::added_by_hand(it, manager));
+    let note = |(by, set): (&str, FieldSet)| {
+        // A field that the manifest has is in the hands of `repot.dev/conflicts`.
+        let set = set.minus(&set.clone().within(&it.manifest.object));
+        (!set.is_empty()).then(|| {
+            Finding::new(format!(
+                "{} was added by {by}, and is left",
+                list(set.names())
+            ))
+            .remedy("add it to the manifest, or remove it with kubectl")
+        })
+    };
+    added.into_iter().flatten().filter_map(note).collect()
+}

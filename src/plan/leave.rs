@@ -1,0 +1,66 @@
+//! Gives a sync's objects back, so that kubectl or another sync can go on from where it stopped.
+
+use super::{Task, ownership, services};
+use crate::model::{
+    annotations,
+    fields::{self, SCRATCH},
+    inventory::Inventory,
+    object::{Kind, Object},
+    observed::{Halt, Observed, Permission, Reading, all},
+    workload::is_workload,
+};
+
+/// The writes that are still to be made. None of them changes a spec.
+pub fn leaving(seen: &Observed, inventory: &Inventory, manager: &str) -> Reading<Vec<Task>> {
+    let live = all(inventory
+        .entries()
+        .map(|entry| seen.metadata(&entry.target)))?;
+    let tasks = all(live.into_iter().flatten().map(|live| {
+        let has = |manager| fields::has_manager(live, manager);
+        let own = services::let_go(live)
+            .or_else(|| (has(manager) || has(SCRATCH)).then(|| ownership::release(live, manager)));
+        let tasks: Vec<_> = touched(seen, live)?
+            .into_iter()
+            .map(|it| ownership::release(it, manager))
+            .chain(own)
+            .collect();
+        match annotations::pause(live, None, manager) {
+            Some(pause) if !tasks.is_empty() => Err(pause.finding.into()),
+            _ => Ok(tasks),
+        }
+    }))?;
+    let mut tasks = tasks.concat();
+    tasks.sort_by_key(|it| it.write.target.id());
+    tasks.dedup_by_key(|it| it.write.target.id());
+    Ok(tasks)
+}
+
+/// The pods, claims and revisions of a workload that a migration has patched. It may have changed
+/// their labels and owners, so only their names tell whose they are.
+fn touched<'a>(seen: &'a Observed, workload: &Object) -> Reading<Vec<&'a Object>> {
+    if !is_workload(workload) {
+        return Ok(Vec::new());
+    }
+    let (namespace, infix) = (workload.namespace(), format!("{}-", workload.name()));
+    let kinds = [
+        (Kind::POD, "", "pods"),
+        (Kind::CLAIM, "", "persistentvolumeclaims"),
+        (Kind::REVISION, "apps", "controllerrevisions"),
+    ];
+    let lists = all(kinds.into_iter().map(|(kind, group, resource)| {
+        if !seen.allows(Permission {
+            verb: "patch",
+            group,
+            resource,
+            namespace: namespace.to_owned(),
+        })? {
+            return Ok(&[][..]);
+        }
+        Ok(Halt::catch(seen.list(&kind, namespace))?.unwrap_or_default())
+    }))?;
+    Ok(lists
+        .into_iter()
+        .flatten()
+        .filter(|it| it.name().contains(&infix) && fields::has_manager(it, SCRATCH))
+        .collect())
+}

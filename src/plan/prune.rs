@@ -1,0 +1,201 @@
+//! Decides the fate of the sync's objects that the revision no longer has.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{Effect, Input, Task, assess::Assessed, order, ownership, resolve};
+use crate::{
+    health,
+    model::{
+        annotations::{self, Prune},
+        event::Change,
+        fields,
+        finding::Finding,
+        next::Wait,
+        object::{Kind, Object},
+        observed::{Observed, Reading, all},
+        request::Write,
+    },
+};
+
+/// What to do next about those objects, once all of the revision is healthy.
+#[derive(Default, Serialize)]
+pub struct Pruning {
+    pub tasks: Vec<Task>,
+    #[serde(skip)]
+    pub waits: Vec<Wait>,
+}
+
+enum Fate {
+    Keep(Finding),
+    /// Another sync holds it.
+    Release,
+    Delete,
+}
+
+/// The metadata of the sync's objects that the revision no longer has, and that still exist.
+pub fn left_behind(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Object>> {
+    let present: BTreeSet<_> = assessed.iter().map(Assessed::id).collect();
+    // One object may be served under two API groups.
+    let uids: BTreeSet<_> = assessed
+        .iter()
+        .filter_map(|it| it.live.as_ref())
+        .map(Object::uid)
+        .collect();
+    let absent = input
+        .inventory
+        .entries()
+        .filter(|entry| !present.contains(&entry.target.id()));
+    let live = all(absent.map(|entry| {
+        seen.metadata(&entry.target)
+            .map_err(|halt| halt.map_findings(|it| it.on(entry.target.id())))
+    }))?;
+    let manager = input.settings.manager();
+    let is_left = |it: &&Object| fields::has_manager(it, &manager) && !uids.contains(it.uid());
+    Ok(live
+        .into_iter()
+        .flatten()
+        .filter(is_left)
+        .cloned()
+        .collect())
+}
+
+/// Also gives a note on each object that stays.
+pub fn plan(
+    seen: &Observed,
+    input: Input,
+    assessed: &[Assessed],
+    left: &[Object],
+) -> Reading<(Pruning, Vec<Finding>)> {
+    let manager = &input.settings.manager();
+    let fates: Vec<_> = left.iter().map(|it| (it, fate(input, it))).collect();
+    let kept = fates
+        .iter()
+        .filter(|(_, fate)| !matches!(fate, Fate::Delete))
+        .map(|(it, _)| *it);
+    let staying: Vec<_> = assessed.iter().map(|it| &it.body).chain(kept).collect();
+
+    let (mut pruning, mut notes, mut doomed) = (Pruning::default(), Vec::new(), Vec::new());
+    for (object, fate) in fates {
+        let fate = match fate {
+            Fate::Delete => dependant(seen, object, &staying)?.map_or(Fate::Delete, |it| {
+                keep(
+                    &format!("{} would go with it", it.id()),
+                    "delete it when nothing in it is needed",
+                )
+            }),
+            other => other,
+        };
+        match (fate, annotations::pause(object, None, manager)) {
+            (Fate::Keep(note), _) => notes.push(note.on(object.id())),
+            (_, Some(pause)) => pruning.waits.push(pause),
+            (Fate::Release, _) => pruning.tasks.push(ownership::release(object, manager)),
+            (Fate::Delete, _) => doomed.push(object),
+        }
+    }
+    all(doomed.iter().filter(|it| !it.is_terminating()).map(|it| {
+        match seen.dry_run(Write::delete(it))? {
+            Err(refusal) if !refusal.is_stale() => {
+                let finding = refusal.finding();
+                Err(Finding {
+                    cause: format!("cannot prune it: {}", finding.cause),
+                    ..finding
+                }
+                .on(it.id())
+                .into())
+            }
+            _ => Ok(()),
+        }
+    }))?;
+
+    // What came last goes first, and a custom resource goes while its operator still runs.
+    let rank = |it: &Object| {
+        (
+            input.settings.options(it).wave,
+            order::tier(&it.kind()),
+            it.kind().is_custom(),
+        )
+    };
+    let first = doomed.iter().map(|it| rank(it)).max();
+    for object in doomed.into_iter().filter(|it| Some(rank(it)) == first) {
+        if object.is_terminating() {
+            pruning.waits.push(health::terminating(object));
+        } else {
+            // The version too, or a sync that has just taken the object on would lose it.
+            let write = Write::delete_unchanged(object, "Background");
+            pruning.tasks.push(Task {
+                write,
+                effect: Effect::Removal(Change::Pruned),
+            });
+        }
+    }
+    Ok((pruning, notes))
+}
+
+fn fate(input: Input, object: &Object) -> Fate {
+    const BY_HAND: &str = "delete it when it is not needed";
+    let settings = input.settings;
+    let seal = input
+        .inventory
+        .get(&object.id())
+        .and_then(|it| it.seal.as_ref());
+    let holds_data = object.kind().is_custom()
+        || [
+            Kind::NAMESPACE,
+            Kind::CRD,
+            Kind::CLAIM,
+            Kind::VOLUME,
+            Kind::STATEFUL_SET,
+        ]
+        .iter()
+        .any(|kind| object.is(kind));
+    match settings.options(object).prune {
+        _ if !fields::other_syncs(object, &settings.manager()).is_empty() => Fate::Release,
+        _ if !settings.prune => keep("the sync does not prune", BY_HAND),
+        Some(Prune::Disabled) => keep("repot.dev/prune is disabled", BY_HAND),
+        _ if object.is(&Kind::NAMESPACE) && object.name() == settings.id.namespace => {
+            keep("it holds the sync's state", BY_HAND)
+        }
+        None if holds_data => keep(
+            "this kind may hold data",
+            "delete it, or annotate it with repot.dev/prune=enabled",
+        ),
+        _ if seal.is_some_and(|it| it.uid != object.uid()) => {
+            keep("someone has created it anew", BY_HAND)
+        }
+        _ if object.controller().is_some() => keep("a controller owns it", BY_HAND),
+        _ if input.is_rewritten => keep(
+            "a force-push removed it",
+            "push another commit to prune it, or restore the history",
+        ),
+        _ => Fate::Delete,
+    }
+}
+
+fn keep(reason: &str, remedy: &str) -> Fate {
+    Fate::Keep(
+        Finding::new(format!(
+            "no longer in the manifests, and left in the cluster: {reason}"
+        ))
+        .remedy(remedy),
+    )
+}
+
+/// An object that stays, and that the deletion of a Namespace or a CRD would take along.
+fn dependant<'a>(
+    seen: &Observed,
+    doomed: &Object,
+    staying: &[&'a Object],
+) -> Reading<Option<&'a Object>> {
+    let crd = if doomed.is(&Kind::CRD) {
+        seen.get(&doomed.target())?
+    } else {
+        None
+    };
+    let depends = |it: &&Object| {
+        (doomed.is(&Kind::NAMESPACE) && it.namespace() == doomed.name())
+            || crd.is_some_and(|crd| resolve::defines(crd, &it.kind()))
+    };
+    Ok(staying.iter().copied().find(depends))
+}

@@ -1,0 +1,154 @@
+//! Picks from the stream of events what is worth a line. A sync reconciles over and over, and most
+//! of what it finds has been said.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use super::verdict;
+use crate::model::{
+    event::{Conclusion, Event, Outcome, Party},
+    finding::Finding,
+    manifest::Revision,
+    next::Wait,
+};
+
+/// A wait that ends sooner is not worth a line.
+const NOTABLE: Duration = Duration::from_millis(700);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tone {
+    Progress,
+    Result,
+    Note,
+    Waiting,
+    /// A wait that only a person can end.
+    Request,
+    Warning,
+    Error,
+}
+
+#[derive(Default)]
+pub struct News {
+    /// The present waits, and when each began. It is `None` for one that has been told.
+    waits: HashMap<Finding, Option<Instant>>,
+    warned: HashSet<Finding>,
+    outages: HashMap<Party, Finding>,
+    /// The last verdict on each revision, in its own right and as the fallback.
+    verdicts: HashMap<(Revision, bool), Conclusion>,
+}
+
+impl News {
+    pub fn of(&mut self, event: &Event) -> Vec<(Tone, Finding)> {
+        let line = |tone, text: String| vec![(tone, Finding::new(text))];
+        match event {
+            Event::Started(revision) => {
+                self.warned.clear();
+                self.verdicts.retain(|(_, is_fallback), _| *is_fallback);
+                line(Tone::Progress, format!("{revision}: checking"))
+            }
+            Event::Held(revision, hold) => {
+                line(Tone::Progress, format!("{revision}: {}", hold.message))
+            }
+            Event::Accepted {
+                revision,
+                overtaken,
+            } => {
+                self.verdicts.clear();
+                let overtakes = overtaken
+                    .as_ref()
+                    .map(|it| format!(", and overtakes {it}"))
+                    .unwrap_or_default();
+                line(Tone::Progress, format!("{revision}: is valid{overtakes}"))
+            }
+            Event::Changed(object, change) => line(Tone::Result, format!("{object} {change}")),
+            Event::Drifted(drift) => vec![(
+                Tone::Warning,
+                Finding {
+                    cause: format!("drift: {}", drift.cause),
+                    ..drift.clone()
+                },
+            )],
+            Event::Acted(object, words) => {
+                vec![(Tone::Progress, Finding::new(words).on(object.clone()))]
+            }
+            Event::Waiting(waits) => self.wait(waits),
+            Event::Warning(it) | Event::Overdue(it) if self.warned.insert(it.clone()) => {
+                vec![(Tone::Warning, it.clone())]
+            }
+            Event::Reachability(party, Some(it))
+                if self.outages.insert(*party, it.clone()).as_ref() != Some(it) =>
+            {
+                vec![(Tone::Error, it.clone())]
+            }
+            Event::Reachability(party, None) if self.outages.remove(party).is_some() => {
+                line(Tone::Progress, format!("the {party} answers again"))
+            }
+            Event::Concluded(conclusion) => self.conclude(conclusion),
+            Event::Warning(_)
+            | Event::Overdue(_)
+            | Event::Reachability(..)
+            | Event::AwaitsPerson(_)
+            | Event::Migrations(_) => Vec::new(),
+        }
+    }
+
+    fn conclude(&mut self, conclusion: &Conclusion) -> Vec<(Tone, Finding)> {
+        self.waits.clear();
+        let Conclusion {
+            revision,
+            is_fallback,
+            outcome,
+            notes,
+        } = conclusion;
+        let key = (revision.clone(), *is_fallback);
+        if self.verdicts.get(&key).is_some_and(|told| {
+            told.outcome == *outcome && notes.iter().all(|it| told.notes.contains(it))
+        }) {
+            return Vec::new();
+        }
+        self.verdicts.insert(key, conclusion.clone());
+        let (words, findings) = verdict(conclusion);
+        let tone = if matches!(outcome, Outcome::AwaitingPerson(_)) {
+            Tone::Request
+        } else {
+            Tone::Error
+        };
+        let role = if *is_fallback {
+            ", the last that passed, stays enforced"
+        } else {
+            ""
+        };
+        let notes = notes.iter().map(|it| (Tone::Note, it.clone()));
+        let findings = findings.iter().map(|it| (tone, it.clone()));
+        notes
+            .chain(findings)
+            .chain([(
+                Tone::Result,
+                Finding::new(format!("{revision}{role}: {words}")),
+            )])
+            .collect()
+    }
+
+    fn wait(&mut self, waits: &[Wait]) -> Vec<(Tone, Finding)> {
+        let (mut earlier, mut news) = (std::mem::take(&mut self.waits), Vec::new());
+        for wait in waits {
+            let mut since = earlier
+                .remove(&wait.finding)
+                .unwrap_or(Some(Instant::now()));
+            if since.take_if(|it| it.elapsed() >= NOTABLE).is_some() {
+                news.push((
+                    if wait.for_person {
+                        Tone::Request
+                    } else {
+                        Tone::Waiting
+                    },
+                    wait.finding.clone(),
+                ));
+            }
+            self.waits.insert(wait.finding.clone(), since);
+        }
+        news
+    }
+}

@@ -1,0 +1,61 @@
+//! The finalizer that keeps a `GitSync` for as long as it has an open journal.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use serde_json::json;
+
+use crate::{
+    cluster::{Cluster, Trouble},
+    model::{
+        object::{Json, Object},
+        request::Write,
+    },
+};
+
+const FINALIZER: &str = "repot.dev/journal";
+const MANAGER: &str = "repot/finalizer";
+
+#[derive(Clone)]
+pub struct Anchor {
+    cluster: Cluster,
+    owner: Object,
+    is_held: Arc<AtomicBool>,
+}
+
+impl Anchor {
+    pub fn new(cluster: &Cluster, owner: &Object) -> Self {
+        let is_held = owner["metadata"]["finalizers"]
+            .items()
+            .iter()
+            .any(|it| it == FINALIZER);
+        Self {
+            cluster: cluster.clone(),
+            owner: owner.clone(),
+            is_held: Arc::new(is_held.into()),
+        }
+    }
+
+    pub async fn hold(&self, is_wanted: bool) -> Result<(), Trouble> {
+        if self.is_held.load(Ordering::Relaxed) == is_wanted {
+            return Ok(());
+        }
+        let mut body = self.owner.stub();
+        if is_wanted {
+            body["metadata"]["finalizers"] = json!([FINALIZER]);
+        }
+        match self
+            .cluster
+            .write(&Write::apply(&Object::new(body), None, MANAGER))
+            .await?
+        {
+            Err(refusal) if is_wanted || !refusal.is_stale() => {
+                return Err(Trouble::Passing(refusal.finding().on(self.owner.id())));
+            }
+            _ => self.is_held.store(is_wanted, Ordering::Relaxed),
+        }
+        Ok(())
+    }
+}
