@@ -50,7 +50,7 @@ pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> R
 
     let mut engine = engine?;
     rendered.notices.into_iter().for_each(|it| output.warn(it));
-    let render = Render::of_content(rendered.manifests);
+    let render = Render::of_content(&engine.settings().target_namespace, rendered.manifests);
     match engine
         .reconcile(&render, Provenance::Files, &interrupt)
         .await?

@@ -104,6 +104,7 @@ pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output)
     let events = to_all([reports].into_iter().chain(forge.as_ref().map(Forge::sink)));
     let mut source = Source {
         origin: parties.origin,
+        namespace: settings.target_namespace.clone(),
         interval: settings.interval,
         bell,
         events: events.clone(),

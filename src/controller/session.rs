@@ -64,6 +64,7 @@ impl Worker {
             origin: self
                 .repository(spec, &secrets)
                 .map_or_else(Origin::Unusable, Origin::Repository),
+            namespace: settings.target_namespace.clone(),
             interval: settings.interval,
             bell: self.bell.clone(),
             events: events.clone(),

@@ -18,14 +18,18 @@ use crate::{
 const APART: Duration = Duration::from_millis(500);
 
 /// Reads until the folder has read the same twice, with no file half-written.
-pub async fn read(folder: &mut Folder, events: &Sink) -> Result<Arc<Candidate>, Finding> {
+pub async fn read(
+    folder: &mut Folder,
+    namespace: &str,
+    events: &Sink,
+) -> Result<Arc<Candidate>, Finding> {
     let mut earlier = None;
     loop {
         if let Err(problem) = folder.aim() {
             events(Event::Warning(problem));
         }
-        let path = folder.path.clone();
-        let candidate = off_the_runtime(move || render(path)).await?;
+        let (path, namespace) = (folder.path.clone(), namespace.to_owned());
+        let candidate = off_the_runtime(move || render(path, &namespace)).await?;
         let is_steady =
             earlier.replace(candidate.revision.clone()).as_ref() == Some(&candidate.revision);
         match folder.being_written(render::is_read) {
@@ -40,10 +44,10 @@ pub async fn read(folder: &mut Folder, events: &Sink) -> Result<Arc<Candidate>, 
     }
 }
 
-fn render(path: PathBuf) -> Candidate {
+fn render(path: PathBuf, namespace: &str) -> Candidate {
     let (revision, content, notices) = match render::render(&Input::Path(path)) {
         Ok(rendered) => {
-            let render = Render::of_content(rendered.manifests);
+            let render = Render::of_content(namespace, rendered.manifests);
             (
                 render.revision.clone(),
                 Content::Rendered(Arc::new(render)),

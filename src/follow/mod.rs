@@ -54,6 +54,8 @@ pub enum Origin {
 
 pub struct Source {
     pub origin: Origin,
+    /// The place of objects that name no namespace.
+    pub namespace: String,
     pub interval: Duration,
     /// Asks for a look before the interval is over.
     pub bell: Arc<Notify>,
@@ -64,8 +66,8 @@ impl Source {
     /// Gives `None`, having said why, if the source fails.
     pub async fn read(&mut self, known: Newest) -> Newest {
         let read = match &mut self.origin {
-            Origin::Repository(repository) => repository.read(known).await,
-            Origin::Folder(it) => folder::read(it, &self.events).await,
+            Origin::Repository(repository) => repository.read(known, self.namespace.clone()).await,
+            Origin::Folder(it) => folder::read(it, &self.namespace, &self.events).await,
             Origin::Unusable(problem) => Err(problem.clone()),
         };
         (self.events)(Event::Reachability(

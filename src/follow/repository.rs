@@ -33,12 +33,16 @@ impl Repository {
             .remedy("write it from the repository's root, without a leading / or .."))
     }
 
-    pub(super) async fn read(&self, known: Newest) -> Result<Arc<Candidate>, Finding> {
+    pub(super) async fn read(
+        &self,
+        known: Newest,
+        namespace: String,
+    ) -> Result<Arc<Candidate>, Finding> {
         let repository = self.clone();
-        off_the_runtime(move || repository.read_blocking(known)).await?
+        off_the_runtime(move || repository.read_blocking(known, namespace)).await?
     }
 
-    fn read_blocking(self, known: Newest) -> Result<Arc<Candidate>, Finding> {
+    fn read_blocking(self, known: Newest, namespace: String) -> Result<Arc<Candidate>, Finding> {
         let Self { remote, path } = self;
         let id = remote.fetch()?;
         let revision = Revision::Commit(id.to_string());
@@ -55,6 +59,7 @@ impl Repository {
                 notices.extend(rendered.notices);
                 Content::Rendered(Arc::new(Render {
                     revision: revision.clone(),
+                    namespace,
                     manifests: rendered.manifests,
                 }))
             }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{classify::normal_claim, roll};
 use crate::model::{
     annotations::Volumes,
+    fields::CLAIMS,
     finding::{Finding, list},
     labels::{self, LabelPatch, Labels},
     next::{Next, Wait},
@@ -13,9 +14,6 @@ use crate::model::{
     request::Write,
     workload::{self, SetClaim, claim_templates, requested},
 };
-
-/// The manager of the fields that repot changes on claims, which no manifest describes.
-const MANAGER: &str = "repot/claims";
 
 /// The writes that bring the claims of `old` in line with the templates of `new`.
 pub fn updates<'a>(
@@ -40,7 +38,7 @@ pub fn updates<'a>(
                 }
             }
         }
-        (patch != json!({})).then(|| (it, Write::patch(it.claim, MANAGER, patch)))
+        (patch != json!({})).then(|| (it, Write::patch(it.claim, CLAIMS, patch)))
     };
     Ok(workload::claims(seen, new)?
         .into_iter()
@@ -270,5 +268,5 @@ pub fn absent(
 }
 
 pub fn create(claim: &Object) -> Write {
-    Write::create(claim, MANAGER)
+    Write::create(claim, CLAIMS)
 }

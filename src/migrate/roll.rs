@@ -7,6 +7,7 @@ use crate::{
     health::{pods, rollout::Rollout},
     model::{
         annotations::Restart,
+        fields::PODS,
         finding::list,
         next::{Next, Wait},
         object::{Json, Kind, Object},
@@ -182,7 +183,7 @@ impl<'a> Roll<'a> {
             }]);
         });
         Ok(Some(Next::write(
-            Write::create(&pod, "repot/pods"),
+            Write::create(&pod, PODS),
             format!("create the missing pod {}", pod.name()),
         )))
     }

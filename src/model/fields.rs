@@ -8,6 +8,14 @@ use super::object::{Json, Object};
 
 /// The manager of writes that are only a means to an end. Its entry marks unfinished work.
 pub const SCRATCH: &str = "repot/scratch";
+/// The managers of what a migration writes on claims and pods, which no manifest describes.
+pub const CLAIMS: &str = "repot/claims";
+pub const PODS: &str = "repot/pods";
+
+/// Whether an entry of `managedFields` is a migration's.
+pub fn is_migration(entry: &Value) -> bool {
+    [SCRATCH, CLAIMS, PODS].contains(&entry["manager"].text())
+}
 
 /// A set of fields. Each is a path of `FieldsV1` segments, such as `f:spec` or `k:{"name":"a"}`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]

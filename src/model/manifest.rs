@@ -39,15 +39,18 @@ impl fmt::Display for Revision {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Render {
     pub revision: Revision,
+    /// The place of objects that name no namespace.
+    pub namespace: String,
     pub manifests: Vec<Manifest>,
 }
 
 impl Render {
     /// The revision that plain files are.
-    pub fn of_content(manifests: Vec<Manifest>) -> Self {
+    pub fn of_content(namespace: &str, manifests: Vec<Manifest>) -> Self {
         let objects: Vec<_> = manifests.iter().map(|it| &it.object).collect();
         Self {
             revision: Revision::Content(digest(&objects)),
+            namespace: namespace.to_owned(),
             manifests,
         }
     }
@@ -55,6 +58,7 @@ impl Render {
     /// Another path of one commit gives other objects.
     pub fn is_same(&self, other: &Self) -> bool {
         self.revision == other.revision
+            && self.namespace == other.namespace
             && self
                 .manifests
                 .iter()

@@ -109,7 +109,7 @@ impl Assessed {
 }
 
 pub fn all_of(seen: &Observed, input: Input) -> Reading<Vec<Assessed>> {
-    let resolved = resolve::resolve(seen, input.render, &input.settings.target_namespace)?;
+    let resolved = resolve::resolve(seen, input.render)?;
     let autoscalers: Vec<_> = resolved
         .iter()
         .map(|it| &it.manifest.object)

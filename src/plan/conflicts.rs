@@ -20,8 +20,10 @@ pub fn resolve(seen: &Observed, it: &mut Assessed, live: &Object, manager: &str)
         return Ok(());
     };
     let taken = ownership::taken_over(live, manager);
-    let conflicts = refusal.conflicts().filter(|(_, other)| {
-        *other != SCRATCH && !taken.iter().any(|entry| entry["manager"] == *other)
+    let conflicts = refusal.conflicts().filter(|(path, other)| {
+        *path != format!(".metadata.{}", ownership::TOEHOLD)
+            && *other != SCRATCH
+            && !taken.iter().any(|entry| entry["manager"] == *other)
     });
     all(conflicts.map(|(path, other)| {
         let field = path.trim_start_matches('.');

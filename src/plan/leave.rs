@@ -2,8 +2,7 @@
 
 use super::{Task, ownership, services};
 use crate::model::{
-    annotations,
-    fields::{self, SCRATCH},
+    annotations, fields,
     inventory::Inventory,
     object::{Kind, Object},
     observed::{Halt, Observed, Permission, Reading, all},
@@ -16,9 +15,9 @@ pub fn leaving(seen: &Observed, inventory: &Inventory, manager: &str) -> Reading
         .entries()
         .map(|entry| seen.metadata(&entry.target)))?;
     let tasks = all(live.into_iter().flatten().map(|live| {
-        let has = |manager| fields::has_manager(live, manager);
-        let own = services::let_go(live)
-            .or_else(|| (has(manager) || has(SCRATCH)).then(|| ownership::release(live, manager)));
+        let is_ours = fields::has_manager(live, manager) || is_touched(live);
+        let own =
+            services::let_go(live).or_else(|| is_ours.then(|| ownership::release(live, manager)));
         let tasks: Vec<_> = touched(seen, live)?
             .into_iter()
             .map(|it| ownership::release(it, manager))
@@ -61,6 +60,10 @@ fn touched<'a>(seen: &'a Observed, workload: &Object) -> Reading<Vec<&'a Object>
     Ok(lists
         .into_iter()
         .flatten()
-        .filter(|it| it.name().contains(&infix) && fields::has_manager(it, SCRATCH))
+        .filter(|it| it.name().contains(&infix) && is_touched(it))
         .collect())
+}
+
+fn is_touched(object: &Object) -> bool {
+    fields::entries(object).iter().any(fields::is_migration)
 }

@@ -15,6 +15,9 @@ use crate::{
 };
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// An apply of a bare name leaves no field manager, by which other syncs know who holds the object.
+/// So it claims this field of the metadata, with a value that the server does not store.
+pub const TOEHOLD: &str = "generateName";
 const REPLICAS: [&str; 2] = ["spec", "replicas"];
 
 pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Task> {
@@ -28,16 +31,27 @@ pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Task> {
         ours = ours.without(&REPLICAS);
     }
 
+    // An apply would take the toehold from its holder, since that value never equals the stored one.
+    let toehold = FieldSet::of(&json!({"fieldsV1": {"f:metadata": {format!("f:{TOEHOLD}"): {}}}}));
+    let fellow = fields::entries(live).iter().find(|it| {
+        body["metadata"][TOEHOLD] == "" && ours.is_empty() && FieldSet::of(it).overlaps(&toehold)
+    });
+    if fellow.is_some() {
+        ours = toehold;
+    }
     let words = match () {
         () if !taken.is_empty() => "take over the fields of kubectl apply",
+        () if fellow.is_some() => "join its holders",
         () if ours != before => "keep its replica count, which Git does not set",
         () if fields::has_manager(live, SCRATCH) => "drop a temporary field manager",
         () => return None,
     };
-    let own = fields::applied_entry(live, manager).or(taken.first().copied());
+    let own = fields::applied_entry(live, manager)
+        .or(taken.first().copied())
+        .or(fellow);
     let others = fields::entries(live)
         .iter()
-        .filter(|it| it["manager"] != SCRATCH && Some(*it) != own && !taken.contains(it));
+        .filter(|it| it["manager"] != SCRATCH && it["manager"] != manager && !taken.contains(it));
     let own = own
         .and_then(|entry| fields::with_set(entry, &ours))
         .map(|mut entry| {
@@ -70,7 +84,7 @@ pub fn release(live: &Object, manager: &str) -> Task {
         });
     let stays = |it: &&Value| {
         it["manager"] != manager
-            && it["manager"] != SCRATCH
+            && !fields::is_migration(it)
             && !(bequest.is_some() && Some(*it) == heir)
     };
     let entries: Vec<_> = fields::entries(live)

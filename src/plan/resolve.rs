@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_json::{Value, json};
+use serde_json::Value;
+
+use super::ownership::TOEHOLD;
 
 use crate::model::{
     finding::{Finding, nearest},
@@ -27,7 +29,7 @@ pub enum Availability {
     Unknown(Finding),
 }
 
-pub fn resolve(seen: &Observed, render: &Render, namespace: &str) -> Reading<Vec<Resolved>> {
+pub fn resolve(seen: &Observed, render: &Render) -> Reading<Vec<Resolved>> {
     let crds: Vec<_> = render
         .manifests
         .iter()
@@ -49,7 +51,7 @@ pub fn resolve(seen: &Observed, render: &Render, namespace: &str) -> Reading<Vec
             }
             (scope, _) => (*scope == Scope::Namespaced, Availability::Served),
         };
-        let object = canonical(&manifest.object, is_namespaced.then_some(namespace));
+        let object = canonical(&manifest.object, is_namespaced.then_some(&render.namespace));
         Ok(Resolved {
             manifest: Manifest {
                 object,
@@ -112,9 +114,8 @@ fn canonical(object: &Object, default_namespace: Option<&str>) -> Object {
             Some(_) => {}
             None => body["metadata"].forget("namespace"),
         }
-        // An apply of a bare name leaves no field manager, by which other syncs know who holds it.
         if is_bare(body) {
-            body["metadata"]["labels"] = json!({});
+            body["metadata"][TOEHOLD] = "".into();
         }
         // The server stores no `stringData`, so nobody's edit would take such a key from its owner.
         if object.is(&Kind::SECRET) {

@@ -27,6 +27,9 @@ const FIELDS: [&str; 5] = [
     "egress",
 ];
 
+/// The lists of a policy's rules, each with the key of a rule's peers.
+const DIRECTIONS: [(&str, &str); 2] = [("ingress", "from"), ("egress", "to")];
+
 /// The forms that a budget or a policy takes around a rollout.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cover {
@@ -88,10 +91,25 @@ fn covering(object: &Object, spec: &Value) -> Object {
 /// As `route`, for a budget or a policy.
 pub fn cover(subject: &Subject, lives: &[Life]) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
     find(subject, lives, false).or_else(|finding| {
-        // Pods that only gain labels satisfy both forms for a while, as when a key is renamed.
+        // Relabelled pods may satisfy both forms for a while, as when a key is renamed.
+        let spec = &subject.live["spec"];
+        let peers = DIRECTIONS.iter().flat_map(|(direction, peers)| {
+            spec[direction]
+                .items()
+                .iter()
+                .flat_map(move |rule| rule[peers].items())
+        });
+        let selectors: Vec<_> = peers
+            .chain([spec])
+            .flat_map(|it| [&it["selector"], &it["podSelector"]])
+            .map(labels::selector)
+            .collect();
         let relabelled = |life: &Life| match (life.before.clone(), life.relabelled.clone()) {
             (Some(before), Some(labels)) => {
-                labels::includes(&labels, &before.labels).then(|| Life {
+                let is_kept = selectors
+                    .iter()
+                    .all(|it| !it.matches(&before.labels) || it.matches(&labels));
+                is_kept.then(|| Life {
                     before: Some(Shape { labels, ..before }),
                     ..life.clone()
                 })
@@ -128,7 +146,7 @@ fn find(
     let mut held = new.clone();
     held[key] = search.hold(&old[key], &new[key])?;
 
-    for (direction, peers) in [("ingress", "from"), ("egress", "to")] {
+    for (direction, peers) in DIRECTIONS {
         let is_local = |peer: &Value| {
             let namespace = Labels::from([(
                 "kubernetes.io/metadata.name".to_owned(),
@@ -243,7 +261,13 @@ impl Search<'_> {
     fn hold(&mut self, old_json: &Value, new_json: &Value) -> Result<Value, Finding> {
         let (old, new) = (labels::selector(old_json), labels::selector(new_json));
         let changing: Vec<_> = self.changing(&old).collect();
-        if !changing.iter().any(|life| life.pod.is_some()) {
+        // Until it is changed, a workload makes pods of its present template, whatever pods it has now.
+        let has_pods = |life: &&Life| {
+            self.lives
+                .iter()
+                .any(|it| it.pod.is_some() && it.owner == life.owner)
+        };
+        if !changing.iter().any(has_pods) {
             return Ok(new_json.clone());
         }
         let is_wanted = |life: &Life| new.matches(&life.after.labels);

@@ -177,3 +177,44 @@ fn a_target_port_reaches_both_generations_or_is_blocked() {
         }
     }
 }
+
+#[test]
+fn a_budget_covers_the_pods_that_a_reverted_template_could_still_make() {
+    // The labels of the pod, of the live template and of the next; the relabelling; the selector
+    // before and after; and what it holds.
+    #[rustfmt::skip]
+    let cases = [
+        (["a=1,v=1", "a=1", "a=1,v=1"], "", ["a=1", "a=1,v=1"], ("a in (1)", false)),
+        (["a=1,t=1", "a=2,t=1", "a=1"], "a=1", ["t=1", "a=1"], ("a=1", true)),
+    ];
+    for ([running, before, after], relabel, selectors, (held, is_late)) in cases {
+        let port = json!({"containerPort": 80});
+        let pod = pod(&set("db", running, &port), "").edit(|body| {
+            body["metadata"]["managedFields"] = json!([{"manager": "repot/scratch", "fieldsV1": {"f:metadata": {"f:labels": {"f:a": {}, "f:t": {}, "f:v": {}}}}}]);
+        });
+        let workload = Workload {
+            is_waived: false,
+            live: Some(set("db", before, &port)),
+            next: set("db", after, &port),
+            relabel: LabelPatch::between(&Labels::new(), &parse(relabel)),
+            rolls: true,
+            is_recreated: false,
+        };
+        let [old, new] = selectors.map(|it| Object::new(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "spec": {"selector": {"matchLabels": parse(it)}}})));
+        let budget = Subject {
+            is_waived: false,
+            live: &old,
+            change: Some((&new, &new)),
+        };
+        let (cover, _) = cover(&budget, &lives(&[pod], &[workload]))
+            .unwrap()
+            .unwrap();
+        assert_eq!(
+            (
+                &*labels::selector(&cover.first["spec"]["selector"]).to_string(),
+                cover.is_late
+            ),
+            (held, is_late)
+        );
+    }
+}

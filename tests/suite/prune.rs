@@ -149,6 +149,12 @@ fn each_protection_keeps_its_object_and_says_why() {
     site.ns.delete("configmaps", "restored", "Background");
     copy["metadata"]["resourceVersion"].take();
     site.create(&copy);
+    // As a restore from a backup does.
+    site.ns.patch(
+        "configmaps",
+        "restored",
+        json!({"metadata": {"managedFields": copy["metadata"]["managedFields"]}}),
+    );
     let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "a", "uid": site.get("configmaps", "a")["metadata"]["uid"], "controller": true});
     site.ns.patch(
         "configmaps",

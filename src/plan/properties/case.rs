@@ -127,6 +127,7 @@ impl Draft {
         };
         Render {
             revision: Revision::Content(annotations.to_string()),
+            namespace: "ns".to_owned(),
             manifests: [set, budget]
                 .into_iter()
                 .chain(services)

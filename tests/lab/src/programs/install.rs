@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{download, on_path};
+use super::{debian, download, on_path};
 use crate::process::run;
 
 #[derive(Clone, Copy)]
@@ -50,10 +50,13 @@ impl Package {
         if prefix.exists() {
             fs::remove_dir_all(prefix)?;
         }
-        let Some(conda) = ["micromamba", "mamba", "conda"]
+        if matches!(self, Self::Prometheus) && on_path("apt-get").is_some() {
+            return debian::program(&["promtool", "prometheus"], "promtool", &prefix.join("bin"));
+        }
+        let conda = ["micromamba", "mamba", "conda"]
             .into_iter()
-            .find_map(on_path)
-        else {
+            .find_map(on_path);
+        let Some(conda) = conda.filter(|_| !self.conda_packages().is_empty()) else {
             return download::release(self, version, &prefix.join("bin"));
         };
         let packages = self.conda_packages().iter();
@@ -86,7 +89,8 @@ impl Package {
             Self::Gitea => &["gitea"],
             Self::Helm => &["kubernetes-helm"],
             Self::Jq => &["jq"],
-            Self::Prometheus => &["prometheus"],
+            // Its package there lacks promtool.
+            Self::Prometheus => &[],
             Self::Redis => &["redis-server"],
         }
     }

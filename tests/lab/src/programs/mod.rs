@@ -1,5 +1,6 @@
 //! Finding the programs that the lab runs: on `PATH`, or else in its own cache.
 
+mod debian;
 mod download;
 mod install;
 
@@ -16,7 +17,7 @@ const ETCD: &str = "3.4.16";
 const GITEA: &str = "1.25.5";
 const HELM: &str = "4.2.0";
 const JQ: &str = "1.8.1";
-const PROMETHEUS: &str = "2.34.0";
+const PROMETHEUS: &str = "2.42.0";
 const REDIS: &str = "8.8.0";
 
 pub(crate) struct Kubernetes {
