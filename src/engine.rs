@@ -4,7 +4,7 @@ mod fights;
 mod leave;
 mod run;
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, path::Path, time::Duration};
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -44,7 +44,8 @@ pub struct Engine {
 #[derive(Clone, Copy)]
 pub enum Provenance<'a> {
     Files,
-    Git(&'a Remote),
+    /// A path in a repository.
+    Git(&'a Remote, &'a Path),
     /// It is the newest that passed, and stands in for one that cannot be had.
     State,
 }

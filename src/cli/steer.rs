@@ -168,10 +168,15 @@ pub async fn leave(name: &str, flags: &ClusterFlags, output: &Output) -> Result<
         timeout: Duration::from_secs(20),
         ..Settings::new(handle.id.clone(), instance())
     };
-    match Engine::new(handle.cluster, settings, events)
-        .leave(false)
-        .await
-    {
+    let engine = Engine::new(handle.cluster, settings, events);
+    match engine.leave(false).await {
+        Ok(true) if is_back(&engine).await => {
+            return Err(
+                Finding::new("the sync is running, and has taken its objects again")
+                    .remedy("stop it first")
+                    .into(),
+            );
+        }
         Ok(true) => output.result(&Finding::new(format!(
             "the sync {} is gone, and its objects stay",
             handle.id
@@ -180,4 +185,10 @@ pub async fn leave(name: &str, flags: &ClusterFlags, output: &Output) -> Result<
         Err(trouble) => return Err(Finding::from(trouble).into()),
     }
     Ok(Exit::Done)
+}
+
+/// A sync that runs sees its loss of the fields as drift.
+async fn is_back(engine: &Engine) -> bool {
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    engine.state().await.is_ok_and(|it| it.render.is_some())
 }

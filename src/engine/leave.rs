@@ -14,7 +14,7 @@ use crate::{
 
 impl Engine {
     /// Gives the sync's objects back, removes its state, and tells whether it had any. An open
-    /// rollout is refused unless `abandons` is set, which leaves it at a safe point.
+    /// rollout or a paused object is refused unless `abandons` is set, which leaves it as it is.
     pub async fn leave(&self, abandons: bool) -> Result<bool, Trouble> {
         let mut progress = Progress::default();
         let mut executor =
@@ -59,7 +59,7 @@ impl Engine {
         }
         loop {
             let tasks = decide(&self.cluster, |seen| {
-                plan::leaving(seen, &state.inventory, &self.settings.manager())
+                plan::leaving(seen, &state.inventory, &self.settings.manager(), abandons)
             })
             .await?;
             if tasks.is_empty() {

@@ -3,10 +3,9 @@
 //! The work is done in rounds, each of which starts from nothing but the stored state and the
 //! cluster. So the answer to a lost reply, a lost Lease and a crash is the same: another round.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+mod planning;
+
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +13,6 @@ use super::{Ending, Engine, Provenance};
 use crate::{
     cluster::Trouble,
     execute::{Executor, Progress, Tick},
-    migrate::Journal,
     model::{
         event::{Conclusion, Event, Outcome},
         finding::Finding,
@@ -24,9 +22,9 @@ use crate::{
         object::Kind,
     },
     observe::decide,
-    plan::{self, Gate, Input, Plan, Sequel, Task, settle},
+    plan::{self, Gate, Input, Sequel, settle},
     report,
-    state::{State, Store},
+    state::Store,
 };
 
 /// How long after a write a refusal may be due to it: admission learns of a new CRD, Role or
@@ -191,103 +189,6 @@ impl<'a> Run<'a> {
                 Ok(Some(pruning.waits).filter(|it| !(it.is_empty() && pruning.tasks.is_empty())))
             }
         }
-    }
-
-    /// Makes a plan, and stores what must be stored before its first write.
-    async fn plan(&mut self, store: &mut Store) -> Result<(Vec<Vec<Task>>, Sequel), Trouble> {
-        let Engine {
-            cluster,
-            settings,
-            events,
-            fights,
-            ..
-        } = self.engine;
-        let (render, state) = (self.render, &mut store.state);
-        self.is_accepted = state.render.as_ref().is_some_and(|it| it.is_same(render));
-        let (source, is_rewritten) = self.lineage(state).await;
-        let input = Input {
-            render,
-            inventory: &state.inventory,
-            journals: &state.journals,
-            settings,
-            is_rewritten,
-        };
-        let mut plan = decide(cluster, |seen| plan::plan(seen, input)).await?;
-        fights.lock().temper(&mut plan);
-        let Plan {
-            inventory,
-            stages,
-            sequel,
-            notes,
-        } = plan;
-
-        if let Sequel::Finish { journals, .. } = &sequel {
-            if journals.iter().any(|it| it.swaps().next().is_some())
-                && let Some(refusal) = self.executor.progress.undone_within(settings.timeout)
-            {
-                return Err(Trouble::Refused(vec![refusal.clone()]));
-            }
-            state.journals.clone_from(journals);
-        }
-        self.note(notes);
-        state.inventory = inventory;
-        let enforced = state.render.as_ref().map(|it| it.revision.clone());
-        let overtaken = enforced.filter(|it| !state.is_concluded && *it != render.revision);
-        let is_valid = !matches!(sequel, Sequel::Validate(_));
-        if is_valid {
-            state.is_concluded &= self.is_accepted;
-            state.health.take_if(|_| !self.is_accepted);
-            (state.render, state.source, state.is_rewritten) =
-                (Some(render.clone()), source, is_rewritten);
-        }
-        store.save().await?;
-        if is_valid && !std::mem::replace(&mut self.is_accepted, true) {
-            events(Event::Accepted {
-                revision: render.revision.clone(),
-                overtaken,
-            });
-        }
-        Ok((stages, sequel))
-    }
-
-    /// The revision's source, and whether a force-push has put it in the place of the enforced one.
-    async fn lineage(&self, state: &State) -> (Option<String>, bool) {
-        match (self.provenance, &state.render) {
-            (Provenance::Files, _) => (None, false),
-            (Provenance::State, _) => (state.source.clone(), state.is_rewritten),
-            (Provenance::Git(remote), Some(enforced)) if state.source == Some(remote.digest()) => {
-                let (old, new) = (&enforced.revision, &self.render.revision);
-                let is_rewritten = if old == new {
-                    state.is_rewritten
-                } else {
-                    !remote.descends(new, old).await
-                };
-                (state.source.clone(), is_rewritten)
-            }
-            (Provenance::Git(remote), _) => (Some(remote.digest()), false),
-        }
-    }
-
-    /// What an open journal does to its objects is not drift.
-    fn look_out(&self, state: &State) {
-        let Some(lookout) = &self.engine.lookout else {
-            return;
-        };
-        let journalled: BTreeSet<_> = state
-            .journals
-            .iter()
-            .flat_map(Journal::objects)
-            .map(|(it, _)| it.id())
-            .collect();
-        let entries = state
-            .inventory
-            .entries()
-            .filter(|it| !journalled.contains(&it.target.id()));
-        lookout.expect(
-            entries
-                .map(|it| (it.target.clone(), it.look.clone()))
-                .collect(),
-        );
     }
 
     /// Runs the journals and waits for health. Tells whether that took any step or time, after

@@ -67,6 +67,6 @@ fn render(path: PathBuf, namespace: &str) -> Candidate {
         revision,
         content,
         notices,
-        remote: None,
+        repository: None,
     }
 }

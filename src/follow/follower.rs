@@ -15,6 +15,9 @@ use crate::{
     },
 };
 
+/// How long drift is left alone for the sake of a first fetch.
+const FIRST_FETCH: Duration = Duration::from_secs(3);
+
 pub struct Follower {
     engine: Engine,
     events: Sink,
@@ -40,7 +43,7 @@ impl Follower {
             let _ = self.engine.rescue(&state.journals).await;
         }
         let interval = self.engine.settings().interval;
-        let (mut delays, mut delay) = (backoff(interval), Duration::MAX);
+        let (mut delays, mut delay) = (backoff(interval), FIRST_FETCH);
         loop {
             let is_news = tokio::select! {
                 biased;
@@ -120,11 +123,13 @@ impl Follower {
         let mut is_settled = true;
         if let Some(Candidate {
             content: Content::Rendered(render),
-            remote,
+            repository,
             ..
         }) = candidate
         {
-            let provenance = remote.as_ref().map_or(Provenance::Files, Provenance::Git);
+            let provenance = repository.as_ref().map_or(Provenance::Files, |it| {
+                Provenance::Git(&it.remote, &it.path)
+            });
             let ending = self.engine.reconcile(render, provenance, interrupt).await?;
             if ending.is_accepted {
                 return Ok(if ending.is_healthy() {

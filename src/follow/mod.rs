@@ -16,7 +16,7 @@ use crate::{
         health::Health,
         manifest::{Render, Revision},
     },
-    source::{dir::Folder, git::Remote},
+    source::dir::Folder,
 };
 pub use follower::Follower;
 pub use repository::Repository;
@@ -31,7 +31,7 @@ pub struct Candidate {
     pub revision: Revision,
     pub content: Content,
     pub notices: Vec<Finding>,
-    pub remote: Option<Remote>,
+    pub repository: Option<Repository>,
 }
 
 #[derive(Clone)]

@@ -17,8 +17,8 @@ use crate::{
 
 #[derive(Clone)]
 pub struct Repository {
-    remote: Remote,
-    path: PathBuf,
+    pub(super) remote: Remote,
+    pub(super) path: PathBuf,
 }
 
 impl Repository {
@@ -43,7 +43,7 @@ impl Repository {
     }
 
     fn read_blocking(self, known: Newest, namespace: String) -> Result<Arc<Candidate>, Finding> {
-        let Self { remote, path } = self;
+        let Self { remote, path } = self.clone();
         let id = remote.fetch()?;
         let revision = Revision::Commit(id.to_string());
         if let Some(known) = known.filter(|it| it.revision == revision) {
@@ -69,7 +69,7 @@ impl Repository {
             revision,
             content,
             notices,
-            remote: Some(remote),
+            repository: Some(self),
         }))
     }
 }

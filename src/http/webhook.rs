@@ -1,6 +1,6 @@
 //! Push webhooks. One that proves the token rings the sync, and nothing else of it is read.
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{collections::HashMap, num::NonZeroU32, sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, HttpBody},
@@ -10,6 +10,8 @@ use axum::{
 };
 use futures::StreamExt;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use parking_lot::Mutex;
+use secrecy::SecretString;
 
 use super::{Host, proof::Proof};
 use crate::{model::settings::SyncId, report::Metrics};
@@ -17,8 +19,8 @@ use crate::{model::settings::SyncId, report::Metrics};
 /// GitHub sends no more.
 const LARGEST: u64 = 25 << 20;
 const SLOWEST: Duration = Duration::from_secs(30);
-/// For each sync. A request that is over the rate comes within 100 ms of one that was not, and the
-/// fetch that follows waits for longer than that.
+/// For each sync, of reads of its token and of proven requests. One that is over the rate comes within
+/// 100 ms of one that was not, and the fetch that follows waits for longer than that.
 const RATE: Quota =
     Quota::per_second(NonZeroU32::new(10).unwrap()).allow_burst(NonZeroU32::new(30).unwrap());
 
@@ -32,12 +34,24 @@ const TOO_LARGE: Answer = (
     "the body is larger than 25 MiB\n",
 );
 
+const TOO_MANY: Answer = (StatusCode::TOO_MANY_REQUESTS, "too many requests\n");
+
+struct Limits {
+    reads: DefaultKeyedRateLimiter<SyncId>,
+    rings: DefaultKeyedRateLimiter<SyncId>,
+    /// The last token that was read, so that strangers cannot crowd out the forge.
+    tokens: Mutex<HashMap<SyncId, SecretString>>,
+}
+
 pub fn route(host: Arc<impl Host>, metrics: Metrics) -> MethodRouter {
-    let limiter = Arc::new(RateLimiter::keyed(RATE));
+    let limits = Arc::new(Limits {
+        reads: RateLimiter::keyed(RATE),
+        rings: RateLimiter::keyed(RATE),
+        tokens: Mutex::default(),
+    });
     post(
         move |Path((namespace, name)): Path<(String, String)>, headers: HeaderMap, body: Body| async move {
-            let answer =
-                receive(&*host, &limiter, SyncId { namespace, name }, &headers, body).await;
+            let answer = receive(&*host, &limits, SyncId { namespace, name }, &headers, body).await;
             let answer = answer.err().unwrap_or((StatusCode::ACCEPTED, "accepted\n"));
             metrics.count_webhook(answer.0.as_str());
             answer
@@ -47,7 +61,7 @@ pub fn route(host: Arc<impl Host>, metrics: Metrics) -> MethodRouter {
 
 async fn receive(
     host: &impl Host,
-    limiter: &DefaultKeyedRateLimiter<SyncId>,
+    limits: &Limits,
     sync: SyncId,
     headers: &HeaderMap,
     body: Body,
@@ -61,9 +75,6 @@ async fn receive(
     if body.size_hint().lower() > LARGEST {
         return Err(TOO_LARGE);
     }
-    limiter
-        .check_key(&sync)
-        .map_err(|_| (StatusCode::TOO_MANY_REQUESTS, "too many requests\n"))?;
     let unavailable = |problem| {
         tracing::error!(sync = sync.to_string(), "cannot take a webhook: {problem}");
         (
@@ -71,16 +82,26 @@ async fn receive(
             "repot's log has the cause\n",
         )
     };
-    let token = host.webhook_token(&sync).await.map_err(unavailable)?;
-    let mut proof = Proof::offered(headers, &token).ok_or(UNPROVEN)?;
+    let (token, unproven) = if limits.reads.check_key(&sync).is_ok() {
+        let token = host.webhook_token(&sync).await.map_err(unavailable)?;
+        limits.tokens.lock().insert(sync.clone(), token.clone());
+        (token, UNPROVEN)
+    } else {
+        (
+            limits.tokens.lock().get(&sync).cloned().ok_or(TOO_MANY)?,
+            TOO_MANY,
+        )
+    };
+    let mut proof = Proof::offered(headers, &token).ok_or(unproven)?;
     let read = tokio::time::timeout(SLOWEST, feed(&mut proof, body)).await;
     read.unwrap_or(Err((
         StatusCode::REQUEST_TIMEOUT,
         "the body took too long\n",
     )))?;
     if !proof.holds() {
-        return Err(UNPROVEN);
+        return Err(unproven);
     }
+    limits.rings.check_key(&sync).map_err(|_| TOO_MANY)?;
     host.ring(&sync).await.map_err(unavailable)
 }
 

@@ -284,7 +284,11 @@ impl Refusal {
     pub fn finding(&self) -> Finding {
         let finding = Finding::new(&self.message);
         if self.is_unauthorized() {
-            return finding.remedy("grant that permission to the user that repot runs as");
+            return finding.remedy(if self.message.contains("system:serviceaccount:") {
+                "grant that permission to that service account, or name another"
+            } else {
+                "grant that permission to the user that repot runs as"
+            });
         }
         finding
     }

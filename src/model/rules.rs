@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     annotations::{Conflicts, Options, Prune, Restart, Services, Strategy, Volumes},
+    finding::Finding,
     object::Object,
 };
 
@@ -36,15 +37,18 @@ struct Match {
 }
 
 impl Rule {
-    pub fn amend(&self, options: Options, object: &Object) -> Options {
+    fn matches(&self, object: &Object) -> bool {
         let (wanted, (group, kind)) = (&self.objects, object.group_kind());
         let fits =
             |wanted: &Option<String>, it: &str| wanted.as_ref().is_none_or(|wanted| wanted == it);
-        if !(wanted.kind == kind
+        wanted.kind.eq_ignore_ascii_case(kind)
             && fits(&wanted.group, group)
             && fits(&wanted.namespace, object.namespace())
-            && fits(&wanted.name, object.name()))
-        {
+            && fits(&wanted.name, object.name())
+    }
+
+    pub fn amend(&self, options: Options, object: &Object) -> Options {
+        if !self.matches(object) {
             return options;
         }
         Options {
@@ -58,4 +62,24 @@ impl Rule {
             paused: options.paused,
         }
     }
+}
+
+/// A note on each rule that matches none of these objects.
+pub fn unused<'a>(
+    rules: &[Rule],
+    objects: &(impl Iterator<Item = &'a Object> + Clone),
+) -> Vec<Finding> {
+    let unused = rules
+        .iter()
+        .enumerate()
+        .filter(|(_, rule)| !objects.clone().any(|it| rule.matches(it)));
+    unused
+        .map(|(index, rule)| {
+            Finding::new(format!(
+                "rules[{index}], for the kind {}, matches none of the sync's objects",
+                rule.objects.kind
+            ))
+            .remedy("correct its match, or remove it")
+        })
+        .collect()
 }

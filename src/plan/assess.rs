@@ -109,6 +109,14 @@ impl Assessed {
 }
 
 pub fn all_of(seen: &Observed, input: Input) -> Reading<Vec<Assessed>> {
+    match each_of(seen, input)? {
+        (assessed, problems) if problems.is_empty() => Ok(assessed),
+        (_, problems) => Err(Halt::Refuse(problems)),
+    }
+}
+
+/// The objects that could be assessed, and the problems of the revision.
+pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Finding>)> {
     let resolved = resolve::resolve(seen, input.render)?;
     let autoscalers: Vec<_> = resolved
         .iter()
@@ -137,11 +145,7 @@ pub fn all_of(seen: &Observed, input: Input) -> Reading<Vec<Assessed>> {
             Err(findings) => problems.extend(findings),
         }
     }
-    if problems.is_empty() {
-        Ok(assessed)
-    } else {
-        Err(Halt::Refuse(problems))
-    }
+    Ok((assessed, problems))
 }
 
 fn one(

@@ -1,10 +1,16 @@
-//! Names what others have done to the sync's objects.
+//! Names and repairs what others have done to the sync's objects.
 
-use super::assess::Assessed;
+use super::{
+    Input, Task,
+    assess::{self, Assessed},
+    order, services,
+};
 use crate::model::{
     fields::{self, FieldSet},
     finding::{Finding, list},
     object::Json,
+    observed::{Observed, Reading},
+    workload::is_workload,
 };
 
 /// How an object that is about to be applied has come to differ from an unchanged manifest.
@@ -50,4 +56,21 @@ pub fn additions(it: &Assessed, manager: &str) -> Vec<Finding> {
         })
     };
     added.into_iter().flatten().filter_map(note).collect()
+}
+
+/// The repairs that need nothing else, for when some other object of the enforced revision is refused.
+pub fn repairs(seen: &Observed, input: Input) -> Reading<Vec<Vec<Task>>> {
+    let (assessed, _) = assess::each_of(seen, input)?;
+    let is_plain = |it: &&Assessed| {
+        it.has_matched
+            && it.groundwork.is_none()
+            && it.next().is_some()
+            && !(is_workload(&it.body) && (it.live.is_none() || services::can_move_traffic(it)))
+    };
+    Ok(order::stages(
+        assessed
+            .iter()
+            .filter(is_plain)
+            .filter_map(|it| it.task(&input.settings.manager())),
+    ))
 }

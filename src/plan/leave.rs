@@ -10,7 +10,12 @@ use crate::model::{
 };
 
 /// The writes that are still to be made. None of them changes a spec.
-pub fn leaving(seen: &Observed, inventory: &Inventory, manager: &str) -> Reading<Vec<Task>> {
+pub fn leaving(
+    seen: &Observed,
+    inventory: &Inventory,
+    manager: &str,
+    skips_paused: bool,
+) -> Reading<Vec<Task>> {
     let live = all(inventory
         .entries()
         .map(|entry| seen.metadata(&entry.target)))?;
@@ -24,6 +29,7 @@ pub fn leaving(seen: &Observed, inventory: &Inventory, manager: &str) -> Reading
             .chain(own)
             .collect();
         match annotations::pause(live, None, manager) {
+            Some(_) if skips_paused => Ok(Vec::new()),
             Some(pause) if !tasks.is_empty() => Err(pause.finding.into()),
             _ => Ok(tasks),
         }

@@ -39,11 +39,13 @@ use crate::{
         object::{Json, Kind, Object, ObjectId},
         observed::{Observed, Reading, all},
         request::Write,
+        rules,
         settings::Settings,
         workload::is_workload,
     },
 };
 use assess::{Assessed, Verdict};
+pub use drift::repairs;
 pub use leave::leaving;
 pub use prune::Pruning;
 use settle::Expected;
@@ -57,7 +59,7 @@ pub struct Input<'a> {
     /// The journals that earlier runs left open.
     pub journals: &'a [Journal],
     pub settings: &'a Settings,
-    /// Whether the revision came by a force-push.
+    /// Whether the revision came by a force-push, or from another source than the last.
     pub is_rewritten: bool,
 }
 
@@ -141,7 +143,11 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
             .chain(drift::additions(it, &manager));
         notes.map(|note| it.manifest.blame(note))
     });
-    let notes = notes.chain(kept).collect();
+    let objects = assessed.iter().map(|it| &it.body).chain(&left);
+    let notes = notes
+        .chain(kept)
+        .chain(rules::unused(&input.settings.rules, &objects))
+        .collect();
 
     let claimed = claimed(seen, &assessed, &manager)?;
     let (stages, sequel) = if !claimed.is_empty() {

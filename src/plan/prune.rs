@@ -8,7 +8,7 @@ use super::{Effect, Input, Task, assess::Assessed, order, ownership, resolve};
 use crate::{
     health,
     model::{
-        annotations::{self, Prune},
+        annotations::{self, Options, Prune},
         event::Change,
         fields,
         finding::Finding,
@@ -150,9 +150,12 @@ fn fate(input: Input, object: &Object) -> Fate {
         ]
         .iter()
         .any(|kind| object.is(kind));
+    // Nothing checks what kubectl writes, and a near miss may have been meant as a protection.
+    let fault = Options::default().read(object).1.pop();
     match settings.options(object).prune {
         _ if !fields::other_syncs(object, &settings.manager()).is_empty() => Fate::Release,
         _ if !settings.prune => keep("the sync does not prune", BY_HAND),
+        _ if let Some((_, fault)) = fault => keep(&fault.cause, &fault.remedy.unwrap_or_default()),
         Some(Prune::Disabled) => keep("repot.dev/prune is disabled", BY_HAND),
         _ if object.is(&Kind::NAMESPACE) && object.name() == settings.id.namespace => {
             keep("it holds the sync's state", BY_HAND)
@@ -166,8 +169,8 @@ fn fate(input: Input, object: &Object) -> Fate {
         }
         _ if object.controller().is_some() => keep("a controller owns it", BY_HAND),
         _ if input.is_rewritten => keep(
-            "a force-push removed it",
-            "push another commit to prune it, or restore the history",
+            "it went with a force-push, or a change of repository, path or namespace",
+            "push another commit to prune it, or undo that",
         ),
         _ => Fate::Delete,
     }

@@ -84,7 +84,7 @@ pub fn passengers(
     Ok(found.into_iter().flatten().collect())
 }
 
-fn can_move_traffic(it: &Assessed) -> bool {
+pub fn can_move_traffic(it: &Assessed) -> bool {
     match (&it.live, it.next()) {
         (Some(live), Some(next)) if is_workload(live) => {
             traffic::changes_shape(live, next) || matches!(it.verdict, Verdict::Replace(_))

@@ -11,6 +11,8 @@ use walkdir::{DirEntry, WalkDir};
 use crate::model::finding::{Finding, Origin};
 
 const MAX_MIB: u64 = 16;
+/// Symlinks can make a small tree as large as they like.
+const MAX_TOTAL: (usize, usize) = (100_000, 128);
 const STDIN: &str = "<stdin>";
 
 pub enum Input {
@@ -51,8 +53,18 @@ impl Input {
             .sort_by_file_name()
             .into_iter()
             .filter_entry(is_visible);
-        let mut files = Vec::new();
+        let (mut files, mut entries, mut bytes) = (Vec::new(), 0, 0);
         while let Some(entry) = walk.next() {
+            let (most_entries, most_mib) = MAX_TOTAL;
+            entries += 1;
+            if entries > most_entries || bytes > most_mib << 20 {
+                let cause = format!(
+                    "it holds more than the limit of {most_entries} entries or {most_mib} MiB of manifests"
+                );
+                return vec![Err(Finding::new(cause)
+                    .at(Origin::file(&self.name()))
+                    .remedy("split it between several syncs"))];
+            }
             match entry {
                 Ok(entry) if entry.file_type().is_dir() => {
                     if let Err(problem) = self
@@ -70,6 +82,7 @@ impl Input {
                     let path = entry.path();
                     files.push(self.confine(path).and_then(|()| {
                         read(self.name_of(path), fs::File::open(path), entry.depth() > 0)
+                            .inspect(|it| bytes += it.text.len())
                     }));
                 }
                 Ok(_) => {}

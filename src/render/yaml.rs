@@ -194,6 +194,19 @@ impl<'a> Loader<'a> {
                 value, style, tag, ..
             } => {
                 self.loaded.bytes += value.len();
+                if matches!(&*value, "" | "~")
+                    && matches!(style, ScalarStyle::Plain { .. })
+                    && tag
+                        .as_ref()
+                        .is_some_and(|it| it.suffix_in_namespace("tag:yaml.org,2002:").is_none())
+                {
+                    return Err(self
+                        .fault(
+                            line,
+                            "a value that starts with ! is read as a tag, and would be empty",
+                        )
+                        .remedy("put it in quotes"));
+                }
                 let tag = tag.as_ref().map(|tag| {
                     tag.suffix_in_namespace("tag:yaml.org,2002:")
                         .unwrap_or("str".into())

@@ -1,6 +1,6 @@
 //! The stored form of a sync's state.
 
-use std::io::Write;
+use std::io::{Read, Write};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,8 @@ use crate::{
 };
 
 const VERSION: u64 = 1;
+/// Whoever may write the Secret could make it unpack to any size.
+const LARGEST: u64 = 256 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,9 +21,9 @@ pub struct State {
     pub inventory: Inventory,
     /// The newest render that passed validation.
     pub render: Option<Render>,
-    /// A digest of the repository and the reference that it came from, if it came from Git.
+    /// A digest of the repository and the path that it came from, if it came from Git.
     pub source: Option<String>,
-    /// Whether it came by a force-push.
+    /// Whether it came by a force-push, or from another source than the one before.
     pub is_rewritten: bool,
     /// Whether it has had a verdict that stands without a person's help.
     pub is_concluded: bool,
@@ -43,7 +45,7 @@ impl State {
 
     /// The errors quote nothing, since the state holds Secrets.
     pub fn decode(bytes: &[u8]) -> Result<Self, Finding> {
-        let text = std::io::read_to_string(GzDecoder::new(bytes))
+        let text = std::io::read_to_string(GzDecoder::new(bytes).take(LARGEST))
             .map_err(|_| corrupt("it is not gzipped text"))?;
         let document: Value = serde_json::from_str(&text).map_err(|_| corrupt("it is not JSON"))?;
         match document["version"].as_u64() {

@@ -32,6 +32,7 @@ const SECRET_TYPE: &str = "repot.dev/state";
 const LABEL: &str = "repot.dev/state-of";
 /// A Secret holds at most 1 MiB.
 const PART_SIZE: usize = 900 * 1024;
+const MOST_PARTS: usize = 256;
 
 /// The state as it is stored, and the means to change it.
 pub struct Store {
@@ -187,7 +188,10 @@ async fn read(cluster: &Cluster, head: &Object) -> Result<State, Trouble> {
         ));
     }
     let mut bytes = bytes_of(head, "state");
-    for name in String::from_utf8_lossy(&bytes_of(head, "parts")).split_whitespace() {
+    for name in String::from_utf8_lossy(&bytes_of(head, "parts"))
+        .split_whitespace()
+        .take(MOST_PARTS)
+    {
         let part = cluster
             .get(&Kind::SECRET.at(head.namespace(), name), Depth::Whole)
             .await??;

@@ -105,6 +105,7 @@ fn input_past_a_limit_is_refused() {
             "or 8 MiB",
         ),
         ("a: &a [*a]".to_owned(), "a value that contains it"),
+        ("a: !hunter2\nb: c".to_owned(), "is read as a tag"),
     ] {
         Repot::new(&["render", "a.yaml"])
             .file("a.yaml", text)
@@ -248,4 +249,21 @@ fn wrong_usage_gives_status_2() {
     ] {
         repot.run().exited(2).says(words).omits("hunter2");
     }
+}
+
+#[test]
+fn symlinks_that_multiply_a_folder_are_refused() {
+    let repot = Repot::new(&["render", "0"]).file("20/a.txt", "");
+    for level in 0..20 {
+        let folder = repot.folder().join(level.to_string());
+        std::fs::create_dir(&folder).unwrap();
+        for name in ["a", "b"] {
+            std::os::unix::fs::symlink(
+                repot.folder().join((level + 1).to_string()),
+                folder.join(name),
+            )
+            .unwrap();
+        }
+    }
+    repot.run().failed().says("the limit of 100000 entries");
 }

@@ -294,3 +294,37 @@ fn drift_from_while_the_api_server_was_out_of_reach_is_found() {
     controller.signal("CONT");
     tenant.wait_for_value("1");
 }
+
+#[test]
+fn an_object_that_cannot_be_restored_holds_up_no_other() {
+    let site = crate::support::Site::new("unrepairable");
+    let objects = [
+        &config_map("a", json!({"k": "1"})),
+        &config_map("b", json!({"k": "1"})),
+    ];
+    site.apply(&objects);
+    site.ns.patch(
+        "configmaps",
+        "a",
+        json!({"immutable": true, "data": {"k": "2"}}),
+    );
+    site.ns.delete("configmaps", "b", "Background");
+    site.applying(&objects)
+        .run()
+        .failed()
+        .says("forbids changing data")
+        .says("b created");
+}
+
+#[test]
+fn drift_is_repaired_while_the_first_fetch_hangs() {
+    let site = crate::support::Site::new("hanging");
+    site.apply(&[&config_map("a", json!({"k": "1"}))]);
+    site.ns.delete("configmaps", "a", "Background");
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/a/b.git", silent.local_addr().unwrap());
+    site.repot(&["sync", "--name", "app", "--repo", &url])
+        .spawn()
+        .wait_until_it_says("a created")
+        .omits("cannot fetch");
+}

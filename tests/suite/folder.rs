@@ -62,8 +62,9 @@ fn git_syncs_link_is_followed_from_before_it_exists() {
             &root.path().join("current"),
             &format!(".worktrees/{number}"),
         );
-        old.into_iter()
-            .for_each(|it| fs::remove_dir_all(it).unwrap());
+        if let Ok(old) = old {
+            fs::remove_dir_all(old).unwrap();
+        }
         site.wait_until("configmaps", "b", "/data/k", number);
     }
     site.ns.delete("configmaps", "a", "Background");

@@ -299,3 +299,51 @@ fn an_object_that_another_sync_takes_on_at_the_last_moment_stays() {
     repot.finish().succeeded().says("b released");
     assert_eq!(site.names("configmaps"), ["a", "b"]);
 }
+
+#[test]
+fn a_misspelt_protection_protects_and_a_rule_that_matches_nothing_is_named() {
+    let site = Site::new("misspelt");
+    prune(&site, &[&map("a"), &map("b"), &map("ruled")]).succeeded();
+    site.ns
+        .kubectl(&["annotate", "configmap", "b", "repot.dev/prune=false"], "");
+    let rules = json!([{"match": {"kind": "configmap", "name": "ruled"}, "prune": "disabled"}, {"match": {"kind": "Sekret"}}]);
+    let spec = object(
+        "repot.dev/v1alpha1",
+        "GitSync",
+        "app",
+        json!({"repo": ".", "prune": true, "rules": rules}),
+    );
+    site.applying(&[&map("a")])
+        .file(".spec.json", spec.to_string())
+        .args(&["--spec", ".spec.json"])
+        .run()
+        .succeeded()
+        .says("unknown value \"false\" of repot.dev/prune")
+        .says("rules[1], for the kind Sekret, matches none")
+        .omits("rules[0]");
+    assert_eq!(site.names("configmaps"), ["a", "b", "ruled"]);
+}
+
+#[test]
+fn another_path_prunes_nothing_until_the_next_commit() {
+    let project = crate::support::Project::new("path");
+    project.repository.push(
+        "Add",
+        &[
+            ("a/app.yaml", &map("a").to_string()),
+            ("b/app.yaml", &map("b").to_string()),
+        ],
+    );
+    let sync = |path| {
+        project
+            .fetching()
+            .args(&["--once", "--prune", "--path", path])
+            .run()
+            .succeeded()
+    };
+    sync("a");
+    sync("b").says("a change of repository, path or namespace");
+    assert_eq!(project.site.names("configmaps"), ["a", "b"]);
+    project.repository.push("Confirm", &[]);
+    sync("b").says("a pruned");
+}

@@ -95,7 +95,7 @@ fn a_force_push_is_applied_and_prunes_nothing_before_the_next_commit() {
     tenant.wait_for_reason(
         "app",
         "Healthy",
-        "b: no longer in the manifests, and left in the cluster: a force-push removed it",
+        "b: no longer in the manifests, and left in the cluster: it went with a force-push",
     );
     tenant.wait_for_value("0");
     controller.terminate();

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::Credential;
-use crate::model::{digest, finding::Finding, manifest::Revision};
+use crate::model::{finding::Finding, manifest::Revision};
 pub use address::Address;
 pub use checkout::Checkout;
 
@@ -208,11 +208,6 @@ impl Remote {
             Ok(checkout) => checkout.ok_or_else(|| self.too_large()),
             Err(error) => Err(self.discard(&error.to_string())),
         }
-    }
-
-    /// Names the repository and the reference.
-    pub fn digest(&self) -> String {
-        digest(&(self.address.to_string(), &self.reference))
     }
 
     /// Whether `old` is known to be in the history of `new`, which has been fetched.

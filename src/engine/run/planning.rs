@@ -1,0 +1,137 @@
+//! A round's plan, and what is stored and watched because of it.
+
+use std::collections::BTreeSet;
+
+use super::Run;
+use crate::{
+    cluster::Trouble,
+    engine::{Engine, Provenance},
+    migrate::Journal,
+    model::{digest, event::Event},
+    observe::decide,
+    plan::{self, Input, Plan, Sequel, Task},
+    state::{State, Store},
+};
+
+impl Run<'_> {
+    /// Makes a plan, and stores what must be stored before its first write.
+    pub(super) async fn plan(
+        &mut self,
+        store: &mut Store,
+    ) -> Result<(Vec<Vec<Task>>, Sequel), Trouble> {
+        let Engine {
+            cluster,
+            settings,
+            events,
+            fights,
+            ..
+        } = self.engine;
+        let (render, state) = (self.render, &mut store.state);
+        self.is_accepted = state.render.as_ref().is_some_and(|it| it.is_same(render));
+        let (source, is_rewritten) = self.lineage(state).await;
+        let input = Input {
+            render,
+            inventory: &state.inventory,
+            journals: &state.journals,
+            settings,
+            is_rewritten,
+        };
+        let mut plan = match decide(cluster, |seen| plan::plan(seen, input)).await {
+            Err(refusal @ Trouble::Refused(_)) if self.is_accepted => {
+                for stage in decide(cluster, |seen| plan::repairs(seen, input))
+                    .await
+                    .unwrap_or_default()
+                {
+                    self.executor
+                        .run_stage(&stage, &mut state.inventory)
+                        .await?;
+                }
+                store.save().await?;
+                return Err(refusal);
+            }
+            plan => plan?,
+        };
+        fights.lock().temper(&mut plan);
+        let Plan {
+            inventory,
+            stages,
+            sequel,
+            notes,
+        } = plan;
+
+        if let Sequel::Finish { journals, .. } = &sequel {
+            if journals.iter().any(|it| it.swaps().next().is_some())
+                && let Some(refusal) = self.executor.progress.undone_within(settings.timeout)
+            {
+                return Err(Trouble::Refused(vec![refusal.clone()]));
+            }
+            state.journals.clone_from(journals);
+        }
+        self.note(notes);
+        state.inventory = inventory;
+        let enforced = state.render.as_ref().map(|it| it.revision.clone());
+        let overtaken = enforced.filter(|it| !state.is_concluded && *it != render.revision);
+        let is_valid = !matches!(sequel, Sequel::Validate(_));
+        if is_valid {
+            state.is_concluded &= self.is_accepted;
+            state.health.take_if(|_| !self.is_accepted);
+            (state.render, state.source, state.is_rewritten) =
+                (Some(render.clone()), source, is_rewritten);
+        }
+        store.save().await?;
+        if is_valid && !std::mem::replace(&mut self.is_accepted, true) {
+            events(Event::Accepted {
+                revision: render.revision.clone(),
+                overtaken,
+            });
+        }
+        Ok((stages, sequel))
+    }
+
+    /// The revision's source, and whether it is no successor of the enforced revision.
+    async fn lineage(&self, state: &State) -> (Option<String>, bool) {
+        let (remote, path) = match self.provenance {
+            Provenance::Files => return (None, false),
+            Provenance::State => return (state.source.clone(), state.is_rewritten),
+            Provenance::Git(remote, path) => (remote, path),
+        };
+        let source = Some(digest(&(remote.address.to_string(), path)));
+        let is_rewritten = match &state.render {
+            None => false,
+            Some(enforced)
+                if state.source != source || enforced.namespace != self.render.namespace =>
+            {
+                true
+            }
+            Some(enforced) if enforced.revision == self.render.revision => state.is_rewritten,
+            Some(enforced) => {
+                !remote
+                    .descends(&self.render.revision, &enforced.revision)
+                    .await
+            }
+        };
+        (source, is_rewritten)
+    }
+
+    /// What an open journal does to its objects is not drift.
+    pub(super) fn look_out(&self, state: &State) {
+        let Some(lookout) = &self.engine.lookout else {
+            return;
+        };
+        let journalled: BTreeSet<_> = state
+            .journals
+            .iter()
+            .flat_map(Journal::objects)
+            .map(|(it, _)| it.id())
+            .collect();
+        let entries = state
+            .inventory
+            .entries()
+            .filter(|it| !journalled.contains(&it.target.id()));
+        lookout.expect(
+            entries
+                .map(|it| (it.target.clone(), it.look.clone()))
+                .collect(),
+        );
+    }
+}
