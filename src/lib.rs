@@ -35,6 +35,8 @@ mod http;
 
 mod controller;
 
+mod guard;
+
 mod cli;
 
 pub use cli::main;

@@ -68,6 +68,8 @@ pub enum Command {
     Sync(Box<Sync>),
     /// Run every GitSync in the cluster
     Controller(Controller),
+    /// Give the same migrations to operators, Helm, Flux and Argo CD, as an admission webhook
+    Guard(Guard),
     /// Show the revisions, health and open migrations of the syncs
     Status(Status),
     /// Have a GitSync fetch and apply now, and wait for the verdict
@@ -151,6 +153,8 @@ pub struct SettingFlags {
     /// What to do where Kubernetes forbids an update, for objects without repot.dev/strategy [default: block]
     #[arg(long, value_parser = strategy())]
     pub strategy: Option<Strategy>,
+    #[command(flatten)]
+    pub profiles: ProfileFlag,
 }
 
 #[derive(Args)]
@@ -215,6 +219,31 @@ pub struct Controller {
     /// A Git or forge host that syncs may reach: HOST, HOST:PORT or *.DOMAIN. Repeat it for more [default: any]
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     pub allow_host: Vec<HostPattern>,
+    #[command(flatten)]
+    pub profiles: ProfileFlag,
+}
+
+#[derive(Args, Clone)]
+pub struct ProfileFlag {
+    /// A file or a folder of operator profiles, beside the built-in ones
+    #[arg(long, value_name = "PATH")]
+    pub profiles: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Guard {
+    /// Serve HTTPS at this HOST:PORT
+    #[arg(long, default_value = ":8443", value_name = "ADDR")]
+    pub listen: String,
+    /// Where the API server reaches it [default: the Service repot-guard in its namespace]
+    #[arg(long, value_parser = https)]
+    pub url: Option<Url>,
+    /// Guard only this namespace. It still needs the label repot.dev/guard=enabled
+    #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
+    pub watch_namespace: Option<String>,
+    /// How long each of its certificates is valid
+    #[arg(long, default_value = "90d", value_name = "DURATION", value_parser = duration)]
+    pub certificate_lifetime: Duration,
 }
 
 #[derive(Args)]
@@ -255,7 +284,7 @@ pub struct Reconcile {
 #[command(after_help = "The namespace is repot-system, unless --namespace names another.")]
 pub struct Manifests {
     /// Print only the CustomResourceDefinition
-    #[arg(long, conflicts_with_all = ["image", "namespace_only"])]
+    #[arg(long, conflicts_with_all = ["image", "namespace_only", "guard"])]
     pub crds: bool,
     /// The image that you have built and pushed
     #[arg(long)]
@@ -263,6 +292,9 @@ pub struct Manifests {
     /// Confine the controller to its namespace, and leave out all that is cluster-wide
     #[arg(long)]
     pub namespace_only: bool,
+    /// Add the guard
+    #[arg(long, conflicts_with = "namespace_only")]
+    pub guard: bool,
 }
 
 impl Files {
@@ -295,6 +327,18 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     is_dns_label(text)
         .then(|| text.to_owned())
         .ok_or("use at most 63 lower-case letters, digits and inner hyphens")
+}
+
+fn https(text: &str) -> Result<Url, &'static str> {
+    Url::parse(text)
+        .ok()
+        .filter(|it| {
+            it.scheme() == "https"
+                && it.path() == "/"
+                && it.query().is_none()
+                && !it.authority().contains('@')
+        })
+        .ok_or("use https://HOST:PORT")
 }
 
 /// `recreate` is never a default.

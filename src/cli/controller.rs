@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     controller::{Controller, Options, Tenancy},
-    http,
+    http, render,
     report::Metrics,
 };
 
@@ -29,6 +29,7 @@ pub async fn run(
         watch_namespace: arguments.watch_namespace,
         selector: arguments.selector.filter(|it| !it.trim().is_empty()),
         max_repo_size: arguments.daemon.max_repo_size,
+        profiles: render::profiles(arguments.profiles.profiles.as_deref())?,
         instance: instance(),
     };
     let metrics = Metrics::new()?;

@@ -3,6 +3,7 @@
 mod apply;
 mod args;
 mod controller;
+mod guard;
 mod output;
 mod render;
 mod spec;
@@ -70,6 +71,7 @@ fn run(
             Command::Apply(it) => apply::run(it, &cluster, output).await,
             Command::Sync(it) => sync::run(*it, &cluster, output).await,
             Command::Controller(it) => controller::run(it, &cluster, output).await,
+            Command::Guard(it) => guard::run(it, &cluster, output).await,
             Command::Status(it) => status::run(&it, &cluster, output).await,
             Command::Reconcile(it) => steer::reconcile(&it, &cluster, output).await,
             Command::Suspend(it) => steer::pause(&it.name, true, &cluster, output).await,

@@ -49,7 +49,12 @@ impl Output {
             .with(layer)
             .with(Targets::new().with_target("repot", level))
             .init();
-        if is_json || matches!(arguments.command, Command::Controller(_)) {
+        if is_json
+            || matches!(
+                arguments.command,
+                Command::Controller(_) | Command::Guard(_)
+            )
+        {
             Self::Log
         } else {
             Self::Terminal(Terminal::default())

@@ -48,6 +48,7 @@ pub fn manifests(
             namespace,
             image: arguments.image,
             is_namespace_only: arguments.namespace_only,
+            has_guard: arguments.guard,
         }
         .objects()
     };

@@ -62,6 +62,8 @@ impl Chosen {
             .map_err(blame)?;
         let settings = Settings {
             target_namespace: flags.target_namespace.unwrap_or(base.target_namespace),
+            profiles: render::profiles(flags.profiles.profiles.as_deref())
+                .map_err(|it| vec![it])?,
             prune: flags.prune.unwrap_or(base.prune),
             timeout: flags.timeout.unwrap_or(base.timeout),
             strategy: flags.strategy.unwrap_or(base.strategy),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
+use kube::core::Expression;
 use serde::Serialize;
 use serde_json::json;
 
@@ -19,6 +20,7 @@ use crate::{
     model::{
         event::Migration,
         finding::Finding,
+        guard::{self, Notice},
         health::{Health, Phase},
         labels::Selector,
         object::{Json, Kind, Object},
@@ -64,7 +66,7 @@ pub async fn run(arguments: &args::Status, flags: &ClusterFlags, output: &Output
         .await
         .map_err(Finding::from)?
         .map_err(Trouble::from);
-    let (syncs, stored) = match (syncs, state::syncs(&cluster, namespace).await) {
+    let (syncs, stored) = match (syncs, state::records(&cluster, namespace).await) {
         (Err(trouble), Err(_)) => return Err(Finding::from(trouble).into()),
         (syncs, stored) => (
             or_warn(syncs, "GitSyncs", output),
@@ -76,12 +78,24 @@ pub async fn run(arguments: &args::Status, flags: &ClusterFlags, output: &Output
         .map(|it| (gitsync::id(it), Row::of_gitsync(it)))
         .filter(|(id, _)| is_wanted(id))
         .collect();
-    for id in stored.into_iter().filter(is_wanted) {
+    for id in stored
+        .into_iter()
+        .filter(|it| is_wanted(it) && !it.name.contains('.'))
+    {
         if let std::collections::btree_map::Entry::Vacant(place) = rows.entry(id.clone()) {
             place.insert(Row::of_state(&cluster, id).await);
         }
     }
     let rows: Vec<_> = rows.into_values().collect();
+    let notices = if arguments.name.is_some() {
+        Vec::new()
+    } else {
+        or_warn(
+            notices(&cluster, namespace).await,
+            "the guard's notices",
+            output,
+        )
+    };
     let place = if namespace.is_empty() {
         "any namespace".to_owned()
     } else {
@@ -91,13 +105,43 @@ pub async fn run(arguments: &args::Status, flags: &ClusterFlags, output: &Output
         (Some(name), _) if rows.is_empty() => {
             Err(Finding::new(format!("there is no sync {name} in {place}")).into())
         }
-        (_, StatusFormat::Json) => print(&format!("{:#}\n", json!({"syncs": rows}))),
-        _ if rows.is_empty() => {
+        (_, StatusFormat::Json) => {
+            print(&format!("{:#}\n", json!({"syncs": rows, "guard": notices})))
+        }
+        _ if rows.is_empty() && notices.is_empty() => {
             output.say(&format!("there is no sync in {place}"));
             Ok(Exit::Done)
         }
-        _ => print(&table(&rows)),
+        _ => {
+            let lines = notices
+                .iter()
+                .map(|it| format!("{:?}: {}\n", it.state, printable(&brief(&it.finding()))));
+            let guard = (!notices.is_empty())
+                .then(|| format!("The guard:\n  {}", lines.collect::<Vec<_>>().join("  ")));
+            print(
+                &(!rows.is_empty())
+                    .then(|| table(&rows))
+                    .into_iter()
+                    .chain(guard)
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            )
+        }
     }
+}
+
+async fn notices(cluster: &Cluster, namespace: &str) -> Result<Vec<Notice>, Trouble> {
+    let listing = Listing {
+        kind: Kind::CONFIG_MAP,
+        namespace: namespace.to_owned(),
+        selector: Expression::Exists(guard::BOARD.to_owned()).into(),
+    };
+    Ok(cluster
+        .list(&listing, Depth::Whole)
+        .await??
+        .iter()
+        .flat_map(|it| guard::notices(Some(it)).into_values())
+        .collect())
 }
 
 fn or_warn<T: Default>(listed: Result<T, Trouble>, what: &str, output: &Output) -> T {

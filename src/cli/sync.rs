@@ -93,7 +93,7 @@ pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output)
         Ok(forge) => forge,
         Err(problem) => return Ok(output.fail(&[problem], Exit::WrongUsage)),
     };
-    metrics.lead(true);
+    let _leading = metrics.lead();
     if let Some(address) = &arguments.daemon.listen {
         output.say(&format!(
             "listening on http://{}",

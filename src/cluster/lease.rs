@@ -12,11 +12,13 @@ use futures::future::BoxFuture;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tokio::sync::Mutex;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{Cluster, Depth, Trouble};
 use crate::model::{
+    event::{Event, Sink},
     finding::Finding,
+    next::Wait,
     object::{Json, Object, Target},
     request::Write,
 };
@@ -27,6 +29,7 @@ const RENEWAL: Duration = Duration::from_secs(3);
 const TRUST: Duration = Duration::from_secs(8);
 /// An age that no difference between two machines' clocks explains.
 const ABANDONED: SignedDuration = SignedDuration::from_mins(5);
+const STANDBY: Duration = Duration::from_secs(1);
 const MANAGER: &str = "repot/lease";
 
 pub struct Lease {
@@ -116,12 +119,36 @@ impl Lease {
         self.claim.confirm().await
     }
 
-    pub fn fence(&self) -> Fence {
-        Fence(self.claim.clone())
+    /// Runs `work` whenever this runner holds the Lease, with a client that writes only then. It ends
+    /// once `stop` is cancelled and `work` has returned. To drop `work` must be as safe as a crash.
+    pub async fn lead<F: Future<Output = ()>>(
+        self,
+        stop: &CancellationToken,
+        events: &Sink,
+        work: impl Fn(Cluster) -> F,
+    ) {
+        let name = &self.claim.target.name;
+        while let Some(acquired) = stop.run_until_cancelled(self.acquire()).await {
+            if let Err(trouble) = acquired {
+                events(Event::Waiting(vec![Wait::from(Finding::from(trouble))]));
+            } else {
+                tracing::info!(lease = name, "leading");
+                let fenced = Cluster {
+                    fence: Some(Fence(self.claim.clone())),
+                    ..self.claim.cluster.clone()
+                };
+                tokio::select! {
+                () = work(fenced) => {}
+                () = self.lost() => tracing::warn!(lease = name, "the Lease is lost, so this replica stands by"),
+                }
+            }
+            stop.run_until_cancelled(tokio::time::sleep(STANDBY)).await;
+        }
+        self.release().await;
     }
 
     /// Waits until someone else is known to have taken the Lease.
-    pub async fn lost(&self) {
+    async fn lost(&self) {
         while matches!(*self.claim.tenure.lock().await, Tenure::Held(..)) {
             tokio::time::sleep(RENEWAL / 6).await;
         }

@@ -22,7 +22,8 @@ use crate::model::{
 };
 use discovery::Discovery;
 pub use identity::{Identity, Kubeconfig};
-pub use lease::{Fence, Lease};
+use lease::Fence;
+pub use lease::Lease;
 use transport::{Call, Transport};
 pub use watch::Sighting;
 
@@ -96,13 +97,6 @@ impl Cluster {
         }
     }
 
-    pub fn behind(&self, fence: Fence) -> Self {
-        Self {
-            fence: Some(fence),
-            ..self.clone()
-        }
-    }
-
     pub async fn scope(&self, kind: &Kind) -> Reply<Scope> {
         self.discovery.scope(&self.transport, kind).await
     }
@@ -163,7 +157,8 @@ impl Cluster {
         )
     }
 
-    pub async fn allows(&self, permission: &Permission) -> Reply<bool> {
+    /// `user` is the `userInfo` of an admission request. Without one, it asks about this client.
+    pub async fn allows(&self, permission: &Permission, user: Option<&Value>) -> Reply<bool> {
         let Permission {
             verb,
             group,
@@ -172,12 +167,27 @@ impl Cluster {
         } = permission;
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace});
-        let review = Call::write(
-            Method::POST,
-            transport::JSON,
-            &json!({"spec": {"resourceAttributes": attributes}}),
-        );
-        let target = Kind::of("authorization.k8s.io/v1", "SelfSubjectAccessReview").at("", "");
+        let mut spec = json!({"resourceAttributes": attributes});
+        if let Some(user) = user {
+            for (key, theirs) in [
+                ("user", "username"),
+                ("uid", "uid"),
+                ("groups", "groups"),
+                ("extra", "extra"),
+            ] {
+                spec[key] = user[theirs].clone();
+            }
+        }
+        let review = Call::write(Method::POST, transport::JSON, &json!({"spec": spec}));
+        let target = Kind::of(
+            "authorization.k8s.io/v1",
+            if user.is_some() {
+                "SubjectAccessReview"
+            } else {
+                "SelfSubjectAccessReview"
+            },
+        )
+        .at("", "");
         Ok(self
             .send(&target, review)
             .await?
@@ -235,6 +245,10 @@ impl Cluster {
             }
             Action::Patch { manager, body } => (
                 Call::write(Method::PATCH, "application/merge-patch+json", body),
+                Some(manager),
+            ),
+            Action::Replace { manager, body } => (
+                Call::write(Method::PUT, transport::JSON, body),
                 Some(manager),
             ),
             Action::Create { manager, body } => {

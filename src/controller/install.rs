@@ -10,6 +10,7 @@ use crate::{
 
 const NAMESPACE: &str = include_str!("../../deploy/base/namespace.yaml");
 const CONTROLLER: &str = include_str!("../../deploy/base/controller.yaml");
+const GUARD: &str = include_str!("../../deploy/guard/guard.yaml");
 const CLUSTER_RBAC: &str = include_str!("../../deploy/base/cluster-rbac.yaml");
 const NAMESPACE_RBAC: &str = include_str!("../../deploy/base/namespace-rbac.yaml");
 
@@ -18,6 +19,7 @@ pub struct Installation {
     pub image: Option<String>,
     /// Whether the controller is confined to its namespace.
     pub is_namespace_only: bool,
+    pub has_guard: bool,
 }
 
 impl Installation {
@@ -30,7 +32,10 @@ impl Installation {
                 &[NAMESPACE, CLUSTER_RBAC, CONTROLLER][..],
             )
         };
-        let objects = texts.iter().flat_map(|text| render::built_in(text));
+        let objects = texts
+            .iter()
+            .chain(self.has_guard.then_some(&GUARD))
+            .flat_map(|text| render::built_in(text));
         crd.into_iter()
             .chain(objects.map(|it| it.edit(|body| self.adapt(body))))
             .collect()

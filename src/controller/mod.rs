@@ -29,10 +29,10 @@ use crate::{
     http::Host,
     model::{
         digest,
-        event::{Event, Sink},
+        event::Sink,
         finding::Finding,
-        next::Wait,
         object::{Kind, Object, Target},
+        profile::Profile,
         request::Write,
         settings::SyncId,
     },
@@ -45,13 +45,14 @@ use secrets::Secrets;
 pub use tenancy::{HostPattern, Tenancy};
 use worker::Worker;
 
-const STANDBY: Duration = Duration::from_secs(1);
+const RESTART: Duration = Duration::from_secs(1);
 
 pub struct Options {
     pub tenancy: Tenancy,
     pub watch_namespace: Option<String>,
     pub selector: Option<String>,
     pub max_repo_size: ByteSize,
+    pub profiles: Arc<[Profile]>,
     /// Names this process, and must be no other's name.
     pub instance: String,
 }
@@ -63,6 +64,7 @@ pub struct Controller {
     instance: String,
     tenancy: Tenancy,
     max_repo_size: ByteSize,
+    profiles: Arc<[Profile]>,
     /// The Lease of this shard's leader.
     lease: Target,
     /// The syncs of this shard, and of every shard.
@@ -88,6 +90,7 @@ impl Controller {
             watch_namespace,
             selector,
             max_repo_size,
+            profiles,
             instance,
         } = options;
         if identity.impersonates() {
@@ -117,6 +120,7 @@ impl Controller {
             instance,
             tenancy,
             max_repo_size,
+            profiles,
             own,
             metrics,
             events,
@@ -127,24 +131,9 @@ impl Controller {
     /// Ends once `stop` is cancelled, and every sync is at a safe point.
     pub async fn run(self: Arc<Self>) {
         let lease = Lease::new(&self.cluster, self.lease.clone(), self.instance.clone());
-        while let Some(acquired) = self.stop.run_until_cancelled(lease.acquire()).await {
-            if let Err(trouble) = acquired {
-                (self.events)(Event::Waiting(vec![Wait::from(Finding::from(trouble))]));
-            } else {
-                tracing::info!(lease = self.lease.name, "leading");
-                self.metrics.lead(true);
-                // To drop the workers is as safe as a crash, and the fence has stopped their writes.
-                tokio::select! {
-                    () = self.lead(self.cluster.behind(lease.fence())) => {}
-                    () = lease.lost() => tracing::warn!(lease = self.lease.name, "the Lease is lost, so this replica stands by"),
-                }
-                self.metrics.lead(false);
-            }
-            self.stop
-                .run_until_cancelled(tokio::time::sleep(STANDBY))
-                .await;
-        }
-        lease.release().await;
+        lease
+            .lead(&self.stop, &self.events, |cluster| self.lead(cluster))
+            .await;
     }
 
     /// The holder of the syncs' Leases is the shard, whose own Lease admits one replica. So a new
@@ -154,6 +143,7 @@ impl Controller {
     }
 
     async fn lead(self: &Arc<Self>, cluster: Cluster) {
+        let _leading = self.metrics.lead();
         let (mut own, mut workers, mut running) =
             (self.own.clone(), JoinSet::new(), HashMap::new());
         // The deleted syncs that someone else's finalizer keeps.
@@ -180,7 +170,7 @@ impl Controller {
                         Ok(_) => ended.extend(sync.filter(Object::is_terminating).map(|it| it.uid().to_owned())),
                         Err(panic) => {
                             tracing::error!("a sync has failed, and starts again: {panic}");
-                            tokio::time::sleep(STANDBY).await;
+                            tokio::time::sleep(RESTART).await;
                         }
                     }
                 }

@@ -107,7 +107,10 @@ impl Worker {
         let is_paused = is_paused(sync);
         let read = Spec::of(sync).and_then(|spec| {
             Ok((
-                spec.settings(self.id.clone(), self.controller.runner())?,
+                Settings {
+                    profiles: self.controller.profiles.clone(),
+                    ..spec.settings(self.id.clone(), self.controller.runner())?
+                },
                 spec,
             ))
         });

@@ -199,7 +199,9 @@ impl<'a> Run<'a> {
         expected: &[settle::Expected],
         gate: Gate,
     ) -> Result<bool, Stop> {
-        let (cluster, manager) = (&self.engine.cluster, self.engine.settings.manager());
+        let Engine {
+            cluster, settings, ..
+        } = self.engine;
         let (planned, mut took_time) = (
             Instant::now(),
             store.state.journals.iter().any(|it| gate.admits(it.wave)),
@@ -213,7 +215,7 @@ impl<'a> Run<'a> {
                 continue;
             }
             let standing =
-                match decide(cluster, |seen| settle::standing(seen, expected, &manager)).await {
+                match decide(cluster, |seen| settle::standing(seen, expected, settings)).await {
                     // Another object's failure is no reason to leave a rollout half done.
                     Err(Trouble::Refused(problems)) if !ticks.is_empty() => {
                         for problem in problems {
@@ -292,6 +294,9 @@ impl<'a> Run<'a> {
         let stored = async {
             let mut store = self.engine.secure(&mut self.executor).await?;
             store.state.is_concluded |= is_concluded;
+            if matches!(outcome, Some(Outcome::Healthy(_))) {
+                store.state.inventory.settle();
+            }
             store.state.health = health.or(store.state.health.take());
             store.save().await
         };

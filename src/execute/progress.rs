@@ -59,6 +59,14 @@ impl Progress {
         awaits_person
     }
 
+    /// Begins anew, as for another revision. A migration that was undone stays so.
+    pub fn restart(&mut self) {
+        *self = Self {
+            undone: self.undone.take(),
+            ..Self::default()
+        };
+    }
+
     pub fn undid(&mut self, refusal: Finding) {
         self.undone = Some((refusal, Instant::now()));
     }

@@ -71,9 +71,7 @@ pub fn check(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
 
 /// Why a healthy object is less than proven to work.
 pub fn caveat(live: &Object) -> Option<Finding> {
-    let cause = if live.kind().is_custom() && live.condition("Ready").is_none() {
-        "applied but not verified: it has no Ready condition"
-    } else if live.is(&Kind::CLAIM) && live["status"]["phase"] != "Bound" {
+    let cause = if live.is(&Kind::CLAIM) && live["status"]["phase"] != "Bound" {
         "not bound yet: its class waits for a pod that uses it"
     } else if live.is(&Kind::DEPLOYMENT) && live["spec"]["paused"] == true {
         "its rollout is paused, so its pods were not verified"

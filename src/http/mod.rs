@@ -33,15 +33,7 @@ pub async fn serve(
     host: Arc<impl Host>,
     metrics: Metrics,
 ) -> Result<SocketAddr, Finding> {
-    let failed =
-        |error: std::io::Error| Finding::new(format!("cannot listen on {address}: {error}"));
-    let any_host = address
-        .strip_prefix(':')
-        .map(|port| format!("0.0.0.0:{port}"));
-    let listener = TcpListener::bind(any_host.as_deref().unwrap_or(address))
-        .await
-        .map_err(failed)?;
-    let bound = listener.local_addr().map_err(failed)?;
+    let (listener, bound) = bind(address).await?;
     let hook = webhook::route(host.clone(), metrics.clone());
     let ready = async move || {
         host.readiness()
@@ -61,4 +53,18 @@ pub async fn serve(
         .route("/hooks/{namespace}/{name}", hook);
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(bound)
+}
+
+/// `:PORT` means every address.
+pub async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), Finding> {
+    let failed =
+        |error: std::io::Error| Finding::new(format!("cannot listen on {address}: {error}"));
+    let any_host = address
+        .strip_prefix(':')
+        .map(|port| format!("0.0.0.0:{port}"));
+    let listener = TcpListener::bind(any_host.as_deref().unwrap_or(address))
+        .await
+        .map_err(failed)?;
+    let bound = listener.local_addr().map_err(failed)?;
+    Ok((listener, bound))
 }

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     model::{
         finding::Finding,
+        guard::CAPTURE,
         object::Object,
         observed::{Observed, Reading, all},
         request::Write,
@@ -45,18 +46,29 @@ fn rebuilt(
     seen: &Observed,
     manager: &str,
 ) -> Reading<Swap> {
-    let new = match manifest {
-        Some(manifest) => {
-            let forbidden = classify::Forbidden {
-                fields: swap.fields.clone(),
-                intended: swap.new.clone(),
-            };
-            scratch::restored(
-                &replacement::build(seen, live, manifest, &forbidden, manager)?,
-                &swap.new.portable(),
-            )
+    let new = if let Some(manifest) = manifest {
+        let forbidden = classify::Forbidden {
+            fields: swap.fields.clone(),
+            intended: swap.new.clone(),
+        };
+        scratch::restored(
+            &replacement::build(seen, live, manifest, &forbidden, manager)?,
+            &swap.new.portable(),
+        )
+    } else {
+        let is_scaled = live["spec"]["replicas"] != swap.old["spec"]["replicas"];
+        let new = classify::copy(
+            if is_scaled { live } else { &swap.new },
+            &swap.new,
+            &["spec.replicas".to_owned()],
+        );
+        // An update that the guard has captured since must outlive the old object.
+        let newer = live.annotation(CAPTURE);
+        if newer == swap.old.annotation(CAPTURE) {
+            new
+        } else {
+            new.annotated(CAPTURE, newer)
         }
-        None => classify::copy(live, &swap.new, &["spec.replicas".to_owned()]),
     };
     Ok(Swap {
         old: scratch::restored(live, &swap.old),

@@ -6,11 +6,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::model::{
-    digest,
-    fields::{self, FieldSet},
+    digest, fields,
     finding::list,
     labels,
-    object::{Json, Kind, Object},
+    object::{Json, Kind, Object, at, put},
     observed::{Observed, Reading, all},
     request::{Refusal, Write},
     workload,
@@ -78,17 +77,9 @@ pub fn explain(
     };
     if is_forbidden_with(&fields)? {
         // Which other fields may change differs between server versions, so ask about each.
-        let keys = [live, manifest].into_iter().flat_map(|it| {
-            it["spec"]
-                .as_object()
-                .into_iter()
-                .flat_map(|spec| spec.keys())
-        });
-        let keys: BTreeSet<_> = keys
-            .map(String::as_str)
-            .filter(|key| *key != "template" && !STRUCTURE.contains(key))
-            .collect();
-        let others = changed(&mut keys.into_iter());
+        let keys = spec_keys(live, manifest).into_iter();
+        let mut keys = keys.filter(|key| *key != "template" && !STRUCTURE.contains(key));
+        let others = changed(&mut keys);
         let verdicts = all(others.iter().map(|free| {
             let pinned: Vec<_> = fields
                 .iter()
@@ -106,6 +97,14 @@ pub fn explain(
         );
     }
     Ok((!fields.is_empty()).then(|| Forbidden::new(live, manifest, fields, manager)))
+}
+
+fn spec_keys<'a>(a: &'a Object, b: &'a Object) -> BTreeSet<&'a str> {
+    [a, b]
+        .into_iter()
+        .filter_map(|it| it["spec"].as_object())
+        .flat_map(|spec| spec.keys().map(String::as_str))
+        .collect()
 }
 
 /// A change that the server would accept and then drop: a headless Service never gets an address.
@@ -135,6 +134,26 @@ impl Forbidden {
             }
         });
         Self { fields, intended }
+    }
+
+    /// The differences of two whole sets: those in their structure, or else any in their specs.
+    pub fn between(live: &Object, intended: &Object) -> Option<Self> {
+        let differing = |keys: Vec<&str>| -> Vec<String> {
+            let fields = keys.into_iter().map(|key| format!("spec.{key}"));
+            fields
+                .filter(|field| {
+                    normal(field, at(live, field)) != normal(field, at(intended, field))
+                })
+                .collect()
+        };
+        let mut fields = differing(STRUCTURE.into());
+        if fields.is_empty() {
+            fields = differing(spec_keys(live, intended).into_iter().collect());
+        }
+        (!fields.is_empty()).then(|| Self {
+            fields,
+            intended: intended.clone(),
+        })
     }
 
     pub fn names(&self) -> String {
@@ -216,29 +235,11 @@ pub fn stand_in_volumes<'a>(live: &Object, manifest: &'a Object) -> Vec<&'a str>
     names.filter(|name| !is_known(name)).collect()
 }
 
-fn at<'a>(body: &'a Value, field: &str) -> &'a Value {
-    field.split('.').fold(body, |value, key| &value[key])
-}
-
-fn put(body: &mut Value, field: &str, value: &Value) {
-    let mut keys = field.split('.');
-    let last = keys.next_back().unwrap_or_default();
-    let parent = keys.fold(body, |value, key| &mut value[key]);
-    if value.is_null() {
-        parent.forget(last);
-    } else {
-        parent[last] = value.clone();
-    }
-}
-
 /// The value that an apply would give a field. One that the manifest omits goes away only if the
 /// sync is its sole owner.
 fn intent(live: &Object, manifest: &Object, field: &str, manager: &str) -> Value {
     let keys: Vec<_> = field.split('.').collect();
-    let owners = fields::entries(live)
-        .iter()
-        .filter(|entry| FieldSet::of(entry).holds(&keys));
-    let is_ours_alone = owners.map(|entry| entry["manager"].text()).eq([manager]);
+    let is_ours_alone = fields::owners(live, &keys) == [manager];
     let written = at(manifest, field);
     if written.is_null() && !is_ours_alone {
         at(live, field)

@@ -34,7 +34,7 @@ pub struct Journal {
 #[serde(rename_all = "camelCase")]
 pub struct Member {
     pub target: Target,
-    /// What is applied once the workload can take it. An undoing has none.
+    /// What is applied once the workload can take it. An undoing has none, nor has someone else's workload.
     pub manifest: Option<Object>,
     /// Whether that takes the fields of other managers.
     pub forces: bool,

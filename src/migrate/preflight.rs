@@ -327,6 +327,30 @@ fn partition(seen: &Observed, swap: &Swap) -> Reading<()> {
     .into())
 }
 
+/// What the steps of a journal do in the name of whoever asked for it, as a verb, a group and a resource.
+pub fn powers(journal: &Journal) -> Vec<(&'static str, &'static str, &'static str)> {
+    let mut needed = Vec::new();
+    for (member, swap) in journal
+        .members
+        .iter()
+        .filter_map(|it| Some((it, it.swap.as_ref()?)))
+    {
+        needed.extend(["create", "delete"].map(|verb| (verb, "apps", "statefulsets")));
+        needed.extend(
+            (!swap.relabel.is_empty() || evicts(member, swap)).then_some(("patch", "", "pods")),
+        );
+        needed.extend(
+            (!workload::claim_templates(&swap.old).is_empty()).then_some((
+                "patch",
+                "",
+                "persistentvolumeclaims",
+            )),
+        );
+    }
+    needed.extend((!journal.services.is_empty()).then_some(("patch", "", "services")));
+    needed
+}
+
 /// The verb, group and resource of each request that a journal's steps may send, and that no dry run
 /// has tried.
 fn permissions(journal: &Journal) -> Vec<(&'static str, &'static str, &'static str)> {

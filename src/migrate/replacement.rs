@@ -21,16 +21,17 @@ use crate::model::{
     workload::{self, template_labels},
 };
 
+/// `new` is the finished replacement, and `fields` are those that forbid an update to it.
 pub fn swap(
     seen: &Observed,
     live: &Object,
-    manifest: &Object,
-    forbidden: &Forbidden,
+    new: Object,
+    fields: Vec<String>,
     options: Options,
     manager: &str,
 ) -> Reading<Swap> {
     let keeps_pods = options.strategy != Some(Strategy::Recreate);
-    let new = build(seen, live, manifest, forbidden, manager)?;
+
     let pods = seen.select(&Kind::POD, live.namespace(), workload::selector(live))?;
     let own = || pods.iter().filter(|pod| workload::runs(live, pod));
     let restarts_all = keeps_pods && options.restart == Restart::All;
@@ -61,7 +62,7 @@ pub fn swap(
     };
     let relabels_revisions =
         !relabel.is_empty() && !live.is(&Kind::DEPLOYMENT) && may("patch")? && may("list")?;
-    let fields = forbidden.fields.clone();
+
     let swap = Swap {
         old: live.clone(),
         new,

@@ -74,13 +74,9 @@ pub fn owned<'a>(seen: &'a Observed, deployment: &Object) -> Reading<Vec<&'a Obj
 
 fn swap(live: &Object, outer: &Swap) -> Swap {
     // With its owner, a ReplicaSet that is created again would be collected, and its pods with it.
-    let old = live.portable().edit(|body| {
+    let old = fields::with_owners(live).edit(|body| {
         body["metadata"].forget("ownerReferences");
         body["metadata"]["uid"] = live.uid().into();
-        let entries = fields::entries(live)
-            .iter()
-            .filter(|it| it["subresource"] != "status");
-        body["metadata"]["managedFields"] = entries.cloned().collect();
     });
     let new = old.edit(|body| {
         body["metadata"]["labels"] = json!(outer.relabel.applied_to(&live.labels()));

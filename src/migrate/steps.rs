@@ -77,7 +77,7 @@ impl fmt::Display for Step<'_> {
 
 /// Every step of a journal, in order.
 pub fn steps(journal: &Journal) -> Vec<Step<'_>> {
-    let members = || journal.members.iter().filter(|it| it.manifest.is_some());
+    let members = || journal.members.iter().filter(|_| journal.undoing.is_none());
     let services = |leg| {
         journal
             .services
@@ -140,7 +140,11 @@ pub fn steps(journal: &Journal) -> Vec<Step<'_>> {
     steps.extend(Leg::EXIT.into_iter().flat_map(bridges));
     steps.extend(arrival.into_iter().flat_map(inner));
     steps.extend(arrival.into_iter().flat_map(swaps));
-    steps.extend(members().map(Step::Apply));
+    steps.extend(
+        members()
+            .filter(|it| it.manifest.is_some())
+            .map(Step::Apply),
+    );
     steps.extend(
         members()
             .filter(|it| it.updates_claims)
@@ -210,7 +214,7 @@ pub fn next_step(journal: &Journal, seen: &Observed) -> Reading<Option<Turn>> {
     let steps = steps(journal);
     let safe_from = steps
         .iter()
-        .position(|step| matches!(step, Step::Apply(_)))
+        .position(|step| matches!(step, Step::Apply(_) | Step::UpdateClaims(_) | Step::Roll(_)))
         .unwrap_or(steps.len());
     for (index, step) in steps.iter().enumerate() {
         let is_critical = has_begun && index < safe_from;
@@ -255,7 +259,9 @@ fn take(step: &Step, journal: &Journal, seen: &Observed) -> Reading<Next> {
             let updates = match (&member.swap, &member.manifest) {
                 (Some(swap), _) => claims::updates(seen, &swap.old, &swap.new)?,
                 (None, Some(manifest)) => claims::updates(seen, manifest, manifest)?,
-                (None, None) => Vec::new(),
+                (None, None) => seen
+                    .get(&member.target)?
+                    .map_or(Ok(Vec::new()), |live| claims::updates(seen, live, live))?,
             };
             let words = if updates.iter().any(|(it, _)| it.can_grow()) {
                 "grow its claims"

@@ -48,8 +48,10 @@ impl Swap {
         let Some(live) = seen.get(&self.old.target())? else {
             return Ok(Standing::Absent);
         };
+        // What an operator creates is what it wants, and it would win every further race too.
         let is_replacement = || {
-            fields::has_manager(live, manager)
+            self.old.controller().is_some()
+                || fields::has_manager(live, manager)
                 || fields::entries(live).iter().any(|it| {
                     it["manager"] == SCRATCH && FieldSet::of(it).holds(&["spec", "selector"])
                 })

@@ -223,6 +223,25 @@ pub fn added_by_hand<'a>(object: &'a Object, manager: &str) -> Vec<(&'a str, Fie
     added.filter(|(_, set)| !set.is_empty()).collect()
 }
 
+/// The managers that own the field under these map keys.
+pub fn owners<'a>(object: &'a Object, keys: &[&str]) -> Vec<&'a str> {
+    entries(object)
+        .iter()
+        .filter(|it| FieldSet::of(it).holds(keys))
+        .map(|it| it["manager"].text())
+        .collect()
+}
+
+/// The object as it could be created, with the owners that its fields have.
+pub fn with_owners(object: &Object) -> Object {
+    let entries = entries(object)
+        .iter()
+        .filter(|it| it["subresource"] != "status");
+    object
+        .portable()
+        .edit(|body| body["metadata"]["managedFields"] = entries.cloned().collect())
+}
+
 pub fn has_manager(object: &Object, manager: &str) -> bool {
     entries(object)
         .iter()

@@ -58,6 +58,15 @@ pub fn look(live: &Object, manager: &str) -> String {
     ))
 }
 
+/// What a custom resource owned just before it was changed, by which its operator's reaction is known.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pending {
+    /// In milliseconds since 1970.
+    pub since: i64,
+    /// The generation of each workload, by its UID.
+    pub workloads: BTreeMap<String, i64>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
@@ -70,6 +79,9 @@ pub struct Entry {
     /// A digest of the manifest before that one, by which a revert is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<String>,
+    /// Set from a change of a custom resource until the revision is healthy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Pending>,
     /// The object's [`look`] when this run last saw it, unless it was absent.
     #[serde(skip)]
     pub look: Option<String>,
@@ -95,11 +107,16 @@ impl Inventory {
             seal: None,
             manifest: None,
             previous: None,
+            pending: None,
             look: None,
         };
         let entry = self.0.entry(target.id()).or_insert_with(blank);
         entry.target.clone_from(target);
         entry
+    }
+
+    pub fn settle(&mut self) {
+        self.0.values_mut().for_each(|it| it.pending = None);
     }
 
     pub fn retain(&mut self, keep: impl Fn(&ObjectId) -> bool) {

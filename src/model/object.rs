@@ -17,9 +17,11 @@ pub struct Kind {
 }
 
 impl Kind {
+    pub const APPLICATION: Self = Self::of("argoproj.io/v1alpha1", "Application");
     pub const AUTOSCALER: Self = Self::of("autoscaling/v2", "HorizontalPodAutoscaler");
     pub const BUDGET: Self = Self::of("policy/v1", "PodDisruptionBudget");
     pub const CLAIM: Self = Self::of("v1", "PersistentVolumeClaim");
+    pub const CONFIG_MAP: Self = Self::of("v1", "ConfigMap");
     pub const CRD: Self = Self::of("apiextensions.k8s.io/v1", "CustomResourceDefinition");
     pub const DAEMON_SET: Self = Self::of("apps/v1", "DaemonSet");
     pub const DEPLOYMENT: Self = Self::of("apps/v1", "Deployment");
@@ -140,6 +142,25 @@ impl Json for Value {
     }
 }
 
+/// The value at a path such as `spec.selector`.
+pub fn at<'a>(body: &'a Value, field: &str) -> &'a Value {
+    field.split('.').fold(body, |value, key| &value[key])
+}
+
+/// Sets the value at such a path, or with `null`, removes it.
+pub fn put(body: &mut Value, field: &str, value: &Value) {
+    let mut keys = field.split('.');
+    let last = keys.next_back().unwrap_or_default();
+    let parent = keys.try_fold(body, |value, key| {
+        (value.is_object() || value.is_null()).then(|| &mut value[key])
+    });
+    match parent {
+        Some(parent) if value.is_null() => parent.forget(last),
+        Some(parent) if parent.is_object() || parent.is_null() => parent[last] = value.clone(),
+        _ => {}
+    }
+}
+
 /// An object as raw JSON, since a typed round trip would drop the fields of a newer server.
 /// Clones share their body.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -204,6 +225,24 @@ impl Object {
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self["metadata"]["annotations"][key].as_str()
+    }
+
+    /// A copy with this annotation, or without it.
+    pub fn annotated(&self, key: &str, value: Option<&str>) -> Self {
+        self.edit(|body| match value {
+            Some(value) => body["metadata"]["annotations"][key] = value.into(),
+            None => body
+                .pointer_mut("/metadata/annotations")
+                .into_iter()
+                .for_each(|it| it.forget(key)),
+        })
+    }
+
+    pub fn is_owned_by(&self, owner: &Self) -> bool {
+        self["metadata"]["ownerReferences"]
+            .items()
+            .iter()
+            .any(|it| it["uid"] == owner.uid())
     }
 
     pub fn is_terminating(&self) -> bool {

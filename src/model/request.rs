@@ -28,6 +28,11 @@ pub enum Action {
         manager: String,
         body: Object,
     },
+    /// A PUT.
+    Replace {
+        manager: String,
+        body: Object,
+    },
     /// A JSON merge patch.
     Patch {
         manager: String,
@@ -73,6 +78,16 @@ impl Write {
         Self {
             target: body.target(),
             action,
+        }
+    }
+
+    pub fn replace(body: &Object, manager: &str) -> Self {
+        Self {
+            target: body.target(),
+            action: Action::Replace {
+                manager: manager.to_owned(),
+                body: body.clone(),
+            },
         }
     }
 

@@ -1,10 +1,11 @@
 //! What a sync is called, and how it behaves.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use super::{
     annotations::{Options, Strategy},
     object::Object,
+    profile::Profile,
     rules::Rule,
 };
 
@@ -66,6 +67,8 @@ pub struct Settings {
     /// The strategy of objects that choose none.
     pub strategy: Strategy,
     pub rules: Vec<Rule>,
+    /// Of two for one kind, the later counts.
+    pub profiles: Arc<[Profile]>,
     pub prune: bool,
     /// How long a revision may go without progress.
     pub timeout: Duration,
@@ -82,6 +85,7 @@ impl Settings {
             runner,
             strategy: Strategy::Block,
             rules: Vec::new(),
+            profiles: Arc::default(),
             prune: false,
             timeout: Duration::from_mins(10),
             interval: Duration::from_mins(1),

@@ -14,11 +14,11 @@ use super::{
 /// The fields of a claim's spec that decide what its volume is, and that no update can change.
 pub const FIXED_CLAIM_FIELDS: [&str; 3] = ["storageClassName", "accessModes", "volumeMode"];
 
-/// Whether the object rolls its pods when its template changes.
+/// The kinds that roll their pods when their template changes.
+pub const KINDS: [Kind; 3] = [Kind::STATEFUL_SET, Kind::DEPLOYMENT, Kind::DAEMON_SET];
+
 pub fn is_workload(object: &Object) -> bool {
-    [Kind::STATEFUL_SET, Kind::DEPLOYMENT, Kind::DAEMON_SET]
-        .iter()
-        .any(|kind| object.is(kind))
+    KINDS.iter().any(|kind| object.is(kind))
 }
 
 pub fn selector(workload: &Object) -> Selector {

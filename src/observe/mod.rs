@@ -58,7 +58,7 @@ async fn answer(cluster: &Cluster, query: &Query) -> Result<Answer, Trouble> {
             .await?
             .map(Answer::Objects),
         Query::DryRun(write) => cluster.dry_run(write).await?.map(Some).map(one),
-        Query::Access(permission) => cluster.allows(permission).await?.map(Answer::Allowed),
+        Query::Access(permission) => cluster.allows(permission, None).await?.map(Answer::Allowed),
         Query::Scope(kind) => cluster.scope(kind).await?.map(Answer::Scope),
         Query::Schemas(kind) => cluster.schemas(kind).await?.map(Some).map(one),
         Query::Now => Ok(Answer::Time(Timestamp::now())),

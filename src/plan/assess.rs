@@ -1,7 +1,9 @@
 //! Asks the server what each manifest would do to its object.
 
 use super::{
-    Effect, Input, Task, conflicts, drift, forbidden, needs, ownership, replicas,
+    Effect, Input, Task, conflicts, drift, forbidden, needs,
+    owned::Owned,
+    ownership, replicas,
     resolve::{self, Availability, Resolved},
 };
 use crate::{
@@ -35,6 +37,7 @@ pub struct Assessed {
     /// Whether the object is paused or being deleted, and so cannot be written yet.
     pub is_held: bool,
     pub notes: Vec<Finding>,
+    pub owned: Owned,
 }
 
 pub enum Verdict {
@@ -174,6 +177,7 @@ fn one(
         groundwork: None,
         is_held: false,
         notes: Vec::new(),
+        owned: Owned::default(),
     };
     it.verdict = match &resolved.kind {
         Availability::Served => Verdict::Unchanged,

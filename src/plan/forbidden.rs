@@ -50,8 +50,8 @@ pub fn decide(
             let swap = replacement::swap(
                 seen,
                 live,
-                &it.body,
-                forbidden,
+                replacement::build(seen, live, &it.body, forbidden, manager)?,
+                forbidden.fields.clone(),
                 Options {
                     strategy: Some(strategy),
                     ..options

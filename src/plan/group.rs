@@ -8,10 +8,14 @@ use super::{
     services::{self, Passenger},
 };
 use crate::{
-    migrate::{Journal, journal::Member, preflight},
+    migrate::{
+        Journal,
+        journal::{Member, Swap},
+        preflight,
+    },
     model::{
-        annotations::{Conflicts, Strategy, Volumes},
-        object::{Kind, ObjectId},
+        annotations::{Conflicts, Options, Strategy, Volumes},
+        object::{Kind, Object, ObjectId},
         observed::{Observed, Reading, all},
         workload::is_workload,
     },
@@ -34,6 +38,7 @@ pub fn journals(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading
         Ok(journals)
     }))?
     .concat();
+    journals.extend(assessed.iter().flat_map(|it| it.owned.journals.clone()));
     journals.sort_by_key(|journal| (journal.wave, !carries_on(input, journal)));
     Ok(journals)
 }
@@ -51,6 +56,28 @@ fn of_namespace(
             .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))
     }))?;
 
+    let wave = |id: &ObjectId| {
+        assessed
+            .iter()
+            .find(|it| it.id() == *id)
+            .map_or(0, |it| it.options.wave)
+    };
+    Ok(gather(
+        &input.settings.manager(),
+        &members,
+        passengers,
+        wave,
+    ))
+}
+
+/// One journal for each set of workloads that passengers tie together. Each workload comes with whether it
+/// needs a journal even if nothing waits for it.
+pub fn gather(
+    manager: &str,
+    members: &[(Member, bool)],
+    passengers: Vec<(Passenger, Vec<ObjectId>)>,
+    wave: impl Fn(&ObjectId) -> i32,
+) -> Vec<Journal> {
     let needing = members.iter().filter(|(_, needs_journal)| *needs_journal);
     let mut groups: Vec<(BTreeSet<ObjectId>, Vec<Passenger>)> = needing
         .map(|(it, _)| ([it.target.id()].into(), Vec::new()))
@@ -81,13 +108,8 @@ fn of_namespace(
             }
         }
         Journal {
-            manager: input.settings.manager(),
-            wave: assessed
-                .iter()
-                .filter(|it| ids.contains(&it.id()))
-                .map(|it| it.options.wave)
-                .max()
-                .unwrap_or_default(),
+            manager: manager.to_owned(),
+            wave: ids.iter().map(&wave).max().unwrap_or_default(),
             members,
             services,
             covers,
@@ -95,7 +117,7 @@ fn of_namespace(
             undoing: None,
         }
     };
-    Ok(groups.into_iter().map(journal).collect())
+    groups.into_iter().map(journal).collect()
 }
 
 pub fn carries_on(input: Input, journal: &Journal) -> bool {
@@ -104,47 +126,63 @@ pub fn carries_on(input: Input, journal: &Journal) -> bool {
 }
 
 /// The workload's part in an open migration.
-pub fn predecessor<'a>(input: Input<'a>, id: &ObjectId) -> Option<&'a Member> {
-    input
-        .journals
-        .iter()
+pub fn predecessor<'a>(open: &'a [Journal], id: &ObjectId) -> Option<&'a Member> {
+    open.iter()
         .find_map(|journal| journal.member(id))
         .filter(|member| member.migrates())
 }
 
-/// A workload's part in a journal, and whether it needs one even if no Service waits for it.
 fn member(seen: &Observed, input: Input, it: &Assessed) -> Reading<(Member, bool)> {
-    let (options, inherited) = (it.options, predecessor(input, &it.id()));
     let swap = match &it.verdict {
         Verdict::Replace(swap) => Some((**swap).clone()),
         _ => None,
     };
+    let options = Options {
+        strategy: it.options.strategy.or(Some(input.settings.strategy)),
+        ..it.options
+    };
+    let (member, needs_journal) = enrol(seen, &it.body, swap, options, input.journals)?;
+    Ok((
+        Member {
+            manifest: Some(it.body.clone()),
+            ..member
+        },
+        needs_journal,
+    ))
+}
+
+/// A workload's part in a journal, without a manifest, and whether it needs one even if no Service waits for it.
+pub fn enrol(
+    seen: &Observed,
+    workload: &Object,
+    swap: Option<Swap>,
+    options: Options,
+    open: &[Journal],
+) -> Reading<(Member, bool)> {
+    let inherited = predecessor(open, &workload.id());
     let migrates = swap.is_some() || inherited.is_some();
     let is_orphan = swap
         .as_ref()
         .map_or(inherited.is_some_and(|it| it.updates_claims), |it| {
             it.keeps_pods
         })
-        || options.strategy.unwrap_or(input.settings.strategy) == Strategy::Orphan;
+        || options.strategy == Some(Strategy::Orphan);
     let updates_claims =
-        is_orphan && options.volumes == Volumes::Expand && it.body.is(&Kind::STATEFUL_SET);
-
+        is_orphan && options.volumes == Volumes::Expand && workload.is(&Kind::STATEFUL_SET);
     let (old, new) = swap
         .as_ref()
-        .map_or((&it.body, &it.body), |swap| (&swap.old, &swap.new));
+        .map_or((workload, workload), |swap| (&swap.old, &swap.new));
     let changes_claims = updates_claims && preflight::claims(seen, old, new)?;
-    let stale_pods = inherited
-        .map(|member| member.stale_pods.clone())
-        .unwrap_or_default();
-    let (target, manifest) = (it.body.target(), Some(it.body.clone()));
     let member = Member {
-        target,
-        manifest,
+        target: workload.target(),
+        manifest: None,
         forces: options.conflicts == Conflicts::Force,
         swap,
         inherits: inherited.is_some(),
         restart: options.restart,
-        stale_pods,
+        stale_pods: inherited
+            .map(|member| member.stale_pods.clone())
+            .unwrap_or_default(),
         updates_claims,
     };
     Ok((member, migrates || changes_claims))

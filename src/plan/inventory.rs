@@ -29,13 +29,14 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
     for it in assessed {
         let entry = inventory.enter(&it.body.target());
         entry.look = it.live.as_ref().map(|live| look(live, manager));
+        entry.pending.clone_from(&it.owned.pending);
         let manifest = Some(digest(&it.manifest.object));
         let is_forbidden = matches!(it.verdict, Verdict::Replace(_) | Verdict::Recreate(_));
         // A revert stays one until it has landed, and attempts to mend an open migration before it
         // do not count.
         if entry.manifest != manifest && !(is_forbidden && entry.previous == manifest) {
             let replaced = std::mem::replace(&mut entry.manifest, manifest);
-            if is_forbidden || group::predecessor(input, &it.id()).is_none() {
+            if is_forbidden || group::predecessor(input.journals, &it.id()).is_none() {
                 entry.previous = replaced;
             }
         }

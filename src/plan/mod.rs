@@ -4,11 +4,14 @@ mod assess;
 mod conflicts;
 mod drift;
 mod forbidden;
+mod foreign;
 mod group;
+pub mod guard;
 mod inventory;
 mod leave;
 mod needs;
 mod order;
+mod owned;
 mod ownership;
 #[cfg(test)]
 mod properties;
@@ -128,7 +131,12 @@ impl Task {
 }
 
 pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
-    let assessed = assess::all_of(seen, input)?;
+    let mut assessed = assess::all_of(seen, input)?;
+    let owned = all(assessed.iter().map(|it| owned::plan(seen, input, it)))?;
+    assessed
+        .iter_mut()
+        .zip(owned)
+        .for_each(|(it, owned)| it.owned = owned);
     let left = prune::left_behind(seen, input, &assessed)?;
     let mut journals = group::journals(seen, input, &assessed)?;
     let gate = waves::gate(seen, input, &assessed, &journals)?;

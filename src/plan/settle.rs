@@ -2,7 +2,10 @@
 
 use serde::Serialize;
 
-use super::assess::{Assessed, Verdict};
+use super::{
+    assess::{Assessed, Verdict},
+    owned::{self, Owned},
+};
 use crate::{
     health,
     migrate::roll::{self, Policy},
@@ -24,6 +27,8 @@ pub struct Expected {
     restart: Restart,
     /// Whether the plan left it unwritten, because it was paused or being deleted.
     is_held: bool,
+    #[serde(skip)]
+    owned: Owned,
 }
 
 #[derive(Default)]
@@ -42,11 +47,14 @@ impl Expected {
             == Kind::GIT_SYNC
                 .at(&settings.id.namespace, &settings.id.name)
                 .id();
-        let has_status =
-            health::has_status(&it.body) && !matches!(it.verdict, Verdict::Spent) && !is_own;
+        let has_status = health::has_status(&it.body)
+            && !matches!(it.verdict, Verdict::Spent)
+            && !is_own
+            && it.owned.journals.is_empty();
         (it.is_held || has_status).then(|| Self {
             manifest: it.manifest.clone(),
             is_held: it.is_held,
+            owned: it.owned.clone(),
             strategy: it.options.strategy.unwrap_or(settings.strategy),
             restart: it.options.restart,
         })
@@ -56,14 +64,17 @@ impl Expected {
         self.manifest.object.id()
     }
 
-    fn check(&self, seen: &Observed, manager: &str) -> Reading<Option<(Next, Vec<Finding>)>> {
+    fn check(&self, seen: &Observed, settings: &Settings) -> Reading<Option<(Next, Vec<Finding>)>> {
         let manifest = &self.manifest.object;
         let Some(live) = seen.get(&manifest.target())? else {
             return Ok(None);
         };
-        let next = match annotations::pause(live, Some(manifest), manager) {
+        let next = match annotations::pause(live, Some(manifest), &settings.manager()) {
             Some(pause) => Next::Wait(pause),
             None if self.is_held && !live.is_terminating() => return Ok(None),
+            None if live.kind().is_custom() && !live.is_terminating() => {
+                return owned::verdict::check(seen, settings, live, &self.owned).map(Some);
+            }
             None => {
                 let policy = Policy {
                     restart: self.restart,
@@ -82,15 +93,15 @@ impl Expected {
     }
 }
 
-pub fn standing(seen: &Observed, expected: &[Expected], manager: &str) -> Reading<Standing> {
+pub fn standing(seen: &Observed, expected: &[Expected], settings: &Settings) -> Reading<Standing> {
     let checks = all(expected.iter().map(|it| {
-        it.check(seen, manager)
+        it.check(seen, settings)
             .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))
     }))?;
     let mut standing = Standing::default();
     for (it, check) in expected.iter().zip(checks) {
         match check {
-            None => standing.is_stale = true,
+            None | Some((Next::Replan, _)) => standing.is_stale = true,
             Some((Next::Done, notes)) => standing.notes.extend(notes),
             Some((next, _)) => standing.open.push((it.id(), next)),
         }

@@ -17,6 +17,8 @@ use crate::{
 pub struct Gate(Option<i32>);
 
 impl Gate {
+    pub const OPEN: Self = Self(None);
+
     pub fn admits(self, wave: i32) -> bool {
         self.0.is_none_or(|open| wave <= open)
     }
@@ -65,8 +67,7 @@ pub fn gate(
             .collect();
         // A failure is reported by whoever follows the wave, once the revision has been accepted.
         let is_healthy = || {
-            let standing =
-                Halt::catch(settle::standing(seen, &expected, &input.settings.manager()))?;
+            let standing = Halt::catch(settle::standing(seen, &expected, input.settings))?;
             Reading::Ok(standing.is_ok_and(|it| it.open.is_empty() && !it.is_stale))
         };
         if busy.contains(&wave) || !is_healthy()? {

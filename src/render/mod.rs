@@ -2,6 +2,7 @@
 
 mod files;
 mod manifest;
+mod profiles;
 mod scalar;
 mod yaml;
 
@@ -13,6 +14,7 @@ use crate::model::{
     object::Object,
 };
 pub use files::{Input, is_read};
+pub use profiles::profiles;
 
 #[derive(Default)]
 pub struct Rendered {

@@ -115,8 +115,16 @@ impl Metrics {
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 
-    pub fn lead(&self, is_leader: bool) {
-        self.leader.set(is_leader.into());
+    /// The process counts as the leader until the result is dropped.
+    pub fn lead(&self) -> impl Drop + use<> {
+        struct Leading(IntGauge);
+        impl Drop for Leading {
+            fn drop(&mut self) {
+                self.0.set(0);
+            }
+        }
+        self.leader.set(1);
+        Leading(self.leader.clone())
     }
 
     pub fn count_webhook(&self, code: &str) {

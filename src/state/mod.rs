@@ -158,8 +158,8 @@ impl Store {
     }
 }
 
-/// The syncs that have state in a namespace, or with an empty one, anywhere.
-pub async fn syncs(cluster: &Cluster, namespace: &str) -> Result<BTreeSet<SyncId>, Trouble> {
+/// The owners of the states in a namespace, or with an empty one, anywhere. The guard's have a dot in their names.
+pub async fn records(cluster: &Cluster, namespace: &str) -> Result<BTreeSet<SyncId>, Trouble> {
     let selector = Expression::Exists(LABEL.to_owned()).into();
     let listing = Listing {
         kind: Kind::SECRET,

@@ -17,8 +17,8 @@ use crate::model::{
     object::{Json, Object, ObjectId},
 };
 pub use cover::{Cover, cover};
-pub use life::{Life, Workload, changes_shape, lives};
-pub use steps::{Form, Leg, unmark};
+pub use life::{IDENTITY, Life, Workload, changes_shape, lives};
+pub use steps::{FORM, Form, Leg, unmark};
 
 const WAIVER: &str = "or set repot.dev/services: immediate to accept the interruption";
 

@@ -21,7 +21,7 @@ use crate::model::{
 };
 
 /// The label that tells which form of which move a Service has.
-const FORM: &str = "repot.dev/move";
+pub const FORM: &str = "repot.dev/move";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Leg {

@@ -1,7 +1,7 @@
-{{- /* The objects are those of the Kustomize base, which `base` links to. */ -}}
+{{- /* The objects are those of the Kustomize base, which `base` and `guard` link to. */ -}}
 {{- $namespace := .Release.Namespace }}
 {{- $rbac := ternary "base/namespace-rbac.yaml" "base/cluster-rbac.yaml" .Values.namespaceOnly }}
-{{- range $file := list $rbac "base/controller.yaml" }}
+{{- range $file := concat (list $rbac "base/controller.yaml") (ternary (list "guard/guard.yaml") list .Values.guard) }}
 {{- range $text := regexSplit "(?m)^---\\s*$" ($.Files.Get $file) -1 }}
 {{- $object := fromYaml $text }}
 {{- range $place := append (default list $object.subjects) $object.metadata }}
@@ -12,8 +12,10 @@
   {{- $container := first $pod.containers }}
   {{- $confinement := ternary (list (print "--watch-namespace=" $namespace)) list $.Values.namespaceOnly }}
   {{- $_ := set $container "image" (required "no image is published: build and push one, and set image" $.Values.image) }}
-  {{- $_ := set $container "args" (concat $container.args $confinement $.Values.args) }}
-  {{- with $.Values.resources }}{{ $_ := set $container "resources" . }}{{ end }}
+  {{- if eq $object.metadata.name "repot" }}
+    {{- $_ := set $container "args" (concat $container.args $confinement $.Values.args) }}
+    {{- with $.Values.resources }}{{ $_ := set $container "resources" . }}{{ end }}
+  {{- end }}
   {{- with $.Values.imagePullSecrets }}{{ $_ := set $pod "imagePullSecrets" . }}{{ end }}
   {{- if not (kindIs "invalid" $.Values.replicas) }}{{ $_ := set $object.spec "replicas" $.Values.replicas }}{{ end }}
 {{- end }}

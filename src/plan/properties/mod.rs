@@ -243,7 +243,7 @@ impl World<'_> {
             self.journals.remove(0);
         }
         let open = self
-            .decide(|seen| settle::standing(seen, &expected, &settings.manager()))?
+            .decide(|seen| settle::standing(seen, &expected, &settings))?
             .open;
         let is_done = open.is_empty() && journals.is_empty() && plan.stages.is_empty();
         open.into_iter()

@@ -91,7 +91,9 @@ impl Server {
     fn outcome(&self, write: &Write) -> Result<Object, Refusal> {
         let live = self.objects.get(&write.target.id());
         let conditions = match &write.action {
-            Action::Apply { body, .. } | Action::Create { body, .. } => &body["metadata"],
+            Action::Apply { body, .. }
+            | Action::Create { body, .. }
+            | Action::Replace { body, .. } => &body["metadata"],
             Action::Patch { body, .. } => &body["metadata"],
             Action::Delete(options) | Action::Evict(options) => &options["preconditions"],
         };
@@ -104,7 +106,8 @@ impl Server {
         }
         let next = match (&write.action, live) {
             (Action::Create { .. }, Some(_)) => return Err(refusal(409, "it exists")),
-            (Action::Create { body, manager }, None) => owned(body, manager, "Update", body),
+            (Action::Create { body, manager }, None)
+            | (Action::Replace { body, manager }, Some(_)) => owned(body, manager, "Update", body),
             (Action::Apply { body, manager, .. }, _) => {
                 owned(&applied(live, body), manager, "Apply", body)
             }

@@ -1,0 +1,14 @@
+# datainfrahq/druid-operator. A node's value wins over the cluster's.
+group: druid.apache.org
+kind: Druid
+each: spec.nodes
+sets: ["druid-{name}-{key}"]
+fields:
+  - {from: spec.volumeClaimTemplates, to: spec.volumeClaimTemplates}
+  - {from: "spec.nodes.{key}.volumeClaimTemplates", to: spec.volumeClaimTemplates}
+  - {from: spec.podManagementPolicy, to: spec.podManagementPolicy}
+  - {from: "spec.nodes.{key}.podManagementPolicy", to: spec.podManagementPolicy}
+  - {from: spec.podLabels, to: spec.selector.matchLabels}
+  - {from: spec.podLabels, to: spec.template.metadata.labels}
+  - {from: "spec.nodes.{key}.podLabels", to: spec.selector.matchLabels}
+  - {from: "spec.nodes.{key}.podLabels", to: spec.template.metadata.labels}

@@ -1,0 +1,34 @@
+//! `repot guard`
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::{
+    Exit,
+    args::{self, ClusterFlags},
+    instance,
+    output::Output,
+    shutdown,
+};
+use crate::{
+    cluster::Cluster,
+    guard::{self, Guard},
+};
+
+pub async fn run(arguments: args::Guard, cluster: &ClusterFlags, output: &Output) -> Result<Exit> {
+    let (identity, home) = cluster.resolve().await?;
+    let guard = Arc::new(Guard {
+        cluster: Cluster::new(&identity, output.sink(None))?,
+        home,
+        scope: arguments.watch_namespace.unwrap_or_default(),
+        url: arguments.url,
+        certificate_lifetime: arguments.certificate_lifetime,
+        instance: instance(),
+        stop: shutdown(output.sink(None))?,
+    });
+    let address = guard::serve(&guard, &arguments.listen).await?;
+    output.say(&format!("listening on https://{address}"));
+    guard.run().await;
+    Ok(Exit::Done)
+}

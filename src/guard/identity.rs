@@ -1,0 +1,170 @@
+//! The guard's token and certificates, which its replicas share in a Secret, and its registration.
+//!
+//! A certificate gets a successor at half its life. That one is trusted at once, and served only after
+//! another quarter, so no replica ever serves one that the API server does not know.
+
+use std::time::{Duration, SystemTime};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use rcgen::{CertificateParams, KeyPair};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Guard, review};
+use crate::{
+    cluster::{Depth, Trouble},
+    model::{
+        digest,
+        finding::Finding,
+        guard::{LABEL, MANAGER},
+        object::{Json, Kind, Object},
+        request::Write,
+    },
+};
+
+const SERVICE: &str = "repot-guard";
+const KEY: &str = "identity.v1";
+/// For clocks that are behind this one.
+const BACKDATING: Duration = Duration::from_mins(10);
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub token: String,
+    /// The oldest comes first.
+    certificates: Vec<Certificate>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Certificate {
+    host: String,
+    expires: SystemTime,
+    pub pem: String,
+    pub key: String,
+}
+
+fn failed(error: impl std::fmt::Display) -> Trouble {
+    Trouble::Passing(Finding::new(format!("cannot issue a certificate: {error}")))
+}
+
+impl Certificate {
+    fn issue(host: String, lifetime: Duration) -> Result<Self, rcgen::Error> {
+        let (key, mut parameters, now) = (
+            KeyPair::generate()?,
+            CertificateParams::new([host.clone()])?,
+            SystemTime::now(),
+        );
+        (parameters.not_before, parameters.not_after) =
+            ((now - BACKDATING).into(), (now + lifetime).into());
+        Ok(Self {
+            host,
+            expires: now + lifetime,
+            pem: parameters.self_signed(&key)?.pem(),
+            key: key.serialize_pem(),
+        })
+    }
+
+    fn left(&self) -> Duration {
+        self.expires
+            .duration_since(SystemTime::now())
+            .unwrap_or_default()
+    }
+}
+
+impl Guard {
+    /// Renews the shared identity if that is due, and gives it with the certificate to serve.
+    pub(super) async fn identity(&self) -> Result<(Identity, Certificate), Trouble> {
+        let (target, lifetime) = (
+            Kind::SECRET.at(&self.home, &self.name()),
+            self.certificate_lifetime,
+        );
+        let live = self.cluster.get(&target, Depth::Whole).await??;
+        let stored: Option<Identity> = live.as_ref().and_then(|it| {
+            serde_json::from_slice(&STANDARD.decode(it["data"][KEY].text()).ok()?).ok()
+        });
+        let mut identity = match stored.clone() {
+            Some(identity) => identity,
+            None => Identity {
+                token: token().map_err(failed)?,
+                certificates: Vec::new(),
+            },
+        };
+        let host = self.url.as_ref().and_then(|it| it.host_str()).map_or_else(
+            || format!("{SERVICE}.{}.svc", self.home),
+            |it| it.trim_matches(['[', ']']).to_owned(),
+        );
+        identity.certificates.retain(|it| !it.left().is_zero());
+        if !identity
+            .certificates
+            .iter()
+            .any(|it| it.host == host && it.left() > lifetime / 2)
+        {
+            identity
+                .certificates
+                .push(Certificate::issue(host.clone(), lifetime).map_err(failed)?);
+        }
+        if stored.as_ref() != Some(&identity) {
+            let body = json!({"type": "repot.dev/guard", "data": {KEY: STANDARD.encode(json!(identity).to_string())}});
+            self.cluster
+                .write(&Write::put(&target, live.as_ref(), MANAGER, body))
+                .await??;
+        }
+        let served = identity
+            .certificates
+            .iter()
+            .find(|it| it.host == host && it.left() > lifetime / 4)
+            .cloned();
+        Ok((
+            identity,
+            served.ok_or_else(|| failed("it has expired already"))?,
+        ))
+    }
+
+    /// The registration belongs to the guard's namespace, and goes with it.
+    pub(super) async fn register(&self, identity: &Identity) -> Result<(), Trouble> {
+        let path = format!("/admit/{}", identity.token);
+        let mut client = match &self.url {
+            Some(url) => json!({"url": format!("{}{path}", url.as_str().trim_end_matches('/'))}),
+            None => json!({"service": {"namespace": self.home, "name": SERVICE, "path": path}}),
+        };
+        client["caBundle"] = STANDARD
+            .encode(
+                identity
+                    .certificates
+                    .iter()
+                    .map(|it| it.pem.as_str())
+                    .collect::<String>(),
+            )
+            .into();
+        let mut namespaces = json!({LABEL: "enabled"});
+        if !self.scope.is_empty() {
+            namespaces["kubernetes.io/metadata.name"] = self.scope.as_str().into();
+        }
+        let rule = |group: &str, resource: &str, operations: &[&str]| json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "operations": operations});
+        let home = self
+            .cluster
+            .get(&Kind::NAMESPACE.at("", &self.home), Depth::Metadata)
+            .await??;
+        let owners: Value = home.iter().map(|it| json!({"apiVersion": "v1", "kind": "Namespace", "name": it.name(), "uid": it.uid()})).collect();
+        let registration = Object::new(json!({
+            "apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
+            "metadata": {"name": format!("{}.{}", self.name(), self.home), "ownerReferences": owners},
+            "webhooks": [{
+                "name": "guard.repot.dev", "clientConfig": client, "namespaceSelector": {"matchLabels": namespaces},
+                "rules": [rule("apps", "statefulsets", &["CREATE", "UPDATE"]), rule("", "services", &["UPDATE"])],
+                "failurePolicy": "Ignore", "sideEffects": "NoneOnDryRun", "timeoutSeconds": review::TIMEOUT, "admissionReviewVersions": ["v1"],
+            }],
+        }));
+        let written = self
+            .cluster
+            .write(&Write::apply(&registration, None, MANAGER))
+            .await?;
+        written.map(drop).map_err(|it| {
+            Trouble::Passing(Finding::new(it.message.replace(&identity.token, "***")))
+        })
+    }
+}
+
+/// A digest of a key that is used for nothing else.
+fn token() -> Result<String, rcgen::Error> {
+    Ok(digest(&KeyPair::generate()?.serialize_der()))
+}

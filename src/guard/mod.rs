@@ -1,0 +1,148 @@
+//! An admission webhook that gives repot's migrations to operators, Helm, Flux and Argo CD.
+//!
+//! Every replica answers requests, and leaves what it has promised in the cluster: a capture in a
+//! Secret of its own namespace, and a hold on the Service. The leader does the rest from there.
+
+mod board;
+mod captures;
+mod identity;
+mod keeper;
+mod review;
+mod server;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::join_all};
+use tokio::{
+    sync::{Notify, mpsc},
+    task::JoinSet,
+};
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use crate::{
+    cluster::{Cluster, Depth, Lease, Sighting},
+    model::{
+        event::{Event, Sink},
+        finding::Finding,
+        guard::{BOARD, CAPTURE, HELD},
+        object::{Json, Kind, Object},
+    },
+    report::log,
+};
+use keeper::Keeper;
+pub use server::serve;
+
+pub struct Guard {
+    pub cluster: Cluster,
+    /// Its own namespace.
+    pub home: String,
+    /// The one namespace that it guards, or else the empty string.
+    pub scope: String,
+    /// Where the API server reaches it. The default is its Service.
+    pub url: Option<Url>,
+    pub certificate_lifetime: Duration,
+    /// Names this process, and must be no other's name.
+    pub instance: String,
+    pub stop: CancellationToken,
+}
+
+impl Guard {
+    /// Ends once `stop` is cancelled, and every migration is at a safe point.
+    pub async fn run(self: &Arc<Self>) {
+        let lease = Lease::new(
+            &self.cluster,
+            Kind::LEASE.at(&self.home, &self.name()),
+            self.instance.clone(),
+        );
+        lease
+            .lead(&self.stop, &log(None), |cluster| self.lead(cluster))
+            .await;
+    }
+
+    /// The name of its Lease and of its Secret.
+    fn name(&self) -> String {
+        format!("repot-guard.{}", self.scope)
+            .trim_end_matches('.')
+            .to_owned()
+    }
+
+    /// Keeps a task running for each namespace that has work.
+    async fn lead(self: &Arc<Self>, cluster: Cluster) {
+        let (sender, mut stirred) = mpsc::unbounded_channel();
+        let mut watches = std::pin::pin!(self.watch(&sender));
+        let (mut keepers, mut bells) = (JoinSet::new(), HashMap::<String, Arc<Notify>>::new());
+        loop {
+            tokio::select! {
+                biased;
+                () = self.stop.cancelled() => break,
+                () = &mut watches => {}
+                Some(Ok(namespace)) = keepers.join_next() => {
+                    if bells.remove(&namespace).is_some_and(|bell| bell.notified().now_or_never().is_some()) {
+                        let _ = sender.send((namespace, true));
+                    }
+                }
+                Some((namespace, has_work)) = stirred.recv() => match bells.get(&namespace) {
+                    Some(bell) => bell.notify_one(),
+                    None if has_work && ["", &namespace].contains(&&*self.scope) => {
+                        let bell = bells.entry(namespace.clone()).or_default().clone();
+                        keepers.spawn(Keeper::new(self.clone(), &cluster, namespace, bell).run());
+                    }
+                    None => {}
+                },
+            }
+        }
+        while keepers.join_next().await.is_some() {}
+    }
+
+    /// Names each namespace in which something has changed, and tells whether that is work in itself.
+    async fn watch(&self, stirred: &mpsc::UnboundedSender<(String, bool)>) {
+        let place = |it: &Object| match it["metadata"]["labels"][captures::LABEL].text() {
+            _ if it.is(&Kind::NAMESPACE) => (it.name().to_owned(), false),
+            namespace if it.is(&Kind::SECRET) => (namespace.to_owned(), true),
+            _ => (
+                it.namespace().to_owned(),
+                it.is(&Kind::CONFIG_MAP)
+                    || it.annotation(CAPTURE).or(it.annotation(HELD)).is_some(),
+            ),
+        };
+        let collections = [
+            (Kind::STATEFUL_SET, &*self.scope, None),
+            (Kind::SERVICE, &self.scope, None),
+            (Kind::CONFIG_MAP, &self.scope, Some(BOARD)),
+            (Kind::SECRET, &self.home, Some(captures::LABEL)),
+            (Kind::NAMESPACE, "", None),
+        ];
+        let events: &Sink = &log(None);
+        let watches = collections.iter().map(|(kind, namespace, selector)| {
+            self.cluster
+                .watch(
+                    kind,
+                    namespace,
+                    *selector,
+                    Depth::Metadata,
+                    |sighting| match sighting {
+                        Sighting::Listed(it) | Sighting::Changed(it) | Sighting::Deleted(it) => {
+                            drop(stirred.send(place(&it)));
+                        }
+                        Sighting::Broken(trouble) => events(Event::Warning(Finding::from(trouble))),
+                        Sighting::Listing | Sighting::Live => {}
+                    },
+                )
+        });
+        let resumed = async {
+            loop {
+                match keeper::unfinished(self).await {
+                    Ok(namespaces) => {
+                        return namespaces
+                            .into_iter()
+                            .for_each(|it| drop(stirred.send((it, true))));
+                    }
+                    Err(trouble) => events(Event::Warning(trouble.into())),
+                }
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+        };
+        tokio::join!(join_all(watches), resumed);
+    }
+}

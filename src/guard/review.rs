@@ -1,0 +1,234 @@
+//! Answers one admission request. Whatever fails here leaves the request as if there were no guard.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{Guard, captures};
+use crate::{
+    cluster::Trouble,
+    migrate::classify::Forbidden,
+    model::{
+        annotations::{Options, Strategy},
+        finding::{Finding, list},
+        guard::{Notice, Owner, State},
+        object::{Json, Kind, Object},
+        observed::Permission,
+    },
+    observe::decide,
+    plan::guard::admission::{self, Answer, Nature, Update},
+    report::{brief, printable},
+};
+
+/// What the webhook registers, in seconds.
+pub const TIMEOUT: u64 = 10;
+const DEADLINE: Duration = Duration::from_secs(TIMEOUT - 3);
+/// How long a refusal is repeated without a new preflight. Some operators try many times a second.
+const MEMORY: Duration = Duration::from_secs(2);
+
+/// The recent refusals, by all that they depend on.
+#[derive(Default)]
+pub struct Refusals(Mutex<HashMap<String, Refusal>>);
+
+#[derive(Clone)]
+struct Refusal {
+    at: Instant,
+    owner: Option<Owner>,
+    finding: Finding,
+}
+
+pub struct Review<'a> {
+    pub guard: &'a Guard,
+    pub refusals: &'a Refusals,
+    /// The `request` of an `AdmissionReview`.
+    pub request: &'a Value,
+}
+
+impl Review<'_> {
+    pub async fn respond(&self) -> Value {
+        let late = || Trouble::Passing(Finding::new("it took too long"));
+        let answer = tokio::time::timeout(DEADLINE, self.answer())
+            .await
+            .unwrap_or_else(|_| Err(late()));
+        let say = |finding: &Finding| format!("repot: {}", printable(&brief(finding)));
+        let mut response = json!({"uid": self.request["uid"], "allowed": true});
+        match answer {
+            Ok(Answer::Pass) => {}
+            Ok(Answer::Admit(object, warning)) => {
+                let patch = ["metadata", "spec"].map(
+                    |key| json!({"op": "replace", "path": format!("/{key}"), "value": object[key]}),
+                );
+                response["patchType"] = "JSONPatch".into();
+                response["patch"] = STANDARD.encode(json!(patch).to_string()).into();
+                response["warnings"] = warning.iter().map(say).collect();
+            }
+            Ok(Answer::Deny(finding)) => {
+                response["allowed"] = false.into();
+                response["status"] = json!({"code": 403, "message": say(&finding)});
+            }
+            Err(trouble) => {
+                let warning = say(&Finding::new(format!(
+                    "the guard could not check this request: {}",
+                    Finding::from(trouble)
+                )));
+                tracing::warn!("{warning}");
+                response["warnings"] = json!([warning]);
+            }
+        }
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+    }
+
+    fn has_effect(&self) -> bool {
+        self.request["dryRun"] != true
+    }
+
+    async fn answer(&self) -> Result<Answer, Trouble> {
+        let (cluster, manager) = (
+            &self.guard.cluster,
+            self.request["options"]["fieldManager"].text(),
+        );
+        let [old, new] = ["oldObject", "object"].map(|key| Object::new(self.request[key].clone()));
+        if manager.starts_with("repot/") || !new["spec"].is_object() {
+            return Ok(Answer::Pass);
+        }
+        if !old.is_object() {
+            return decide(cluster, |seen| admission::creation(seen, &new)).await;
+        }
+        let update = Update::new(old, new, manager);
+        if update.new.is(&Kind::SERVICE) {
+            // With a held selector, Flux's dry run would show it no difference to send.
+            return if self.has_effect() {
+                decide(cluster, |seen| update.of_service(seen)).await
+            } else {
+                Ok(Answer::Pass)
+            };
+        }
+        match decide(cluster, |seen| update.classify(seen)).await? {
+            Nature::Answered(answer) => Ok(answer),
+            Nature::Allowed => {
+                if self.has_effect() && update.is_by_writer() {
+                    let key = Notice::key(State::Refused, update.old.name());
+                    self.guard
+                        .post(cluster, update.old.namespace(), |notices| {
+                            drop(notices.remove(&key));
+                        })
+                        .await?;
+                }
+                Ok(update.allowed())
+            }
+            Nature::Forbidden(forbidden, options, owner) => {
+                self.forbidden(&update, &forbidden, options, owner.as_ref())
+                    .await
+            }
+        }
+    }
+
+    async fn forbidden(
+        &self,
+        update: &Update,
+        forbidden: &Forbidden,
+        options: Options,
+        owner: Option<&Object>,
+    ) -> Result<Answer, Trouble> {
+        let Guard { cluster, home, .. } = self.guard;
+        let is_orphan = options.strategy == Some(Strategy::Orphan);
+        let refuse = |finding| {
+            if is_orphan {
+                Answer::Deny(finding)
+            } else {
+                Answer::Pass
+            }
+        };
+        let key = format!(
+            "{} {options:?} {}",
+            update.digest(),
+            self.request["userInfo"]["username"]
+        );
+        let last = self.refusals.0.lock().get(&key).cloned();
+        if let Some(last) = last.as_ref().filter(|it| it.at.elapsed() < MEMORY) {
+            return Ok(refuse(last.finding.clone()));
+        }
+        let checked = if is_orphan {
+            self.preflight(update).await
+        } else {
+            Err(Trouble::Refused(vec![Finding::new(format!("Kubernetes forbids changing {}", forbidden.names())).remedy("set repot.dev/strategy: orphan on it, its owner or its namespace, to replace it under its running pods")]))
+        };
+        let finding = match checked {
+            Ok(()) => {
+                if self.has_effect() {
+                    captures::store(cluster, home, &update.digest(), &update.capture()).await?;
+                }
+                return Ok(update.captured());
+            }
+            Err(refusal @ Trouble::Refused(_)) => {
+                Finding::from(refusal).details(forbidden.changes(&update.old))
+            }
+            Err(passing) => return Err(passing),
+        };
+        if self.has_effect() {
+            let notice = Notice::new(State::Refused, update.old.target(), owner, finding.clone());
+            {
+                let mut refusals = self.refusals.0.lock();
+                refusals.retain(|_, it| it.at.elapsed() < 3 * MEMORY);
+                refusals.insert(
+                    key,
+                    Refusal {
+                        at: Instant::now(),
+                        owner: notice.owner.clone(),
+                        finding: finding.clone(),
+                    },
+                );
+            }
+            // An operator in a loop may not have seen its resource's change yet. If it has, it will be back.
+            if !last.is_some_and(|it| it.at.elapsed() < 3 * MEMORY && it.owner != notice.owner) {
+                let key = Notice::key(State::Refused, update.old.name());
+                self.guard
+                    .post(cluster, update.old.namespace(), |notices| {
+                        drop(notices.insert(key.clone(), notice.clone()));
+                    })
+                    .await?;
+            }
+        }
+        Ok(refuse(finding))
+    }
+
+    /// The guard lends its powers to nobody: the requester must have them too.
+    async fn preflight(&self, update: &Update) -> Result<(), Trouble> {
+        let (cluster, user) = (&self.guard.cluster, &self.request["userInfo"]);
+        let mut denied = Vec::new();
+        for (verb, group, resource) in decide(cluster, |seen| update.preflight(seen)).await? {
+            let allows = |verb| async move {
+                cluster
+                    .allows(
+                        &Permission {
+                            verb,
+                            group,
+                            resource,
+                            namespace: update.old.namespace().to_owned(),
+                        },
+                        Some(user),
+                    )
+                    .await
+            };
+            if !(allows(verb).await?? || (verb == "patch" && allows("update").await??)) {
+                denied.push(format!("{verb} {resource}"));
+            }
+        }
+        if denied.is_empty() {
+            return Ok(());
+        }
+        Err(Trouble::Refused(vec![
+            Finding::new(format!(
+                "{} may not {}, which its replacement takes",
+                user["username"].text(),
+                list(denied)
+            ))
+            .remedy("grant that, or send the update as another user"),
+        ]))
+    }
+}

@@ -1,0 +1,115 @@
+//! What the guard leaves in a workload's namespace, for itself, for syncs and for people.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    finding::Finding,
+    labels::{self, Labels},
+    object::{Json, Kind, Object, Target},
+};
+
+/// The label of a guarded namespace, with the value `enabled`.
+pub const LABEL: &str = "repot.dev/guard";
+pub const MANAGER: &str = "repot/guard";
+/// On a StatefulSet, the digest of the update that is to replace it.
+pub const CAPTURE: &str = "guard.repot.dev/capture";
+/// On a Service, the selector that its writer asked for, as JSON.
+pub const HELD: &str = "guard.repot.dev/held-selector";
+/// The label of the ConfigMap that holds a namespace's notices.
+pub const BOARD: &str = "guard.repot.dev/notices";
+
+/// A forbidden update that was admitted without effect.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Capture {
+    /// The set as its writer would have left it, with its `managedFields`.
+    pub set: Object,
+    /// The live count at that time, by which a later change is known.
+    pub replicas: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    /// A forbidden update was turned away.
+    Refused,
+    /// It was captured, and cannot go on.
+    Blocked,
+    Migrating,
+    /// A Service has its old selector.
+    Held,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub state: State,
+    pub object: Target,
+    pub owner: Option<Owner>,
+    pub message: String,
+    pub details: Vec<String>,
+    pub remedy: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub uid: String,
+    /// A refusal says nothing of the owner's later specs.
+    pub generation: i64,
+}
+
+impl Owner {
+    pub fn of(owner: &Object) -> Self {
+        Self {
+            uid: owner.uid().to_owned(),
+            generation: owner["metadata"]["generation"].number(),
+        }
+    }
+}
+
+impl Notice {
+    pub fn new(state: State, object: Target, owner: Option<&Object>, finding: Finding) -> Self {
+        Self {
+            state,
+            owner: owner.map(Owner::of),
+            message: Finding {
+                object: finding.object.clone().filter(|it| **it != object.id()),
+                ..finding.clone()
+            }
+            .headline(),
+            details: finding.details,
+            remedy: finding.remedy,
+            object,
+        }
+    }
+
+    pub fn key(state: State, name: &str) -> String {
+        format!("{state:?}.{name}").to_lowercase()
+    }
+
+    pub fn finding(&self) -> Finding {
+        Finding {
+            remedy: self.remedy.clone(),
+            ..Finding::new(&self.message)
+                .on(self.object.id())
+                .details(self.details.clone())
+        }
+    }
+}
+
+pub fn board(namespace: &str) -> Target {
+    Kind::CONFIG_MAP.at(namespace, "repot-guard")
+}
+
+/// The notices of a board, by their keys.
+pub fn notices(board: Option<&Object>) -> BTreeMap<String, Notice> {
+    let entries = board.into_iter().flat_map(|it| labels::read(&it["data"]));
+    entries
+        .filter_map(|(key, text)| Some((key, serde_json::from_str(&text).ok()?)))
+        .collect()
+}
+
+pub fn held_selector(service: &Object) -> Option<Labels> {
+    serde_json::from_str(service.annotation(HELD)?)
+        .ok()
+        .filter(|it: &Labels| !it.is_empty())
+}

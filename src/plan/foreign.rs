@@ -1,0 +1,146 @@
+//! What is the same for every StatefulSet that someone else writes: an operator, Helm or another tool.
+
+use serde::Deserialize;
+
+use crate::{
+    migrate::{journal::Swap, preflight, replacement},
+    model::{
+        annotations::{Options, Services, Strategy},
+        fields,
+        guard::CAPTURE,
+        object::{Json, Kind, Object},
+        observed::{Halt, Observed, Reading, Scope, all},
+        rules::Rule,
+    },
+    traffic::{self, Life, Subject, Workload},
+};
+
+/// The metadata of an object's controller, or else of its first owner.
+pub fn owner<'a>(seen: &'a Observed, object: &Object) -> Reading<Option<&'a Object>> {
+    let Some(reference) = object
+        .controller()
+        .or(object["metadata"]["ownerReferences"].items().first())
+    else {
+        return Ok(None);
+    };
+    let Ok(kind) = Kind::deserialize(reference) else {
+        return Ok(None);
+    };
+    let namespace = if *seen.scope(&kind)? == Scope::Cluster {
+        ""
+    } else {
+        object.namespace()
+    };
+    Ok(seen
+        .metadata(&kind.at(namespace, reference["name"].text()))?
+        .filter(|it| it.uid() == reference["uid"]))
+}
+
+/// The nearest choice wins: the object's, its owner's, a rule's for the owner, the namespace's, the sync's.
+pub fn options(
+    seen: &Observed,
+    object: &Object,
+    owner: Option<&Object>,
+    (strategy, rules): (Option<Strategy>, &[Rule]),
+) -> Reading<Options> {
+    let namespace = Halt::catch(seen.metadata(&Kind::NAMESPACE.at("", object.namespace())))?
+        .unwrap_or_default();
+    let mut options = namespace.into_iter().fold(
+        Options {
+            strategy,
+            ..Options::default()
+        },
+        |options, it| options.read(it).0,
+    );
+    if let Some(owner) = owner {
+        options = rules
+            .iter()
+            .fold(options, |options, rule| rule.amend(options, owner))
+            .read(owner)
+            .0;
+    }
+    Ok(options.read(object).0)
+}
+
+/// As `options`, with the rules of the `GitSync` that applies the owner.
+pub fn options_by_cluster(seen: &Observed, object: &Object) -> Reading<Options> {
+    let owner = owner(seen, object)?;
+    let sync = owner.and_then(|it| fields::other_syncs(it, "").first()?.split_once('/'));
+    let sync = sync.map_or(Ok(None), |(namespace, name)| {
+        seen.get_if_permitted(&Kind::GIT_SYNC.at(namespace, name))
+    })?;
+    let strategy = sync.and_then(|it| Strategy::deserialize(&it["spec"]["strategy"]).ok());
+    let rules = sync
+        .and_then(|it| Vec::<Rule>::deserialize(&it["spec"]["rules"]).ok())
+        .unwrap_or_default();
+    options(seen, object, owner, (strategy, &rules))
+}
+
+/// The swap of a set for `new`, once it has passed its preflight.
+pub fn swap(
+    seen: &Observed,
+    live: &Object,
+    new: &Object,
+    fields: Vec<String>,
+    options: Options,
+    manager: &str,
+) -> Reading<Swap> {
+    let new = fields::with_owners(&new.annotated(CAPTURE, None));
+    let swap = replacement::swap(
+        seen,
+        live,
+        new,
+        fields,
+        Options {
+            strategy: Some(Strategy::Orphan),
+            ..options
+        },
+        manager,
+    )?;
+    preflight::swap(seen, &swap, options.volumes, false)?;
+    Ok(swap)
+}
+
+pub fn describe(
+    live: &Object,
+    swap: Option<&Swap>,
+    is_journalled: bool,
+    options: Options,
+) -> Workload {
+    Workload {
+        live: Some(live.clone()),
+        next: swap.map_or(live, |it| &it.new).clone(),
+        relabel: swap.map(|it| it.relabel.clone()).unwrap_or_default(),
+        rolls: swap.is_some() || is_journalled,
+        is_recreated: false,
+        is_waived: options.services == Services::Immediate,
+    }
+}
+
+/// Refuses rollouts that would take pods from an object of these kinds, none of which repot may change.
+pub fn check_selecting(
+    seen: &Observed,
+    namespace: &str,
+    kinds: &[Kind],
+    lives: &[Life],
+) -> Reading<()> {
+    let lists = all(kinds.iter().map(|kind| seen.list(kind, namespace)))?;
+    all(lists
+        .into_iter()
+        .flatten()
+        .filter(|it| !it.is_terminating())
+        .map(|live| {
+            let subject = Subject {
+                live,
+                change: None,
+                is_waived: Options::of(live).services == Services::Immediate,
+            };
+            let checked = if live.is(&Kind::SERVICE) {
+                traffic::route(&subject, lives).map(drop)
+            } else {
+                traffic::cover(&subject, lives).map(drop)
+            };
+            checked.map_err(|it| it.on(live.id()).into())
+        }))?;
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! A custom resource, judged by the workloads that it owns. Under `orphan`, the changes that its
+//! operator drops are migrated.
+
+mod survey;
+pub mod verdict;
+
+use super::{Input, assess::Assessed, foreign, group};
+use crate::{
+    migrate::{Journal, preflight},
+    model::{
+        annotations::{Options, Strategy},
+        finding::Finding,
+        inventory::Pending,
+        object::{Json, Kind, Object},
+        observed::{Halt, Observed, Reading, all},
+        settings::Settings,
+        workload,
+    },
+    traffic,
+};
+use survey::{Survey, children};
+
+/// A plan's part in a custom resource's workloads.
+#[derive(Clone, Default)]
+pub struct Owned {
+    pub pending: Option<Pending>,
+    pub journals: Vec<Journal>,
+    /// Why a migration cannot be made. It fails the revision, but keeps none of it from being applied.
+    pub refusals: Vec<Finding>,
+}
+
+pub fn plan(seen: &Observed, input: Input, it: &Assessed) -> Reading<Owned> {
+    let pending = input
+        .inventory
+        .get(&it.id())
+        .and_then(|entry| entry.pending.clone());
+    let mut owned = Owned {
+        pending,
+        ..Owned::default()
+    };
+    match (&it.live, it.next()) {
+        _ if !it.body.kind().is_custom() || it.is_held => {}
+        (live, Some(next))
+            if live
+                .as_ref()
+                .is_none_or(|live| live.portable() != next.portable()) =>
+        {
+            let before = live.as_ref().map_or(Ok(Vec::new()), |live| {
+                children(seen, live, &workload::KINDS)
+            })?;
+            if live.is_none() || !before.is_empty() {
+                let workloads = before
+                    .iter()
+                    .map(|it| (it.uid().to_owned(), it["metadata"]["generation"].number()))
+                    .collect();
+                owned.pending = Some(Pending {
+                    since: seen.now()?.as_millisecond(),
+                    workloads,
+                });
+            }
+        }
+        _ if input
+            .settings
+            .profiles
+            .iter()
+            .any(|profile| profile.fits(&it.body)) =>
+        {
+            match Halt::catch(journals(seen, input, it, owned.pending.as_ref()))? {
+                Ok(journals) => owned.journals = journals,
+                Err(refusals) => owned.refusals = refusals,
+            }
+        }
+        _ => {}
+    }
+    Ok(owned)
+}
+
+fn options(
+    seen: &Observed,
+    settings: &Settings,
+    set: &Object,
+    resource: &Object,
+) -> Reading<Options> {
+    foreign::options(
+        seen,
+        set,
+        Some(resource),
+        (Some(settings.strategy), &settings.rules),
+    )
+}
+
+fn journals(
+    seen: &Observed,
+    input: Input,
+    it: &Assessed,
+    pending: Option<&Pending>,
+) -> Reading<Vec<Journal>> {
+    let Some(resource) = seen.get(&it.body.target())? else {
+        return Ok(Vec::new());
+    };
+    let survey = Survey::read(seen, resource, &input.settings.profiles, pending)?;
+    if survey.is_guarded() {
+        return Ok(Vec::new());
+    }
+    let (manager, is_due) = (
+        &input.settings.manager(),
+        survey.is_quiet_for(seen, survey.patience())?,
+    );
+    let journal = |live: &Object| {
+        let options = options(seen, input.settings, live, resource)?;
+        let lag = survey.lagging.iter().find(|(set, _)| {
+            set.uid() == live.uid() && is_due && options.strategy == Some(Strategy::Orphan)
+        });
+        let swap = lag
+            .map(|(_, lag)| {
+                foreign::swap(
+                    seen,
+                    live,
+                    &lag.intended,
+                    lag.fields.clone(),
+                    options,
+                    manager,
+                )
+            })
+            .transpose()?;
+        if swap.is_some() {
+            let lives = traffic::lives(
+                seen.list(&Kind::POD, live.namespace())?,
+                &[foreign::describe(live, swap.as_ref(), true, options)],
+            );
+            foreign::check_selecting(
+                seen,
+                live.namespace(),
+                &[Kind::SERVICE, Kind::BUDGET, Kind::NETWORK_POLICY],
+                &lives,
+            )?;
+        }
+        let member = group::enrol(seen, live, swap, options, input.journals)?;
+        Ok(group::gather(manager, &[member], Vec::new(), |_| {
+            it.options.wave
+        }))
+    };
+    let sets = survey
+        .workloads
+        .iter()
+        .filter(|it| it.is(&Kind::STATEFUL_SET) && !it.is_terminating());
+    let journals = all(sets
+        .map(|live| journal(live).map_err(|halt: Halt| halt.map_findings(|it| it.on(live.id())))))?
+    .concat();
+    preflight::journals(seen, resource.namespace(), &journals)?;
+    Ok(journals)
+}

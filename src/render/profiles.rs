@@ -1,0 +1,41 @@
+//! Reads operator profiles: the built-in ones, and then the user's.
+
+use std::{path::Path, sync::Arc};
+
+use super::{Input, yaml};
+use crate::model::{
+    finding::{Finding, Origin},
+    profile::Profile,
+};
+
+const BUILT_IN: [&str; 3] = [
+    include_str!("../../config/profiles/dragonfly.yaml"),
+    include_str!("../../config/profiles/druid.yaml"),
+    include_str!("../../config/profiles/redis.yaml"),
+];
+
+/// `own` is a file or a folder.
+pub fn profiles(own: Option<&Path>) -> Result<Arc<[Profile]>, Finding> {
+    let mut profiles = Vec::new();
+    for text in BUILT_IN {
+        profiles.extend(parse("", text)?);
+    }
+    for file in own
+        .into_iter()
+        .flat_map(|it| Input::Path(it.to_owned()).files())
+    {
+        let file = file?;
+        profiles.extend(parse(&file.name, &file.text)?);
+    }
+    Ok(profiles.into())
+}
+
+fn parse(file: &str, text: &str) -> Result<Vec<Profile>, Finding> {
+    let read = |node: yaml::Node| {
+        serde_path_to_error::deserialize(node.value).map_err(|error| {
+            Finding::new(format!("the profile is not valid: {error}"))
+                .at(Origin::line(file, node.lines.line))
+        })
+    };
+    yaml::documents(file, text)?.into_iter().map(read).collect()
+}
