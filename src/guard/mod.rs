@@ -60,7 +60,7 @@ impl Guard {
             .await;
     }
 
-    /// The name of its Lease and of its Secret.
+    /// The name of its Lease, its Secret and its registration.
     fn name(&self) -> String {
         format!("repot-guard.{}", self.scope)
             .trim_end_matches('.')

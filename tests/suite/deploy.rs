@@ -85,6 +85,12 @@ fn the_base_the_chart_and_the_command_give_the_same_objects() {
         ]))
     );
 
+    let guarded =
+        output(Command::new(lab::kubectl_program().unwrap()).args(["kustomize", "deploy/guard"]));
+    assert_eq!(objects(&guarded), objects(&manifests(&["--guard"])));
+    let mut whole = objects(&manifests(&["-n", "ops", "--image", "a/b:1", "--guard"]));
+    whole.retain(|it| it["kind"] != "Namespace");
+    assert_eq!(helm(&["--include-crds", "--set", "guard=true"]), whole);
     let tuned = helm(&[
         "--set",
         "replicas=0,args={--allow-host=a},resources.limits.memory=2Gi,imagePullSecrets[0].name=a",
@@ -120,7 +126,7 @@ fn the_controllers_pods_are_admitted_as_restricted_and_the_example_tenant_is_val
         "-o",
         "jsonpath={..securityContext.readOnlyRootFilesystem}",
     ]);
-    assert_eq!([level, roots], ["restricted", "true true"]);
+    assert_eq!([level, roots], ["restricted", "true true true true"]);
 
     let admin = format!("--as=system:serviceaccount:{}:default", tenant.namespace());
     tenant.kubectl(&[

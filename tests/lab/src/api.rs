@@ -40,6 +40,11 @@ impl Api {
             .await
     }
 
+    pub async fn replace(&self, path: &str, object: &Value) -> Result<Value> {
+        self.json(Method::PUT, path, "application/json", Some(object))
+            .await
+    }
+
     pub async fn merge(&self, path: &str, changes: &Value) -> Result<Value> {
         let media_type = "application/merge-patch+json";
         self.json(Method::PATCH, path, media_type, Some(changes))
@@ -62,14 +67,11 @@ impl Api {
     pub async fn relay(
         &self,
         mut request: http::Request<Vec<u8>>,
-    ) -> Result<http::Response<Vec<u8>>> {
+    ) -> Result<http::Response<kube::client::Body>> {
         request.headers_mut().remove(http::header::HOST);
         let (mut head, body) = self.0.send(request.map(Into::into)).await?.into_parts();
         head.headers.remove(http::header::TRANSFER_ENCODING);
-        Ok(http::Response::from_parts(
-            head,
-            body.collect_bytes().await?.into(),
-        ))
+        Ok(http::Response::from_parts(head, body))
     }
 
     pub async fn watch(

@@ -145,7 +145,7 @@ impl Shared {
             .api
             .relay(http::Request::from_parts(head, body.to_vec()))
             .await;
-        relayed.map_or_else(|_| broken(), |it| it.map(Body::from))
+        relayed.map_or_else(|_| broken(), |it| it.map(Body::new))
     }
 
     async fn hold(&self) {

@@ -18,7 +18,7 @@ pub fn install(site: &Site) {
         .try_kubectl(&["get", "deployment", "repot", "-n", "repot-system"], "")
         .is_err()
     {
-        let manifests = Repot::new(&["manifests", "--image", "repot:test"])
+        let manifests = Repot::new(&["manifests", "--image", "repot:test", "--guard"])
             .run()
             .stdout;
         Repot::new(&["apply", "-", "--name", "repot", "-n", "repot-system"])

@@ -12,7 +12,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 pub(crate) use folder::Folder;
-pub(crate) use port::Port;
+pub use port::Port;
 pub(crate) use server::Server;
 
 /// Runs a command to its end and returns its standard output.

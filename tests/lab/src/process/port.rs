@@ -11,7 +11,7 @@ const PORTS: Range<u16> = 21000..29000;
 
 /// A TCP port, reserved by holding the UDP port of the same number. That lock holds across
 /// processes and users, and leaves no file.
-pub(crate) struct Port {
+pub struct Port {
     address: SocketAddr,
     _lock: UdpSocket,
 }

@@ -1,0 +1,161 @@
+//! Small operators that write as the real ones do, with the real ones' permissions.
+//!
+//! Each replaces an object whole when a digest in its annotations differs, creates a missing one at
+//! once, stops at its first error, and reports no `observedGeneration`.
+
+mod objects;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use ring::digest::{SHA256, digest};
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+
+use crate::api::{Api, collection, member, status_code};
+use crate::object::Object;
+use crate::{Lab, Namespace, wait_for};
+
+const DIGEST: &str = "operator.example.com/digest";
+const PERIOD: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Behaviour {
+    /// Writes each Service first, and so only once; then its set, with `podLabels` in the selector.
+    Druid,
+    /// Repeats a forbidden update of its claim templates. It writes each set, and then its Service.
+    Redis9,
+    /// Drops that change.
+    Redis10,
+    /// As `Redis9`, with another selector and `serviceName`.
+    Redis13,
+    /// As `Redis13`, and without the volume.
+    Redis13AsLogged,
+    /// Drops every immutable change, updates `OnDelete`, and labels its first pod as the master.
+    Dragonfly,
+}
+
+/// It stops on drop.
+pub struct Operator(JoinHandle<()>);
+
+impl Drop for Operator {
+    fn drop(&mut self) {
+        self.0.abort();
+        wait_for("the operator to stop", || {
+            self.0.is_finished().then_some(())
+        });
+    }
+}
+
+impl Behaviour {
+    /// The group, the version, the kind and the plural of its resource.
+    fn resource(self) -> [&'static str; 4] {
+        match self {
+            Self::Druid => ["druid.apache.org", "v1alpha1", "Druid", "druids"],
+            Self::Dragonfly => ["dragonflydb.io", "v1alpha1", "Dragonfly", "dragonflies"],
+            _ => [
+                "redis.redis.opstreelabs.in",
+                "v1beta2",
+                "RedisCluster",
+                "redisclusters",
+            ],
+        }
+    }
+
+    fn access(self) -> Value {
+        let [group, version, kind, plural] = self.resource();
+        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let verbs = [
+            "get", "list", "watch", "create", "update", "patch", "delete",
+        ];
+        let mut resources = vec![plural, "statefulsets", "services", "pods"];
+        resources.extend((self != Self::Dragonfly).then_some("persistentvolumeclaims"));
+        let rbac = "rbac.authorization.k8s.io";
+        json!({"apiVersion": "v1", "kind": "List", "items": [
+            {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")}, "spec": {
+                "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+            }},
+            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "operator"}},
+            {"apiVersion": format!("{rbac}/v1"), "kind": "Role", "metadata": {"name": "operator"}, "rules": [{"apiGroups": ["", "apps", group], "resources": resources, "verbs": verbs}]},
+            {"apiVersion": format!("{rbac}/v1"), "kind": "RoleBinding", "metadata": {"name": "operator"},
+                "roleRef": {"apiGroup": rbac, "kind": "Role", "name": "operator"}, "subjects": [{"kind": "ServiceAccount", "name": "operator"}]},
+        ]})
+    }
+}
+
+impl Operator {
+    /// Installs its CRD, and runs it in one namespace.
+    #[track_caller]
+    pub fn start(lab: &Lab, ns: &Namespace, behaviour: Behaviour) -> Self {
+        ns.kubectl(
+            &["apply", "--server-side", "-f", "-"],
+            &behaviour.access().to_string(),
+        );
+        let api = lab
+            .runtime
+            .block_on(Api::connect(&ns.kubeconfig_of(ns.name(), "operator")))
+            .expect("cannot connect as the operator");
+        let [group, version, _, plural] = behaviour.resource();
+        let resources = collection(&format!("{group}/{version}/{plural}"), Some(ns.name()));
+        wait_for("the operator's CRD and role", || {
+            lab.runtime.block_on(api.get(&resources)).ok()
+        });
+        Self(lab.runtime.spawn(async move {
+            loop {
+                for resource in api
+                    .get(&resources)
+                    .await
+                    .unwrap_or_default()
+                    .items("/items")
+                {
+                    // It tries again at once, as the real ones do.
+                    let _ = reconcile(&api, behaviour, resource).await;
+                }
+                tokio::time::sleep(PERIOD).await;
+            }
+        }))
+    }
+}
+
+async fn reconcile(api: &Api, behaviour: Behaviour, resource: &Value) -> Result<()> {
+    let namespace = resource.namespace();
+    for mut wanted in behaviour.objects(resource) {
+        let is_set = wanted["kind"] == "StatefulSet";
+        let plural = if is_set {
+            "apps/v1/statefulsets"
+        } else {
+            "services"
+        };
+        let path = member(plural, namespace, wanted.name());
+        let live = match api.get(&path).await {
+            Err(error) if status_code(&error) == Some(404) => Value::Null,
+            live => live?,
+        };
+        let stamp = hex::encode(digest(&SHA256, wanted.to_string().as_bytes()));
+        if live["metadata"]["annotations"][DIGEST] == stamp {
+            continue;
+        }
+        if behaviour != Behaviour::Druid {
+            wanted["metadata"]["annotations"] = live["metadata"]["annotations"].clone();
+        }
+        wanted["metadata"]["annotations"][DIGEST] = stamp.into();
+        wanted["metadata"]["ownerReferences"] = json!([{"apiVersion": resource["apiVersion"], "kind": resource["kind"], "name": resource.name(), "uid": resource.uid(), "controller": true}]);
+        if live.is_null() {
+            api.create(&collection(plural, Some(namespace)), &wanted)
+                .await?;
+            continue;
+        }
+        for key in behaviour.pinned().iter().filter(|_| is_set) {
+            wanted["spec"][key] = live["spec"][key].clone();
+        }
+        wanted["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+        api.replace(&path, &wanted).await?;
+    }
+    if behaviour == Behaviour::Dragonfly {
+        let first = member("pods", namespace, &format!("{}-0", resource.name()));
+        api.merge(&first, &json!({"metadata": {"labels": {"role": "master"}}}))
+            .await?;
+    }
+    Ok(())
+}
