@@ -39,6 +39,12 @@ spec:
           spec:
             description: What to sync, and how.
             properties:
+              adopt:
+                description: >-
+                  Whether to take over objects that Helm, Flux or Argo CD deployed. The default
+                  is false.
+                nullable: true
+                type: boolean
               commitStatus:
                 description: Where to post the status of each commit.
                 nullable: true
@@ -76,6 +82,23 @@ spec:
                 - provider
                 - secretRef
                 type: object
+              decryption:
+                description: Decrypts files that SOPS has encrypted with age.
+                nullable: true
+                properties:
+                  secretRef:
+                    description: A Secret whose keys end in .agekey.
+                    properties:
+                      name:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
               dependsOn:
                 description: Syncs in this namespace that must be ready before a new commit is applied.
                 items:
@@ -89,6 +112,56 @@ spec:
                   type: object
                 nullable: true
                 type: array
+              helm:
+                description: How to render the chart at path, or the one that repo and chart name.
+                nullable: true
+                properties:
+                  chart:
+                    nullable: true
+                    type: string
+                  hooks:
+                    description: Whether to run install and upgrade hooks. The default is run.
+                    enum:
+                    - run
+                    - skip
+                    - null
+                    nullable: true
+                    type: string
+                  releaseName:
+                    description: The default is the sync's name.
+                    nullable: true
+                    type: string
+                  repo:
+                    description: An http, https or oci URL of a chart repository.
+                    nullable: true
+                    type: string
+                  secretRef:
+                    description: A Secret with the keys username and password, for the host of repo.
+                    nullable: true
+                    properties:
+                      name:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  values:
+                    additionalProperties: true
+                    description: These win over the files.
+                    nullable: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  valuesFiles:
+                    description: Relative to path. A later one wins.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  version:
+                    nullable: true
+                    type: string
+                type: object
               interval:
                 description: How often to fetch. The default is 1m.
                 maxLength: 32

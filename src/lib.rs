@@ -19,9 +19,9 @@ mod state;
 
 mod source;
 
-mod render;
-
 mod observe;
+
+mod render;
 
 mod execute;
 

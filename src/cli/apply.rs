@@ -12,8 +12,8 @@ use super::{
 use crate::{
     cluster::Cluster,
     engine::{Engine, Provenance},
-    model::{event::Outcome, manifest::Render},
-    render,
+    follow::off_the_runtime,
+    model::event::Outcome,
 };
 
 pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> Result<Exit> {
@@ -22,22 +22,32 @@ pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> R
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
     chosen.notice().into_iter().for_each(|it| output.warn(it));
-    let rendered =
-        render::render(&arguments.files.input()).map_err(|it| output.fail(&it, Exit::Failed));
-
-    let engine = chosen
+    let connected = chosen
         .resolve(cluster)
         .await
         .and_then(|(identity, settings)| {
-            let events = output.sink(Some(&settings.id));
-            Ok(Engine::new(
-                Cluster::new(&identity, events.clone())?,
+            Ok((
+                Cluster::new(&identity, output.sink(Some(&settings.id)))?,
                 settings,
-                events,
             ))
         });
+    let settings = connected.as_ref().map_or(&chosen.settings, |(_, it)| it);
+    let mut renderer = arguments.rendering.renderer(
+        &chosen.spec,
+        settings.id.clone(),
+        &settings.target_namespace,
+    )?;
+    renderer.cluster = connected.as_ref().ok().map(|(it, _)| it.clone());
+    let input = arguments.files.input();
+    let read = off_the_runtime(move || renderer.render(&input, None))
+        .await?
+        .map_err(|it| output.fail(&it, Exit::Failed));
+    let engine = connected.map(|(cluster, settings)| {
+        let events = output.sink(Some(&settings.id));
+        Engine::new(cluster, settings, events)
+    });
     let interrupt = shutdown(output.sink(None))?;
-    let Ok(rendered) = rendered else {
+    let Ok((render, notices)) = read else {
         // Bad files must not keep orphaned pods from their controller.
         if let Ok(engine) = engine
             && let Some(Ok(state)) = interrupt.run_until_cancelled(engine.state()).await
@@ -49,8 +59,9 @@ pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> R
     };
 
     let mut engine = engine?;
-    rendered.notices.into_iter().for_each(|it| output.warn(it));
-    let render = Render::of_content(&engine.settings().target_namespace, rendered.manifests);
+    for notice in notices {
+        output.warn(notice);
+    }
     match engine
         .reconcile(&render, Provenance::Files, &interrupt)
         .await?

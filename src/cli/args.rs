@@ -20,6 +20,7 @@ use crate::{
     model::{
         annotations::Strategy,
         finding::Finding,
+        helm::Hooks,
         settings::{duration, is_dns_label, sync_name},
     },
     render::Input,
@@ -111,6 +112,43 @@ pub struct Render {
     /// YAML documents, or one JSON List
     #[arg(short, long, default_value = "yaml")]
     pub output: Format,
+    /// Take the name, the namespace and the Helm settings from the GitSync in this file
+    #[arg(long, value_name = "FILE")]
+    pub spec: Option<PathBuf>,
+    #[command(flatten)]
+    pub rendering: RenderFlags,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Rendering")]
+pub struct RenderFlags {
+    /// The chart's release name [default: the sync's name]
+    #[arg(long, value_name = "NAME")]
+    pub helm_release_name: Option<String>,
+    /// A values file, relative to the path. Repeat it for more; a later one wins
+    #[arg(long, value_name = "FILE", value_delimiter = ',')]
+    pub helm_values_files: Option<Vec<PathBuf>>,
+    /// Whether to run install and upgrade hooks [default: run]
+    #[arg(long, value_name = "CHOICE")]
+    pub helm_hooks: Option<Hooks>,
+    /// An http, https or oci URL of a chart repository. REPOT_HELM_USERNAME and REPOT_HELM_PASSWORD sign in to it
+    #[arg(long, value_name = "URL")]
+    pub helm_repo: Option<String>,
+    /// A chart in that repository, to render beside the path's manifests
+    #[arg(long, value_name = "NAME")]
+    pub helm_chart: Option<String>,
+    /// The version of that chart
+    #[arg(long, value_name = "VERSION")]
+    pub helm_version: Option<String>,
+    #[command(flatten)]
+    pub limit: RenderLimit,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct RenderLimit {
+    /// How long one run of helm, kustomize or sops may take
+    #[arg(long, default_value = "2m", value_name = "DURATION", value_parser = duration)]
+    pub render_timeout: Duration,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -125,6 +163,8 @@ pub struct Apply {
     pub files: Files,
     #[command(flatten)]
     pub settings: SettingFlags,
+    #[command(flatten)]
+    pub rendering: RenderFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -147,6 +187,9 @@ pub struct SettingFlags {
     /// Delete the objects that have left the manifests
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub prune: Option<bool>,
+    /// Take over objects that Helm, Flux or Argo CD deployed
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub adopt: Option<bool>,
     /// How long a revision may go without progress [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub timeout: Option<Duration>,
@@ -194,6 +237,8 @@ pub struct Sync {
     /// What the status links to
     #[arg(long, value_name = "URL")]
     pub commit_status_target_url: Option<Url>,
+    #[command(flatten)]
+    pub rendering: RenderFlags,
 }
 
 #[derive(Args)]
@@ -216,9 +261,11 @@ pub struct Controller {
     /// Run only the GitSyncs with these labels. Each selector has a leader of its own
     #[arg(short = 'l', long)]
     pub selector: Option<String>,
-    /// A Git or forge host that syncs may reach: HOST, HOST:PORT or *.DOMAIN. Repeat it for more [default: any]
+    /// A Git, chart or forge host that syncs may reach: HOST, HOST:PORT or *.DOMAIN. Repeat it for more [default: any]
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     pub allow_host: Vec<HostPattern>,
+    #[command(flatten)]
+    pub limit: RenderLimit,
     #[command(flatten)]
     pub profiles: ProfileFlag,
 }

@@ -66,7 +66,7 @@ fn run(
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
     let exit = runtime.block_on(async {
         match command {
-            Command::Render(it) => render::run(&it, output),
+            Command::Render(it) => render::run(&it, cluster.namespace.as_deref(), output),
             Command::Manifests(it) => render::manifests(it, cluster.namespace, output),
             Command::Apply(it) => apply::run(it, &cluster, output).await,
             Command::Sync(it) => sync::run(*it, &cluster, output).await,

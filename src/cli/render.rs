@@ -7,20 +7,58 @@ use super::{
     Exit,
     args::{self, Format},
     output::{Output, print},
+    spec,
 };
 use crate::{
-    controller::{gitsync, install::Installation},
-    model::finding::Finding,
-    render,
+    controller::{
+        gitsync::{self, Spec},
+        install::Installation,
+    },
+    model::{finding::Finding, settings::SyncId},
 };
 
-pub fn run(arguments: &args::Render, output: &Output) -> Result<Exit> {
-    let rendered = match render::render(&arguments.files.input()) {
+pub fn run(arguments: &args::Render, namespace: Option<&str>, output: &Output) -> Result<Exit> {
+    let rendered = (|| {
+        let sync = arguments
+            .spec
+            .as_deref()
+            .map(|it| spec::find(it, None))
+            .transpose()?
+            .map(|it| it.object);
+        let spec = sync
+            .as_ref()
+            .map(Spec::of)
+            .transpose()
+            .map_err(|it| vec![it])?
+            .unwrap_or_default();
+        let id = sync
+            .as_ref()
+            .map_or_else(|| SyncId::new("", "release-name"), gitsync::id);
+        let namespace = spec
+            .target_namespace
+            .as_deref()
+            .or(namespace)
+            .or(Some(&*id.namespace).filter(|it| !it.is_empty()))
+            .unwrap_or("default");
+        arguments
+            .rendering
+            .renderer(&spec, id.clone(), namespace)
+            .map_err(|it| vec![it])?
+            .render(&arguments.files.input(), None)
+    })();
+    let (render, notices) = match rendered {
         Ok(rendered) => rendered,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
-    rendered.notices.into_iter().for_each(|it| output.warn(it));
-    let objects: Vec<_> = rendered.manifests.into_iter().map(|it| it.object).collect();
+    let notes = render
+        .manifests
+        .iter()
+        .flat_map(|it| it.notes.iter().map(|note| it.blame(Finding::new(note))));
+    notices
+        .into_iter()
+        .chain(notes)
+        .for_each(|it| output.warn(it));
+    let objects: Vec<_> = render.manifests.iter().map(|it| &it.object).collect();
     print(&match arguments.output {
         Format::Json => format!(
             "{:#}\n",

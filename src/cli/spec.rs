@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{
-    args::{ClusterFlags, SettingFlags},
+    args::{ClusterFlags, RenderFlags, SettingFlags},
     instance,
 };
 use crate::{
@@ -11,18 +11,20 @@ use crate::{
     controller::gitsync::Spec,
     model::{
         finding::{Finding, Origin, list},
+        helm::Helm,
         manifest::Manifest,
         object::{Kind, Object},
         settings::{Settings, SyncId, sync_name},
     },
-    render::{self, Input},
+    render::{self, Input, Renderer},
+    source::Credential,
 };
 
 pub struct Chosen {
     /// Without `--spec`, it is empty.
     pub spec: Spec,
     /// The namespace is empty where the kubeconfig decides it.
-    settings: Settings,
+    pub settings: Settings,
 }
 
 impl Chosen {
@@ -64,6 +66,7 @@ impl Chosen {
             target_namespace: flags.target_namespace.unwrap_or(base.target_namespace),
             profiles: render::profiles(flags.profiles.profiles.as_deref())
                 .map_err(|it| vec![it])?,
+            adopt: flags.adopt.unwrap_or(base.adopt),
             prune: flags.prune.unwrap_or(base.prune),
             timeout: flags.timeout.unwrap_or(base.timeout),
             strategy: flags.strategy.unwrap_or(base.strategy),
@@ -98,8 +101,54 @@ impl Chosen {
     }
 }
 
-fn find(file: &Path, name: Option<&str>) -> Result<Manifest, Vec<Finding>> {
-    let mut syncs = render::render(&Input::Path(file.to_owned()))?.manifests;
+impl RenderFlags {
+    /// A renderer without a cluster. A flag wins over `spec`.
+    pub fn renderer(
+        &self,
+        spec: &Spec,
+        sync: SyncId,
+        namespace: &str,
+    ) -> Result<Renderer, Finding> {
+        let (flags, written, mut renderer) = (
+            self.clone(),
+            spec.helm.clone().unwrap_or_default(),
+            Renderer::new(sync, namespace),
+        );
+        renderer.helm = Helm {
+            release_name: flags.helm_release_name.or(written.release_name),
+            values_files: flags.helm_values_files.or(written.values_files),
+            hooks: flags.helm_hooks.or(written.hooks),
+            repo: flags.helm_repo.or(written.repo),
+            chart: flags.helm_chart.or(written.chart),
+            version: flags.helm_version.or(written.version),
+            ..written
+        };
+        renderer.login = match (
+            Credential::from_env("REPOT_HELM_USERNAME")?,
+            Credential::from_env("REPOT_HELM_PASSWORD")?,
+        ) {
+            (Some(username), Some(password)) => Some([username, password]),
+            (None, None) => None,
+            _ => {
+                return Err(Finding::new(
+                    "set both REPOT_HELM_USERNAME and REPOT_HELM_PASSWORD, or neither",
+                ));
+            }
+        };
+        (renderer.age_keys, renderer.timeout) = (
+            Credential::from_env("REPOT_AGE_KEY")?,
+            flags.limit.render_timeout,
+        );
+        Ok(renderer)
+    }
+}
+
+pub fn find(file: &Path, name: Option<&str>) -> Result<Manifest, Vec<Finding>> {
+    let mut syncs = Renderer::new(SyncId::new("", ""), "")
+        .render(&Input::Path(file.to_owned()), None)?
+        .0
+        .manifests
+        .clone();
     syncs.retain(|it| it.object.is(&Kind::GIT_SYNC));
     let names = list(syncs.iter().map(|it| it.object.name()));
     if syncs.len() > 1 {

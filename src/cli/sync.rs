@@ -102,14 +102,20 @@ pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output)
     }
 
     let events = to_all([reports].into_iter().chain(forge.as_ref().map(Forge::sink)));
+    let cluster = Cluster::new(&identity, events.clone())?;
+    let mut renderer =
+        arguments
+            .rendering
+            .renderer(&chosen.spec, id, &settings.target_namespace)?;
+    renderer.cluster = Some(cluster.clone());
     let mut source = Source {
         origin: parties.origin,
-        namespace: settings.target_namespace.clone(),
+        renderer: Arc::new(renderer),
         interval: settings.interval,
         bell,
         events: events.clone(),
     };
-    let cluster = Cluster::new(&identity, events.clone())?;
+
     let (engine, stop) = (
         Engine::new(cluster.clone(), settings, events.clone()),
         shutdown(events.clone())?,

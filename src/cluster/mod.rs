@@ -16,7 +16,7 @@ use crate::model::{
     event::{Event, Sink},
     finding::Finding,
     labels,
-    object::{Kind, Object, Target},
+    object::{Json, Kind, Object, Target},
     observed::{Listing, Permission, Scope},
     request::{Action, Refusal, Write},
 };
@@ -108,6 +108,52 @@ impl Cluster {
             .send(&path, &Call::read(transport::JSON))
             .await?
             .map(|it| Object::new(it.body)))
+    }
+
+    /// Passes on another program's read.
+    pub async fn relay(
+        &self,
+        uri: &str,
+        accept: Option<http::HeaderValue>,
+    ) -> Result<(http::response::Parts, axum::body::Bytes), String> {
+        let request = accept
+            .into_iter()
+            .fold(http::Request::get(uri), |request, it| {
+                request.header(http::header::ACCEPT, it)
+            });
+        self.transport.raw(request, Vec::new()).await
+    }
+
+    /// The server's version, and each of its API versions, alone and with each of its kinds.
+    pub async fn capabilities(&self) -> Result<(String, Vec<String>), Trouble> {
+        let version = self
+            .transport
+            .send("/version", &Call::read(transport::JSON))
+            .await??
+            .body;
+        let call =
+            Call::read("application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList");
+        let mut apis = Vec::new();
+        for root in ["/api", "/apis"] {
+            for group in self.transport.send(root, &call).await??.body["items"].items() {
+                for version in group["versions"].items() {
+                    let name = format!(
+                        "{}/{}",
+                        group["metadata"]["name"].text(),
+                        version["version"].text()
+                    );
+                    let name = name.trim_start_matches('/');
+                    apis.push(name.to_owned());
+                    apis.extend(
+                        version["resources"]
+                            .items()
+                            .iter()
+                            .map(|it| format!("{name}/{}", it["responseKind"]["kind"].text())),
+                    );
+                }
+            }
+        }
+        Ok((version["gitVersion"].text().to_owned(), apis))
     }
 
     /// Makes the next request for each kind ask again which kinds there are.

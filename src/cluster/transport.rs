@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use axum::body::Bytes;
 use backon::{ExponentialBuilder, Retryable};
 use http::{HeaderValue, Method, Request, header};
 use kube::{Client, client::Body};
@@ -148,6 +149,29 @@ impl Transport {
         }
     }
 
+    /// One request and its whole answer, or why there is none.
+    pub async fn raw(
+        &self,
+        request: http::request::Builder,
+        body: Vec<u8>,
+    ) -> Result<(http::response::Parts, Bytes), String> {
+        let request = self
+            .user
+            .iter()
+            .fold(request, |it, user| it.header("Impersonate-User", user));
+        let request = request
+            .body(Body::from(body))
+            .map_err(|error| error.to_string())?;
+        let exchange = async {
+            let (head, body) = self.client.send(request).await?.into_parts();
+            kube::Result::Ok((head, body.collect_bytes().await?))
+        };
+        let answer = tokio::time::timeout(TIMEOUT, exchange)
+            .await
+            .map_err(|_| "it does not answer".to_owned())?;
+        answer.map_err(|error: kube::Error| root_cause(&error))
+    }
+
     async fn exchange(&self, path: &str, call: &Call) -> Result<Answer, Failure> {
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(&call.query)
@@ -163,22 +187,10 @@ impl Transport {
             .uri(&uri)
             .header(header::ACCEPT, call.accept)
             .header(header::CONTENT_TYPE, call.content_type);
-        let request = self
-            .user
-            .iter()
-            .fold(request, |it, user| it.header("Impersonate-User", user));
-        let request = request
-            .body(Body::from(call.body.clone()))
-            .map_err(|error| Failure::Silence(error.to_string()))?;
-        let exchange = async {
-            let (head, body) = self.client.send(request).await?.into_parts();
-            kube::Result::Ok((head, body.collect_bytes().await?))
-        };
-        let answer = tokio::time::timeout(TIMEOUT, exchange)
+        let (head, body) = self
+            .raw(request, call.body.clone())
             .await
-            .map_err(|_| Failure::Silence("it does not answer".to_owned()))?;
-        let (head, body) =
-            answer.map_err(|error: kube::Error| Failure::Silence(root_cause(&error)))?;
+            .map_err(Failure::Silence)?;
         tracing::debug!(method = %call.method, uri, status = head.status.as_u16(), "request");
 
         let texts = |name| {

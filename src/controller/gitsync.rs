@@ -13,14 +13,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
+pub use crate::model::settings::SecretRef;
 use crate::{
     model::{
         annotations::Strategy,
         event::Migration,
         finding::Finding,
+        helm::Helm,
         object::Object,
         rules::Rule as ObjectRule,
-        settings::{self, Settings, SyncId},
+        settings::{self, SUBDOMAIN, Settings, SyncId},
     },
     report::forge::{self, Provider},
     source::{Credential, git::Address},
@@ -33,7 +35,6 @@ pub const FETCH: &str = "request.repot.dev/fetch";
 
 const DURATION: &str = "^([0-9]+(ms|s|m|h))+$";
 const LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
-const SUBDOMAIN: &str = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
 const WEB: &str = "^https?://[^@/]+(/.*)?$";
 
 /// What to sync, and how.
@@ -107,6 +108,10 @@ pub struct Spec {
     pub target_namespace: Option<String>,
     /// Whether to delete the objects that leave Git. The default is false.
     pub prune: Option<bool>,
+    /// Whether to take over objects that Helm, Flux or Argo CD deployed. The default is false.
+    pub adopt: Option<bool>,
+    pub helm: Option<Helm>,
+    pub decryption: Option<Decryption>,
     /// How long a revision may go without progress. The default is 10m.
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     #[x_kube(validation = Rule::new("duration(self) >= duration('1s') && duration(self) <= duration('8760h')").message("use from 1s up to a year"))]
@@ -122,19 +127,19 @@ pub struct Spec {
     pub webhook: Option<Webhook>,
 }
 
-/// A Secret in this namespace.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SecretRef {
-    #[schemars(length(max = 253), regex(pattern = SUBDOMAIN))]
-    pub name: String,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Dependency {
     #[schemars(length(max = 52), regex(pattern = LABEL))]
     pub name: String,
+}
+
+/// Decrypts files that SOPS has encrypted with age.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Decryption {
+    /// A Secret whose keys end in .agekey.
+    pub secret_ref: SecretRef,
 }
 
 /// Where to post the status of each commit.
@@ -247,6 +252,7 @@ impl Spec {
             strategy: self.strategy.unwrap_or(default.strategy),
             rules: self.rules.clone().unwrap_or_default(),
             prune: self.prune.unwrap_or(default.prune),
+            adopt: self.adopt.unwrap_or(default.adopt),
             timeout: duration("timeout", &self.timeout)?.unwrap_or(default.timeout),
             interval: duration("interval", &self.interval)?.unwrap_or(default.interval),
             ..default

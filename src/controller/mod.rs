@@ -53,6 +53,7 @@ pub struct Options {
     pub selector: Option<String>,
     pub max_repo_size: ByteSize,
     pub profiles: Arc<[Profile]>,
+    pub render_timeout: Duration,
     /// Names this process, and must be no other's name.
     pub instance: String,
 }
@@ -65,6 +66,7 @@ pub struct Controller {
     tenancy: Tenancy,
     max_repo_size: ByteSize,
     profiles: Arc<[Profile]>,
+    render_timeout: Duration,
     /// The Lease of this shard's leader.
     lease: Target,
     /// The syncs of this shard, and of every shard.
@@ -91,6 +93,7 @@ impl Controller {
             selector,
             max_repo_size,
             profiles,
+            render_timeout,
             instance,
         } = options;
         if identity.impersonates() {
@@ -121,6 +124,7 @@ impl Controller {
             tenancy,
             max_repo_size,
             profiles,
+            render_timeout,
             own,
             metrics,
             events,

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use super::gitsync::{SecretRef, Spec};
@@ -33,6 +34,8 @@ impl Secrets {
             .secret_ref
             .iter()
             .chain(forge)
+            .chain(spec.helm.iter().flat_map(|it| &it.secret_ref))
+            .chain(spec.decryption.iter().map(|it| &it.secret_ref))
             .chain(spec.webhook.iter().map(|it| &it.secret_ref));
         Self::read(
             cluster,
@@ -80,6 +83,24 @@ impl Secrets {
                 .on(self.target(&secret.name).id())
                 .remedy(format!("add it; the keys there are: {has}"))
         })
+    }
+
+    /// The values of all the keys with an ending, one on a line.
+    pub fn joined(&self, secret: &SecretRef, ending: &str) -> Result<Credential, Finding> {
+        let mut text = String::new();
+        for key in labels::read(self.data(secret)?)
+            .keys()
+            .filter(|it| it.ends_with(ending))
+        {
+            text.extend([self.required(secret, key)?.read()?.expose_secret(), "\n"]);
+        }
+        if text.is_empty() {
+            return self.required(secret, &format!("*{ending}"));
+        }
+        Ok(Credential::new(
+            self.target(&secret.name).id().to_string(),
+            text.as_bytes(),
+        ))
     }
 
     /// Waits until another read gives other contents.

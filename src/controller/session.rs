@@ -16,6 +16,7 @@ use crate::{
         settings::Settings,
     },
     observe::Lookout,
+    render::Renderer,
     report::{forge::Forge, to_all},
     source::git::{Remote, Workspace},
 };
@@ -60,11 +61,14 @@ impl Worker {
         );
 
         let (announce, announced) = watch::channel(None);
+        let mut renderer = Renderer::new(self.id.clone(), &settings.target_namespace);
+        renderer.cluster = Some(cluster.clone());
         let source = Source {
             origin: self
-                .repository(spec, &secrets)
+                .equip(&mut renderer, spec, &secrets)
+                .and_then(|()| self.repository(spec, &secrets))
                 .map_or_else(Origin::Unusable, Origin::Repository),
-            namespace: settings.target_namespace.clone(),
+            renderer: Arc::new(renderer),
             interval: settings.interval,
             bell: self.bell.clone(),
             events: events.clone(),
@@ -96,6 +100,33 @@ impl Worker {
         if let Some(forge) = forge.filter(|_| controller.stop.is_cancelled()) {
             forge.finish().await;
         }
+    }
+
+    fn equip(
+        &self,
+        renderer: &mut Renderer,
+        spec: &Spec,
+        secrets: &Secrets,
+    ) -> Result<(), Finding> {
+        let controller = self.controller.clone();
+        (renderer.is_tenant, renderer.timeout) = (
+            self.id.namespace != controller.tenancy.home,
+            controller.render_timeout,
+        );
+        renderer.admit = Arc::new(move |url| controller.tenancy.admit(url));
+        renderer.helm = spec.helm.clone().unwrap_or_default();
+        if let Some(secret) = &renderer.helm.secret_ref {
+            renderer.login = Some([
+                secrets.required(secret, "username")?,
+                secrets.required(secret, "password")?,
+            ]);
+        }
+        renderer.age_keys = spec
+            .decryption
+            .as_ref()
+            .map(|it| secrets.joined(&it.secret_ref, ".agekey"))
+            .transpose()?;
+        Ok(())
     }
 
     fn repository(&mut self, spec: &Spec, secrets: &Secrets) -> Result<Repository, Finding> {

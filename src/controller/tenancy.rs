@@ -89,7 +89,11 @@ impl Tenancy {
         }
         Err(Finding::new(format!(
             "the host {} is not allowed",
-            url.origin().ascii_serialization()
+            format_args!(
+                "{}://{}",
+                url.scheme(),
+                url.authority().rsplit('@').next().unwrap_or_default()
+            )
         ))
         .remedy("use another, or have it added to the controller's --allow-host"))
     }

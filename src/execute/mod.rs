@@ -12,6 +12,7 @@ use crate::{
     model::{
         event::{Event, Sink},
         finding::Finding,
+        helm::Stage,
         inventory::{Inventory, Seal, look},
         next::{Next, Wait},
         object::{Kind, Object, ObjectId},
@@ -145,6 +146,11 @@ impl<'a> Executor<'a> {
             Effect::Groundwork(words) => {
                 self.progress.wrote(&id, words);
                 (self.events)(Event::Acted(id, (*words).to_owned()));
+            }
+            Effect::Hook(key) => {
+                inventory.hooks.insert(key.clone(), Stage::Started);
+                self.progress.wrote(&id, key);
+                (self.events)(Event::Acted(id, "run it as a hook".to_owned()));
             }
             Effect::Recreate(_) => {
                 self.progress.wrote(&id, DELETE);

@@ -8,9 +8,9 @@ use crate::{
         digest,
         event::{Event, Sink},
         finding::{Finding, Origin},
-        manifest::{Render, Revision},
+        manifest::Revision,
     },
-    render::{self, Input},
+    render::{self, Input, Renderer},
     source::dir::Folder,
 };
 
@@ -20,7 +20,7 @@ const APART: Duration = Duration::from_millis(500);
 /// Reads until the folder has read the same twice, with no file half-written.
 pub async fn read(
     folder: &mut Folder,
-    namespace: &str,
+    renderer: &Arc<Renderer>,
     events: &Sink,
 ) -> Result<Arc<Candidate>, Finding> {
     let mut earlier = None;
@@ -28,8 +28,8 @@ pub async fn read(
         if let Err(problem) = folder.aim() {
             events(Event::Warning(problem));
         }
-        let (path, namespace) = (folder.path.clone(), namespace.to_owned());
-        let candidate = off_the_runtime(move || render(path, &namespace)).await?;
+        let (path, renderer) = (folder.path.clone(), renderer.clone());
+        let candidate = off_the_runtime(move || render(path, &renderer)).await?;
         let is_steady =
             earlier.replace(candidate.revision.clone()).as_ref() == Some(&candidate.revision);
         match folder.being_written(render::is_read) {
@@ -44,16 +44,9 @@ pub async fn read(
     }
 }
 
-fn render(path: PathBuf, namespace: &str) -> Candidate {
-    let (revision, content, notices) = match render::render(&Input::Path(path)) {
-        Ok(rendered) => {
-            let render = Render::of_content(namespace, rendered.manifests);
-            (
-                render.revision.clone(),
-                Content::Rendered(Arc::new(render)),
-                rendered.notices,
-            )
-        }
+fn render(path: PathBuf, renderer: &Renderer) -> Candidate {
+    let (revision, content, notices) = match renderer.render(&Input::Path(path), None) {
+        Ok((render, notices)) => (render.revision.clone(), Content::Rendered(render), notices),
         Err(problems) => {
             let headlines: Vec<_> = problems.iter().map(Finding::headline).collect();
             (

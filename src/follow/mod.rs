@@ -16,6 +16,7 @@ use crate::{
         health::Health,
         manifest::{Render, Revision},
     },
+    render::Renderer,
     source::dir::Folder,
 };
 pub use follower::Follower;
@@ -42,6 +43,12 @@ pub enum Content {
     Held(Health),
 }
 
+impl Candidate {
+    fn is_valid(&self) -> bool {
+        !matches!(self.content, Content::Invalid(_))
+    }
+}
+
 /// A source's news. It is `None` while the source has never answered.
 pub type Newest = Option<Arc<Candidate>>;
 
@@ -54,8 +61,7 @@ pub enum Origin {
 
 pub struct Source {
     pub origin: Origin,
-    /// The place of objects that name no namespace.
-    pub namespace: String,
+    pub renderer: Arc<Renderer>,
     pub interval: Duration,
     /// Asks for a look before the interval is over.
     pub bell: Arc<Notify>,
@@ -66,8 +72,8 @@ impl Source {
     /// Gives `None`, having said why, if the source fails.
     pub async fn read(&mut self, known: Newest) -> Newest {
         let read = match &mut self.origin {
-            Origin::Repository(repository) => repository.read(known, self.namespace.clone()).await,
-            Origin::Folder(it) => folder::read(it, &self.namespace, &self.events).await,
+            Origin::Repository(repository) => repository.read(known, self.renderer.clone()).await,
+            Origin::Folder(it) => folder::read(it, &self.renderer, &self.events).await,
             Origin::Unusable(problem) => Err(problem.clone()),
         };
         (self.events)(Event::Reachability(
@@ -83,15 +89,18 @@ impl Source {
         loop {
             let known = newest.borrow().clone();
             let read = self.read(known.clone()).await;
-            let delay = if read.is_some() {
+            // A render may have failed for want of a chart repository or of the cluster.
+            let delay = if read.as_ref().is_some_and(|it| it.is_valid()) {
                 delays = backoff(self.interval);
                 self.interval
             } else {
                 delays.next().unwrap_or(self.interval)
             };
-            let is_new = read
-                .as_ref()
-                .is_some_and(|it| known.is_none_or(|known| known.revision != it.revision));
+            let is_new = read.as_ref().is_some_and(|it| {
+                known.is_none_or(|known| {
+                    known.revision != it.revision || known.is_valid() != it.is_valid()
+                })
+            });
             if std::mem::take(&mut is_first) || is_new {
                 newest.send_replace(read);
             }
@@ -117,7 +126,7 @@ fn backoff(interval: Duration) -> ExponentialBackoff {
         .build()
 }
 
-async fn off_the_runtime<T: Send + 'static>(
+pub async fn off_the_runtime<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Finding> {
     let done = tokio::task::spawn_blocking(work).await;

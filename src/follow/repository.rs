@@ -7,11 +7,8 @@ use std::{
 
 use super::{Candidate, Content, Newest, off_the_runtime};
 use crate::{
-    model::{
-        finding::Finding,
-        manifest::{Render, Revision},
-    },
-    render::{self, Input},
+    model::{finding::Finding, manifest::Revision},
+    render::{Input, Renderer},
     source::git::Remote,
 };
 
@@ -36,32 +33,31 @@ impl Repository {
     pub(super) async fn read(
         &self,
         known: Newest,
-        namespace: String,
+        renderer: Arc<Renderer>,
     ) -> Result<Arc<Candidate>, Finding> {
         let repository = self.clone();
-        off_the_runtime(move || repository.read_blocking(known, namespace)).await?
+        off_the_runtime(move || repository.read_blocking(known, &renderer)).await?
     }
 
-    fn read_blocking(self, known: Newest, namespace: String) -> Result<Arc<Candidate>, Finding> {
+    fn read_blocking(self, known: Newest, renderer: &Renderer) -> Result<Arc<Candidate>, Finding> {
         let Self { remote, path } = self.clone();
         let id = remote.fetch()?;
         let revision = Revision::Commit(id.to_string());
-        if let Some(known) = known.filter(|it| it.revision == revision) {
+        if let Some(known) = known.filter(|it| it.revision == revision && it.is_valid()) {
             return Ok(known);
         }
         let checkout = remote.checkout(id)?;
         let mut notices: Vec<_> = checkout.notices(&path).collect();
-        let content = match render::render(&Input::Checkout {
-            root: checkout.root.clone(),
-            path,
-        }) {
-            Ok(rendered) => {
-                notices.extend(rendered.notices);
-                Content::Rendered(Arc::new(Render {
-                    revision: revision.clone(),
-                    namespace,
-                    manifests: rendered.manifests,
-                }))
+        let content = match renderer.render(
+            &Input::Checkout {
+                root: checkout.root.clone(),
+                path,
+            },
+            Some(revision.clone()),
+        ) {
+            Ok((render, more)) => {
+                notices.extend(more);
+                Content::Rendered(render)
             }
             Err(problems) => Content::Invalid(problems),
         };

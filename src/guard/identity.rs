@@ -14,12 +14,12 @@ use super::{Guard, review};
 use crate::{
     cluster::{Depth, Trouble},
     model::{
-        digest,
         finding::Finding,
         guard::{LABEL, MANAGER},
         object::{Json, Kind, Object},
         request::Write,
     },
+    source::random_token,
 };
 
 const SERVICE: &str = "repot-guard";
@@ -84,7 +84,7 @@ impl Guard {
         let mut identity = match stored.clone() {
             Some(identity) => identity,
             None => Identity {
-                token: token().map_err(failed)?,
+                token: random_token(),
                 certificates: Vec::new(),
             },
         };
@@ -162,9 +162,4 @@ impl Guard {
             Trouble::Passing(Finding::new(it.message.replace(&identity.token, "***")))
         })
     }
-}
-
-/// A digest of a key that is used for nothing else.
-fn token() -> Result<String, rcgen::Error> {
-    Ok(digest(&KeyPair::generate()?.serialize_der()))
 }

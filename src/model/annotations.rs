@@ -93,6 +93,9 @@ impl Options {
     pub fn read(self, object: &Object) -> (Self, Vec<(String, Finding)>) {
         let mut options = self;
         let mut faults = Vec::new();
+        if object.annotation("helm.sh/resource-policy") == Some("keep") {
+            options.prune = Some(Prune::Disabled);
+        }
         for (key, value) in labels::read(&object["metadata"]["annotations"]) {
             if let Some(Err(fault)) = key
                 .strip_prefix(PREFIX)

@@ -8,6 +8,7 @@ use super::{
     annotations::PREFIX,
     digest,
     fields::{self, FieldSet},
+    helm::Stage,
     labels,
     object::{Object, ObjectId, Target},
 };
@@ -88,16 +89,23 @@ pub struct Entry {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inventory {
+    objects: Objects,
+    /// The hooks of the enforced revision that have begun, by their keys.
+    pub hooks: BTreeMap<String, Stage>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<Entry>", into = "Vec<Entry>")]
-pub struct Inventory(BTreeMap<ObjectId, Entry>);
+struct Objects(BTreeMap<ObjectId, Entry>);
 
 impl Inventory {
     pub fn get(&self, id: &ObjectId) -> Option<&Entry> {
-        self.0.get(id)
+        self.objects.0.get(id)
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.0.values()
+        self.objects.0.values()
     }
 
     /// The entry of an object, which is made if there is none.
@@ -110,21 +118,21 @@ impl Inventory {
             pending: None,
             look: None,
         };
-        let entry = self.0.entry(target.id()).or_insert_with(blank);
+        let entry = self.objects.0.entry(target.id()).or_insert_with(blank);
         entry.target.clone_from(target);
         entry
     }
 
     pub fn settle(&mut self) {
-        self.0.values_mut().for_each(|it| it.pending = None);
+        self.objects.0.values_mut().for_each(|it| it.pending = None);
     }
 
     pub fn retain(&mut self, keep: impl Fn(&ObjectId) -> bool) {
-        self.0.retain(|id, _| keep(id));
+        self.objects.0.retain(|id, _| keep(id));
     }
 }
 
-impl From<Vec<Entry>> for Inventory {
+impl From<Vec<Entry>> for Objects {
     fn from(entries: Vec<Entry>) -> Self {
         Self(
             entries
@@ -135,8 +143,8 @@ impl From<Vec<Entry>> for Inventory {
     }
 }
 
-impl From<Inventory> for Vec<Entry> {
-    fn from(inventory: Inventory) -> Self {
-        inventory.0.into_values().collect()
+impl From<Objects> for Vec<Entry> {
+    fn from(objects: Objects) -> Self {
+        objects.0.into_values().collect()
     }
 }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    digest,
     finding::{Finding, Origin},
+    helm::{Hook, Release},
     object::{Json, Object},
 };
 
@@ -42,17 +42,13 @@ pub struct Render {
     /// The place of objects that name no namespace.
     pub namespace: String,
     pub manifests: Vec<Manifest>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub releases: Vec<Release>,
 }
 
 impl Render {
-    /// The revision that plain files are.
-    pub fn of_content(namespace: &str, manifests: Vec<Manifest>) -> Self {
-        let objects: Vec<_> = manifests.iter().map(|it| &it.object).collect();
-        Self {
-            revision: Revision::Content(digest(&objects)),
-            namespace: namespace.to_owned(),
-            manifests,
-        }
+    pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
+        self.releases.iter().flat_map(|it| &it.hooks)
     }
 
     /// Another path of one commit gives other objects.
@@ -79,11 +75,23 @@ pub struct Lines {
 pub struct Manifest {
     pub object: Object,
     pub origin: Origin,
+    /// What its renderer has changed in it, for every report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     #[serde(skip)]
     pub lines: std::sync::Arc<Lines>,
 }
 
 impl Manifest {
+    pub fn new(object: Object, origin: Origin) -> Self {
+        Self {
+            object,
+            origin,
+            notes: Vec::new(),
+            lines: std::sync::Arc::default(),
+        }
+    }
+
     /// Attributes a finding to this object.
     pub fn blame(&self, finding: Finding) -> Finding {
         finding.at(self.origin.clone()).on(self.object.id())

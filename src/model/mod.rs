@@ -6,6 +6,7 @@ pub mod fields;
 pub mod finding;
 pub mod guard;
 pub mod health;
+pub mod helm;
 pub mod inventory;
 pub mod labels;
 pub mod manifest;

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, fmt, ops::Deref, sync::Arc};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -278,6 +279,19 @@ impl Object {
     /// Whether the object's controller has seen its present spec.
     pub fn is_observed(&self) -> bool {
         self["status"]["observedGeneration"].number() >= self["metadata"]["generation"].number()
+    }
+
+    /// A Secret with its `stringData` in `data`, as the server stores it.
+    pub fn folded(&self) -> Self {
+        if !self.is(&Kind::SECRET) || self["stringData"].is_null() {
+            return self.clone();
+        }
+        self.edit(|body| {
+            body.forget("stringData");
+            for (key, value) in labels::read(&self["stringData"]) {
+                body["data"][key] = STANDARD.encode(value).into();
+            }
+        })
     }
 
     /// An apply of nothing to this very object.

@@ -2,6 +2,9 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::{
     annotations::{Options, Strategy},
     object::Object,
@@ -37,6 +40,16 @@ impl fmt::Display for SyncId {
     }
 }
 
+pub const SUBDOMAIN: &str = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
+
+/// A Secret in this namespace.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretRef {
+    #[schemars(length(max = 253), regex(pattern = SUBDOMAIN))]
+    pub name: String,
+}
+
 pub fn is_dns_label(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     (1..=63).contains(&name.len()) && name.chars().all(allowed) && name.trim_matches('-') == name
@@ -70,6 +83,8 @@ pub struct Settings {
     /// Of two for one kind, the later counts.
     pub profiles: Arc<[Profile]>,
     pub prune: bool,
+    /// Whether to take over what Helm, Flux or Argo CD deployed.
+    pub adopt: bool,
     /// How long a revision may go without progress.
     pub timeout: Duration,
     /// How often to fetch, and to plan again while a rollout is stuck.
@@ -87,6 +102,7 @@ impl Settings {
             rules: Vec::new(),
             profiles: Arc::default(),
             prune: false,
+            adopt: false,
             timeout: Duration::from_mins(10),
             interval: Duration::from_mins(1),
         }

@@ -1,7 +1,7 @@
 //! Asks the server what each manifest would do to its object.
 
 use super::{
-    Effect, Input, Task, conflicts, drift, forbidden, needs,
+    Effect, Input, Task, adopt, conflicts, drift, forbidden, needs,
     owned::Owned,
     ownership, replicas,
     resolve::{self, Availability, Resolved},
@@ -203,6 +203,7 @@ fn one(
         return Ok(it);
     };
 
+    adopt::check(seen, input, &live)?;
     if let Some(autoscaler) = autoscaler {
         it.body = manifest.edit(|body| body["spec"].forget("replicas"));
         it.notes.push(Finding::new(format!(

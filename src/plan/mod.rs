@@ -1,5 +1,6 @@
 //! Decides what a revision needs, and validates all of it before any of it is written.
 
+mod adopt;
 mod assess;
 mod conflicts;
 mod drift;
@@ -7,6 +8,7 @@ mod forbidden;
 mod foreign;
 mod group;
 pub mod guard;
+mod hooks;
 mod inventory;
 mod leave;
 mod needs;
@@ -23,35 +25,33 @@ mod resolve;
 mod schema;
 mod services;
 pub mod settle;
+mod stages;
 mod waves;
-
-use std::{collections::BTreeSet, sync::Arc};
 
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    health,
-    migrate::{Journal, journal},
+    migrate::Journal,
     model::{
         event::Change,
         finding::{Finding, Origin},
         inventory::Inventory,
         manifest::{Manifest, Render},
         next::Wait,
-        object::{Json, Kind, Object, ObjectId},
+        object::{Kind, Object},
         observed::{Observed, Reading, all},
         request::Write,
         rules,
         settings::Settings,
-        workload::is_workload,
     },
 };
-use assess::{Assessed, Verdict};
 pub use drift::repairs;
 pub use leave::leaving;
 pub use prune::Pruning;
+pub use resolve::placed;
 use settle::Expected;
+use stages::Work;
 pub use waves::Gate;
 
 /// What a plan is made from, beside the cluster.
@@ -83,7 +83,7 @@ pub enum Sequel {
     /// The stages are only what the rest needs before it can be validated. Where there is none,
     /// these are the reasons to wait.
     Validate(#[serde(skip)] Vec<Wait>),
-    /// The revision is valid, but its later stages wait for an object that is being recreated.
+    /// The revision is valid, but the rest waits for a hook, or for an object that is being recreated.
     Resume(#[serde(skip)] Vec<Wait>),
     Finish {
         journals: Vec<Journal>,
@@ -115,6 +115,8 @@ pub enum Effect {
         #[serde(skip)]
         drift: Option<Finding>,
     },
+    /// Starts the hook with this key.
+    Hook(String),
     /// Ends the sync's part in an object.
     Removal(Change),
     /// Deletes an object. If it is gone at once, this task follows at once.
@@ -138,7 +140,7 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
         .zip(owned)
         .for_each(|(it, owned)| it.owned = owned);
     let left = prune::left_behind(seen, input, &assessed)?;
-    let mut journals = group::journals(seen, input, &assessed)?;
+    let journals = group::journals(seen, input, &assessed)?;
     let gate = waves::gate(seen, input, &assessed, &journals)?;
     let (pruning, kept) = prune::plan(seen, input, &assessed, &left)?;
 
@@ -148,6 +150,7 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
             .notes
             .iter()
             .cloned()
+            .chain(it.manifest.notes.iter().map(Finding::new))
             .chain(drift::additions(it, &manager));
         notes.map(|note| it.manifest.blame(note))
     });
@@ -157,53 +160,22 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
         .chain(rules::unused(&input.settings.rules, &objects))
         .collect();
 
-    let claimed = claimed(seen, &assessed, &manager)?;
-    let (stages, sequel) = if !claimed.is_empty() {
-        (Vec::new(), Sequel::Validate(claimed))
-    } else if let Some((tasks, waits)) = prelude(&assessed, gate, &manager) {
-        (order::stages(tasks), Sequel::Validate(waits))
-    } else {
-        let journalled: BTreeSet<_> = journals
-            .iter()
-            .flat_map(Journal::objects)
-            .map(|(it, _)| it.id())
-            .collect();
-        let direct = || {
-            assessed
-                .iter()
-                .filter(|it| gate.admits_object(it) && !journalled.contains(&it.id()))
+    let mut inventory = inventory::next(input, &assessed, &left);
+    let (stages, sequel) =
+        match stages::before_validation(seen, input, &assessed, gate, &mut inventory)? {
+            Some((tasks, waits)) => (order::stages(tasks), Sequel::Validate(waits)),
+            None => Work {
+                input,
+                assessed: &assessed,
+                left: &left,
+                journals,
+                gate,
+                pruning,
+            }
+            .stages(seen, &mut inventory.hooks)?,
         };
-        let tasks = direct()
-            .filter_map(|it| it.task(&manager))
-            .chain(left.iter().filter_map(services::let_go));
-        let recreated = || direct().filter(|it| it.is_being_recreated());
-        if let Some(tier) = recreated().map(|it| order::tier(&it.body.kind())).min() {
-            let waits = recreated()
-                .filter_map(|it| it.live.as_ref())
-                .map(health::terminating)
-                .collect();
-            (
-                order::stages(tasks.filter(|it| order::tier(&it.write.target.kind) <= tier)),
-                Sequel::Resume(waits),
-            )
-        } else {
-            let expected = direct()
-                .filter_map(|it| Expected::of(it, input.settings))
-                .collect();
-            journals.retain(|it| gate.admits(it.wave) || group::carries_on(input, it));
-            (
-                order::stages(tasks),
-                Sequel::Finish {
-                    journals,
-                    expected,
-                    gate,
-                    pruning,
-                },
-            )
-        }
-    };
     Ok(Plan {
-        inventory: inventory::next(input, &assessed, &left),
+        inventory,
         stages,
         sequel,
         notes,
@@ -219,11 +191,9 @@ pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
         let object = Object::new(
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
         );
-        render.manifests.push(Manifest {
-            object,
-            origin: Origin::file("--namespace"),
-            lines: Arc::default(),
-        });
+        render
+            .manifests
+            .push(Manifest::new(object, Origin::file("--namespace")));
     }
     let assessed = assess::all_of(
         seen,
@@ -245,63 +215,4 @@ pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
             drift: None,
         },
     })
-}
-
-/// The workloads that another sync is migrating. To create one from its manifest while it is absent
-/// would lose its replica count.
-fn claimed(seen: &Observed, assessed: &[Assessed], manager: &str) -> Reading<Vec<Wait>> {
-    let is_written = |it: &&Assessed| it.next().is_some() || it.groundwork.is_some();
-    let written = assessed
-        .iter()
-        .filter(is_written)
-        .filter(|it| is_workload(&it.body));
-    let waits = all(written.map(|it| {
-        let lease = seen.get_if_permitted(&journal::lease(&it.body.target()))?;
-        let other = lease
-            .map(|lease| lease["spec"]["holderIdentity"].text())
-            .filter(|holder| *holder != manager);
-        let remedy = || {
-            format!(
-                "if that sync is gone for good, delete the {}",
-                journal::lease(&it.body.target()).id()
-            )
-        };
-        Ok(other.map(|other| {
-            Finding::new(format!("{other} is migrating it"))
-                .on(it.id())
-                .remedy(remedy())
-                .into()
-        }))
-    }))?;
-    Ok(waits.into_iter().flatten().collect())
-}
-
-/// The least that must be done before the whole revision can be validated, if anything must.
-fn prelude(assessed: &[Assessed], gate: Gate, manager: &str) -> Option<(Vec<Task>, Vec<Wait>)> {
-    let deferred = assessed.iter().filter_map(|it| match &it.verdict {
-        Verdict::Deferred(needed) if gate.admits_object(it) => Some((it, needed)),
-        _ => None,
-    });
-    let (needed, waits): (BTreeSet<&ObjectId>, Vec<_>) = deferred
-        .map(|(it, needed)| {
-            (
-                needed,
-                Wait::new(
-                    it.id(),
-                    format!("it cannot be validated before {needed} is ready"),
-                ),
-            )
-        })
-        .unzip();
-    let concerned = assessed.iter().filter(|it| {
-        !it.is_held && ((needed.is_empty() && gate.admits_object(it)) || needed.contains(&it.id()))
-    });
-    let tasks: Vec<_> = concerned
-        .filter_map(|it| {
-            it.groundwork
-                .clone()
-                .or_else(|| it.task(manager).filter(|_| !needed.is_empty()))
-        })
-        .collect();
-    (!tasks.is_empty() || !waits.is_empty()).then_some((tasks, waits))
 }

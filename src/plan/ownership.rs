@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Effect, Task};
+use super::{Effect, Task, adopt};
 use crate::{
     migrate::classify,
     model::{
@@ -40,7 +40,7 @@ pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Task> {
         ours = toehold;
     }
     let words = match () {
-        () if !taken.is_empty() => "take over the fields of kubectl apply",
+        () if !taken.is_empty() => "take over the fields of the tool that deployed it",
         () if fellow.is_some() => "join its holders",
         () if ours != before => "keep its replica count, which Git does not set",
         () if fields::has_manager(live, SCRATCH) => "drop a temporary field manager",
@@ -100,22 +100,25 @@ pub fn release(live: &Object, manager: &str) -> Task {
     }
 }
 
-/// The entries of `kubectl apply` on an object that the sync adopts.
+/// The entries of `kubectl apply`, Helm, Flux and Argo CD on an object that the sync adopts.
 pub fn taken_over<'a>(live: &'a Object, manager: &str) -> Vec<&'a Value> {
     let is_new = fields::applied_entry(live, manager).is_none();
     fields::entries(live)
         .iter()
-        .filter(|it| is_new && is_kubectl_apply(it))
+        .filter(|it| {
+            is_new
+                && it["subresource"].is_null()
+                && (is_kubectl_apply(it) || adopt::tool_of(it["manager"].text()).is_some())
+        })
         .collect()
 }
 
 fn is_kubectl_apply(entry: &Value) -> bool {
     let writer = (entry["manager"].text(), entry["operation"].text());
-    entry["subresource"].is_null()
-        && matches!(
-            writer,
-            ("kubectl-client-side-apply", _) | ("kubectl" | "kubectl-last-applied", "Apply")
-        )
+    matches!(
+        writer,
+        ("kubectl-client-side-apply", _) | ("kubectl" | "kubectl-last-applied", "Apply")
+    )
 }
 
 /// The fields of an entry that came from a manifest. A client-side apply also owns the server's

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
 use super::ownership::TOEHOLD;
 
 use crate::model::{
     finding::{Finding, nearest},
-    labels,
     manifest::{Manifest, Render},
     object::{Json, Kind, Object, ObjectId},
     observed::{Observed, Reading, Scope, all},
@@ -102,8 +100,16 @@ fn unknown(manifest: &Manifest, known: &[String]) -> Finding {
 }
 
 /// The manifest as it is sent: in its namespace, and without what an export from a cluster carries.
+pub fn placed(seen: &Observed, object: &Object, namespace: &str) -> Reading<Object> {
+    Ok(canonical(
+        object,
+        (*seen.scope(&object.kind())? != Scope::Cluster).then_some(namespace),
+    ))
+}
+
 fn canonical(object: &Object, default_namespace: Option<&str>) -> Object {
-    object.portable().edit(|body| {
+    // The server stores no `stringData`, so nobody's edit would take such a key from its owner.
+    object.folded().portable().edit(|body| {
         if let Some(status) = object.get("status") {
             body["status"] = status.clone();
         }
@@ -116,13 +122,6 @@ fn canonical(object: &Object, default_namespace: Option<&str>) -> Object {
         }
         if is_bare(body) {
             body["metadata"][TOEHOLD] = "".into();
-        }
-        // The server stores no `stringData`, so nobody's edit would take such a key from its owner.
-        if object.is(&Kind::SECRET) {
-            body.forget("stringData");
-            for (key, value) in labels::read(&object["stringData"]) {
-                body["data"][key] = STANDARD.encode(value).into();
-            }
         }
     })
 }

@@ -25,7 +25,15 @@ pub enum Input {
     },
 }
 
+/// What a walk finds. A folder that a program renders is not entered.
+pub enum Found {
+    File(File),
+    Kustomization(PathBuf),
+    Chart(PathBuf),
+}
+
 pub struct File {
+    pub path: PathBuf,
     pub name: String,
     pub text: String,
     /// Whether it was found in a folder, and not named by the user.
@@ -40,13 +48,22 @@ impl Input {
         }
     }
 
-    /// The files, in the order of their names.
-    pub fn files(&self) -> Vec<Result<File, Finding>> {
-        let start = match self {
-            Self::Stdin => return vec![read(STDIN.to_owned(), Ok(io::stdin()), false)],
+    pub fn start(&self) -> PathBuf {
+        match self {
+            Self::Stdin => ".".into(),
             Self::Path(path) => path.clone(),
             Self::Checkout { root, path } => root.join(path),
-        };
+        }
+    }
+
+    /// The files, in the order of their names.
+    pub fn files(&self) -> Vec<Result<Found, Finding>> {
+        if matches!(self, Self::Stdin) {
+            return vec![
+                read(Path::new(""), STDIN.to_owned(), Ok(io::stdin()), false).map(Found::File),
+            ];
+        }
+        let start = self.start();
         let is_visible = |entry: &DirEntry| entry.depth() == 0 || !is_hidden(entry.path());
         let mut walk = WalkDir::new(start)
             .follow_links(true)
@@ -67,11 +84,12 @@ impl Input {
             }
             match entry {
                 Ok(entry) if entry.file_type().is_dir() => {
-                    if let Err(problem) = self
+                    if let Some(found) = self
                         .confine(entry.path())
-                        .and_then(|()| self.refuse_tools(entry.path()))
+                        .map(|()| tool(entry.path()))
+                        .transpose()
                     {
-                        files.push(Err(problem));
+                        files.push(found);
                         walk.skip_current_dir();
                     }
                 }
@@ -81,8 +99,9 @@ impl Input {
                 {
                     let path = entry.path();
                     files.push(self.confine(path).and_then(|()| {
-                        read(self.name_of(path), fs::File::open(path), entry.depth() > 0)
+                        self.read(path, entry.depth() > 0)
                             .inspect(|it| bytes += it.text.len())
+                            .map(Found::File)
                     }));
                 }
                 Ok(_) => {}
@@ -104,7 +123,11 @@ impl Input {
         files
     }
 
-    fn name_of(&self, path: &Path) -> String {
+    pub fn read(&self, path: &Path, is_in_folder: bool) -> Result<File, Finding> {
+        read(path, self.name_of(path), fs::File::open(path), is_in_folder)
+    }
+
+    pub fn name_of(&self, path: &Path) -> String {
         let inside = match self {
             Self::Checkout { root, .. } => path.strip_prefix(root).unwrap_or(path),
             _ => path,
@@ -115,7 +138,7 @@ impl Input {
         }
     }
 
-    fn confine(&self, path: &Path) -> Result<(), Finding> {
+    pub fn confine(&self, path: &Path) -> Result<(), Finding> {
         match self {
             Self::Checkout { root, .. }
                 if !path.canonicalize().is_ok_and(|it| it.starts_with(root)) =>
@@ -127,28 +150,24 @@ impl Input {
             _ => Ok(()),
         }
     }
+}
 
-    /// Patches and templates are not what their authors mean to have applied.
-    fn refuse_tools(&self, folder: &Path) -> Result<(), Finding> {
-        let tools = [
-            ("kustomization.yaml", "kustomize build"),
-            ("kustomization.yml", "kustomize build"),
-            ("Kustomization", "kustomize build"),
-            ("Chart.yaml", "helm template"),
-        ];
-        match tools
-            .into_iter()
-            .map(|(file, command)| (folder.join(file), command))
-            .find(|(file, _)| file.is_file())
-        {
-            Some((file, command)) => Err(Finding::new(
-                "repot reads plain manifests, and this folder has to be rendered first",
-            )
-            .at(Origin::file(&self.name_of(&file)))
-            .remedy(format!("give repot the output of `{command}`"))),
-            None => Ok(()),
-        }
-    }
+/// The file that makes a folder a kustomization.
+pub fn kustomization(folder: &Path) -> Option<PathBuf> {
+    ["kustomization.yaml", "kustomization.yml", "Kustomization"]
+        .into_iter()
+        .map(|it| folder.join(it))
+        .find(|it| it.is_file())
+}
+
+fn tool(folder: &Path) -> Option<Found> {
+    let kustomization = kustomization(folder).map(|_| Found::Kustomization(folder.to_owned()));
+    kustomization.or_else(|| {
+        folder
+            .join("Chart.yaml")
+            .is_file()
+            .then(|| Found::Chart(folder.to_owned()))
+    })
 }
 
 /// Whether a file of this name is read when it is found in a folder.
@@ -169,7 +188,12 @@ fn has_extension(path: &Path) -> bool {
     })
 }
 
-fn read(name: String, source: io::Result<impl Read>, is_in_folder: bool) -> Result<File, Finding> {
+fn read(
+    path: &Path,
+    name: String,
+    source: io::Result<impl Read>,
+    is_in_folder: bool,
+) -> Result<File, Finding> {
     let limit = MAX_MIB << 20;
     let mut bytes = Vec::new();
     let length = source.and_then(|it| it.take(limit + 1).read_to_end(&mut bytes));
@@ -186,6 +210,7 @@ fn read(name: String, source: io::Result<impl Read>, is_in_folder: bool) -> Resu
     }
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(File {
+            path: path.to_owned(),
             name,
             text: text.into_owned(),
             is_in_folder,

@@ -82,9 +82,8 @@ pub fn collect(
         contents(&mut value, &mut faults);
     }
     let manifest = Manifest {
-        object: Object::new(value),
-        origin,
         lines: Arc::new(lines),
+        ..Manifest::new(Object::new(value), origin)
     };
     for (path, finding) in &faults {
         let finding = manifest.blame_field(path, finding.clone());

@@ -1,26 +1,146 @@
-//! Turns files into the objects of a revision, reading them as kubectl does.
+//! Turns files into the objects of a revision: plain ones as kubectl reads them, and the rest through
+//! Kustomize, Helm and SOPS.
 
+mod env;
 mod files;
+mod helm;
+mod job;
+mod kustomize;
 mod manifest;
 mod profiles;
+mod program;
+mod release;
 mod scalar;
+mod sops;
+mod stage;
+mod steady;
 mod yaml;
 
-use std::collections::BTreeMap;
+use std::{
+    cell::RefCell,
+    path::Path,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use crate::model::{
-    finding::{Finding, Origin},
-    manifest::Manifest,
-    object::Object,
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use url::Url;
+
+use crate::{
+    cluster::Cluster,
+    model::{
+        digest,
+        finding::Finding,
+        helm::{Helm, Release},
+        manifest::{Manifest, Render, Revision},
+        object::Object,
+        settings::SyncId,
+    },
+    source::Credential,
 };
 pub use files::{Input, is_read};
+use job::Job;
 pub use profiles::profiles;
 
+/// Refuses a host that may not be reached.
+pub type Admit = Arc<dyn Fn(&Url) -> Result<(), Finding> + Send + Sync>;
+
+/// One sync's way of rendering.
+pub struct Renderer {
+    pub sync: SyncId,
+    /// The place of objects that name no namespace.
+    pub namespace: String,
+    pub helm: Helm,
+    /// A username and a password, for the host of `helm.repo`.
+    pub login: Option<[Credential; 2]>,
+    pub age_keys: Option<Credential>,
+    /// Without one, a chart is rendered once, for a first install, and its lookups find nothing.
+    pub cluster: Option<Cluster>,
+    pub is_tenant: bool,
+    pub admit: Admit,
+    /// For each run of a program.
+    pub timeout: Duration,
+    /// The newest render that has a chart in it, which may not have been stored.
+    last: Mutex<Option<Arc<Render>>>,
+    cache: OnceLock<TempDir>,
+}
+
 #[derive(Default)]
-pub struct Rendered {
-    pub manifests: Vec<Manifest>,
-    /// What was skipped.
-    pub notices: Vec<Finding>,
+struct Rendered {
+    manifests: Vec<Manifest>,
+    releases: Vec<Release>,
+    notices: Vec<Finding>,
+}
+
+impl Rendered {
+    fn extend(&mut self, other: Self) {
+        self.manifests.extend(other.manifests);
+        self.releases.extend(other.releases);
+        self.notices.extend(other.notices);
+    }
+}
+
+impl Renderer {
+    pub fn new(sync: SyncId, namespace: &str) -> Self {
+        Self {
+            sync,
+            namespace: namespace.to_owned(),
+            helm: Helm::default(),
+            login: None,
+            age_keys: None,
+            cluster: None,
+            is_tenant: false,
+            admit: Arc::new(|_| Ok(())),
+            timeout: Duration::from_mins(2),
+            last: Mutex::default(),
+            cache: OnceLock::new(),
+        }
+    }
+
+    /// Also tells what was skipped. Without a commit, the revision is the content. With a cluster, it must not
+    /// be called on a thread of the runtime.
+    pub fn render(
+        &self,
+        input: &Input,
+        commit: Option<Revision>,
+    ) -> Result<(Arc<Render>, Vec<Finding>), Vec<Finding>> {
+        let Rendered {
+            manifests,
+            releases,
+            notices,
+        } = Job {
+            renderer: self,
+            input,
+            secrets: RefCell::default(),
+            notices: RefCell::default(),
+        }
+        .finish()?;
+        let revision = commit.unwrap_or_else(|| {
+            Revision::Content(digest(
+                &manifests.iter().map(|it| &it.object).collect::<Vec<_>>(),
+            ))
+        });
+        let render = Arc::new(Render {
+            revision,
+            namespace: self.namespace.clone(),
+            manifests,
+            releases,
+        });
+        *self.last.lock() = Some(render.clone()).filter(|it| !it.releases.is_empty());
+        Ok((render, notices))
+    }
+
+    fn cache(&self) -> Result<&Path, Finding> {
+        if let Some(cache) = self.cache.get() {
+            return Ok(cache.path());
+        }
+        let new = tempfile::Builder::new()
+            .prefix("repot-")
+            .tempdir()
+            .map_err(stage::unwritable)?;
+        Ok(self.cache.get_or_init(|| new).path())
+    }
 }
 
 /// The objects of a text that is part of the program.
@@ -31,52 +151,4 @@ pub fn built_in(text: &str) -> Vec<Object> {
     }
     assert_eq!(problems, [], "a built-in text holds manifests");
     manifests.into_iter().map(|it| it.object).collect()
-}
-
-/// Gives every problem at once.
-pub fn render(input: &Input) -> Result<Rendered, Vec<Finding>> {
-    let (mut rendered, mut problems) = (Rendered::default(), Vec::new());
-    for file in input.files() {
-        let read = file.and_then(|file| Ok((yaml::documents(&file.name, &file.text)?, file)));
-        match read {
-            Err(problem) => problems.push(problem),
-            Ok((documents, _)) if documents.is_empty() => {}
-            Ok((documents, file))
-                if file.is_in_folder && !documents.iter().any(manifest::is_meant_as_one) =>
-            {
-                rendered.notices.push(
-                    Finding::new("skipped: it has neither apiVersion nor kind")
-                        .at(Origin::file(&file.name)),
-                );
-            }
-            Ok((documents, file)) => {
-                for document in documents {
-                    manifest::collect(&file.name, document, &mut rendered.manifests, &mut problems);
-                }
-            }
-        }
-    }
-
-    let mut first = BTreeMap::new();
-    for manifest in &rendered.manifests {
-        problems.extend(
-            first
-                .insert(manifest.object.id(), manifest)
-                .map(|other| manifest.duplicate_of(other)),
-        );
-    }
-    if problems.is_empty() && rendered.manifests.is_empty() {
-        let problem = Finding::new("it holds no objects")
-            .details(rendered.notices.iter().map(Finding::headline));
-        problems.push(
-            problem
-                .at(Origin::file(&input.name()))
-                .remedy("give repot at least one manifest; of a folder it reads the .yaml, .yml and .json files"),
-        );
-    }
-    if problems.is_empty() {
-        Ok(rendered)
-    } else {
-        Err(problems)
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use super::{Input, yaml};
+use super::{Input, files::Found, yaml};
 use crate::model::{
     finding::{Finding, Origin},
     profile::Profile,
@@ -24,8 +24,9 @@ pub fn profiles(own: Option<&Path>) -> Result<Arc<[Profile]>, Finding> {
         .into_iter()
         .flat_map(|it| Input::Path(it.to_owned()).files())
     {
-        let file = file?;
-        profiles.extend(parse(&file.name, &file.text)?);
+        if let Found::File(file) = file? {
+            profiles.extend(parse(&file.name, &file.text)?);
+        }
     }
     Ok(profiles.into())
 }

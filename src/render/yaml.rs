@@ -27,6 +27,15 @@ pub struct Node {
 
 /// The documents that are not empty.
 pub fn documents(file: &str, text: &str) -> Result<Vec<Node>, Finding> {
+    load(file, text, false)
+}
+
+/// As `documents`, for a program's output. Of two equal keys the last counts, as it does for Helm.
+pub fn generated(file: &str, text: &str) -> Result<Vec<Node>, Finding> {
+    load(file, text, true)
+}
+
+fn load(file: &str, text: &str, is_lenient: bool) -> Result<Vec<Node>, Finding> {
     let is_marker = |line: &str| {
         ["<<<<<<<", ">>>>>>>"].iter().any(|it| line.starts_with(it)) || line == "======="
     };
@@ -44,6 +53,7 @@ pub fn documents(file: &str, text: &str) -> Result<Vec<Node>, Finding> {
             parser,
             file,
             text: &text,
+            is_lenient,
             lines_before,
             anchors: HashMap::new(),
             loaded: Size::default(),
@@ -109,6 +119,7 @@ struct Loader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     file: &'a str,
     text: &'a str,
+    is_lenient: bool,
     lines_before: usize,
     anchors: HashMap<usize, Anchored>,
     loaded: Size,
@@ -301,7 +312,10 @@ impl<'a> Loader<'a> {
                     .ok_or_else(|| self.fault(line, "<< needs a map, or a list of maps"))?;
                 continue;
             }
-            if let Some(first) = written.insert(key.clone(), line) {
+            if let Some(first) = written
+                .insert(key.clone(), line)
+                .filter(|_| !self.is_lenient)
+            {
                 let fault = self.fault(
                     line,
                     format!("duplicate key {key:?}: it is also on line {first}"),

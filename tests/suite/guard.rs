@@ -1,7 +1,5 @@
 //! The guard, between the API server and operators or Helm.
 
-use std::{fs, path::Path};
-
 use lab::{Behaviour, Port, wait_for};
 use serde_json::{Value, json};
 
@@ -11,6 +9,7 @@ use crate::support::{
     managers,
     objects::annotated,
     redis::Redis,
+    tools::chart,
 };
 
 const HISTORICALS: &str = "druid-shop-historicals";
@@ -150,25 +149,14 @@ fn a_rule_lets_the_guard_grow_the_volumes_of_an_operator_that_loops() {
     );
 }
 
-fn chart(folder: &Path, redis: &Redis) {
-    fs::create_dir_all(folder.join("templates")).unwrap();
-    fs::write(
-        folder.join("Chart.yaml"),
-        "apiVersion: v2\nname: redis\nversion: 1.0.0\n",
-    )
-    .unwrap();
-    fs::write(folder.join("templates/all.yaml"), redis.text()).unwrap();
-}
-
 #[test]
 fn helm_upgrades_a_selector_and_a_volume_and_then_upgrades_again() {
-    let (site, folder) = (Site::new("helm-guard"), tempfile::tempdir().unwrap());
+    let site = Site::new("helm-guard");
     let _guard = site.guarded();
     let upgrade = |redis: &Redis, flags: &[&str]| {
-        chart(folder.path(), redis);
         site.helm(
             &[&["upgrade", "--install", "redis", "."], flags].concat(),
-            folder.path(),
+            &chart("1.0.0", "", &redis.text()),
         )
     };
     upgrade(&Redis::new(), &["--wait"]).succeeded();
@@ -401,18 +389,8 @@ fn a_rollback_interrupts_a_migration_whose_pods_fail() {
 fn the_guard_refuses_where_argo_cd_would_prune_the_orphans() {
     let site = Site::new("guard-argo");
     let redis = Redis::new().label("app.kubernetes.io/instance", site.ns.name());
-    let mut crd = crate::support::objects::crd("argoproj.io");
-    crd["metadata"]["name"] = "applications.argoproj.io".into();
-    crd["spec"]["names"] = json!({"kind": "Application", "plural": "applications"});
-    crd["spec"]["versions"] = json!([{"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}]);
-    site.apply_with_kubectl(&[&crd, &redis.set], &["--server-side"]);
-    let application = crate::support::objects::object(
-        "argoproj.io/v1alpha1",
-        "Application",
-        site.ns.name(),
-        json!({"syncPolicy": {"automated": {"prune": true}}}),
-    );
-    wait_for("the CRD", || send(&site, &application, &[]).ok());
+    site.apply_with_kubectl(&[&redis.set], &["--server-side"]);
+    crate::adopt::application(&site);
     let _guard = site.guarded();
     assert!(
         send(&site, &redis.spec("serviceName", "b").orphan().set, &[])

@@ -5,8 +5,10 @@
     reason = "a helper of a test fails it by panicking"
 )]
 
+mod adopt;
 mod apply;
 mod bad_input;
+mod charts;
 mod commands;
 mod controller;
 mod crash;
@@ -20,6 +22,7 @@ mod leave;
 mod manual;
 mod migration;
 mod operators;
+mod overlays;
 mod preflight;
 mod prune;
 mod real_node;

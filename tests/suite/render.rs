@@ -314,7 +314,7 @@ fn what_cannot_be_rendered_is_named() {
         .file("kustomization.yaml", "resources: [a.yaml]")
         .run()
         .failed()
-        .says("kustomize build");
+        .says("kustomization.yaml: it needs the program kustomize");
     render(".")
         .file("a.yaml", [HEAD.as_bytes(), b"spec: caf\xe9\n"].concat())
         .run()

@@ -1,7 +1,5 @@
 //! Random pairs of an old and a new revision.
 
-use std::sync::Arc;
-
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -120,14 +118,11 @@ impl Draft {
             let spec = json!({"selector": selector(index), "ports": [{"port": 80, "targetPort": 80}]});
             json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": format!("db-{index}")}, "spec": spec})
         });
-        let manifest = |body| Manifest {
-            object: Object::new(body),
-            origin: Origin::file("case"),
-            lines: Arc::default(),
-        };
+        let manifest = |body| Manifest::new(Object::new(body), Origin::file("case"));
         Render {
             revision: Revision::Content(annotations.to_string()),
             namespace: "ns".to_owned(),
+            releases: Vec::new(),
             manifests: [set, budget]
                 .into_iter()
                 .chain(services)

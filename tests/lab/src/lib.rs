@@ -34,7 +34,9 @@ pub use lab::Lab;
 pub use namespace::Namespace;
 pub use operator::{Behaviour, Operator};
 pub use process::Port;
-pub use programs::{helm_program, jq_program, kubectl_program, promtool_program};
+pub use programs::{
+    age_key, helm_program, jq_program, kubectl_program, promtool_program, renderers_path,
+};
 pub use proxy::{Attempt, Fault, Proxy};
 pub use real_node::{Reader, RealNode, Tally, redis_command};
 pub use wait::wait_for;

@@ -1,11 +1,9 @@
 //! A guard for one namespace, and the custom resources of `examples/operators`.
 
-use std::{path::Path, process::Command};
-
 use lab::{Behaviour, Operator, Port, wait_for};
 use serde_json::{Value, json};
 
-use super::{Output, ROOT, Repot, Running, Site, controller::install};
+use super::{ROOT, Repot, Running, Site, controller::install};
 
 pub fn example(name: &str) -> Value {
     let list = Repot::new(&[
@@ -137,25 +135,5 @@ impl Site<'_> {
                 .contains(words)
                 .then_some(())
         });
-    }
-
-    /// Runs the real Helm in this namespace.
-    pub fn helm(&self, arguments: &[&str], folder: &Path) -> Output {
-        let home = tempfile::tempdir().unwrap();
-        let mut helm = Command::new(lab::helm_program().unwrap());
-        helm.args(arguments)
-            .args(["-n", self.ns.name()])
-            .current_dir(folder)
-            .env_clear()
-            .env("HOME", home.path())
-            .env("KUBECONFIG", self.lab.kubeconfig());
-        let output = helm.output().unwrap();
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-        Output {
-            code: output.status.code(),
-            stdout,
-            stderr,
-        }
     }
 }

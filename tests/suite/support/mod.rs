@@ -8,6 +8,7 @@ pub mod page;
 mod project;
 pub mod redis;
 mod repot;
+pub mod tools;
 
 pub use controller::{GITSYNCS, Tenant};
 use lab::{Fault, Lab, Namespace, Proxy, Record, Request, wait_for};

@@ -48,6 +48,17 @@ impl Repot {
         self
     }
 
+    /// Puts Helm, Kustomize, SOPS and git on its `PATH`.
+    pub fn equipped(self) -> Self {
+        self.env("PATH", lab::renderers_path().unwrap())
+    }
+
+    pub fn files(self, files: &[(&str, impl AsRef<[u8]>)]) -> Self {
+        files
+            .iter()
+            .fold(self, |repot, (name, content)| repot.file(name, content))
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }

@@ -17,6 +17,8 @@ const ETCD: &str = "https://github.com/etcd-io/etcd/releases/download";
 const JQ: &str = "https://github.com/jqlang/jq/releases/download";
 const HELM: &str = "https://get.helm.sh";
 const PROMETHEUS: &str = "https://github.com/prometheus/prometheus/releases/download";
+const KUSTOMIZE: &str = "https://github.com/kubernetes-sigs/kustomize/releases/download";
+const SOPS: &str = "https://github.com/getsops/sops/releases/download";
 const GITEA: &str = "https://dl.gitea.com/gitea";
 
 pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()> {
@@ -75,6 +77,27 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
             let url = format!("{GITEA}/{version}/gitea-{version}-linux-{arch}");
             program(&url, &bin.join("gitea"))
         }
+        Package::Kustomize => {
+            let release = format!("{KUSTOMIZE}/kustomize%2Fv{version}");
+            unpack(
+                &format!("{release}/kustomize_v{version}_linux_{arch}.tar.gz"),
+                &format!("{release}/checksums.txt"),
+                "kustomize",
+                bin,
+            )
+        }
+        Package::Sops => {
+            let (release, file) = (
+                format!("{SOPS}/v{version}/sops-v{version}"),
+                bin.join("sops"),
+            );
+            fetch(
+                &format!("{release}.linux.{arch}"),
+                &format!("{release}.checksums.txt"),
+                &file,
+            )?;
+            Ok(fs::set_permissions(file, Permissions::from_mode(0o755))?)
+        }
         Package::Jq => {
             let (release, file) = (format!("{JQ}/jq-{version}"), bin.join("jq"));
             fetch(
@@ -84,16 +107,18 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
             )?;
             Ok(fs::set_permissions(file, Permissions::from_mode(0o755))?)
         }
-        Package::Redis => bail!("no download for Redis: install micromamba, or put it on PATH"),
+        Package::Age | Package::Redis => {
+            bail!("it has no download with a checksum: install micromamba, or put it on PATH")
+        }
     }
 }
 
-/// Takes one program out of the one folder of an archive.
+/// Takes one program out of an archive.
 fn unpack(url: &str, sums_url: &str, member: &str, bin: &Path) -> Result<()> {
     let archive = bin.join("release.tar.gz");
     fetch(url, sums_url, &archive)?;
     run(Command::new("tar").current_dir(bin).args([
-        "--strip-components=1",
+        &format!("--strip-components={}", member.matches('/').count()),
         "-xzf",
         "release.tar.gz",
         member,

@@ -14,10 +14,13 @@ use crate::process::run;
 #[derive(Clone, Copy)]
 pub(super) enum Package {
     Kubernetes,
+    Age,
     Etcd,
     Gitea,
     Helm,
     Jq,
+    Kustomize,
+    Sops,
     Prometheus,
     Redis,
 }
@@ -50,14 +53,19 @@ impl Package {
         if prefix.exists() {
             fs::remove_dir_all(prefix)?;
         }
-        if matches!(self, Self::Prometheus) && on_path("apt-get").is_some() {
-            return debian::program(&["promtool", "prometheus"], "promtool", &prefix.join("bin"));
-        }
+
         let conda = ["micromamba", "mamba", "conda"]
             .into_iter()
             .find_map(on_path);
         let Some(conda) = conda.filter(|_| !self.conda_packages().is_empty()) else {
-            return download::release(self, version, &prefix.join("bin"));
+            let bin = &prefix.join("bin");
+            return match (self, on_path("apt-get")) {
+                (Self::Prometheus, Some(_)) => {
+                    debian::program(&["promtool", "prometheus"], "promtool", bin)
+                }
+                (Self::Age, Some(_)) => debian::program(&["age"], "age-keygen", bin),
+                _ => download::release(self, version, bin),
+            };
         };
         let packages = self.conda_packages().iter();
         run(Command::new(conda)
@@ -76,7 +84,10 @@ impl Package {
             Self::Etcd => "etcd",
             Self::Gitea => "gitea",
             Self::Helm => "helm",
+            Self::Age => "age",
             Self::Jq => "jq",
+            Self::Kustomize => "kustomize",
+            Self::Sops => "sops",
             Self::Prometheus => "prometheus",
             Self::Redis => "redis",
         }
@@ -88,7 +99,10 @@ impl Package {
             Self::Etcd => &["etcd"],
             Self::Gitea => &["gitea"],
             Self::Helm => &["kubernetes-helm"],
+            Self::Age => &["age"],
             Self::Jq => &["jq"],
+            Self::Kustomize => &["kustomize"],
+            Self::Sops => &["go-sops"],
             // Its package there lacks promtool.
             Self::Prometheus => &[],
             Self::Redis => &["redis-server"],

@@ -13,10 +13,13 @@ use anyhow::{Context, Result, ensure};
 use install::Package;
 
 const KUBERNETES: &str = "1.34.3";
+const AGE: &str = "1.3.1";
 const ETCD: &str = "3.4.16";
 const GITEA: &str = "1.25.5";
 const HELM: &str = "4.2.0";
 const JQ: &str = "1.8.1";
+const KUSTOMIZE: &str = "5.8.1";
+const SOPS: &str = "3.13.1";
 const PROMETHEUS: &str = "2.42.0";
 const REDIS: &str = "8.8.0";
 
@@ -57,6 +60,33 @@ pub(crate) fn gitea() -> Result<PathBuf> {
 /// Installs Helm if need be.
 pub fn helm_program() -> Result<PathBuf> {
     find("helm", Package::Helm, HELM)
+}
+
+/// Installs Helm, Kustomize and SOPS if need be, and gives a `PATH` that has them and git.
+pub fn renderers_path() -> Result<std::ffi::OsString> {
+    let programs = [
+        helm_program()?,
+        find("kustomize", Package::Kustomize, KUSTOMIZE)?,
+        find("sops", Package::Sops, SOPS)?,
+        git()?,
+    ];
+    Ok(env::join_paths(
+        programs.iter().filter_map(|it| it.parent()),
+    )?)
+}
+
+/// A new age key as `age-keygen` writes it, and its recipient.
+pub fn age_key() -> Result<(String, String)> {
+    let key = crate::process::run(&mut std::process::Command::new(find(
+        "age-keygen",
+        Package::Age,
+        AGE,
+    )?))?;
+    let recipient = key
+        .split_whitespace()
+        .find(|it| it.starts_with("age1"))
+        .context("age-keygen named no recipient")?;
+    Ok((key.clone(), recipient.to_owned()))
 }
 
 /// Installs jq if need be.

@@ -1,0 +1,119 @@
+//! Charts: how to render one, what a render remembers of it, and what Helm itself has stored.
+
+use std::{io::Read, path::PathBuf};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use flate2::read::GzDecoder;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{
+    labels,
+    manifest::Manifest,
+    object::{Json, Kind, Object, ObjectId},
+    observed::{Observed, Reading},
+    settings::SecretRef,
+};
+
+/// How to render the chart at path, or the one that repo and chart name.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Helm {
+    /// The default is the sync's name.
+    pub release_name: Option<String>,
+    /// Relative to path. A later one wins.
+    pub values_files: Option<Vec<PathBuf>>,
+    /// These win over the files.
+    #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+    pub values: Option<Map<String, Value>>,
+    /// Whether to run install and upgrade hooks. The default is run.
+    pub hooks: Option<Hooks>,
+    /// An http, https or oci URL of a chart repository.
+    pub repo: Option<String>,
+    pub chart: Option<String>,
+    pub version: Option<String>,
+    /// A Secret with the keys username and password, for the host of repo.
+    pub secret_ref: Option<SecretRef>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "camelCase")]
+pub enum Hooks {
+    Run,
+    Skip,
+}
+
+/// The part of a render that came from one chart. It is used again for as long as its input stays the same.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Release {
+    pub name: String,
+    /// A digest of its files and settings.
+    pub input: String,
+    pub is_upgrade: bool,
+    pub members: Vec<ObjectId>,
+    /// In the order in which they run.
+    pub hooks: Vec<Hook>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hook {
+    /// Names this run of it.
+    pub key: String,
+    pub runs_first: bool,
+    pub manifest: Manifest,
+}
+
+/// How far a hook has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// Whatever has its name from now on is this run.
+    Cleared,
+    Started,
+    Failed,
+    Done,
+}
+
+/// The words of an annotation that holds a list.
+pub fn words<'a>(object: &'a Object, key: &str) -> Vec<&'a str> {
+    object
+        .annotation(key)
+        .into_iter()
+        .flat_map(|it| it.split(','))
+        .map(str::trim)
+        .collect()
+}
+
+/// The Secrets in which Helm keeps a release, the oldest first.
+pub fn records<'a>(seen: &'a Observed, namespace: &str, release: &str) -> Reading<Vec<&'a Object>> {
+    let selector = labels::demanding(
+        &[("owner", "helm"), ("name", release)]
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .into(),
+    );
+    let mut records: Vec<_> = seen
+        .select(&Kind::SECRET, namespace, selector)?
+        .iter()
+        .collect();
+    records.sort_by_key(|it| {
+        it["metadata"]["labels"]["version"]
+            .text()
+            .parse::<u64>()
+            .ok()
+    });
+    Ok(records)
+}
+
+pub fn decode(record: &Object) -> Option<Value> {
+    let packed = STANDARD
+        .decode(STANDARD.decode(record["data"]["release"].text()).ok()?)
+        .ok()?;
+    serde_json::from_reader(std::io::BufReader::new(
+        GzDecoder::new(&*packed).take(64 << 20),
+    ))
+    .ok()
+}

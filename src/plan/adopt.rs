@@ -1,0 +1,268 @@
+//! Takes objects over from Helm, Flux and Argo CD, and leaves the old tool unable to delete them.
+//!
+//! Flux and Argo CD delete only what carries their marks, which go with their fields. Helm deletes what its
+//! release lists, so the release is copied and removed.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Input, Task, assess::Assessed, ownership, resolve};
+use crate::model::{
+    fields,
+    finding::Finding,
+    helm,
+    object::{Json, Kind, Object, Target},
+    observed::{Observed, Reading, all},
+    request::Write,
+};
+
+const RELEASE: &str = "meta.helm.sh/release-name";
+const TRACKING: &str = "argocd.argoproj.io/tracking-id";
+const FLUX: [(&str, Kind); 2] = [
+    (
+        "helm.toolkit.fluxcd.io",
+        Kind::of("helm.toolkit.fluxcd.io/v2", "HelmRelease"),
+    ),
+    (
+        "kustomize.toolkit.fluxcd.io",
+        Kind::of("kustomize.toolkit.fluxcd.io/v1", "Kustomization"),
+    ),
+];
+
+/// The tool that a field manager is.
+pub fn tool_of(manager: &str) -> Option<&'static str> {
+    match manager {
+        "helm" => Some("Helm"),
+        "helm-controller" | "kustomize-controller" => Some("Flux"),
+        "argocd-controller" | "argocd-application-controller" => Some("Argo CD"),
+        _ => None,
+    }
+}
+
+fn flux_owners(live: &Object) -> impl Iterator<Item = Target> {
+    let labels = live.labels();
+    FLUX.into_iter().filter_map(move |(prefix, kind)| {
+        Some(kind.at(
+            labels.get(&format!("{prefix}/namespace"))?,
+            labels.get(&format!("{prefix}/name"))?,
+        ))
+    })
+}
+
+/// Refuses another tool's object, unless the sync adopts and that tool has let go.
+pub fn check(seen: &Observed, input: Input, live: &Object) -> Reading<()> {
+    let is_held = fields::has_manager(live, &input.settings.manager())
+        || !fields::other_syncs(live, "").is_empty();
+    let marked = || {
+        flux_owners(live)
+            .next()
+            .map(|_| "Flux")
+            .or(live.annotation(TRACKING).map(|_| "Argo CD"))
+            .or(live.annotation(RELEASE).map(|_| "Helm"))
+    };
+    let Some(tool) = marked()
+        .or_else(|| {
+            fields::entries(live)
+                .iter()
+                .find_map(|it| tool_of(it["manager"].text()))
+        })
+        .filter(|_| !is_held)
+    else {
+        return Ok(());
+    };
+    if !input.settings.adopt {
+        return Err(Finding::new(format!(
+            "{tool} deployed it, and could still change or delete it"
+        ))
+        .remedy("take it over with --adopt, or adopt: true")
+        .into());
+    }
+    let active = |claimant: &Object, remedy: &str| {
+        Err(
+            Finding::new(format!("the {} still claims it", claimant.id()))
+                .remedy(remedy)
+                .into(),
+        )
+    };
+    for owner in flux_owners(live) {
+        if let Some(it) = seen.get(&owner)?.filter(|it| it["spec"]["suspend"] != true) {
+            return active(
+                it,
+                "set its spec.suspend to true, and delete it once repot has taken over",
+            );
+        }
+    }
+    if tool == "Argo CD" {
+        let labels = live.labels();
+        let tracked = live
+            .annotation(TRACKING)
+            .and_then(|it| it.split(':').next());
+        let name = tracked.or_else(|| {
+            ["argocd.argoproj.io/instance", "app.kubernetes.io/instance"]
+                .iter()
+                .find_map(|key| labels.get(*key))
+                .map(String::as_str)
+        });
+        let claims = |it: &&Object| {
+            [it.name(), &format!("{}_{}", it.namespace(), it.name())]
+                .map(Some)
+                .contains(&name)
+                && it.annotation("argocd.argoproj.io/skip-reconcile") != Some("true")
+        };
+        if let Some(it) = seen.list(&Kind::APPLICATION, "")?.iter().find(claims) {
+            return active(
+                it,
+                "delete it and keep its objects: argocd app delete --cascade=false",
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The next writes that end the Helm releases of the revision's objects, and the objects that only those releases have.
+pub fn releases(
+    seen: &Observed,
+    input: Input,
+    assessed: &[Assessed],
+) -> Reading<(Vec<Task>, Vec<Target>)> {
+    let live = assessed
+        .iter()
+        .filter(|_| input.settings.adopt)
+        .filter_map(|it| it.live.as_ref());
+    let places: BTreeSet<_> = live
+        .filter_map(|it| {
+            Some((
+                it,
+                it.annotation(RELEASE)?,
+                it.annotation("meta.helm.sh/release-namespace")?,
+            ))
+        })
+        // Flux stores a release beside its HelmRelease.
+        .flat_map(|(it, name, namespace)| {
+            flux_owners(it)
+                .map(|owner| owner.namespace)
+                .chain([namespace.to_owned()])
+                .map(move |storage| (storage, name))
+        })
+        .collect();
+    let (mut tasks, mut strays) = (Vec::new(), Vec::new());
+    for (more, left) in all(places.iter().map(|(storage, name)| {
+        release(seen, input, assessed, &helm::records(seen, storage, name)?)
+    }))? {
+        tasks.extend(more);
+        strays.extend(left);
+    }
+    Ok((tasks, strays))
+}
+
+fn release(
+    seen: &Observed,
+    input: Input,
+    assessed: &[Assessed],
+    records: &[&Object],
+) -> Reading<(Vec<Task>, Vec<Target>)> {
+    let Some(newest) = records.last() else {
+        return Ok(Default::default());
+    };
+    let fault = |cause: &str, remedy: &str| Finding::new(cause).on(newest.id()).remedy(remedy);
+    if newest["metadata"]["labels"]["status"]
+        .text()
+        .starts_with("pending")
+    {
+        return Err(fault(
+            "Helm is at work on this release",
+            "let it finish, or roll it back",
+        )
+        .into());
+    }
+    let deployed = records
+        .iter()
+        .rfind(|it| it["metadata"]["labels"]["status"] == "deployed")
+        .unwrap_or(newest);
+    let listed = listed(seen, deployed)?.ok_or_else(|| {
+        fault(
+            "the release cannot be read",
+            "copy and delete its Secrets by hand",
+        )
+    })?;
+    let present: BTreeSet<_> = assessed.iter().map(Assessed::id).collect();
+    let strays = all(listed
+        .iter()
+        .filter(|it| !present.contains(&it.id()))
+        .map(|it| seen.metadata(it)))?;
+    let strays: Vec<_> = strays
+        .into_iter()
+        .flatten()
+        .filter(|it| it.annotation(RELEASE) == newest["metadata"]["labels"]["name"].as_str())
+        .collect();
+    let manager = &input.settings.manager();
+    let mut tasks: Vec<_> = strays
+        .iter()
+        .filter_map(|it| ownership::groundwork(it, it, manager))
+        .collect();
+    for record in records {
+        let id = &input.settings.id;
+        let place = Kind::SECRET.at(
+            &id.namespace,
+            &format!(
+                "{}.{}.{}",
+                id.record_name(),
+                record.namespace(),
+                record.name()
+            ),
+        );
+        let copy = json!({"type": "repot.dev/helm-release", "data": record["data"], "metadata": {"annotations": {"helm.repot.dev/labels": json!(record.labels()).to_string()}}});
+        let stored = seen.get(&place)?;
+        if stored.is_none_or(|it| it["data"] != record["data"]) {
+            tasks.push(Task::groundwork(
+                Write::put(&place, stored, "repot/state", copy),
+                "keep a copy of a Helm release",
+            ));
+        }
+        seen.dry_run(Write::delete(record))?
+            .map_err(|it| it.finding().on(record.id()))?;
+    }
+    if tasks.is_empty() {
+        tasks.extend(records.iter().map(|it| {
+            Task::groundwork(
+                Write::delete_unchanged(it, "Background"),
+                "remove the Helm release, which keeps its objects",
+            )
+        }));
+    }
+    Ok((tasks, strays.iter().map(|it| it.target()).collect()))
+}
+
+/// The objects of a stored release.
+fn listed(seen: &Observed, record: &Object) -> Reading<Option<Vec<Target>>> {
+    #[derive(Deserialize, serde::Serialize)]
+    struct Metadata {
+        name: Option<String>,
+        namespace: Option<String>,
+    }
+    #[derive(Deserialize, serde::Serialize)]
+    struct Head {
+        #[serde(rename = "apiVersion")]
+        api_version: String,
+        kind: String,
+        metadata: Option<Metadata>,
+    }
+    let Some(release) = helm::decode(record) else {
+        return Ok(None);
+    };
+    let options =
+        serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+    let Ok(heads) =
+        serde_saphyr::from_multiple_with_options::<Head>(release["manifest"].text(), options)
+    else {
+        return Ok(None);
+    };
+    let objects = heads
+        .iter()
+        .map(|it| Object::new(json!(it)))
+        .filter(|it| !it.name().is_empty());
+    all(objects.map(|it| Ok(resolve::placed(seen, &it, release["namespace"].text())?.target())))
+        .map(Some)
+}

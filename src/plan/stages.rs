@@ -1,0 +1,212 @@
+//! What a plan does now, and what it leaves to the next.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Gate, Input, Pruning, Sequel, Task, adopt,
+    assess::{Assessed, Verdict},
+    group,
+    hooks::{self, Ledger, Step},
+    order, services,
+    settle::{self, Expected},
+};
+use crate::{
+    health,
+    migrate::{Journal, journal},
+    model::{
+        finding::Finding,
+        inventory::Inventory,
+        next::{Next, Wait},
+        object::{Json, Object, ObjectId},
+        observed::{Halt, Observed, Reading, all},
+        request::Action,
+        workload::is_workload,
+    },
+};
+
+/// What must happen before the revision counts as valid, if anything must.
+pub fn before_validation(
+    seen: &Observed,
+    input: Input,
+    assessed: &[Assessed],
+    gate: Gate,
+    inventory: &mut Inventory,
+) -> Reading<Option<Step>> {
+    let manager = &input.settings.manager();
+    hooks::validate(seen, input)?;
+    let claimed = claimed(seen, assessed, manager)?;
+    if !claimed.is_empty() {
+        return Ok(Some((Vec::new(), claimed)));
+    }
+    let (adoption, strays) = adopt::releases(seen, input, assessed)?;
+    Ok(prelude(assessed, gate, manager).or_else(|| {
+        for target in &strays {
+            inventory.enter(target);
+        }
+        (!adoption.is_empty()).then_some((adoption, Vec::new()))
+    }))
+}
+
+/// A valid revision's work.
+pub struct Work<'a> {
+    pub input: Input<'a>,
+    pub assessed: &'a [Assessed],
+    pub left: &'a [Object],
+    pub journals: Vec<Journal>,
+    pub gate: Gate,
+    pub pruning: Pruning,
+}
+
+impl Work<'_> {
+    pub fn stages(self, seen: &Observed, ledger: &mut Ledger) -> Reading<(Vec<Vec<Task>>, Sequel)> {
+        let Self {
+            input,
+            assessed,
+            left,
+            mut journals,
+            gate,
+            pruning,
+        } = self;
+        // A hook may change anything, so whatever follows it needs a new plan.
+        if let Some((tasks, waits)) = hooks::next(seen, input, true, ledger)? {
+            return Ok((order::stages(tasks), Sequel::Resume(waits)));
+        }
+        let manager = &input.settings.manager();
+        let journalled: BTreeSet<_> = journals
+            .iter()
+            .flat_map(Journal::objects)
+            .map(|(it, _)| it.id())
+            .collect();
+        let direct = || {
+            assessed
+                .iter()
+                .filter(|it| gate.admits_object(it) && !journalled.contains(&it.id()))
+        };
+        let mut tasks: Vec<_> = direct()
+            .filter_map(|it| it.task(manager))
+            .chain(left.iter().filter_map(services::let_go))
+            .collect();
+        let recreated = || direct().filter(|it| it.is_being_recreated());
+        if let Some(tier) = recreated().map(|it| order::tier(&it.body.kind())).min() {
+            tasks.retain(|it| order::tier(&it.write.target.kind) <= tier);
+            return Ok((
+                order::stages(tasks),
+                Sequel::Resume(
+                    recreated()
+                        .filter_map(|it| it.live.as_ref())
+                        .map(health::terminating)
+                        .collect(),
+                ),
+            ));
+        }
+        let expected: Vec<_> = direct()
+            .filter_map(|it| Expected::of(it, input.settings))
+            .collect();
+        // As with Helm, the last hooks do not wait for health: the pods may need them.
+        if journals.is_empty() && !gate.holds_any() {
+            let mut scratch = ledger.clone();
+            if let Some((steps, waits)) = hooks::next(
+                seen,
+                input,
+                false,
+                if tasks.is_empty() {
+                    ledger
+                } else {
+                    &mut scratch
+                },
+            )? {
+                if tasks.is_empty() {
+                    tasks = [steps, mending(seen, input, &expected)?].concat();
+                }
+                return Ok((order::stages(tasks), Sequel::Resume(waits)));
+            }
+        }
+        journals.retain(|it| gate.admits(it.wave) || group::carries_on(input, it));
+        Ok((
+            order::stages(tasks),
+            Sequel::Finish {
+                journals,
+                expected,
+                gate,
+                pruning,
+            },
+        ))
+    }
+}
+
+/// The deletions of failing pods that hold up a rollout, for which a hook may be waiting.
+fn mending(seen: &Observed, input: Input, expected: &[Expected]) -> Reading<Vec<Task>> {
+    let open = Halt::catch(settle::standing(seen, expected, input.settings))?
+        .unwrap_or_default()
+        .open;
+    let writes = open.into_iter().flat_map(|(_, next)| {
+        if let Next::Write(writes, _) = next {
+            writes
+        } else {
+            Vec::new()
+        }
+    });
+    Ok(writes
+        .filter(|it| matches!(it.action, Action::Delete(_)))
+        .map(|it| Task::groundwork(it, "delete the outdated, failing pod"))
+        .collect())
+}
+
+/// The workloads that another sync is migrating. To create one from its manifest while it is absent
+/// would lose its replica count.
+fn claimed(seen: &Observed, assessed: &[Assessed], manager: &str) -> Reading<Vec<Wait>> {
+    let is_written = |it: &&Assessed| it.next().is_some() || it.groundwork.is_some();
+    let written = assessed
+        .iter()
+        .filter(is_written)
+        .filter(|it| is_workload(&it.body));
+    let waits = all(written.map(|it| {
+        let lease = seen.get_if_permitted(&journal::lease(&it.body.target()))?;
+        let other = lease
+            .map(|lease| lease["spec"]["holderIdentity"].text())
+            .filter(|holder| *holder != manager);
+        let remedy = || {
+            format!(
+                "if that sync is gone for good, delete the {}",
+                journal::lease(&it.body.target()).id()
+            )
+        };
+        Ok(other.map(|other| {
+            Finding::new(format!("{other} is migrating it"))
+                .on(it.id())
+                .remedy(remedy())
+                .into()
+        }))
+    }))?;
+    Ok(waits.into_iter().flatten().collect())
+}
+
+/// The least that must be done before the whole revision can be validated, if anything must.
+fn prelude(assessed: &[Assessed], gate: Gate, manager: &str) -> Option<(Vec<Task>, Vec<Wait>)> {
+    let deferred = assessed.iter().filter_map(|it| match &it.verdict {
+        Verdict::Deferred(needed) if gate.admits_object(it) => Some((it, needed)),
+        _ => None,
+    });
+    let (needed, waits): (BTreeSet<&ObjectId>, Vec<_>) = deferred
+        .map(|(it, needed)| {
+            (
+                needed,
+                Wait::new(
+                    it.id(),
+                    format!("it cannot be validated before {needed} is ready"),
+                ),
+            )
+        })
+        .unzip();
+    let concerned = assessed.iter().filter(|it| {
+        !it.is_held && ((needed.is_empty() && gate.admits_object(it)) || needed.contains(&it.id()))
+    });
+    let tasks: Vec<_> = concerned
+        .filter_map(|it| {
+            it.groundwork
+                .clone()
+                .or_else(|| it.task(manager).filter(|_| !needed.is_empty()))
+        })
+        .collect();
+    (!tasks.is_empty() || !waits.is_empty()).then_some((tasks, waits))
+}

@@ -1,0 +1,199 @@
+//! Renders a chart with `helm template`.
+
+mod fetch;
+mod window;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde_json::json;
+
+use super::{
+    Job, Rendered,
+    program::Program,
+    release::Source,
+    stage::{Stage, unwritable, write},
+};
+use crate::model::{
+    digest,
+    finding::{Finding, Origin},
+    helm::Helm,
+    object::Json,
+};
+
+impl Job<'_> {
+    /// The values files of the sync's own chart.
+    pub(super) fn values_files(&self) -> Vec<PathBuf> {
+        self.renderer
+            .helm
+            .values_files
+            .iter()
+            .flatten()
+            .map(|it| self.input.start().join(it))
+            .collect()
+    }
+
+    /// Renders the chart in a folder, or else the one that the settings name. Those are for the chart at the
+    /// sync's path; one further down is released under its folder's name, with its own values.
+    pub(super) fn helm(&self, folder: Option<&Path>) -> Result<Rendered, Vec<Finding>> {
+        let (renderer, none) = (self.renderer, Helm::default());
+        let inner = folder.filter(|it| *it != self.input.start() || renderer.helm.chart.is_some());
+        let settings = if inner.is_some() {
+            &none
+        } else {
+            &renderer.helm
+        };
+        let name = inner
+            .and_then(|it| it.file_name()?.to_str())
+            .or(settings.release_name.as_deref())
+            .unwrap_or(&renderer.sync.name);
+        let origin = Origin::file(&folder.map_or_else(
+            || format!("chart {}", settings.chart.as_deref().unwrap_or_default()),
+            |it| self.input.name_of(&it.join("Chart.yaml")),
+        ));
+        let fault = |it: Finding| vec![it.at(origin.clone())];
+        let mut stage = Stage::new(self).map_err(fault)?;
+        let chart = stage.root().join(if folder.is_some() {
+            "chart"
+        } else {
+            "chart.tgz"
+        });
+        let (wanted, version) = match (folder, &settings.repo, &settings.chart, &settings.version) {
+            (Some(folder), ..) => (
+                self.gather(&mut stage, folder, &chart, 0).map_err(fault)?,
+                self.metadata(&folder.join("Chart.yaml")).map_err(fault)?["version"]
+                    .text()
+                    .to_owned(),
+            ),
+            (None, Some(repo), Some(name), Some(version)) => (
+                vec![(chart.clone(), [repo, name, version].map(String::clone))],
+                version.clone(),
+            ),
+            _ => {
+                return Err(fault(Finding::new(
+                    "a chart from a repository needs helm.repo, helm.chart and helm.version",
+                )));
+            }
+        };
+        let mut values = Vec::new();
+        for file in self.values_files().into_iter().filter(|_| inner.is_none()) {
+            values.push(stage.root().join(format!(
+                "values/{}",
+                self.input.name_of(&file).replace('/', "_")
+            )));
+            stage
+                .copy(&file, &values[values.len() - 1])
+                .map_err(fault)?;
+            // Helm takes a byte order mark for part of the first key.
+            write(
+                &values[values.len() - 1],
+                self.input
+                    .read(&values[values.len() - 1], false)
+                    .map_err(|it| {
+                        vec![
+                            Finding { origin: None, ..it }
+                                .at(Origin::file(&self.input.name_of(&file))),
+                        ]
+                    })?
+                    .text,
+            )
+            .map_err(fault)?;
+        }
+        values.push(stage.root().join("values/inline"));
+        write(
+            &values[values.len() - 1],
+            json!(settings.values.clone().unwrap_or_default()).to_string(),
+        )
+        .map_err(fault)?;
+        let build = |is_upgrade| {
+            for (place, [repo, name, version]) in wanted.iter().filter(|(place, _)| !place.exists())
+            {
+                write(
+                    place,
+                    fs::read(self.pull(repo, name, version)?).map_err(unwritable)?,
+                )?;
+            }
+            self.template(&stage, name, &chart, &values, is_upgrade)
+        };
+        let sources: Vec<_> = wanted.iter().map(|(_, it)| it).collect();
+        let input = digest(&(
+            stage.digest(),
+            sources,
+            &settings.values_files,
+            &settings.values,
+        ));
+        self.release(&Source {
+            name,
+            input,
+            origin: &origin,
+            version: Some(&version),
+            build: &build,
+        })
+    }
+
+    fn template(
+        &self,
+        stage: &Stage,
+        name: &str,
+        chart: &Path,
+        values: &[PathBuf],
+        is_upgrade: bool,
+    ) -> Result<String, Finding> {
+        let home = self.home()?;
+        let helm = |more: &[String]| {
+            let mut helm = Program::new("helm", home.path())?;
+            helm.command.args([
+                "template",
+                "--include-crds",
+                &format!("--is-upgrade={is_upgrade}"),
+                &format!("--namespace={}", self.renderer.namespace),
+            ]);
+            helm.command
+                .args(values.iter().flat_map(|it| [Path::new("--values"), it]))
+                .args(more)
+                .args(["--", name])
+                .arg(chart);
+            self.run(helm, stage)
+        };
+        let Some(cluster) = &self.renderer.cluster else {
+            return helm(&[]);
+        };
+        let (window, kubeconfig) = (
+            Self::wait(window::open(cluster.clone()))?,
+            home.path().join("kubeconfig"),
+        );
+        write(&kubeconfig, &window.kubeconfig)?;
+        let mut flags = self.capabilities("--")?;
+        let online = [
+            format!("--kubeconfig={}", kubeconfig.display()),
+            "--dry-run=server".to_owned(),
+            "--take-ownership".to_owned(),
+            "--disable-openapi-validation".to_owned(),
+            "--qps=200".to_owned(),
+        ];
+        match helm(&[&flags[..], &online].concat()) {
+            // Helm cannot use the server for a chart whose own CRDs are yet to be installed.
+            Err(problem) if problem.cause.contains("resource mapping not found") => {
+                self.notices.borrow_mut().push(Finding::new(format!("the release {name} has kinds that the cluster lacks, so its lookups found nothing")));
+                flags.push("--dry-run=client".to_owned());
+                helm(&flags)
+            }
+            output => output,
+        }
+    }
+
+    /// The flags that tell a chart of the server's version and APIs.
+    pub(super) fn capabilities(&self, prefix: &str) -> Result<Vec<String>, Finding> {
+        let Some(cluster) = &self.renderer.cluster else {
+            return Ok(Vec::new());
+        };
+        let (version, apis) = Self::wait(cluster.capabilities())?;
+        Ok(apis
+            .iter()
+            .map(|it| format!("{prefix}api-versions={it}"))
+            .chain([format!("{prefix}kube-version={version}")])
+            .collect())
+    }
+}

@@ -1,0 +1,212 @@
+//! One render: every file and folder of an input, each read in its own way.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
+
+use super::{
+    Input, Rendered, Renderer, env,
+    files::{File, Found},
+    manifest,
+    program::Program,
+    sops,
+    stage::Stage,
+    yaml,
+};
+use crate::model::{
+    finding::{Finding, Origin},
+    manifest::Manifest,
+};
+
+pub struct Job<'a> {
+    pub renderer: &'a Renderer,
+    pub input: &'a Input,
+    /// The words that were decrypted, which no program's message may repeat.
+    pub secrets: RefCell<BTreeSet<String>>,
+    pub notices: RefCell<Vec<Finding>>,
+}
+
+impl Job<'_> {
+    /// Gives every problem at once.
+    pub fn finish(self) -> Result<Rendered, Vec<Finding>> {
+        let (mut rendered, mut problems) = (Rendered::default(), Vec::new());
+        let (settings, found) = (&self.renderer.helm, self.input.files());
+        let is_remote = settings.chart.is_some() || settings.version.is_some();
+        if !is_remote
+            && (settings.values.is_some() || settings.values_files.is_some())
+            && !matches!(&found[..], [Ok(Found::Chart(it))] if *it == self.input.start())
+        {
+            problems.push(
+                Finding::new("there are Helm values, but it is no chart")
+                    .at(Origin::file(&self.input.name()))
+                    .remedy(
+                        "point the path at a folder with Chart.yaml, or name a chart in helm.chart",
+                    ),
+            );
+        }
+        let values: Vec<_> = self
+            .values_files()
+            .iter()
+            .filter_map(|it| it.canonicalize().ok())
+            .collect();
+        let is_values = |path: &Path| {
+            !values.is_empty() && path.canonicalize().is_ok_and(|it| values.contains(&it))
+        };
+        let parts = found
+            .into_iter()
+            .map(|found| match found.map_err(|it| vec![it])? {
+                Found::File(file) if is_values(&file.path) => Ok(Rendered::default()),
+                Found::File(file) => self.plain(file),
+                Found::Kustomization(folder) => self.kustomize(&folder),
+                Found::Chart(folder) => self.helm(Some(&folder)),
+            });
+        for part in parts.chain(is_remote.then(|| self.helm(None))) {
+            match part {
+                Ok(part) => rendered.extend(part),
+                Err(more) => problems.extend(more),
+            }
+        }
+        let mut first = BTreeMap::new();
+        for manifest in &rendered.manifests {
+            problems.extend(
+                first
+                    .insert(manifest.object.id(), manifest)
+                    .map(|other| manifest.duplicate_of(other))
+                    .or_else(|| sops::check(manifest)),
+            );
+        }
+        if problems.is_empty() && rendered.manifests.is_empty() {
+            let problem = Finding::new("it holds no objects")
+                .details(rendered.notices.iter().map(Finding::headline));
+            problems.push(problem.at(Origin::file(&self.input.name())).remedy("give repot at least one manifest; of a folder it reads the .yaml, .yml and .json files"));
+        }
+        rendered.notices.extend(self.notices.take());
+        if problems.is_empty() {
+            Ok(rendered)
+        } else {
+            Err(problems.into_iter().map(|it| self.redact(it)).collect())
+        }
+    }
+
+    fn plain(&self, mut file: File) -> Result<Rendered, Vec<Finding>> {
+        if sops::is_encrypted(&file.text) {
+            file.text = String::from_utf8_lossy(
+                &self
+                    .decrypt(&file.path, &file.text)
+                    .map_err(|it| vec![it])?,
+            )
+            .into_owned();
+        }
+        let (documents, mut rendered, mut problems) = (
+            yaml::documents(&file.name, &file.text).map_err(|it| vec![it])?,
+            Rendered::default(),
+            Vec::new(),
+        );
+        if file.is_in_folder
+            && !documents.is_empty()
+            && !documents.iter().any(manifest::is_meant_as_one)
+        {
+            rendered.notices.push(
+                Finding::new("skipped: it has neither apiVersion nor kind")
+                    .at(Origin::file(&file.name)),
+            );
+            return Ok(rendered);
+        }
+        for document in documents {
+            manifest::collect(&file.name, document, &mut rendered.manifests, &mut problems);
+        }
+        if problems.is_empty() {
+            Ok(rendered)
+        } else {
+            Err(problems)
+        }
+    }
+
+    /// The objects in a program's output. Helm tells which template each is from; no line of it is the user's.
+    pub fn objects(output: &str, origin: &Origin) -> Result<Rendered, Vec<Finding>> {
+        let sources: BTreeMap<_, _> = (1..)
+            .zip(output.lines())
+            .filter_map(|(line, text)| Some((line, text.strip_prefix("# Source: ")?)))
+            .collect();
+        let place = |it: &Origin| {
+            sources
+                .range(..=it.line.unwrap_or(0))
+                .next_back()
+                .map_or_else(|| origin.clone(), |(_, file)| Origin::file(file))
+        };
+        let (mut manifests, mut problems) = (Vec::new(), Vec::new());
+        match yaml::generated("", output) {
+            Ok(documents) => documents
+                .into_iter()
+                .for_each(|it| manifest::collect("", it, &mut manifests, &mut problems)),
+            Err(problem) => problems.push(problem),
+        }
+        for problem in &mut problems {
+            problem.origin = problem.origin.as_deref().map(place).map(Box::new);
+        }
+        let mut manifests: Vec<_> = manifests
+            .into_iter()
+            .map(|it| Manifest::new(it.object, place(&it.origin)))
+            .collect();
+        problems.extend(
+            manifests
+                .iter_mut()
+                .filter_map(|it| env::deduplicate(it).err()),
+        );
+        if problems.is_empty() {
+            Ok(Rendered {
+                manifests,
+                ..Rendered::default()
+            })
+        } else {
+            Err(problems)
+        }
+    }
+
+    /// Runs a program on staged files. Its errors name them as the user does.
+    pub fn run(&self, program: Program, stage: &Stage) -> Result<String, Finding> {
+        let checkout = match self.input {
+            Input::Checkout { root, .. } => stage.mirror(root),
+            _ => stage.mirror(&std::env::current_dir().unwrap_or_default()),
+        };
+        let output = program.run(&[], self.renderer.timeout).map_err(|it| {
+            rewrite(it, |text| {
+                [&checkout, stage.root()]
+                    .iter()
+                    .fold(text.to_owned(), |text, it| {
+                        text.replace(&format!("{}/", it.display()), "")
+                    })
+            })
+        })?;
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    }
+
+    pub fn redact(&self, finding: Finding) -> Finding {
+        rewrite(finding, |text| {
+            self.secrets
+                .borrow()
+                .iter()
+                .rev()
+                .fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+        })
+    }
+
+    /// A render blocks a thread of its own.
+    pub fn wait<T>(
+        work: impl Future<Output = Result<T, impl Into<Finding>>>,
+    ) -> Result<T, Finding> {
+        tokio::runtime::Handle::current()
+            .block_on(work)
+            .map_err(Into::into)
+    }
+}
+
+fn rewrite(finding: Finding, change: impl Fn(&str) -> String) -> Finding {
+    Finding {
+        cause: change(&finding.cause),
+        details: finding.details.iter().map(|it| change(it)).collect(),
+        ..finding
+    }
+}

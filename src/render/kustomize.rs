@@ -1,0 +1,249 @@
+//! Builds a kustomization, after a walk that copies what it names and refuses what it may not.
+
+use std::{
+    collections::BTreeSet,
+    env, fs,
+    path::{Component, Path, PathBuf},
+};
+
+use serde_json::Value;
+use url::Url;
+
+use super::{
+    Job, Rendered, files,
+    program::{self, Program},
+    release::Source,
+    stage::{Stage, unwritable},
+    yaml,
+};
+use crate::model::{
+    finding::{Finding, Origin},
+    object::Json,
+};
+
+/// The keys whose values may be kustomizations, and those whose values configure built-in plugins.
+const BASES: [&str; 3] = ["resources", "bases", "components"];
+const PLUGINS: [&str; 3] = ["generators", "transformers", "validators"];
+const FILES: [&str; 13] = [
+    "path",
+    "paths",
+    "files",
+    "envs",
+    "env",
+    "crds",
+    "configurations",
+    "patches",
+    "patchesstrategicmerge",
+    "valuesfile",
+    "additionalvaluesfiles",
+    "charthome",
+    "targetfilepath",
+];
+/// The keys that hold users' own maps.
+const OPAQUE: [&str; 9] = [
+    "fieldspecs",
+    "valuesinline",
+    "commonannotations",
+    "commonlabels",
+    "annotations",
+    "labels",
+    "metadata",
+    "options",
+    "generatoroptions",
+];
+
+struct Walk<'a> {
+    job: &'a Job<'a>,
+    stage: Stage<'a>,
+    seen: BTreeSet<PathBuf>,
+    has_charts: bool,
+}
+
+impl Job<'_> {
+    pub(super) fn kustomize(&self, folder: &Path) -> Result<Rendered, Vec<Finding>> {
+        let origin = Origin::file(
+            &self
+                .input
+                .name_of(&files::kustomization(folder).unwrap_or_default()),
+        );
+        let fault = |it: Finding| vec![it.at(origin.clone())];
+        let folder = &folder.canonicalize().map_err(|it| fault(unwritable(it)))?;
+        let mut walk = Walk {
+            job: self,
+            stage: Stage::new(self).map_err(fault)?,
+            seen: BTreeSet::new(),
+            has_charts: false,
+        };
+        walk.kustomization(folder).map_err(fault)?;
+        let Walk {
+            stage, has_charts, ..
+        } = walk;
+        let build = |_: bool| {
+            let home = self.home()?;
+            let mut kustomize = Program::new("kustomize", home.path())?;
+            kustomize.command.arg("build").arg(stage.mirror(folder));
+            if !self.renderer.is_tenant {
+                // For git, which fetches remote bases.
+                kustomize = kustomize.online();
+                kustomize
+                    .command
+                    .envs(env::var_os("PATH").map(|it| ("PATH", it)))
+                    .arg("--load-restrictor=LoadRestrictionsNone");
+            }
+            if has_charts {
+                kustomize
+                    .command
+                    .arg("--enable-helm")
+                    .arg("--helm-command")
+                    .arg(program::find("helm")?)
+                    .args(self.capabilities("--helm-")?);
+            }
+            self.run(kustomize, &stage)
+        };
+        if has_charts {
+            return self.release(&Source {
+                name: &origin.file,
+                input: stage.digest(),
+                origin: &origin,
+                version: None,
+                build: &build,
+            });
+        }
+        Self::objects(&build(false).map_err(fault)?, &origin)
+    }
+}
+
+impl Walk<'_> {
+    fn kustomization(&mut self, folder: &Path) -> Result<(), Finding> {
+        let Some(file) =
+            files::kustomization(folder).filter(|_| self.seen.insert(folder.to_owned()))
+        else {
+            return Ok(());
+        };
+        self.job.input.confine(&file)?;
+        self.stage.copy(&file, &self.stage.mirror(&file))?;
+        let text = self.job.input.read(&self.stage.mirror(&file), false)?.text;
+        self.documents(folder, &self.job.input.name_of(&file), &text)
+    }
+
+    fn documents(&mut self, folder: &Path, name: &str, text: &str) -> Result<(), Finding> {
+        for document in yaml::documents(name, text)? {
+            self.value(folder, "", &document.value)
+                .map_err(|it| it.at(Origin::file(name)))?;
+        }
+        Ok(())
+    }
+
+    fn value(&mut self, folder: &Path, key: &str, value: &Value) -> Result<(), Finding> {
+        if matches!(key, "helmcharts" | "helmchartinflationgenerator")
+            || value["kind"] == "HelmChartInflationGenerator"
+        {
+            self.charts(folder, value)?;
+        }
+        match value {
+            Value::Array(items) => items.iter().try_for_each(|it| self.value(folder, key, it)),
+            // Go matches keys without their case.
+            Value::Object(map) => map
+                .iter()
+                .map(|(key, it)| (key.to_uppercase().to_lowercase(), it))
+                .filter(|(key, _)| !OPAQUE.contains(&&**key))
+                .try_for_each(|(key, it)| self.value(folder, &key, it)),
+            Value::String(text) if text.contains('\n') || text.starts_with('{') => {
+                if PLUGINS.contains(&key) {
+                    self.documents(folder, "an inline plugin", text)
+                } else {
+                    Ok(())
+                }
+            }
+            Value::String(text) if key == "files" => {
+                self.reference(folder, key, text.split_once('=').map_or(text, |(_, it)| it))
+            }
+            Value::String(text)
+                if [&BASES[..], &PLUGINS, &FILES]
+                    .iter()
+                    .any(|keys| keys.contains(&key)) =>
+            {
+                self.reference(folder, key, text)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn charts(&mut self, folder: &Path, charts: &Value) -> Result<(), Finding> {
+        if self.job.renderer.is_tenant {
+            return Err(
+                Finding::new("a tenant's kustomization may not use helmCharts")
+                    .remedy("give the chart a GitSync of its own"),
+            );
+        }
+        self.has_charts = true;
+        for url in charts
+            .items()
+            .iter()
+            .filter_map(|it| Url::parse(it["repo"].text()).ok())
+        {
+            (self.job.renderer.admit)(&url)?;
+        }
+        self.reference(folder, "charthome", "charts")
+    }
+
+    fn reference(&mut self, folder: &Path, key: &str, text: &str) -> Result<(), Finding> {
+        let lower = text.to_lowercase();
+        if lower.contains(':') || lower.starts_with("github.com") {
+            if self.job.renderer.is_tenant {
+                return Err(Finding::new(
+                    "a tenant's kustomization may not have a remote reference",
+                )
+                .remedy("commit those files, or add them as a submodule"));
+            }
+            let written = text.trim_start_matches("git::");
+            let url = Url::parse(written)
+                .or_else(|_| Url::parse(&format!("ssh://{}", written.replacen(':', "/", 1))));
+            return url.map_or(Ok(()), |it| (self.job.renderer.admit)(&it));
+        }
+        let mut path = PathBuf::new();
+        for part in folder.join(text).components() {
+            if part == Component::ParentDir {
+                path.pop();
+            } else {
+                path.push(part);
+            }
+        }
+        if let files::Input::Checkout { root, .. } = self.job.input
+            && (!path.starts_with(root) || text.starts_with('/'))
+        {
+            return Err(Finding::new(format!("{text} leads out of the repository"))
+                .remedy("commit the files themselves"));
+        }
+        if !path.exists() {
+            return Ok(());
+        }
+        self.job.input.confine(&path)?;
+        let copy = self.stage.mirror(&path);
+        if path.is_dir() && key != "charthome" {
+            if self.job.renderer.is_tenant && PLUGINS.contains(&key) {
+                return Err(Finding::new(format!(
+                    "a tenant's {key} must be files, and {text} is a folder"
+                )));
+            }
+            if self.seen.len() > 1000 {
+                return Err(Finding::new(
+                    "it leads to more than the limit of 1000 kustomizations",
+                ));
+            }
+            fs::create_dir_all(&copy).map_err(unwritable)?;
+            return self.kustomization(&path);
+        }
+        if !copy.exists() {
+            self.stage.copy(&path, &copy)?;
+        }
+        if PLUGINS.contains(&key) && self.seen.insert(path.clone()) {
+            self.documents(
+                folder,
+                &self.job.input.name_of(&path),
+                &self.job.input.read(&copy, false)?.text,
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+//! Makes a chart's output fit to be applied again and again: steady, and without its hooks.
+
+use std::collections::BTreeSet;
+
+use super::{Job, Rendered, steady::spare_pods};
+use crate::{
+    model::{
+        digest,
+        finding::{Finding, Origin, list},
+        helm::{self, Hook, Hooks, Release, Stage},
+        manifest::{Manifest, Render},
+        object::Object,
+        observed::Halt,
+    },
+    observe::decide,
+    state::{State, Store},
+};
+
+const HOOK: &str = "helm.sh/hook";
+
+pub struct Source<'a> {
+    pub name: &'a str,
+    /// A digest of its files and values.
+    pub input: String,
+    pub origin: &'a Origin,
+    /// The chart's, where Helm may have installed it under this name.
+    pub version: Option<&'a str>,
+    /// Renders it, for an upgrade or else for an install.
+    pub build: &'a dyn Fn(bool) -> Result<String, Finding>,
+}
+
+fn part<'a>(render: &'a Render, name: &str) -> Option<(&'a Release, Vec<Manifest>)> {
+    let release = render.releases.iter().find(|it| it.name == name)?;
+    let members: BTreeSet<_> = release.members.iter().collect();
+    Some((
+        release,
+        render
+            .manifests
+            .iter()
+            .filter(|it| members.contains(&it.object.id()))
+            .cloned()
+            .collect(),
+    ))
+}
+
+impl Job<'_> {
+    pub(super) fn release(&self, source: &Source) -> Result<Rendered, Vec<Finding>> {
+        let (renderer, fault) = (self.renderer, |it: Finding| {
+            vec![it.at(source.origin.clone())]
+        });
+        let input = digest(&(&source.input, &renderer.namespace, renderer.helm.hooks));
+        let state = match &renderer.cluster {
+            Some(cluster) => {
+                Self::wait(Store::open(cluster, &renderer.sync))
+                    .map_err(fault)?
+                    .state
+            }
+            None => State::default(),
+        };
+        let last = renderer.last.lock().clone();
+        let [stored, last] =
+            [state.render.as_ref(), last.as_deref()].map(|it| part(it?, source.name));
+        if let Some((release, manifests)) =
+            stored.iter().chain(&last).find(|(it, _)| it.input == input)
+        {
+            return Ok(Rendered {
+                manifests: manifests.clone(),
+                releases: vec![(*release).clone()],
+                notices: Vec::new(),
+            });
+        }
+        let is_installed = |it: &Release| {
+            it.is_upgrade
+                || it
+                    .hooks
+                    .iter()
+                    .all(|hook| state.inventory.hooks.get(&hook.key) == Some(&Stage::Done))
+        };
+        let (is_upgrade, is_as_installed) = match &stored {
+            Some((release, _)) => (is_installed(release), false),
+            None => self.installed_by_helm(source).map_err(fault)?,
+        };
+        let build = || Self::objects(&(source.build)(is_upgrade).map_err(fault)?, source.origin);
+        let mut output = build()?;
+        if renderer.cluster.is_some() {
+            let earlier = last.iter().chain(&stored).flat_map(|(release, manifests)| {
+                manifests
+                    .iter()
+                    .chain(release.hooks.iter().map(|it| &it.manifest))
+            });
+            self.steady(
+                &mut output.manifests,
+                &build()?.manifests,
+                &earlier.collect::<Vec<_>>(),
+            )
+            .map_err(fault)?;
+        }
+        if let Some((_, before)) = stored.as_ref().filter(|_| is_upgrade)
+            && let Ok(as_install) = (source.build)(false)
+                .map_err(fault)
+                .and_then(|it| Self::objects(&it, source.origin))
+        {
+            spare_pods(&mut output.manifests, &as_install.manifests, before);
+        }
+        let hooks: Vec<_> = output
+            .manifests
+            .extract_if(.., |it| it.object.annotation(HOOK).is_some())
+            .collect();
+        let content = |manifests: &[Manifest]| {
+            digest(&manifests.iter().map(|it| &it.object).collect::<Vec<_>>())
+        };
+        let run = content(&output.manifests);
+        let hooks = match &stored {
+            _ if renderer.helm.hooks == Some(Hooks::Skip)
+                || is_as_installed
+                || renderer.cluster.is_none() =>
+            {
+                let names = list(hooks.iter().map(|it| it.object.id()));
+                output.notices.extend((!hooks.is_empty()).then(|| {
+                    Finding::new(format!("skipped the hooks {names}")).at(source.origin.clone())
+                }));
+                Vec::new()
+            }
+            Some((release, manifests))
+                if content(manifests) == run
+                    && release
+                        .hooks
+                        .iter()
+                        .all(|it| state.inventory.hooks.get(&it.key) == Some(&Stage::Done)) =>
+            {
+                release.hooks.clone()
+            }
+            _ => schedule(hooks, is_upgrade, &run),
+        };
+        let members = output.manifests.iter().map(|it| it.object.id()).collect();
+        output.releases.push(Release {
+            name: source.name.to_owned(),
+            input,
+            is_upgrade,
+            members,
+            hooks,
+        });
+        Ok(output)
+    }
+
+    /// Whether to render an upgrade of what Helm has installed, and whether that is this very chart. The
+    /// first revision of the same chart is rendered as it was, or the adoption alone could restart its pods.
+    fn installed_by_helm(&self, source: &Source) -> Result<(bool, bool), Finding> {
+        let (Some(cluster), Some(version)) = (&self.renderer.cluster, source.version) else {
+            return Ok((false, false));
+        };
+        let newest = Self::wait(decide(cluster, |seen| {
+            Ok(
+                Halt::catch(helm::records(seen, &self.renderer.namespace, source.name))?
+                    .unwrap_or_default()
+                    .pop()
+                    .and_then(helm::decode),
+            )
+        }))?;
+        Ok(newest.map_or((false, false), |it| {
+            let is_same = it["chart"]["metadata"]["version"] == version;
+            (it["version"] != 1 || !is_same, is_same)
+        }))
+    }
+}
+
+/// The install or upgrade hooks, in Helm's order. `run` names the objects that they come with.
+fn schedule(mut manifests: Vec<Manifest>, is_upgrade: bool, run: &str) -> Vec<Hook> {
+    let weight = |it: &Object| {
+        it.annotation("helm.sh/hook-weight")
+            .and_then(|it| it.trim().parse::<i64>().ok())
+            .unwrap_or_default()
+    };
+    manifests.sort_by_key(|it| (weight(&it.object), it.object.name().to_owned()));
+    let events = [("pre", true), ("post", false)].map(|(when, runs_first)| {
+        (
+            format!("{when}-{}", if is_upgrade { "upgrade" } else { "install" }),
+            runs_first,
+        )
+    });
+    let hooks = events.iter().flat_map(|(event, runs_first)| {
+        let due = manifests
+            .iter()
+            .filter(move |it| helm::words(&it.object, HOOK).contains(&&**event));
+        due.map(move |it| Hook {
+            key: digest(&(run, event, &it.object)),
+            runs_first: *runs_first,
+            manifest: it.clone(),
+        })
+    });
+    hooks.collect()
+}

@@ -1,0 +1,139 @@
+//! A private copy of the files that a program needs, decrypted, and with no way out of the checkout.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use super::{Job, sops};
+use crate::model::{
+    digest,
+    finding::{Finding, Origin},
+};
+
+const MAX: (usize, u64) = (20_000, 128);
+
+pub struct Stage<'a> {
+    job: &'a Job<'a>,
+    folder: TempDir,
+    /// A digest of each file, by its name.
+    files: BTreeMap<String, String>,
+    bytes: u64,
+}
+
+pub fn unwritable(error: impl std::fmt::Display) -> Finding {
+    Finding::new(format!("cannot write a temporary file: {error}"))
+}
+
+pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<(), Finding> {
+    fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| fs::write(path, bytes))
+        .map_err(unwritable)
+}
+
+impl Job<'_> {
+    /// An empty folder that only this user can enter. Where it may hold a secret, it is in memory.
+    pub(super) fn home(&self) -> Result<TempDir, Finding> {
+        use std::os::unix::fs::PermissionsExt;
+        let is_secret = self.renderer.age_keys.is_some() || self.renderer.login.is_some();
+        let parent = if is_secret {
+            "/dev/shm".into()
+        } else {
+            std::env::temp_dir()
+        };
+        tempfile::Builder::new()
+            .prefix("repot-")
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir_in(parent)
+            .map_err(unwritable)
+    }
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(job: &'a Job<'a>) -> Result<Self, Finding> {
+        Ok(Self {
+            job,
+            folder: job.home()?,
+            files: BTreeMap::new(),
+            bytes: 0,
+        })
+    }
+
+    pub fn root(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The place of an absolute path's copy, in which relative paths still hold.
+    pub fn mirror(&self, path: &Path) -> PathBuf {
+        self.root()
+            .join("files")
+            .join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    pub fn digest(&self) -> String {
+        digest(&self.files)
+    }
+
+    /// Copies a file, or a folder with all in it.
+    pub fn copy(&mut self, from: &Path, to: &Path) -> Result<(), Finding> {
+        let input = self.job.input;
+        for entry in WalkDir::new(from)
+            .follow_links(true)
+            .into_iter()
+            .filter_entry(|it| it.file_name() != ".git")
+        {
+            let unreadable = |path: &Path, error: &dyn std::fmt::Display| {
+                Finding::new(format!("cannot read it: {error}"))
+                    .at(Origin::file(&input.name_of(path)))
+            };
+            let entry = entry.map_err(|it| {
+                unreadable(
+                    it.path().unwrap_or(from),
+                    &it.io_error()
+                        .map_or("its symlinks form a loop".to_owned(), ToString::to_string),
+                )
+            })?;
+            let path = entry.path();
+            input.confine(path)?;
+            self.bytes += entry.metadata().map_or(0, |it| it.len());
+            if self.files.len() > MAX.0 || self.bytes > MAX.1 << 20 {
+                return Err(unreadable(
+                    from,
+                    &format!(
+                        "it holds more than the limit of {} files or {} MiB",
+                        MAX.0, MAX.1
+                    ),
+                ));
+            }
+            if !entry.file_type().is_file() {
+                continue;
+            }
+            let mut bytes = fs::read(path).map_err(|it| unreadable(path, &it))?;
+            let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+            // A chart may lie beside the secrets of other clusters. One that is used is refused later.
+            if sops::is_encrypted(&text) {
+                match self.job.decrypt(path, &text) {
+                    Ok(plain) => bytes = plain,
+                    Err(problem) if entry.depth() == 0 => return Err(problem),
+                    Err(_) => {}
+                }
+            }
+            self.files
+                .insert(input.name_of(path), hex::encode(Sha256::digest(&bytes)));
+            write(
+                &path
+                    .strip_prefix(from)
+                    .ok()
+                    .filter(|_| entry.depth() > 0)
+                    .map_or_else(|| to.to_owned(), |it| to.join(it)),
+                bytes,
+            )?;
+        }
+        Ok(())
+    }
+}

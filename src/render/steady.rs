@@ -1,0 +1,138 @@
+//! Keeps a chart from changing what nobody has asked it to.
+
+use serde_json::Value;
+
+use super::Job;
+use crate::{
+    model::{
+        finding::{Finding, list},
+        manifest::Manifest,
+        object::Json,
+        observed::all,
+        workload::{is_workload, template},
+    },
+    observe::decide,
+    plan,
+};
+
+impl Job<'_> {
+    /// Gives each field that differs between two renders the value that it has, or else the one that it had.
+    pub(super) fn steady(
+        &self,
+        first: &mut [Manifest],
+        second: &[Manifest],
+        earlier: &[&Manifest],
+    ) -> Result<(), Finding> {
+        let Some(cluster) = &self.renderer.cluster else {
+            return Ok(());
+        };
+        let twin = |it: &Manifest| {
+            second
+                .iter()
+                .find(|other| other.object.id() == it.object.id() && other.object != it.object)
+        };
+        let restless: Vec<_> = first
+            .iter_mut()
+            .filter_map(|it| Some((twin(it)?, it)))
+            .collect();
+        let live = Self::wait(decide(cluster, |seen| {
+            all(restless.iter().map(|(twin, _)| {
+                Ok(seen
+                    .get(&plan::placed(seen, &twin.object, &self.renderer.namespace)?.target())?
+                    .cloned())
+            }))
+        }))?;
+        for ((twin, manifest), live) in restless.into_iter().zip(live) {
+            let kept = live.or_else(|| {
+                earlier
+                    .iter()
+                    .find(|it| it.object.id() == twin.object.id())
+                    .map(|it| it.object.folded())
+            });
+            let mut fields = Vec::new();
+            manifest.object = manifest.object.folded().edit(|body| {
+                keep(
+                    body,
+                    &twin.object.folded(),
+                    kept.as_deref().unwrap_or(&Value::Null),
+                    "",
+                    &mut fields,
+                );
+            });
+            manifest.notes.push(format!(
+                "the chart gives another value at each render, so the live one is kept for {}",
+                list(fields)
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn keep(value: &mut Value, twin: &Value, kept: &Value, path: &str, fields: &mut Vec<String>) {
+    match value {
+        _ if value == twin => {}
+        Value::Object(map) => map.iter_mut().for_each(|(key, it)| {
+            keep(it, &twin[key], &kept[key], &format!("{path}.{key}"), fields);
+        }),
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                let named = item.get("name").map(|name| {
+                    kept.items()
+                        .iter()
+                        .find(|it| it["name"] == *name)
+                        .unwrap_or(&Value::Null)
+                });
+                keep(
+                    item,
+                    &twin[index],
+                    named.unwrap_or(&kept[index]),
+                    &format!("{path}[{index}]"),
+                    fields,
+                );
+            }
+        }
+        _ => {
+            fields.push(path.trim_start_matches('.').to_owned());
+            if !kept.is_null() {
+                *value = kept.clone();
+            }
+        }
+    }
+}
+
+/// Keeps each pod template that differs from its last only because the chart now renders an upgrade.
+pub fn spare_pods(manifests: &mut [Manifest], as_install: &[Manifest], before: &[Manifest]) {
+    fn is_by_mode(new: &Value, as_install: &Value, old: &Value) -> bool {
+        new == old
+            || as_install == old
+            || match (new, old) {
+                (Value::Object(a), Value::Object(b)) => a
+                    .keys()
+                    .chain(b.keys())
+                    .all(|key| is_by_mode(&new[key], &as_install[key], &old[key])),
+                (Value::Array(a), Value::Array(b)) => {
+                    a.len() == b.len()
+                        && (0..a.len()).all(|at| is_by_mode(&new[at], &as_install[at], &old[at]))
+                }
+                _ => false,
+            }
+    }
+    for it in manifests.iter_mut().filter(|it| is_workload(&it.object)) {
+        let [Some(as_install), Some(old)] = [as_install, before].map(|all| {
+            all.iter()
+                .find(|other| other.object.id() == it.object.id())
+                .map(|it| template(&it.object))
+        }) else {
+            continue;
+        };
+        if template(&it.object) != old && is_by_mode(template(&it.object), as_install, old) {
+            it.object = it
+                .object
+                .edit(|body| body["spec"]["template"] = old.clone());
+            it.notes.push(
+                "its pods keep the form of the first install until something else restarts them"
+                    .to_owned(),
+            );
+        }
+    }
+}

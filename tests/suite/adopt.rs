@@ -1,0 +1,156 @@
+//! Moving in from Helm, Flux and Argo CD.
+
+use lab::wait_for;
+use serde_json::{Value, json};
+
+use crate::{
+    charts::{database, password},
+    support::{
+        SETS, Site, managers,
+        objects::{config_map, crd, object},
+        redis::Redis,
+    },
+};
+
+#[test]
+fn a_release_is_adopted_without_a_restart_or_a_new_password_and_helm_can_delete_nothing() {
+    // Helm 3 writes as Helm 4 does without server-side apply.
+    for mode in ["--server-side=true", "--server-side=false"] {
+        let site = Site::new("adopt-helm");
+        let installed = Redis::new().with(config_map("dropped", json!({"k": "1"})));
+        site.helm(
+            &["install", "app", ".", "--wait", mode],
+            &database("1.0.0", &installed, "a"),
+        )
+        .succeeded();
+        let (witness, first, sets) = (site.ns.witness(), password(&site), site.uids(SETS));
+        let chart = database("1.0.0", &Redis::new(), "a");
+        site.refuse_run(site.applying_files(&chart))
+            .says("Helm deployed it")
+            .says("--adopt");
+        site.applying_files(&chart)
+            .args(&["--adopt"])
+            .run()
+            .succeeded()
+            .says("dropped: no longer in the manifests");
+        assert_eq!(managers(&site.get(SETS, "redis")), [site.manager()]);
+        assert!(
+            site.names("secrets").contains(
+                &format!("repot.app.{}.sh.helm.release.v1.app.v1", site.ns.name()).into()
+            )
+        );
+        site.helm(&["uninstall", "app"], &chart)
+            .failed()
+            .says("not found");
+        assert_eq!(
+            (witness.finish().restarted_pods(), site.uids(SETS)),
+            (vec![], sets)
+        );
+
+        let (witness, next) = (
+            site.ns.witness(),
+            Redis::new()
+                .select("app", "cache")
+                .spec("serviceName", "peers")
+                .orphan(),
+        );
+        site.applying_files(&database("2.0.0", &next, "b"))
+            .args(&["--prune"])
+            .run()
+            .succeeded()
+            .says("dropped pruned");
+        assert_eq!(
+            (password(&site), witness.finish().min_endpoints("redis")),
+            (first, 2)
+        );
+    }
+}
+
+/// Creates a custom resource, and its CRD.
+fn claimant(site: &Site, api_version: &str, kind: &str, spec: Value) -> String {
+    let (group, version) = api_version.split_once('/').unwrap();
+    let (mut definition, plural) = (crd(group), format!("{}s", kind.to_lowercase()));
+    definition["metadata"]["name"] = format!("{plural}.{group}").into();
+    definition["spec"]["names"] = json!({"kind": kind, "plural": plural});
+    definition["spec"]["versions"] = json!([{"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}]);
+    site.apply_with_kubectl(&[&definition], &["--server-side"]);
+    let resource = object(api_version, kind, site.ns.name(), spec).to_string();
+    wait_for("the CRD", || {
+        site.ns.try_kubectl(&["create", "-f", "-"], &resource).ok()
+    });
+    format!("{api_version}/{plural}")
+}
+
+pub fn application(site: &Site) -> String {
+    claimant(
+        site,
+        "argoproj.io/v1alpha1",
+        "Application",
+        json!({"syncPolicy": {"automated": {"prune": true}}}),
+    )
+}
+
+#[test]
+fn objects_of_flux_and_argo_cd_are_adopted_once_those_let_go_and_lose_their_marks() {
+    for tool in ["Flux", "Argo CD"] {
+        let site = Site::new("adopt-gitops");
+        let name = site.ns.name();
+        let mut marked = Redis::new();
+        let (resource, flags) = if tool == "Flux" {
+            marked.set["metadata"]["labels"] = json!({"kustomize.toolkit.fluxcd.io/name": name, "kustomize.toolkit.fluxcd.io/namespace": name});
+            (
+                claimant(
+                    &site,
+                    "kustomize.toolkit.fluxcd.io/v1",
+                    "Kustomization",
+                    json!({}),
+                ),
+                &["--server-side", "--field-manager=kustomize-controller"][..],
+            )
+        } else {
+            marked.set["metadata"]["annotations"] = json!({"argocd.argoproj.io/tracking-id": format!("{name}:apps/StatefulSet:{name}/redis")});
+            (
+                application(&site),
+                &["--field-manager=argocd-controller"][..],
+            )
+        };
+        site.apply_with_kubectl(&marked.objects(), flags);
+        site.wait_until(SETS, "redis", "/status/readyReplicas", 3);
+        let (witness, adopt) = (site.ns.witness(), || {
+            site.applying(&Redis::new().objects()).args(&["--adopt"])
+        });
+        site.refuse(&Redis::new().objects())
+            .says(&format!("{tool} deployed it"));
+        site.refuse_run(adopt()).says("still claims it");
+        if tool == "Flux" {
+            site.ns
+                .patch(&resource, name, json!({"spec": {"suspend": true}}));
+        } else {
+            site.ns.delete(&resource, name, "Background");
+        }
+        adopt().run().succeeded();
+        let set = site.get(SETS, "redis");
+        assert_eq!(
+            (
+                &set["metadata"]["labels"],
+                &set["metadata"]["annotations"],
+                managers(&set)
+            ),
+            (&Value::Null, &Value::Null, vec![&*site.manager()])
+        );
+        assert_eq!(witness.finish().restarted_pods(), [""; 0]);
+    }
+}
+
+#[test]
+fn helms_keep_policy_protects_from_pruning() {
+    let site = Site::new("keep");
+    let mut kept = config_map("kept", json!({"k": "1"}));
+    kept["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    site.apply(&[&kept]);
+    site.applying(&[&config_map("a", json!({"k": "1"}))])
+        .args(&["--prune"])
+        .run()
+        .succeeded()
+        .says("repot.dev/prune is disabled");
+}
