@@ -35,7 +35,7 @@ pub use namespace::Namespace;
 pub use operator::{Behaviour, Operator};
 pub use process::Port;
 pub use programs::{
-    age_key, helm_program, jq_program, kubectl_program, promtool_program, renderers_path,
+    age_key, helm_program, jq_program, kubectl_program, on_path, promtool_program, renderers_path,
 };
 pub use proxy::{Attempt, Fault, Proxy};
 pub use real_node::{Reader, RealNode, Tally, redis_command};

@@ -150,7 +150,7 @@ fn kubernetes_on_path() -> Option<Kubernetes> {
     })
 }
 
-pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
+pub fn on_path(name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).find_map(|folder| executable(&folder.join(name)))
 }
 

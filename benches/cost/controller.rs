@@ -1,0 +1,193 @@
+//! `repot controller`, with a real Gitea.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use lab::{Gitea, Lab, Namespace, Port, Repository};
+use serde_json::{Value, json};
+
+use crate::{
+    apply::compare,
+    meter::{Cost, Process, REPOT, is_background, row, until},
+    workload::{self, APPLICATIONS},
+};
+
+const SYNCS: &str = "repot.dev/v1alpha1/gitsyncs";
+const SOON: Duration = Duration::from_millis(10);
+const LATER: Duration = Duration::from_secs(1);
+
+/// Pushes a folder of applications for each sync, and declares the syncs.
+fn declare(
+    gitea: &Gitea,
+    ns: &Namespace,
+    repository: &Repository,
+    syncs: usize,
+    each: usize,
+) -> Result<()> {
+    ns.kubectl(
+        &["apply", "--server-side", "-f", "-"],
+        include_str!("../../config/gitsync.yaml"),
+    );
+    ns.kubectl(
+        &[
+            "wait",
+            "--for=condition=Established",
+            "crd/gitsyncs.repot.dev",
+        ],
+        "",
+    );
+    let mut objects = vec![
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "git"}, "stringData": {"password": gitea.token(), "token": "token"}}),
+    ];
+    for sync in 0..syncs {
+        let (name, secret) = (format!("sync-{sync}"), json!({"name": "git"}));
+        workload::write(
+            &repository.work_tree().join(&name),
+            sync * each..(sync + 1) * each,
+            "first",
+        )?;
+        let spec = json!({"repo": repository.url(), "path": name, "interval": "1h", "secretRef": secret, "webhook": {"secretRef": secret}});
+        objects.push(json!({"apiVersion": "repot.dev/v1alpha1", "kind": "GitSync", "metadata": {"name": name}, "spec": spec}));
+    }
+    repository.push("Add", &[]);
+    ns.kubectl(
+        &["create", "-f", "-"],
+        &json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string(),
+    );
+    Ok(())
+}
+
+/// Starts a controller, and waits until it has found every sync healthy.
+fn start(lab: &Lab, ns: &Namespace, port: &Port, syncs: usize) -> Result<(Process, Cost)> {
+    let controller = Process::start(
+        lab,
+        REPOT,
+        &[
+            "controller",
+            "-n",
+            ns.name(),
+            "--listen",
+            &port.address().to_string(),
+        ],
+    )?;
+    let cost = controller.cost_of(lab, || {
+        until("every sync", LATER, || {
+            controller
+                .log()
+                .lines()
+                .filter(|it| it.contains("objects are healthy") && !it.contains("last that passed"))
+                .count()
+                >= syncs
+        })
+    })?;
+    Ok((controller, cost))
+}
+
+fn setting(ns: &Namespace) -> Value {
+    ns.get("configmaps", "app-0").unwrap_or_default()["data"]["setting"].clone()
+}
+
+pub fn one_sync() -> Result<()> {
+    let (lab, gitea, port) = (Lab::start()?, Gitea::start()?, Port::reserve()?);
+    let (ns, repository) = (lab.namespace("bench"), gitea.repository("bench"));
+    declare(&gitea, &ns, &repository, 1, APPLICATIONS)?;
+    let (controller, cost) = start(&lab, &ns, &port, 1)?;
+    row("create", cost);
+    sleep(3 * LATER);
+
+    workload::write(&repository.work_tree().join("sync-0"), 0..1, "second")?;
+    let (sha, mut latency) = (repository.push("Change", &[]), Duration::ZERO);
+    let cost = controller.cost_of(&lab, || {
+        let (start, mut stream, mut answer) = (
+            Instant::now(),
+            TcpStream::connect(port.address())?,
+            String::new(),
+        );
+        write!(
+            stream,
+            "POST /hooks/{}/sync-0 HTTP/1.0\r\nX-Gitlab-Token: token\r\n\r\n",
+            ns.name()
+        )?;
+        stream.read_to_string(&mut answer)?;
+        ensure!(answer.contains(" 202 "), "{answer}");
+        until("the write", SOON, || setting(&ns) == "second")?;
+        latency = start.elapsed();
+        until("the verdict", SOON, || {
+            ns.get(SYNCS, "sync-0")
+                .is_some_and(|it| it["status"]["appliedRevision"] == sha)
+        })?;
+        // Whatever follows the verdict counts too.
+        sleep(LATER);
+        Ok(())
+    })?;
+    row(
+        "one object changed",
+        format_args!(
+            "{:6.2} s from webhook to write, {} requests in all",
+            latency.as_secs_f64(),
+            cost.requests
+        ),
+    );
+    let requests: Vec<_> = lab
+        .requests()
+        .into_iter()
+        .filter(|it| !is_background(it))
+        .map(|it| format!("{} {}", it.verb, it.resource))
+        .collect();
+    row("", requests[requests.len() - cost.requests..].join(", "));
+
+    let cost = controller.cost_of(&lab, || {
+        ns.patch(
+            "configmaps",
+            "app-0",
+            json!({"data": {"setting": "drifted"}}),
+        );
+        until("the repair", SOON, || setting(&ns) == "second")
+    })?;
+    row("drift repaired", cost);
+    Ok(())
+}
+
+fn many(syncs: usize) -> Result<[Cost; 2]> {
+    let (lab, gitea, port) = (Lab::start()?, Gitea::start()?, Port::reserve()?);
+    let (ns, repository) = (lab.namespace("bench"), gitea.repository("bench"));
+    declare(&gitea, &ns, &repository, syncs, 25)?;
+    let (controller, created) = start(&lab, &ns, &port, syncs)?;
+    row(&format!("{syncs} syncs of 100 objects: create"), created);
+    sleep(5 * LATER);
+    let idle = controller.cost_of(&lab, || {
+        sleep(15 * LATER);
+        Ok(())
+    })?;
+    row("idle, beside watches and one Lease", idle);
+
+    drop(controller);
+    ns.delete(
+        "coordination.k8s.io/v1/leases",
+        "repot-controller",
+        "Background",
+    );
+    let before = lab.requests().len();
+    let (_controller, restarted) = start(&lab, &ns, &port, syncs)?;
+    let writes = lab.requests()[before..]
+        .iter()
+        .filter(|it| !["get", "list", "watch"].contains(&&*it.verb) && it.name.starts_with("app-"))
+        .count();
+    row(
+        "restart",
+        format_args!("{restarted}  {writes} writes or dry runs of objects"),
+    );
+    Ok([created, restarted])
+}
+
+pub fn many_syncs() -> Result<()> {
+    let (usual, large) = (many(20)?, many(200)?);
+    compare("ten times the syncs, create", usual[0], large[0]);
+    compare("ten times the syncs, restart", usual[1], large[1]);
+    Ok(())
+}
