@@ -8,7 +8,7 @@ fields:
   - {from: "spec.nodes.{key}.volumeClaimTemplates", to: spec.volumeClaimTemplates}
   - {from: spec.podManagementPolicy, to: spec.podManagementPolicy}
   - {from: "spec.nodes.{key}.podManagementPolicy", to: spec.podManagementPolicy}
-  - {from: spec.podLabels, to: spec.selector.matchLabels}
-  - {from: spec.podLabels, to: spec.template.metadata.labels}
-  - {from: "spec.nodes.{key}.podLabels", to: spec.selector.matchLabels}
-  - {from: "spec.nodes.{key}.podLabels", to: spec.template.metadata.labels}
+  - {from: spec.podLabels, to: spec.selector.matchLabels, exact: true, own: &own [app, component, druid_cr, nodeSpecUniqueStr]}
+  - {from: spec.podLabels, to: spec.template.metadata.labels, own: *own}
+  - {from: "spec.nodes.{key}.podLabels", to: spec.selector.matchLabels, own: *own}
+  - {from: "spec.nodes.{key}.podLabels", to: spec.template.metadata.labels, own: *own}

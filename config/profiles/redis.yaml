@@ -9,8 +9,8 @@ group: redis.redis.opstreelabs.in
 kind: RedisCluster
 sets: ["{name}-leader", "{name}-follower"]
 fields:
-  - {from: spec.storage.nodeConfVolumeClaimTemplate.spec, claim: node-conf, when: spec.storage.nodeConfVolume}
-  - {from: spec.storage.volumeClaimTemplate.spec, claim: "{set}"}
+  - {from: spec.storage.nodeConfVolumeClaimTemplate.spec, claim: node-conf, when: spec.storage.nodeConfVolume, unless: {spec.persistenceEnabled: false}}
+  - {from: spec.storage.volumeClaimTemplate.spec, claim: "{set}", unless: {spec.persistenceEnabled: false}}
   - {from: spec.podManagementPolicy, to: spec.podManagementPolicy}
 ---
 group: redis.redis.opstreelabs.in

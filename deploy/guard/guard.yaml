@@ -56,6 +56,33 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: repot-guard}
 subjects:
   - {kind: ServiceAccount, name: repot-guard, namespace: repot-system}
 ---
+# Its reads must not queue behind the very request that it is answering.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: repot-guard
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 30
+    lendablePercent: 0
+    limitResponse: {type: Queue}
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: repot-guard
+spec:
+  matchingPrecedence: 1000
+  priorityLevelConfiguration: {name: repot-guard}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {name: repot-guard, namespace: repot-system}}
+      resourceRules:
+        - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
+      nonResourceRules:
+        - {nonResourceURLs: ["*"], verbs: ["*"]}
+---
 apiVersion: v1
 kind: Service
 metadata:

@@ -1,5 +1,5 @@
-# Change anything under volumeClaimTemplate. The operator loops on the error (0.9) or drops the
-# change (from 0.10). repot names it, and under `orphan` carries it to the leader and the follower.
+# Change anything under volumeClaimTemplate. The operator drops the change (before 0.10
+# it looped on the error). repot names it, and under `orphan` carries it to the leader and the follower.
 # The operator copies this resource's annotations into its sets, so choose the strategy elsewhere:
 #   kubectl annotate namespace NAMESPACE repot.dev/strategy=orphan
 apiVersion: redis.redis.opstreelabs.in/v1beta2

@@ -43,9 +43,13 @@ impl Installation {
 
     fn adapt(&self, body: &mut Value) {
         let own_name = (body["kind"] == "Namespace").then_some("/metadata/name");
-        for pointer in ["/metadata/namespace", "/subjects/0/namespace"]
-            .into_iter()
-            .chain(own_name)
+        for pointer in [
+            "/metadata/namespace",
+            "/subjects/0/namespace",
+            "/spec/rules/0/subjects/0/serviceAccount/namespace",
+        ]
+        .into_iter()
+        .chain(own_name)
         {
             if let (Some(place), Some(namespace)) = (body.pointer_mut(pointer), &self.namespace) {
                 *place = json!(namespace);

@@ -17,12 +17,13 @@ use crate::{
         annotations::{Options, Strategy},
         finding::{Finding, list},
         guard::{Notice, Owner, State},
+        health::{Health, Phase},
         object::{Json, Kind, Object},
         observed::Permission,
     },
     observe::decide,
     plan::guard::admission::{self, Answer, Nature, Update},
-    report::{brief, printable},
+    report::{Recorder, brief, printable},
 };
 
 /// What the webhook registers, in seconds.
@@ -77,6 +78,14 @@ impl Review<'_> {
                     Finding::from(trouble)
                 )));
                 tracing::warn!("{warning}");
+                if self.has_effect() && self.request["oldObject"].is_object() {
+                    let recorder = Recorder::start(
+                        self.guard.cluster.clone(),
+                        &Object::new(self.request["oldObject"].clone()),
+                        &self.guard.instance,
+                    );
+                    recorder.record(&Health::new(Phase::Stalled, "Unchecked", &warning));
+                }
                 response["warnings"] = json!([warning]);
             }
         }
@@ -171,7 +180,7 @@ impl Review<'_> {
             Err(passing) => return Err(passing),
         };
         if self.has_effect() {
-            let notice = Notice::new(State::Refused, update.old.target(), owner, finding.clone());
+            let notice = Notice::new(State::Refused, &update.old, owner, finding.clone());
             {
                 let mut refusals = self.refusals.0.lock();
                 refusals.retain(|_, it| it.at.elapsed() < 3 * MEMORY);

@@ -80,6 +80,7 @@ pub async fn serve(guard: &Arc<Guard>, address: &str) -> Result<SocketAddr, Find
             .await
             .is_some()
         {
+            guard.cluster.forget_kinds().await;
             let renewed = async {
                 let (identity, certificate) = guard.identity().await?;
                 guard.register(&identity).await?;

@@ -115,11 +115,12 @@ pub fn check_templates(
             .map(|it| it.claim)
             .collect();
         let names = list(existing.iter().map(|claim| claim.name()));
-        let Some(after) = namesake(new, before) else {
+        let Some(after) = namesake(new, before).filter(|_| mounts(new, name) || !mounts(old, name))
+        else {
             return match volumes {
                 _ if existing.is_empty() => Ok(None),
                 Volumes::Detach => Ok(Some(Finding::new(format!("claims stay, and no pod mounts them: {names}")))),
-                _ => Err(Finding::new(format!("without the claim template {name}, its pods would lose the volumes {names}"))
+                _ => Err(Finding::new(format!("without the claim template {name} and its mount, its pods would lose the volumes {names}"))
                     .remedy(format!("keep the name {name}, or set repot.dev/volumes: detach to start on empty volumes"))
                     .into()),
             };
@@ -170,6 +171,16 @@ pub fn check_templates(
         .into_iter()
         .flatten()
         .collect())
+}
+
+fn mounts(set: &Object, volume: &str) -> bool {
+    let uses = workload::containers(workload::template(set)).flat_map(|it| {
+        it["volumeMounts"]
+            .items()
+            .iter()
+            .chain(it["volumeDevices"].items())
+    });
+    uses.into_iter().any(|it| it["name"] == volume)
 }
 
 /// The claims that the pods mount by name, and would stop mounting as they gain a claim template.

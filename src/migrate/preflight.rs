@@ -328,7 +328,10 @@ fn partition(seen: &Observed, swap: &Swap) -> Reading<()> {
 }
 
 /// What the steps of a journal do in the name of whoever asked for it, as a verb, a group and a resource.
-pub fn powers(journal: &Journal) -> Vec<(&'static str, &'static str, &'static str)> {
+pub fn powers(
+    seen: &Observed,
+    journal: &Journal,
+) -> Reading<Vec<(&'static str, &'static str, &'static str)>> {
     let mut needed = Vec::new();
     for (member, swap) in journal
         .members
@@ -340,15 +343,12 @@ pub fn powers(journal: &Journal) -> Vec<(&'static str, &'static str, &'static st
             (!swap.relabel.is_empty() || evicts(member, swap)).then_some(("patch", "", "pods")),
         );
         needed.extend(
-            (!workload::claim_templates(&swap.old).is_empty()).then_some((
-                "patch",
-                "",
-                "persistentvolumeclaims",
-            )),
+            (member.updates_claims && !claims::updates(seen, &swap.old, &swap.new)?.is_empty())
+                .then_some(("patch", "", "persistentvolumeclaims")),
         );
     }
     needed.extend((!journal.services.is_empty()).then_some(("patch", "", "services")));
-    needed
+    Ok(needed)
 }
 
 /// The verb, group and resource of each request that a journal's steps may send, and that no dry run

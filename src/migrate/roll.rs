@@ -68,6 +68,12 @@ pub fn next(seen: &Observed, set: &Object, policy: Policy) -> Reading<Next> {
             .map(|pod| pod.name())
             .collect::<Vec<_>>()
             .join(", ");
+        if roll.is_on_delete() && set.controller().is_some() {
+            return Ok(Next::wait(
+                set.id(),
+                format!("its operator has yet to restart {names}"),
+            ));
+        }
         let wait = Wait::new(
             set.id(),
             format!("pods need a restart that is left to you: {names}"),

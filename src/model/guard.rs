@@ -44,6 +44,7 @@ pub enum State {
 pub struct Notice {
     pub state: State,
     pub object: Target,
+    pub uid: String,
     pub owner: Option<Owner>,
     pub message: String,
     pub details: Vec<String>,
@@ -67,7 +68,7 @@ impl Owner {
 }
 
 impl Notice {
-    pub fn new(state: State, object: Target, owner: Option<&Object>, finding: Finding) -> Self {
+    pub fn new(state: State, object: &Object, owner: Option<&Object>, finding: Finding) -> Self {
         Self {
             state,
             owner: owner.map(Owner::of),
@@ -78,7 +79,8 @@ impl Notice {
             .headline(),
             details: finding.details,
             remedy: finding.remedy,
-            object,
+            object: object.target(),
+            uid: object.uid().to_owned(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de::Error};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     object::{Json, Object, at, put},
@@ -28,48 +28,24 @@ pub struct Profile {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "WrittenMapping")]
+#[serde(deny_unknown_fields)]
 struct Mapping {
     from: String,
     /// A field of the resource without which `from` counts as absent.
     when: Option<String>,
-    goal: Goal,
-}
-
-#[derive(Clone, Debug)]
-enum Goal {
-    Field(String),
-    /// The spec of the claim template of this name. `{set}` is the set's.
-    Claim(String),
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct WrittenMapping {
-    from: String,
-    when: Option<String>,
+    /// Fields of the resource, each with a value at which the mapping says nothing.
+    #[serde(default)]
+    unless: Map<String, Value>,
+    /// A path in the set.
     to: Option<String>,
+    /// The name of a claim template, whose spec is meant. `{set}` is the set's.
     claim: Option<String>,
-}
-
-impl TryFrom<WrittenMapping> for Mapping {
-    type Error = &'static str;
-
-    fn try_from(
-        WrittenMapping {
-            from,
-            when,
-            to,
-            claim,
-        }: WrittenMapping,
-    ) -> Result<Self, Self::Error> {
-        let goal = match (to, claim) {
-            (Some(to), None) if to.starts_with("spec.") => Goal::Field(to),
-            (None, Some(claim)) => Goal::Claim(claim),
-            _ => return Err("give either claim, or a path under spec in to"),
-        };
-        Ok(Self { from, when, goal })
-    }
+    /// The keys of a map that the operator sets itself.
+    #[serde(default)]
+    own: Vec<String>,
+    /// Whether a map has no other keys.
+    #[serde(default)]
+    exact: bool,
 }
 
 fn duration<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Duration>, D::Error> {
@@ -81,6 +57,14 @@ fn duration<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Duration>, D:
 const TEMPLATES: &str = "spec.volumeClaimTemplates";
 
 impl Profile {
+    pub fn is_valid(&self) -> bool {
+        self.fields.iter().all(|it| {
+            it.to.as_ref().map_or(it.claim.is_some(), |to| {
+                to.starts_with("spec.") && it.claim.is_none()
+            })
+        })
+    }
+
     pub fn fits(&self, resource: &Object) -> bool {
         resource.group_kind() == (&self.group, &self.kind)
     }
@@ -120,28 +104,53 @@ impl Profile {
             })
         };
         Some(set.edit(|body| {
-            for Mapping { from, when, goal } in &self.fields {
-                let is_on = when.as_deref().is_none_or(|it| !is_blank(read(it)));
-                let value = Some(read(from)).filter(|it| is_on && !is_blank(it));
-                match (goal, value) {
-                    (Goal::Claim(name), spec) => {
-                        set_claim(body, &name.replace("{set}", set.name()), spec);
-                    }
-                    (Goal::Field(path), Some(Value::Array(templates))) if path == TEMPLATES => {
-                        for it in templates {
-                            set_claim(body, it["metadata"]["name"].text(), Some(&it["spec"]));
-                        }
-                    }
-                    (Goal::Field(path), Some(Value::Object(entries))) => {
-                        let mut merged = at(body, path).as_object().cloned().unwrap_or_default();
-                        merged.extend(entries.clone());
-                        put(body, path, &merged.into());
-                    }
-                    (Goal::Field(path), Some(value)) => put(body, path, value),
-                    (Goal::Field(_), None) => {}
-                }
+            for it in self
+                .fields
+                .iter()
+                .filter(|it| !it.unless.iter().any(|(path, value)| read(path) == value))
+            {
+                let is_on = it.when.as_deref().is_none_or(|path| !is_blank(read(path)));
+                it.apply(
+                    body,
+                    set.name(),
+                    Some(read(&it.from)).filter(|value| is_on && !is_blank(value)),
+                );
             }
         }))
+    }
+}
+
+impl Mapping {
+    fn apply(&self, body: &mut Value, set: &str, value: Option<&Value>) {
+        let Some(path) = &self.to else {
+            return set_claim(
+                body,
+                &self.claim.clone().unwrap_or_default().replace("{set}", set),
+                value,
+            );
+        };
+        match value {
+            Some(Value::Array(templates)) if path == TEMPLATES => {
+                for it in templates {
+                    set_claim(body, it["metadata"]["name"].text(), Some(&it["spec"]));
+                }
+            }
+            _ if self.exact || value.is_some_and(Value::is_object) => {
+                let mut merged = at(body, path).as_object().cloned().unwrap_or_default();
+                merged.retain(|key, _| !self.exact || self.own.contains(key));
+                merged.extend(
+                    value
+                        .and_then(Value::as_object)
+                        .cloned()
+                        .into_iter()
+                        .flatten()
+                        .filter(|(key, _)| !self.own.contains(key)),
+                );
+                put(body, path, &merged.into());
+            }
+            Some(value) => put(body, path, value),
+            None => {}
+        }
     }
 }
 

@@ -33,10 +33,16 @@ pub fn profiles(own: Option<&Path>) -> Result<Arc<[Profile]>, Finding> {
 
 fn parse(file: &str, text: &str) -> Result<Vec<Profile>, Finding> {
     let read = |node: yaml::Node| {
-        serde_path_to_error::deserialize(node.value).map_err(|error| {
+        let invalid = |error: &str| {
             Finding::new(format!("the profile is not valid: {error}"))
                 .at(Origin::line(file, node.lines.line))
-        })
+        };
+        let profile: Profile =
+            serde_path_to_error::deserialize(&node.value).map_err(|it| invalid(&it.to_string()))?;
+        profile
+            .is_valid()
+            .then_some(profile)
+            .ok_or_else(|| invalid("give each field either claim, or a path under spec in to"))
     };
     yaml::documents(file, text)?.into_iter().map(read).collect()
 }

@@ -87,11 +87,15 @@ fn an_upgraded_operator_that_loops_gets_both_sets_migrated_and_they_never_mix() 
     site.set_strategy("orphan");
     let (witness, sets) = (site.ns.witness(), site.uids(SETS));
     drop(operator);
-    let operator = site.operator(Behaviour::Redis13AsLogged);
-    site.wait_for_notice("its pods would lose the volumes");
-    assert_eq!(site.uids(SETS), sets);
-
-    drop(operator);
+    for behaviour in [Behaviour::Redis13AsLogged, Behaviour::Redis13Unmounted] {
+        site.ns.kubectl(
+            &["delete", "configmap", "repot-guard", "--ignore-not-found"],
+            "",
+        );
+        let _operator = site.operator(behaviour);
+        site.wait_for_notice("its pods would lose the volumes");
+        assert_eq!(site.uids(SETS), sets);
+    }
     let _operator = site.operator(Behaviour::Redis13);
     for name in ["cache-leader", "cache-follower"] {
         site.wait_until(SETS, name, "/spec/serviceName", format!("{name}-headless"));
@@ -426,4 +430,14 @@ fn the_guard_answers_throughout_the_rotation_of_its_certificate() {
         (trusted()[..400] != first[..400]).then_some(())
     });
     assert!(site.is_guard_asked());
+}
+
+#[test]
+fn the_guard_reads_at_a_priority_level_of_its_own() {
+    let site = by_kubectl("guard-priority");
+    let _guard = site.guarded();
+    let metrics = site.ns.kubectl(&["get", "--raw", "/metrics"], "");
+    assert!(metrics.contains(
+        r#"dispatched_requests_total{flow_schema="repot-guard",priority_level="repot-guard"}"#
+    ));
 }

@@ -104,7 +104,7 @@ fn under_on_delete_the_claims_grow_and_repot_evicts_nothing() {
         "dragonfly:2",
     );
     let mut repot = apply(&site, &changed).spawn();
-    repot.wait_until_it_says("pods need a restart that is left to you");
+    repot.wait_until_it_says("its operator has yet to restart");
     wait_for("the claims to grow", || {
         (site.capacities() == ["2Gi"; 3]).then_some(())
     });
@@ -153,7 +153,7 @@ fn a_profile_that_is_not_valid_is_named() {
     for (text, words) in [
         (
             "group: a\nkind: B\nsets: []\nfields: [{from: spec.a}]",
-            "p.yaml:1: the profile is not valid: fields[0]: give either claim",
+            "p.yaml:1: the profile is not valid: give each field either claim",
         ),
         ("group: a\nkind: B\nset: []", "unknown field `set`"),
     ] {
@@ -163,4 +163,29 @@ fn a_profile_that_is_not_valid_is_named() {
             .failed()
             .says(words);
     }
+}
+
+#[test]
+fn the_profiles_know_what_the_operators_leave_out_and_what_they_set_themselves() {
+    let site = Site::new("profiles");
+    let operator = site.operator(Behaviour::Redis10);
+    apply(
+        &site,
+        &with(&example("redis-storage"), "/spec/persistenceEnabled", false),
+    )
+    .run()
+    .succeeded();
+    drop(operator);
+
+    let (_operator, druid) = (
+        site.operator(Behaviour::Druid),
+        crate::support::objects::annotated(&example("druid-labels"), "strategy", "block"),
+    );
+    apply(&site, &with(&druid, "/spec/podLabels/app", "mine"))
+        .run()
+        .succeeded();
+    apply(&site, &with(&druid, "/spec/podLabels", json!({})))
+        .run()
+        .failed()
+        .says("has not changed spec.selector");
 }

@@ -345,3 +345,16 @@ fn a_claim_template_may_not_displace_a_claim_that_is_mounted_by_name() {
         .says("would take the place of mine")
         .says("repot.dev/volumes: detach");
 }
+
+#[test]
+fn a_replacement_that_unmounts_a_volume_is_refused() {
+    let site = Redis::new().deploy("unmount");
+    site.refuse(
+        &Redis::new()
+            .container("volumeMounts", json!([]))
+            .spec("serviceName", "peers")
+            .orphan()
+            .objects(),
+    )
+    .says("would lose the volumes");
+}

@@ -7,6 +7,9 @@
 {{- range $place := append (default list $object.subjects) $object.metadata }}
   {{- if $place.namespace }}{{ $_ := set $place "namespace" $namespace }}{{ end }}
 {{- end }}
+{{- if eq $object.kind "FlowSchema" }}
+  {{- $_ := set (first (first $object.spec.rules).subjects).serviceAccount "namespace" $namespace }}
+{{- end }}
 {{- if eq $object.kind "Deployment" }}
   {{- $pod := $object.spec.template.spec }}
   {{- $container := first $pod.containers }}

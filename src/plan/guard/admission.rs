@@ -179,12 +179,12 @@ impl Update {
             &[swap(seen, &self.old, &self.capture())?],
             &[],
         )?;
-        Ok(plan
+        Ok(all(plan
             .journals
             .iter()
             .filter(|it| it.member(&self.old.id()).is_some())
-            .flat_map(preflight::powers)
-            .collect())
+            .map(|it| preflight::powers(seen, it)))?
+        .concat())
     }
 
     pub fn of_service(&self, seen: &Observed) -> Reading<Answer> {

@@ -167,7 +167,7 @@ pub fn notices(
     let notice = |state, object: &Object, finding| {
         Ok(Notice::new(
             state,
-            object.target(),
+            object,
             foreign::owner(seen, object)?,
             finding,
         ))
@@ -211,7 +211,7 @@ pub fn notices(
     let refusals = all(refusals.map(|it| {
         let Some(set) = seen
             .get(&it.object)?
-            .filter(|set| set.annotation(CAPTURE).is_none())
+            .filter(|set| set.uid() == it.uid && set.annotation(CAPTURE).is_none())
         else {
             return Ok(None);
         };

@@ -73,7 +73,9 @@ impl<'a> Survey<'a> {
         let is_current = |it: &Notice| {
             it.owner.as_ref().is_some_and(|owner| {
                 owner.uid == resource.uid()
-                    && (it.state != State::Refused || *owner == Owner::of(resource))
+                    && (it.state != State::Refused
+                        || (*owner == Owner::of(resource)
+                            && workloads.iter().any(|set| set.uid() == it.uid)))
             })
         };
         let notices = guard::notices(board)

@@ -7,7 +7,7 @@ use super::{
     survey::{Survey, children},
 };
 use crate::{
-    health::{self, rollout::Rollout},
+    health,
     migrate::roll::{self, Policy},
     model::{
         annotations::{self, Strategy},
@@ -140,12 +140,6 @@ fn rolled(
     for live in &survey.workloads {
         let next = match annotations::pause(live, None, "") {
             Some(pause) => Next::Wait(pause),
-            // Its operator replaces the pods, so this is no wait for a person.
-            None if live.is(&Kind::STATEFUL_SET)
-                && live["spec"]["updateStrategy"]["type"] == "OnDelete" =>
-            {
-                Rollout::read(seen, live)?.wait().into()
-            }
             None => {
                 let options = options(seen, settings, live, survey.resource)?;
                 roll::next(

@@ -31,6 +31,8 @@ pub enum Behaviour {
     Redis13,
     /// As `Redis13`, and without the volume.
     Redis13AsLogged,
+    /// As `Redis13`, with the claim template but without its mount, as 0.13.0 writes it when persistence is off.
+    Redis13Unmounted,
     /// Drops every immutable change, updates `OnDelete`, and labels its first pod as the master.
     Dragonfly,
 }

@@ -33,14 +33,17 @@ impl Behaviour {
 
     fn redis(self, resource: &Value, role: &str) -> Vec<Value> {
         let (name, spec) = (format!("{}-{role}", resource.name()), &resource["spec"]);
-        let is_upgraded = matches!(self, Self::Redis13 | Self::Redis13AsLogged);
+        let is_upgraded = matches!(
+            self,
+            Self::Redis13 | Self::Redis13AsLogged | Self::Redis13Unmounted
+        );
         let labels = if is_upgraded {
             json!({"app": resource.name(), "managed-by": "redis-operator", "role": role})
         } else {
             json!({"app": name, "role": role})
         };
         let claims = json!([{"metadata": {"name": name}, "spec": spec["storage"]["volumeClaimTemplate"]["spec"]}]);
-        let claims = if self == Self::Redis13AsLogged {
+        let claims = if self == Self::Redis13AsLogged || spec["persistenceEnabled"] == false {
             json!([])
         } else {
             claims
@@ -57,6 +60,9 @@ impl Behaviour {
             set["spec"]["template"]["spec"]["containers"][0]["env"] =
                 json!([{"name": "MODE", "value": "a"}, {"name": "MODE", "value": "b"}]);
         }
+        if self == Self::Redis13Unmounted {
+            set["spec"]["template"]["spec"]["containers"][0]["volumeMounts"] = json!([]);
+        }
         vec![set, service(&name, &labels)]
     }
 }
@@ -66,6 +72,7 @@ fn druid(resource: &Value) -> Vec<Value> {
     let objects = nodes.flat_map(|(key, node)| {
         let name = format!("druid-{}-{key}", resource.name());
         let mut labels = resource["spec"]["podLabels"].clone();
+        labels["app"] = "druid".into();
         labels["nodeSpecUniqueStr"] = name.as_str().into();
         let mut set = set(
             &name,
