@@ -3,6 +3,7 @@
 mod fights;
 mod leave;
 mod run;
+mod turn;
 
 use std::{collections::HashMap, path::Path, time::Duration};
 
@@ -28,6 +29,7 @@ use crate::{
 };
 use fights::Fights;
 use run::Run;
+pub use turn::Turn;
 
 pub struct Engine {
     cluster: Cluster,
@@ -38,6 +40,8 @@ pub struct Engine {
     fights: Mutex<Fights>,
     /// The clocks of revisions that are not healthy yet. To try one again does not reset its clock.
     clocks: HashMap<Revision, Progress>,
+    /// Whether the last reconciliation ended healthy, so that what it learnt of the cluster may be kept.
+    was_healthy: bool,
 }
 
 /// Where a revision comes from.
@@ -73,6 +77,7 @@ impl Engine {
             lookout: None,
             fights: Mutex::default(),
             clocks: HashMap::new(),
+            was_healthy: false,
         }
     }
 
@@ -108,12 +113,17 @@ impl Engine {
         interrupt: &CancellationToken,
     ) -> Result<Ending, Finding> {
         let home = Kind::NAMESPACE.at("", &self.settings.id.namespace);
-        let has_home = !matches!(self.cluster.get(&home, Depth::Metadata).await?, Ok(None));
+        if !self.was_healthy {
+            self.cluster.forget_kinds().await;
+        }
+        let has_home = self.was_healthy
+            || !matches!(self.cluster.get(&home, Depth::Metadata).await?, Ok(None));
 
         let mut progress = self.clocks.remove(&render.revision).unwrap_or_default();
         let ending = Run::new(self, render, provenance, &mut progress, interrupt, has_home)
             .finish()
             .await;
+        self.was_healthy = ending.is_healthy();
         if !ending.is_healthy() {
             self.clocks.insert(render.revision.clone(), progress);
         }
@@ -133,7 +143,7 @@ impl Engine {
         }
     }
 
-    /// As `drifted`, but it never drops a read half-way, which would lose its suspects.
+    /// As `drifted`, but a slow read is not given up.
     async fn drifts_within(&self, time: Duration) -> bool {
         let Some(lookout) = &self.lookout else {
             tokio::time::sleep(time).await;

@@ -66,7 +66,7 @@ spec:
   limited:
     nominalConcurrencyShares: 30
     lendablePercent: 0
-    limitResponse: {type: Queue}
+    limitResponse: {type: Queue, queuing: {queues: 8, handSize: 1, queueLengthLimit: 200}}
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema

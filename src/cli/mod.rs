@@ -63,6 +63,12 @@ fn run(
     // SAFETY: only the runtime's threads use libgit2, and it starts below.
     unsafe { git::set_timeouts() }.context("cannot set up Git")?;
 
+    // glibc would give each thread a heap of its own, and none of them back.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes no pointer, and no other thread runs yet.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
     let exit = runtime.block_on(async {
         match command {

@@ -14,7 +14,7 @@ use crate::{
         gitsync::{self, Spec},
         install::Installation,
     },
-    model::{finding::Finding, settings::SyncId},
+    model::{finding::Finding, manifest::Packed, settings::SyncId},
 };
 
 pub fn run(arguments: &args::Render, namespace: Option<&str>, output: &Output) -> Result<Exit> {
@@ -50,15 +50,15 @@ pub fn run(arguments: &args::Render, namespace: Option<&str>, output: &Output) -
         Ok(rendered) => rendered,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
-    let notes = render
-        .manifests
+    let manifests: Vec<_> = render.manifests.iter().map(Packed::unpack).collect();
+    let notes = manifests
         .iter()
         .flat_map(|it| it.notes.iter().map(|note| it.blame(Finding::new(note))));
     notices
         .into_iter()
         .chain(notes)
         .for_each(|it| output.warn(it));
-    let objects: Vec<_> = render.manifests.iter().map(|it| &it.object).collect();
+    let objects: Vec<_> = manifests.iter().map(|it| &it.object).collect();
     print(&match arguments.output {
         Format::Json => format!(
             "{:#}\n",

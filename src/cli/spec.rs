@@ -12,7 +12,7 @@ use crate::{
     model::{
         finding::{Finding, Origin, list},
         helm::Helm,
-        manifest::Manifest,
+        manifest::{Manifest, Packed},
         object::{Kind, Object},
         settings::{Settings, SyncId, sync_name},
     },
@@ -144,11 +144,13 @@ impl RenderFlags {
 }
 
 pub fn find(file: &Path, name: Option<&str>) -> Result<Manifest, Vec<Finding>> {
-    let mut syncs = Renderer::new(SyncId::new("", ""), "")
+    let mut syncs: Vec<_> = Renderer::new(SyncId::new("", ""), "")
         .render(&Input::Path(file.to_owned()), None)?
         .0
         .manifests
-        .clone();
+        .iter()
+        .map(Packed::unpack)
+        .collect();
     syncs.retain(|it| it.object.is(&Kind::GIT_SYNC));
     let names = list(syncs.iter().map(|it| it.object.name()));
     if syncs.len() > 1 {

@@ -35,6 +35,18 @@ impl Discovery {
         self.0.lock().await.clear();
     }
 
+    /// Kubernetes' own kinds change only with its version.
+    pub async fn clear_custom(&self) {
+        self.0.lock().await.retain(|version, it| {
+            !it.is_empty()
+                && !Kind {
+                    api_version: version.clone().into(),
+                    name: "".into(),
+                }
+                .is_custom()
+        });
+    }
+
     pub async fn scope(&self, transport: &Transport, kind: &Kind) -> Reply<Scope> {
         Ok(self.resources(transport, kind).await?.map(|all| {
             match all.iter().find(|it| it.kind == kind.name) {

@@ -93,6 +93,10 @@ impl Lease {
         if matches!(tenure, Tenure::Held(_, since) if since.elapsed() < TRUST) {
             return Ok(());
         }
+        // Most often there is none.
+        if matches!(tenure, Tenure::Unknown) && claim.write(tenure, None).await.is_ok() {
+            return Ok(());
+        }
         let live = claim.cluster.get(&claim.target, Depth::Whole).await??;
         if let Some(live) = &live {
             let since = match tenure {

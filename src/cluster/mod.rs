@@ -10,10 +10,11 @@ use std::sync::Arc;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::Method;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use crate::model::{
     event::{Event, Sink},
+    fields,
     finding::Finding,
     labels,
     object::{Json, Kind, Object, Target},
@@ -26,6 +27,9 @@ use lease::Fence;
 pub use lease::Lease;
 use transport::{Call, Transport};
 pub use watch::Sighting;
+
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 /// Why work on the cluster stopped short.
 #[derive(Debug)]
@@ -161,13 +165,15 @@ impl Cluster {
         self.discovery.clear().await;
     }
 
+    pub async fn forget_custom_kinds(&self) {
+        self.discovery.clear_custom().await;
+    }
+
     /// An object of a kind that the server does not have is absent like any other.
     pub async fn get(&self, target: &Target, depth: Depth) -> Reply<Option<Object>> {
         let call = Call::read(match depth {
             Depth::Whole => transport::JSON,
-            Depth::Metadata => {
-                "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
-            }
+            Depth::Metadata => METADATA,
         });
         Ok(match self.send(target, call).await? {
             Err(refusal) if refusal.code == 404 => Ok(None),
@@ -182,6 +188,7 @@ impl Cluster {
                 "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
             }
         });
+        call.decode = compact_items;
         if !listing.selector.selects_all() {
             call.query
                 .push(("labelSelector", listing.selector.to_string()));
@@ -192,7 +199,7 @@ impl Cluster {
                 .await?
             {
                 Err(refusal) if refusal.code == 404 => Ok(Vec::new()),
-                answer => answer.map(|mut list| match list["items"].take() {
+                answer => answer.map(|list| match list {
                     Value::Array(items) => items
                         .into_iter()
                         .map(|item| typed(item, &listing.kind))
@@ -242,7 +249,13 @@ impl Cluster {
 
     pub async fn write(&self, write: &Write) -> Reply<Object> {
         self.pass_fence().await?;
-        self.change(write, false).await
+        self.change(write, false, Depth::Whole).await
+    }
+
+    /// As `write`, for whoever needs only the metadata of the result.
+    pub async fn write_briefly(&self, write: &Write) -> Reply<Object> {
+        self.pass_fence().await?;
+        self.change(write, false, Depth::Metadata).await
     }
 
     /// Replaces all that `manager` has said in an object's status.
@@ -266,11 +279,11 @@ impl Cluster {
         }
     }
 
-    pub async fn dry_run(&self, write: &Write) -> Reply<Object> {
-        self.change(write, true).await
+    pub async fn dry_run(&self, write: &Write, depth: Depth) -> Reply<Object> {
+        self.change(write, true, depth).await
     }
 
-    async fn change(&self, write: &Write, is_dry_run: bool) -> Reply<Object> {
+    async fn change(&self, write: &Write, is_dry_run: bool, depth: Depth) -> Reply<Object> {
         let mut target = write.target.clone();
         let options = |options: &Value| {
             let mut options = options.clone();
@@ -327,6 +340,15 @@ impl Cluster {
             call.query
                 .extend(is_dry_run.then(|| ("dryRun", "All".to_owned())));
         }
+        if depth == Depth::Metadata && manager.is_some() {
+            call.accept = METADATA;
+            call.decode = |bytes| {
+                serde_json::from_slice(bytes).map(|mut it| {
+                    fields::compact(&mut it);
+                    it
+                })
+            };
+        }
         call.secrets = secrets(write);
         call.warns = matches!(write.action, Action::Apply { .. });
         Ok(self.send(&target, call).await?.map(Object::new))
@@ -344,6 +366,26 @@ impl Cluster {
             answer.body
         }))
     }
+}
+
+/// The items of a list, each made small before the next is read.
+fn compact_items(bytes: &[u8]) -> serde_json::Result<Value> {
+    #[derive(serde::Deserialize)]
+    struct List<'a> {
+        #[serde(borrow)]
+        items: Option<Vec<&'a RawValue>>,
+    }
+    let items = serde_json::from_slice::<List>(bytes)?
+        .items
+        .into_iter()
+        .flatten();
+    items
+        .map(|it| {
+            let mut item = serde_json::from_str(it.get())?;
+            fields::compact(&mut item);
+            Ok(item)
+        })
+        .collect()
 }
 
 /// The items of a list, and bare metadata, come without their kind.

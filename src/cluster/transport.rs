@@ -31,6 +31,7 @@ pub struct Call {
     pub secrets: Vec<String>,
     /// Whether the server's warnings concern the user.
     pub warns: bool,
+    pub decode: fn(&[u8]) -> serde_json::Result<Value>,
 }
 
 impl Call {
@@ -44,6 +45,7 @@ impl Call {
             body: Vec::new(),
             secrets: Vec::new(),
             warns: false,
+            decode: |bytes| serde_json::from_slice(bytes),
         }
     }
 
@@ -200,7 +202,7 @@ impl Transport {
                 .map(|value| String::from_utf8_lossy(value.as_bytes()))
         };
         if head.status.is_success() {
-            let body = serde_json::from_slice(&body)
+            let body = (call.decode)(&body)
                 .map_err(|_| Failure::Silence("its answer is not JSON".to_owned()))?;
             let quoted = texts(header::WARNING)
                 .filter_map(|it| serde_json::from_str::<String>(it.splitn(3, ' ').nth(2)?).ok());

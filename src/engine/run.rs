@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Ending, Engine, Provenance};
+use super::{Ending, Engine, Provenance, Turn};
 use crate::{
     cluster::Trouble,
     execute::{Executor, Progress, Tick},
     model::{
         event::{Conclusion, Event, Outcome},
         finding::Finding,
-        inventory::Inventory,
+        inventory::{Inventory, Looks},
         manifest::Render,
         next::Wait,
         object::Kind,
@@ -56,6 +56,10 @@ pub struct Run<'a> {
     has_home: bool,
     is_accepted: bool,
     notes: Vec<Finding>,
+    /// Held until the first wait that may be long.
+    turn: Option<Turn>,
+    /// The state after a round that left nothing to do, which is stored together with the verdict.
+    unsaved: Option<Store>,
 }
 
 impl<'a> Run<'a> {
@@ -78,10 +82,13 @@ impl<'a> Run<'a> {
             has_home,
             is_accepted: false,
             notes: Vec::new(),
+            turn: None,
+            unsaved: None,
         }
     }
 
     pub async fn finish(mut self) -> Ending {
+        self.turn = self.interrupt.run_until_cancelled(Turn::take()).await;
         let mut outcome = self.rounds().await;
         if let Err(mut problems) = self.wind_up(outcome.as_ref()).await {
             if let Some(Outcome::Failed {
@@ -128,7 +135,7 @@ impl<'a> Run<'a> {
                 }
                 Err(stop) => return self.outcome(stop),
             };
-            if let Err(stop) = self.pause(waits).await {
+            if let Err(stop) = self.pause(waits, Duration::ZERO).await {
                 return self.outcome(stop);
             }
         }
@@ -139,7 +146,7 @@ impl<'a> Run<'a> {
         let Engine {
             cluster, settings, ..
         } = self.engine;
-        cluster.forget_kinds().await;
+        cluster.forget_custom_kinds().await;
         if !self.has_home {
             let input = Input {
                 render: self.render,
@@ -147,6 +154,7 @@ impl<'a> Run<'a> {
                 journals: &[],
                 settings,
                 is_rewritten: false,
+                looks: &Looks::new(),
             };
             self.executor
                 .found(&decide(cluster, |seen| plan::founding(seen, input)).await?)
@@ -156,23 +164,39 @@ impl<'a> Run<'a> {
         let mut store = self.engine.open(&mut self.executor).await?;
         let (stages, sequel) = self.plan(&mut store).await?;
 
-        let mut ran = Ok(());
-        for stage in &stages {
+        let (mut ran, was_idle) = (Ok(()), stages.is_empty());
+        for stage in stages {
             if ran.is_ok() {
                 ran = self
                     .executor
-                    .run_stage(stage, &mut store.state.inventory)
+                    .run_stage(&stage, &mut store.state.inventory)
                     .await;
             }
         }
         if self.is_accepted {
             self.look_out(&store.state);
         }
-        store.save().await?;
-        ran?;
+        let next = match ran {
+            Ok(()) => self.go_on(&mut store, sequel, was_idle).await,
+            Err(trouble) => Err(trouble.into()),
+        };
+        if matches!(next, Ok(None)) {
+            self.unsaved = Some(store);
+        } else {
+            store.save().await?;
+        }
+        next
+    }
+
+    async fn go_on(
+        &mut self,
+        store: &mut Store,
+        sequel: Sequel,
+        was_idle: bool,
+    ) -> Result<Option<Vec<Wait>>, Stop> {
         match sequel {
             Sequel::Validate(waits) | Sequel::Resume(waits) => {
-                Ok(Some(if stages.is_empty() { waits } else { Vec::new() }))
+                Ok(Some(if was_idle { waits } else { Vec::new() }))
             }
             Sequel::Finish {
                 expected,
@@ -180,7 +204,7 @@ impl<'a> Run<'a> {
                 pruning,
                 ..
             } => {
-                if self.follow(&mut store, &expected, gate).await? || gate.holds_any() {
+                if self.follow(store, &expected, gate).await? || gate.holds_any() {
                     return Ok(Some(Vec::new()));
                 }
                 self.executor
@@ -206,6 +230,7 @@ impl<'a> Run<'a> {
             Instant::now(),
             store.state.journals.iter().any(|it| gate.admits(it.wave)),
         );
+        let mut is_saved = false;
         loop {
             self.engine.tell_of(&store.state.journals);
             let mut ticks = self.executor.advance(store, gate).await?;
@@ -214,6 +239,7 @@ impl<'a> Run<'a> {
             {
                 continue;
             }
+            let looked = Instant::now();
             let standing =
                 match decide(cluster, |seen| settle::standing(seen, expected, settings)).await {
                     // Another object's failure is no reason to leave a rollout half done.
@@ -236,8 +262,12 @@ impl<'a> Run<'a> {
                 return Ok(false);
             }
             took_time = true;
+            let cost = looked.elapsed();
+            if !std::mem::replace(&mut is_saved, true) {
+                store.save().await?;
+            }
             let has_drifted = self
-                .pause(ticks.into_iter().filter_map(Tick::wait).collect())
+                .pause(ticks.into_iter().filter_map(Tick::wait).collect(), cost)
                 .await?;
             let age = planned.elapsed();
             let is_stuck = age.min(self.executor.progress.idle()) > STUCK
@@ -248,10 +278,13 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Tells whether an object has drifted, which also ends the pause.
-    async fn pause(&mut self, waits: Vec<Wait>) -> Result<bool, Stop> {
+    /// Tells whether an object has drifted, which also ends the pause. It lasts longer than the last look took,
+    /// whose `cost` the controllers have to share with it.
+    async fn pause(&mut self, waits: Vec<Wait>, cost: Duration) -> Result<bool, Stop> {
         let awaits_person = self.executor.progress.waits_for(&waits);
         let progress = &*self.executor.progress;
+        self.turn
+            .take_if(|_| progress.idle() > Duration::from_secs(1));
         if awaits_person && progress.idle() > ECHO {
             let outcome = Outcome::AwaitingPerson(vec![waits[0].finding.clone()]);
             (self.engine.events)(Event::AwaitsPerson(self.conclusion(outcome)));
@@ -274,7 +307,9 @@ impl<'a> Run<'a> {
         if !waits.is_empty() {
             (self.engine.events)(Event::Waiting(waits));
         }
-        let pause = self.engine.drifts_within(progress.pause().min(longest));
+        let pause = self
+            .engine
+            .drifts_within(progress.pause().max(cost.min(ECHO)).min(longest));
         self.interrupt
             .run_until_cancelled(pause)
             .await
@@ -292,7 +327,10 @@ impl<'a> Run<'a> {
             .filter(|_| self.is_accepted)
             .map(|it| report::health(&self.conclusion(it.clone())));
         let stored = async {
-            let mut store = self.engine.secure(&mut self.executor).await?;
+            let mut store = match self.unsaved.take() {
+                Some(store) => store,
+                None => self.engine.secure(&mut self.executor).await?,
+            };
             store.state.is_concluded |= is_concluded;
             if matches!(outcome, Some(Outcome::Healthy(_))) {
                 store.state.inventory.settle();

@@ -5,7 +5,10 @@ mod progress;
 
 use std::collections::HashMap;
 
-use futures::{StreamExt, stream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 
 use crate::{
     cluster::{Cluster, Depth, Lease, Reply, Trouble},
@@ -89,7 +92,14 @@ impl<'a> Executor<'a> {
     /// Creates the sync's namespace, which is the one write that has to come before its Lease.
     pub async fn found(&mut self, task: &Task) -> Result<(), Trouble> {
         let written = self.cluster.write(&task.write).await??;
-        self.record(task, &written, &mut Inventory::default());
+        record(
+            self.settings,
+            self.events,
+            self.progress,
+            task,
+            &written,
+            &mut Inventory::default(),
+        );
         Ok(())
     }
 
@@ -120,11 +130,23 @@ impl<'a> Executor<'a> {
         tasks: &[Task],
         inventory: &mut Inventory,
     ) -> Result<(), Trouble> {
-        let replies = self.send(tasks.iter().map(|task| &task.write)).await;
         let (mut passing, mut problems) = (None, Vec::new());
-        for (task, reply) in tasks.iter().zip(replies) {
+        let mut replies = send(
+            self.cluster,
+            &self.lease,
+            tasks.iter().map(|task| &task.write),
+        )
+        .zip(stream::iter(tasks));
+        while let Some((reply, task)) = replies.next().await {
             match reply {
-                Ok(Ok(written)) => self.record(task, &written, inventory),
+                Ok(Ok(written)) => record(
+                    self.settings,
+                    self.events,
+                    self.progress,
+                    task,
+                    &written,
+                    inventory,
+                ),
                 Ok(Err(refusal)) if refusal.is_stale() => {
                     passing = Some(refusal.finding().on(task.write.target.id()));
                 }
@@ -137,47 +159,6 @@ impl<'a> Executor<'a> {
             Some(finding) if problems.is_empty() => Err(Trouble::Passing(finding)),
             _ if problems.is_empty() => Ok(()),
             _ => Err(Trouble::Refused(problems)),
-        }
-    }
-
-    fn record(&mut self, task: &Task, written: &Object, inventory: &mut Inventory) {
-        let id = task.write.target.id();
-        match &task.effect {
-            Effect::Groundwork(words) => {
-                self.progress.wrote(&id, words);
-                (self.events)(Event::Acted(id, (*words).to_owned()));
-            }
-            Effect::Hook(key) => {
-                inventory.hooks.insert(key.clone(), Stage::Started);
-                self.progress.wrote(&id, key);
-                (self.events)(Event::Acted(id, "run it as a hook".to_owned()));
-            }
-            Effect::Recreate(_) => {
-                self.progress.wrote(&id, DELETE);
-                (self.events)(Event::Acted(id, DELETE.to_owned()));
-            }
-            Effect::Apply {
-                change,
-                manifest,
-                is_whole,
-                drift,
-            } => {
-                let (entry, manager) = (
-                    inventory.enter(&task.write.target),
-                    &self.settings.manager(),
-                );
-                entry.seal = Some(Seal::new(manifest, written, manager).proving(*is_whole));
-                entry.look = Some(look(written, manager));
-                self.progress.wrote(&id, &change.to_string());
-                if let Some(drift) = drift {
-                    (self.events)(Event::Drifted(drift.clone()));
-                }
-                (self.events)(Event::Changed(id, *change));
-            }
-            Effect::Removal(change) => {
-                self.progress.wrote(&id, &change.to_string());
-                (self.events)(Event::Changed(id, *change));
-            }
         }
     }
 
@@ -194,7 +175,10 @@ impl<'a> Executor<'a> {
             Next::Write(writes, words) => (writes, words),
         };
         let pending = || Wait::new(subject.clone(), format!("next: {words}"));
-        for reply in self.send(&writes).await {
+        for reply in send(self.cluster, &self.lease, &writes)
+            .collect::<Vec<_>>()
+            .await
+        {
             let Err(refusal) = reply? else { continue };
             return match refusal.budget() {
                 Some(budget) => Ok(Tick::Waiting(pending().because([budget.to_owned()]))),
@@ -218,16 +202,70 @@ impl<'a> Executor<'a> {
         (self.events)(Event::Acted(subject.clone(), words));
         Ok(Tick::Moved)
     }
+}
 
-    async fn send<'w>(&self, writes: impl IntoIterator<Item = &'w Write>) -> Vec<Reply<Object>> {
-        let send = |write| async move {
-            self.lease.confirm().await?;
-            self.cluster.write(write).await
-        };
-        // Made ahead, since the compiler cannot show that a lazy stream of them is `Send`.
-        stream::iter(writes.into_iter().map(send).collect::<Vec<_>>())
-            .buffered(CONCURRENCY)
-            .collect()
-            .await
+fn record(
+    settings: &Settings,
+    events: &Sink,
+    progress: &mut Progress,
+    task: &Task,
+    written: &Object,
+    inventory: &mut Inventory,
+) {
+    let id = task.write.target.id();
+    match &task.effect {
+        Effect::Groundwork(words) => {
+            progress.wrote(&id, words);
+            events(Event::Acted(id, (*words).to_owned()));
+        }
+        Effect::Hook(key) => {
+            inventory.hooks.insert(key.clone(), Stage::Started);
+            progress.wrote(&id, key);
+            events(Event::Acted(id, "run it as a hook".to_owned()));
+        }
+        Effect::Recreate(_) => {
+            progress.wrote(&id, DELETE);
+            events(Event::Acted(id, DELETE.to_owned()));
+        }
+        Effect::Apply {
+            change,
+            desired,
+            is_whole,
+            drift,
+        } => {
+            let (entry, manager) = (inventory.enter(&task.write.target), &settings.manager());
+            entry.seal = Some(Seal::new(desired, written, manager).proving(*is_whole));
+            entry.look = Some(look(written, manager));
+            progress.wrote(&id, &change.to_string());
+            if let Some(drift) = drift {
+                events(Event::Drifted(drift.clone()));
+            }
+            events(Event::Changed(id, *change));
+        }
+        Effect::Removal(change) => {
+            progress.wrote(&id, &change.to_string());
+            events(Event::Changed(id, *change));
+        }
     }
+}
+
+/// The replies, in the order of the writes.
+fn send<'a>(
+    cluster: &'a Cluster,
+    lease: &'a Lease,
+    writes: impl IntoIterator<Item = &'a Write>,
+) -> BoxStream<'a, Reply<Object>> {
+    let writes: Vec<_> = writes.into_iter().collect();
+    let count = writes.len();
+    let send = move |index: usize| {
+        let write = writes[index];
+        async move {
+            lease.confirm().await?;
+            cluster.write_briefly(write).await
+        }
+    };
+    stream::iter(0..count)
+        .map(send)
+        .buffered(CONCURRENCY)
+        .boxed()
 }

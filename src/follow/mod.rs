@@ -10,6 +10,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::sync::{Notify, watch};
 
 use crate::{
+    engine::Turn,
     model::{
         event::{Event, Party, Sink},
         finding::Finding,
@@ -129,6 +130,7 @@ fn backoff(interval: Duration) -> ExponentialBackoff {
 pub async fn off_the_runtime<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Finding> {
+    let _turn = Turn::take().await;
     let done = tokio::task::spawn_blocking(work).await;
     done.map_err(|error| Finding::new(format!("cannot read the source: {error}")))
 }

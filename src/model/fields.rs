@@ -1,6 +1,6 @@
 //! Who owns which field of an object, as `metadata.managedFields` records it.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use serde_json::{Map, Value, json};
 
@@ -39,8 +39,16 @@ impl FieldSet {
             }
         }
         let mut paths = BTreeSet::new();
-        walk(&entry["fieldsV1"], &mut Vec::new(), &mut paths);
+        walk(&tree(entry), &mut Vec::new(), &mut paths);
         Self(paths)
+    }
+
+    /// A digest of the fields that a manager has applied. The server writes equal sets alike.
+    pub fn digest(object: &Object, manager: &str) -> String {
+        match applied_entry(object, manager).map(|it| &it["fieldsV1"]) {
+            Some(Value::String(text)) => super::digest(text),
+            tree => super::digest(&tree.map(Value::to_string)),
+        }
     }
 
     /// The fields that a manager has applied.
@@ -131,6 +139,31 @@ impl FieldSet {
             parts.collect::<String>().trim_start_matches('.').to_owned()
         })
     }
+}
+
+/// In the items of a list, an entry's `fieldsV1` is kept as text, which takes far less memory.
+fn tree(entry: &Value) -> Cow<'_, Value> {
+    match &entry["fieldsV1"] {
+        Value::String(text) => Cow::Owned(serde_json::from_str(text).unwrap_or_default()),
+        tree => Cow::Borrowed(tree),
+    }
+}
+
+pub fn compact(body: &mut Value) {
+    for entry in body
+        .pointer_mut("/metadata/managedFields")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
+        entry["fieldsV1"] = entry["fieldsV1"].to_string().into();
+    }
+}
+
+fn expanded(entry: &Value) -> Value {
+    let mut expanded = entry.clone();
+    expanded["fieldsV1"] = tree(entry).into_owned();
+    expanded
 }
 
 fn segments(keys: &[&str]) -> Vec<String> {
@@ -239,7 +272,7 @@ pub fn with_owners(object: &Object) -> Object {
         .filter(|it| it["subresource"] != "status");
     object
         .portable()
-        .edit(|body| body["metadata"]["managedFields"] = entries.cloned().collect())
+        .edit(|body| body["metadata"]["managedFields"] = entries.map(expanded).collect())
 }
 
 pub fn has_manager(object: &Object, manager: &str) -> bool {
@@ -276,7 +309,7 @@ pub fn for_patch(entries: &[Value]) -> Value {
     if entries.is_empty() {
         json!([{}])
     } else {
-        json!(entries)
+        entries.iter().map(expanded).collect()
     }
 }
 

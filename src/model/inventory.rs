@@ -1,6 +1,6 @@
 //! The objects that a sync has written, and how to tell without reading them that nothing changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use super::{
     digest,
     fields::{self, FieldSet},
     helm::Stage,
-    labels,
+    labels::{self, Labels},
     object::{Object, ObjectId, Target},
 };
 
@@ -28,12 +28,18 @@ pub struct Seal {
 
 impl Seal {
     /// `live` needs only its metadata.
-    pub fn new(desired: &Object, live: &Object, manager: &str) -> Self {
+    pub fn new(desired: &str, live: &Object, manager: &str) -> Self {
         Self {
             uid: live.uid().to_owned(),
-            desired: digest(desired),
-            owned: Some(digest(&FieldSet::applied_by(live, manager))),
+            desired: desired.to_owned(),
+            owned: Some(FieldSet::digest(live, manager)),
         }
+    }
+
+    /// Whether an object with this look is as the manifest left it, with nothing about it to report.
+    pub fn explains(&self, look: &str, manifest: &Object) -> bool {
+        self.owned.is_some()
+            && look == digest(&(&self.uid, choices(manifest), &self.owned, None::<String>))
     }
 
     pub fn proving(self, is_proof: bool) -> Self {
@@ -47,19 +53,30 @@ impl Seal {
 /// A digest of all that a plan reads in the metadata of an unchanged object. While it stays the
 /// same, another plan would find nothing new.
 pub fn look(live: &Object, manager: &str) -> String {
-    let mut annotations = labels::read(&live["metadata"]["annotations"]);
-    annotations.retain(|key, _| key.starts_with(PREFIX));
-    digest(&(
-        live.uid(),
+    let marks = (
         live.is_terminating(),
-        annotations,
-        FieldSet::applied_by(live, manager),
+        fields::has_manager(live, fields::SCRATCH),
         fields::added_by_hand(live, manager),
         fields::other_syncs(live, manager),
+    );
+    let is_marked = marks != (false, false, Vec::new(), Vec::new());
+    digest(&(
+        live.uid(),
+        choices(live),
+        FieldSet::digest(live, manager),
+        is_marked.then(|| digest(&marks)),
     ))
 }
 
-/// What a custom resource owned just before it was changed, by which its operator's reaction is known.
+fn choices(object: &Object) -> Labels {
+    let mut annotations = labels::read(&object["metadata"]["annotations"]);
+    annotations.retain(|key, _| key.starts_with(PREFIX));
+    annotations
+}
+
+/// The looks that a watch vouches for.
+pub type Looks = HashMap<Target, String>;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pending {
     /// In milliseconds since 1970.

@@ -1,9 +1,9 @@
 //! The objects of a revision, each with the place where it was written.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{
     finding::{Finding, Origin},
@@ -41,7 +41,7 @@ pub struct Render {
     pub revision: Revision,
     /// The place of objects that name no namespace.
     pub namespace: String,
-    pub manifests: Vec<Manifest>,
+    pub manifests: Vec<Packed>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub releases: Vec<Release>,
 }
@@ -58,8 +58,8 @@ impl Render {
             && self
                 .manifests
                 .iter()
-                .map(|it| &it.object)
-                .eq(other.manifests.iter().map(|it| &it.object))
+                .map(Packed::json)
+                .eq(other.manifests.iter().map(Packed::json))
     }
 }
 
@@ -78,8 +78,100 @@ pub struct Manifest {
     /// What its renderer has changed in it, for every report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// What a file holds, where `object` came from one.
     #[serde(skip)]
-    pub lines: std::sync::Arc<Lines>,
+    written: Option<Written>,
+}
+
+/// An object as text, with the line of each value in the order of a walk.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+struct Written {
+    json: Arc<RawValue>,
+    #[serde(skip)]
+    lines: Arc<[u32]>,
+}
+
+impl fmt::Debug for Written {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("…")
+    }
+}
+
+impl Written {
+    fn new(object: &Object, lines: Vec<u32>) -> Self {
+        Self {
+            json: serde_json::value::to_raw_value(object)
+                .expect("plain data has a JSON form")
+                .into(),
+            lines: lines.into(),
+        }
+    }
+
+    fn parse(&self) -> Value {
+        serde_json::from_str(self.json.get()).unwrap_or_default()
+    }
+}
+
+/// A manifest at rest. As text it takes a tenth of the memory, and a sync rests most of the time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Packed {
+    object: Written,
+    origin: Origin,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
+}
+
+impl Packed {
+    pub fn json(&self) -> &str {
+        self.object.json.get()
+    }
+
+    pub fn unpack(&self) -> Manifest {
+        Manifest {
+            object: Object::new(self.object.parse()),
+            origin: self.origin.clone(),
+            notes: self.notes.clone(),
+            written: Some(self.object.clone()),
+        }
+    }
+}
+
+/// The values inside a value, each with its key or index.
+fn inside(value: &Value) -> impl Iterator<Item = (String, &Value)> {
+    let entries = value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, it)| (key.clone(), it));
+    entries.chain(
+        value
+            .items()
+            .iter()
+            .enumerate()
+            .map(|(index, it)| (index.to_string(), it)),
+    )
+}
+
+impl Lines {
+    fn flatten(&self, value: &Value, into: &mut Vec<u32>) {
+        into.push(self.line.try_into().unwrap_or_default());
+        for (key, it) in inside(value) {
+            self.inside
+                .get(&key)
+                .unwrap_or(&Self::default())
+                .flatten(it, into);
+        }
+    }
+
+    fn inflate(value: &Value, flat: &mut std::slice::Iter<u32>) -> Self {
+        Self {
+            line: flat.next().map_or(0, |it| *it as usize),
+            inside: inside(value)
+                .map(|(key, it)| (key, Self::inflate(it, flat)))
+                .collect(),
+        }
+    }
 }
 
 impl Manifest {
@@ -88,7 +180,27 @@ impl Manifest {
             object,
             origin,
             notes: Vec::new(),
-            lines: std::sync::Arc::default(),
+            written: None,
+        }
+    }
+
+    pub fn in_file(object: Object, origin: Origin, lines: &Lines) -> Self {
+        let mut flat = Vec::new();
+        lines.flatten(&object, &mut flat);
+        Self {
+            written: Some(Written::new(&object, flat)),
+            ..Self::new(object, origin)
+        }
+    }
+
+    /// One that came from a file is packed as it was written.
+    pub fn pack(self) -> Packed {
+        Packed {
+            object: self
+                .written
+                .unwrap_or_else(|| Written::new(&self.object, Vec::new())),
+            origin: self.origin,
+            notes: self.notes,
         }
     }
 
@@ -107,10 +219,22 @@ impl Manifest {
     /// Attributes a finding to a field, or to as much of its path as was written. The path is in
     /// either of the server's forms: `spec.ports[0].name` or `.spec.ports[port=80].name`.
     pub fn blame_field(&self, path: &str, finding: Finding) -> Finding {
-        let (mut value, mut lines, mut rest) = (&*self.object, &*self.lines, path);
+        let written = self
+            .written
+            .as_ref()
+            .map(Written::parse)
+            .unwrap_or_default();
+        let all = Lines::inflate(
+            &written,
+            &mut self
+                .written
+                .as_ref()
+                .map_or([].iter(), |it| it.lines.iter()),
+        );
+        let (mut value, mut lines, mut rest) = (&written, &all, path);
         let mut line = self.origin.line;
         while let Some((key, inner, after)) = step_into(value, rest) {
-            let Some(inner_lines) = lines.inside.get(&key) else {
+            let Some(inner_lines) = lines.inside.get(&key).filter(|it| it.line > 0) else {
                 break;
             };
             (value, lines, rest, line) = (inner, inner_lines, after, Some(inner_lines.line));

@@ -162,6 +162,18 @@ pub fn put(body: &mut Value, field: &str, value: &Value) {
     }
 }
 
+/// The metadata that only the server may set.
+pub const SERVER_SET: [&str; 8] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+];
+
 /// An object as raw JSON, since a typed round trip would drop the fields of a newer server.
 /// Clones share their body.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -281,17 +293,21 @@ impl Object {
         self["status"]["observedGeneration"].number() >= self["metadata"]["generation"].number()
     }
 
+    /// Changes it in place, unless it has clones.
+    pub fn body_mut(&mut self) -> &mut Value {
+        Arc::make_mut(&mut self.0)
+    }
+
     /// A Secret with its `stringData` in `data`, as the server stores it.
-    pub fn folded(&self) -> Self {
-        if !self.is(&Kind::SECRET) || self["stringData"].is_null() {
-            return self.clone();
-        }
-        self.edit(|body| {
-            body.forget("stringData");
-            for (key, value) in labels::read(&self["stringData"]) {
-                body["data"][key] = STANDARD.encode(value).into();
+    pub fn folded(mut self) -> Self {
+        if self.is(&Kind::SECRET) && self.get("stringData").is_some() {
+            let plain = labels::read(&self["stringData"]);
+            self.body_mut().forget("stringData");
+            for (key, value) in plain {
+                self.body_mut()["data"][key] = STANDARD.encode(value).into();
             }
-        })
+        }
+        self
     }
 
     /// An apply of nothing to this very object.
@@ -305,16 +321,7 @@ impl Object {
     pub fn portable(&self) -> Self {
         self.edit(|body| {
             body.forget("status");
-            for key in [
-                "uid",
-                "resourceVersion",
-                "generation",
-                "creationTimestamp",
-                "deletionTimestamp",
-                "deletionGracePeriodSeconds",
-                "managedFields",
-                "selfLink",
-            ] {
+            for key in SERVER_SET {
                 body["metadata"].forget(key);
             }
         })

@@ -24,6 +24,8 @@ pub enum Query {
     Metadata(Target),
     List(Listing),
     DryRun(Write),
+    /// A dry run of an apply of this text by this manager, of which only the verdict is kept.
+    Creation(String, String),
     Access(Permission),
     Scope(Kind),
     /// The OpenAPI document of a kind's API version.
@@ -165,6 +167,16 @@ impl Observed {
             Answer::Objects(objects) => Ok(&objects[0]),
             _ => unreachable!("a dry run gives an object or a refusal"),
         })
+    }
+
+    /// Why the server would refuse to create an object. Thousands of these take little memory.
+    pub fn objection(&self, body: &Object, manager: &str) -> Reading<Option<&Refusal>> {
+        Ok(
+            match self.answer(Query::Creation(body.to_string(), manager.to_owned()))? {
+                Answer::Refused(refusal) => Some(refusal),
+                _ => None,
+            },
+        )
     }
 
     pub fn allows(&self, permission: Permission) -> Reading<bool> {

@@ -4,7 +4,7 @@
 //! a late event costs a request, and a broken watch turns into polling.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     sync::{Arc, Weak},
 };
 
@@ -18,6 +18,7 @@ use crate::{
     model::{
         event::{Event, Sink},
         finding::Finding,
+        inventory::Looks,
         object::{Kind, Object, Target},
         observed::all,
     },
@@ -51,7 +52,8 @@ struct Inbox {
     look: Look,
     /// The look of each object, or `None` for one that is absent.
     expected: Mutex<HashMap<Target, Option<String>>>,
-    suspects: Mutex<HashSet<Target>>,
+    /// Each with the number of times that it has been suspected.
+    suspects: Mutex<HashMap<Target, u64>>,
     bell: Notify,
     events: Sink,
 }
@@ -166,7 +168,9 @@ impl Inbox {
     }
 
     fn suspect(&self, targets: impl IntoIterator<Item = Target>) {
-        self.suspects.lock().extend(targets);
+        for target in targets {
+            *self.suspects.lock().entry(target).or_default() += 1;
+        }
         self.bell.notify_waiters();
     }
 }
@@ -228,13 +232,44 @@ impl Lookout {
 
     /// Reads the suspects. One that cannot be read may have changed.
     pub async fn has_changed(&self) -> bool {
-        let suspects = std::mem::take(&mut *self.inbox.suspects.lock());
-        let differences = decide(&self.cluster, |seen| {
+        let suspects: Vec<_> = self.inbox.suspects.lock().clone().into_iter().collect();
+        let read = decide(&self.cluster, |seen| {
             all(suspects
                 .iter()
-                .map(|it| Ok(self.inbox.differs(it, seen.metadata(it)?))))
+                .map(|(it, _)| Ok(seen.metadata(it)?.map(&self.inbox.look))))
+        })
+        .await
+        .ok();
+        let mut has_changed = read.is_none();
+        for (index, (target, count)) in suspects.iter().enumerate() {
+            let look = read.as_ref().and_then(|looks| looks[index].clone());
+            if let Some(expected) = self.inbox.expected.lock().get_mut(target) {
+                has_changed |= std::mem::replace(expected, look) != *expected;
+            }
+            // One that was suspected again during the read stays so.
+            let mut open = self.inbox.suspects.lock();
+            if open.get(target) == Some(count) {
+                open.remove(target);
+            }
+        }
+        has_changed
+    }
+
+    /// The looks of the objects that a live watch has given no reason to doubt.
+    pub fn vouched(&self) -> Looks {
+        let live: Vec<_> = self
+            .joined
+            .lock()
+            .iter()
+            .filter(|(_, it)| it.audience.lock().is_live)
+            .map(|(it, _)| it.clone())
+            .collect();
+        let (expected, suspects) = (self.inbox.expected.lock(), self.inbox.suspects.lock());
+        let sure = expected.iter().filter(|(it, _)| {
+            !suspects.contains_key(it) && live.contains(&self.watches.collection(it))
         });
-        differences.await.map_or(true, |it| it.contains(&true))
+        sure.filter_map(|(it, look)| Some((it.clone(), look.clone()?)))
+            .collect()
     }
 
     pub async fn changed(&self) {

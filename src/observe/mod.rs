@@ -13,6 +13,7 @@ use crate::{
         labels::{Selector, SelectorExt},
         object::{Kind, Object, Target},
         observed::{Answer, Halt, Listing, Observed, Query, Reading},
+        request::Write,
     },
 };
 
@@ -57,7 +58,22 @@ async fn answer(cluster: &Cluster, query: &Query) -> Result<Answer, Trouble> {
             .list(listing, Depth::Whole)
             .await?
             .map(Answer::Objects),
-        Query::DryRun(write) => cluster.dry_run(write).await?.map(Some).map(one),
+        Query::DryRun(write) => cluster
+            .dry_run(write, Depth::Whole)
+            .await?
+            .map(Some)
+            .map(one),
+        Query::Creation(text, manager) => {
+            let write = Write::apply(
+                &Object::new(text.parse().unwrap_or_default()),
+                None,
+                manager,
+            );
+            cluster
+                .dry_run(&write, Depth::Metadata)
+                .await?
+                .map(|_| Answer::Allowed(true))
+        }
         Query::Access(permission) => cluster.allows(permission, None).await?.map(Answer::Allowed),
         Query::Scope(kind) => cluster.scope(kind).await?.map(Answer::Scope),
         Query::Schemas(kind) => cluster.schemas(kind).await?.map(Some).map(one),

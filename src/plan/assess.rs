@@ -24,7 +24,11 @@ use crate::{
 
 pub struct Assessed {
     pub manifest: Manifest,
+    /// A digest of the manifest.
+    pub digest: String,
     pub options: Options,
+    /// Whether a watch shows it unchanged, so that it was not read. `live` is then a stand-in.
+    pub is_vouched_for: bool,
     /// Whether the object has matched this very manifest before, so that any difference is drift.
     pub has_matched: bool,
     /// What is applied: the manifest, less what is ignored or left to others.
@@ -44,7 +48,7 @@ pub enum Verdict {
     Unchanged,
     /// A Job that has run, and that its time to live has removed.
     Spent,
-    /// An apply would leave this.
+    /// An apply would leave this. A new object is known only by its manifest.
     Apply(Object),
     Replace(Box<Swap>),
     /// It is created anew after this deletion.
@@ -54,7 +58,7 @@ pub enum Verdict {
     /// These are problems, unless an earlier wave has yet to mend them.
     Doubtful(Vec<Finding>),
     /// `all_of` turns this into a deferral or a problem.
-    Refused(Refusal),
+    Refused(Box<Refusal>),
 }
 
 impl Assessed {
@@ -82,7 +86,7 @@ impl Assessed {
                 .forced(self.options.conflicts == Conflicts::Force),
             effect: Effect::Apply {
                 change,
-                manifest: self.manifest.object.clone(),
+                desired: self.digest.clone(),
                 is_whole: self.is_whole(),
                 drift: drift::found(self, manager),
             },
@@ -167,10 +171,13 @@ fn one(
         .iter()
         .flat_map(Journal::objects)
         .any(|(it, _)| it.id() == manifest.id());
+    let digest = digest(manifest);
     let mut it = Assessed {
         manifest: resolved.manifest.clone(),
         options: input.settings.options(manifest),
-        has_matched: !is_journalled && seal.is_some_and(|it| it.desired == digest(manifest)),
+        has_matched: !is_journalled && seal.is_some_and(|it| it.desired == digest),
+        digest,
+        is_vouched_for: false,
         body: manifest.clone(),
         live: None,
         verdict: Verdict::Unchanged,
@@ -187,7 +194,28 @@ fn one(
     if !matches!(resolved.kind, Availability::Served) {
         return Ok(it);
     }
-    let sealed = seal.map_or(Ok(None), |seal| sealed(seen, seal, manifest, manager))?;
+    let is_current = input
+        .inventory
+        .get(&it.id())
+        .is_some_and(|entry| entry.manifest.as_ref() == Some(&it.digest));
+    let is_plain = |seal: &&Seal| {
+        it.has_matched
+            && is_current
+            && !it.options.paused
+            && input
+                .looks
+                .get(&manifest.target())
+                .is_some_and(|look| seal.explains(look, manifest))
+    };
+    if let Some(seal) = seal.filter(is_plain) {
+        let mut stand_in = manifest.stub();
+        stand_in["metadata"]["uid"] = seal.uid.as_str().into();
+        (it.live, it.is_vouched_for) = (Some(Object::new(stand_in)), true);
+        return Ok(it);
+    }
+    let sealed = seal
+        .filter(|seal| seal.desired == it.digest)
+        .map_or(Ok(None), |seal| sealed(seen, seal, manifest, manager))?;
     it.live = sealed
         .map_or_else(|| seen.get(&manifest.target()), |live| Ok(Some(live)))?
         .cloned();
@@ -234,7 +262,7 @@ fn sealed<'a>(
         return Ok(None);
     }
     let holds = |live: &&Object| {
-        *seal == Seal::new(manifest, live, manager) && !fields::has_manager(live, SCRATCH)
+        *seal == Seal::new(&seal.desired, live, manager) && !fields::has_manager(live, SCRATCH)
     };
     Ok(seen.metadata(&manifest.target())?.filter(holds))
 }
@@ -257,10 +285,10 @@ fn create(seen: &Observed, it: &mut Assessed, is_autoscaled: bool, manager: &str
             "it was created with {count} replicas, for the pods that had outlived it"
         )));
     }
-    it.verdict = match seen.dry_run(Write::apply(&it.body, None, manager))? {
-        Ok(predicted) => Verdict::Apply(predicted.clone()),
-        Err(refusal) => Verdict::Refused(refusal.clone()),
-    };
+    it.verdict = seen.objection(&it.body, manager)?.map_or_else(
+        || Verdict::Apply(it.body.clone()),
+        |refusal| Verdict::Refused(Box::new(refusal.clone())),
+    );
     Ok(())
 }
 
@@ -274,7 +302,7 @@ fn update(seen: &Observed, input: Input, it: &mut Assessed, live: &Object) -> Re
     it.verdict = match (forbidden, answer) {
         (Some(forbidden), _) => forbidden::decide(seen, input, it, live, &forbidden)?,
         (None, Ok(predicted)) => Verdict::of(live, predicted, manager),
-        (None, Err(refusal)) => Verdict::Refused(refusal.clone()),
+        (None, Err(refusal)) => Verdict::Refused(Box::new(refusal.clone())),
     };
     Ok(())
 }

@@ -12,7 +12,6 @@ use crate::{
     },
     model::{
         annotations::{Options, Strategy},
-        digest,
         finding::Finding,
         object::{Json, Object},
         observed::{Observed, Reading},
@@ -35,7 +34,7 @@ pub fn decide(
         .inventory
         .get(&it.id())
         .and_then(|entry| entry.previous.as_ref());
-    let is_revert = previous == Some(&digest(&it.manifest.object));
+    let is_revert = previous == Some(&it.digest);
     let inherited = match Options::of(live).strategy.filter(|_| is_revert) {
         Some(Strategy::Orphan | Strategy::Recreate) if is_workload => Some(Strategy::Orphan),
         other => other.filter(|it| *it == Strategy::Recreate),

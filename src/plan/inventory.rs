@@ -8,7 +8,6 @@ use super::{
     group,
 };
 use crate::model::{
-    digest,
     inventory::{Inventory, Seal, look},
     object::Object,
 };
@@ -28,9 +27,13 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
     }
     for it in assessed {
         let entry = inventory.enter(&it.body.target());
-        entry.look = it.live.as_ref().map(|live| look(live, manager));
         entry.pending.clone_from(&it.owned.pending);
-        let manifest = Some(digest(&it.manifest.object));
+        if it.is_vouched_for {
+            entry.look = input.looks.get(&entry.target).cloned();
+            continue;
+        }
+        entry.look = it.live.as_ref().map(|live| look(live, manager));
+        let manifest = Some(it.digest.clone());
         let is_forbidden = matches!(it.verdict, Verdict::Replace(_) | Verdict::Recreate(_));
         // A revert stays one until it has landed, and attempts to mend an open migration before it
         // do not count.
@@ -43,9 +46,7 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
         let matches =
             matches!(it.verdict, Verdict::Unchanged) && it.groundwork.is_none() && !it.is_held;
         entry.seal = match it.live.as_ref().filter(|_| matches) {
-            Some(live) => {
-                Some(Seal::new(&it.manifest.object, live, manager).proving(it.is_whole()))
-            }
+            Some(live) => Some(Seal::new(&it.digest, live, manager).proving(it.is_whole())),
             None => entry.seal.take().map(|seal| seal.proving(false)),
         };
     }

@@ -36,7 +36,7 @@ use crate::{
     model::{
         event::Change,
         finding::{Finding, Origin},
-        inventory::Inventory,
+        inventory::{Inventory, Looks},
         manifest::{Manifest, Render},
         next::Wait,
         object::{Kind, Object},
@@ -64,6 +64,7 @@ pub struct Input<'a> {
     pub settings: &'a Settings,
     /// Whether the revision came by a force-push, or from another source than the last.
     pub is_rewritten: bool,
+    pub looks: &'a Looks,
 }
 
 #[derive(Serialize)]
@@ -109,7 +110,8 @@ pub enum Effect {
     /// Applies a manifest, or with `is_whole` unset, part of it.
     Apply {
         change: Change,
-        manifest: Object,
+        /// A digest of the manifest.
+        desired: String,
         is_whole: bool,
         /// What someone else has done that makes this necessary.
         #[serde(skip)]
@@ -187,13 +189,17 @@ pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
     let name = &input.settings.id.namespace;
     let is_home = |object: &Object| object.is(&Kind::NAMESPACE) && object.name() == name;
     let mut render = input.render.clone();
-    if !render.manifests.iter().any(|it| is_home(&it.object)) {
+    if !render
+        .manifests
+        .iter()
+        .any(|it| is_home(&it.unpack().object))
+    {
         let object = Object::new(
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
         );
         render
             .manifests
-            .push(Manifest::new(object, Origin::file("--namespace")));
+            .push(Manifest::new(object, Origin::file("--namespace")).pack());
     }
     let assessed = assess::all_of(
         seen,
@@ -210,7 +216,7 @@ pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
         write: Write::apply(&home.body, None, &input.settings.manager()),
         effect: Effect::Apply {
             change: Change::Created,
-            manifest: home.body.clone(),
+            desired: home.digest.clone(),
             is_whole: false,
             drift: None,
         },

@@ -8,8 +8,8 @@ use super::ownership::TOEHOLD;
 
 use crate::model::{
     finding::{Finding, nearest},
-    manifest::{Manifest, Render},
-    object::{Json, Kind, Object, ObjectId},
+    manifest::{Manifest, Packed, Render},
+    object::{Json, Kind, Object, ObjectId, SERVER_SET},
     observed::{Observed, Reading, Scope, all},
 };
 
@@ -28,13 +28,14 @@ pub enum Availability {
 }
 
 pub fn resolve(seen: &Observed, render: &Render) -> Reading<Vec<Resolved>> {
-    let crds: Vec<_> = render
-        .manifests
+    let manifests: Vec<_> = render.manifests.iter().map(Packed::unpack).collect();
+    let crds: Vec<_> = manifests
         .iter()
         .map(|it| &it.object)
         .filter(|it| it.is(&Kind::CRD))
+        .cloned()
         .collect();
-    let resolved = all(render.manifests.iter().map(|manifest| {
+    let resolved = all(manifests.into_iter().map(|mut manifest| {
         let kind = manifest.object.kind();
         let scope = seen
             .scope(&kind)
@@ -45,18 +46,12 @@ pub fn resolve(seen: &Observed, render: &Render) -> Reading<Vec<Resolved>> {
                 Availability::Awaited(Kind::CRD.at("", crd.name()).id()),
             ),
             (Scope::Unknown(known), None) => {
-                (true, Availability::Unknown(unknown(manifest, known)))
+                (true, Availability::Unknown(unknown(&manifest, known)))
             }
             (scope, _) => (*scope == Scope::Namespaced, Availability::Served),
         };
-        let object = canonical(&manifest.object, is_namespaced.then_some(&render.namespace));
-        Ok(Resolved {
-            manifest: Manifest {
-                object,
-                ..manifest.clone()
-            },
-            kind,
-        })
+        manifest.object = canonical(manifest.object, is_namespaced.then_some(&render.namespace));
+        Ok(Resolved { manifest, kind })
     }))?;
 
     let mut first = BTreeMap::new();
@@ -99,31 +94,33 @@ fn unknown(manifest: &Manifest, known: &[String]) -> Finding {
     )
 }
 
-/// The manifest as it is sent: in its namespace, and without what an export from a cluster carries.
+/// An object as it would be sent.
 pub fn placed(seen: &Observed, object: &Object, namespace: &str) -> Reading<Object> {
     Ok(canonical(
-        object,
+        object.clone(),
         (*seen.scope(&object.kind())? != Scope::Cluster).then_some(namespace),
     ))
 }
 
-fn canonical(object: &Object, default_namespace: Option<&str>) -> Object {
+/// The manifest as it is sent: in its namespace, and without what an export from a cluster carries.
+fn canonical(object: Object, default_namespace: Option<&str>) -> Object {
     // The server stores no `stringData`, so nobody's edit would take such a key from its owner.
-    object.folded().portable().edit(|body| {
-        if let Some(status) = object.get("status") {
-            body["status"] = status.clone();
+    let mut object = object.folded();
+    let body = object.body_mut();
+    for key in SERVER_SET {
+        body["metadata"].forget(key);
+    }
+    match default_namespace {
+        Some(namespace) if body["metadata"]["namespace"].text().is_empty() => {
+            body["metadata"]["namespace"] = namespace.into();
         }
-        match default_namespace {
-            Some(namespace) if object.namespace().is_empty() => {
-                body["metadata"]["namespace"] = namespace.into();
-            }
-            Some(_) => {}
-            None => body["metadata"].forget("namespace"),
-        }
-        if is_bare(body) {
-            body["metadata"][TOEHOLD] = "".into();
-        }
-    })
+        Some(_) => {}
+        None => body["metadata"].forget("namespace"),
+    }
+    if is_bare(body) {
+        body["metadata"][TOEHOLD] = "".into();
+    }
+    object
 }
 
 fn is_bare(body: &Value) -> bool {

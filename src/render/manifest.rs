@@ -1,7 +1,5 @@
 //! Checks what can be known of a document without a cluster.
 
-use std::sync::Arc;
-
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
@@ -81,10 +79,7 @@ pub fn collect(
     if is_identified {
         contents(&mut value, &mut faults);
     }
-    let manifest = Manifest {
-        lines: Arc::new(lines),
-        ..Manifest::new(Object::new(value), origin)
-    };
+    let manifest = Manifest::in_file(Object::new(value), origin, &lines);
     for (path, finding) in &faults {
         let finding = manifest.blame_field(path, finding.clone());
         problems.push(Finding {

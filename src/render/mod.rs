@@ -124,7 +124,7 @@ impl Renderer {
         let render = Arc::new(Render {
             revision,
             namespace: self.namespace.clone(),
-            manifests,
+            manifests: manifests.into_iter().map(Manifest::pack).collect(),
             releases,
         });
         *self.last.lock() = Some(render.clone()).filter(|it| !it.releases.is_empty());

@@ -8,7 +8,7 @@ use crate::{
         digest,
         finding::{Finding, Origin, list},
         helm::{self, Hook, Hooks, Release, Stage},
-        manifest::{Manifest, Render},
+        manifest::{Manifest, Packed, Render},
         object::Object,
         observed::Halt,
     },
@@ -37,8 +37,8 @@ fn part<'a>(render: &'a Render, name: &str) -> Option<(&'a Release, Vec<Manifest
         render
             .manifests
             .iter()
+            .map(Packed::unpack)
             .filter(|it| members.contains(&it.object.id()))
-            .cloned()
             .collect(),
     ))
 }

@@ -27,7 +27,10 @@ pub fn is_encrypted(text: &str) -> bool {
 
 /// Refuses an object that has reached the end of a render with ciphertext in it.
 pub fn check(manifest: &Manifest) -> Option<Finding> {
-    let secret = Some(manifest.object.folded()).filter(|it| it.is(&Kind::SECRET));
+    let secret = manifest
+        .object
+        .is(&Kind::SECRET)
+        .then(|| manifest.object.clone().folded());
     let mut values = secret
         .iter()
         .filter_map(|it| it["data"].as_object())

@@ -47,13 +47,13 @@ impl Job<'_> {
                 earlier
                     .iter()
                     .find(|it| it.object.id() == twin.object.id())
-                    .map(|it| it.object.folded())
+                    .map(|it| it.object.clone().folded())
             });
             let mut fields = Vec::new();
-            manifest.object = manifest.object.folded().edit(|body| {
+            manifest.object = manifest.object.clone().folded().edit(|body| {
                 keep(
                     body,
-                    &twin.object.folded(),
+                    &twin.object.clone().folded(),
                     kept.as_deref().unwrap_or(&Value::Null),
                     "",
                     &mut fields,

@@ -4,7 +4,6 @@ use std::io::{Read, Write};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use crate::{
     migrate::Journal,
@@ -32,13 +31,27 @@ pub struct State {
     pub journals: Vec<Journal>,
 }
 
+#[derive(Deserialize)]
+struct Head {
+    version: Option<u64>,
+}
+
 impl State {
     pub fn encode(&self) -> Vec<u8> {
-        let mut document = json!(self);
-        document["version"] = VERSION.into();
+        #[derive(Serialize)]
+        struct Versioned<'a> {
+            version: u64,
+            #[serde(flatten)]
+            state: &'a State,
+        }
+        let text = serde_json::to_vec(&Versioned {
+            version: VERSION,
+            state: self,
+        })
+        .expect("plain data has a JSON form");
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
         encoder
-            .write_all(document.to_string().as_bytes())
+            .write_all(&text)
             .and_then(|()| encoder.finish())
             .expect("writing to memory cannot fail")
     }
@@ -47,9 +60,10 @@ impl State {
     pub fn decode(bytes: &[u8]) -> Result<Self, Finding> {
         let text = std::io::read_to_string(GzDecoder::new(bytes).take(LARGEST))
             .map_err(|_| corrupt("it is not gzipped text"))?;
-        let document: Value = serde_json::from_str(&text).map_err(|_| corrupt("it is not JSON"))?;
-        match document["version"].as_u64() {
-            Some(VERSION) => Self::deserialize(document)
+        let Head { version } =
+            serde_json::from_str(&text).map_err(|_| corrupt("it is not JSON"))?;
+        match version {
+            Some(VERSION) => serde_json::from_str(&text)
                 .map_err(|_| corrupt("it does not have the expected fields")),
             Some(newer) if newer > VERSION => {
                 let cause = format!(

@@ -8,7 +8,7 @@ use crate::{
     engine::{Engine, Provenance},
     migrate::Journal,
     model::{digest, event::Event},
-    observe::decide,
+    observe::{Lookout, decide},
     plan::{self, Input, Plan, Sequel, Task},
     state::{State, Store},
 };
@@ -29,7 +29,14 @@ impl Run<'_> {
         let (render, state) = (self.render, &mut store.state);
         self.is_accepted = state.render.as_ref().is_some_and(|it| it.is_same(render));
         let (source, is_rewritten) = self.lineage(state).await;
+        let looks = &self
+            .engine
+            .lookout
+            .as_ref()
+            .map(Lookout::vouched)
+            .unwrap_or_default();
         let input = Input {
+            looks,
             render,
             inventory: &state.inventory,
             journals: &state.journals,

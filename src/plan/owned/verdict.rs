@@ -138,21 +138,14 @@ fn rolled(
     notes: &mut Vec<Finding>,
 ) -> Reading<Next> {
     for live in &survey.workloads {
-        let next = match annotations::pause(live, None, "") {
-            Some(pause) => Next::Wait(pause),
-            None => {
-                let options = options(seen, settings, live, survey.resource)?;
-                roll::next(
-                    seen,
-                    live,
-                    Policy {
-                        restart: options.restart,
-                        evicts: options.strategy == Some(Strategy::Orphan),
-                        stale_pods: &[],
-                    },
-                )?
-            }
+        let options = options(seen, settings, live, survey.resource)?;
+        let policy = Policy {
+            restart: options.restart,
+            evicts: options.strategy == Some(Strategy::Orphan),
+            stale_pods: &[],
         };
+        let next = annotations::pause(live, None, "")
+            .map_or_else(|| roll::next(seen, live, policy), |it| Ok(Next::Wait(it)))?;
         if !matches!(next, Next::Done) {
             return Ok(next);
         }

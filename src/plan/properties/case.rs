@@ -118,7 +118,7 @@ impl Draft {
             let spec = json!({"selector": selector(index), "ports": [{"port": 80, "targetPort": 80}]});
             json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": format!("db-{index}")}, "spec": spec})
         });
-        let manifest = |body| Manifest::new(Object::new(body), Origin::file("case"));
+        let manifest = |body| Manifest::new(Object::new(body), Origin::file("case")).pack();
         Render {
             revision: Revision::Content(annotations.to_string()),
             namespace: "ns".to_owned(),

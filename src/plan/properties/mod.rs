@@ -21,7 +21,7 @@ use crate::{
     model::{
         fields::{self, SCRATCH},
         finding::Finding,
-        inventory::Inventory,
+        inventory::{Inventory, Looks},
         labels::{self, Selector, SelectorExt},
         manifest::Render,
         next::Next,
@@ -103,11 +103,11 @@ impl World<'_> {
                 let mut forms = [&self.case.old, &self.case.new]
                     .into_iter()
                     .flat_map(|it| &it.manifests)
-                    .map(|it| &it.object);
+                    .map(|it| it.unpack().object);
                 let is_meant = forms.any(|it| {
                     it.kind() == first.kind()
                         && it.name() == first.name()
-                        && selector_of(it).matches(&stranger[0].labels())
+                        && selector_of(&it).matches(&stranger[0].labels())
                 });
                 assert!(
                     is_meant || !selector.matches(&stranger[0].labels()),
@@ -221,6 +221,7 @@ impl World<'_> {
                     journals: &journals,
                     settings: &settings,
                     is_rewritten: false,
+                    looks: &Looks::new(),
                 },
             )
         })?;
@@ -314,7 +315,7 @@ fn run(seed: u64) -> bool {
         }
     };
     (0..50).for_each(|_| world.pass_time());
-    for manifest in end.manifests.iter().map(|it| &it.object) {
+    for manifest in end.manifests.iter().map(|it| it.unpack().object) {
         let live = &world.server.objects[&manifest.kind().at("ns", manifest.name()).id()];
         assert_eq!(
             live.edit(|it| it["spec"].forget("replicas"))["spec"],
@@ -326,7 +327,7 @@ fn run(seed: u64) -> bool {
             "promise 6: {live:?} has a scratch manager"
         );
     }
-    let template = workload::template_labels(&end.manifests[0].object);
+    let template = workload::template_labels(&end.manifests[0].unpack().object);
     for pod in world
         .server
         .all(&Kind::POD)
