@@ -28,7 +28,7 @@ mod wait;
 mod witness;
 
 pub use audit::Request;
-pub use gitea::{Gitea, Repository, Status};
+pub use gitea::{Gitea, PgpKey, Repository, SshKey, Status};
 pub use lab::Lab;
 pub use namespace::Namespace;
 pub use programs::{helm_program, jq_program, kubectl_program, promtool_program};

@@ -1,5 +1,6 @@
 //! A real Gitea with one user.
 
+mod keys;
 mod repository;
 
 use std::env;
@@ -17,6 +18,7 @@ use crate::credentials::{secret, write_certificates};
 use crate::process::{Folder, Port, Server, run};
 use crate::programs;
 use crate::wait::PATIENCE;
+pub use keys::{PgpKey, SshKey};
 pub use repository::{Repository, Status};
 
 const USER: &str = "gardener";
@@ -33,17 +35,32 @@ pub struct Gitea {
     // Fields drop in order: the server before what it uses.
     server: Server,
     _port: Port,
+    ssh: Option<Ssh>,
     folder: Folder,
+}
+
+struct Ssh {
+    port: Port,
+    host_keys: [SshKey; 3],
 }
 
 impl Gitea {
     pub fn start() -> Result<Self> {
-        Self::start_with("http")
+        Self::start_with("http", None)
     }
 
     /// Serves HTTPS, with a certificate from [`Self::ca_file`].
     pub fn start_tls() -> Result<Self> {
-        Self::start_with("https")
+        Self::start_with("https", None)
+    }
+
+    /// Serves HTTPS, and SSH with the keys of [`Self::known_hosts`].
+    pub fn start_ssh() -> Result<Self> {
+        let ssh = Ssh {
+            port: Port::reserve()?,
+            host_keys: ["ed25519", "ecdsa", "rsa"].map(|it| SshKey::new(&["-t", it])),
+        };
+        Self::start_with("https", Some(ssh))
     }
 
     /// One Gitea for the whole process, started on first use. A test that stops it needs its own.
@@ -53,14 +70,17 @@ impl Gitea {
         SHARED.as_ref().expect("the shared Gitea did not start")
     }
 
-    fn start_with(scheme: &str) -> Result<Self> {
+    fn start_with(scheme: &str, ssh: Option<Ssh>) -> Result<Self> {
         let (program, git) = (programs::gitea()?, programs::git()?);
         let folder = Folder::create()?;
         let port = Port::reserve()?;
         let url = format!("{scheme}://{}", port.address());
         let ca_file = (scheme == "https").then(|| write_certificates(&folder));
         let ca_file = ca_file.transpose()?;
-        let settings = folder.write("app.ini", settings(folder.path(), scheme, &port))?;
+        let settings = folder.write(
+            "app.ini",
+            settings(folder.path(), scheme, &port, ssh.as_ref()),
+        )?;
 
         let path = path_with(&git)?;
         let environment = [
@@ -90,6 +110,7 @@ impl Gitea {
             ca_file,
             git,
             _port: port,
+            ssh,
             folder,
         };
         gitea.serve()?;
@@ -99,6 +120,21 @@ impl Gitea {
     /// The PEM file of the CA that signed the server's certificate, if it serves HTTPS.
     pub fn ca_file(&self) -> Option<&Path> {
         self.ca_file.as_deref()
+    }
+
+    /// One line for each of the SSH server's keys.
+    pub fn known_hosts(&self) -> String {
+        let host = format!("[127.0.0.1]:{} ", self.ssh().port.address().port());
+        let lines = self
+            .ssh()
+            .host_keys
+            .iter()
+            .map(|it| host.clone() + &it.public());
+        lines.collect()
+    }
+
+    fn ssh(&self) -> &Ssh {
+        self.ssh.as_ref().expect("this Gitea serves no SSH")
     }
 
     /// Without a slash at the end.
@@ -156,7 +192,18 @@ impl Gitea {
     }
 }
 
-fn settings(folder: &Path, scheme: &str, port: &Port) -> String {
+fn settings(folder: &Path, scheme: &str, port: &Port, ssh: Option<&Ssh>) -> String {
+    let ssh = ssh.map_or("DISABLE_SSH = true".to_owned(), |ssh| {
+        let keys = ssh
+            .host_keys
+            .each_ref()
+            .map(|it| it.path().display().to_string());
+        format!(
+            "START_SSH_SERVER = true\nSSH_PORT = {}\nSSH_SERVER_HOST_KEYS = {}",
+            ssh.port.address().port(),
+            keys.join(",")
+        )
+    });
     let (folder, port) = (folder.display(), port.address().port());
     // Containers often run tests as root. The first setting changes nothing for other users.
     format!(
@@ -168,6 +215,7 @@ fn settings(folder: &Path, scheme: &str, port: &Port) -> String {
          ROOT_URL = {scheme}://127.0.0.1:{port}/\n\
          CERT_FILE = {folder}/server.crt\n\
          KEY_FILE = {folder}/server.key\n\
+         {ssh}\n\
          {}",
         include_str!("app.ini")
     )

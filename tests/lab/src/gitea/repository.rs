@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::Result;
 use reqwest::Method;
 use serde_json::json;
 
-use super::{Gitea, USER};
+use super::{Gitea, SshKey, USER};
 use crate::object::Object;
 use crate::process::run;
 use crate::wait_for;
@@ -17,6 +18,7 @@ pub struct Repository<'a> {
     api_path: String,
     url: String,
     work_tree: PathBuf,
+    pub(super) gnupg_home: Mutex<Option<PathBuf>>,
 }
 
 /// A commit status.
@@ -37,6 +39,7 @@ impl<'a> Repository<'a> {
             api_path: format!("repos/{USER}/{name}"),
             url: format!("{}/{USER}/{name}.git", gitea.url),
             work_tree: gitea.folder.path().join("work").join(name),
+            gnupg_home: Mutex::default(),
         };
         fs::create_dir_all(&repository.work_tree)?;
         repository.try_git(&["init", "--initial-branch=main"])?;
@@ -69,6 +72,21 @@ impl<'a> Repository<'a> {
         &self.url
     }
 
+    pub fn ssh_url(&self) -> String {
+        let server = self.gitea.ssh().port.address();
+        self.url
+            .replace(&self.gitea.url, &format!("ssh://git@{server}"))
+    }
+
+    #[track_caller]
+    pub fn add_deploy_key(&self, key: &SshKey) {
+        let key = json!({"title": key.path(), "key": key.public(), "read_only": true});
+        let added = self
+            .gitea
+            .call(Method::POST, &format!("{}/keys", self.api_path), Some(&key));
+        added.expect("cannot add a deploy key");
+    }
+
     /// A plain `git push` works from here.
     pub fn work_tree(&self) -> &Path {
         &self.work_tree
@@ -87,6 +105,13 @@ impl<'a> Repository<'a> {
             .current_dir(&self.work_tree)
             .env("GIT_CONFIG_NOSYSTEM", "1")
             .env("GIT_TERMINAL_PROMPT", "0")
+            .envs(
+                self.gnupg_home
+                    .lock()
+                    .expect("poisoned")
+                    .iter()
+                    .map(|it| ("GNUPGHOME", it)),
+            )
             .args(args)
             .stdin(folder.lease()?))?;
         Ok(output.trim().to_owned())

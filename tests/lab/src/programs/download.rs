@@ -75,6 +75,9 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
             let url = format!("{GITEA}/{version}/gitea-{version}-linux-{arch}");
             program(&url, &bin.join("gitea"))
         }
+        Package::Gnupg | Package::Openssh => {
+            bail!("no download: install micromamba, or put it on PATH")
+        }
         Package::Jq => {
             let (release, file) = (format!("{JQ}/jq-{version}"), bin.join("jq"));
             fetch(

@@ -15,6 +15,8 @@ use install::Package;
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
 const GITEA: &str = "1.25.5";
+const GNUPG: &str = "2.5.18";
+const OPENSSH: &str = "10.5p1";
 const HELM: &str = "4.2.0";
 const JQ: &str = "1.8.1";
 const PROMETHEUS: &str = "2.42.0";
@@ -83,6 +85,14 @@ pub(crate) fn kubernetes_component(name: &str) -> Result<PathBuf> {
     executable(&neighbour)
         .or_else(|| on_path(name))
         .with_context(|| format!("there is no {}: put {name} on PATH", neighbour.display()))
+}
+
+pub(crate) fn gpg() -> Result<PathBuf> {
+    find("gpg", Package::Gnupg, GNUPG)
+}
+
+pub(crate) fn ssh_keygen() -> Result<PathBuf> {
+    find("ssh-keygen", Package::Openssh, OPENSSH)
 }
 
 pub(crate) fn git() -> Result<PathBuf> {
