@@ -54,11 +54,16 @@ spec:
                     type: string
                   provider:
                     enum:
+                    - github
+                    - gitlab
                     - gitea
                     - forgejo
+                    - bitbucket-cloud
+                    - bitbucket-data-center
+                    - azure-devops
                     type: string
                   secretRef:
-                    description: A Secret with the key token.
+                    description: A Secret with the key token, or with the keys of a GitHub App.
                     properties:
                       name:
                         maxLength: 253
@@ -116,7 +121,7 @@ spec:
                 nullable: true
                 type: string
               repo:
-                description: An HTTP or HTTPS clone URL, without credentials.
+                description: An HTTP, HTTPS or SSH clone URL, without credentials.
                 maxLength: 2048
                 minLength: 1
                 type: string
@@ -211,7 +216,9 @@ spec:
                 nullable: true
                 type: array
               secretRef:
-                description: A Secret with the keys username and password, for the repository.
+                description: >-
+                  A Secret for the repository, with the keys that Flux uses, such as password, or
+                  identity and known hosts.
                 nullable: true
                 properties:
                   name:
@@ -259,6 +266,23 @@ spec:
                 x-kubernetes-validations:
                 - message: use from 1s up to a year
                   rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+              verify:
+                description: Applies only signed commits.
+                nullable: true
+                properties:
+                  secretRef:
+                    description: A Secret with the signers' SSH or PGP public keys, under any names.
+                    properties:
+                      name:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
               webhook:
                 description: Takes push webhooks at /hooks/NAMESPACE/NAME.
                 nullable: true

@@ -62,7 +62,8 @@ pub enum Command {
     Apply(Apply),
     /// Follow a Git repository or a folder
     #[command(
-        after_help = "Credentials come from REPOT_GIT_USERNAME, REPOT_GIT_PASSWORD, REPOT_COMMIT_STATUS_TOKEN and \
+        after_help = "Credentials come from REPOT_GIT_{USERNAME,PASSWORD,BEARER_TOKEN,IDENTITY,KNOWN_HOSTS,CA}, \
+        REPOT_GITHUB_APP_{ID,INSTALLATION_ID,PRIVATE_KEY,BASE_URL}, REPOT_COMMIT_STATUS_TOKEN and \
         REPOT_WEBHOOK_TOKEN, or from the file that the same name with _FILE gives."
     )]
     Sync(Box<Sync>),
@@ -160,11 +161,11 @@ pub struct SettingFlags {
 #[derive(Args)]
 #[command(group = ArgGroup::new("source").args(["repo", "dir", "spec"]).required(true).multiple(true))]
 pub struct Sync {
-    /// An HTTP or HTTPS clone URL, or a local path
+    /// An HTTP, HTTPS or SSH clone URL, or a local path
     #[arg(long, value_name = "URL")]
     pub repo: Option<String>,
     /// A folder to follow, in place of a repository
-    #[arg(long, conflicts_with_all = ["repo", "reference", "path", "commit_status"])]
+    #[arg(long, conflicts_with_all = ["repo", "reference", "path", "verify", "commit_status"])]
     pub dir: Option<PathBuf>,
     /// A branch, a tag or a commit [default: the remote's HEAD]
     #[arg(long = "ref", value_name = "REF")]
@@ -172,6 +173,9 @@ pub struct Sync {
     /// The folder or file in the repository [default: .]
     #[arg(long)]
     pub path: Option<PathBuf>,
+    /// Apply only commits that are signed with one of the SSH or OpenPGP public keys in this file or folder
+    #[arg(long, value_name = "PATH")]
+    pub verify: Option<PathBuf>,
     #[command(flatten)]
     pub settings: SettingFlags,
     /// How often to fetch [default: 1m]

@@ -61,7 +61,7 @@ fn run(
     #[expect(deprecated, reason = "kube and reqwest take the process's provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // SAFETY: only the runtime's threads use libgit2, and it starts below.
-    unsafe { git::set_timeouts() }.context("cannot set up Git")?;
+    unsafe { git::register_transport() }.context("cannot set up Git")?;
 
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
     let exit = runtime.block_on(async {

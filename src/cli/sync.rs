@@ -31,9 +31,9 @@ use crate::{
     observe::Watches,
     report::{Metrics, forge::Forge, to_all},
     source::{
-        Credential,
+        Access, Credential,
         dir::Folder,
-        git::{Address, Remote, Workspace},
+        git::{Address, Remote, Signers, Workspace},
     },
 };
 
@@ -50,7 +50,7 @@ struct Sidecar {
 /// What the flags and the environment name, checked before the cluster is looked for.
 struct Parties {
     origin: Origin,
-    forge: Option<(CommitStatus, Address, Credential)>,
+    forge: Option<(CommitStatus, Address, Access)>,
     webhook_token: Option<Credential>,
 }
 
@@ -83,9 +83,13 @@ pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output)
         has_verdict: false.into(),
     });
     let reports = to_all([sidecar.sink(), metrics.sink(&id), output.sink(Some(&id))]);
-    let forge = parties.forge.map(|(wanted, address, token)| {
+    let reference = arguments
+        .reference
+        .as_deref()
+        .or(chosen.spec.reference.as_deref());
+    let forge = parties.forge.map(|(wanted, address, access)| {
         Forge::start(
-            wanted.settings(&address, token, &identity.fingerprint(), &id)?,
+            wanted.settings(&address, reference, access, &identity.fingerprint(), &id)?,
             reports.clone(),
         )
     });
@@ -128,6 +132,9 @@ pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output)
         true
     };
     let is_posted = match forge {
+        Some(forge) if arguments.once && !stop.is_cancelled() => {
+            stop.run_until_cancelled(forge.insist()).await == Some(true)
+        }
         Some(forge) => forge.finish().await,
         None => true,
     };
@@ -158,23 +165,27 @@ impl Parties {
             });
         };
         let address: Address = arguments.repo.as_ref().unwrap_or(&spec.repo).parse()?;
-        let forge = match (wanted, Credential::from_env(STATUS_TOKEN)?) {
-            (Some(_), None) => {
-                return Err(Finding::new(format!(
-                    "commit statuses need a token in {STATUS_TOKEN}"
-                )));
-            }
-            (wanted, token) => wanted
-                .zip(token)
-                .map(|(wanted, token)| (wanted, address.clone(), token)),
-        };
-        let remote = Remote {
-            address,
-            reference: arguments.reference.clone().or(spec.reference.clone()),
-            username: Credential::from_env("REPOT_GIT_USERNAME")?,
-            password: Credential::from_env("REPOT_GIT_PASSWORD")?,
-            workspace,
-        };
+        let access = Access::from_env()?;
+        let to_forge = access.to_forge(Credential::from_env(STATUS_TOKEN)?);
+        if wanted.is_some() && !to_forge.has_login() {
+            return Err(Finding::new(format!(
+                "commit statuses need a token in {STATUS_TOKEN}"
+            )));
+        }
+        let forge = wanted.map(|wanted| (wanted, address.clone(), to_forge));
+        if spec.verify.is_some() && arguments.verify.is_none() {
+            return Err(Finding::new(
+                "--spec demands signed commits, and its Secrets are not read",
+            )
+            .remedy("give the signers' keys with --verify"));
+        }
+        let signers = arguments
+            .verify
+            .as_deref()
+            .map(Signers::from_path)
+            .transpose()?;
+        let reference = arguments.reference.clone().or(spec.reference.clone());
+        let remote = Remote::new(address, reference, access, signers, workspace);
         let path = arguments
             .path
             .clone()

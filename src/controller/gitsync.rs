@@ -23,7 +23,7 @@ use crate::{
         settings::{self, Settings, SyncId},
     },
     report::forge::{self, Provider},
-    source::{Credential, git::Address},
+    source::{Access, git::Address},
 };
 
 /// A new value has the sync start afresh, and comes back in its status.
@@ -81,7 +81,7 @@ const WEB: &str = "^https?://[^@/]+(/.*)?$";
 ))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Spec {
-    /// An HTTP or HTTPS clone URL, without credentials.
+    /// An HTTP, HTTPS or SSH clone URL, without credentials.
     #[schemars(length(min = 1, max = 2048))]
     #[x_kube(validation = Rule::new("!self.matches('^https?://[^/]*@')").message("credentials belong in the Secret of secretRef"))]
     pub repo: String,
@@ -97,8 +97,9 @@ pub struct Spec {
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     #[x_kube(validation = Rule::new("duration(self) >= duration('1s') && duration(self) <= duration('8760h')").message("use from 1s up to a year"))]
     pub interval: Option<String>,
-    /// A Secret with the keys username and password, for the repository.
+    /// A Secret for the repository, with the keys that Flux uses, such as password, or identity and known hosts.
     pub secret_ref: Option<SecretRef>,
+    pub verify: Option<Verify>,
     /// The service account to act as. Outside the controller's namespace the default is "default".
     #[schemars(length(max = 253), regex(pattern = SUBDOMAIN))]
     pub service_account_name: Option<String>,
@@ -137,12 +138,20 @@ pub struct Dependency {
     pub name: String,
 }
 
+/// Applies only signed commits.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Verify {
+    /// A Secret with the signers' SSH or PGP public keys, under any names.
+    pub secret_ref: SecretRef,
+}
+
 /// Where to post the status of each commit.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CommitStatus {
     pub provider: Provider,
-    /// A Secret with the key token.
+    /// A Secret with the key token, or with the keys of a GitHub App.
     pub secret_ref: SecretRef,
     /// The forge's API. The default comes from repo.
     #[schemars(regex(pattern = WEB))]
@@ -259,7 +268,8 @@ impl CommitStatus {
     pub fn settings<'a>(
         &self,
         repository: &'a Address,
-        token: Credential,
+        reference: Option<&'a str>,
+        access: Access,
         cluster: &str,
         id: &SyncId,
     ) -> Result<forge::Settings<'a>, Finding> {
@@ -272,13 +282,14 @@ impl CommitStatus {
         Ok(forge::Settings {
             provider: self.provider,
             repository,
+            reference,
             api_url: url("commitStatus.apiUrl", &self.api_url)?,
             context: self
                 .context
                 .clone()
                 .unwrap_or_else(|| format!("repot/{cluster}/{id}")),
             target_url: url("commitStatus.targetUrl", &self.target_url)?,
-            token,
+            access,
         })
     }
 }

@@ -14,7 +14,7 @@ use crate::{
         object::{Kind, Object, Target},
     },
     observe::Lookout,
-    source::Credential,
+    source::{Credential, Keys},
 };
 
 /// No watch tells when a permission is granted.
@@ -33,6 +33,7 @@ impl Secrets {
             .secret_ref
             .iter()
             .chain(forge)
+            .chain(spec.verify.iter().map(|it| &it.secret_ref))
             .chain(spec.webhook.iter().map(|it| &it.secret_ref));
         Self::read(
             cluster,
@@ -58,6 +59,16 @@ impl Secrets {
             namespace: namespace.to_owned(),
             read,
         }
+    }
+
+    pub fn keys(&self, secret: &SecretRef) -> Result<Keys, Finding> {
+        let data = labels::read(self.data(secret)?).into_iter();
+        Ok(Keys {
+            owner: self.target(&secret.name).id().to_string(),
+            data: data
+                .map(|(key, it)| (key, STANDARD.decode(it).unwrap_or_default()))
+                .collect(),
+        })
     }
 
     pub fn optional(&self, secret: &SecretRef, key: &str) -> Result<Option<Credential>, Finding> {

@@ -17,7 +17,10 @@ use crate::{
     },
     observe::Lookout,
     report::{forge::Forge, to_all},
-    source::git::{Remote, Workspace},
+    source::{
+        Access,
+        git::{Remote, Signers, Workspace},
+    },
 };
 
 pub fn paused() -> Health {
@@ -100,25 +103,27 @@ impl Worker {
 
     fn repository(&mut self, spec: &Spec, secrets: &Secrets) -> Result<Repository, Finding> {
         let address = self.controller.tenancy.address(&self.id, spec)?;
-        let (username, password) = match &spec.secret_ref {
-            Some(secret) => (
-                secrets.optional(secret, "username")?,
-                Some(secrets.required(secret, "password")?),
-            ),
-            None => (None, None),
-        };
+        let keys = spec
+            .secret_ref
+            .as_ref()
+            .map(|it| secrets.keys(it))
+            .transpose()?;
+        let access = Access::from_secret(keys.as_ref(), self.controller.tenancy.gate())?;
+        if let Some(secret) = spec.secret_ref.as_ref().filter(|_| access.is_empty()) {
+            let is_ssh = address.url().is_some_and(|it| it.scheme() == "ssh");
+            secrets.required(secret, if is_ssh { "identity" } else { "password" })?;
+        }
+        let signers = spec
+            .verify
+            .as_ref()
+            .map(|it| Signers::from_secret(&secrets.keys(&it.secret_ref)?))
+            .transpose()?;
         let workspace = match self.workspace.take().filter(|(repo, _)| *repo == spec.repo) {
             Some((_, workspace)) => workspace,
             None => Workspace::create(self.controller.max_repo_size)?,
         };
         self.workspace = Some((spec.repo.clone(), workspace.clone()));
-        let remote = Remote {
-            address,
-            reference: spec.reference.clone(),
-            username,
-            password,
-            workspace,
-        };
+        let remote = Remote::new(address, spec.reference.clone(), access, signers, workspace);
         Repository::new(remote, spec.path.clone().unwrap_or(".".into()))
     }
 
@@ -128,12 +133,25 @@ impl Worker {
         else {
             return Ok(None);
         };
-        let token = secrets.required(&wanted.secret_ref, "token")?;
-        let settings = wanted.settings(&address, token, &self.controller.fingerprint, &self.id)?;
-        settings
-            .api_url
-            .iter()
-            .try_for_each(|it| tenancy.admit(it))?;
+        let of_git = spec
+            .secret_ref
+            .as_ref()
+            .and_then(|it| secrets.keys(it).ok());
+        let access = Access::from_forge_secret(
+            &secrets.keys(&wanted.secret_ref)?,
+            of_git.as_ref(),
+            tenancy.gate(),
+        )?;
+        if !access.has_login() {
+            secrets.required(&wanted.secret_ref, "token")?;
+        }
+        let settings = wanted.settings(
+            &address,
+            spec.reference.as_deref(),
+            access,
+            &self.controller.fingerprint,
+            &self.id,
+        )?;
         Forge::start(settings, self.events.clone()).map(Some)
     }
 }

@@ -1,15 +1,16 @@
 //! What a `GitSync` may do: whom it acts as, and which hosts it reaches.
 
-use std::str::FromStr;
+use std::{str::FromStr, sync::Arc};
 
 use url::Url;
 
 use super::gitsync::Spec;
 use crate::{
     model::{finding::Finding, settings::SyncId},
-    source::git::Address,
+    source::{Admit, git::Address},
 };
 
+#[derive(Clone)]
 pub struct Tenancy {
     /// The controller's namespace. A sync in any other is a tenant.
     pub home: String,
@@ -71,16 +72,21 @@ impl Tenancy {
 
     pub fn address(&self, id: &SyncId, spec: &Spec) -> Result<Address, Finding> {
         // A parse would look at this machine's files, and its error would tell of them.
-        let is_web = Url::parse(&spec.repo).is_ok_and(|it| matches!(it.scheme(), "http" | "https"));
-        if !is_web && id.namespace != self.home {
-            return Err(Finding::new("spec.repo is not an HTTP or HTTPS URL, and only a sync in the controller's namespace may use a local path")
-                .remedy("use the repository's HTTPS clone URL"));
+        if Address::remote(&spec.repo).is_none() && id.namespace != self.home {
+            return Err(Finding::new("spec.repo is not an HTTP, HTTPS or SSH URL, and only a sync in the controller's namespace may use a local path")
+                .remedy("use the repository's clone URL"));
         }
-        let address = spec.repo.parse()?;
-        if let Address::Web(url) = &address {
+        let address: Address = spec.repo.parse()?;
+        if let Some(url) = address.url() {
             self.admit(url)?;
         }
         Ok(address)
+    }
+
+    /// `admit`, for the hosts that a sync learns of later.
+    pub fn gate(&self) -> Admit {
+        let tenancy = self.clone();
+        Arc::new(move |url| tenancy.admit(url))
     }
 
     pub fn admit(&self, url: &Url) -> Result<(), Finding> {
@@ -88,8 +94,9 @@ impl Tenancy {
             return Ok(());
         }
         Err(Finding::new(format!(
-            "the host {} is not allowed",
-            url.origin().ascii_serialization()
+            "the host {}://{} is not allowed",
+            url.scheme(),
+            &url[url::Position::BeforeHost..url::Position::AfterPort]
         ))
         .remedy("use another, or have it added to the controller's --allow-host"))
     }

@@ -12,7 +12,7 @@ use crate::{
         manifest::{Render, Revision},
     },
     render::{self, Input},
-    source::git::Remote,
+    source::git::{Fault, Remote},
 };
 
 #[derive(Clone)]
@@ -49,7 +49,18 @@ impl Repository {
         if let Some(known) = known.filter(|it| it.revision == revision) {
             return Ok(known);
         }
-        let checkout = remote.checkout(id)?;
+        let checkout = match remote.checkout(id) {
+            Ok(checkout) => checkout,
+            Err(Fault::Unavailable(problem)) => return Err(problem),
+            Err(Fault::Invalid(problem)) => {
+                return Ok(Arc::new(Candidate {
+                    revision,
+                    content: Content::Invalid(vec![problem]),
+                    notices: Vec::new(),
+                    repository: Some(self),
+                }));
+            }
+        };
         let mut notices: Vec<_> = checkout.notices(&path).collect();
         let content = match render::render(&Input::Checkout {
             root: checkout.root.clone(),

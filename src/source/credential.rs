@@ -1,10 +1,28 @@
 //! A secret, and the words with which to speak of it.
 
-use std::{env, fs, path::PathBuf};
+use std::{collections::BTreeMap, env, fs, path::PathBuf};
 
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::model::finding::Finding;
+
+/// The contents of a Kubernetes Secret.
+pub struct Keys {
+    /// Names the Secret.
+    pub owner: String,
+    pub data: BTreeMap<String, Vec<u8>>,
+}
+
+impl Keys {
+    pub(super) fn origin(&self, key: &str) -> String {
+        format!("the key {key} of {}", self.owner)
+    }
+
+    /// An empty key counts as absent, as it does for Flux.
+    pub(super) fn get(&self, key: &str) -> Option<Credential> {
+        Some(Credential::new(self.origin(key), self.data.get(key)?)).filter(|it| it.read().is_ok())
+    }
+}
 
 #[derive(Clone)]
 pub struct Credential {
@@ -70,5 +88,6 @@ impl Credential {
 }
 
 fn text(bytes: &[u8]) -> SecretString {
-    encoding_rs::UTF_8.decode(bytes).0.trim().into()
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    text.trim().replace("\r\n", "\n").into()
 }

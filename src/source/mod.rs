@@ -1,7 +1,10 @@
 //! Where revisions come from.
 
+mod access;
+mod app;
 mod credential;
 pub mod dir;
 pub mod git;
 
-pub use credential::Credential;
+pub use access::{Access, Admit, Login};
+pub use credential::{Credential, Keys};

@@ -235,7 +235,7 @@ fn wrong_usage_gives_status_2() {
             "REPOT_GIT_PASSWORD",
         ),
         (
-            Repot::new(&sync).args(&["git@git.invalid:a/b.git"]),
+            Repot::new(&sync).args(&["ftp://git.invalid/a/b.git"]),
             "HTTPS",
         ),
         (

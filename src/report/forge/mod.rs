@@ -1,33 +1,48 @@
 //! Commit statuses. Each forge is a [`Contract`]; what to say and when is the same for all.
 
+mod api;
+mod azure;
+mod bitbucket;
 mod gitea;
+mod github;
+mod gitlab;
+mod limits;
+mod place;
 mod poster;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use reqwest::{Client, RequestBuilder};
+use reqwest::{Client, RequestBuilder, StatusCode};
 use schemars::JsonSchema;
+use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use super::{brief, printable, verdict};
+use super::{brief, cut, printable, verdict};
 use crate::{
     model::{
         event::{Conclusion, Event, Outcome, Sink},
         finding::Finding,
         manifest::Revision,
+        object::Json,
     },
-    source::{Credential, git::Address},
+    source::{Access, Login, git::Address},
 };
+use api::Api;
 use poster::{Poster, When};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Provider {
+    Github,
+    Gitlab,
     Gitea,
     Forgejo,
+    BitbucketCloud,
+    BitbucketDataCenter,
+    AzureDevops,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,24 +58,71 @@ struct Status {
     description: String,
 }
 
+/// A forge's words for pending, success and failure.
+struct Words([&'static str; 3]);
+
+impl Words {
+    fn of(&self, status: &Status) -> &'static str {
+        self.0[status.state as usize]
+    }
+
+    fn read(&self, status: &Value, key: &str) -> Status {
+        let state = match self.0.iter().position(|it| status[key] == *it) {
+            Some(0) => State::Pending,
+            Some(1) => State::Success,
+            _ => State::Failure,
+        };
+        Status {
+            state,
+            description: status["description"].text().to_owned(),
+        }
+    }
+}
+
+/// Whose statuses these are.
+struct Subject {
+    /// The repository in the API, without a slash at the end.
+    base: String,
+    context: String,
+    target_url: Option<String>,
+}
+
 /// How one forge's API reads and writes the status of a commit in one repository and context.
 trait Contract: Send + Sync {
-    /// The longest description, in characters.
-    fn limit(&self) -> usize;
-    fn read(&self, client: &Client, token: &str, sha: &str) -> RequestBuilder;
+    fn read(&self, client: &Client, sha: &str) -> RequestBuilder;
     /// The newest status in the answer to `read`.
     fn newest(&self, answer: &Value) -> Option<Status>;
-    fn post(&self, client: &Client, token: &str, sha: &str, status: &Status) -> RequestBuilder;
+    fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder;
+
+    fn authorize(&self, request: RequestBuilder, login: &Login) -> RequestBuilder {
+        request.bearer_auth(login.secret.expose_secret())
+    }
+
+    /// As much of a description as the forge takes.
+    fn fit(&self, description: &str) -> String {
+        cut(description, 255)
+    }
+
+    /// The least time between two posts.
+    fn pace(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Whether a refusal means only that there is nothing to read, or nothing to change.
+    fn is_harmless(&self, _is_post: bool, _: StatusCode, _body: &str) -> bool {
+        false
+    }
 }
 
 pub struct Settings<'a> {
     pub provider: Provider,
     pub repository: &'a Address,
+    pub reference: Option<&'a str>,
     pub api_url: Option<Url>,
     pub context: String,
     /// What the status links to.
     pub target_url: Option<Url>,
-    pub token: Credential,
+    pub access: Access,
 }
 
 pub struct Forge {
@@ -77,14 +139,36 @@ impl Forge {
             .as_ref()
             .is_some_and(|it| it.authority().contains('@'))
         {
-            return Err(Finding::new("the forge's API URL holds credentials")
-                .remedy(format!("put the token in {}", settings.token.origin)));
+            return Err(
+                Finding::new("the forge's API URL holds credentials").remedy(
+                    "move them to REPOT_COMMIT_STATUS_TOKEN, or to the Secret of commitStatus",
+                ),
+            );
         }
-        let contract = match settings.provider {
-            Provider::Gitea | Provider::Forgejo => Box::new(gitea::Gitea::new(&settings)?),
+        let base = place::locate(
+            settings.provider,
+            settings.repository,
+            settings.api_url.as_ref(),
+        )?;
+        (settings.access.admit)(&base)?;
+        let subject = Subject {
+            base: base.into(),
+            context: settings.context,
+            target_url: settings.target_url.map(Url::into),
+        };
+        let page = place::site(settings.repository);
+        let contract: Box<dyn Contract> = match settings.provider {
+            Provider::Github => Box::new(github::Github(subject)),
+            Provider::Gitlab => Box::new(gitlab::Gitlab::new(subject, settings.reference)),
+            Provider::Gitea | Provider::Forgejo => Box::new(gitea::Gitea(subject)),
+            Provider::BitbucketCloud => Box::new(bitbucket::Bitbucket::new(true, subject, page)),
+            Provider::BitbucketDataCenter => {
+                Box::new(bitbucket::Bitbucket::new(false, subject, page))
+            }
+            Provider::AzureDevops => Box::new(azure::Azure(subject)),
         };
         Ok(Arc::new(Self {
-            poster: Poster::start(contract, settings.token, events)?,
+            poster: Poster::start(Api::new(contract, settings.access), events),
             newest: Mutex::default(),
         }))
     }
@@ -155,7 +239,12 @@ impl Forge {
 
     /// Posts what is left, and tells whether the forge has taken all of it.
     pub async fn finish(&self) -> bool {
-        self.poster.finish().await
+        self.poster.finish(Duration::ZERO).await
+    }
+
+    /// As `finish`, but outwaits a short outage or rate limit, for a run that no other follows.
+    pub async fn insist(&self) -> bool {
+        self.poster.finish(Duration::from_secs(90)).await
     }
 
     fn conclude(&self, conclusion: &Conclusion) {

@@ -3,23 +3,21 @@
 use std::{collections::HashMap, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use reqwest::{Client, RequestBuilder, StatusCode};
-use secrecy::ExposeSecret;
-use serde_json::Value;
-use tokio::sync::{mpsc, oneshot};
-
-use super::{Contract, State, Status};
-use crate::{
-    model::{
-        event::{Event, Party, Sink},
-        finding::{Finding, root_cause},
-    },
-    report::cut,
-    source::Credential,
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
 };
+
+use super::{
+    State, Status,
+    api::{Api, Failure},
+};
+use crate::model::event::{Event, Party, Sink};
 
 /// How many commits' statuses are kept, for a forge that is down and to know what it has.
 const MEMORY: usize = 50;
+/// The time between the tries before an exit.
+const LAST_RETRIES: Duration = Duration::from_secs(2);
 
 /// When a status is worth posting, given the commit's newest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,38 +37,24 @@ struct Wish {
 
 enum Message {
     Wish(Wish),
-    Finish(oneshot::Sender<bool>),
+    Finish(Instant, oneshot::Sender<bool>),
 }
 
 pub struct Poster(mpsc::UnboundedSender<Message>);
 
 impl Poster {
-    pub fn start(
-        contract: Box<dyn Contract>,
-        token: Credential,
-        events: Sink,
-    ) -> Result<Self, Finding> {
-        // A redirect would turn a POST into a GET, which succeeds.
-        let client = Client::builder()
-            .user_agent("repot")
-            .timeout(Duration::from_secs(10))
-            .redirect(reqwest::redirect::Policy::none());
-        let client = client.build().map_err(|error| {
-            Finding::new(format!("cannot set up HTTPS: {}", root_cause(&error)))
-        })?;
+    pub fn start(api: Api, events: Sink) -> Self {
         let (sender, messages) = mpsc::unbounded_channel();
         tokio::spawn(
             Worker {
-                contract,
-                token,
+                api,
                 events,
-                client,
                 wishes: Vec::new(),
                 newest: HashMap::new(),
             }
             .run(messages),
         );
-        Ok(Self(sender))
+        Self(sender)
     }
 
     pub fn want(&self, sha: &str, status: Status, condition: When) {
@@ -81,18 +65,18 @@ impl Poster {
         }));
     }
 
-    pub async fn finish(&self) -> bool {
+    pub async fn finish(&self, patience: Duration) -> bool {
         let (sender, answer) = oneshot::channel();
-        let _ = self.0.send(Message::Finish(sender));
+        let _ = self
+            .0
+            .send(Message::Finish(Instant::now() + patience, sender));
         answer.await.unwrap_or_default()
     }
 }
 
 struct Worker {
-    contract: Box<dyn Contract>,
-    token: Credential,
+    api: Api,
     events: Sink,
-    client: Client,
     wishes: Vec<Wish>,
     newest: HashMap<String, Option<Status>>,
 }
@@ -120,25 +104,27 @@ impl Worker {
                         continue;
                     }
                 }
-                Some(Some(Message::Finish(answer))) => {
-                    return answer.send(self.post_all().await).unwrap_or_default();
+                Some(Some(Message::Finish(deadline, answer))) => {
+                    while self.post_all().await.is_some_and(|it| it.is_passing)
+                        && Instant::now() < deadline
+                    {
+                        tokio::time::sleep(LAST_RETRIES).await;
+                    }
+                    return answer.send(self.wishes.is_empty()).unwrap_or_default();
                 }
                 Some(None) => return,
                 None => {}
             }
-            (retry_at, delays) = if self.post_all().await {
+            (retry_at, delays) = if self.post_all().await.is_none() {
                 (None, backoff())
             } else {
-                (
-                    delays.next().map(|it| tokio::time::Instant::now() + it),
-                    delays,
-                )
+                (delays.next().map(|it| Instant::now() + it), delays)
             };
         }
     }
 
     fn add(&mut self, mut wish: Wish) {
-        wish.status.description = cut(&wish.status.description, self.contract.limit());
+        wish.status.description = self.api.contract.fit(&wish.status.description);
         if matches!(wish.condition, When::Changed | When::OtherState) {
             self.wishes.retain(|it| it.sha != wish.sha);
         }
@@ -148,37 +134,30 @@ impl Worker {
     }
 
     /// A commit that the forge refuses holds up no other.
-    async fn post_all(&mut self) -> bool {
-        let mut problem = None;
+    async fn post_all(&mut self) -> Option<Failure> {
+        let mut failure = None;
         for wish in std::mem::take(&mut self.wishes) {
             let is_behind = self.wishes.iter().any(|it| it.sha == wish.sha);
             if is_behind
                 || self
                     .post(&wish)
                     .await
-                    .map_err(|it| problem = Some(it))
+                    .map_err(|it| failure = Some(it))
                     .is_err()
             {
                 self.wishes.push(wish);
             }
         }
+        let problem = failure.as_ref().map(|it| it.problem.clone());
         (self.events)(Event::Reachability(Party::Forge, problem));
-        self.wishes.is_empty()
+        failure
     }
 
-    async fn post(&mut self, wish: &Wish) -> Result<(), Finding> {
-        let token = self.token.read()?;
+    async fn post(&mut self, wish: &Wish) -> Result<(), Failure> {
         // It is forgotten during the post, whose answer may be lost.
         let newest = match self.newest.remove(&wish.sha) {
             Some(known) => known,
-            None => self.contract.newest(
-                &self
-                    .send(
-                        self.contract
-                            .read(&self.client, token.expose_secret(), &wish.sha),
-                    )
-                    .await?,
-            ),
+            None => self.api.newest(&wish.sha).await?,
         };
         let is_due = match (wish.condition, &newest) {
             (_, None) => true,
@@ -188,13 +167,7 @@ impl Worker {
             (When::Changed, Some(it)) => *it != wish.status,
         };
         if is_due {
-            self.send(self.contract.post(
-                &self.client,
-                token.expose_secret(),
-                &wish.sha,
-                &wish.status,
-            ))
-            .await?;
+            self.api.post(&wish.sha, &wish.status).await?;
         }
         if self.newest.len() >= MEMORY {
             self.newest.clear();
@@ -208,38 +181,5 @@ impl Worker {
             },
         );
         Ok(())
-    }
-
-    /// The errors quote no answer, since a forge may repeat the token in one.
-    async fn send(&self, request: RequestBuilder) -> Result<Value, Finding> {
-        let failed = |site: &str, cause: &str| {
-            Finding::new(format!("cannot post the commit status{site}: {cause}"))
-        };
-        let request = request
-            .build()
-            .map_err(|_| failed("", &format!("{} is not a valid token", self.token.origin)))?;
-        let site = format!(" to {}", request.url().origin().ascii_serialization());
-        let response = self
-            .client
-            .execute(request)
-            .await
-            .map_err(|error| failed(&site, &root_cause(&error)))?;
-        match response.status() {
-            status if status.is_success() => response
-                .json()
-                .await
-                .map_err(|_| failed(&site, "its answer is not JSON; check the API URL")),
-            StatusCode::UNAUTHORIZED => Err(failed(
-                &site,
-                &format!("it does not accept {}", self.token.origin),
-            )),
-            status @ (StatusCode::FORBIDDEN | StatusCode::NOT_FOUND) => Err(failed(
-                &site,
-                &format!(
-                    "{status}; check the API URL, and that the token may write to the repository"
-                ),
-            )),
-            status => Err(failed(&site, &status.to_string())),
-        }
     }
 }

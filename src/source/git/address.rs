@@ -6,7 +6,8 @@ use std::{
     str::FromStr,
 };
 
-use url::Url;
+use percent_encoding::percent_decode_str;
+use url::{Host, Url};
 
 use crate::model::finding::Finding;
 
@@ -14,36 +15,115 @@ use crate::model::finding::Finding;
 #[derive(Clone, Debug)]
 pub enum Address {
     Web(Url),
+    Ssh {
+        /// The user, the host and the port, all three given.
+        server: Url,
+        /// As the server is told it: without a leading slash, it starts at the user's home.
+        path: String,
+    },
     Local(PathBuf),
+}
+
+impl Address {
+    /// Gives `None` for what can only be a local path. It looks at no file.
+    ///
+    /// The errors do not quote the text, which may hold a password.
+    pub fn remote(text: &str) -> Option<Result<Self, Finding>> {
+        if !text.contains("://") {
+            return scp_like(text).map(Ok);
+        }
+        let url = Url::parse(text).ok()?;
+        let is_ssh = matches!(url.scheme(), "ssh" | "git+ssh");
+        if url.password().is_some() || (!url.username().is_empty() && !is_ssh) {
+            return Some(Err(Finding::new("the repository's URL holds credentials")
+                .remedy("move them to REPOT_GIT_USERNAME and REPOT_GIT_PASSWORD, or to the Secret of secretRef")));
+        }
+        if is_ssh {
+            let path = percent_decode_str(url.path()).decode_utf8().ok()?;
+            let home = path.strip_prefix('/').filter(|it| it.starts_with('~'));
+            return ssh(&url, home.unwrap_or(&path)).map(Ok);
+        }
+        matches!(url.scheme(), "http" | "https").then_some(Ok(Self::Web(url)))
+    }
+
+    /// The server, unless the repository is local.
+    pub fn url(&self) -> Option<&Url> {
+        match self {
+            Self::Web(url) | Self::Ssh { server: url, .. } => Some(url),
+            Self::Local(_) => None,
+        }
+    }
+
+    /// The path's parts, as a URL would spell them.
+    pub fn segments(&self) -> Vec<String> {
+        let path = match self {
+            Self::Web(url) => url.path().into(),
+            Self::Ssh { path, .. } => path.as_str().into(),
+            Self::Local(path) => path.to_string_lossy(),
+        };
+        let parts = path.split('/').filter(|it| !it.is_empty());
+        parts.map(|it| it.replace(' ', "%20")).collect()
+    }
+
+    /// The address of a submodule whose URL starts with `./` or `../`.
+    pub(super) fn join(&self, relative: &str) -> Self {
+        let join = |base: &str| {
+            let mut parts: Vec<_> = base.trim_end_matches('/').split('/').collect();
+            for part in relative.split('/') {
+                match part {
+                    ".." => drop(parts.pop_if(|it| !it.is_empty())),
+                    "." | "" => {}
+                    _ => parts.push(part),
+                }
+            }
+            parts.join("/")
+        };
+        let mut joined = self.clone();
+        match &mut joined {
+            Self::Web(url) => url.set_path(&join(url.path())),
+            Self::Ssh { path, .. } => *path = join(path),
+            Self::Local(path) => *path = join(&path.to_string_lossy()).into(),
+        }
+        joined
+    }
+}
+
+/// `[USER@]HOST:PATH`. Without a user the host needs a dot, or any misspelt URL would be one.
+fn scp_like(text: &str) -> Option<Address> {
+    let end = text.find("]:").map(|it| it + 1).or(text.find(':'))?;
+    let (server, path) = (&text[..end], &text[end + 1..]);
+    if server.contains('/') || !server.contains(['@', '.']) || path.contains('@') {
+        return None;
+    }
+    let url = Url::parse(&format!("ssh://{server}")).ok()?;
+    ssh(&url, path).filter(|_| url.password().is_none())
+}
+
+fn ssh(url: &Url, path: &str) -> Option<Address> {
+    let user = Some(url.username()).filter(|it| !it.is_empty());
+    let (host, port) = (Host::parse(url.host_str()?).ok()?, url.port().unwrap_or(22));
+    let server = Url::parse(&format!("ssh://{}@{host}:{port}", user.unwrap_or("git"))).ok()?;
+    (!path.is_empty()).then(|| Address::Ssh {
+        server,
+        path: path.to_owned(),
+    })
 }
 
 impl FromStr for Address {
     type Err = Finding;
 
-    /// The errors do not quote the text, which may hold a password.
     fn from_str(text: &str) -> Result<Self, Finding> {
-        let unsupported = || {
-            Finding::new("the repository is neither an HTTP or HTTPS URL nor a local path")
-                .remedy("use the repository's HTTPS clone URL")
-        };
-        match Url::parse(text) {
-            Ok(url)
-                if url.password().is_some()
-                    || (!url.username().is_empty() && url.scheme() != "ssh") =>
-            {
-                Err(Finding::new("the repository's URL holds credentials")
-                    .remedy("move them to REPOT_GIT_USERNAME and REPOT_GIT_PASSWORD, or to the Secret of secretRef"))
-            }
-            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self::Web(url)),
-            Ok(url) if url.scheme() == "file" => url
-                .to_file_path()
-                .map(Self::Local)
-                .map_err(|()| unsupported()),
-            _ if text.contains(':') && !Path::new(text).exists() => Err(unsupported()),
-            _ => std::path::absolute(text)
-                .map(Self::Local)
-                .map_err(|_| unsupported()),
-        }
+        Self::remote(text).unwrap_or_else(|| {
+            let path = match Url::parse(text) {
+                Ok(url) if url.scheme() == "file" => url.to_file_path().ok(),
+                _ if text.contains(':') && !Path::new(text).exists() => None,
+                _ => std::path::absolute(text).ok(),
+            };
+            path.map(Self::Local).ok_or_else(|| {
+                Finding::new("the repository is neither an HTTP, HTTPS or SSH URL nor a local path")
+                    .remedy("use the repository's clone URL")
+            })
+        })
     }
 }
 
@@ -51,7 +131,69 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Web(url) => url.fmt(f),
+            Self::Ssh { server, path } if path.starts_with('/') => write!(f, "{server}{path}"),
+            Self::Ssh { server, path } if server.port() == Some(22) => {
+                let host = server.host_str().unwrap_or_default();
+                write!(f, "{}@{host}:{path}", server.username())
+            }
+            Self::Ssh { server, path } => write!(f, "{server}/{path}"),
             Self::Local(path) => path.display().fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ssh_address_has_a_user_a_host_a_port_and_a_path() {
+        for (text, server, path) in [
+            (
+                "git@Example.com:a/b.git",
+                "ssh://git@example.com:22",
+                "a/b.git",
+            ),
+            ("example.com:/srv/b", "ssh://git@example.com:22", "/srv/b"),
+            ("me@[::1]:b", "ssh://me@[::1]:22", "b"),
+            ("ssh://me@host:2222/a%20b", "ssh://me@host:2222", "/a b"),
+            ("ssh://host/~me/b", "ssh://git@host:22", "~me/b"),
+        ] {
+            let Ok(Address::Ssh {
+                server: url,
+                path: found,
+            }) = text.parse()
+            else {
+                panic!("{text}");
+            };
+            assert_eq!((url.as_str(), found.as_str()), (server, path));
+        }
+    }
+
+    #[test]
+    fn a_password_is_refused_and_not_repeated() {
+        for text in [
+            "ssh://me:hunter2@host/a",
+            "https://hunter2@host/a",
+            "m.e:hunter2@host:a",
+            "ftp://me:hunter2@host/a",
+        ] {
+            let problem = text.parse::<Address>().unwrap_err();
+            assert!(!format!("{problem:?}").contains("hunter2"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_relative_url_stays_on_its_server() {
+        for (base, relative, joined) in [
+            ("https://h/a/b.git", "../c.git", "https://h/a/c.git"),
+            ("https://h/a/b/", "./c", "https://h/a/b/c"),
+            ("https://h/a", "../../..//other/c", "https://h/other/c"),
+            ("git@h:a/b.git", "../../c/d.git", "git@h:c/d.git"),
+            ("ssh://h:23/a/b", "../c", "ssh://git@h:23/a/c"),
+        ] {
+            let base: Address = base.parse().unwrap();
+            assert_eq!(base.join(relative).to_string(), joined);
         }
     }
 }

@@ -1,80 +1,160 @@
-//! The files of one commit.
+//! The files of one commit and of its submodules.
 
 use std::{
     fs,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
-use bytesize::ByteSize;
-use git2::{ObjectType, Oid, Repository, TreeWalkMode, TreeWalkResult, build::CheckoutBuilder};
+use git2::{
+    ObjectType, Oid, Repository, TreeWalkMode, TreeWalkResult,
+    build::{CheckoutBuilder, TreeUpdateBuilder},
+};
 use tempfile::TempDir;
 
+use super::{Remote, submodule::Modules};
 use crate::model::finding::{Finding, Origin};
 
 /// What a file or a folder takes on disk, however small it is.
 const BLOCK: u64 = 4096;
+const DEEPEST_SUBMODULE: usize = 8;
 
 pub struct Checkout {
     _folder: TempDir,
     /// A canonical path.
     pub root: PathBuf,
-    /// The paths of the submodules, which are not fetched.
-    submodules: Vec<PathBuf>,
+    /// The submodules that `.gitmodules` leaves out.
+    skipped: Vec<PathBuf>,
+    /// What is left of the size limit.
+    room: u64,
+}
+
+/// Why a commit has no checkout.
+pub enum Fault {
+    /// The commit is at fault, and stays so.
+    Invalid(Finding),
+    /// Another try may work.
+    Unavailable(Finding),
+}
+
+impl From<Finding> for Fault {
+    fn from(problem: Finding) -> Self {
+        Self::Unavailable(problem)
+    }
+}
+
+impl Remote {
+    /// Writes the files of a fetched commit, if its signature is as it must be.
+    pub fn checkout(&self, commit: Oid) -> Result<Checkout, Fault> {
+        if let Some(signers) = &self.signers {
+            let checked = signers.keyring()?.check(&self.open()?, commit);
+            checked.map_err(Fault::Invalid)?;
+        }
+        let folder =
+            TempDir::new_in(&self.workspace.folder).and_then(|it| Ok((fs::canonicalize(&it)?, it)));
+        let (root, folder) = folder.map_err(|it| self.discard(&it.to_string()))?;
+        let mut checkout = Checkout {
+            _folder: folder,
+            root,
+            skipped: Vec::new(),
+            room: self.workspace.limit.as_u64(),
+        };
+        checkout.add(self, commit, Path::new(""), 0)?;
+        Ok(checkout)
+    }
 }
 
 impl Checkout {
-    /// Gives `None`, having written nothing, if the files would take more than `limit`.
-    pub(super) fn write(
+    fn add(&mut self, remote: &Remote, commit: Oid, at: &Path, depth: usize) -> Result<(), Fault> {
+        let repository = remote.open()?;
+        let links = self.write(&repository, commit, at);
+        let links = links.map_err(|it| remote.discard(&it.to_string()))?;
+        let links = links.ok_or_else(|| remote.too_large())?;
+        if links.is_empty() {
+            return Ok(());
+        }
+        let origin = Origin::file(&at.join(".gitmodules").to_string_lossy());
+        let modules = Modules::read(&repository, commit, &remote.workspace)
+            .map_err(|it| Fault::Invalid(it.at(origin)))?;
+        for (path, commit) in links {
+            let place = at.join(&path);
+            let blame = |it: Finding| it.at(Origin::file(&place.to_string_lossy()));
+            let Some(url) = modules.url(&path) else {
+                self.skipped.push(place);
+                continue;
+            };
+            let is_inside = place
+                .components()
+                .all(|it| matches!(it, Component::Normal(_)))
+                && !place.ancestors().any(|it| self.root.join(it).is_symlink());
+            if depth == DEEPEST_SUBMODULE || !is_inside {
+                let cause =
+                    "the submodule is nested too deeply, or its path leads out of the repository";
+                return Err(Fault::Invalid(blame(Finding::new(cause))));
+            }
+            let module = remote
+                .submodule(url, commit)
+                .map_err(|it| Fault::Invalid(blame(it)))?;
+            module.fetch_pinned(commit).map_err(blame)?;
+            self.add(&module, commit, &place, depth + 1)?;
+        }
+        Ok(())
+    }
+
+    /// Gives the commit's submodules, or `None`, having written nothing, if its files do not fit.
+    fn write(
+        &mut self,
         repository: &Repository,
         commit: Oid,
-        workspace: &Path,
-        limit: ByteSize,
-    ) -> anyhow::Result<Option<Self>> {
+        at: &Path,
+    ) -> anyhow::Result<Option<Vec<(PathBuf, Oid)>>> {
         let (tree, objects) = (repository.find_commit(commit)?.tree()?, repository.odb()?);
-        let (mut submodules, mut size) = (Vec::new(), 0);
+        let (mut links, mut size) = (Vec::new(), 0);
         let walked = tree.walk(TreeWalkMode::PreOrder, |parent, entry| {
             if entry.kind() == Some(ObjectType::Commit) {
-                submodules
-                    .push(Path::new(parent).join(&*String::from_utf8_lossy(entry.name_bytes())));
+                let name = String::from_utf8_lossy(entry.name_bytes());
+                links.push((Path::new(parent).join(&*name), entry.id()));
             }
             size += objects
                 .read_header(entry.id())
                 .map_or(0, |(length, _)| length as u64)
                 .max(BLOCK);
-            if size > limit.as_u64() {
+            if size > self.room {
                 TreeWalkResult::Abort
             } else {
                 TreeWalkResult::Ok
             }
         });
-        if size > limit.as_u64() {
+        if size > self.room {
             return Ok(None);
         }
         walked?;
-        let folder = TempDir::new_in(workspace)?;
-        let root = fs::canonicalize(folder.path())?;
-        let mut options = CheckoutBuilder::new();
+        self.room -= size;
+        // libgit2 would look the submodules up, which it cannot in a bare clone.
+        let mut files = TreeUpdateBuilder::new();
+        for (path, _) in &links {
+            files.remove(path);
+        }
+        let tree = repository.find_tree(files.create_updated(repository, &tree)?)?;
+        let (mut options, target) = (CheckoutBuilder::new(), self.root.join(at));
+        fs::create_dir_all(&target)?;
         options
-            .target_dir(&root)
+            .target_dir(&target)
             .force()
             .update_index(false)
             .disable_filters(true);
         repository.checkout_tree(tree.as_object(), Some(&mut options))?;
-        Ok(Some(Self {
-            _folder: folder,
-            root,
-            submodules,
-        }))
+        Ok(Some(links))
     }
 
-    /// Names the submodules under a path.
+    /// Names the submodules under a path that were not fetched.
     pub fn notices(&self, path: &Path) -> impl Iterator<Item = Finding> {
         let inside = self
-            .submodules
+            .skipped
             .iter()
             .filter(move |it| it.starts_with(path.strip_prefix(".").unwrap_or(path)));
         inside.map(|it| {
-            Finding::new("skipped: it is a submodule").at(Origin::file(&it.to_string_lossy()))
+            Finding::new("skipped: .gitmodules gives this submodule no url, or update = none")
+                .at(Origin::file(&it.to_string_lossy()))
         })
     }
 }

@@ -2,46 +2,43 @@
 
 mod address;
 mod checkout;
+mod known_hosts;
+mod openpgp;
+mod signers;
+mod ssh;
+mod submodule;
+mod transport;
+mod web;
 
-use std::{cell::Cell, fs, path::PathBuf, sync::Arc};
+use std::{cell::Cell, fs, path::PathBuf, sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
 use git2::{
-    AutotagOption, Cred, Direction, ErrorClass, ErrorCode, FetchOptions, Oid, ProxyOptions,
-    RemoteCallbacks, Repository,
+    AutotagOption, Direction, ErrorClass, ErrorCode, FetchOptions, Oid, RemoteCallbacks, Repository,
 };
 use parking_lot::Mutex;
-use secrecy::ExposeSecret;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::Credential;
+use super::Access;
 use crate::model::{finding::Finding, manifest::Revision};
 pub use address::Address;
-pub use checkout::Checkout;
+pub use checkout::Fault;
+pub use signers::Signers;
+use transport::Link;
+pub use transport::register_transport;
 
 const FETCHED: &str = "refs/repot/fetched";
-
-/// Sets libgit2's timeouts, of which it has none by default.
-///
-/// # Safety
-///
-/// They are global, so no other thread may be using libgit2.
-pub unsafe fn set_timeouts() -> Result<(), git2::Error> {
-    // SAFETY: passed on to the caller.
-    unsafe {
-        git2::opts::set_server_connect_timeout_in_milliseconds(10_000)?;
-        git2::opts::set_server_timeout_in_milliseconds(60_000)
-    }
-}
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// A folder of one sync's own, for its clone and its checkouts.
 pub struct Workspace {
     folder: TempDir,
     /// The most that the clone may take, and that a checkout may.
     limit: ByteSize,
-    /// The head that did not fit, so that it is not downloaded again and again.
-    too_large: Mutex<Option<String>>,
+    /// The head that did not fit, and whether that is sure, so that it is not downloaded again and again.
+    too_large: Mutex<Option<(String, bool)>>,
 }
 
 impl Workspace {
@@ -81,13 +78,31 @@ impl Workspace {
 pub struct Remote {
     pub address: Address,
     /// A branch, a tag or a commit. The default is the remote's `HEAD`.
-    pub reference: Option<String>,
-    pub username: Option<Credential>,
-    pub password: Option<Credential>,
-    pub workspace: Arc<Workspace>,
+    reference: Option<String>,
+    access: Arc<Access>,
+    signers: Option<Signers>,
+    workspace: Arc<Workspace>,
+    is_submodule: bool,
 }
 
 impl Remote {
+    pub fn new(
+        address: Address,
+        reference: Option<String>,
+        access: Access,
+        signers: Option<Signers>,
+        workspace: Arc<Workspace>,
+    ) -> Self {
+        Self {
+            address,
+            reference,
+            access: Arc::new(access),
+            signers,
+            workspace,
+            is_submodule: false,
+        }
+    }
+
     /// The commit that the reference names now.
     pub fn fetch(&self) -> Result<Oid, Finding> {
         let repository = self.open()?;
@@ -97,11 +112,14 @@ impl Remote {
                 .and_then(|it| it.peel_to_commit())
                 .map(|it| it.id())
         };
-        let mut remote = repository
-            .remote_anonymous(&self.address.to_string())
-            .map_err(|it| self.explain(&it))?;
-        let heads = remote
-            .connect_auth(Direction::Fetch, Some(self.callbacks()?), Some(proxy()))
+        let mut link =
+            Link::new(&repository, &self.address, &self.access).map_err(|it| Finding {
+                cause: format!("cannot fetch {}: {}", self.address, it.cause),
+                ..it
+            })?;
+        let heads = link
+            .0
+            .connect_auth(Direction::Fetch, None, None)
             .and_then(|connection| {
                 Ok(connection
                     .list()?
@@ -153,7 +171,7 @@ impl Remote {
         if let Ok(commit) = commit(&known) {
             return Ok(commit);
         }
-        self.download(&mut remote, &refspecs, &known)?;
+        self.download(&mut link.0, &refspecs, &known)?;
         commit(fetched).map_err(|error| match error.code() {
             ErrorCode::NotFound
             | ErrorCode::InvalidSpec
@@ -174,12 +192,13 @@ impl Remote {
         head: &str,
     ) -> Result<(), Finding> {
         let workspace = &self.workspace;
-        if workspace.too_large.lock().as_deref() == Some(head) {
+        let earlier = workspace.too_large.lock().clone().filter(|it| it.0 == head);
+        if let Some((_, true)) = earlier {
             return Err(self.too_large());
         }
         let (before, received) = (workspace.clone_size(), Cell::new(0));
         let fits = |size: u64| size <= workspace.limit.as_u64();
-        let mut callbacks = self.callbacks()?;
+        let mut callbacks = RemoteCallbacks::new();
         callbacks.transfer_progress(|progress| {
             received.set(progress.received_bytes() as u64);
             fits(before + received.get())
@@ -187,27 +206,19 @@ impl Remote {
         let mut options = FetchOptions::new();
         options
             .remote_callbacks(callbacks)
-            .proxy_options(proxy())
             .download_tags(AutotagOption::None);
         let fetched = remote.fetch(refspecs, Some(&mut options), None);
         if !fits(before + received.get()) {
             // An old clone may be full of what force-pushes have dropped, so a new one has a try.
-            *workspace.too_large.lock() = (!fits(received.get())).then(|| head.to_owned());
+            let is_sure = earlier.is_some() || !fits(received.get());
+            *workspace.too_large.lock() = Some((head.to_owned(), is_sure));
             workspace.discard_clone();
             return Err(self.too_large());
         }
         fetched.map_err(|error| match error.class() {
-            ErrorClass::Net | ErrorClass::Http | ErrorClass::Ssl => self.explain(&error),
+            ErrorClass::Net => self.explain(&error),
             _ => self.discard(error.message()),
         })
-    }
-
-    pub fn checkout(&self, commit: Oid) -> Result<Checkout, Finding> {
-        let Workspace { folder, limit, .. } = &*self.workspace;
-        match Checkout::write(&self.open()?, commit, folder.path(), *limit) {
-            Ok(checkout) => checkout.ok_or_else(|| self.too_large()),
-            Err(error) => Err(self.discard(&error.to_string())),
-        }
     }
 
     /// Whether `old` is known to be in the history of `new`, which has been fetched.
@@ -222,8 +233,13 @@ impl Remote {
     }
 
     fn too_large(&self) -> Finding {
+        let whole = if self.is_submodule {
+            "the repository with its submodule "
+        } else {
+            ""
+        };
         Finding::new(format!(
-            "{} is larger than the limit of {}",
+            "{whole}{} is larger than the limit of {}",
             self.address, self.workspace.limit
         ))
         .remedy("keep the manifests in a repository of their own, or raise --max-repo-size")
@@ -239,63 +255,21 @@ impl Remote {
     }
 
     fn open(&self) -> Result<Repository, Finding> {
-        let path = self.workspace.clone_path();
+        let path = self.clone_path();
         let opened = Repository::open_bare(&path).or_else(|_| {
-            self.workspace.discard_clone();
-            let repository = Repository::init_bare(&path)?;
-            // A redirect to another host would be given the password.
-            repository
-                .config()?
-                .set_bool("http.followRedirects", false)?;
-            Ok(repository)
+            let _ = fs::remove_dir_all(&path);
+            Repository::init_bare(&path)
         });
         opened.map_err(|error: git2::Error| {
             Finding::new(format!("cannot create the clone: {}", error.message()))
         })
     }
 
-    fn callbacks<'a>(&self) -> Result<RemoteCallbacks<'a>, Finding> {
-        let [username, password] = [&self.username, &self.password]
-            .map(|it| it.as_ref().map(Credential::read).transpose());
-        let (username, mut password) = (username?.unwrap_or_else(|| "git".into()), password?);
-        let mut callbacks = RemoteCallbacks::new();
-        // libgit2 asks again for as long as it gets an answer.
-        callbacks.credentials(move |_, _, _| match password.take() {
-            Some(password) => {
-                Cred::userpass_plaintext(username.expose_secret(), password.expose_secret())
-            }
-            None => Err(git2::Error::new(
-                ErrorCode::Auth,
-                ErrorClass::Http,
-                "no further credentials",
-            )),
-        });
-        Ok(callbacks)
-    }
-
     fn explain(&self, error: &git2::Error) -> Finding {
-        let refused = self
-            .password
-            .as_ref()
-            .map(|it| format!("it does not accept {}", it.origin));
-        let cause = match error.code() {
-            ErrorCode::Auth => refused.as_deref().unwrap_or(
-                "it needs a token or password, in REPOT_GIT_PASSWORD or the Secret of secretRef",
-            ),
-            ErrorCode::Certificate => {
-                "its certificate is not trusted; SSL_CERT_FILE can name its authority"
-            }
-            _ if matches!(&self.address, Address::Local(path) if !path.is_dir()) => {
-                "there is no such folder"
-            }
+        let cause = match &self.address {
+            Address::Local(path) if !path.is_dir() => "there is no such folder",
             _ => error.message(),
         };
         Finding::new(format!("cannot fetch {}: {}", self.address, cause.trim()))
     }
-}
-
-fn proxy() -> ProxyOptions<'static> {
-    let mut options = ProxyOptions::new();
-    options.auto();
-    options
 }

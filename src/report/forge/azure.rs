@@ -1,0 +1,52 @@
+//! The commit status API of Azure DevOps.
+
+use reqwest::{Client, RequestBuilder};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use super::{Contract, Status, Subject, Words};
+use crate::{model::object::Json, source::Login};
+
+const WORDS: Words = Words(["pending", "succeeded", "failed"]);
+
+pub struct Azure(pub Subject);
+
+impl Azure {
+    fn url(&self, sha: &str) -> String {
+        format!("{}/commits/{sha}/statuses?api-version=7.1", self.0.base)
+    }
+
+    /// It is shown as `GENRE/NAME`.
+    fn context(&self) -> Value {
+        let (genre, name) = self
+            .0
+            .context
+            .rsplit_once('/')
+            .unwrap_or(("repot", &self.0.context));
+        json!({"genre": genre, "name": name})
+    }
+}
+
+impl Contract for Azure {
+    fn authorize(&self, request: RequestBuilder, login: &Login) -> RequestBuilder {
+        request.basic_auth("", Some(login.secret.expose_secret()))
+    }
+
+    fn read(&self, client: &Client, sha: &str) -> RequestBuilder {
+        client.get(self.url(sha) + "&latestOnly=true")
+    }
+
+    fn newest(&self, answer: &Value) -> Option<Status> {
+        let ours = answer["value"]
+            .items()
+            .iter()
+            .filter(|it| it["context"] == self.context());
+        ours.max_by_key(|it| it["id"].as_u64())
+            .map(|it| WORDS.read(it, "state"))
+    }
+
+    fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder {
+        let body = json!({"state": WORDS.of(status), "description": status.description, "context": self.context(), "targetUrl": self.0.target_url});
+        client.post(self.url(sha)).json(&body)
+    }
+}

@@ -1,0 +1,47 @@
+//! The commit status API of GitHub and GitHub Enterprise.
+
+use std::time::Duration;
+
+use reqwest::{Client, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::{Contract, Status, Subject, Words};
+use crate::{model::object::Json, report::cut};
+
+const WORDS: Words = Words(["pending", "success", "failure"]);
+
+pub struct Github(pub Subject);
+
+impl Contract for Github {
+    /// It refuses characters of four bytes.
+    fn fit(&self, description: &str) -> String {
+        cut(
+            &description.replace(|it: char| it.len_utf8() == 4, "\u{fffd}"),
+            140,
+        )
+    }
+
+    fn pace(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    fn read(&self, client: &Client, sha: &str) -> RequestBuilder {
+        client.get(format!("{}/commits/{sha}/status?per_page=100", self.0.base))
+    }
+
+    fn newest(&self, answer: &Value) -> Option<Status> {
+        let mut statuses = answer["statuses"].items().iter();
+        let ours = statuses.find(|it| it["context"].text().eq_ignore_ascii_case(&self.0.context));
+        ours.map(|it| WORDS.read(it, "state"))
+    }
+
+    fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder {
+        let Subject {
+            base,
+            context,
+            target_url,
+        } = &self.0;
+        let body = json!({"state": WORDS.of(status), "description": status.description, "context": context, "target_url": target_url});
+        client.post(format!("{base}/statuses/{sha}")).json(&body)
+    }
+}

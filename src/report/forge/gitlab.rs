@@ -1,0 +1,71 @@
+//! The commit status API of GitLab.
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Client, RequestBuilder, StatusCode};
+use serde_json::{Value, json};
+
+use super::{Contract, Status, Subject, Words};
+use crate::model::object::Json;
+
+const WORDS: Words = Words(["pending", "success", "failed"]);
+
+pub struct Gitlab {
+    subject: Subject,
+    /// The branch or tag whose pipeline gets the status. Without it, GitLab picks one that has the commit.
+    reference: Option<String>,
+}
+
+impl Gitlab {
+    pub fn new(subject: Subject, reference: Option<&str>) -> Self {
+        let name = reference.map(|it| {
+            it.trim_start_matches("refs/heads/")
+                .trim_start_matches("refs/tags/")
+        });
+        Self {
+            subject,
+            reference: name.filter(|it| *it != "HEAD").map(str::to_owned),
+        }
+    }
+}
+
+impl Contract for Gitlab {
+    fn read(&self, client: &Client, sha: &str) -> RequestBuilder {
+        let Subject { base, context, .. } = &self.subject;
+        let name = utf8_percent_encode(context, NON_ALPHANUMERIC);
+        client.get(format!(
+            "{base}/repository/commits/{sha}/statuses?name={name}&per_page=100"
+        ))
+    }
+
+    fn newest(&self, answer: &Value) -> Option<Status> {
+        let ours = answer
+            .items()
+            .iter()
+            .filter(|it| it["name"] == self.subject.context);
+        ours.max_by_key(|it| it["id"].as_u64())
+            .map(|it| WORDS.read(it, "status"))
+    }
+
+    fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder {
+        let Subject {
+            base,
+            context,
+            target_url,
+        } = &self.subject;
+        let mut body =
+            json!({"state": WORDS.of(status), "description": status.description, "name": context});
+        let reference = self
+            .reference
+            .as_ref()
+            .filter(|it| !sha.starts_with(&it.to_lowercase()));
+        for (key, value) in [("ref", reference), ("target_url", target_url.as_ref())] {
+            value.inspect(|it| body[key] = json!(it));
+        }
+        client.post(format!("{base}/statuses/{sha}")).json(&body)
+    }
+
+    /// It refuses to repeat the state that a status has.
+    fn is_harmless(&self, is_post: bool, code: StatusCode, body: &str) -> bool {
+        is_post && code == StatusCode::BAD_REQUEST && body.contains("Cannot transition status")
+    }
+}

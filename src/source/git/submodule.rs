@@ -1,0 +1,126 @@
+//! Where a submodule comes from, and what it may be given. Whoever can push chooses its URL.
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use git2::{Config, Oid, Repository};
+use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
+
+use super::{Address, Remote, Workspace};
+use crate::model::finding::Finding;
+
+/// The settings in `.gitmodules`, such as `submodule.NAME.url`.
+#[derive(Default)]
+pub struct Modules(HashMap<String, String>);
+
+impl Modules {
+    pub fn read(
+        repository: &Repository,
+        commit: Oid,
+        workspace: &Workspace,
+    ) -> Result<Self, Finding> {
+        let blob = repository.revparse_single(&format!("{commit}:.gitmodules"));
+        let Ok(blob) = blob.and_then(|it| it.peel_to_blob()) else {
+            return Ok(Self::default());
+        };
+        let text = encoding_rs::UTF_8.decode(blob.content()).0;
+        // libgit2 would read the named file of this machine.
+        if text.to_lowercase().contains("[include") {
+            return Err(Finding::new("it includes another file").remedy("remove the include"));
+        }
+        let parse = || -> anyhow::Result<_> {
+            let (file, mut settings) = (NamedTempFile::new_in(&workspace.folder)?, HashMap::new());
+            fs::write(&file, &*text)?;
+            Config::open(file.path())?
+                .entries(None)?
+                .for_each(|entry| {
+                    if entry.has_value() {
+                        let [name, value] = [entry.name_bytes(), entry.value_bytes()]
+                            .map(|it| String::from_utf8_lossy(it).into_owned());
+                        settings.insert(name, value);
+                    }
+                })?;
+            Ok(Self(settings))
+        };
+        parse().map_err(|_| {
+            Finding::new("cannot read it")
+                .remedy("`git config --list --file .gitmodules` names the line")
+        })
+    }
+
+    /// Gives `None` for a submodule that Git would not fetch either.
+    pub fn url(&self, path: &Path) -> Option<&str> {
+        let named = self.0.iter().filter(|(_, value)| Path::new(value) == path);
+        let section = named
+            .filter_map(|(name, _)| name.strip_suffix(".path"))
+            .min()?;
+        let get = |key| self.0.get(&format!("{section}.{key}")).map(String::as_str);
+        get("url").filter(|_| get("update") != Some("none"))
+    }
+}
+
+impl Remote {
+    pub(super) fn submodule(&self, url: &str, commit: Oid) -> Result<Self, Finding> {
+        let address = if url.starts_with("./") || url.starts_with("../") {
+            self.address.join(url)
+        } else if self.address.url().is_none() {
+            url.parse()?
+        } else {
+            Address::remote(url).unwrap_or_else(|| {
+                Err(Finding::new("the submodule's URL is not HTTP, HTTPS or SSH, and only a local repository may name a local path")
+                    .remedy("correct it in .gitmodules"))
+            })?
+        };
+        address.url().map_or(Ok(()), &*self.access.admit)?;
+        let is_ssh = matches!(address, Address::Ssh { .. });
+        // A password suits one scheme and port. A key gives nothing away, so the host is enough.
+        let is_home = address
+            .url()
+            .zip(self.address.url())
+            .is_some_and(|(own, parent)| {
+                if is_ssh {
+                    own.host_str() == parent.host_str()
+                } else {
+                    own.origin() == parent.origin()
+                }
+            });
+        let access = if is_home {
+            self.access.clone()
+        } else if is_ssh {
+            return Err(Finding::new(format!("the submodule {address} needs an SSH key, and credentials go only to the repository's own host"))
+                .remedy("give it a relative or a public HTTPS URL in .gitmodules, or update = none"));
+        } else {
+            self.access.anonymous().into()
+        };
+        Ok(Self {
+            reference: Some(commit.to_string()),
+            address,
+            access,
+            signers: None,
+            workspace: self.workspace.clone(),
+            is_submodule: true,
+        })
+    }
+
+    /// Asks the server only if the clone lacks the commit.
+    pub(super) fn fetch_pinned(&self, commit: Oid) -> Result<(), Finding> {
+        if self.open()?.find_commit(commit).is_err() {
+            self.fetch()?;
+        }
+        Ok(())
+    }
+
+    /// Submodules' clones lie within the repository's, and count towards its size.
+    pub(super) fn clone_path(&self) -> PathBuf {
+        let mut path = self.workspace.clone_path();
+        if self.is_submodule {
+            path.push("modules");
+            path.push(hex::encode(Sha256::digest(self.address.to_string())));
+        }
+        path
+    }
+}
