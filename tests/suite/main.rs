@@ -14,6 +14,8 @@ mod deploy;
 mod drift;
 mod failover;
 mod folder;
+mod forges;
+mod git;
 mod interruption;
 mod leave;
 mod manual;

@@ -1,6 +1,7 @@
 //! What the tests share: the program, and a Redis to try it on.
 
 mod controller;
+pub mod forge;
 pub mod http;
 pub mod objects;
 pub mod page;
