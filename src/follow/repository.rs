@@ -1,7 +1,7 @@
 //! Fetches a repository, and renders each new commit.
 
 use std::{
-    path::{Component, PathBuf},
+    path::{Component, Path, PathBuf},
     sync::Arc,
 };
 
@@ -9,7 +9,7 @@ use super::{Candidate, Content, Newest, off_the_runtime};
 use crate::{
     model::{finding::Finding, manifest::Revision},
     render::{Input, Renderer},
-    source::git::Remote,
+    source::git::{Fault, Remote},
 };
 
 #[derive(Clone)]
@@ -46,7 +46,25 @@ impl Repository {
         if let Some(known) = known.filter(|it| it.revision == revision && it.is_valid()) {
             return Ok(known);
         }
-        let checkout = remote.checkout(id)?;
+        let checkout = match remote.checkout(
+            id,
+            if renderer.helm.values_files.is_some() {
+                Path::new("")
+            } else {
+                &path
+            },
+        ) {
+            Ok(checkout) => checkout,
+            Err(Fault::Unavailable(problem)) => return Err(problem),
+            Err(Fault::Invalid(problem)) => {
+                return Ok(Arc::new(Candidate {
+                    revision,
+                    content: Content::Invalid(vec![problem]),
+                    notices: Vec::new(),
+                    repository: Some(self),
+                }));
+            }
+        };
         let mut notices: Vec<_> = checkout.notices(&path).collect();
         let content = match renderer.render(
             &Input::Checkout {

@@ -53,6 +53,8 @@ pub struct Release {
     pub name: String,
     /// A digest of its files and settings.
     pub input: String,
+    /// A digest of its objects and its hooks.
+    pub output: String,
     pub is_upgrade: bool,
     pub members: Vec<ObjectId>,
     /// In the order in which they run.
@@ -74,7 +76,6 @@ pub enum Stage {
     /// Whatever has its name from now on is this run.
     Cleared,
     Started,
-    Failed,
     Done,
 }
 
@@ -88,10 +89,18 @@ pub fn words<'a>(object: &'a Object, key: &str) -> Vec<&'a str> {
         .collect()
 }
 
-/// The Secrets in which Helm keeps a release, the oldest first.
-pub fn records<'a>(seen: &'a Observed, namespace: &str, release: &str) -> Reading<Vec<&'a Object>> {
+/// The owner of repot's copies of a release.
+pub const COPY: &str = "repot";
+
+/// The Secrets in which `helm`, or `COPY`, keeps a release, the oldest first.
+pub fn records<'a>(
+    seen: &'a Observed,
+    namespace: &str,
+    owner: &str,
+    release: &str,
+) -> Reading<Vec<&'a Object>> {
     let selector = labels::demanding(
-        &[("owner", "helm"), ("name", release)]
+        &[("owner", owner), ("name", release)]
             .map(|(key, value)| (key.to_owned(), value.to_owned()))
             .into(),
     );
@@ -106,6 +115,14 @@ pub fn records<'a>(seen: &'a Observed, namespace: &str, release: &str) -> Readin
             .ok()
     });
     Ok(records)
+}
+
+/// The record of what runs.
+pub fn deployed<'a>(records: &[&'a Object]) -> Option<&'a Object> {
+    records
+        .iter()
+        .copied()
+        .rfind(|it| it["metadata"]["labels"]["status"] == "deployed")
 }
 
 pub fn decode(record: &Object) -> Option<Value> {

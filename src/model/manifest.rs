@@ -78,6 +78,9 @@ pub struct Manifest {
     /// What its renderer has changed in it, for every report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// The words in it that were encrypted in Git. Those of a Secret are not listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
     /// What a file holds, where `object` came from one.
     #[serde(skip)]
     written: Option<Written>,
@@ -120,6 +123,8 @@ pub struct Packed {
     origin: Origin,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    secrets: Vec<String>,
 }
 
 impl Packed {
@@ -132,6 +137,7 @@ impl Packed {
             object: Object::new(self.object.parse()),
             origin: self.origin.clone(),
             notes: self.notes.clone(),
+            secrets: self.secrets.clone(),
             written: Some(self.object.clone()),
         }
     }
@@ -180,6 +186,7 @@ impl Manifest {
             object,
             origin,
             notes: Vec::new(),
+            secrets: Vec::new(),
             written: None,
         }
     }
@@ -201,11 +208,16 @@ impl Manifest {
                 .unwrap_or_else(|| Written::new(&self.object, Vec::new())),
             origin: self.origin,
             notes: self.notes,
+            secrets: self.secrets,
         }
     }
 
     /// Attributes a finding to this object.
-    pub fn blame(&self, finding: Finding) -> Finding {
+    pub fn blame(&self, mut finding: Finding) -> Finding {
+        // The details may quote the live object, whose secrets are not known.
+        for secret in &self.secrets {
+            (finding.cause, finding.details) = (finding.cause.replace(secret, "***"), Vec::new());
+        }
         finding.at(self.origin.clone()).on(self.object.id())
     }
 

@@ -10,15 +10,15 @@ use serde_json::json;
 
 use super::{Input, Task, assess::Assessed, ownership, resolve};
 use crate::model::{
-    fields,
-    finding::Finding,
-    helm,
+    fields::{self, FieldSet},
+    finding::{Finding, list},
+    helm, labels,
     object::{Json, Kind, Object, Target},
     observed::{Observed, Reading, all},
     request::Write,
 };
 
-const RELEASE: &str = "meta.helm.sh/release-name";
+pub const RELEASE: &str = "meta.helm.sh/release-name";
 const TRACKING: &str = "argocd.argoproj.io/tracking-id";
 const FLUX: [(&str, Kind); 2] = [
     (
@@ -52,7 +52,7 @@ fn flux_owners(live: &Object) -> impl Iterator<Item = Target> {
 }
 
 /// Refuses another tool's object, unless the sync adopts and that tool has let go.
-pub fn check(seen: &Observed, input: Input, live: &Object) -> Reading<()> {
+pub fn check(seen: &Observed, input: Input, it: &Assessed, live: &Object) -> Reading<()> {
     let is_held = fields::has_manager(live, &input.settings.manager())
         || !fields::other_syncs(live, "").is_empty();
     let marked = || {
@@ -78,6 +78,19 @@ pub fn check(seen: &Observed, input: Input, live: &Object) -> Reading<()> {
         ))
         .remedy("take it over with --adopt, or adopt: true")
         .into());
+    }
+    if live.is(&Kind::SECRET) {
+        let owned = ownership::taken_over(live, &input.settings.manager())
+            .into_iter()
+            .fold(FieldSet::default(), |all, it| all.union(FieldSet::of(it)));
+        let is_lost = |key: &&String| {
+            it.body["data"][key] != live["data"][key]
+                && (it.body["data"].get(key).is_some() || owned.holds(&["data", key]))
+        };
+        let lost = list(labels::read(&live["data"]).keys().filter(is_lost));
+        if !lost.is_empty() {
+            return Err(Finding::new(format!("adopting it would change or remove {lost}")).remedy("adopt with the values and the version that run now, and change them afterwards").into());
+        }
     }
     let active = |claimant: &Object, remedy: &str| {
         Err(
@@ -149,7 +162,12 @@ pub fn releases(
         .collect();
     let (mut tasks, mut strays) = (Vec::new(), Vec::new());
     for (more, left) in all(places.iter().map(|(storage, name)| {
-        release(seen, input, assessed, &helm::records(seen, storage, name)?)
+        release(
+            seen,
+            input,
+            assessed,
+            &helm::records(seen, storage, "helm", name)?,
+        )
     }))? {
         tasks.extend(more);
         strays.extend(left);
@@ -177,10 +195,7 @@ fn release(
         )
         .into());
     }
-    let deployed = records
-        .iter()
-        .rfind(|it| it["metadata"]["labels"]["status"] == "deployed")
-        .unwrap_or(newest);
+    let deployed = helm::deployed(records).unwrap_or(newest);
     let listed = listed(seen, deployed)?.ok_or_else(|| {
         fault(
             "the release cannot be read",
@@ -213,7 +228,8 @@ fn release(
                 record.name()
             ),
         );
-        let copy = json!({"type": "repot.dev/helm-release", "data": record["data"], "metadata": {"annotations": {"helm.repot.dev/labels": json!(record.labels()).to_string()}}});
+        let mut copy = json!({"type": "repot.dev/helm-release", "data": record["data"], "metadata": {"labels": record.labels()}});
+        copy["metadata"]["labels"]["owner"] = helm::COPY.into();
         let stored = seen.get(&place)?;
         if stored.is_none_or(|it| it["data"] != record["data"]) {
             tasks.push(Task::groundwork(

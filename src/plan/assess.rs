@@ -231,7 +231,7 @@ fn one(
         return Ok(it);
     };
 
-    adopt::check(seen, input, &live)?;
+    adopt::check(seen, input, &it, &live)?;
     if let Some(autoscaler) = autoscaler {
         it.body = manifest.edit(|body| body["spec"].forget("replicas"));
         it.notes.push(Finding::new(format!(

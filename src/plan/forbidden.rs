@@ -83,7 +83,14 @@ pub fn decide(
                 it,
                 live,
                 forbidden,
-                finding.remedy(format!("{way} ignore to keep the live value")),
+                finding.remedy(format!(
+                    "{way} ignore to keep the live value{}",
+                    if it.manifest.origin.line.is_none() {
+                        "; --strategy or a rule does the same"
+                    } else {
+                        ""
+                    }
+                )),
             )
             .into())
         }

@@ -9,7 +9,7 @@ use crate::{
         finding::Finding,
         helm::{self, Hook, Stage},
         next::Wait,
-        object::{Kind, Object},
+        object::{Json, Kind, Object},
         observed::{Halt, Observed, Reading, all},
         request::Write,
     },
@@ -17,6 +17,8 @@ use crate::{
 
 /// A hook's object is no part of the sync.
 const MANAGER: &str = "repot/hooks";
+
+const TTL: &str = "ttlSecondsAfterFinished";
 
 pub type Ledger = BTreeMap<String, Stage>;
 /// What to write, and what to wait for.
@@ -80,7 +82,9 @@ pub fn next(
         {
             return Ok(Some(step));
         }
-        let is_spent = helm::words(&body, "helm.sh/hook-delete-policy").contains(&"hook-succeeded")
+        let is_spent = (helm::words(&body, "helm.sh/hook-delete-policy")
+            .contains(&"hook-succeeded")
+            || !body["spec"][TTL].is_null())
             && !recreate::is_excluded(&body)
             && !body.is(&Kind::STATEFUL_SET);
         spent.extend(
@@ -101,6 +105,12 @@ fn step(
 ) -> Reading<Option<Step>> {
     let stage = ledger.get(&hook.key).copied();
     let mut reach = |stage| ledger.insert(hook.key.clone(), stage);
+    // A Job that could vanish by itself would leave its outcome unknown.
+    let body = &body.edit(|it| {
+        it.get_mut("spec")
+            .into_iter()
+            .for_each(|spec| spec.forget(TTL))
+    });
     let start = |live| {
         (
             vec![Task {
@@ -124,8 +134,7 @@ fn step(
     };
     Ok(Some(match (stage, live) {
         (Some(Stage::Done), _) => return Ok(None),
-        // Its time to live has removed it, or it is no Job or Pod.
-        (Some(Stage::Started), _) if live.is_none() || !is_run(body) => {
+        (Some(Stage::Started), _) if !is_run(body) => {
             reach(Stage::Done);
             return Ok(None);
         }
@@ -135,9 +144,7 @@ fn step(
             reach(Stage::Cleared);
             start(None)
         }
-        (None | Some(Stage::Failed), Some(live)) if live.is_terminating() => {
-            (Vec::new(), vec![health::terminating(live)])
-        }
+        (_, Some(live)) if live.is_terminating() => (Vec::new(), vec![health::terminating(live)]),
         (None, Some(live)) => (
             vec![Task::groundwork(
                 Write::delete_as(live, "Foreground"),
@@ -151,8 +158,6 @@ fn step(
                 reach(Stage::Done);
                 return Ok(None);
             }
-            // The failure is stored first, so that the hook's absence is never taken for its success.
-            Err(_) if reach(Stage::Failed) != Some(Stage::Failed) => Step::default(),
             Err(findings) => {
                 let explain = |it: Finding| {
                     Finding {

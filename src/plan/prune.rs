@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Effect, Input, Task, assess::Assessed, order, ownership, resolve};
+use super::{Effect, Input, Task, adopt, assess::Assessed, order, ownership, resolve};
 use crate::{
     health,
     model::{
@@ -160,6 +160,10 @@ fn fate(input: Input, object: &Object) -> Fate {
         _ if object.is(&Kind::NAMESPACE) && object.name() == settings.id.namespace => {
             keep("it holds the sync's state", BY_HAND)
         }
+        None if seal.is_none() && object.annotation(adopt::RELEASE).is_some() => keep(
+            "only the adopted Helm release had it",
+            "delete it, or annotate it with repot.dev/prune=enabled",
+        ),
         None if holds_data => keep(
             "this kind may hold data",
             "delete it, or annotate it with repot.dev/prune=enabled",

@@ -18,6 +18,7 @@ use super::{
 use crate::model::{
     finding::{Finding, Origin},
     manifest::Manifest,
+    object::Kind,
 };
 
 pub struct Job<'a> {
@@ -81,6 +82,18 @@ impl Job<'_> {
             let problem = Finding::new("it holds no objects")
                 .details(rendered.notices.iter().map(Finding::headline));
             problems.push(problem.at(Origin::file(&self.input.name())).remedy("give repot at least one manifest; of a folder it reads the .yaml, .yml and .json files"));
+        }
+        for manifest in &mut rendered.manifests {
+            if !self.secrets.borrow().is_empty() && !manifest.object.is(&Kind::SECRET) {
+                let text = manifest.object.to_string();
+                manifest.secrets = self
+                    .secrets
+                    .borrow()
+                    .iter()
+                    .filter(|it| text.contains(*it))
+                    .cloned()
+                    .collect();
+            }
         }
         rendered.notices.extend(self.notices.take());
         if problems.is_empty() {
@@ -180,7 +193,12 @@ impl Job<'_> {
                     })
             })
         })?;
-        Ok(String::from_utf8_lossy(&output).into_owned())
+        let output = String::from_utf8_lossy(&output).into_owned();
+        stage
+            .undecrypted
+            .clone()
+            .filter(|_| sops::has_ciphertext(&output))
+            .map_or(Ok(output), Err)
     }
 
     pub fn redact(&self, finding: Finding) -> Finding {

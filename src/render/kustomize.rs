@@ -56,7 +56,8 @@ struct Walk<'a> {
     job: &'a Job<'a>,
     stage: Stage<'a>,
     seen: BTreeSet<PathBuf>,
-    has_charts: bool,
+    /// The release name and the version of its first chart.
+    chart: Option<[String; 2]>,
 }
 
 impl Job<'_> {
@@ -72,12 +73,10 @@ impl Job<'_> {
             job: self,
             stage: Stage::new(self).map_err(fault)?,
             seen: BTreeSet::new(),
-            has_charts: false,
+            chart: None,
         };
         walk.kustomization(folder).map_err(fault)?;
-        let Walk {
-            stage, has_charts, ..
-        } = walk;
+        let Walk { stage, chart, .. } = walk;
         let build = |_: bool| {
             let home = self.home()?;
             let mut kustomize = Program::new("kustomize", home.path())?;
@@ -90,7 +89,7 @@ impl Job<'_> {
                     .envs(env::var_os("PATH").map(|it| ("PATH", it)))
                     .arg("--load-restrictor=LoadRestrictionsNone");
             }
-            if has_charts {
+            if chart.is_some() {
                 kustomize
                     .command
                     .arg("--enable-helm")
@@ -100,12 +99,12 @@ impl Job<'_> {
             }
             self.run(kustomize, &stage)
         };
-        if has_charts {
+        if let Some([name, version]) = &chart {
             return self.release(&Source {
-                name: &origin.file,
+                name,
                 input: stage.digest(),
                 origin: &origin,
-                version: None,
+                version,
                 build: &build,
             });
         }
@@ -176,7 +175,14 @@ impl Walk<'_> {
                     .remedy("give the chart a GitSync of its own"),
             );
         }
-        self.has_charts = true;
+        let first = &charts[0];
+        self.chart.get_or_insert_with(|| {
+            [
+                first.get("releaseName").unwrap_or(&first["name"]),
+                &first["version"],
+            ]
+            .map(|it| it.text().to_owned())
+        });
         for url in charts
             .items()
             .iter()

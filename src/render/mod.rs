@@ -25,7 +25,6 @@ use std::{
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
-use url::Url;
 
 use crate::{
     cluster::Cluster,
@@ -37,14 +36,11 @@ use crate::{
         object::Object,
         settings::SyncId,
     },
-    source::Credential,
+    source::{Admit, Credential},
 };
 pub use files::{Input, is_read};
 use job::Job;
 pub use profiles::profiles;
-
-/// Refuses a host that may not be reached.
-pub type Admit = Arc<dyn Fn(&Url) -> Result<(), Finding> + Send + Sync>;
 
 /// One sync's way of rendering.
 pub struct Renderer {

@@ -10,7 +10,7 @@ use crate::{
         helm::{self, Hook, Hooks, Release, Stage},
         manifest::{Manifest, Packed, Render},
         object::Object,
-        observed::Halt,
+        observed::{Halt, all},
     },
     observe::decide,
     state::{State, Store},
@@ -23,14 +23,18 @@ pub struct Source<'a> {
     /// A digest of its files and values.
     pub input: String,
     pub origin: &'a Origin,
-    /// The chart's, where Helm may have installed it under this name.
-    pub version: Option<&'a str>,
+    /// The chart's.
+    pub version: &'a str,
     /// Renders it, for an upgrade or else for an install.
     pub build: &'a dyn Fn(bool) -> Result<String, Finding>,
 }
 
-fn part<'a>(render: &'a Render, name: &str) -> Option<(&'a Release, Vec<Manifest>)> {
-    let release = render.releases.iter().find(|it| it.name == name)?;
+fn part<'a>(render: &'a Render, name: &str, input: &str) -> Option<(&'a Release, Vec<Manifest>)> {
+    let release = render
+        .releases
+        .iter()
+        .filter(|it| it.name == name)
+        .max_by_key(|it| it.input == input)?;
     let members: BTreeSet<_> = release.members.iter().collect();
     Some((
         release,
@@ -59,7 +63,7 @@ impl Job<'_> {
         };
         let last = renderer.last.lock().clone();
         let [stored, last] =
-            [state.render.as_ref(), last.as_deref()].map(|it| part(it?, source.name));
+            [state.render.as_ref(), last.as_deref()].map(|it| part(it?, source.name, &input));
         if let Some((release, manifests)) =
             stored.iter().chain(&last).find(|(it, _)| it.input == input)
         {
@@ -102,14 +106,17 @@ impl Job<'_> {
         {
             spare_pods(&mut output.manifests, &as_install.manifests, before);
         }
+        let run = digest(
+            &output
+                .manifests
+                .iter()
+                .map(|it| &it.object)
+                .collect::<Vec<_>>(),
+        );
         let hooks: Vec<_> = output
             .manifests
             .extract_if(.., |it| it.object.annotation(HOOK).is_some())
             .collect();
-        let content = |manifests: &[Manifest]| {
-            digest(&manifests.iter().map(|it| &it.object).collect::<Vec<_>>())
-        };
-        let run = content(&output.manifests);
         let hooks = match &stored {
             _ if renderer.helm.hooks == Some(Hooks::Skip)
                 || is_as_installed
@@ -121,8 +128,8 @@ impl Job<'_> {
                 }));
                 Vec::new()
             }
-            Some((release, manifests))
-                if content(manifests) == run
+            Some((release, _))
+                if release.output == run
                     && release
                         .hooks
                         .iter()
@@ -136,6 +143,7 @@ impl Job<'_> {
         output.releases.push(Release {
             name: source.name.to_owned(),
             input,
+            output: run,
             is_upgrade,
             members,
             hooks,
@@ -146,19 +154,26 @@ impl Job<'_> {
     /// Whether to render an upgrade of what Helm has installed, and whether that is this very chart. The
     /// first revision of the same chart is rendered as it was, or the adoption alone could restart its pods.
     fn installed_by_helm(&self, source: &Source) -> Result<(bool, bool), Finding> {
-        let (Some(cluster), Some(version)) = (&self.renderer.cluster, source.version) else {
+        let Some(cluster) = &self.renderer.cluster else {
             return Ok((false, false));
         };
-        let newest = Self::wait(decide(cluster, |seen| {
-            Ok(
-                Halt::catch(helm::records(seen, &self.renderer.namespace, source.name))?
-                    .unwrap_or_default()
-                    .pop()
-                    .and_then(helm::decode),
-            )
-        }))?;
-        Ok(newest.map_or((false, false), |it| {
-            let is_same = it["chart"]["metadata"]["version"] == version;
+        let (namespace, home) = (&self.renderer.namespace, &self.renderer.sync.namespace);
+        let deployed =
+            Self::wait(decide(cluster, |seen| {
+                // An adoption that was interrupted has left only the copies.
+                let lists = all([(namespace, "helm"), (home, helm::COPY)].map(
+                    |(place, owner)| Halt::catch(helm::records(seen, place, owner, source.name)),
+                ))?;
+                let mut deployed = lists.iter().flatten().filter_map(|records| {
+                    Some((
+                        helm::decode(helm::deployed(records)?)?,
+                        records.last()?["metadata"]["labels"]["status"] == "deployed",
+                    ))
+                });
+                Ok(deployed.find(|(it, _)| it["namespace"] == **namespace))
+            }))?;
+        Ok(deployed.map_or((false, false), |(it, is_newest)| {
+            let is_same = is_newest && it["chart"]["metadata"]["version"] == source.version;
             (it["version"] != 1 || !is_same, is_same)
         }))
     }

@@ -25,6 +25,12 @@ pub fn is_encrypted(text: &str) -> bool {
     text.contains("sops") && text.lines().any(is_mac)
 }
 
+/// Whether a text holds ciphertext, as it is or anywhere in base64.
+pub fn has_ciphertext(text: &str) -> bool {
+    text.contains(CIPHERTEXT)
+        || (0..3).any(|shift| text.contains(&STANDARD.encode(&CIPHERTEXT[shift..shift + 12])))
+}
+
 /// Refuses an object that has reached the end of a render with ciphertext in it.
 pub fn check(manifest: &Manifest) -> Option<Finding> {
     let secret = manifest
@@ -38,7 +44,7 @@ pub fn check(manifest: &Manifest) -> Option<Finding> {
     let is_sealed = |value: &Value| {
         STANDARD
             .decode(value.text())
-            .is_ok_and(|it| it.starts_with(CIPHERTEXT.as_bytes()))
+            .is_ok_and(|it| String::from_utf8_lossy(&it).contains(CIPHERTEXT))
     };
     (manifest.object["sops"].is_object() || values.any(is_sealed)).then(|| {
         manifest.blame(

@@ -24,6 +24,8 @@ pub struct Stage<'a> {
     /// A digest of each file, by its name.
     files: BTreeMap<String, String>,
     bytes: u64,
+    /// Why a file was left encrypted, if one was.
+    pub undecrypted: Option<Finding>,
 }
 
 pub fn unwritable(error: impl std::fmt::Display) -> Finding {
@@ -61,6 +63,7 @@ impl<'a> Stage<'a> {
             folder: job.home()?,
             files: BTreeMap::new(),
             bytes: 0,
+            undecrypted: None,
         })
     }
 
@@ -119,8 +122,10 @@ impl<'a> Stage<'a> {
             if sops::is_encrypted(&text) {
                 match self.job.decrypt(path, &text) {
                     Ok(plain) => bytes = plain,
-                    Err(problem) if entry.depth() == 0 => return Err(problem),
-                    Err(_) => {}
+                    Err(problem) if entry.depth() == 0 || entry.file_name() == "values.yaml" => {
+                        return Err(problem);
+                    }
+                    Err(problem) => self.undecrypted = Some(problem),
                 }
             }
             self.files

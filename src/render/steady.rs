@@ -42,13 +42,24 @@ impl Job<'_> {
                     .cloned())
             }))
         }))?;
-        for ((twin, manifest), live) in restless.into_iter().zip(live) {
-            let kept = live.or_else(|| {
+        let mut pairs: Vec<_> = restless.into_iter().zip(live).collect();
+        pairs.sort_by_key(|((twin, _), _)| is_workload(&twin.object));
+        let mut has_new_data = false;
+        for ((twin, manifest), live) in pairs {
+            let mut kept = live.or_else(|| {
                 earlier
                     .iter()
                     .find(|it| it.object.id() == twin.object.id())
                     .map(|it| it.object.clone().folded())
             });
+            // A checksum over random values differs at every render, and must still restart the pods for a real change.
+            if let Some(metadata) = kept
+                .as_mut()
+                .filter(|_| has_new_data)
+                .and_then(|it| it.body_mut().pointer_mut("/spec/template/metadata"))
+            {
+                metadata.forget("annotations");
+            }
             let mut fields = Vec::new();
             manifest.object = manifest.object.clone().folded().edit(|body| {
                 keep(
@@ -57,12 +68,10 @@ impl Job<'_> {
                     kept.as_deref().unwrap_or(&Value::Null),
                     "",
                     &mut fields,
-                );
+                )
             });
-            manifest.notes.push(format!(
-                "the chart gives another value at each render, so the live one is kept for {}",
-                list(fields)
-            ));
+            has_new_data |= kept.is_some_and(|it| it["data"] != manifest.object["data"]);
+            manifest.notes.push(format!("the chart gives another value at each render, so once it is set, Git does not change {}", list(fields)));
         }
         Ok(())
     }

@@ -58,7 +58,7 @@ fn a_release_is_adopted_without_a_restart_or_a_new_password_and_helm_can_delete_
             .args(&["--prune"])
             .run()
             .succeeded()
-            .says("dropped pruned");
+            .says("only the adopted Helm release had it");
         assert_eq!(
             (password(&site), witness.finish().min_endpoints("redis")),
             (first, 2)
@@ -153,4 +153,29 @@ fn helms_keep_policy_protects_from_pruning() {
         .run()
         .succeeded()
         .says("repot.dev/prune is disabled");
+}
+
+#[test]
+fn an_adoption_changes_no_secret_and_runs_no_install_hook_even_after_a_kill() {
+    let site = Site::new("adopt-kill");
+    let template = "apiVersion: v1\nkind: Secret\nmetadata: {name: db}\nstringData: {password: {{ .Values.password }}}\n---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: init, annotations: {helm.sh/hook: pre-install, helm.sh/hook-delete-policy: hook-succeeded}}";
+    let chart = |password: &str| {
+        crate::support::tools::chart("1.0.0", &format!("password: {password}"), template)
+    };
+    site.helm(
+        &["install", "app", ".", "--set", "password=real"],
+        &chart("default"),
+    )
+    .succeeded();
+    let adopt = |password: &str| site.applying_files(&chart(password)).args(&["--adopt"]);
+    site.refuse_run(adopt("default"))
+        .says("would change or remove password");
+    let proxy = lab::Proxy::start(site.lab, |it| {
+        (it.line.starts_with("DELETE") && it.line.contains("sh.helm"))
+            .then_some(lab::Fault::HoldReply)
+    });
+    let killed = adopt("real").env("KUBECONFIG", proxy.kubeconfig()).spawn();
+    wait_for("the release to go", || proxy.struck().pop());
+    site.crash(killed);
+    adopt("real").run().succeeded().omits("run it as a hook");
 }

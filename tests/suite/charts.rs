@@ -50,7 +50,7 @@ fn a_random_password_stays_and_only_a_changed_input_renders_again() {
     project
         .repository
         .push("Add", &borrowed(&database("1.0.0", &Redis::new(), "a")));
-    sync().says("the live one is kept for data.password");
+    sync().says("Git does not change data.password");
     let (first, pods) = (password(site), site.uids("pods"));
     project.repository.push("Nothing", &[]);
     sync().omits("configured");
@@ -205,6 +205,19 @@ fn hooks_run_in_order_once_for_each_change_and_test_hooks_never() {
     failing.finish().failed().says("the hook failed");
     apply("2").run().failed().says("the hook failed");
     assert_eq!(site.get("configmaps", "a")["data"]["k"], "1");
+    site.ns.kubectl(&["delete", "job", "before"], "");
+    apply("2")
+        .args(&["--timeout", "2s"])
+        .run()
+        .failed()
+        .says("run it as a hook");
+    site.ns.kubectl(&["delete", "job", "before"], "");
+    apply("2")
+        .args(&["--timeout", "2s"])
+        .run()
+        .failed()
+        .says("run it as a hook")
+        .omits("a configured");
     apply("2")
         .args(&["--helm-hooks", "skip"])
         .run()
@@ -407,4 +420,42 @@ fn a_renderer_has_no_environment_and_may_neither_hang_nor_flood() {
             .says(words)
             .omits("hunter2");
     }
+}
+
+#[test]
+fn a_real_change_beside_a_random_value_still_changes_the_checksum() {
+    let site = Site::new("checksum");
+    let apply = |level: &str| {
+        let mut files = database("1.0.0", &Redis::new().spec("replicas", 1), level);
+        files[2].1 = files[2]
+            .1
+            .replace("stringData: {", "stringData: {level: {{ .Values.note }}, ");
+        site.applying_files(&files).run().succeeded();
+        (password(&site), site.uids("pods"))
+    };
+    let (first, second) = (apply("a"), apply("b"));
+    assert!(first.0 == second.0 && first.1 != second.1);
+}
+
+#[test]
+fn a_tenants_schema_reaches_no_other_host() {
+    let (tenant, listener) = (
+        Tenant::new("schema"),
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
+    let schema =
+        json!({"$ref": format!("http://{}/a.json", listener.local_addr().unwrap())}).to_string();
+    tenant.repository.push(
+        "Add",
+        &[
+            borrowed(&chart("1.0.0", "", &config_map("a", json!({})).to_string())),
+            vec![("values.schema.json", &schema)],
+        ]
+        .concat(),
+    );
+    tenant.declare("app", &json!({}));
+    let _controller = tenant.controller().equipped().spawn();
+    tenant.wait_until_ready("app");
+    listener.set_nonblocking(true).unwrap();
+    assert!(listener.accept().is_err());
 }

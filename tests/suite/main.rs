@@ -16,6 +16,8 @@ mod deploy;
 mod drift;
 mod failover;
 mod folder;
+mod forges;
+mod git;
 mod guard;
 mod interruption;
 mod leave;

@@ -220,3 +220,27 @@ fn nothing_leads_out_of_the_checkout_and_a_tenant_has_no_remote_reference() {
     tenant.wait_for_reason("app", "NotApplied", "link: it leads out of the repository");
     assert_eq!(tenant.site.names("configmaps"), ["a"]);
 }
+
+#[test]
+fn ciphertext_in_a_chart_is_refused_and_plaintext_is_in_no_refusal() {
+    let (site, (key, recipient)) = (Site::new("sealed-chart"), lab::age_key().unwrap());
+    let apply = |value: &str, key: &str| {
+        let mut files = chart("1.0.0", "", &crate::support::objects::object("v1", "ConfigMap", "a", json!(null)).to_string().replace(r#""spec":null"#, r#""immutable":true,"data":{"url":"{{ print `u:` (.Files.Get `a.yaml` | fromYaml).password | b64enc }}","k":"{{ (.Files.Get `a.yaml` | fromYaml).password | trunc 3 }} {{ .Values.password }}"}"#));
+        files.push((
+            "a.yaml",
+            encrypt("a.yaml", "password: hunter2", &recipient, &[]),
+        ));
+        files[1].1 = if value.is_empty() {
+            String::new()
+        } else {
+            encrypt("a.yaml", &format!("password: {value}"), &recipient, &[])
+        };
+        site.applying_files(&files).env("REPOT_AGE_KEY", key)
+    };
+    site.refuse_run(apply("", &lab::age_key().unwrap().0))
+        .says("a.yaml: REPOT_AGE_KEY does not decrypt it");
+    apply("first-secret", &key).run().succeeded();
+    site.refuse_run(apply("second-secret", &key))
+        .says("forbids changing data")
+        .omits("-secret");
+}

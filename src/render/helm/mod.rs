@@ -128,7 +128,7 @@ impl Job<'_> {
             name,
             input,
             origin: &origin,
-            version: Some(&version),
+            version: &version,
             build: &build,
         })
     }
@@ -150,6 +150,12 @@ impl Job<'_> {
                 &format!("--is-upgrade={is_upgrade}"),
                 &format!("--namespace={}", self.renderer.namespace),
             ]);
+            // A schema may refer to any file or URL.
+            helm.command.args(
+                self.renderer
+                    .is_tenant
+                    .then_some("--skip-schema-validation"),
+            );
             helm.command
                 .args(values.iter().flat_map(|it| [Path::new("--values"), it]))
                 .args(more)

@@ -29,7 +29,7 @@ mod wait;
 mod witness;
 
 pub use audit::Request;
-pub use gitea::{Gitea, Repository, Status};
+pub use gitea::{Gitea, PgpKey, Repository, SshKey, Status};
 pub use lab::Lab;
 pub use namespace::Namespace;
 pub use operator::{Behaviour, Operator};

@@ -98,6 +98,7 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
             )?;
             Ok(fs::set_permissions(file, Permissions::from_mode(0o755))?)
         }
+
         Package::Jq => {
             let (release, file) = (format!("{JQ}/jq-{version}"), bin.join("jq"));
             fetch(
@@ -107,7 +108,7 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
             )?;
             Ok(fs::set_permissions(file, Permissions::from_mode(0o755))?)
         }
-        Package::Age | Package::Redis => {
+        Package::Age | Package::Gnupg | Package::Openssh | Package::Redis => {
             bail!("it has no download with a checksum: install micromamba, or put it on PATH")
         }
     }
