@@ -17,13 +17,17 @@ use crate::{
     model::{
         event::{Event, Outcome, Sink},
         finding::{Finding, list},
-        inventory::look,
+        inventory::{Looks, look},
         manifest::{Render, Revision},
         next::Wait,
         object::Kind,
         settings::Settings,
     },
-    observe::{Lookout, Watches},
+    observe::{Lookout, Watches, decide},
+    plan::{
+        Input,
+        preview::{Preview, preview},
+    },
     source::git::Remote,
     state::{Anchor, State, Store},
 };
@@ -128,6 +132,27 @@ impl Engine {
             self.clocks.insert(render.revision.clone(), progress);
         }
         Ok(ending)
+    }
+
+    /// What `reconcile` would do. It writes nothing.
+    pub async fn preview(&self, render: &Render) -> Result<Preview, Finding> {
+        let state = self.state().await?;
+        let input = Input {
+            render,
+            inventory: &state.inventory,
+            journals: &state.journals,
+            settings: &self.settings,
+            is_rewritten: false,
+            looks: &Looks::new(),
+        };
+        match decide(&self.cluster, |seen| preview(seen, input)).await {
+            Err(Trouble::Refused(blocked)) => Ok(Preview {
+                revision: Some(render.revision.id().to_owned()),
+                blocked,
+                ..Preview::default()
+            }),
+            other => Ok(other?),
+        }
     }
 
     /// Waits until an object is no longer as the last reconciliation left it, or a fight needs a look.

@@ -1,14 +1,8 @@
 //! `repot apply`
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
-use super::{
-    Exit,
-    args::{Apply, ClusterFlags},
-    output::Output,
-    shutdown,
-    spec::Chosen,
-};
+use super::{Exit, args::Apply, flags::ClusterFlags, output::Output, shutdown, spec::Chosen};
 use crate::{
     cluster::Cluster,
     engine::{Engine, Provenance},
@@ -39,14 +33,17 @@ pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> R
     )?;
     renderer.cluster = connected.as_ref().ok().map(|(it, _)| it.clone());
     let input = arguments.files.input();
-    let read = off_the_runtime(move || renderer.render(&input, None))
-        .await?
+    let interrupt = shutdown(output.sink(None))?;
+    let read = interrupt
+        .run_until_cancelled(off_the_runtime(move || renderer.render(&input, None)))
+        .await
+        .context("interrupted")??
         .map_err(|it| output.fail(&it, Exit::Failed));
     let engine = connected.map(|(cluster, settings)| {
         let events = output.sink(Some(&settings.id));
         Engine::new(cluster, settings, events)
     });
-    let interrupt = shutdown(output.sink(None))?;
+
     let Ok((render, notices)) = read else {
         // Bad files must not keep orphaned pods from their controller.
         if let Ok(engine) = engine

@@ -5,24 +5,18 @@
     reason = "these comments are the help, which is plain text"
 )]
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use bytesize::ByteSize;
-use clap::{
-    ArgGroup, Args, Parser, Subcommand, ValueEnum,
-    builder::{PossibleValuesParser, TypedValueParser},
-};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use url::Url;
 
+use super::flags::{
+    ClusterFlags, DaemonFlags, GitFlags, ProfileFlag, RenderFlags, RenderLimit, SettingFlags,
+    https, loopback, namespace,
+};
 use crate::{
-    cluster::{Identity, Kubeconfig},
     controller::HostPattern,
-    model::{
-        annotations::Strategy,
-        finding::Finding,
-        helm::Hooks,
-        settings::{duration, is_dns_label, sync_name},
-    },
+    model::settings::{duration, sync_name},
     render::Input,
     report::forge::Provider,
 };
@@ -34,7 +28,7 @@ use crate::{
     name = "repot",
     bin_name = "repot",
     version,
-    after_help = "Exit status: 0 done; 1 invalid, blocked, failed or timed out; 2 wrong usage"
+    after_help = "Exit status: 0 done; 1 invalid, blocked, failed or timed out; 2 wrong usage; 3 changes, with plan --exit-code"
 )]
 pub struct Arguments {
     #[command(flatten)]
@@ -58,46 +52,55 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Print the objects of a folder, a file or stdin, without a cluster
+    #[command(after_help = "Example:\n  repot render overlays/prod -o json")]
     Render(Render),
+    /// Show the diff and every migration step, and write nothing
+    #[command(
+        after_help = "Example:\n  repot plan deploy/ --name shop -n shop\n  repot plan --name shop -n shop --ref my-branch -o markdown"
+    )]
+    Plan(Box<Plan>),
     /// Apply a folder, a file or stdin once, and wait until it is healthy
+    #[command(after_help = "Example:\n  repot apply deploy/ --name shop -n shop --prune")]
     Apply(Apply),
     /// Follow a Git repository or a folder
     #[command(
-        after_help = "Credentials come from REPOT_GIT_{USERNAME,PASSWORD,BEARER_TOKEN,IDENTITY,KNOWN_HOSTS,CA}, \
-        REPOT_GITHUB_APP_{ID,INSTALLATION_ID,PRIVATE_KEY,BASE_URL}, REPOT_COMMIT_STATUS_TOKEN and \
-        REPOT_WEBHOOK_TOKEN, or from the file that the same name with _FILE gives."
+        after_help = "Example:\n  REPOT_GIT_PASSWORD=$TOKEN repot sync --repo https://git.example.com/acme/deploy.git --name shop\n\nCredentials come from REPOT_… variables, or from the file that the same name with _FILE gives."
     )]
     Sync(Box<Sync>),
     /// Run every GitSync in the cluster
+    #[command(after_help = "Example:\n  repot controller -n repot-system --listen :8080")]
     Controller(Controller),
     /// Give the same migrations to operators, Helm, Flux and Argo CD, as an admission webhook
+    #[command(after_help = "Example:\n  repot guard -n repot-system")]
     Guard(Guard),
     /// Show the revisions, health and open migrations of the syncs
+    #[command(after_help = "Example:\n  repot status -A")]
     Status(Status),
+    /// Show the same in a read-only page, with a timeline of each migration
+    #[command(after_help = "Example:\n  repot ui -n shop")]
+    Ui(Ui),
     /// Have a GitSync fetch and apply now, and wait for the verdict
+    #[command(after_help = "Example:\n  repot reconcile shop -n shop")]
     Reconcile(Reconcile),
     /// Pause a GitSync
+    #[command(after_help = "Example:\n  repot suspend shop -n shop")]
     Suspend(Named),
     /// Let a paused GitSync go on
+    #[command(after_help = "Example:\n  repot resume shop -n shop")]
     Resume(Named),
     /// Hand a stopped sync's objects to kubectl, and remove its state
+    #[command(after_help = "Example:\n  repot leave shop -n shop")]
     Leave(Named),
     /// Print the manifests that install the controller
+    #[command(
+        after_help = "Example:\n  repot manifests --image registry.example.com/repot:0.1.0 | kubectl apply --server-side -f -\n\nThe namespace is repot-system, unless --namespace names another."
+    )]
     Manifests(Manifests),
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Cluster")]
-pub struct ClusterFlags {
-    /// The kubeconfig [default: KUBECONFIG, ~/.kube/config, or the pod's service account]
-    #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context [default: its current one]
-    #[arg(long, global = true)]
-    context: Option<String>,
-    /// The namespace of the sync or of the controller [default: the context's]
-    #[arg(short, long, global = true, value_parser = namespace)]
-    pub namespace: Option<String>,
+    /// Print a script that completes commands and flags
+    #[command(
+        after_help = "Example:\n  repot completions bash > ~/.local/share/bash-completion/completions/repot"
+    )]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -120,42 +123,46 @@ pub struct Render {
     pub rendering: RenderFlags,
 }
 
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Rendering")]
-pub struct RenderFlags {
-    /// The chart's release name [default: the sync's name]
-    #[arg(long, value_name = "NAME")]
-    pub helm_release_name: Option<String>,
-    /// A values file, relative to the path. Repeat it for more; a later one wins
-    #[arg(long, value_name = "FILE", value_delimiter = ',')]
-    pub helm_values_files: Option<Vec<PathBuf>>,
-    /// Whether to run install and upgrade hooks [default: run]
-    #[arg(long, value_name = "CHOICE")]
-    pub helm_hooks: Option<Hooks>,
-    /// An http, https or oci URL of a chart repository. REPOT_HELM_USERNAME and REPOT_HELM_PASSWORD sign in to it
-    #[arg(long, value_name = "URL")]
-    pub helm_repo: Option<String>,
-    /// A chart in that repository, to render beside the path's manifests
-    #[arg(long, value_name = "NAME")]
-    pub helm_chart: Option<String>,
-    /// The version of that chart
-    #[arg(long, value_name = "VERSION")]
-    pub helm_version: Option<String>,
-    #[command(flatten)]
-    pub limit: RenderLimit,
-}
-
-#[derive(Args, Clone, Copy)]
-pub struct RenderLimit {
-    /// How long one run of helm, kustomize or sops may take
-    #[arg(long, default_value = "2m", value_name = "DURATION", value_parser = duration)]
-    pub render_timeout: Duration,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
     Yaml,
     Json,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    /// A folder, a file, or - for stdin [default: the repository of --repo, of --spec, or of the GitSync --name]
+    #[arg(value_name = "PATH", conflicts_with_all = ["repo", "reference", "path", "verify"])]
+    pub files: Option<PathBuf>,
+    #[command(flatten)]
+    pub git: GitFlags,
+    #[command(flatten)]
+    pub settings: SettingFlags,
+    /// For a terminal, a program or a pull request
+    #[arg(short, long, default_value = "text")]
+    pub output: PlanFormat,
+    /// Exit with status 3 if there are changes
+    #[arg(long)]
+    pub exit_code: bool,
+    #[command(flatten)]
+    pub rendering: RenderFlags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum PlanFormat {
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(Args)]
+pub struct Ui {
+    /// A loopback address
+    #[arg(long, default_value = "127.0.0.1:7878", value_name = "ADDR", value_parser = loopback)]
+    pub listen: SocketAddr,
+    /// Show the syncs of every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
 }
 
 #[derive(Args)]
@@ -174,51 +181,14 @@ pub enum LogFormat {
     Json,
 }
 
-#[derive(Args, Clone)]
-pub struct SettingFlags {
-    /// The sync's name. Runs with one name and namespace own the same objects
-    #[arg(long, value_parser = sync_name, required_unless_present = "spec")]
-    pub name: Option<String>,
-    /// Take the name, the namespace and the settings from the GitSync in this file. A flag wins over it
-    #[arg(long, value_name = "FILE")]
-    pub spec: Option<PathBuf>,
-    /// The place of objects that name no namespace [default: --namespace]
-    #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
-    pub target_namespace: Option<String>,
-    /// Delete the objects that have left the manifests
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    pub prune: Option<bool>,
-    /// Take over objects that Helm, Flux or Argo CD deployed
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    pub adopt: Option<bool>,
-    /// How long a revision may go without progress [default: 10m]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    pub timeout: Option<Duration>,
-    /// What to do where Kubernetes forbids an update, for objects without repot.dev/strategy [default: block]
-    #[arg(long, value_parser = strategy())]
-    pub strategy: Option<Strategy>,
-    #[command(flatten)]
-    pub profiles: ProfileFlag,
-}
-
 #[derive(Args)]
 #[command(group = ArgGroup::new("source").args(["repo", "dir", "spec"]).required(true).multiple(true))]
 pub struct Sync {
-    /// An HTTP, HTTPS or SSH clone URL, or a local path
-    #[arg(long, value_name = "URL")]
-    pub repo: Option<String>,
+    #[command(flatten)]
+    pub git: GitFlags,
     /// A folder to follow, in place of a repository
     #[arg(long, conflicts_with_all = ["repo", "reference", "path", "verify", "commit_status"])]
     pub dir: Option<PathBuf>,
-    /// A branch, a tag or a commit [default: the remote's HEAD]
-    #[arg(long = "ref", value_name = "REF")]
-    pub reference: Option<String>,
-    /// The folder or file in the repository [default: .]
-    #[arg(long)]
-    pub path: Option<PathBuf>,
-    /// Apply only commits that are signed with one of the SSH or OpenPGP public keys in this file or folder
-    #[arg(long, value_name = "PATH")]
-    pub verify: Option<PathBuf>,
     #[command(flatten)]
     pub settings: SettingFlags,
     /// How often to fetch [default: 1m]
@@ -246,16 +216,6 @@ pub struct Sync {
 }
 
 #[derive(Args)]
-pub struct DaemonFlags {
-    /// Serve /healthz, /readyz, /metrics and /hooks/NAMESPACE/NAME at this HOST:PORT
-    #[arg(long, value_name = "ADDR")]
-    pub listen: Option<String>,
-    /// The most that a clone may take, and that a commit's files may
-    #[arg(long, default_value = "512MiB", value_name = "SIZE")]
-    pub max_repo_size: ByteSize,
-}
-
-#[derive(Args)]
 pub struct Controller {
     #[command(flatten)]
     pub daemon: DaemonFlags,
@@ -272,13 +232,6 @@ pub struct Controller {
     pub limit: RenderLimit,
     #[command(flatten)]
     pub profiles: ProfileFlag,
-}
-
-#[derive(Args, Clone)]
-pub struct ProfileFlag {
-    /// A file or a folder of operator profiles, beside the built-in ones
-    #[arg(long, value_name = "PATH")]
-    pub profiles: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -332,7 +285,6 @@ pub struct Reconcile {
 }
 
 #[derive(Args)]
-#[command(after_help = "The namespace is repot-system, unless --namespace names another.")]
 pub struct Manifests {
     /// Print only the CustomResourceDefinition
     #[arg(long, conflicts_with_all = ["image", "namespace_only", "guard"])]
@@ -350,61 +302,6 @@ pub struct Manifests {
 
 impl Files {
     pub fn input(&self) -> Input {
-        if self.path.as_os_str() == "-" {
-            Input::Stdin
-        } else {
-            Input::Path(self.path.clone())
-        }
+        Input::named(&self.path)
     }
-}
-
-impl ClusterFlags {
-    /// The identity, and the namespace that the flag or else the context names.
-    pub async fn resolve(&self) -> Result<(Identity, String), Finding> {
-        let identity = Identity::load(Kubeconfig {
-            file: self.kubeconfig.clone(),
-            context: self.context.clone(),
-        })
-        .await?;
-        let namespace = self
-            .namespace
-            .clone()
-            .unwrap_or_else(|| identity.namespace().to_owned());
-        Ok((identity, namespace))
-    }
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    is_dns_label(text)
-        .then(|| text.to_owned())
-        .ok_or("use at most 63 lower-case letters, digits and inner hyphens")
-}
-
-fn https(text: &str) -> Result<Url, &'static str> {
-    Url::parse(text)
-        .ok()
-        .filter(|it| {
-            it.scheme() == "https"
-                && it.path() == "/"
-                && it.query().is_none()
-                && !it.authority().contains('@')
-        })
-        .ok_or("use https://HOST:PORT")
-}
-
-/// `recreate` is never a default.
-fn strategy() -> impl TypedValueParser<Value = Strategy> {
-    let words = PossibleValuesParser::new(
-        Strategy::CHOICES
-            .iter()
-            .filter(|it| it.1 != Strategy::Recreate)
-            .map(|it| it.0),
-    );
-    words.try_map(|word| {
-        Strategy::CHOICES
-            .iter()
-            .find(|it| it.0 == word)
-            .map(|it| it.1)
-            .ok_or("unknown strategy")
-    })
 }

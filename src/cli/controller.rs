@@ -2,13 +2,7 @@
 
 use anyhow::Result;
 
-use super::{
-    Exit,
-    args::{self, ClusterFlags},
-    instance,
-    output::Output,
-    shutdown,
-};
+use super::{Exit, args, flags::ClusterFlags, instance, output::Output, shutdown};
 use crate::{
     controller::{Controller, Options, Tenancy},
     http, render,

@@ -4,13 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{
-    Exit,
-    args::{self, ClusterFlags},
-    instance,
-    output::Output,
-    shutdown,
-};
+use super::{Exit, args, flags::ClusterFlags, instance, output::Output, shutdown};
 use crate::{
     cluster::Cluster,
     guard::{self, Guard},

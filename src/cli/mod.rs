@@ -3,18 +3,21 @@
 mod apply;
 mod args;
 mod controller;
+mod flags;
 mod guard;
 mod output;
+mod plan;
 mod render;
 mod spec;
 mod status;
 mod steer;
 mod sync;
+mod ui;
 
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -34,6 +37,7 @@ enum Exit {
     Done = 0,
     Failed = 1,
     WrongUsage = 2,
+    Changes = 3,
 }
 
 /// Runs repot with the arguments of this process. Call it once, from `main`.
@@ -70,9 +74,26 @@ fn run(
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
-    let exit = runtime.block_on(async {
+    // The others end at a safe point of their own.
+    let is_brief = !matches!(
+        command,
+        Command::Apply(_)
+            | Command::Sync(_)
+            | Command::Controller(_)
+            | Command::Guard(_)
+            | Command::Leave(_)
+    );
+    let is_endless = matches!(command, Command::Ui(_));
+    let work = async {
         match command {
-            Command::Render(it) => render::run(&it, cluster.namespace.as_deref(), output),
+            Command::Plan(it) => plan::run(*it, &cluster, output).await,
+            Command::Ui(it) => ui::run(&it, &cluster, output).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "repot", &mut script);
+                output::print(&String::from_utf8_lossy(&script))
+            }
+            Command::Render(it) => render::run(&it, cluster.namespace.as_deref(), output).await,
             Command::Manifests(it) => render::manifests(it, cluster.namespace, output),
             Command::Apply(it) => apply::run(it, &cluster, output).await,
             Command::Sync(it) => sync::run(*it, &cluster, output).await,
@@ -84,9 +105,24 @@ fn run(
             Command::Resume(it) => steer::pause(&it.name, false, &cluster, output).await,
             Command::Leave(it) => steer::leave(&it.name, &cluster, output).await,
         }
+    };
+    let work = Box::pin(work);
+    let exit = runtime.block_on(async {
+        if !is_brief {
+            return work.await;
+        }
+        match shutdown(std::sync::Arc::new(drop))?
+            .run_until_cancelled(work)
+            .await
+        {
+            Some(exit) => exit,
+            None if is_endless => Ok(Exit::Done),
+            None => anyhow::bail!("interrupted"),
+        }
     });
     // Tasks that are dropped remove their clones. A fetch that hangs must not keep the process.
     runtime.shutdown_timeout(std::time::Duration::from_millis(500));
+    crate::render::clean_up();
     exit
 }
 
@@ -113,6 +149,7 @@ fn shutdown(events: Sink) -> anyhow::Result<CancellationToken> {
         loop {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
             if cancelled.is_cancelled() {
+                crate::render::clean_up();
                 std::process::exit(Exit::Failed as i32);
             }
             events(Event::Warning(Finding::new(

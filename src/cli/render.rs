@@ -14,11 +14,16 @@ use crate::{
         gitsync::{self, Spec},
         install::Installation,
     },
+    follow::off_the_runtime,
     model::{finding::Finding, manifest::Packed, settings::SyncId},
 };
 
-pub fn run(arguments: &args::Render, namespace: Option<&str>, output: &Output) -> Result<Exit> {
-    let rendered = (|| {
+pub async fn run(
+    arguments: &args::Render,
+    namespace: Option<&str>,
+    output: &Output,
+) -> Result<Exit> {
+    let rendered = async {
         let sync = arguments
             .spec
             .as_deref()
@@ -40,13 +45,18 @@ pub fn run(arguments: &args::Render, namespace: Option<&str>, output: &Output) -
             .or(namespace)
             .or(Some(&*id.namespace).filter(|it| !it.is_empty()))
             .unwrap_or("default");
-        arguments
-            .rendering
-            .renderer(&spec, id.clone(), namespace)
+        let (renderer, input) = (
+            arguments
+                .rendering
+                .renderer(&spec, id.clone(), namespace)
+                .map_err(|it| vec![it])?,
+            arguments.files.input(),
+        );
+        off_the_runtime(move || renderer.render(&input, None))
+            .await
             .map_err(|it| vec![it])?
-            .render(&arguments.files.input(), None)
-    })();
-    let (render, notices) = match rendered {
+    };
+    let (render, notices) = match rendered.await {
         Ok(rendered) => rendered,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };

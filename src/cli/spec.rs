@@ -1,14 +1,15 @@
 //! A sync's settings, from its flags and from the `GitSync` of `--spec`.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use super::{
-    args::{ClusterFlags, RenderFlags, SettingFlags},
+    flags::{ClusterFlags, GitFlags, RenderFlags, SettingFlags},
     instance,
 };
 use crate::{
     cluster::Identity,
     controller::gitsync::Spec,
+    follow::Repository,
     model::{
         finding::{Finding, Origin, list},
         helm::Helm,
@@ -17,7 +18,10 @@ use crate::{
         settings::{Settings, SyncId, sync_name},
     },
     render::{self, Input, Renderer},
-    source::Credential,
+    source::{
+        Access, Credential,
+        git::{Address, Remote, Signers, Workspace},
+    },
 };
 
 pub struct Chosen {
@@ -34,7 +38,16 @@ impl Chosen {
             .as_deref()
             .map(|it| find(it, flags.name.as_deref()))
             .transpose()?;
-        let written = manifest.as_ref().map(|it| &it.object);
+        Self::of(manifest.as_ref(), flags, cluster)
+    }
+
+    /// With the settings of this `GitSync`, if there is one.
+    pub fn of(
+        manifest: Option<&Manifest>,
+        flags: SettingFlags,
+        cluster: &ClusterFlags,
+    ) -> Result<Self, Vec<Finding>> {
+        let written = manifest.map(|it| &it.object);
         // The cause begins with the field.
         let blame = |it: Finding| {
             manifest
@@ -97,7 +110,36 @@ impl Chosen {
         ];
         let set = list(fields.into_iter().filter(|it| it.1).map(|it| it.0));
         (!set.is_empty())
-            .then(|| Finding::new(format!("--spec: only the controller follows {set}")))
+            .then(|| Finding::new(format!("only the controller follows the GitSync's {set}")))
+    }
+}
+
+impl GitFlags {
+    /// A flag wins over `spec`. Credentials come from the environment.
+    pub fn repository(
+        &self,
+        spec: &Spec,
+        workspace: Arc<Workspace>,
+    ) -> Result<Repository, Finding> {
+        let signers = self.verify.as_deref().map(Signers::from_path).transpose()?;
+        let remote = Remote::new(
+            self.address(spec)?,
+            self.reference.clone().or(spec.reference.clone()),
+            Access::from_env()?,
+            signers,
+            workspace,
+        );
+        Repository::new(
+            remote,
+            self.path
+                .clone()
+                .or(spec.path.clone())
+                .unwrap_or(".".into()),
+        )
+    }
+
+    pub fn address(&self, spec: &Spec) -> Result<Address, Finding> {
+        self.repo.as_ref().unwrap_or(&spec.repo).parse()
     }
 }
 

@@ -8,14 +8,17 @@ use serde_json::json;
 
 use super::{
     Exit,
-    args::{ClusterFlags, Reconcile},
+    args::Reconcile,
+    flags::ClusterFlags,
     instance,
     output::{Output, print},
-    status::health,
 };
 use crate::{
     cluster::{Cluster, Depth, Trouble},
-    controller::gitsync::{RECONCILE, Status},
+    controller::{
+        gitsync::{RECONCILE, Status},
+        overview::health,
+    },
     engine::Engine,
     model::{
         annotations::{self, PAUSED},

@@ -10,18 +10,12 @@ use secrecy::SecretString;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    Exit,
-    args::{self, ClusterFlags},
-    output::Output,
-    shutdown,
-    spec::Chosen,
-};
+use super::{Exit, args, flags::ClusterFlags, output::Output, shutdown, spec::Chosen};
 use crate::{
     cluster::Cluster,
     controller::gitsync::{CommitStatus, SecretRef, Spec},
     engine::Engine,
-    follow::{Follower, Origin, Repository, Source},
+    follow::{Follower, Origin, Source},
     http::{self, Host},
     model::{
         event::{Event, Sink},
@@ -33,7 +27,7 @@ use crate::{
     source::{
         Access, Credential,
         dir::Folder,
-        git::{Address, Remote, Signers, Workspace},
+        git::{Address, Workspace},
     },
 };
 
@@ -84,6 +78,7 @@ pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output)
     });
     let reports = to_all([sidecar.sink(), metrics.sink(&id), output.sink(Some(&id))]);
     let reference = arguments
+        .git
         .reference
         .as_deref()
         .or(chosen.spec.reference.as_deref());
@@ -170,7 +165,7 @@ impl Parties {
                 webhook_token,
             });
         };
-        let address: Address = arguments.repo.as_ref().unwrap_or(&spec.repo).parse()?;
+        let address = arguments.git.address(spec)?;
         let access = Access::from_env()?;
         let to_forge = access.to_forge(Credential::from_env(STATUS_TOKEN)?);
         if wanted.is_some() && !to_forge.has_login() {
@@ -178,27 +173,15 @@ impl Parties {
                 "commit statuses need a token in {STATUS_TOKEN}"
             )));
         }
-        let forge = wanted.map(|wanted| (wanted, address.clone(), to_forge));
-        if spec.verify.is_some() && arguments.verify.is_none() {
+        let forge = wanted.map(|wanted| (wanted, address, to_forge));
+        if spec.verify.is_some() && arguments.git.verify.is_none() {
             return Err(Finding::new(
                 "--spec demands signed commits, and its Secrets are not read",
             )
             .remedy("give the signers' keys with --verify"));
         }
-        let signers = arguments
-            .verify
-            .as_deref()
-            .map(Signers::from_path)
-            .transpose()?;
-        let reference = arguments.reference.clone().or(spec.reference.clone());
-        let remote = Remote::new(address, reference, access, signers, workspace);
-        let path = arguments
-            .path
-            .clone()
-            .or(spec.path.clone())
-            .unwrap_or(".".into());
         Ok(Self {
-            origin: Origin::Repository(Repository::new(remote, path)?),
+            origin: Origin::Repository(arguments.git.repository(spec, workspace)?),
             forge,
             webhook_token,
         })

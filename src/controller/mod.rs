@@ -4,6 +4,7 @@ mod catalog;
 mod depends;
 pub mod gitsync;
 pub mod install;
+pub mod overview;
 mod secrets;
 mod session;
 mod status;

@@ -335,6 +335,15 @@ impl<'a> Run<'a> {
             if matches!(outcome, Some(Outcome::Healthy(_))) {
                 store.state.inventory.settle();
             }
+            if let Some(entry) = store
+                .state
+                .history
+                .revisions
+                .last_mut()
+                .filter(|_| health.is_some())
+            {
+                entry.health.clone_from(&health);
+            }
             store.state.health = health.or(store.state.health.take());
             store.save().await
         };

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::{Executor, Tick};
 use crate::{
     cluster::{Depth, Lease, Trouble},
@@ -57,6 +59,7 @@ impl Executor<'_> {
                 index += 1;
                 continue;
             }
+            self.sample(store, index).await;
             let tick = self.run(store, index, Reach::AnyStep).await?;
             if !matches!(tick, Tick::Done) {
                 let for_person = matches!(&tick, Tick::Waiting(wait) if wait.for_person);
@@ -64,6 +67,9 @@ impl Executor<'_> {
                 index += 1;
             }
             ticks.push(tick);
+        }
+        if ticks.iter().any(|it| matches!(it, Tick::Waiting(_))) {
+            self.publish(store).await?;
         }
         Ok(ticks)
     }
@@ -125,13 +131,22 @@ impl Executor<'_> {
             self.acquire_workloads(journal).await?;
             let Some(turn) = decide(self.cluster, |seen| steps::next_step(journal, seen)).await?
             else {
+                self.pass(store, index, usize::MAX, false);
+                self.sample(store, index).await;
                 let journal = self.close(store, index).await?;
                 return self.conclude(&journal).map(|()| Tick::Done);
             };
+            let has_swaps = journal.swaps().next().is_some();
+            self.pass(
+                store,
+                index,
+                turn.done,
+                matches!(turn.demand, Demand::Next(Next::Write(..))),
+            );
             if reach == Reach::CriticalSteps && !turn.is_critical {
                 return Ok(Tick::Moved);
             }
-            if journal.swaps().next().is_some() {
+            if has_swaps {
                 // Any write may be the deletion, and may have landed without a reply.
                 self.is_exposed =
                     turn.is_critical || matches!(turn.demand, Demand::Next(Next::Write(..)));
@@ -202,6 +217,12 @@ impl Executor<'_> {
 
     async fn close(&mut self, store: &mut Store, index: usize) -> Result<Journal, Trouble> {
         let journal = store.state.journals.remove(index);
+        store
+            .state
+            .history
+            .timeline(&journal.summary().workloads)
+            .ended = Some(Timestamp::now().as_millisecond());
+        self.told.remove(&journal.members[0].target.id());
         // While the journal is stored, a run after a crash finds these Leases and releases them.
         for member in &journal.members {
             if let Some(lease) = self.workload_leases.remove(&member.target.id()) {

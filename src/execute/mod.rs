@@ -2,8 +2,9 @@
 
 mod journal;
 mod progress;
+mod timeline;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Instant};
 
 use futures::{
     StreamExt,
@@ -39,6 +40,9 @@ pub struct Executor<'a> {
     workload_leases: HashMap<ObjectId, Lease>,
     /// Whether, for all that is known, pods may be without their controller.
     pub is_exposed: bool,
+    /// By the first workload of each journal.
+    told: HashMap<ObjectId, timeline::Told>,
+    published: Instant,
 }
 
 /// What came of a look at a state machine.
@@ -76,6 +80,8 @@ impl<'a> Executor<'a> {
             lease,
             workload_leases: HashMap::new(),
             is_exposed: false,
+            told: HashMap::new(),
+            published: Instant::now(),
         }
     }
 

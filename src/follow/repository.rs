@@ -30,7 +30,7 @@ impl Repository {
             .remedy("write it from the repository's root, without a leading / or .."))
     }
 
-    pub(super) async fn read(
+    pub async fn read(
         &self,
         known: Newest,
         renderer: Arc<Renderer>,
@@ -71,7 +71,7 @@ impl Repository {
                 root: checkout.root.clone(),
                 path,
             },
-            Some(revision.clone()),
+            Some((revision.clone(), checkout.subject.clone())),
         ) {
             Ok((render, more)) => {
                 notices.extend(more);

@@ -1,5 +1,6 @@
-//! What a long-running repot serves: health checks, metrics and push webhooks.
+//! What a long-running repot serves: health checks, metrics, push webhooks and the page.
 
+pub mod page;
 mod proof;
 mod webhook;
 

@@ -8,6 +8,7 @@ pub mod amend;
 mod claims;
 pub mod classify;
 pub mod journal;
+pub mod picture;
 pub mod preflight;
 mod quota;
 pub mod replacement;

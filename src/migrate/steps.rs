@@ -9,6 +9,7 @@ use super::{
     Journal, amend, claims,
     journal::{Member, Swap},
     roll::{self, Policy},
+    scratch::RETENTION,
     swap::{Part, Standing},
 };
 use crate::{
@@ -44,6 +45,18 @@ pub enum Step<'a> {
 }
 
 impl Step<'_> {
+    /// Whether a plan shows it. The others are safeguards that usually find nothing to do.
+    pub fn is_listed(&self) -> bool {
+        match self {
+            Self::Swap(swap, Part::Retain | Part::Free) => {
+                swap.old["spec"][RETENTION]["whenDeleted"] == "Delete"
+            }
+            Self::Apply(member) | Self::UpdateClaims(member) => member.swap.is_none(),
+            Self::AwaitAll(_) => false,
+            _ => true,
+        }
+    }
+
     pub fn subject(&self) -> ObjectId {
         match self {
             Self::Widen(cover) | Self::Narrow(cover) => cover.last.id(),
@@ -166,6 +179,8 @@ pub struct Turn {
     /// Whether pods are without their controller, or about to be adopted. Nothing may then stop the
     /// journal: no timeout, pause, signal or newer revision.
     pub is_critical: bool,
+    /// How many of the journal's steps are done.
+    pub done: usize,
     pub subject: ObjectId,
     pub demand: Demand,
 }
@@ -179,7 +194,12 @@ pub enum Demand {
 }
 
 impl Turn {
-    fn new(is_critical: bool, subject: ObjectId, demand: Reading<Demand>) -> Reading<Option<Self>> {
+    fn new(
+        is_critical: bool,
+        done: usize,
+        subject: ObjectId,
+        demand: Reading<Demand>,
+    ) -> Reading<Option<Self>> {
         let demand = Halt::catch(demand)?.unwrap_or_else(|findings| {
             Demand::Fail(
                 findings
@@ -190,6 +210,7 @@ impl Turn {
         });
         Ok(Some(Self {
             is_critical,
+            done,
             subject,
             demand,
         }))
@@ -206,6 +227,7 @@ pub fn next_step(journal: &Journal, seen: &Observed) -> Reading<Option<Turn>> {
     if let Some(revised) = amend::revised(journal, seen).transpose() {
         return Turn::new(
             has_begun,
+            0,
             journal.members[0].target.id(),
             revised.map(|it| Demand::Revise(Box::new(it))),
         );
@@ -229,7 +251,7 @@ pub fn next_step(journal: &Journal, seen: &Observed) -> Reading<Option<Turn>> {
             Ok(next) if !is_critical => pause(journal, seen).map(|it| it.unwrap_or(next)),
             other => other,
         };
-        return Turn::new(is_critical, step.subject(), next.map(Demand::Next));
+        return Turn::new(is_critical, index, step.subject(), next.map(Demand::Next));
     }
     Ok(None)
 }

@@ -29,6 +29,8 @@ pub enum Event {
     Migrations(Vec<Migration>),
     /// A step of a migration or a repair was taken, as these words describe.
     Acted(ObjectId, String),
+    /// One of a journal's steps is done, in the words of its plan.
+    Passed(ObjectId, String),
     Waiting(Vec<Wait>),
     /// The timeout has passed in steps that cannot be left.
     Overdue(Finding),

@@ -37,7 +37,7 @@ impl fmt::Display for Origin {
 }
 
 /// What is the matter, where, and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Finding {
     pub origin: Option<Box<Origin>>,
     pub object: Option<Box<ObjectId>>,

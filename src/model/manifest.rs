@@ -39,6 +39,8 @@ impl fmt::Display for Revision {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Render {
     pub revision: Revision,
+    /// The first line of the commit's message.
+    pub subject: Option<String>,
     /// The place of objects that name no namespace.
     pub namespace: String,
     pub manifests: Vec<Packed>,

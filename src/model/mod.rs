@@ -7,6 +7,7 @@ pub mod finding;
 pub mod guard;
 pub mod health;
 pub mod helm;
+pub mod history;
 pub mod inventory;
 pub mod labels;
 pub mod manifest;

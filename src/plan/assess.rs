@@ -12,7 +12,7 @@ use crate::{
         annotations::{self, Conflicts, Options, Strategy},
         digest,
         event::Change,
-        fields::{self, SCRATCH, changes_nothing},
+        fields::{self, FieldSet, SCRATCH, changes_nothing},
         finding::Finding,
         inventory::Seal,
         manifest::Manifest,
@@ -22,6 +22,7 @@ use crate::{
     },
 };
 
+#[derive(Clone)]
 pub struct Assessed {
     pub manifest: Manifest,
     /// A digest of the manifest.
@@ -44,6 +45,7 @@ pub struct Assessed {
     pub owned: Owned,
 }
 
+#[derive(Clone)]
 pub enum Verdict {
     Unchanged,
     /// A Job that has run, and that its time to live has removed.
@@ -201,6 +203,7 @@ fn one(
     let is_plain = |seal: &&Seal| {
         it.has_matched
             && is_current
+            && !manifest.kind().is_custom()
             && !it.options.paused
             && input
                 .looks
@@ -264,7 +267,15 @@ fn sealed<'a>(
     let holds = |live: &&Object| {
         *seal == Seal::new(&seal.desired, live, manager) && !fields::has_manager(live, SCRATCH)
     };
-    Ok(seen.metadata(&manifest.target())?.filter(holds))
+    if !manifest.kind().is_custom() {
+        return Ok(seen.metadata(&manifest.target())?.filter(holds));
+    }
+    // A changed CRD can drop a field without a write, and so without a trace in the metadata.
+    let is_whole = |live: &&Object| {
+        let owned = FieldSet::applied_by(live, manager).within(manifest);
+        owned.clone().within(live) == owned
+    };
+    Ok(seen.get(&manifest.target())?.filter(holds).filter(is_whole))
 }
 
 fn create(seen: &Observed, it: &mut Assessed, is_autoscaled: bool, manager: &str) -> Reading<()> {

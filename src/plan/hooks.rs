@@ -107,9 +107,9 @@ fn step(
     let mut reach = |stage| ledger.insert(hook.key.clone(), stage);
     // A Job that could vanish by itself would leave its outcome unknown.
     let body = &body.edit(|it| {
-        it.get_mut("spec")
-            .into_iter()
-            .for_each(|spec| spec.forget(TTL))
+        if let Some(spec) = it.get_mut("spec") {
+            spec.forget(TTL);
+        }
     });
     let start = |live| {
         (

@@ -3,6 +3,7 @@
 mod adopt;
 mod assess;
 mod conflicts;
+mod diff;
 mod drift;
 mod forbidden;
 mod foreign;
@@ -15,6 +16,7 @@ mod needs;
 mod order;
 mod owned;
 mod ownership;
+pub mod preview;
 #[cfg(test)]
 mod properties;
 mod prune;
@@ -46,6 +48,7 @@ use crate::{
         settings::Settings,
     },
 };
+use assess::Assessed;
 pub use drift::repairs;
 pub use leave::leaving;
 pub use prune::Pruning;
@@ -134,8 +137,17 @@ impl Task {
     }
 }
 
-pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
-    let mut assessed = assess::all_of(seen, input)?;
+/// All that a revision needs, whichever part of it comes first.
+struct Survey {
+    assessed: Vec<Assessed>,
+    left: Vec<Object>,
+    journals: Vec<Journal>,
+    gate: Gate,
+    pruning: Pruning,
+    notes: Vec<Finding>,
+}
+
+fn survey(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Reading<Survey> {
     let owned = all(assessed.iter().map(|it| owned::plan(seen, input, it)))?;
     assessed
         .iter_mut()
@@ -162,6 +174,25 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
         .chain(rules::unused(&input.settings.rules, &objects))
         .collect();
 
+    Ok(Survey {
+        assessed,
+        left,
+        journals,
+        gate,
+        pruning,
+        notes,
+    })
+}
+
+pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
+    let Survey {
+        assessed,
+        left,
+        journals,
+        gate,
+        pruning,
+        notes,
+    } = survey(seen, input, assess::all_of(seen, input)?)?;
     let mut inventory = inventory::next(input, &assessed, &left);
     let (stages, sequel) =
         match stages::before_validation(seen, input, &assessed, gate, &mut inventory)? {
@@ -184,23 +215,31 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
     })
 }
 
-/// The write that creates the sync's own namespace, once what can be validated without it has been.
-pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
-    let name = &input.settings.id.namespace;
-    let is_home = |object: &Object| object.is(&Kind::NAMESPACE) && object.name() == name;
+fn is_home(input: Input, object: &Object) -> bool {
+    object.is(&Kind::NAMESPACE) && object.name() == input.settings.id.namespace
+}
+
+/// The revision with the sync's own namespace in it.
+fn with_home(input: Input) -> Render {
     let mut render = input.render.clone();
     if !render
         .manifests
         .iter()
-        .any(|it| is_home(&it.unpack().object))
+        .any(|it| is_home(input, &it.unpack().object))
     {
         let object = Object::new(
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": input.settings.id.namespace}}),
         );
         render
             .manifests
             .push(Manifest::new(object, Origin::file("--namespace")).pack());
     }
+    render
+}
+
+/// The write that creates the sync's own namespace, once what can be validated without it has been.
+pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
+    let render = with_home(input);
     let assessed = assess::all_of(
         seen,
         Input {
@@ -210,7 +249,7 @@ pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
     )?;
     let home = assessed
         .iter()
-        .find(|it| is_home(&it.body))
+        .find(|it| is_home(input, &it.body))
         .expect("the render has the namespace");
     Ok(Task {
         write: Write::apply(&home.body, None, &input.settings.manager()),

@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// An apply of a bare name leaves no field manager, by which other syncs know who holds the object.
 /// So it claims this field of the metadata, with a value that the server does not store.
 pub const TOEHOLD: &str = "generateName";

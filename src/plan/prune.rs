@@ -13,7 +13,7 @@ use crate::{
         fields,
         finding::Finding,
         next::Wait,
-        object::{Kind, Object},
+        object::{Kind, Object, ObjectId},
         observed::{Observed, Reading, all},
         request::Write,
     },
@@ -25,6 +25,8 @@ pub struct Pruning {
     pub tasks: Vec<Task>,
     #[serde(skip)]
     pub waits: Vec<Wait>,
+    /// All that is to be deleted, now or later.
+    pub doomed: Vec<ObjectId>,
 }
 
 enum Fate {
@@ -109,6 +111,7 @@ pub fn plan(
         }
     }))?;
 
+    pruning.doomed = doomed.iter().map(|it| it.id()).collect();
     // What came last goes first, and a custom resource goes while its operator still runs.
     let rank = |it: &Object| {
         (

@@ -41,6 +41,15 @@ pub struct File {
 }
 
 impl Input {
+    /// `-` is stdin.
+    pub fn named(path: &Path) -> Self {
+        if path.as_os_str() == "-" {
+            Self::Stdin
+        } else {
+            Self::Path(path.to_owned())
+        }
+    }
+
     pub fn name(&self) -> String {
         match self {
             Self::Stdin => STDIN.to_owned(),

@@ -41,6 +41,7 @@ use crate::{
 pub use files::{Input, is_read};
 use job::Job;
 pub use profiles::profiles;
+pub use stage::clean_up;
 
 /// One sync's way of rendering.
 pub struct Renderer {
@@ -99,7 +100,7 @@ impl Renderer {
     pub fn render(
         &self,
         input: &Input,
-        commit: Option<Revision>,
+        commit: Option<(Revision, String)>,
     ) -> Result<(Arc<Render>, Vec<Finding>), Vec<Finding>> {
         let Rendered {
             manifests,
@@ -112,6 +113,7 @@ impl Renderer {
             notices: RefCell::default(),
         }
         .finish()?;
+        let (commit, subject) = commit.unzip();
         let revision = commit.unwrap_or_else(|| {
             Revision::Content(digest(
                 &manifests.iter().map(|it| &it.object).collect::<Vec<_>>(),
@@ -119,6 +121,7 @@ impl Renderer {
         });
         let render = Arc::new(Render {
             revision,
+            subject,
             namespace: self.namespace.clone(),
             manifests: manifests.into_iter().map(Manifest::pack).collect(),
             releases,

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use walkdir::WalkDir;
@@ -26,6 +27,15 @@ pub struct Stage<'a> {
     bytes: u64,
     /// Why a file was left encrypted, if one was.
     pub undecrypted: Option<Finding>,
+}
+
+static HOMES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// Removes the folders of the renders that the end of the process cuts short. They may hold plaintext.
+pub fn clean_up() {
+    for home in HOMES.lock().drain(..) {
+        let _ = fs::remove_dir_all(home);
+    }
 }
 
 pub fn unwritable(error: impl std::fmt::Display) -> Finding {
@@ -53,6 +63,11 @@ impl Job<'_> {
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir_in(parent)
             .map_err(unwritable)
+            .inspect(|it| {
+                let mut homes = HOMES.lock();
+                homes.retain(|it| it.exists());
+                homes.push(it.path().to_owned());
+            })
     }
 }
 

@@ -68,7 +68,7 @@ impl Job<'_> {
                     kept.as_deref().unwrap_or(&Value::Null),
                     "",
                     &mut fields,
-                )
+                );
             });
             has_new_data |= kept.is_some_and(|it| it["data"] != manifest.object["data"]);
             manifest.notes.push(format!("the chart gives another value at each render, so once it is set, Git does not change {}", list(fields)));

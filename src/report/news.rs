@@ -73,6 +73,10 @@ impl News {
             Event::Acted(object, words) => {
                 vec![(Tone::Progress, Finding::new(words).on(object.clone()))]
             }
+            Event::Passed(object, words) => {
+                tracing::debug!("step done: {object}: {words}");
+                Vec::new()
+            }
             Event::Waiting(waits) => self.wait(waits),
             Event::Warning(it) | Event::Overdue(it) if self.warned.insert(it.clone()) => {
                 vec![(Tone::Warning, it.clone())]

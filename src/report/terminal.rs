@@ -118,7 +118,7 @@ fn spinner() -> ProgressBar {
     spinner
 }
 
-fn block(label: &str, finding: &Finding) -> String {
+pub fn block(label: &str, finding: &Finding) -> String {
     let details = finding.details.iter().map(|it| format!("    {it}"));
     let lines = [format!("{label}{}", finding.headline())]
         .into_iter()

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     migrate::Journal,
-    model::{finding::Finding, health::Health, inventory::Inventory, manifest::Render},
+    model::{
+        finding::Finding, health::Health, history::History, inventory::Inventory, manifest::Render,
+    },
 };
 
 const VERSION: u64 = 1;
@@ -29,6 +31,7 @@ pub struct State {
     /// Its newest verdict.
     pub health: Option<Health>,
     pub journals: Vec<Journal>,
+    pub history: History,
 }
 
 #[derive(Deserialize)]

@@ -246,7 +246,7 @@ impl Move {
         format!("bridge.repot.dev/{}", self.last.name())
     }
 
-    fn mark(&self) -> Labels {
+    pub fn mark(&self) -> Labels {
         [(self.mark_key(), "true".to_owned())].into()
     }
 

@@ -12,13 +12,13 @@ use crate::support::{
     tools::{self, Files, borrowed, chart},
 };
 
-const PASSWORD: &str = r#"{{- $password := randAlphaNum 16 }}
+const PASSWORD: &str = r"{{- $password := randAlphaNum 16 }}
 apiVersion: v1
 kind: Secret
 metadata: {name: db}
 stringData: {password: {{ $password | quote }}}
 ---
-"#;
+";
 
 /// A database with a random password, a checksum of it, and a pod template that knows of upgrades.
 pub fn database(version: &str, redis: &Redis, note: &str) -> Files {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::Run;
 use crate::{
     cluster::Trouble,
@@ -80,6 +82,23 @@ impl Run<'_> {
         let overtaken = enforced.filter(|it| !state.is_concluded && *it != render.revision);
         let is_valid = !matches!(sequel, Sequel::Validate(_));
         if is_valid {
+            let now = Timestamp::now().as_millisecond();
+            state.history.accept(render, now);
+            if matches!(sequel, Sequel::Finish { .. }) {
+                let open: Vec<_> = state
+                    .journals
+                    .iter()
+                    .map(|it| it.summary().workloads)
+                    .collect();
+                for dropped in state
+                    .history
+                    .timelines
+                    .iter_mut()
+                    .filter(|it| !open.contains(&it.workloads))
+                {
+                    dropped.ended.get_or_insert(now);
+                }
+            }
             state.is_concluded &= self.is_accepted;
             state.health.take_if(|_| !self.is_accepted);
             (state.render, state.source, state.is_rewritten) =

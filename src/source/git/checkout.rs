@@ -22,6 +22,8 @@ pub struct Checkout {
     _folder: TempDir,
     /// A canonical path.
     pub root: PathBuf,
+    /// The start of the commit's message.
+    pub subject: String,
     /// The submodules that `.gitmodules` leaves out.
     skipped: Vec<PathBuf>,
     /// What is left of the size limit.
@@ -57,6 +59,17 @@ impl Remote {
         let mut checkout = Checkout {
             _folder: folder,
             root,
+            subject: self
+                .open()?
+                .find_commit(commit)
+                .ok()
+                .and_then(|it| {
+                    Some(format!(
+                        "{:.200}",
+                        String::from_utf8_lossy(it.summary_bytes()?)
+                    ))
+                })
+                .unwrap_or_default(),
             skipped: Vec::new(),
             scope: Some(
                 scope

@@ -12,6 +12,7 @@
 
 mod api;
 mod audit;
+mod browser;
 mod control_plane;
 mod credentials;
 mod feed;
@@ -29,13 +30,15 @@ mod wait;
 mod witness;
 
 pub use audit::Request;
+pub use browser::browse;
 pub use gitea::{Gitea, PgpKey, Repository, SshKey, Status};
 pub use lab::Lab;
 pub use namespace::Namespace;
 pub use operator::{Behaviour, Operator};
 pub use process::Port;
 pub use programs::{
-    age_key, helm_program, jq_program, kubectl_program, on_path, promtool_program, renderers_path,
+    actionlint_program, age_key, helm_program, jq_program, kubectl_program, on_path,
+    promtool_program, renderers_path,
 };
 pub use proxy::{Attempt, Fault, Proxy};
 pub use real_node::{Reader, RealNode, Tally, redis_command};

@@ -6,13 +6,14 @@ pub mod guard;
 pub mod http;
 pub mod objects;
 pub mod page;
+mod planned;
 mod project;
 pub mod redis;
 mod repot;
 pub mod tools;
 
 pub use controller::{GITSYNCS, Tenant};
-use lab::{Fault, Lab, Namespace, Proxy, Record, Request, wait_for};
+use lab::{Fault, Lab, Namespace, Proxy, Request, wait_for};
 use objects::object;
 pub use project::Project;
 use redis::Redis;
@@ -58,28 +59,6 @@ impl<'a> Site<'a> {
 
     pub fn applying(&self, objects: &[&Value]) -> Repot {
         self.applying_text(&documents(objects))
-    }
-
-    #[track_caller]
-    pub fn apply(&self, objects: &[&Value]) -> Output {
-        self.applying(objects).run().succeeded()
-    }
-
-    /// Replaces the set under a witness.
-    #[track_caller]
-    pub fn migrate(&self, to: &Redis) -> Record {
-        self.migrate_saying(to, "redis replaced")
-    }
-
-    #[track_caller]
-    pub fn migrate_saying(&self, to: &Redis, words: &str) -> Record {
-        let (witness, sets) = (self.ns.witness(), self.uids(SETS));
-        self.apply(&to.objects()).says(words);
-        assert_ne!(self.uids(SETS), sets, "the set was not replaced");
-        self.assert_is(to);
-        let record = witness.finish();
-        assert_eq!(record.marks(), [""; 0]);
-        record
     }
 
     /// Checks what must hold at the end of every migration.

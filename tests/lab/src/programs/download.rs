@@ -19,13 +19,14 @@ const HELM: &str = "https://get.helm.sh";
 const PROMETHEUS: &str = "https://github.com/prometheus/prometheus/releases/download";
 const KUSTOMIZE: &str = "https://github.com/kubernetes-sigs/kustomize/releases/download";
 const SOPS: &str = "https://github.com/getsops/sops/releases/download";
+const ACTIONLINT: &str = "https://github.com/rhysd/actionlint/releases/download";
 const GITEA: &str = "https://dl.gitea.com/gitea";
 
 pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()> {
     let arch = match (OS, ARCH) {
         ("linux", "x86_64") => "amd64",
         ("linux", "aarch64") => "arm64",
-        _ => bail!("no download for {OS} on {ARCH}: install micromamba, or put it on PATH"),
+        _ => bail!("no download for {OS} on {ARCH}: put it on PATH"),
     };
     fs::create_dir_all(bin)?;
     match package {
@@ -99,6 +100,15 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
             Ok(fs::set_permissions(file, Permissions::from_mode(0o755))?)
         }
 
+        Package::Actionlint => {
+            let stem = format!("{ACTIONLINT}/v{version}/actionlint_{version}");
+            unpack(
+                &format!("{stem}_linux_{arch}.tar.gz"),
+                &format!("{stem}_checksums.txt"),
+                "actionlint",
+                bin,
+            )
+        }
         Package::Jq => {
             let (release, file) = (format!("{JQ}/jq-{version}"), bin.join("jq"));
             fetch(
@@ -108,7 +118,7 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
             )?;
             Ok(fs::set_permissions(file, Permissions::from_mode(0o755))?)
         }
-        Package::Age | Package::Gnupg | Package::Openssh | Package::Redis => {
+        Package::Age | Package::Chromium | Package::Gnupg | Package::Openssh | Package::Redis => {
             bail!("it has no download with a checksum: install micromamba, or put it on PATH")
         }
     }

@@ -14,7 +14,9 @@ use crate::process::run;
 #[derive(Clone, Copy)]
 pub(super) enum Package {
     Kubernetes,
+    Actionlint,
     Age,
+    Chromium,
     Etcd,
     Gitea,
     Gnupg,
@@ -63,9 +65,12 @@ impl Package {
             let bin = &prefix.join("bin");
             return match (self, on_path("apt-get")) {
                 (Self::Prometheus, Some(_)) => {
-                    debian::program(&["promtool", "prometheus"], "promtool", bin)
+                    debian::unpack(&["promtool", "prometheus"], false, prefix)
                 }
-                (Self::Age, Some(_)) => debian::program(&["age"], "age-keygen", bin),
+                (Self::Age, Some(_)) => debian::unpack(&["age"], false, prefix),
+                (Self::Chromium, Some(_)) => {
+                    debian::unpack(&["chromium-headless-shell"], true, prefix)
+                }
                 _ => download::release(self, version, bin),
             };
         };
@@ -88,7 +93,9 @@ impl Package {
             Self::Gnupg => "gnupg",
             Self::Openssh => "openssh",
             Self::Helm => "helm",
+            Self::Actionlint => "actionlint",
             Self::Age => "age",
+            Self::Chromium => "chromium",
             Self::Jq => "jq",
             Self::Kustomize => "kustomize",
             Self::Sops => "sops",
@@ -105,12 +112,13 @@ impl Package {
             Self::Gnupg => &["gnupg"],
             Self::Openssh => &["openssh"],
             Self::Helm => &["kubernetes-helm"],
+            Self::Actionlint => &["actionlint"],
             Self::Age => &["age"],
             Self::Jq => &["jq"],
             Self::Kustomize => &["kustomize"],
             Self::Sops => &["go-sops"],
-            // Its package there lacks promtool.
-            Self::Prometheus => &[],
+            // Prometheus is there without promtool.
+            Self::Chromium | Self::Prometheus => &[],
             Self::Redis => &["redis-server"],
         }
     }

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use install::Package;
 
 const KUBERNETES: &str = "1.34.3";
+const ACTIONLINT: &str = "1.7.12";
 const AGE: &str = "1.3.1";
 const ETCD: &str = "3.4.16";
 const GITEA: &str = "1.25.5";
@@ -89,6 +90,32 @@ pub fn age_key() -> Result<(String, String)> {
         .find(|it| it.starts_with("age1"))
         .context("age-keygen named no recipient")?;
     Ok((key.clone(), recipient.to_owned()))
+}
+
+/// The program, and the folders of the libraries that came with it.
+pub(crate) fn chromium() -> Result<(PathBuf, Vec<PathBuf>)> {
+    if let Some(found) = [
+        "chromium-headless-shell",
+        "chromium",
+        "chromium-browser",
+        "google-chrome",
+    ]
+    .into_iter()
+    .find_map(on_path)
+    {
+        return Ok((found, Vec::new()));
+    }
+    let lib = Package::Chromium.install("headless")?.with_file_name("lib");
+    let libraries = lib.join(format!("{}-linux-gnu", env::consts::ARCH));
+    Ok((
+        lib.join("chromium/chromium-headless-shell"),
+        vec![libraries.join("pulseaudio"), libraries],
+    ))
+}
+
+/// Installs it if need be.
+pub fn actionlint_program() -> Result<PathBuf> {
+    find("actionlint", Package::Actionlint, ACTIONLINT)
 }
 
 /// Installs jq if need be.

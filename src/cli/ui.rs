@@ -1,0 +1,65 @@
+//! `repot ui`
+
+use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Exit, args, flags::ClusterFlags, output::Output};
+use crate::{
+    cluster::Cluster,
+    controller::overview::Overview,
+    http::page,
+    model::{finding::Finding, settings::SyncId},
+    report::brief,
+    state::Store,
+};
+
+pub async fn run(arguments: &args::Ui, flags: &ClusterFlags, output: &Output) -> Result<Exit> {
+    let (identity, namespace) = flags.resolve().await?;
+    let (cluster, namespace) = (
+        Cluster::new(&identity, output.sink(None))?,
+        if arguments.all_namespaces {
+            String::new()
+        } else {
+            namespace
+        },
+    );
+    Overview::read(&cluster, &namespace, None).await?;
+    let data = move |chosen: String| {
+        let (cluster, namespace) = (cluster.clone(), namespace.clone());
+        async move {
+            data(&cluster, &namespace, &chosen).await.unwrap_or_else(
+                |problem| json!({"syncs": [], "guard": [], "problems": [brief(&problem)]}),
+            )
+        }
+    };
+    output.say(&format!(
+        "listening on http://{}",
+        page::serve(arguments.listen, data).await?
+    ));
+    std::future::pending().await
+}
+
+/// The overview, and the history of the chosen sync or else of the first.
+async fn data(cluster: &Cluster, namespace: &str, chosen: &str) -> Result<Value, Finding> {
+    cluster.forget_custom_kinds().await;
+    let mut overview = Overview::read(cluster, namespace, None).await?;
+    let ids = overview
+        .syncs
+        .iter()
+        .map(|it| SyncId::new(&it.namespace, &it.name));
+    let mut data = json!(overview);
+    if let Some(id) = ids.min_by_key(|it| it.to_string() != chosen) {
+        data["chosen"] = id.to_string().into();
+        match Store::open(cluster, &id).await {
+            Ok(store) => data["history"] = json!(store.state.history),
+            Err(trouble) => overview.gaps.push(Finding::new(format!(
+                "the history of {id} is not shown: {}",
+                Finding::from(trouble)
+            ))),
+        }
+    }
+    data["problems"] = overview.gaps.iter().map(brief).collect();
+    data["now"] = Timestamp::now().as_millisecond().into();
+    Ok(data)
+}

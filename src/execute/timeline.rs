@@ -1,0 +1,97 @@
+//! Records how a journal goes. None of it may hold up or fail a migration.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::Executor;
+use crate::{
+    cluster::Trouble,
+    migrate::{
+        picture,
+        steps::{Step, steps},
+    },
+    model::{event::Event, history::Mark},
+    observe::decide,
+    state::Store,
+};
+
+/// The least time between two writes of the state for the timeline's sake.
+const PACE: Duration = Duration::from_secs(1);
+
+/// How far a journal's steps have been told.
+#[derive(Default)]
+pub struct Told {
+    steps: Vec<String>,
+    done: usize,
+    /// Whether the first step that is not done has asked for a write.
+    has_written: bool,
+}
+
+impl Executor<'_> {
+    /// Notes that so many of a journal's steps are done, and whether the next one writes.
+    pub(super) fn pass(&mut self, store: &mut Store, index: usize, done: usize, writes: bool) {
+        let (journal, now) = (
+            &store.state.journals[index],
+            Timestamp::now().as_millisecond(),
+        );
+        let (steps, timeline) = (
+            steps(journal),
+            store.state.history.timeline(&journal.summary().workloads),
+        );
+        let mark = |it: &Step, done| Mark {
+            object: it.subject().to_string(),
+            words: it.to_string(),
+            done,
+        };
+        let (told, names) = (
+            self.told.entry(journal.members[0].target.id()).or_default(),
+            steps.iter().map(ToString::to_string).collect(),
+        );
+        if told.steps != names {
+            *told = Told {
+                steps: names,
+                ..Told::default()
+            };
+        }
+        timeline.steps.retain(|it| it.done.is_some());
+        for step in steps.iter().take(done).skip(told.done) {
+            told.done += 1;
+            if std::mem::take(&mut told.has_written) || step.is_listed() {
+                (self.events)(Event::Passed(step.subject(), step.to_string()));
+                let new = mark(step, Some(now));
+                timeline.steps.retain(|it| {
+                    (&it.object, &it.words) != (&new.object, &new.words) || it.done == new.done
+                });
+                timeline.steps.push(new);
+            }
+        }
+        told.has_written |= writes && done == told.done;
+        timeline.steps.extend(
+            steps
+                .iter()
+                .skip(told.done)
+                .filter(|it| it.is_listed())
+                .map(|it| mark(it, None)),
+        );
+    }
+
+    pub(super) async fn sample(&self, store: &mut Store, index: usize) {
+        let journal = &store.state.journals[index];
+        if let Ok(sample) = decide(self.cluster, |seen| picture::sample(seen, journal)).await {
+            store
+                .state
+                .history
+                .timeline(&journal.summary().workloads)
+                .add(sample);
+        }
+    }
+
+    pub(super) async fn publish(&mut self, store: &mut Store) -> Result<(), Trouble> {
+        if self.published.elapsed() > PACE {
+            self.published = Instant::now();
+            store.save().await?;
+        }
+        Ok(())
+    }
+}

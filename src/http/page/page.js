@@ -1,0 +1,72 @@
+// @ts-check
+// Shows the syncs, and asks again every second.
+
+import { html, moment } from "./dom.js";
+import { migration } from "./timeline.js";
+
+/**
+ * @typedef {{phase: string, reason: string, message: string}} Health
+ * @typedef {Health & {namespace: string, name: string, attemptedRevision: string | null, problems: string[]}} Sync
+ * @typedef {{revision: string, subject: string | null, accepted: number, health: Health | null}} Revision
+ * @typedef {{state: string, object: {kind: string, namespace: string, name: string}, message: string, remedy: string | null}} Notice
+ * @typedef {{revisions: Revision[], timelines: import("./timeline.js").Timeline[]}} History
+ * @typedef {{syncs: Sync[], guard: Notice[], problems: string[], chosen?: string, history?: History, now?: number}} Data
+ */
+
+/** @type {(phase: string) => HTMLElement} */
+const badge = (phase) => html("span", { class: `badge ${phase.toLowerCase()}` }, phase);
+
+/** @type {(sync: Sync) => string} */
+const id = (sync) => `${sync.namespace}/${sync.name}`;
+
+/** @type {(revisions: Revision[]) => HTMLElement} */
+function table(revisions) {
+  const rows = revisions.map((it, index) =>
+    html("tr", {},
+      html("td", {}, html("code", {}, it.revision.slice(0, 8))),
+      html("td", {}, it.subject),
+      html("td", {}, badge(it.health?.phase ?? (index === revisions.length - 1 ? "Reconciling" : "Overtaken"))),
+      html("td", { class: "message" }, it.health?.message),
+      html("td", { class: "quiet" }, moment(it.accepted))));
+  return html("table", { class: "card" }, ...rows.reverse());
+}
+
+/** @type {(data: Data) => void} */
+function show({ syncs, guard, problems, chosen, history, now }) {
+  const links = syncs.map((it) => html("a", { href: `#${id(it)}`, "aria-current": String(id(it) === chosen) }, id(it), badge(it.phase)));
+  document.querySelector("nav")?.replaceChildren(html("h1", {}, "repot"), ...links);
+  const sync = syncs.find((it) => id(it) === chosen);
+  const parts = [...problems, ...(sync?.problems ?? [])].map((it) => html("p", { class: "problem" }, it));
+  if (sync) {
+    parts.push(html("h2", {}, id(sync), " ", badge(sync.phase), " ", html("code", {}, sync.attemptedRevision?.slice(0, 8))), html("p", { class: "message" }, sync.message));
+  } else if (problems.length === 0) {
+    parts.push(html("p", { class: "quiet" }, "There is no sync here. `repot ui -A` shows every namespace."));
+  }
+  for (const { state, object, message, remedy } of guard) {
+    parts.push(html("p", { class: "card" }, badge(state), ` The guard: ${object.kind} ${object.namespace}/${object.name}: ${message}`, remedy && `; ${remedy}`));
+  }
+  parts.push(...(history?.timelines ?? []).map((it) => migration(it, now ?? 0)).reverse());
+  if (history?.revisions.length) parts.push(html("h3", {}, "Revisions that passed validation"), table(history.revisions));
+  document.querySelector("main")?.replaceChildren(...parts);
+}
+
+let shown = "";
+
+/** @returns {Promise<void>} */
+async function refresh() {
+  /** @type {Data} */
+  const data = await fetch(`data?${location.hash.slice(1)}`)
+    .then((answer) => answer.json())
+    .catch(() => ({ syncs: [], guard: [], problems: ["repot ui does not answer."] }));
+  // A page that is drawn again loses the viewer's selection.
+  const isMoving = data.history?.timelines.some((it) => !it.ended);
+  const gist = JSON.stringify({ ...data, now: isMoving ? data.now : 0 });
+  if (gist !== shown) show(data);
+  shown = gist;
+}
+
+addEventListener("hashchange", refresh);
+for (;;) {
+  if (!document.hidden) await refresh();
+  await new Promise((resolve) => setTimeout(resolve, 1000));
+}

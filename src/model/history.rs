@@ -1,0 +1,164 @@
+//! What a sync remembers of its last revisions and migrations, for people. Times are milliseconds since 1970.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{health::Health, manifest::Render};
+
+const REVISIONS: usize = 10;
+const TIMELINES: usize = 5;
+/// The most pods, claims and counts that one timeline's samples hold between them.
+const VALUES: usize = 4000;
+
+/// The newest come last.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct History {
+    pub revisions: Vec<Entry>,
+    pub timelines: Vec<Timeline>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub revision: String,
+    pub subject: Option<String>,
+    pub accepted: i64,
+    pub health: Option<Health>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Timeline {
+    pub workloads: Vec<String>,
+    pub steps: Vec<Mark>,
+    pub samples: Vec<Sample>,
+    pub ended: Option<i64>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Mark {
+    pub object: String,
+    pub words: String,
+    pub done: Option<i64>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sample {
+    pub at: i64,
+    pub pods: BTreeMap<String, Pod>,
+    /// Each one's capacity.
+    pub claims: BTreeMap<String, String>,
+    /// Each Service's ready endpoints.
+    pub endpoints: BTreeMap<String, usize>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pod {
+    /// The start of its UID, which tells it from its successor.
+    pub id: String,
+    pub ready: bool,
+}
+
+fn push<T>(items: &mut Vec<T>, item: T, most: usize) {
+    items.push(item);
+    items.drain(..items.len().saturating_sub(most));
+}
+
+impl History {
+    pub fn accept(&mut self, render: &Render, now: i64) {
+        let revision = render.revision.id().to_owned();
+        if self
+            .revisions
+            .last()
+            .is_none_or(|it| it.revision != revision)
+        {
+            push(
+                &mut self.revisions,
+                Entry {
+                    revision,
+                    subject: render.subject.clone(),
+                    accepted: now,
+                    health: None,
+                },
+                REVISIONS,
+            );
+        }
+    }
+
+    /// The open timeline of these workloads, which is begun if there is none.
+    pub fn timeline(&mut self, workloads: &[String]) -> &mut Timeline {
+        let open = self
+            .timelines
+            .iter()
+            .rposition(|it| it.ended.is_none() && it.workloads == workloads);
+        let index = open.unwrap_or_else(|| {
+            push(
+                &mut self.timelines,
+                Timeline {
+                    workloads: workloads.to_owned(),
+                    steps: Vec::new(),
+                    samples: Vec::new(),
+                    ended: None,
+                },
+                TIMELINES,
+            );
+            self.timelines.len() - 1
+        });
+        &mut self.timelines[index]
+    }
+}
+
+impl Timeline {
+    /// Keeps a sample that shows a change. Past the limit the first stays, and those after it go.
+    pub fn add(&mut self, sample: Sample) {
+        if self.samples.last().is_some_and(|last| {
+            *last
+                == Sample {
+                    at: last.at,
+                    ..sample.clone()
+                }
+        }) {
+            return;
+        }
+        let most = (VALUES
+            / (1 + sample.pods.len() + sample.claims.len() + sample.endpoints.len()))
+        .max(2);
+        self.samples.push(sample);
+        if self.samples.len() > most {
+            self.samples.remove(1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn history_is_bounded_and_keeps_the_first_and_the_last_sample() {
+        let mut history = History::default();
+        for number in 0..20 {
+            history.timeline(&[number.to_string()]).ended = Some(0);
+        }
+        let timeline = history.timeline(&["a".to_owned()]);
+        for count in 0..5000 {
+            timeline.add(Sample {
+                endpoints: [("a".to_owned(), count)].into(),
+                ..Sample::default()
+            });
+        }
+        let counts: Vec<_> = timeline
+            .samples
+            .iter()
+            .map(|it| it.endpoints["a"])
+            .collect();
+        assert_eq!(
+            (
+                counts.len(),
+                counts[0],
+                counts[1999],
+                history.timelines.len()
+            ),
+            (2000, 0, 4999, TIMELINES)
+        );
+    }
+}

@@ -1,0 +1,195 @@
+//! A revision's plan from start to end, for people and their tools. Its JSON form is documented.
+
+use serde::Serialize;
+
+use super::{
+    Input, Survey,
+    assess::{self, Assessed, Verdict},
+    diff, stages, survey, with_home,
+};
+use crate::{
+    migrate::{
+        amend,
+        picture::{self, Forecast},
+    },
+    model::{
+        finding::Finding,
+        object::{Kind, ObjectId},
+        observed::{Halt, Observed, Reading, all},
+        workload::{is_workload, template},
+    },
+};
+
+#[derive(Default, Serialize)]
+pub struct Preview {
+    pub revision: Option<String>,
+    pub changes: Vec<Change>,
+    pub hooks: Vec<Hook>,
+    pub migrations: Vec<Forecast>,
+    pub blocked: Vec<Finding>,
+    pub notes: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub object: ObjectId,
+    pub action: &'static str,
+    pub wave: i32,
+    pub changes_pod_template: bool,
+    pub diff: String,
+}
+
+#[derive(Serialize)]
+pub struct Hook {
+    pub object: ObjectId,
+    pub when: &'static str,
+}
+
+impl Preview {
+    pub fn has_changes(&self) -> bool {
+        !(self.changes.is_empty() && self.hooks.is_empty() && self.migrations.is_empty())
+    }
+}
+
+pub fn preview(seen: &Observed, input: Input) -> Reading<Preview> {
+    let has_home =
+        Halt::catch(seen.metadata(&Kind::NAMESPACE.at("", &input.settings.id.namespace)))?
+            .map_or(true, |it| it.is_some());
+    let render = &if has_home {
+        input.render.clone()
+    } else {
+        with_home(input)
+    };
+    // A run first brings each open journal to a safe point.
+    let journals = &all(input
+        .journals
+        .iter()
+        .map(|it| Ok(amend::shelved(it, seen)?.unwrap_or_else(|_| it.clone()))))?;
+    let input = Input {
+        render,
+        journals,
+        ..input
+    };
+    let (assessed, blocked) = assess::each_of(seen, input)?;
+    let mut preview = Preview {
+        revision: Some(render.revision.id().to_owned()),
+        blocked,
+        ..Preview::default()
+    };
+    preview.changes = all(assessed.iter().map(|it| change(seen, it)))?
+        .into_iter()
+        .flatten()
+        .collect();
+    preview.notes.extend(assessed.iter().filter_map(caveat));
+    preview.notes.extend(journals.iter().map(|it| {
+        Finding::new(format!(
+            "a rollout is still open: {}",
+            it.summary().workloads.join(", ")
+        ))
+    }));
+    if preview.blocked.is_empty() {
+        let mut whole = Preview::default();
+        match Halt::catch(rest(seen, input, assessed, &mut whole))? {
+            Ok(()) => (preview.hooks, preview.migrations) = (whole.hooks, whole.migrations),
+            Err(problems) => preview.blocked = problems,
+        }
+        preview.changes.extend(whole.changes);
+        preview.notes.extend(whole.notes);
+    }
+    Ok(preview)
+}
+
+/// What can be known only of a revision whose objects are all valid.
+fn rest(
+    seen: &Observed,
+    input: Input,
+    assessed: Vec<Assessed>,
+    preview: &mut Preview,
+) -> Reading<()> {
+    let Survey {
+        assessed,
+        journals,
+        gate,
+        pruning,
+        notes,
+        ..
+    } = survey(seen, input, assessed)?;
+    stages::before_validation(seen, input, &assessed, gate, &mut input.inventory.clone())?;
+    let predicted = |id: &ObjectId| assessed.iter().find(|it| it.id() == *id)?.next();
+    preview.migrations = all(journals
+        .iter()
+        .map(|it| picture::forecast(seen, it, predicted)))?;
+    let prune = |object| Change {
+        object,
+        action: "prune",
+        wave: 0,
+        changes_pod_template: false,
+        diff: String::new(),
+    };
+    preview
+        .changes
+        .extend(pruning.doomed.into_iter().map(prune));
+    let due = input
+        .render
+        .hooks()
+        .filter(|it| input.inventory.hooks.get(&it.key) != Some(&crate::model::helm::Stage::Done));
+    preview.hooks = due
+        .map(|it| Hook {
+            object: it.manifest.object.id(),
+            when: if it.runs_first { "before" } else { "after" },
+        })
+        .collect();
+    preview.notes = notes
+        .into_iter()
+        .chain(assessed.iter().flat_map(|it| it.owned.refusals.clone()))
+        .collect();
+    Ok(())
+}
+
+fn change(seen: &Observed, it: &Assessed) -> Reading<Option<Change>> {
+    let live = match (&it.verdict, &it.live) {
+        (Verdict::Deferred(_) | Verdict::Doubtful(_), None) => {
+            Halt::catch(seen.get(&it.body.target()))?.unwrap_or_default()
+        }
+        (_, live) => live.as_ref(),
+    };
+    let action = match &it.verdict {
+        Verdict::Unchanged if it.groundwork.is_some() => "update",
+        Verdict::Unchanged | Verdict::Spent | Verdict::Refused(_) => return Ok(None),
+        Verdict::Replace(swap) if swap.keeps_pods => "replace",
+        Verdict::Replace(_) | Verdict::Recreate(_) => "recreate",
+        _ if live.is_none() => "create",
+        _ => "update",
+    };
+    let new = it
+        .next()
+        .or(live.filter(|_| matches!(it.verdict, Verdict::Unchanged)))
+        .unwrap_or(&it.body);
+    let changes_pod_template =
+        is_workload(new) && live.is_some_and(|old| template(old) != template(new));
+    Ok(Some(Change {
+        object: it.id(),
+        action,
+        wave: it.options.wave,
+        changes_pod_template,
+        diff: diff::between(live, new, &it.manifest.secrets),
+    }))
+}
+
+fn caveat(it: &Assessed) -> Option<Finding> {
+    let cause = match (&it.verdict, it.groundwork.as_ref().map(|it| &it.effect)) {
+        _ if it.is_held => "it is paused or being deleted, so it has to wait".to_owned(),
+        (Verdict::Deferred(needed), _) => {
+            format!("it can be validated only once {needed} is ready")
+        }
+        (Verdict::Doubtful(findings), _) => {
+            format!("an earlier wave has to mend this: {}", findings[0].cause)
+        }
+        (_, Some(super::Effect::Groundwork(words))) => {
+            format!("repot will first {words}, and the diff does not show what that removes")
+        }
+        _ => return None,
+    };
+    Some(it.manifest.blame(Finding::new(cause)))
+}

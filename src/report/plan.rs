@@ -1,0 +1,204 @@
+//! A plan as text for a terminal, or as Markdown for a pull request.
+
+use console::Style;
+
+use super::{printable, terminal::block};
+use crate::{
+    migrate::picture::Forecast,
+    model::finding::list,
+    plan::preview::{Change, Preview},
+};
+
+/// Under GitHub's limit on a comment, in characters.
+const COMMENT: usize = 60_000;
+
+fn summary(preview: &Preview) -> String {
+    let count = |action: &str| {
+        preview
+            .changes
+            .iter()
+            .filter(|it| it.action == action)
+            .count()
+    };
+    let counts = ["create", "update", "replace", "recreate", "prune"]
+        .into_iter()
+        .filter(|it| count(it) > 0)
+        .map(|it| format!("{} to {it}", count(it)));
+    let counts = counts.chain(
+        [
+            (preview.migrations.len(), "ordered rollout"),
+            (preview.hooks.len(), "hook"),
+        ]
+        .into_iter()
+        .filter(|it| it.0 > 0)
+        .map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" })),
+    );
+    match preview.blocked.len() {
+        0 if preview.has_changes() => counts.collect::<Vec<_>>().join(", "),
+        0 => "no changes".to_owned(),
+        _ => "blocked, so nothing would be applied".to_owned(),
+    }
+}
+
+fn title(change: &Change) -> String {
+    let wave = if change.wave == 0 {
+        String::new()
+    } else {
+        format!(", in wave {}", change.wave)
+    };
+    printable(&format!(
+        "{} {}{wave}{}",
+        change.action,
+        change.object,
+        if change.changes_pod_template {
+            " (its pod template changes)"
+        } else {
+            ""
+        }
+    ))
+}
+
+fn migration(it: &Forecast) -> Vec<String> {
+    let mut lines = Vec::new();
+    for workload in &it.workloads {
+        let fields = list(&workload.forbidden_fields);
+        lines.push(format!(
+            "{}{}",
+            workload.object,
+            if fields.is_empty() {
+                fields
+            } else {
+                format!(": Kubernetes forbids changing {fields}")
+            }
+        ));
+        lines.extend(
+            workload
+                .restarts
+                .is_empty()
+                .then(|| "  no pod restarts".to_owned()),
+        );
+        for pods in workload.restarts.chunk_by(|a, b| a.reason == b.reason) {
+            lines.push(format!(
+                "  restarted by {}, for {}: {}",
+                pods[0].by,
+                pods[0].reason,
+                list(pods.iter().map(|it| &it.pod))
+            ));
+        }
+        for claims in workload
+            .claims
+            .chunk_by(|a, b| (&a.from, &a.to) == (&b.from, &b.to))
+        {
+            let (to, names) = (&claims[0].to, list(claims.iter().map(|it| &it.name)));
+            lines.push(claims[0].from.as_ref().map_or_else(
+                || format!("  new claims of {to}: {names}"),
+                |from| format!("  claims grow from {from} to {to}: {names}"),
+            ));
+        }
+    }
+    lines.extend(
+        it.services
+            .iter()
+            .map(|it| format!("{} selects {}", it.object, it.selectors.join(", then "))),
+    );
+    lines.extend(
+        (1..)
+            .zip(&it.steps)
+            .map(|(number, it)| format!("  {number:2}. {}: {}", it.object, it.action)),
+    );
+    lines.iter().map(|it| printable(it)).collect()
+}
+
+/// The parts after the diffs, each with its heading.
+fn sections(preview: &Preview) -> Vec<(&'static str, Vec<String>)> {
+    let hooks = preview
+        .hooks
+        .iter()
+        .map(|it| printable(&format!("{}, {} the apply", it.object, it.when)))
+        .collect();
+    let [notes, blocked] =
+        [&preview.notes, &preview.blocked].map(|all| all.iter().map(|it| block("", it)).collect());
+    let rollouts = preview
+        .migrations
+        .iter()
+        .map(|it| ("Rollout", migration(it)));
+    [("Hooks", hooks)]
+        .into_iter()
+        .chain(rollouts)
+        .chain([("Notes", notes), ("Blocked", blocked)])
+        .filter(|(_, lines): &(_, Vec<_>)| !lines.is_empty())
+        .collect()
+}
+
+/// It has colours where stdout is a terminal, unless `NO_COLOR` is set.
+pub fn text(preview: &Preview) -> String {
+    let (plain, mut parts) = (Style::new(), Vec::new());
+    let paint = |line: &str| {
+        let style = match line.chars().next() {
+            Some('+') => plain.clone().green(),
+            Some('-') => plain.clone().red(),
+            Some('@') => plain.clone().cyan(),
+            _ => plain.clone(),
+        };
+        format!("\n{}", style.apply_to(printable(line)))
+    };
+    let bold = |text: &str| plain.clone().bold().apply_to(text).to_string();
+    parts.extend(
+        preview
+            .changes
+            .iter()
+            .map(|it| bold(&title(it)) + &it.diff.lines().map(paint).collect::<String>()),
+    );
+    parts.extend(
+        sections(preview)
+            .into_iter()
+            .map(|(heading, lines)| format!("{}\n{}", bold(heading), lines.join("\n"))),
+    );
+    parts.push(bold(&format!("Plan: {}", summary(preview))));
+    parts.join("\n\n") + "\n"
+}
+
+/// Users' text stands only in code blocks, whose fences are longer than any in it.
+pub fn markdown(preview: &Preview) -> String {
+    let fenced = |language: &str, text: &str| {
+        let fence = "`".repeat(
+            text.split(|it| it != '`')
+                .map(str::len)
+                .max()
+                .unwrap_or(0)
+                .max(2)
+                + 1,
+        );
+        format!("{fence}{language}\n{text}\n{fence}")
+    };
+    let mut sections = sections(preview);
+    sections.sort_by_key(|(heading, _)| *heading != "Blocked");
+    let sections = sections
+        .into_iter()
+        .map(|(heading, lines)| format!("**{heading}**\n\n{}", fenced("text", &lines.join("\n"))));
+    let diffs = preview.changes.iter().map(|it| {
+        fenced(
+            "diff",
+            &[format!("# {}", title(it))]
+                .into_iter()
+                .chain(it.diff.lines().map(printable))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
+    });
+    let (mut text, mut left_out) = (format!("### repot plan: {}\n", summary(preview)), 0);
+    for part in sections.chain(diffs) {
+        if text.len() + part.len() > COMMENT {
+            left_out += 1;
+        } else {
+            text = format!("{text}\n{part}\n");
+        }
+    }
+    if left_out > 0 {
+        format!(
+            "{text}\n{left_out} more parts do not fit a comment. `repot plan` shows them all.\n"
+        )
+    } else {
+        text
+    }
+}
