@@ -16,7 +16,7 @@ use crate::{
     migrate::Journal,
     model::{
         event::{Event, Outcome, Sink},
-        finding::{Finding, list},
+        finding::Finding,
         inventory::{Looks, look},
         manifest::{Render, Revision},
         next::Wait,
@@ -33,7 +33,7 @@ use crate::{
 };
 use fights::Fights;
 use run::Run;
-pub use turn::Turn;
+pub use turn::{Queue, Turn};
 
 pub struct Engine {
     cluster: Cluster,
@@ -139,6 +139,7 @@ impl Engine {
         let state = self.state().await?;
         let input = Input {
             render,
+            enforced: state.render.as_ref(),
             inventory: &state.inventory,
             journals: &state.journals,
             settings: &self.settings,
@@ -201,7 +202,7 @@ impl Engine {
         };
         executor.release().await;
         secured?;
-        Ok(still_open(journals))
+        Ok(Journal::still_open(journals))
     }
 
     /// Takes the Lease, reads the state and finishes its critical steps.
@@ -232,14 +233,4 @@ impl Engine {
             journals.iter().map(Journal::summary).collect(),
         ));
     }
-}
-
-fn still_open(journals: &[Journal]) -> Option<Finding> {
-    let open = list(
-        journals
-            .iter()
-            .flat_map(Journal::objects)
-            .map(|(it, _)| it.id()),
-    );
-    (!journals.is_empty()).then(|| Finding::new(format!("a rollout is still open: {open}")))
 }

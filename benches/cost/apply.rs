@@ -60,7 +60,17 @@ pub fn beside_others() -> Result<()> {
             )
         },
     )?;
-    let mut tools = vec![("kubectl", kubectl), ("repot", repot(APPLICATIONS)?)];
+    let show = |tool: &str, costs: [Cost; 3]| {
+        for ((case, cost), theirs) in CASES.iter().zip(costs).zip(kubectl) {
+            let ratio = cost.seconds / theirs.seconds;
+            row(
+                &format!("{tool}: {case}"),
+                format_args!("{cost} {ratio:5.2} of kubectl's time"),
+            );
+        }
+    };
+    show("kubectl", kubectl);
+    show("repot", repot(APPLICATIONS)?);
     if let Some(kpt) = lab::on_path("kpt") {
         let prepare = |lab: &Lab, path: &str| {
             fs::write(
@@ -70,7 +80,7 @@ pub fn beside_others() -> Result<()> {
             run(lab, &kpt, &["live", "install-resource-group"])?;
             run(lab, &kpt, &["live", "init", path, "--namespace", "default"]).map(drop)
         };
-        tools.push((
+        show(
             "kpt",
             series(APPLICATIONS, prepare, |lab, ns, path| {
                 run(
@@ -79,19 +89,7 @@ pub fn beside_others() -> Result<()> {
                     &["live", "apply", path, "--server-side", "--namespace", ns],
                 )
             })?,
-        ));
-    }
-    for (index, case) in CASES.iter().enumerate() {
-        for (tool, costs) in &tools {
-            row(
-                &format!("{case}: {tool}"),
-                format_args!(
-                    "{} {:5.2} of kubectl's time",
-                    costs[index],
-                    costs[index].seconds / kubectl[index].seconds
-                ),
-            );
-        }
+        );
     }
     Ok(())
 }

@@ -46,6 +46,7 @@ impl Process {
             .args(arguments)
             .env_clear()
             .env("KUBECONFIG", lab.kubeconfig())
+            .env("PATH", std::env::var_os("PATH").unwrap_or_default())
             .envs(["HOME", "TMPDIR"].map(|it| (it, home.path())));
         let child = command
             .stdin(Stdio::null())

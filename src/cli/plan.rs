@@ -15,21 +15,22 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Depth},
+    controller::{gitsync::Spec, secrets::Secrets},
     engine::Engine,
     follow::{Content, off_the_runtime},
     model::{
         finding::{Finding, Origin},
-        manifest::Manifest,
+        manifest::{Manifest, Render},
         object::Kind,
     },
     plan::preview::Preview,
-    render::Input,
+    render::{Input, Renderer},
     report,
-    source::git::Workspace,
+    source::{Access, git::Workspace},
 };
 
 pub async fn run(arguments: args::Plan, flags: &ClusterFlags, output: &Output) -> Result<Exit> {
-    let chosen = match choose(&arguments, flags, output).await {
+    let (chosen, is_running) = match choose(&arguments, flags, output).await {
         Ok(chosen) => chosen,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
@@ -38,31 +39,29 @@ pub async fn run(arguments: args::Plan, flags: &ClusterFlags, output: &Output) -
             .remedy("give a PATH, --repo or --spec, or the --name and namespace of a GitSync");
         return Ok(output.fail(&[problem], Exit::WrongUsage));
     }
+    if chosen.spec.verify.is_some() && !is_running && arguments.git.verify.is_none() {
+        output.warn(
+            Finding::new("signatures are not checked")
+                .remedy("give the signers' keys with --verify"),
+        );
+    }
     chosen.notice().into_iter().for_each(|it| output.warn(it));
     let (identity, settings) = chosen.resolve(flags).await?;
     let (id, cluster) = (
         settings.id.clone(),
         Cluster::new(&identity, output.sink(None))?,
     );
+    let secrets = if is_running {
+        Some(Secrets::of(&cluster, &id.namespace, &chosen.spec).await)
+    } else {
+        None
+    };
     let mut renderer =
         arguments
             .rendering
             .renderer(&chosen.spec, id.clone(), &settings.target_namespace)?;
     renderer.cluster = Some(cluster.clone());
-    let read = if let Some(input) = arguments.files.as_deref().map(Input::named) {
-        off_the_runtime(move || renderer.render(&input, None)).await?
-    } else {
-        let candidate = arguments
-            .git
-            .repository(&chosen.spec, Workspace::create(ByteSize(u64::MAX))?)?
-            .read(None, Arc::new(renderer))
-            .await?;
-        match candidate.content.clone() {
-            Content::Rendered(render) => Ok((render, candidate.notices.clone())),
-            Content::Invalid(problems) => Err(problems),
-            Content::Held(hold) => Err(vec![Finding::new(hold.message)]),
-        }
-    };
+    let read = read(&arguments, &chosen.spec, secrets.as_ref(), renderer).await?;
     let preview = match read {
         Ok((render, notices)) => {
             let mut preview = Engine::new(cluster, settings, output.sink(None))
@@ -86,20 +85,60 @@ pub async fn run(arguments: args::Plan, flags: &ClusterFlags, output: &Output) -
         }
     })?;
     Ok(match () {
-        () if !preview.blocked.is_empty() => Exit::Failed,
+        () if !(preview.blocked.is_empty() && preview.failures.is_empty()) => Exit::Failed,
         () if arguments.exit_code && preview.has_changes() => Exit::Changes,
         () => Exit::Done,
     })
 }
 
-/// Without `--spec`, a `GitSync` of that name gives the settings.
+/// `secrets` are those of a `GitSync` in the cluster. A host that it names gets those, and nothing of the
+/// user's own. The inner error is the revision's fault.
+async fn read(
+    arguments: &args::Plan,
+    spec: &Spec,
+    secrets: Option<&Secrets>,
+    mut renderer: Renderer,
+) -> Result<Result<(Arc<Render>, Vec<Finding>), Vec<Finding>>, Finding> {
+    if let Some(secrets) = secrets {
+        if arguments.rendering.helm_repo.is_none() {
+            renderer.login = secrets.helm_login(spec)?;
+        }
+        if renderer.age_keys.is_none() {
+            renderer.age_keys = secrets.age_keys(spec)?;
+        }
+    }
+    if let Some(input) = arguments.files.as_deref().map(Input::named) {
+        return off_the_runtime(move || renderer.render(&input, None)).await;
+    }
+    let access = match secrets.filter(|_| arguments.git.repo.is_none()) {
+        Some(secrets) => {
+            secrets.access(spec, &arguments.git.address(spec)?, Arc::new(|_| Ok(())))?
+        }
+        None => Access::from_env()?,
+    };
+    let signers = secrets.map(|it| it.signers(spec)).transpose()?.flatten();
+    let repository = arguments.git.repository(
+        spec,
+        access,
+        signers,
+        Workspace::create(ByteSize(u64::MAX))?,
+    )?;
+    let candidate = repository.read(None, Arc::new(renderer)).await?;
+    Ok(match candidate.content.clone() {
+        Content::Rendered(render) => Ok((render, candidate.notices.clone())),
+        Content::Invalid(problems) => Err(problems),
+        Content::Held(hold) => Err(vec![Finding::new(hold.message)]),
+    })
+}
+
+/// Without `--spec`, a `GitSync` of that name gives the settings. It also tells whether one has.
 async fn choose(
     arguments: &args::Plan,
     flags: &ClusterFlags,
     output: &Output,
-) -> Result<Chosen, Vec<Finding>> {
+) -> Result<(Chosen, bool), Vec<Finding>> {
     let (None, Some(name)) = (&arguments.settings.spec, &arguments.settings.name) else {
-        return Chosen::new(arguments.settings.clone(), flags);
+        return Ok((Chosen::new(arguments.settings.clone(), flags)?, false));
     };
     let running = async {
         let (identity, namespace) = flags.resolve().await?;
@@ -120,11 +159,9 @@ async fn choose(
     if let Some(it) = &running {
         output.say(&format!("using the settings of the {}", it.id()));
     }
-    Chosen::of(
-        running
-            .map(|it| Manifest::new(it, Origin::file("the cluster")))
-            .as_ref(),
-        arguments.settings.clone(),
-        flags,
-    )
+    let manifest = running.map(|it| Manifest::new(it, Origin::file("the cluster")));
+    Ok((
+        Chosen::of(manifest.as_ref(), arguments.settings.clone(), flags)?,
+        manifest.is_some(),
+    ))
 }

@@ -115,17 +115,24 @@ impl Chosen {
 }
 
 impl GitFlags {
-    /// A flag wins over `spec`. Credentials come from the environment.
+    /// A flag wins over `spec` and over `signers`.
     pub fn repository(
         &self,
         spec: &Spec,
+        access: Access,
+        signers: Option<Signers>,
         workspace: Arc<Workspace>,
     ) -> Result<Repository, Finding> {
-        let signers = self.verify.as_deref().map(Signers::from_path).transpose()?;
+        let signers = self
+            .verify
+            .as_deref()
+            .map(Signers::from_path)
+            .transpose()?
+            .or(signers);
         let remote = Remote::new(
             self.address(spec)?,
             self.reference.clone().or(spec.reference.clone()),
-            Access::from_env()?,
+            access,
             signers,
             workspace,
         );

@@ -181,7 +181,7 @@ impl Parties {
             .remedy("give the signers' keys with --verify"));
         }
         Ok(Self {
-            origin: Origin::Repository(arguments.git.repository(spec, workspace)?),
+            origin: Origin::Repository(arguments.git.repository(spec, access, None, workspace)?),
             forge,
             webhook_token,
         })

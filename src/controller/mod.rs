@@ -5,7 +5,7 @@ mod depends;
 pub mod gitsync;
 pub mod install;
 pub mod overview;
-mod secrets;
+pub mod secrets;
 mod session;
 mod status;
 mod tenancy;

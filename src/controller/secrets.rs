@@ -15,7 +15,10 @@ use crate::{
         object::{Kind, Object, Target},
     },
     observe::Lookout,
-    source::{Credential, Keys},
+    source::{
+        Access, Admit, Credential, Keys,
+        git::{Address, Signers},
+    },
 };
 
 /// No watch tells when a permission is granted.
@@ -64,6 +67,46 @@ impl Secrets {
         }
     }
 
+    pub fn access(&self, spec: &Spec, address: &Address, admit: Admit) -> Result<Access, Finding> {
+        let keys = spec
+            .secret_ref
+            .as_ref()
+            .map(|it| self.keys(it))
+            .transpose()?;
+        let access = Access::from_secret(keys.as_ref(), admit)?;
+        if let Some(secret) = spec.secret_ref.as_ref().filter(|_| access.is_empty()) {
+            let is_ssh = address.url().is_some_and(|it| it.scheme() == "ssh");
+            self.required(secret, if is_ssh { "identity" } else { "password" })?;
+        }
+        Ok(access)
+    }
+
+    pub fn signers(&self, spec: &Spec) -> Result<Option<Signers>, Finding> {
+        spec.verify
+            .as_ref()
+            .map(|it| Signers::from_secret(&self.keys(&it.secret_ref)?))
+            .transpose()
+    }
+
+    pub fn helm_login(&self, spec: &Spec) -> Result<Option<[Credential; 2]>, Finding> {
+        let secret = spec.helm.as_ref().and_then(|it| it.secret_ref.as_ref());
+        secret
+            .map(|it| {
+                Ok([
+                    self.required(it, "username")?,
+                    self.required(it, "password")?,
+                ])
+            })
+            .transpose()
+    }
+
+    pub fn age_keys(&self, spec: &Spec) -> Result<Option<Credential>, Finding> {
+        spec.decryption
+            .as_ref()
+            .map(|it| self.joined(&it.secret_ref, ".agekey"))
+            .transpose()
+    }
+
     pub fn keys(&self, secret: &SecretRef) -> Result<Keys, Finding> {
         let data = labels::read(self.data(secret)?).into_iter();
         Ok(Keys {
@@ -97,7 +140,7 @@ impl Secrets {
     }
 
     /// The values of all the keys with an ending, one on a line.
-    pub fn joined(&self, secret: &SecretRef, ending: &str) -> Result<Credential, Finding> {
+    fn joined(&self, secret: &SecretRef, ending: &str) -> Result<Credential, Finding> {
         let mut text = String::new();
         for key in labels::read(self.data(secret)?)
             .keys()

@@ -20,7 +20,7 @@ use crate::{
     report::{forge::Forge, to_all},
     source::{
         Access,
-        git::{Remote, Signers, Workspace},
+        git::{Remote, Workspace},
     },
 };
 
@@ -118,37 +118,16 @@ impl Worker {
         );
         renderer.admit = Arc::new(move |url| controller.tenancy.admit(url));
         renderer.helm = spec.helm.clone().unwrap_or_default();
-        if let Some(secret) = &renderer.helm.secret_ref {
-            renderer.login = Some([
-                secrets.required(secret, "username")?,
-                secrets.required(secret, "password")?,
-            ]);
-        }
-        renderer.age_keys = spec
-            .decryption
-            .as_ref()
-            .map(|it| secrets.joined(&it.secret_ref, ".agekey"))
-            .transpose()?;
+        (renderer.login, renderer.age_keys) = (secrets.helm_login(spec)?, secrets.age_keys(spec)?);
         Ok(())
     }
 
     fn repository(&mut self, spec: &Spec, secrets: &Secrets) -> Result<Repository, Finding> {
         let address = self.controller.tenancy.address(&self.id, spec)?;
-        let keys = spec
-            .secret_ref
-            .as_ref()
-            .map(|it| secrets.keys(it))
-            .transpose()?;
-        let access = Access::from_secret(keys.as_ref(), self.controller.tenancy.gate())?;
-        if let Some(secret) = spec.secret_ref.as_ref().filter(|_| access.is_empty()) {
-            let is_ssh = address.url().is_some_and(|it| it.scheme() == "ssh");
-            secrets.required(secret, if is_ssh { "identity" } else { "password" })?;
-        }
-        let signers = spec
-            .verify
-            .as_ref()
-            .map(|it| Signers::from_secret(&secrets.keys(&it.secret_ref)?))
-            .transpose()?;
+        let (access, signers) = (
+            secrets.access(spec, &address, self.controller.tenancy.gate())?,
+            secrets.signers(spec)?,
+        );
         let workspace = match self.workspace.take().filter(|(repo, _)| *repo == spec.repo) {
             Some((_, workspace)) => workspace,
             None => Workspace::create(self.controller.max_repo_size)?,

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Engine, still_open};
+use super::Engine;
 use crate::{
     cluster::Trouble,
     execute::{Executor, Progress},
+    migrate::Journal,
     model::{event::Event, next::Wait},
     observe::decide,
     plan,
@@ -47,7 +48,7 @@ impl Engine {
         }
         let mut store = self.secure(executor).await?;
         let state = &mut store.state;
-        if let Some(open) = still_open(&state.journals) {
+        if let Some(open) = Journal::still_open(&state.journals) {
             if !abandons {
                 return Err(Trouble::Refused(vec![
                     open.remedy("finish or revert it first"),

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Ending, Engine, Provenance, Turn};
+use super::{Ending, Engine, Provenance, Queue, Turn};
 use crate::{
     cluster::Trouble,
     execute::{Executor, Progress, Tick},
@@ -88,7 +88,10 @@ impl<'a> Run<'a> {
     }
 
     pub async fn finish(mut self) -> Ending {
-        self.turn = self.interrupt.run_until_cancelled(Turn::take()).await;
+        self.turn = self
+            .interrupt
+            .run_until_cancelled(Turn::take(Queue::Reconcile))
+            .await;
         let mut outcome = self.rounds().await;
         if let Err(mut problems) = self.wind_up(outcome.as_ref()).await {
             if let Some(Outcome::Failed {
@@ -150,6 +153,7 @@ impl<'a> Run<'a> {
         if !self.has_home {
             let input = Input {
                 render: self.render,
+                enforced: None,
                 inventory: &Inventory::default(),
                 journals: &[],
                 settings,

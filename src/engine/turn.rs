@@ -1,13 +1,23 @@
 //! Lets only a few syncs of a process work at once, which bounds its memory and its requests.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-static TURNS: Semaphore = Semaphore::const_new(4);
+static QUEUES: Mutex<BTreeMap<Queue, Arc<Semaphore>>> = Mutex::new(BTreeMap::new());
+const AT_ONCE: usize = 4;
 /// After this long a sync goes on without its turn, so that one that is stuck delays no other.
 const LONGEST: Duration = Duration::from_secs(5);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Queue {
+    Reconcile,
+    Render,
+    /// Each server has its own, so that one that hangs holds up only its own syncs.
+    Fetch(String),
+}
 
 /// It ends on drop.
 pub struct Turn {
@@ -15,8 +25,16 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub async fn take() -> Self {
-        let permit = TURNS.acquire().await;
+    pub async fn take(queue: Queue) -> Self {
+        let turns = {
+            let mut queues = QUEUES.lock();
+            queues.retain(|_, it| Arc::strong_count(it) > 1);
+            queues
+                .entry(queue)
+                .or_insert_with(|| Arc::new(Semaphore::new(AT_ONCE)))
+                .clone()
+        };
+        let permit = turns.acquire_owned().await;
         let holder = tokio::spawn(async move {
             tokio::time::sleep(LONGEST).await;
             drop(permit);

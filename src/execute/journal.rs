@@ -59,7 +59,9 @@ impl Executor<'_> {
                 index += 1;
                 continue;
             }
-            self.sample(store, index).await;
+            if !self.is_exposed {
+                self.sample(store, index).await;
+            }
             let tick = self.run(store, index, Reach::AnyStep).await?;
             if !matches!(tick, Tick::Done) {
                 let for_person = matches!(&tick, Tick::Waiting(wait) if wait.for_person);
@@ -217,11 +219,9 @@ impl Executor<'_> {
 
     async fn close(&mut self, store: &mut Store, index: usize) -> Result<Journal, Trouble> {
         let journal = store.state.journals.remove(index);
-        store
-            .state
-            .history
-            .timeline(&journal.summary().workloads)
-            .ended = Some(Timestamp::now().as_millisecond());
+        if let Some(timeline) = store.state.history.timeline(&journal.summary().workloads) {
+            timeline.ended = Some(Timestamp::now().as_millisecond());
+        }
         self.told.remove(&journal.members[0].target.id());
         // While the journal is stored, a run after a crash finds these Leases and releases them.
         for member in &journal.members {

@@ -8,10 +8,13 @@ use super::Executor;
 use crate::{
     cluster::Trouble,
     migrate::{
-        picture,
+        sample::sample,
         steps::{Step, steps},
     },
-    model::{event::Event, history::Mark},
+    model::{
+        event::Event,
+        history::{Mark, Timeline},
+    },
     observe::decide,
     state::Store,
 };
@@ -35,10 +38,13 @@ impl Executor<'_> {
             &store.state.journals[index],
             Timestamp::now().as_millisecond(),
         );
-        let (steps, timeline) = (
-            steps(journal),
-            store.state.history.timeline(&journal.summary().workloads),
-        );
+        let (steps, mut unrecorded) = (steps(journal), Timeline::default());
+        let timeline = store
+            .state
+            .history
+            .timeline(&journal.summary().workloads)
+            .unwrap_or(&mut unrecorded);
+        timeline.undone = journal.undoing.is_some();
         let mark = |it: &Step, done| Mark {
             object: it.subject().to_string(),
             words: it.to_string(),
@@ -78,20 +84,22 @@ impl Executor<'_> {
 
     pub(super) async fn sample(&self, store: &mut Store, index: usize) {
         let journal = &store.state.journals[index];
-        if let Ok(sample) = decide(self.cluster, |seen| picture::sample(seen, journal)).await {
-            store
-                .state
-                .history
-                .timeline(&journal.summary().workloads)
-                .add(sample);
+        if let Some(timeline) = store.state.history.timeline(&journal.summary().workloads)
+            && let Ok(sample) = decide(self.cluster, |seen| sample(seen, journal)).await
+        {
+            timeline.add(sample);
         }
     }
 
+    /// The error is a save that may have landed, after which the state has to be read again.
     pub(super) async fn publish(&mut self, store: &mut Store) -> Result<(), Trouble> {
-        if self.published.elapsed() > PACE {
-            self.published = Instant::now();
-            store.save().await?;
+        if self.is_exposed || self.published.elapsed() < PACE {
+            return Ok(());
         }
-        Ok(())
+        self.published = Instant::now();
+        match store.save().await {
+            Err(Trouble::Refused(_)) => Ok(()),
+            other => other,
+        }
     }
 }

@@ -10,7 +10,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::sync::{Notify, watch};
 
 use crate::{
-    engine::Turn,
+    engine::{Queue, Turn},
     model::{
         event::{Event, Party, Sink},
         finding::Finding,
@@ -130,7 +130,14 @@ fn backoff(interval: Duration) -> ExponentialBackoff {
 pub async fn off_the_runtime<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Finding> {
-    let _turn = Turn::take().await;
+    in_turn(Queue::Render, work).await
+}
+
+async fn in_turn<T: Send + 'static>(
+    queue: Queue,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Finding> {
+    let _turn = Turn::take(queue).await;
     let done = tokio::task::spawn_blocking(work).await;
     done.map_err(|error| Finding::new(format!("cannot read the source: {error}")))
 }

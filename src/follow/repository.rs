@@ -5,8 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use super::{Candidate, Content, Newest, off_the_runtime};
+use git2::Oid;
+
+use super::{Candidate, Content, Newest, in_turn, off_the_runtime};
 use crate::{
+    engine::Queue,
     model::{finding::Finding, manifest::Revision},
     render::{Input, Renderer},
     source::git::{Fault, Remote},
@@ -35,17 +38,21 @@ impl Repository {
         known: Newest,
         renderer: Arc<Renderer>,
     ) -> Result<Arc<Candidate>, Finding> {
-        let repository = self.clone();
-        off_the_runtime(move || repository.read_blocking(known, &renderer)).await?
+        let (repository, remote) = (self.clone(), self.remote.clone());
+        let server = remote
+            .address
+            .url()
+            .map(|it| it.authority().to_owned())
+            .unwrap_or_default();
+        let id = in_turn(Queue::Fetch(server), move || remote.fetch()).await??;
+        match known.filter(|it| it.revision == Revision::Commit(id.to_string()) && it.is_valid()) {
+            Some(known) => Ok(known),
+            None => off_the_runtime(move || repository.render(id, &renderer)).await?,
+        }
     }
 
-    fn read_blocking(self, known: Newest, renderer: &Renderer) -> Result<Arc<Candidate>, Finding> {
-        let Self { remote, path } = self.clone();
-        let id = remote.fetch()?;
-        let revision = Revision::Commit(id.to_string());
-        if let Some(known) = known.filter(|it| it.revision == revision && it.is_valid()) {
-            return Ok(known);
-        }
+    fn render(self, id: Oid, renderer: &Renderer) -> Result<Arc<Candidate>, Finding> {
+        let (Self { remote, path }, revision) = (self.clone(), Revision::Commit(id.to_string()));
         let checkout = match remote.checkout(
             id,
             if renderer.helm.values_files.is_some() {

@@ -1,11 +1,14 @@
 //! The record of an intent. It holds no progress: that is read from the cluster.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{
         annotations::Restart,
         event::Migration,
+        finding::{Finding, list},
         labels::LabelPatch,
         object::{Kind, Object, ObjectId, Target},
     },
@@ -97,6 +100,21 @@ impl Member {
 }
 
 impl Journal {
+    /// Every object that these journals hold.
+    pub fn ids(journals: &[Self]) -> BTreeSet<ObjectId> {
+        journals
+            .iter()
+            .flat_map(Self::objects)
+            .map(|(it, _)| it.id())
+            .collect()
+    }
+
+    /// Names those that a run has left open, if there are any.
+    pub fn still_open(journals: &[Self]) -> Option<Finding> {
+        let open = list(Self::ids(journals));
+        (!journals.is_empty()).then(|| Finding::new(format!("a rollout is still open: {open}")))
+    }
+
     pub fn swaps(&self) -> impl Iterator<Item = &Swap> {
         self.members
             .iter()

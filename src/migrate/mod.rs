@@ -7,14 +7,15 @@
 pub mod amend;
 mod claims;
 pub mod classify;
+pub mod forecast;
 pub mod journal;
-pub mod picture;
 pub mod preflight;
 mod quota;
 pub mod replacement;
 mod replica_sets;
 mod restart;
 pub mod roll;
+pub mod sample;
 mod scratch;
 pub mod steps;
 mod swap;

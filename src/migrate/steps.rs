@@ -51,7 +51,7 @@ impl Step<'_> {
             Self::Swap(swap, Part::Retain | Part::Free) => {
                 swap.old["spec"][RETENTION]["whenDeleted"] == "Delete"
             }
-            Self::Apply(member) | Self::UpdateClaims(member) => member.swap.is_none(),
+            Self::UpdateClaims(member) => member.swap.is_none(),
             Self::AwaitAll(_) => false,
             _ => true,
         }

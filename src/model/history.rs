@@ -26,12 +26,13 @@ pub struct Entry {
     pub health: Option<Health>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Timeline {
     pub workloads: Vec<String>,
     pub steps: Vec<Mark>,
     pub samples: Vec<Sample>,
     pub ended: Option<i64>,
+    pub undone: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,11 +59,6 @@ pub struct Pod {
     pub ready: bool,
 }
 
-fn push<T>(items: &mut Vec<T>, item: T, most: usize) {
-    items.push(item);
-    items.drain(..items.len().saturating_sub(most));
-}
-
 impl History {
     pub fn accept(&mut self, render: &Render, now: i64) {
         let revision = render.revision.id().to_owned();
@@ -71,39 +67,42 @@ impl History {
             .last()
             .is_none_or(|it| it.revision != revision)
         {
-            push(
-                &mut self.revisions,
-                Entry {
-                    revision,
-                    subject: render.subject.clone(),
-                    accepted: now,
-                    health: None,
-                },
-                REVISIONS,
-            );
+            self.revisions.push(Entry {
+                revision,
+                subject: render.subject.clone(),
+                accepted: now,
+                health: None,
+            });
+            self.revisions
+                .drain(..self.revisions.len().saturating_sub(REVISIONS));
         }
     }
 
-    /// The open timeline of these workloads, which is begun if there is none.
-    pub fn timeline(&mut self, workloads: &[String]) -> &mut Timeline {
-        let open = self
+    /// Ends the timelines of all but these groups of workloads.
+    pub fn end_others(&mut self, open: &[Vec<String>], now: i64) {
+        for timeline in self
             .timelines
-            .iter()
-            .rposition(|it| it.ended.is_none() && it.workloads == workloads);
-        let index = open.unwrap_or_else(|| {
-            push(
-                &mut self.timelines,
-                Timeline {
-                    workloads: workloads.to_owned(),
-                    steps: Vec::new(),
-                    samples: Vec::new(),
-                    ended: None,
-                },
-                TIMELINES,
-            );
-            self.timelines.len() - 1
-        });
-        &mut self.timelines[index]
+            .iter_mut()
+            .filter(|it| !open.contains(&it.workloads))
+        {
+            timeline.ended.get_or_insert(now);
+        }
+    }
+
+    /// The open timeline of these workloads. If there is none it is begun, unless all the others are open too.
+    pub fn timeline(&mut self, workloads: &[String]) -> Option<&mut Timeline> {
+        let is_theirs = |it: &Timeline| it.ended.is_none() && it.workloads == workloads;
+        if !self.timelines.iter().any(is_theirs) {
+            if self.timelines.len() >= TIMELINES {
+                self.timelines
+                    .remove(self.timelines.iter().position(|it| it.ended.is_some())?);
+            }
+            self.timelines.push(Timeline {
+                workloads: workloads.to_owned(),
+                ..Timeline::default()
+            });
+        }
+        self.timelines.iter_mut().find(|it| is_theirs(it))
     }
 }
 
@@ -134,12 +133,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_open_timeline_never_gives_way_to_another() {
+        let mut history = History::default();
+        let begun = [0, 1, 2, 3, 4, 5, 0].map(|it| history.timeline(&[it.to_string()]).is_some());
+        assert_eq!(begun, [true, true, true, true, true, false, true]);
+    }
+
+    #[test]
     fn history_is_bounded_and_keeps_the_first_and_the_last_sample() {
         let mut history = History::default();
         for number in 0..20 {
-            history.timeline(&[number.to_string()]).ended = Some(0);
+            history.timeline(&[number.to_string()]).unwrap().ended = Some(0);
         }
-        let timeline = history.timeline(&["a".to_owned()]);
+        let timeline = history.timeline(&["a".to_owned()]).unwrap();
         for count in 0..5000 {
             timeline.add(Sample {
                 endpoints: [("a".to_owned(), count)].into(),

@@ -9,7 +9,7 @@ use super::{
     digest,
     fields::{self, FieldSet},
     helm::Stage,
-    labels::{self, Labels},
+    labels,
     object::{Object, ObjectId, Target},
 };
 
@@ -38,8 +38,9 @@ impl Seal {
 
     /// Whether an object with this look is as the manifest left it, with nothing about it to report.
     pub fn explains(&self, look: &str, manifest: &Object) -> bool {
-        self.owned.is_some()
-            && look == digest(&(&self.uid, choices(manifest), &self.owned, None::<String>))
+        self.owned
+            .as_ref()
+            .is_some_and(|owned| look == look_of(&self.uid, manifest, owned, None))
     }
 
     pub fn proving(self, is_proof: bool) -> Self {
@@ -60,18 +61,18 @@ pub fn look(live: &Object, manager: &str) -> String {
         fields::other_syncs(live, manager),
     );
     let is_marked = marks != (false, false, Vec::new(), Vec::new());
-    digest(&(
+    look_of(
         live.uid(),
-        choices(live),
-        FieldSet::digest(live, manager),
+        live,
+        &FieldSet::digest(live, manager),
         is_marked.then(|| digest(&marks)),
-    ))
+    )
 }
 
-fn choices(object: &Object) -> Labels {
+fn look_of(uid: &str, object: &Object, owned: &str, marks: Option<String>) -> String {
     let mut annotations = labels::read(&object["metadata"]["annotations"]);
     annotations.retain(|key, _| key.starts_with(PREFIX));
-    annotations
+    digest(&(uid, annotations, owned, marks))
 }
 
 /// The looks that a watch vouches for.

@@ -8,7 +8,7 @@ use serde_json::{Value, value::RawValue};
 use super::{
     finding::{Finding, Origin},
     helm::{Hook, Release},
-    object::{Json, Object},
+    object::{Json, Object, ObjectId},
 };
 
 /// The version of the manifests: a commit, or the content of plain files.
@@ -51,6 +51,21 @@ pub struct Render {
 impl Render {
     pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
         self.releases.iter().flat_map(|it| &it.hooks)
+    }
+
+    /// The words that were encrypted in Git, by the kind and the name of the objects that hold them.
+    pub fn secrets(&self) -> BTreeMap<(String, String), Vec<String>> {
+        let mut secrets = BTreeMap::<_, Vec<_>>::new();
+        for it in self
+            .manifests
+            .iter()
+            .filter(|it| !it.secrets.is_empty())
+            .map(Packed::unpack)
+        {
+            let ObjectId { kind, name, .. } = it.object.id();
+            secrets.entry((kind, name)).or_default().extend(it.secrets);
+        }
+        secrets
     }
 
     /// Another path of one commit gives other objects.

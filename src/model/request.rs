@@ -1,6 +1,6 @@
 //! Writes as values, and the server's refusals of them.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -10,13 +10,13 @@ use super::{
 };
 
 /// One request that changes the cluster, or would.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Write {
     pub target: Target,
     pub action: Action,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Action {
     /// A server-side apply.
     Apply {

@@ -5,6 +5,7 @@ use super::{
     owned::Owned,
     ownership, replicas,
     resolve::{self, Availability, Resolved},
+    unchanged,
 };
 use crate::{
     migrate::{Journal, classify, journal::Swap},
@@ -12,9 +13,8 @@ use crate::{
         annotations::{self, Conflicts, Options, Strategy},
         digest,
         event::Change,
-        fields::{self, FieldSet, SCRATCH, changes_nothing},
+        fields::changes_nothing,
         finding::Finding,
-        inventory::Seal,
         manifest::Manifest,
         object::{Json, Kind, Object, ObjectId},
         observed::{Halt, Observed, Reading, all},
@@ -126,15 +126,22 @@ pub fn all_of(seen: &Observed, input: Input) -> Reading<Vec<Assessed>> {
 
 /// The objects that could be assessed, and the problems of the revision.
 pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Finding>)> {
-    let resolved = resolve::resolve(seen, input.render)?;
+    let resolved = resolve::resolve(seen, input.render, input.enforced)?;
     let autoscalers: Vec<_> = resolved
         .iter()
         .map(|it| &it.manifest.object)
         .filter(|it| it.is(&Kind::AUTOSCALER))
         .collect();
+    let journalled = Journal::ids(input.journals);
     let assess = |it: &Resolved| {
-        one(seen, input, it, &autoscalers)
-            .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))
+        one(
+            seen,
+            input,
+            it,
+            &autoscalers,
+            journalled.contains(&it.manifest.object.id()),
+        )
+        .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))
     };
     let (mut assessed, mut problems) = (Vec::new(), Vec::new());
     for result in all(resolved.iter().map(|it| Halt::catch(assess(it))))? {
@@ -144,9 +151,7 @@ pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Fin
         }
     }
 
-    let verdicts = all(assessed
-        .iter()
-        .map(|it| Halt::catch(needs::verdict(seen, it, &assessed))))?;
+    let verdicts = needs::verdicts(seen, &assessed)?;
     for (it, verdict) in assessed.iter_mut().zip(verdicts) {
         match verdict {
             Ok(Some(verdict)) => it.verdict = verdict,
@@ -162,17 +167,13 @@ fn one(
     input: Input,
     resolved: &Resolved,
     autoscalers: &[&Object],
+    is_journalled: bool,
 ) -> Reading<Assessed> {
     let (manifest, manager) = (&resolved.manifest.object, &input.settings.manager());
     let seal = input
         .inventory
         .get(&manifest.id())
         .and_then(|entry| entry.seal.as_ref());
-    let is_journalled = input
-        .journals
-        .iter()
-        .flat_map(Journal::objects)
-        .any(|(it, _)| it.id() == manifest.id());
     let digest = digest(manifest);
     let mut it = Assessed {
         manifest: resolved.manifest.clone(),
@@ -196,29 +197,15 @@ fn one(
     if !matches!(resolved.kind, Availability::Served) {
         return Ok(it);
     }
-    let is_current = input
-        .inventory
-        .get(&it.id())
-        .is_some_and(|entry| entry.manifest.as_ref() == Some(&it.digest));
-    let is_plain = |seal: &&Seal| {
-        it.has_matched
-            && is_current
-            && !manifest.kind().is_custom()
-            && !it.options.paused
-            && input
-                .looks
-                .get(&manifest.target())
-                .is_some_and(|look| seal.explains(look, manifest))
-    };
-    if let Some(seal) = seal.filter(is_plain) {
-        let mut stand_in = manifest.stub();
-        stand_in["metadata"]["uid"] = seal.uid.as_str().into();
-        (it.live, it.is_vouched_for) = (Some(Object::new(stand_in)), true);
+    if let Some(stand_in) = unchanged::by_watch(input, &it) {
+        (it.live, it.is_vouched_for) = (Some(stand_in), true);
         return Ok(it);
     }
     let sealed = seal
         .filter(|seal| seal.desired == it.digest)
-        .map_or(Ok(None), |seal| sealed(seen, seal, manifest, manager))?;
+        .map_or(Ok(None), |seal| {
+            unchanged::by_seal(seen, seal, manifest, manager)
+        })?;
     it.live = sealed
         .map_or_else(|| seen.get(&manifest.target()), |live| Ok(Some(live)))?
         .cloned();
@@ -252,30 +239,6 @@ fn one(
         ownership::check_other_syncs(&live, next, manager)
     })?;
     Ok(it)
-}
-
-/// The object's metadata, if that proves it to be as this manifest left it.
-fn sealed<'a>(
-    seen: &'a Observed,
-    seal: &Seal,
-    manifest: &Object,
-    manager: &str,
-) -> Reading<Option<&'a Object>> {
-    if seal.owned.is_none() {
-        return Ok(None);
-    }
-    let holds = |live: &&Object| {
-        *seal == Seal::new(&seal.desired, live, manager) && !fields::has_manager(live, SCRATCH)
-    };
-    if !manifest.kind().is_custom() {
-        return Ok(seen.metadata(&manifest.target())?.filter(holds));
-    }
-    // A changed CRD can drop a field without a write, and so without a trace in the metadata.
-    let is_whole = |live: &&Object| {
-        let owned = FieldSet::applied_by(live, manager).within(manifest);
-        owned.clone().within(live) == owned
-    };
-    Ok(seen.get(&manifest.target())?.filter(holds).filter(is_whole))
 }
 
 fn create(seen: &Observed, it: &mut Assessed, is_autoscaled: bool, manager: &str) -> Reading<()> {

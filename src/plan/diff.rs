@@ -6,29 +6,18 @@ use similar::TextDiff;
 use super::ownership::{LAST_APPLIED, TOEHOLD};
 use crate::model::object::{Json, Kind, Object};
 
-/// A unified diff. `secrets` are the words of the new form that were encrypted in Git.
+/// A unified diff. `secrets` are the words that were encrypted in Git.
 pub fn between(old: Option<&Object>, new: &Object, secrets: &[String]) -> String {
     let [mut before, mut after] = [old, Some(new)].map(|it| it.map_or(Value::Null, plain));
     if new.is(&Kind::SECRET) {
-        for form in [&mut before, &mut after]
-            .into_iter()
-            .filter(|it| it.is_object() && it["data"].is_null())
-        {
-            form["data"] = serde_json::json!({});
+        // Other tools keep a copy of the whole in an annotation.
+        for part in ["/data", "/metadata/annotations"] {
+            mask(before.pointer_mut(part), after.pointer_mut(part), &|_| true);
         }
-        mask(
-            before.get_mut("data"),
-            after.get_mut("data"),
-            &|_| true,
-            true,
-        );
     } else if !secrets.is_empty() {
-        mask(
-            Some(&mut before),
-            Some(&mut after),
-            &|text| secrets.iter().any(|it| text.contains(it)),
-            old.is_some(),
-        );
+        mask(Some(&mut before), Some(&mut after), &|text| {
+            secrets.iter().any(|it| text.contains(it))
+        });
     }
     let [before, after] = [before, after].map(|it| {
         if it.is_null() {
@@ -66,12 +55,11 @@ fn plain(object: &Object) -> Value {
     body
 }
 
-/// Hides the secret values. With `hides_changes`, it hides those that differ too, since an old one may be a secret.
+/// Hides the secret values, and every old one that changes: another tool may have decrypted it.
 fn mask(
     mut old: Option<&mut Value>,
     mut new: Option<&mut Value>,
     is_secret: &impl Fn(&str) -> bool,
-    hides_changes: bool,
 ) {
     let inside = |it: &Option<&mut Value>| -> Vec<String> {
         let keys = it
@@ -93,14 +81,16 @@ fn mask(
             old.as_deref_mut().and_then(|it| it.pointer_mut(&pointer)),
             new.as_deref_mut().and_then(|it| it.pointer_mut(&pointer)),
             is_secret,
-            hides_changes,
         );
     }
-    let differs = old != new && hides_changes;
-    for (value, label) in [(old, "*** (old)"), (new, "*** (new)")] {
-        if let Some(value) = value.filter(|it| {
-            (it.is_string() || it.is_number()) && (differs || is_secret(&it.to_string()))
-        }) {
+    let differs = old != new;
+    for (value, label, is_hidden) in [(old, "*** (old)", differs), (new, "*** (new)", false)] {
+        let hides = |it: &&mut Value| match it {
+            Value::String(text) => is_hidden || is_secret(text),
+            Value::Number(number) => is_hidden || is_secret(&number.to_string()),
+            _ => false,
+        };
+        if let Some(value) = value.filter(hides) {
             *value = if differs { label } else { "***" }.into();
         }
     }

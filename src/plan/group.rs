@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Input,
     assess::{Assessed, Verdict},
+    renames,
     services::{self, Passenger},
 };
 use crate::{
@@ -32,7 +33,7 @@ pub fn journals(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading
         namespaces.entry(it.body.namespace()).or_default().push(it);
     }
     let mut journals = all(namespaces.iter().map(|(namespace, assessed)| {
-        services::check_renames(seen, input, assessed)?;
+        renames::check(seen, input, namespace, assessed)?;
         let journals = of_namespace(seen, input, namespace, assessed)?;
         preflight::journals(seen, namespace, &journals)?;
         Ok(journals)
@@ -56,12 +57,11 @@ fn of_namespace(
             .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))
     }))?;
 
-    let wave = |id: &ObjectId| {
-        assessed
-            .iter()
-            .find(|it| it.id() == *id)
-            .map_or(0, |it| it.options.wave)
-    };
+    let waves: BTreeMap<_, _> = assessed
+        .iter()
+        .map(|it| (it.id(), it.options.wave))
+        .collect();
+    let wave = |id: &ObjectId| waves.get(id).copied().unwrap_or_default();
     Ok(gather(
         &input.settings.manager(),
         &members,

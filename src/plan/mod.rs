@@ -22,15 +22,16 @@ mod properties;
 mod prune;
 mod recreate;
 mod refusal;
+mod renames;
 mod replicas;
 mod resolve;
 mod schema;
 mod services;
 pub mod settle;
 mod stages;
+mod unchanged;
 mod waves;
 
-use serde::Serialize;
 use serde_json::json;
 
 use crate::{
@@ -61,6 +62,8 @@ pub use waves::Gate;
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     pub render: &'a Render,
+    /// The revision before it, whose secrets the live objects may still hold.
+    pub enforced: Option<&'a Render>,
     pub inventory: &'a Inventory,
     /// The journals that earlier runs left open.
     pub journals: &'a [Journal],
@@ -70,25 +73,22 @@ pub struct Input<'a> {
     pub looks: &'a Looks,
 }
 
-#[derive(Serialize)]
 pub struct Plan {
     /// The inventory to store before the first write.
     pub inventory: Inventory,
     /// The tasks of a stage run together, after those of the stage before.
     pub stages: Vec<Vec<Task>>,
     pub sequel: Sequel,
-    #[serde(skip)]
     pub notes: Vec<Finding>,
 }
 
 /// What follows a plan's stages.
-#[derive(Serialize)]
 pub enum Sequel {
     /// The stages are only what the rest needs before it can be validated. Where there is none,
     /// these are the reasons to wait.
-    Validate(#[serde(skip)] Vec<Wait>),
+    Validate(Vec<Wait>),
     /// The revision is valid, but the rest waits for a hook, or for an object that is being recreated.
-    Resume(#[serde(skip)] Vec<Wait>),
+    Resume(Vec<Wait>),
     Finish {
         journals: Vec<Journal>,
         /// The objects outside the journals that must become healthy.
@@ -100,13 +100,13 @@ pub enum Sequel {
     },
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone)]
 pub struct Task {
     pub write: Write,
     pub effect: Effect,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone)]
 pub enum Effect {
     /// Clears the way for an apply, as these words describe.
     Groundwork(&'static str),
@@ -117,7 +117,6 @@ pub enum Effect {
         desired: String,
         is_whole: bool,
         /// What someone else has done that makes this necessary.
-        #[serde(skip)]
         drift: Option<Finding>,
     },
     /// Starts the hook with this key.

@@ -2,22 +2,45 @@
 
 use super::{
     assess::{Assessed, Verdict},
+    order::{self, Tier},
     refusal, resolve,
     schema::Schema,
 };
 use crate::model::{
+    finding::Finding,
     object::Object,
-    observed::{Halt, Observed, Reading},
+    observed::{Halt, Observed, Reading, all},
     request::Refusal,
 };
 
-/// The verdict on an object that cannot be validated yet, given the rest of the revision.
-pub fn verdict(seen: &Observed, it: &Assessed, assessed: &[Assessed]) -> Reading<Option<Verdict>> {
+/// For each object that cannot be validated yet, its verdict given the rest of the revision, or its problems.
+pub fn verdicts(
+    seen: &Observed,
+    assessed: &[Assessed],
+) -> Reading<Vec<Result<Option<Verdict>, Vec<Finding>>>> {
+    let first_wave = assessed.iter().map(|it| it.options.wave).min();
+    let needed: Vec<_> = assessed
+        .iter()
+        .filter(|it| order::tier(&it.body.kind()) <= Tier::Identity)
+        .collect();
+    all(assessed.iter().map(|it| {
+        Halt::catch(verdict(
+            seen,
+            it,
+            &needed,
+            Some(it.options.wave) > first_wave,
+        ))
+    }))
+}
+
+fn verdict(
+    seen: &Observed,
+    it: &Assessed,
+    others: &[&Assessed],
+    follows_a_wave: bool,
+) -> Reading<Option<Verdict>> {
     let doubt = |findings| {
-        if assessed
-            .iter()
-            .any(|other| other.options.wave < it.options.wave)
-        {
+        if follows_a_wave {
             Ok(Some(Verdict::Doubtful(findings)))
         } else {
             Err(Halt::Refuse(findings))
@@ -25,8 +48,8 @@ pub fn verdict(seen: &Observed, it: &Assessed, assessed: &[Assessed]) -> Reading
     };
     let needed = match &it.verdict {
         Verdict::Doubtful(findings) => return doubt(findings.clone()),
-        Verdict::Deferred(crd) => assessed.iter().find(|other| other.id() == *crd),
-        Verdict::Refused(refusal) => match assessed
+        Verdict::Deferred(crd) => others.iter().find(|other| other.id() == *crd),
+        Verdict::Refused(refusal) => match others
             .iter()
             .find(|other| could_mend(other, &it.body, refusal))
         {

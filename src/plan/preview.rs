@@ -1,19 +1,23 @@
 //! A revision's plan from start to end, for people and their tools. Its JSON form is documented.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::{
-    Input, Survey,
+    Effect, Input, Survey, adopt,
     assess::{self, Assessed, Verdict},
-    diff, stages, survey, with_home,
+    diff, hooks, owned, stages, survey, with_home,
 };
 use crate::{
     migrate::{
-        amend,
-        picture::{self, Forecast},
+        Journal, amend,
+        forecast::{Forecast, forecast},
     },
     model::{
+        event,
         finding::Finding,
+        helm::Stage,
         object::{Kind, ObjectId},
         observed::{Halt, Observed, Reading, all},
         workload::{is_workload, template},
@@ -27,6 +31,8 @@ pub struct Preview {
     pub hooks: Vec<Hook>,
     pub migrations: Vec<Forecast>,
     pub blocked: Vec<Finding>,
+    /// What fails the revision, though the rest of it is applied.
+    pub failures: Vec<Finding>,
     pub notes: Vec<Finding>,
 }
 
@@ -82,16 +88,14 @@ pub fn preview(seen: &Observed, input: Input) -> Reading<Preview> {
         .flatten()
         .collect();
     preview.notes.extend(assessed.iter().filter_map(caveat));
-    preview.notes.extend(journals.iter().map(|it| {
-        Finding::new(format!(
-            "a rollout is still open: {}",
-            it.summary().workloads.join(", ")
-        ))
-    }));
+    preview.notes.extend(Journal::still_open(journals));
     if preview.blocked.is_empty() {
         let mut whole = Preview::default();
         match Halt::catch(rest(seen, input, assessed, &mut whole))? {
-            Ok(()) => (preview.hooks, preview.migrations) = (whole.hooks, whole.migrations),
+            Ok(()) => {
+                (preview.hooks, preview.migrations, preview.failures) =
+                    (whole.hooks, whole.migrations, whole.failures);
+            }
             Err(problems) => preview.blocked = problems,
         }
         preview.changes.extend(whole.changes);
@@ -110,39 +114,66 @@ fn rest(
     let Survey {
         assessed,
         journals,
-        gate,
         pruning,
         notes,
         ..
     } = survey(seen, input, assessed)?;
-    stages::before_validation(seen, input, &assessed, gate, &mut input.inventory.clone())?;
-    let predicted = |id: &ObjectId| assessed.iter().find(|it| it.id() == *id)?.next();
-    preview.migrations = all(journals
+    hooks::validate(seen, input)?;
+    let by_id: BTreeMap<_, _> = assessed.iter().map(|it| (it.id(), it)).collect();
+    let predicted = |id: &ObjectId| by_id.get(id)?.next();
+    preview.migrations = all(journals.iter().map(|it| forecast(seen, it, predicted)))?;
+    let released = pruning
+        .tasks
         .iter()
-        .map(|it| picture::forecast(seen, it, predicted)))?;
-    let prune = |object| Change {
+        .filter(|it| matches!(it.effect, Effect::Removal(event::Change::Released)));
+    let released = released.map(|it| (it.write.target.id(), "release"));
+    let removal = |(object, action)| Change {
         object,
-        action: "prune",
+        action,
         wave: 0,
         changes_pod_template: false,
         diff: String::new(),
     };
-    preview
-        .changes
-        .extend(pruning.doomed.into_iter().map(prune));
+    preview.changes.extend(
+        pruning
+            .doomed
+            .into_iter()
+            .map(|it| (it, "prune"))
+            .chain(released)
+            .map(removal),
+    );
     let due = input
         .render
         .hooks()
-        .filter(|it| input.inventory.hooks.get(&it.key) != Some(&crate::model::helm::Stage::Done));
+        .filter(|it| input.inventory.hooks.get(&it.key) != Some(&Stage::Done));
     preview.hooks = due
         .map(|it| Hook {
             object: it.manifest.object.id(),
             when: if it.runs_first { "before" } else { "after" },
         })
         .collect();
+    let waits = stages::claimed(seen, &assessed, &input.settings.manager())?
+        .into_iter()
+        .chain(pruning.waits);
+    let adoption = adopt::releases(seen, input, &assessed)?
+        .0
+        .into_iter()
+        .filter_map(|it| match it.effect {
+            Effect::Groundwork(words) => {
+                Some(Finding::new(format!("repot will first {words}")).on(it.write.target.id()))
+            }
+            _ => None,
+        });
+    let outlook = all(assessed.iter().map(|it| owned::outlook(seen, input, it)))?;
     preview.notes = notes
         .into_iter()
-        .chain(assessed.iter().flat_map(|it| it.owned.refusals.clone()))
+        .chain(outlook.concat())
+        .chain(waits.map(|it| it.finding))
+        .chain(adoption)
+        .collect();
+    preview.failures = assessed
+        .iter()
+        .flat_map(|it| it.owned.refusals.clone())
         .collect();
     Ok(())
 }
@@ -186,7 +217,7 @@ fn caveat(it: &Assessed) -> Option<Finding> {
         (Verdict::Doubtful(findings), _) => {
             format!("an earlier wave has to mend this: {}", findings[0].cause)
         }
-        (_, Some(super::Effect::Groundwork(words))) => {
+        (_, Some(Effect::Groundwork(words))) => {
             format!("repot will first {words}, and the diff does not show what that removes")
         }
         _ => return None,

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-
 use super::{Effect, Input, Task, adopt, assess::Assessed, order, ownership, resolve};
 use crate::{
     health,
@@ -20,10 +18,9 @@ use crate::{
 };
 
 /// What to do next about those objects, once all of the revision is healthy.
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Pruning {
     pub tasks: Vec<Task>,
-    #[serde(skip)]
     pub waits: Vec<Wait>,
     /// All that is to be deleted, now or later.
     pub doomed: Vec<ObjectId>,

@@ -27,8 +27,19 @@ pub enum Availability {
     Unknown(Finding),
 }
 
-pub fn resolve(seen: &Observed, render: &Render) -> Reading<Vec<Resolved>> {
-    let manifests: Vec<_> = render.manifests.iter().map(Packed::unpack).collect();
+pub fn resolve(
+    seen: &Observed,
+    render: &Render,
+    enforced: Option<&Render>,
+) -> Reading<Vec<Resolved>> {
+    let mut manifests: Vec<_> = render.manifests.iter().map(Packed::unpack).collect();
+    let secrets = enforced.map(Render::secrets).unwrap_or_default();
+    for manifest in &mut manifests {
+        let ObjectId { kind, name, .. } = manifest.object.id();
+        manifest
+            .secrets
+            .extend(secrets.get(&(kind, name)).into_iter().flatten().cloned());
+    }
     let crds: Vec<_> = manifests
         .iter()
         .map(|it| &it.object)

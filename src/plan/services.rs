@@ -8,13 +8,11 @@ use super::{
     assess::{Assessed, Verdict},
 };
 use crate::{
-    migrate::preflight,
     model::{
-        annotations::{Services, Volumes},
-        fields, labels,
+        annotations::Services,
         object::{Kind, Object, ObjectId},
         observed::{Observed, Reading, all},
-        workload::{claim_templates, is_workload, template, template_labels},
+        workload::{is_workload, template},
     },
     traffic::{self, Cover, Move, Subject, Workload},
 };
@@ -122,78 +120,6 @@ fn describe(seen: &Observed, input: Input, it: &Assessed) -> Reading<Option<Work
         is_recreated: swap.is_some_and(|it| !it.keeps_pods),
         is_waived: it.options.services == Services::Immediate,
     }))
-}
-
-/// Refuses a StatefulSet that would begin to serve where one that is not in the revision does, or
-/// that comes just as one with the same claim templates leaves.
-pub fn check_renames(seen: &Observed, input: Input, assessed: &[&Assessed]) -> Reading<()> {
-    let changed = |live: &Object| {
-        assessed
-            .iter()
-            .find(|it| it.id() == live.id())
-            .and_then(|it| it.next())
-    };
-    let selects = |service: &Object, set: &Object| {
-        let selector = labels::read(&service["spec"]["selector"]);
-        !selector.is_empty() && labels::includes(&template_labels(set), &selector)
-    };
-    let is_abandoned = |set: &&Object| {
-        set.controller().is_none()
-            && fields::other_syncs(set, &input.settings.manager()).is_empty()
-            && !assessed.iter().any(|it| it.id() == set.id())
-    };
-    let moves_a_service = assessed
-        .iter()
-        .any(|it| it.body.is(&Kind::SERVICE) && can_move_traffic(it));
-    let heirs = assessed
-        .iter()
-        .filter(|it| it.body.is(&Kind::STATEFUL_SET) && it.options.volumes != Volumes::Detach);
-    all(heirs
-        .filter(|it| moves_a_service || it.live.is_none())
-        .map(|heir| {
-            let (new, namespace) = (&heir.body, heir.body.namespace());
-            let lists =
-                all([Kind::SERVICE, Kind::STATEFUL_SET].map(|kind| seen.list(&kind, namespace)))?;
-            let before = lists[1].iter().find(|it| it.name() == new.name());
-            let gains = |live: &&Object| {
-                selects(changed(live).unwrap_or(live), new)
-                    && !before.is_some_and(|it| selects(live, it))
-            };
-            let pairs = lists[0].iter().filter(gains).flat_map(|service| {
-                lists[1]
-                    .iter()
-                    .filter(is_abandoned)
-                    .map(move |old| (service, old))
-            });
-            let has_just_left = |old: &&Object| {
-                input
-                    .inventory
-                    .get(&old.id())
-                    .is_some_and(|it| it.manifest.is_some())
-            };
-            let names = |set: &Object| {
-                claim_templates(set)
-                    .iter()
-                    .map(|it| it["metadata"]["name"].clone())
-                    .collect::<Vec<_>>()
-            };
-            let lookalikes = lists[1]
-                .iter()
-                .filter(is_abandoned)
-                .filter(has_just_left)
-                .filter(|old| before.is_none() && names(old) == names(new));
-            let forebear = pairs
-                .filter(|(service, old)| selects(service, old))
-                .map(|(_, old)| old)
-                .chain(lookalikes);
-            let checks = forebear
-                .map(|old| (old.name(), old))
-                .collect::<BTreeMap<_, _>>()
-                .into_values()
-                .map(|old| preflight::rename(seen, old));
-            all(checks).map_err(|halt| halt.map_findings(|it| heir.manifest.blame(it)))
-        }))?;
-    Ok(())
 }
 
 /// Ends the hold of a Service that left the revision in the middle of its move.

@@ -1,7 +1,5 @@
 //! Follows the objects that need no journal until they are healthy.
 
-use serde::Serialize;
-
 use super::{
     assess::{Assessed, Verdict},
     owned::{self, Owned},
@@ -20,14 +18,12 @@ use crate::{
     },
 };
 
-#[derive(Serialize)]
 pub struct Expected {
     manifest: Manifest,
     strategy: Strategy,
     restart: Restart,
     /// Whether the plan left it unwritten, because it was paused or being deleted.
     is_held: bool,
-    #[serde(skip)]
     owned: Owned,
 }
 

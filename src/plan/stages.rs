@@ -72,11 +72,7 @@ impl Work<'_> {
             return Ok((order::stages(tasks), Sequel::Resume(waits)));
         }
         let manager = &input.settings.manager();
-        let journalled: BTreeSet<_> = journals
-            .iter()
-            .flat_map(Journal::objects)
-            .map(|(it, _)| it.id())
-            .collect();
+        let journalled = Journal::ids(&journals);
         let direct = || {
             assessed
                 .iter()
@@ -154,7 +150,7 @@ fn mending(seen: &Observed, input: Input, expected: &[Expected]) -> Reading<Vec<
 
 /// The workloads that another sync is migrating. To create one from its manifest while it is absent
 /// would lose its replica count.
-fn claimed(seen: &Observed, assessed: &[Assessed], manager: &str) -> Reading<Vec<Wait>> {
+pub fn claimed(seen: &Observed, assessed: &[Assessed], manager: &str) -> Reading<Vec<Wait>> {
     let is_written = |it: &&Assessed| it.next().is_some() || it.groundwork.is_some();
     let written = assessed
         .iter()

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The lowest wave that is not healthy yet, if a higher one waits for it.
-#[derive(Clone, Copy, serde::Serialize)]
+#[derive(Clone, Copy)]
 pub struct Gate(Option<i32>);
 
 impl Gate {
@@ -39,11 +39,7 @@ pub fn gate(
     assessed: &[Assessed],
     journals: &[Journal],
 ) -> Reading<Gate> {
-    let journalled: BTreeSet<_> = journals
-        .iter()
-        .flat_map(Journal::objects)
-        .map(|(it, _)| it.id())
-        .collect();
+    let journalled = Journal::ids(journals);
     // An object in a journal goes with that journal's wave.
     let direct = || assessed.iter().filter(|it| !journalled.contains(&it.id()));
     let has_work = |it: &&Assessed| {

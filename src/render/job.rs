@@ -2,9 +2,12 @@
 
 use std::{
     cell::RefCell,
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     path::Path,
 };
+
+use serde_json::Value;
 
 use super::{
     Input, Rendered, Renderer, env,
@@ -83,23 +86,34 @@ impl Job<'_> {
                 .details(rendered.notices.iter().map(Finding::headline));
             problems.push(problem.at(Origin::file(&self.input.name())).remedy("give repot at least one manifest; of a folder it reads the .yaml, .yml and .json files"));
         }
-        for manifest in &mut rendered.manifests {
-            if !self.secrets.borrow().is_empty() && !manifest.object.is(&Kind::SECRET) {
-                let text = manifest.object.to_string();
-                manifest.secrets = self
-                    .secrets
-                    .borrow()
-                    .iter()
-                    .filter(|it| text.contains(*it))
-                    .cloned()
-                    .collect();
-            }
-        }
+        self.list_secrets(&mut rendered);
         rendered.notices.extend(self.notices.take());
         if problems.is_empty() {
             Ok(rendered)
         } else {
             Err(problems.into_iter().map(|it| self.redact(it)).collect())
+        }
+    }
+
+    /// Has each object name the decrypted words in it. A Secret is hidden whole.
+    fn list_secrets(&self, rendered: &mut Rendered) {
+        let (secrets, hooks) = (
+            self.secrets.borrow(),
+            rendered.releases.iter_mut().flat_map(|it| &mut it.hooks),
+        );
+        let manifests = rendered
+            .manifests
+            .iter_mut()
+            .chain(hooks.map(|it| &mut it.manifest));
+        for manifest in manifests.filter(|it| !secrets.is_empty() && !it.object.is(&Kind::SECRET)) {
+            let text = manifest.object.to_string();
+            let is_inside = |secret: &&String| {
+                let quoted = Value::from(secret.as_str()).to_string();
+                text.contains(&quoted[1..quoted.len() - 1])
+            };
+            // A value comes before its words, which would leave the rest of it in the open.
+            manifest.secrets = secrets.iter().filter(is_inside).cloned().collect();
+            manifest.secrets.sort_by_key(|it| Reverse(it.len()));
         }
     }
 

@@ -115,17 +115,47 @@ impl Job<'_> {
                     () => it,
                 })
             })?;
-        let words = String::from_utf8_lossy(&plain)
-            .split(|it: char| it.is_whitespace() || "\"'=".contains(it))
-            .map(str::to_owned)
-            .collect::<Vec<_>>();
-        self.secrets.borrow_mut().extend(
-            words
-                .into_iter()
-                .filter(|it| it.len() > 3 && !text.contains(it)),
-        );
+        self.secrets
+            .borrow_mut()
+            .extend(secrets(text, &String::from_utf8_lossy(&plain)));
         Ok(plain)
     }
+}
+
+/// The values and the words that only decryption shows, also in base64. Shorter ones would match anything.
+fn secrets(sealed: &str, plain: &str) -> impl Iterator<Item = String> {
+    fn opened(sealed: &Value, plain: &Value) -> Vec<String> {
+        match sealed {
+            Value::Object(map) => map
+                .iter()
+                .flat_map(|(key, it)| opened(it, &plain[key]))
+                .collect(),
+            Value::Array(items) => items
+                .iter()
+                .zip(plain.items())
+                .flat_map(|(it, plain)| opened(it, plain))
+                .collect(),
+            _ => Vec::from_iter(
+                sealed
+                    .text()
+                    .starts_with(CIPHERTEXT)
+                    .then(|| plain.text().to_owned()),
+            ),
+        }
+    }
+    let [before, after] = [sealed, plain].map(|it| yaml::documents("", it).unwrap_or_default());
+    let values = before
+        .iter()
+        .zip(&after)
+        .flat_map(|(sealed, plain)| opened(&sealed.value, &plain.value));
+    let words = plain
+        .split(|it: char| it.is_whitespace() || "\"'=".contains(it))
+        .filter(|it| !sealed.contains(it));
+    let all: Vec<_> = values
+        .chain(words.map(str::to_owned))
+        .filter(|it| it.len() > 3)
+        .collect();
+    all.into_iter().flat_map(|it| [STANDARD.encode(&it), it])
 }
 
 /// The text without its other key sources. SOPS would try each, at an address that the file names and

@@ -4,7 +4,7 @@ use console::Style;
 
 use super::{printable, terminal::block};
 use crate::{
-    migrate::picture::Forecast,
+    migrate::forecast::Forecast,
     model::finding::list,
     plan::preview::{Change, Preview},
 };
@@ -20,10 +20,12 @@ fn summary(preview: &Preview) -> String {
             .filter(|it| it.action == action)
             .count()
     };
-    let counts = ["create", "update", "replace", "recreate", "prune"]
-        .into_iter()
-        .filter(|it| count(it) > 0)
-        .map(|it| format!("{} to {it}", count(it)));
+    let counts = [
+        "create", "update", "replace", "recreate", "prune", "release",
+    ]
+    .into_iter()
+    .filter(|it| count(it) > 0)
+    .map(|it| format!("{} to {it}", count(it)));
     let counts = counts.chain(
         [
             (preview.migrations.len(), "ordered rollout"),
@@ -33,9 +35,14 @@ fn summary(preview: &Preview) -> String {
         .filter(|it| it.0 > 0)
         .map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" })),
     );
+    let failure = if preview.failures.is_empty() {
+        ""
+    } else {
+        "; the revision would fail"
+    };
     match preview.blocked.len() {
-        0 if preview.has_changes() => counts.collect::<Vec<_>>().join(", "),
-        0 => "no changes".to_owned(),
+        0 if preview.has_changes() => counts.collect::<Vec<_>>().join(", ") + failure,
+        0 => format!("no changes{failure}"),
         _ => "blocked, so nothing would be applied".to_owned(),
     }
 }
@@ -116,8 +123,8 @@ fn sections(preview: &Preview) -> Vec<(&'static str, Vec<String>)> {
         .iter()
         .map(|it| printable(&format!("{}, {} the apply", it.object, it.when)))
         .collect();
-    let [notes, blocked] =
-        [&preview.notes, &preview.blocked].map(|all| all.iter().map(|it| block("", it)).collect());
+    let [notes, failures, blocked] = [&preview.notes, &preview.failures, &preview.blocked]
+        .map(|all| all.iter().map(|it| block("", it)).collect());
     let rollouts = preview
         .migrations
         .iter()
@@ -125,7 +132,11 @@ fn sections(preview: &Preview) -> Vec<(&'static str, Vec<String>)> {
     [("Hooks", hooks)]
         .into_iter()
         .chain(rollouts)
-        .chain([("Notes", notes), ("Blocked", blocked)])
+        .chain([
+            ("Notes", notes),
+            ("Fails after the apply", failures),
+            ("Blocked", blocked),
+        ])
         .filter(|(_, lines): &(_, Vec<_>)| !lines.is_empty())
         .collect()
 }

@@ -299,7 +299,13 @@ impl Search<'_> {
             };
             changing.iter().all(keeps) && !self.lives.iter().any(is_stranger)
         };
-        let held = [new_json.clone(), widened(old_json, new_json), old_json.clone()].into_iter().find(is_safe).ok_or_else(|| {
+        let candidates = [
+            new_json.clone(),
+            widened(old_json, new_json),
+            old_json.clone(),
+            spanning(&changing),
+        ];
+        let held = candidates.into_iter().find(is_safe).ok_or_else(|| {
             let remedy = format!("first commit a pod label that stays and that no other workload has, and select by it; {WAIVER}");
             Finding::new("no selector covers its pods, and only them, during the rollout").remedy(remedy)
         })?;
@@ -345,7 +351,25 @@ fn widened(old: &Value, new: &Value) -> Value {
         .items()
         .iter()
         .filter(|it| it["operator"] != "In" && new["matchExpressions"].items().contains(it));
-    match either.chain(both.cloned()).collect::<Vec<_>>() {
+    all_of(either.chain(both.cloned()))
+}
+
+/// The keys that the pods have throughout, with every value that they take.
+fn spanning(lives: &[&Life]) -> Value {
+    let all: Vec<_> = lives.iter().flat_map(|it| states(it)).collect();
+    all_of(
+        all.first()
+            .into_iter()
+            .flat_map(|it| it.keys())
+            .filter_map(|key| {
+                let values: Option<BTreeSet<_>> = all.iter().map(|it| it.get(key)).collect();
+                Some(json!({"key": key, "operator": "In", "values": values?}))
+            }),
+    )
+}
+
+fn all_of(rules: impl Iterator<Item = Value>) -> Value {
+    match rules.collect::<Vec<_>>() {
         // An empty selector would take every pod that is yet to come.
         rules if rules.is_empty() => Value::Null,
         rules => json!({"matchExpressions": rules}),

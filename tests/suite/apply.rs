@@ -83,7 +83,10 @@ fn an_unchanged_revision_costs_no_write_and_no_dry_run() {
     site.apply(&objects);
     let (requests, writes) = (site.ns.requests().len(), site.writes().len());
 
-    site.apply(&objects)
+    site.applying(&objects)
+        .unplanned()
+        .run()
+        .succeeded()
         .says("22 objects are healthy")
         .omits("configured");
     let again = &site.ns.requests()[requests..];

@@ -163,7 +163,7 @@ fn spec_gives_apply_and_sync_their_settings_and_a_flag_wins() {
         .env("REPOT_COMMIT_STATUS_TOKEN", token)
         .run()
         .succeeded()
-        .says("only the controller follows serviceAccountName");
+        .says("only the controller follows the GitSync's serviceAccountName");
     assert_eq!(tenant.states(&sha), ["pending", "success"]);
     assert_eq!(
         (

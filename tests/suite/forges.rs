@@ -45,7 +45,10 @@ fn keeps_the_contract(
     [pending, success, failure]: [&str; 3],
 ) {
     let token = forge.books().token.clone();
-    let once = |token: &str| sync(token).args(&["--once"]).run();
+    let once = |token: &str| {
+        forge.books().last_post = None;
+        sync(token).args(&["--once"]).run()
+    };
     let good = project.push_value("1");
     once(&token).succeeded();
     once(&token).succeeded();
@@ -169,6 +172,7 @@ fn a_rate_limit_is_obeyed_and_the_final_status_arrives_after_it() {
     for trouble in [Trouble::RetryAfter(3), Trouble::Exhausted(4)] {
         let sha = project.push_value("1");
         forge.books().troubles.push_back(trouble);
+        forge.books().last_post = None;
         let sync = posting(project.fetching(), "github", &forge.url, TOKEN);
         sync.args(&["--once"])
             .run()

@@ -129,10 +129,15 @@ fn a_dropped_change_that_cannot_be_migrated_fails_its_commit_and_holds_up_nothin
         "/spec/snapshot/persistentVolumeClaimSpec/storageClassName",
         "fixed",
     );
+    let plan = || hasty(site.planning(&[&changed])).run();
+    plan()
+        .succeeded()
+        .says("it changes spec.volumeClaimTemplates of StatefulSet");
     apply(&site, &changed)
         .run()
         .failed()
         .says("changes storageClassName");
+    plan().failed().says("Fails after the apply");
     let other = crate::support::objects::config_map("a", json!({}));
     hasty(site.applying(&[&changed, &other]))
         .run()

@@ -52,12 +52,13 @@ fn a_plan_shows_a_migration_whole_and_writes_nothing() {
             "no {words}"
         );
     }
-    let coloured = || {
-        site.planning(&hardest.objects())
-            .env("CLICOLOR_FORCE", "1")
-            .env("TERM", "xterm")
-    };
-    coloured().run().says("\x1b[32m+");
+    let terminal = || site.planning(&hardest.objects()).env("TERM", "xterm");
+    assert!(terminal().on_terminal().contains("\x1b[32m+"));
+    let plain = terminal().env("NO_COLOR", "1").on_terminal();
+    assert!(
+        plain.contains("Plan: ") && !plain.contains('\x1b'),
+        "{plain}"
+    );
     plan(&Redis::new().size("2Gi").orphan(), &[])
         .succeeded()
         .says("no pod restarts");
@@ -110,12 +111,9 @@ fn the_json_has_the_documented_keys() {
 fn no_form_of_a_plan_shows_a_secret_or_lets_text_out_of_its_block() {
     let site = Site::new("plan-secret");
     let secret = |data: Value| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": data});
-    site.apply_with_kubectl(
-        &[&secret(
-            json!({"same": "hunter1", "changed": "hunter2", "gone": "hunter3"}),
-        )],
-        &[],
-    );
+    let mut old = secret(json!({"same": "hunter1", "changed": "hunter2", "gone": "hunter3"}));
+    old["metadata"]["annotations"] = json!({"example.com/copy": "hunter1"});
+    site.apply_with_kubectl(&[&old], &[]);
     let objects = [
         &secret(json!({"same": "hunter1", "changed": "hunter4", "new": "hunter5"})),
         &config_map("a", json!({"k": "```\n<img>\n\u{1b}[2J"})),
@@ -135,23 +133,58 @@ fn no_form_of_a_plan_shows_a_secret_or_lets_text_out_of_its_block() {
         .args(&["-o", "markdown"])
         .run()
         .says("````diff\n# create ConfigMap");
+}
 
+#[test]
+fn what_sops_has_decrypted_stays_masked_also_when_it_leaves_the_manifest() {
+    let site = Site::new("plan-sops");
     let (key, recipient) = lab::age_key().unwrap();
+    let data = json!({"secret1": "hunter7", "secret2": "hunter\\8", "secret3": "example", "size": "large", "host": "example.com"});
     let sealed = crate::support::tools::encrypt(
         "a.json",
-        &config_map("b", json!({"k": "hunter7"})).to_string(),
+        &config_map("b", data).to_string(),
         &recipient,
-        &["--encrypted-regex", "^data$"],
+        &["--encrypted-regex", "^secret"],
     );
-    site.create(&config_map("b", json!({"k": "hunter6"})));
-    site.repot(&["plan", "b.json", "--name", "app"])
-        .file("b.json", sealed)
-        .equipped()
-        .env("REPOT_AGE_KEY", key)
+    site.create(&config_map(
+        "b",
+        json!({"secret1": "hunter6", "size": "small"}),
+    ));
+    let run = |command: &str, text: &str| {
+        let repot = site
+            .repot(&[command, "b.json", "--name", "app"])
+            .file("b.json", text);
+        repot
+            .equipped()
+            .env("REPOT_AGE_KEY", &key)
+            .run()
+            .succeeded()
+            .omits("hunter")
+            .omits("example")
+    };
+    run("plan", &sealed).says("*** (old)").says("size: large");
+    run("apply", &sealed);
+    run(
+        "plan",
+        &config_map("b", json!({"size": "large"})).to_string(),
+    )
+    .says("-  secret2: ");
+}
+
+#[test]
+fn a_plan_names_an_object_that_it_leaves_to_another_sync() {
+    let site = Site::new("plan-release");
+    let [a, b] = ["a", "b"].map(|it| config_map(it, json!({"k": "1"})));
+    site.apply(&[&a, &b]);
+    site.repot(&["apply", "-", "--name", "other"])
+        .stdin(&b.to_string())
         .run()
-        .succeeded()
-        .says("*** (old)")
-        .omits("hunter");
+        .succeeded();
+    site.planning(&[&a])
+        .args(&["--exit-code"])
+        .run()
+        .exited(3)
+        .says("1 to release");
 }
 
 #[test]
@@ -172,7 +205,14 @@ fn a_plan_of_a_branch_uses_the_settings_of_the_running_gitsync() {
             .site
             .repot(&["plan", "--ref", "grow"])
             .args(flags)
-            .env("REPOT_GIT_PASSWORD", tenant.gitea.token())
+            .env(
+                "REPOT_GIT_PASSWORD",
+                if flags.contains(&"--repo") {
+                    tenant.gitea.token()
+                } else {
+                    "not for that host"
+                },
+            )
             .run()
     };
     assert_reads_only(&tenant.site, || plan(&["--name", "app"]))

@@ -79,7 +79,10 @@ fn a_crd_that_has_dropped_a_field_is_found_although_no_resource_was_written() {
             .is_null()
             .then_some(())
     });
-    site.refuse(&[&pot]).says("unknown field spec.size");
+    site.applying(&[&pot])
+        .run()
+        .failed()
+        .says("unknown field spec.size");
 }
 
 #[test]

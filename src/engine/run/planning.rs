@@ -1,7 +1,5 @@
 //! A round's plan, and what is stored and watched because of it.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::jiff::Timestamp;
 
 use super::Run;
@@ -40,6 +38,7 @@ impl Run<'_> {
         let input = Input {
             looks,
             render,
+            enforced: state.render.as_ref(),
             inventory: &state.inventory,
             journals: &state.journals,
             settings,
@@ -90,14 +89,7 @@ impl Run<'_> {
                     .iter()
                     .map(|it| it.summary().workloads)
                     .collect();
-                for dropped in state
-                    .history
-                    .timelines
-                    .iter_mut()
-                    .filter(|it| !open.contains(&it.workloads))
-                {
-                    dropped.ended.get_or_insert(now);
-                }
+                state.history.end_others(&open, now);
             }
             state.is_concluded &= self.is_accepted;
             state.health.take_if(|_| !self.is_accepted);
@@ -144,12 +136,7 @@ impl Run<'_> {
         let Some(lookout) = &self.engine.lookout else {
             return;
         };
-        let journalled: BTreeSet<_> = state
-            .journals
-            .iter()
-            .flat_map(Journal::objects)
-            .map(|(it, _)| it.id())
-            .collect();
+        let journalled = Journal::ids(&state.journals);
         let entries = state
             .inventory
             .entries()

@@ -7,7 +7,7 @@ import { html, moment, span, svg } from "./dom.js";
  * @typedef {{at: number, pods: Record<string, {id: string, ready: boolean}>,
  *   claims: Record<string, string>, endpoints: Record<string, number>}} Sample
  * @typedef {{object: string, words: string, done: number | null}} Step
- * @typedef {{workloads: string[], steps: Step[], samples: Sample[], ended: number | null}} Timeline
+ * @typedef {{workloads: string[], steps: Step[], samples: Sample[], ended: number | null, undone: boolean}} Timeline
  * @typedef {{from: number, to: number, value: string}} Stretch
  */
 
@@ -81,13 +81,13 @@ function chart({ samples, steps, ended }, now) {
 
 /** @type {(timeline: Timeline, now: number) => HTMLElement} */
 export function migration(timeline, now) {
-  const { workloads, samples, steps, ended } = timeline;
+  const { workloads, samples, steps, ended, undone } = timeline;
   const start = samples[0]?.at ?? now;
   const next = steps.find((it) => !it.done);
   const items = steps.map((step) =>
     html("li", { class: step.done ? "done" : step === next && !ended ? "next" : "quiet" },
       step.words, " ", html("small", {}, step.object.replace(/ .*\//, " "), step.done ? `, ${span(Math.max(step.done - start, 0))}` : "")));
-  const state = !ended ? "under way" : next ? "overtaken" : `done in ${span(ended - start)}`;
+  const state = !ended ? (undone ? "being undone" : "under way") : next ? "overtaken" : `${undone ? "undone" : "done"} in ${span(ended - start)}`;
   return html("section", { class: "card" },
     html("h3", {}, workloads.join(", "), " ", html("small", {}, `${state}, from ${moment(start)}`)),
     samples.length > 0 && chart(timeline, now),

@@ -9,7 +9,7 @@ use crate::{
     migrate::{Journal, preflight},
     model::{
         annotations::{Options, Strategy},
-        finding::Finding,
+        finding::{Finding, list},
         inventory::Pending,
         object::{Json, Kind, Object},
         observed::{Halt, Observed, Reading, all},
@@ -73,6 +73,38 @@ pub fn plan(seen: &Observed, input: Input, it: &Assessed) -> Reading<Owned> {
         _ => {}
     }
     Ok(owned)
+}
+
+/// The forbidden changes that a profile foresees in the sets of a resource that is about to change.
+pub fn outlook(seen: &Observed, input: Input, it: &Assessed) -> Reading<Vec<Finding>> {
+    let Some(next) = it
+        .next()
+        .filter(|next| next.kind().is_custom() && it.live.is_some())
+    else {
+        return Ok(Vec::new());
+    };
+    let survey = Survey::read(seen, next, &input.settings.profiles, None)?;
+    all(survey.lagging.iter().map(|(set, lag)| {
+        let cause = format!(
+            "it changes {} of {}, which Kubernetes forbids",
+            list(&lag.fields),
+            set.id()
+        );
+        Ok(it
+            .manifest
+            .blame(match options(seen, input.settings, set, next)?.strategy {
+                Some(Strategy::Orphan) => Finding::new(format!(
+                    "{cause}; unless its operator replaces the set, repot will, and keep its pods"
+                )),
+                Some(Strategy::Ignore) => {
+                    Finding::new(format!("{cause}, and which may be ignored"))
+                }
+                _ => Finding::new(format!(
+                    "{cause}; unless its operator replaces the set, the revision will fail"
+                ))
+                .remedy("annotate it with repot.dev/strategy: orphan"),
+            }))
+    }))
 }
 
 fn options(

@@ -217,6 +217,7 @@ impl World<'_> {
                 seen,
                 Input {
                     render,
+                    enforced: None,
                     inventory: &inventory,
                     journals: &journals,
                     settings: &settings,

@@ -29,6 +29,8 @@ use transport::Link;
 pub use transport::register_transport;
 
 const FETCHED: &str = "refs/repot/fetched";
+/// Each fetch adds a pack and its index, and libgit2 never merges them.
+const MOST_PACKS: usize = 250;
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -105,6 +107,10 @@ impl Remote {
 
     /// The commit that the reference names now.
     pub fn fetch(&self) -> Result<Oid, Finding> {
+        let packs = fs::read_dir(self.clone_path().join("objects/pack"));
+        if packs.is_ok_and(|it| it.count() > 2 * MOST_PACKS) {
+            self.workspace.discard_clone();
+        }
         let repository = self.open()?;
         let commit = |name: &str| {
             repository

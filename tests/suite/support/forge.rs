@@ -44,7 +44,8 @@ pub struct Books {
     pub is_down: bool,
     pub repeats: usize,
     breaches: Vec<String>,
-    last_post: Option<Instant>,
+    /// A process cannot know of its forerunner's, so a test that starts another clears it.
+    pub last_post: Option<Instant>,
     limited_until: Option<SystemTime>,
 }
 

@@ -57,10 +57,6 @@ impl<'a> Site<'a> {
             .file("app.yaml", text)
     }
 
-    pub fn applying(&self, objects: &[&Value]) -> Repot {
-        self.applying_text(&documents(objects))
-    }
-
     /// Checks what must hold at the end of every migration.
     #[track_caller]
     pub fn assert_is(&self, redis: &Redis) {

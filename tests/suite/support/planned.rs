@@ -5,60 +5,79 @@ use serde_json::Value;
 
 use super::{Output, Repot, SETS, Site, documents, redis::Redis};
 
+const OPEN: &str = "a rollout is still open";
+
+/// The steps of each migration of a plan.
+pub struct Planned(Vec<Vec<String>>);
+
+impl Planned {
+    /// `None` if a rollout is open: it has steps behind it, and those ahead are planned anew.
+    pub fn of(plan: &Value) -> Option<Self> {
+        let words = |step: &Value| {
+            let [kind, namespace, name] =
+                ["kind", "namespace", "name"].map(|it| step["object"][it].as_str().unwrap());
+            format!(
+                "{kind} {namespace}/{name}: {}",
+                step["action"].as_str().unwrap()
+            )
+        };
+        let steps = |it: &Value| it["steps"].as_array().unwrap().iter().map(words).collect();
+        (!plan["notes"].to_string().contains(OPEN)).then(|| {
+            Self(
+                plan["migrations"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(steps)
+                    .collect(),
+            )
+        })
+    }
+
+    /// A run that succeeded has taken every step, and any other the first of them. After a fault it tells some again.
+    #[track_caller]
+    pub fn assert_is_followed(&self, log: &str, has_succeeded: bool) {
+        let mut taken = Vec::new();
+        for (_, step) in log.lines().filter_map(|it| it.split_once("step done: ")) {
+            assert!(
+                self.0.iter().flatten().any(|it| it == step),
+                "the plan lacks the step {step}"
+            );
+            if !taken.contains(&step) {
+                taken.push(step);
+            }
+        }
+        for steps in &self.0 {
+            let own: Vec<_> = taken
+                .iter()
+                .filter(|it| steps.iter().any(|step| step == *it))
+                .copied()
+                .collect();
+            let due = if has_succeeded {
+                steps
+            } else {
+                &steps[..own.len()]
+            };
+            assert_eq!(own, due, "the steps are not the plan's");
+        }
+    }
+}
+
 impl Site<'_> {
-    /// Applies, and checks that the steps which it takes are those that a plan has printed.
     #[track_caller]
     pub fn apply(&self, objects: &[&Value]) -> Output {
+        self.applying(objects).run().succeeded()
+    }
+
+    /// If it may change a workload, it is held against its plan.
+    pub fn applying(&self, objects: &[&Value]) -> Repot {
         let has_workload = objects.iter().any(|it| it["spec"]["template"].is_object());
-        if !has_workload || self.ns.get("secrets", "repot.app").is_none() {
-            return self.applying(objects).run().succeeded();
+        let repot = self.applying_text(&documents(objects));
+        if has_workload && self.ns.get("secrets", "repot.app").is_some() {
+            repot.planned(self.lab.kubeconfig())
+        } else {
+            repot
         }
-        let (plan, mut output) = (
-            self.plan(objects),
-            self.applying(objects).args(&["--verbose"]).run(),
-        );
-        let taken: Vec<_> = output
-            .stderr
-            .lines()
-            .filter_map(|it| Some(it.split_once("step done: ")?.1.to_owned()))
-            .collect();
-        output.stderr = output
-            .stderr
-            .lines()
-            .filter(|it| !it.contains(" DEBUG "))
-            .flat_map(|it| [it, "\n"])
-            .collect();
-        let output = output.succeeded();
-        let steps = plan["migrations"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .flat_map(|it| it["steps"].as_array().unwrap());
-        let text = |it: &Value| it.as_str().unwrap().to_owned();
-        let mut planned: Vec<_> = steps
-            .map(|it| {
-                format!(
-                    "{} {}/{}: {}",
-                    text(&it["object"]["kind"]),
-                    self.ns.name(),
-                    text(&it["object"]["name"]),
-                    text(&it["action"])
-                )
-            })
-            .collect();
-        // An open rollout has steps behind it, and those ahead may be planned anew.
-        if !plan["notes"]
-            .to_string()
-            .contains("a rollout is still open")
-        {
-            let mut taken = taken;
-            if plan["migrations"].as_array().unwrap().len() > 1 {
-                planned.sort();
-                taken.sort();
-            }
-            assert_eq!(taken, planned, "the steps are not the plan's");
-        }
-        output
     }
 
     pub fn planning(&self, objects: &[&Value]) -> Repot {
@@ -86,23 +105,21 @@ impl Site<'_> {
         self.assert_is(to);
         let record = witness.finish();
         assert_eq!(record.marks(), [""; 0]);
-        if !plan["notes"]
-            .to_string()
-            .contains("a rollout is still open")
-        {
-            let restarts = plan["migrations"][0]["workloads"][0]["restarts"]
-                .as_array()
-                .unwrap();
-            let mut restarted = record.restarted_pods();
-            restarted.sort();
-            assert_eq!(
+        if !plan["notes"].to_string().contains(OPEN) {
+            let inside = |it: &'_ Value, key: &str| it[key].as_array().unwrap().clone();
+            let restarts = inside(&plan, "migrations")
+                .into_iter()
+                .flat_map(|it| inside(&it, "workloads"))
+                .flat_map(|it| inside(&it, "restarts"));
+            let (mut planned, mut restarted) = (
                 restarts
-                    .iter()
-                    .map(|it| it["pod"].as_str().unwrap())
+                    .map(|it| it["pod"].as_str().unwrap().to_owned())
                     .collect::<Vec<_>>(),
-                restarted,
-                "the restarts are not the plan's"
+                record.restarted_pods(),
             );
+            planned.sort();
+            restarted.sort();
+            assert_eq!(planned, restarted, "the restarts are not the plan's");
         }
         record
     }

@@ -3,21 +3,27 @@
 use std::{
     ffi::OsStr,
     fmt, fs,
-    path::Path,
+    io::Read,
+    path::{Path, PathBuf},
     process::{Child, Command},
 };
 
 use lab::wait_for;
 use tempfile::TempDir;
 
+use super::planned::Planned;
+
 pub struct Repot {
     command: Command,
     folder: TempDir,
+    /// The kubeconfig of the plan that is made first.
+    planner: Option<PathBuf>,
 }
 
 pub struct Running {
     child: Child,
     folder: TempDir,
+    planned: Option<Planned>,
 }
 
 pub struct Output {
@@ -35,7 +41,13 @@ impl Repot {
             .env("HOME", folder.path())
             .env("TMPDIR", folder.path())
             .current_dir(folder.path());
-        Self { command, folder }.args(arguments).stdin("")
+        Self {
+            command,
+            folder,
+            planner: None,
+        }
+        .args(arguments)
+        .stdin("")
     }
 
     pub fn args(mut self, arguments: &[&str]) -> Self {
@@ -74,7 +86,48 @@ impl Repot {
         self.file(".stdin", text)
     }
 
+    /// Holds an apply against the plan of the same arguments.
+    pub fn planned(self, kubeconfig: &Path) -> Self {
+        Self {
+            planner: Some(kubeconfig.to_owned()),
+            ..self
+        }
+    }
+
+    /// For a run whose cluster changes in ways that no plan can foresee, or whose requests are counted.
+    pub fn unplanned(self) -> Self {
+        Self {
+            planner: None,
+            ..self
+        }
+    }
+
+    fn plan(&self, kubeconfig: &Path) -> Option<Planned> {
+        let arguments = self
+            .command
+            .get_args()
+            .map(|it| if it == "apply" { "plan".as_ref() } else { it });
+        let mut plan = Command::new(self.command.get_program());
+        plan.args(arguments)
+            .args(["-o", "json"])
+            .current_dir(self.folder())
+            .env_clear();
+        plan.envs(
+            self.command
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
+        let output = plan.env("KUBECONFIG", kubeconfig).output().unwrap();
+        let plan = serde_json::from_slice(&output.stdout);
+        Planned::of(
+            &plan
+                .unwrap_or_else(|_| panic!("no plan: {}", String::from_utf8_lossy(&output.stderr))),
+        )
+    }
+
     pub fn spawn(mut self) -> Running {
+        let planned = self.planner.as_ref().and_then(|it| self.plan(it));
+        self.command.args(planned.is_some().then_some("--verbose"));
         let [stdout, stderr] =
             [".stdout", ".stderr"].map(|name| fs::File::create(self.folder().join(name)).unwrap());
         let stdin = fs::File::open(self.folder().join(".stdin")).unwrap();
@@ -88,7 +141,20 @@ impl Repot {
         Running {
             child,
             folder: self.folder,
+            planned,
         }
+    }
+
+    /// What it prints where stdout is a terminal.
+    pub fn on_terminal(mut self) -> String {
+        let pty = nix::pty::openpty(None, None).unwrap();
+        let mut child = self.command.stdout(pty.slave).spawn().unwrap();
+        drop(self.command);
+        let mut bytes = Vec::new();
+        // A terminal that has been closed ends with an error.
+        let _ = fs::File::from(pty.master).read_to_end(&mut bytes);
+        child.wait().unwrap();
+        String::from_utf8(bytes).unwrap()
     }
 
     #[track_caller]
@@ -105,14 +171,21 @@ impl Running {
             .try_wait()
             .unwrap()
             .map(|status| status.code().unwrap_or(-1));
-        let [stdout, stderr] = [".stdout", ".stderr"].map(|name| {
-            String::from_utf8_lossy(&fs::read(self.folder.path().join(name)).unwrap()).into_owned()
-        });
+        let is_told = |line: &&str| self.planned.is_none() || !line.contains(" DEBUG ");
+        let stderr = self
+            .read(".stderr")
+            .split_inclusive('\n')
+            .filter(is_told)
+            .collect();
         Output {
             code,
-            stdout,
+            stdout: self.read(".stdout"),
             stderr,
         }
+    }
+
+    fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.folder.path().join(name)).unwrap()).into_owned()
     }
 
     #[track_caller]
@@ -167,7 +240,10 @@ impl Drop for Running {
             eprintln!("repot, until the test failed: {}", self.output());
         }
         let _ = self.child.kill();
-        let _ = self.child.wait();
+        let has_succeeded = self.child.wait().is_ok_and(|it| it.success());
+        if let Some(planned) = self.planned.as_ref().filter(|_| !std::thread::panicking()) {
+            planned.assert_is_followed(&self.read(".stderr"), has_succeeded);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! A journal as people see it: what it is going to do, and how its pods, claims and Services stand.
+//! What a journal is going to do, for people.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -7,11 +7,10 @@ use super::{Journal, claims, journal::Member, steps::steps};
 use crate::{
     model::{
         annotations::Restart,
-        history::{Pod, Sample},
-        labels::{self, demanding, show},
+        labels::{self, show},
         object::{Json, Kind, Object, ObjectId},
         observed::{Observed, Reading, all},
-        workload::{self, capacity, claim_templates, requested, template},
+        workload::{self, claim_templates, requested, template},
     },
     traffic::Move,
 };
@@ -93,9 +92,38 @@ fn member(seen: &Observed, member: &Member, predicted: Option<&Object>) -> Readi
         claims: Vec::new(),
     };
     let Some(old) = live else { return Ok(forecast) };
-    let (new, stale) = (
-        swap.map(|it| &it.new).or(predicted).unwrap_or(old),
+    let new = swap.map(|it| &it.new).or(predicted).unwrap_or(old);
+    forecast.restarts = restarts(seen, member, old, new)?;
+    for it in workload::claims(seen, new)?
+        .iter()
+        .filter(|it| member.updates_claims && it.can_grow())
+    {
+        forecast.claims.push(Claim {
+            name: it.claim.name().to_owned(),
+            from: Some(requested(it.claim).to_string()),
+            to: requested(it.template).to_string(),
+        });
+    }
+    let added = claims::absent(seen, new, workload::ordinals(new))?;
+    forecast.claims.extend(added.iter().map(|it| Claim {
+        name: it.name().to_owned(),
+        from: None,
+        to: requested(it).to_string(),
+    }));
+
+    Ok(forecast)
+}
+
+fn restarts(
+    seen: &Observed,
+    member: &Member,
+    old: &Object,
+    new: &Object,
+) -> Reading<Vec<PodRestart>> {
+    let (swap, stale, mut restarts) = (
+        member.swap.as_ref(),
         member.after_swap().stale_pods,
+        Vec::new(),
     );
     // A Deployment's ReplicaSets are relabelled with their pods, so new labels alone roll nothing.
     let relabelled = old.edit(|body| {
@@ -120,9 +148,11 @@ fn member(seen: &Observed, member: &Member, predicted: Option<&Object>) -> Readi
                 it["name"] == claim["metadata"]["name"] && it["persistentVolumeClaim"].is_object()
             })
         };
-        let is_held = workload::ordinal(old.name(), pod.name())
-            .is_some_and(|it| it < workload::first_rolling_ordinal(new));
+        let ordinal =
+            workload::ordinal(old.name(), pod.name()).filter(|_| new.is(&Kind::STATEFUL_SET));
+        let is_held = ordinal.is_some_and(|it| it < workload::first_rolling_ordinal(new));
         let (reason, by) = match () {
+            () if ordinal.is_some_and(|it| !workload::ordinals(new).contains(&it)) => continue,
             () if swap.is_some_and(|it| !it.keeps_pods) => {
                 ("recreate deletes them all at once", "repot")
             }
@@ -139,29 +169,13 @@ fn member(seen: &Observed, member: &Member, predicted: Option<&Object>) -> Readi
             () if stale.iter().any(|it| it == pod.uid()) => ("repot.dev/restart: all", evictor),
             () => continue,
         };
-        forecast.restarts.push(PodRestart {
+        restarts.push(PodRestart {
             pod: pod.name().to_owned(),
             reason,
             by,
         });
     }
-    for it in workload::claims(seen, new)?
-        .iter()
-        .filter(|it| member.updates_claims && it.can_grow())
-    {
-        forecast.claims.push(Claim {
-            name: it.claim.name().to_owned(),
-            from: Some(requested(it.claim).to_string()),
-            to: requested(it.template).to_string(),
-        });
-    }
-    let added = claims::absent(seen, new, workload::ordinals(new))?;
-    forecast.claims.extend(added.iter().map(|it| Claim {
-        name: it.name().to_owned(),
-        from: None,
-        to: requested(it).to_string(),
-    }));
-    Ok(forecast)
+    Ok(restarts)
 }
 
 fn service(it: &Move) -> Service {
@@ -186,66 +200,4 @@ fn service(it: &Move) -> Service {
         object: it.last.id(),
         selectors,
     }
-}
-
-pub fn sample(seen: &Observed, journal: &Journal) -> Reading<Sample> {
-    let namespace = &journal.members[0].target.namespace;
-    let live = all(journal.members.iter().map(|it| seen.get(&it.target)))?;
-    let (mut sample, mut uids) = (
-        Sample {
-            at: seen.now()?.as_millisecond(),
-            ..Sample::default()
-        },
-        Vec::new(),
-    );
-    for workload in live.into_iter().flatten() {
-        for pod in seen
-            .select(&Kind::POD, namespace, workload::selector(workload))?
-            .iter()
-            .filter(|it| workload::runs(workload, it))
-        {
-            sample.pods.insert(
-                pod.name().to_owned(),
-                Pod {
-                    id: format!("{:.8}", pod.uid()),
-                    ready: workload::is_ready(pod),
-                },
-            );
-            uids.push(pod.uid());
-        }
-        sample.claims.extend(
-            workload::claims(seen, workload)?
-                .iter()
-                .map(|it| (it.claim.name().to_owned(), capacity(it.claim).to_string())),
-        );
-    }
-    let managed = demanding(
-        &[(
-            "endpointslice.kubernetes.io/managed-by".to_owned(),
-            "endpointslice-controller.k8s.io".to_owned(),
-        )]
-        .into(),
-    );
-    let mut services = std::collections::BTreeMap::<&str, Vec<&Value>>::new();
-    for slice in seen.select(&Kind::ENDPOINT_SLICE, namespace, managed)? {
-        services
-            .entry(slice["metadata"]["labels"]["kubernetes.io/service-name"].text())
-            .or_default()
-            .extend(slice["endpoints"].items());
-    }
-    for (name, endpoints) in services {
-        if endpoints
-            .iter()
-            .any(|it| uids.contains(&it["targetRef"]["uid"].text()))
-            || journal.services.iter().any(|it| it.last.name() == name)
-        {
-            let ready: std::collections::BTreeSet<_> = endpoints
-                .iter()
-                .filter(|it| it["conditions"]["ready"] != false)
-                .map(|it| it["targetRef"]["uid"].text())
-                .collect();
-            sample.endpoints.insert(name.to_owned(), ready.len());
-        }
-    }
-    Ok(sample)
 }
