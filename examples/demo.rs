@@ -249,6 +249,14 @@ fn explain(tools: &Path, lab: &Lab, gitea: &Gitea, ns: &Namespace, repository: &
     println!("    $EDITOR redis.yaml && git commit -am 'Try something' && git push");
     println!("    kubectl -n {} get pods,pvc,endpointslices", ns.name());
     println!(
+        "    repot plan redis.yaml --name redis -n {}    # before you push",
+        ns.name()
+    );
+    println!(
+        "    repot ui -n {}    # the migration's timeline",
+        ns.name()
+    );
+    println!(
         "\nGitea is at {}; sign in as {} with the password {}.",
         repository.url().trim_end_matches(".git"),
         gitea.user(),

@@ -8,6 +8,7 @@ permissions:
 jobs:
   plan:
     runs-on: self-hosted
+    environment: plan # Have it require a review: the kubeconfig may deploy.
     steps:
       - uses: actions/checkout@v4
       - name: Plan

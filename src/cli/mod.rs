@@ -96,7 +96,7 @@ fn run(
             Command::Render(it) => render::run(&it, cluster.namespace.as_deref(), output).await,
             Command::Manifests(it) => render::manifests(it, cluster.namespace, output),
             Command::Apply(it) => apply::run(it, &cluster, output).await,
-            Command::Sync(it) => sync::run(*it, &cluster, output).await,
+            Command::Sync(it) => Box::pin(sync::run(*it, &cluster, output)).await,
             Command::Controller(it) => controller::run(it, &cluster, output).await,
             Command::Guard(it) => guard::run(it, &cluster, output).await,
             Command::Status(it) => status::run(&it, &cluster, output).await,

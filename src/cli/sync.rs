@@ -8,7 +8,7 @@ use std::sync::{
 use anyhow::Result;
 use secrecy::SecretString;
 use tokio::sync::{Notify, watch};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{Exit, args, flags::ClusterFlags, output::Output, shutdown, spec::Chosen};
 use crate::{
@@ -107,7 +107,7 @@ pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output)
             .rendering
             .renderer(&chosen.spec, id, &settings.target_namespace)?;
     renderer.cluster = Some(cluster.clone());
-    let mut source = Source {
+    let source = Source {
         origin: parties.origin,
         renderer: Arc::new(renderer),
         interval: settings.interval,
@@ -119,31 +119,38 @@ pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output)
         Engine::new(cluster.clone(), settings, events.clone()),
         shutdown(events.clone())?,
     );
-    let is_done = if arguments.once {
-        let candidate = stop.run_until_cancelled(source.read(None)).await;
-        Follower::new(engine, events)
-            .once(candidate.flatten().as_deref(), &stop)
-            .await
-    } else {
-        let (announce, newest) = watch::channel(None);
-        let _poller = AbortOnDropHandle::new(tokio::spawn(source.poll(announce)));
-        Follower::new(engine.watching(&Watches::new(&cluster, false)), events)
-            .follow(newest, &stop)
-            .await;
-        true
-    };
+    if arguments.once {
+        return Ok(once(source, Follower::new(engine, events), forge, &stop).await);
+    }
+    let (announce, newest) = watch::channel(None);
+    let _poller = AbortOnDropHandle::new(tokio::spawn(source.poll(announce)));
+    Follower::new(engine.watching(&Watches::new(&cluster, false)), events)
+        .follow(newest, &stop)
+        .await;
+    if let Some(forge) = forge {
+        forge.finish().await;
+    }
+    Ok(Exit::Done)
+}
+
+async fn once(
+    mut source: Source,
+    mut follower: Follower,
+    forge: Option<Arc<Forge>>,
+    stop: &CancellationToken,
+) -> Exit {
+    let candidate = stop.run_until_cancelled(source.read(None)).await;
+    let is_healthy = follower.once(candidate.flatten().as_deref(), stop).await;
     let is_posted = match forge {
-        Some(forge) if arguments.once && !stop.is_cancelled() => {
-            stop.run_until_cancelled(forge.insist()).await == Some(true)
-        }
-        Some(forge) => forge.finish().await,
+        Some(forge) if stop.is_cancelled() => forge.finish().await,
+        Some(forge) => stop.run_until_cancelled(forge.insist()).await == Some(true),
         None => true,
     };
-    Ok(if is_done && (is_posted || !arguments.once) {
+    if is_healthy && is_posted {
         Exit::Done
     } else {
         Exit::Failed
-    })
+    }
 }
 
 impl Parties {

@@ -3,6 +3,7 @@
 //! The work is done in rounds, each of which starts from nothing but the stored state and the
 //! cluster. So the answer to a lost reply, a lost Lease and a crash is the same: another round.
 
+mod ending;
 mod planning;
 
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use crate::{
     cluster::Trouble,
     execute::{Executor, Progress, Tick},
     model::{
-        event::{Conclusion, Event, Outcome},
+        event::{Event, Outcome},
         finding::Finding,
         inventory::{Inventory, Looks},
         manifest::Render,
@@ -23,7 +24,6 @@ use crate::{
     },
     observe::decide,
     plan::{self, Gate, Input, Sequel, settle},
-    report,
     state::Store,
 };
 
@@ -318,86 +318,6 @@ impl<'a> Run<'a> {
             .run_until_cancelled(pause)
             .await
             .ok_or(Stop::Interrupted)
-    }
-
-    /// Leaves the journals at a safe point, and stores that the revision has had its verdict.
-    async fn wind_up(&mut self, outcome: Option<&Outcome>) -> Result<(), Vec<Finding>> {
-        if !self.is_accepted && !self.executor.is_exposed {
-            return Ok(());
-        }
-        let is_concluded =
-            self.is_accepted && !matches!(outcome, None | Some(Outcome::AwaitingPerson(_)));
-        let health = outcome
-            .filter(|_| self.is_accepted)
-            .map(|it| report::health(&self.conclusion(it.clone())));
-        let stored = async {
-            let mut store = match self.unsaved.take() {
-                Some(store) => store,
-                None => self.engine.secure(&mut self.executor).await?,
-            };
-            store.state.is_concluded |= is_concluded;
-            if matches!(outcome, Some(Outcome::Healthy(_))) {
-                store.state.inventory.settle();
-            }
-            if let Some(entry) = store
-                .state
-                .history
-                .revisions
-                .last_mut()
-                .filter(|_| health.is_some())
-            {
-                entry.health.clone_from(&health);
-            }
-            store.state.health = health.or(store.state.health.take());
-            store.save().await
-        };
-        match stored.await {
-            Err(Trouble::Refused(problems)) => Err(problems),
-            // The next run starts with the same work.
-            Ok(()) | Err(Trouble::Passing(_)) => Ok(()),
-        }
-    }
-
-    fn outcome(&self, stop: Stop) -> Option<Outcome> {
-        Some(match stop {
-            Stop::Interrupted => return None,
-            Stop::Trouble(Trouble::Refused(problems)) => self.failed(problems),
-            Stop::Trouble(Trouble::Passing(problem)) => self.failed(vec![problem]),
-            Stop::Stalled(waits) => {
-                let (personal, others): (Vec<_>, Vec<_>) =
-                    waits.into_iter().partition(|it| it.for_person);
-                let is_personal = others.is_empty() && !personal.is_empty();
-                let waits = others
-                    .into_iter()
-                    .chain(personal)
-                    .map(|it| it.finding)
-                    .collect();
-                if is_personal {
-                    Outcome::AwaitingPerson(waits)
-                } else {
-                    Outcome::TimedOut {
-                        after: self.engine.settings.timeout,
-                        waits,
-                    }
-                }
-            }
-        })
-    }
-
-    fn conclusion(&self, outcome: Outcome) -> Conclusion {
-        Conclusion {
-            revision: self.render.revision.clone(),
-            is_fallback: matches!(self.provenance, Provenance::State),
-            outcome,
-            notes: self.notes.clone(),
-        }
-    }
-
-    fn failed(&self, problems: Vec<Finding>) -> Outcome {
-        Outcome::Failed {
-            problems,
-            partial: self.is_accepted || self.executor.progress.since_write().is_some(),
-        }
     }
 
     fn note(&mut self, notes: Vec<Finding>) {

@@ -9,6 +9,7 @@ mod claims;
 pub mod classify;
 pub mod forecast;
 pub mod journal;
+pub mod permissions;
 pub mod preflight;
 mod quota;
 pub mod replacement;

@@ -1,24 +1,17 @@
 //! Refuses, before any write, a migration that could not end well. It does not demand a healthy
 //! set: a full disk is a common reason to migrate.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
 
-use super::{
-    Journal, claims,
-    journal::{Member, Swap},
-    quota, roll,
-    swap::Part,
-};
+use super::{Journal, claims, journal::Swap, permissions, quota, roll};
 use crate::{
     model::{
-        annotations::{Restart, Volumes},
+        annotations::Volumes,
         fields::SCRATCH,
         finding::{Finding, list},
         labels::{self, SelectorExt},
         object::{Json, Kind, Object},
-        observed::{Observed, Permission, Reading, all},
+        observed::{Observed, Reading, all},
         request::Write,
         workload::{self, template},
     },
@@ -65,28 +58,8 @@ pub fn claims(seen: &Observed, old: &Object, new: &Object) -> Reading<bool> {
 
 /// Checks what the journals of one namespace need between them: quota, permissions and probes.
 pub fn journals(seen: &Observed, namespace: &str, journals: &[Journal]) -> Reading<()> {
-    let needed: BTreeSet<_> = journals.iter().flat_map(permissions).collect();
-    let permitted = all(needed.into_iter().map(|(verb, group, resource)| {
-        let allowed = seen.allows(Permission {
-            verb,
-            group,
-            resource,
-            namespace: namespace.to_owned(),
-        })?;
-        Ok((!allowed).then(|| format!("{verb} {resource}")))
-    }))?;
-    let denied: Vec<_> = permitted.into_iter().flatten().collect();
-    if !denied.is_empty() {
-        let cause = format!(
-            "the rollout needs permission to {} in the namespace {namespace}",
-            list(denied)
-        );
-        return Err(Finding::new(cause)
-            .remedy("grant it to the user that repot runs as")
-            .into());
-    }
+    permissions::check(seen, namespace, journals)?;
     quota::check(seen, namespace, journals)?;
-
     all(journals.iter().map(|journal| labelling(seen, journal)))?;
 
     let mut forms = Vec::new();
@@ -325,88 +298,4 @@ fn partition(seen: &Observed, swap: &Swap) -> Reading<()> {
     ))
     .remedy("finish or revert the partitioned rollout first")
     .into())
-}
-
-/// What the steps of a journal do in the name of whoever asked for it, as a verb, a group and a resource.
-pub fn powers(
-    seen: &Observed,
-    journal: &Journal,
-) -> Reading<Vec<(&'static str, &'static str, &'static str)>> {
-    let mut needed = Vec::new();
-    for (member, swap) in journal
-        .members
-        .iter()
-        .filter_map(|it| Some((it, it.swap.as_ref()?)))
-    {
-        needed.extend(["create", "delete"].map(|verb| (verb, "apps", "statefulsets")));
-        needed.extend(
-            (!swap.relabel.is_empty() || evicts(member, swap)).then_some(("patch", "", "pods")),
-        );
-        needed.extend(
-            (member.updates_claims && !claims::updates(seen, &swap.old, &swap.new)?.is_empty())
-                .then_some(("patch", "", "persistentvolumeclaims")),
-        );
-    }
-    needed.extend((!journal.services.is_empty()).then_some(("patch", "", "services")));
-    Ok(needed)
-}
-
-/// The verb, group and resource of each request that a journal's steps may send, and that no dry run
-/// has tried.
-fn permissions(journal: &Journal) -> Vec<(&'static str, &'static str, &'static str)> {
-    let mut needed = Vec::new();
-    if !journal.services.is_empty() {
-        needed.push(("list", "discovery.k8s.io", "endpointslices"));
-    }
-    if journal
-        .services
-        .iter()
-        .any(|service| service.bridge.is_some())
-    {
-        needed.push(("delete", "", "services"));
-    }
-    for (member, swap) in journal
-        .members
-        .iter()
-        .filter_map(|it| Some((it, it.swap.as_ref()?)))
-    {
-        needed.extend(
-            ["get", "create", "patch", "delete"]
-                .map(|verb| (verb, "coordination.k8s.io", "leases")),
-        );
-        if !workload::claim_templates(&swap.old).is_empty() {
-            needed.push(("patch", "", "persistentvolumeclaims"));
-        }
-        if !swap.replica_sets.is_empty() {
-            needed.push(("patch", "apps", "replicasets"));
-        }
-        if swap.has(Part::DeletePods) {
-            needed.push(("delete", "", "pods"));
-        }
-        if !swap.keeps_pods {
-            continue;
-        }
-        if evicts(member, swap) {
-            needed.push(("create", "", "pods/eviction"));
-        }
-        if adds_a_volume(swap) {
-            needed.extend([
-                ("create", "", "pods"),
-                ("create", "", "persistentvolumeclaims"),
-            ]);
-        }
-    }
-    needed
-}
-
-fn adds_a_volume(swap: &Swap) -> bool {
-    workload::claim_templates(&swap.new)
-        .iter()
-        .any(|it| claims::namesake(&swap.old, it).is_none())
-}
-
-fn evicts(member: &Member, swap: &Swap) -> bool {
-    let is_needed =
-        adds_a_volume(swap) || swap.fields.iter().any(|field| field == "spec.serviceName");
-    member.restart == Restart::All || (member.restart == Restart::Needed && is_needed)
 }

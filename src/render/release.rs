@@ -73,15 +73,13 @@ impl Job<'_> {
                 notices: Vec::new(),
             });
         }
-        let is_installed = |it: &Release| {
-            it.is_upgrade
-                || it
-                    .hooks
-                    .iter()
-                    .all(|hook| state.inventory.hooks.get(&hook.key) == Some(&Stage::Done))
+        let has_run = |it: &Release| {
+            it.hooks
+                .iter()
+                .all(|hook| state.inventory.hooks.get(&hook.key) == Some(&Stage::Done))
         };
         let (is_upgrade, is_as_installed) = match &stored {
-            Some((release, _)) => (is_installed(release), false),
+            Some((release, _)) => (release.is_upgrade || has_run(release), false),
             None => self.installed_by_helm(source).map_err(fault)?,
         };
         let build = || Self::objects(&(source.build)(is_upgrade).map_err(fault)?, source.origin);
@@ -128,13 +126,7 @@ impl Job<'_> {
                 }));
                 Vec::new()
             }
-            Some((release, _))
-                if release.output == run
-                    && release
-                        .hooks
-                        .iter()
-                        .all(|it| state.inventory.hooks.get(&it.key) == Some(&Stage::Done)) =>
-            {
+            Some((release, _)) if release.output == run && has_run(release) => {
                 release.hooks.clone()
             }
             _ => schedule(hooks, is_upgrade, &run),

@@ -3,16 +3,20 @@
 //! One that is merely held covers nothing once the pods are relabelled. So it is widened first, and
 //! narrowed last. A network policy meanwhile has its old rules beside its new ones.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Life, Subject, WAIVER, life::Shape};
+use super::{
+    Life, Subject,
+    life::Shape,
+    span::{Search, Way},
+};
 use crate::model::{
     fields::changes_nothing,
     finding::Finding,
-    labels::{self, Labels, Selector, SelectorExt},
+    labels::{self, Labels, SelectorExt},
     object::{Json, Kind, Object, ObjectId},
     observed::{Observed, Reading},
     request::Write,
@@ -90,7 +94,7 @@ fn covering(object: &Object, spec: &Value) -> Object {
 
 /// As `route`, for a budget or a policy.
 pub fn cover(subject: &Subject, lives: &[Life]) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
-    find(subject, lives, false).or_else(|finding| {
+    find(subject, lives, Way::Early).or_else(|finding| {
         // Relabelled pods may satisfy both forms for a while, as when a key is renamed.
         let spec = &subject.live["spec"];
         let peers = DIRECTIONS.iter().flat_map(|(direction, peers)| {
@@ -118,7 +122,8 @@ pub fn cover(subject: &Subject, lives: &[Life]) -> Result<Option<(Cover, Vec<Obj
         };
         let later: Option<Vec<_>> = lives.iter().map(relabelled).collect();
         later
-            .and_then(|lives| find(subject, &lives, true).ok().flatten())
+            .and_then(|lives| find(subject, &lives, Way::Late).ok().flatten())
+            .or_else(|| find(subject, lives, Way::Spanning).ok().flatten())
             .map(Some)
             .ok_or(finding)
     })
@@ -127,8 +132,9 @@ pub fn cover(subject: &Subject, lives: &[Life]) -> Result<Option<(Cover, Vec<Obj
 fn find(
     subject: &Subject,
     lives: &[Life],
-    is_late: bool,
+    way: Way,
 ) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
+    let is_late = way == Way::Late;
     let (manifest, next) = subject.change.unwrap_or((subject.live, subject.live));
     if subject.is_waived {
         return Ok(None);
@@ -141,6 +147,7 @@ fn find(
     };
     let mut search = Search {
         lives,
+        way,
         awaited: BTreeSet::new(),
     };
     let mut held = new.clone();
@@ -205,173 +212,4 @@ fn find(
         last: manifest.clone(),
     };
     Ok(is_needed.then(|| (cover(), search.awaited.into_iter().collect())))
-}
-
-struct Search<'a> {
-    lives: &'a [Life],
-    /// The workloads whose pods change under any of the selectors.
-    awaited: BTreeSet<ObjectId>,
-}
-
-fn states(life: &Life) -> impl Iterator<Item = &Labels> {
-    life.before
-        .iter()
-        .map(|it| &it.labels)
-        .chain(&life.relabelled)
-        .chain([&life.after.labels])
-}
-
-fn covered_before(life: &Life, selector: &Selector) -> bool {
-    life.before
-        .as_ref()
-        .is_some_and(|it| selector.matches(&it.labels))
-}
-
-impl Search<'_> {
-    fn changing(&self, selector: &Selector) -> impl Iterator<Item = &Life> {
-        let changes = |life: &&Life| {
-            life.before.as_ref().is_some_and(|before| {
-                *before != life.after || life.relabelled.as_ref() != Some(&before.labels)
-            })
-        };
-        self.lives
-            .iter()
-            .filter(changes)
-            .filter(move |life| !life.waived && covered_before(life, selector))
-    }
-
-    /// A peer that a changed policy no longer names is one that Git means to shut out.
-    fn hold_peer(&mut self, old: &Value, successors: &[&Value]) -> Result<Value, Finding> {
-        let selector = labels::selector(old);
-        let follows = |it: &&&Value| {
-            self.changing(&selector)
-                .any(|life| labels::selector(it).matches(&life.after.labels))
-        };
-        match successors
-            .iter()
-            .find(follows)
-            .or_else(|| successors.iter().find(|it| **it == old))
-        {
-            Some(new) => self.hold(old, new),
-            None => Ok(old.clone()),
-        }
-    }
-
-    /// A selector that covers the same pods throughout.
-    fn hold(&mut self, old_json: &Value, new_json: &Value) -> Result<Value, Finding> {
-        let (old, new) = (labels::selector(old_json), labels::selector(new_json));
-        let changing: Vec<_> = self.changing(&old).collect();
-        // Until it is changed, a workload makes pods of its present template, whatever pods it has now.
-        let has_pods = |life: &&Life| {
-            self.lives
-                .iter()
-                .any(|it| it.pod.is_some() && it.owner == life.owner)
-        };
-        if !changing.iter().any(has_pods) {
-            return Ok(new_json.clone());
-        }
-        let is_wanted = |life: &Life| new.matches(&life.after.labels);
-        if let Some(lost) = changing.iter().find(|life| !is_wanted(life))
-            && (old_json == new_json || !self.lives.iter().any(is_wanted))
-        {
-            let remedy =
-                format!("make it match the new pods' labels, in the same revision; {WAIVER}");
-            return Err(
-                Finding::new(format!("its selector {new} would lose {}", lost.describe()))
-                    .remedy(remedy),
-            );
-        }
-        let is_safe = |candidate: &Value| {
-            let held = labels::selector(candidate);
-            let keeps = |life: &&Life| {
-                let mut early = life
-                    .before
-                    .iter()
-                    .map(|it| &it.labels)
-                    .chain(&life.relabelled);
-                early.all(|it| held.matches(it))
-                    && (!is_wanted(life) || held.matches(&life.after.labels))
-            };
-            let is_stranger = |life: &Life| {
-                !covered_before(life, &old)
-                    && !is_wanted(life)
-                    && states(life).any(|it| held.matches(it) && !old.matches(it))
-            };
-            changing.iter().all(keeps) && !self.lives.iter().any(is_stranger)
-        };
-        let candidates = [
-            new_json.clone(),
-            widened(old_json, new_json),
-            old_json.clone(),
-            spanning(&changing),
-        ];
-        let held = candidates.into_iter().find(is_safe).ok_or_else(|| {
-            let remedy = format!("first commit a pod label that stays and that no other workload has, and select by it; {WAIVER}");
-            Finding::new("no selector covers its pods, and only them, during the rollout").remedy(remedy)
-        })?;
-        let awaited: Vec<_> = changing
-            .iter()
-            .filter_map(|life| life.owner.clone())
-            .collect();
-        self.awaited.extend(awaited);
-        Ok(held)
-    }
-}
-
-/// What both selectors demand, with either's values.
-fn widened(old: &Value, new: &Value) -> Value {
-    let values = |selector: &Value| {
-        let mut values = BTreeMap::<String, BTreeSet<String>>::new();
-        for rule in selector["matchExpressions"]
-            .items()
-            .iter()
-            .filter(|it| it["operator"] == "In")
-        {
-            values.insert(
-                rule["key"].text().to_owned(),
-                rule["values"]
-                    .items()
-                    .iter()
-                    .map(|it| it.text().to_owned())
-                    .collect(),
-            );
-        }
-        values.extend(
-            labels::read(&selector["matchLabels"])
-                .into_iter()
-                .map(|(key, value)| (key, [value].into())),
-        );
-        values
-    };
-    let theirs = values(new);
-    let either = values(old).into_iter().filter_map(|(key, ours)| {
-        Some(json!({"key": key, "operator": "In", "values": &ours | theirs.get(&key)?}))
-    });
-    let both = old["matchExpressions"]
-        .items()
-        .iter()
-        .filter(|it| it["operator"] != "In" && new["matchExpressions"].items().contains(it));
-    all_of(either.chain(both.cloned()))
-}
-
-/// The keys that the pods have throughout, with every value that they take.
-fn spanning(lives: &[&Life]) -> Value {
-    let all: Vec<_> = lives.iter().flat_map(|it| states(it)).collect();
-    all_of(
-        all.first()
-            .into_iter()
-            .flat_map(|it| it.keys())
-            .filter_map(|key| {
-                let values: Option<BTreeSet<_>> = all.iter().map(|it| it.get(key)).collect();
-                Some(json!({"key": key, "operator": "In", "values": values?}))
-            }),
-    )
-}
-
-fn all_of(rules: impl Iterator<Item = Value>) -> Value {
-    match rules.collect::<Vec<_>>() {
-        // An empty selector would take every pod that is yet to come.
-        rules if rules.is_empty() => Value::Null,
-        rules => json!({"matchExpressions": rules}),
-    }
 }

@@ -5,6 +5,7 @@ mod cover;
 mod life;
 mod ports;
 mod selector;
+mod span;
 mod steps;
 
 use serde::{Deserialize, Serialize};

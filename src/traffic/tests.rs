@@ -186,6 +186,7 @@ fn a_budget_covers_the_pods_that_a_reverted_template_could_still_make() {
     let cases = [
         (["a=1,v=1", "a=1", "a=1,v=1"], "", ["a=1", "a=1,v=1"], ("a in (1)", false)),
         (["a=1,t=1", "a=2,t=1", "a=1"], "a=1", ["t=1", "a=1"], ("a=1", true)),
+        (["a=2", "a=2", "a=1,t=1"], "a=1,t=1", ["a=2", "t=1"], ("a in (1,2)", false)),
     ];
     for ([running, before, after], relabel, selectors, (held, is_late)) in cases {
         let port = json!({"containerPort": 80});

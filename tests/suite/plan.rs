@@ -54,11 +54,8 @@ fn a_plan_shows_a_migration_whole_and_writes_nothing() {
     }
     let terminal = || site.planning(&hardest.objects()).env("TERM", "xterm");
     assert!(terminal().on_terminal().contains("\x1b[32m+"));
-    let plain = terminal().env("NO_COLOR", "1").on_terminal();
-    assert!(
-        plain.contains("Plan: ") && !plain.contains('\x1b'),
-        "{plain}"
-    );
+    let bare = terminal().env("NO_COLOR", "1").on_terminal();
+    assert!(bare.contains("Plan: ") && !bare.contains('\x1b'), "{bare}");
     plan(&Redis::new().size("2Gi").orphan(), &[])
         .succeeded()
         .says("no pod restarts");

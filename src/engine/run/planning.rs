@@ -81,20 +81,8 @@ impl Run<'_> {
         let overtaken = enforced.filter(|it| !state.is_concluded && *it != render.revision);
         let is_valid = !matches!(sequel, Sequel::Validate(_));
         if is_valid {
-            let now = Timestamp::now().as_millisecond();
-            state.history.accept(render, now);
-            if matches!(sequel, Sequel::Finish { .. }) {
-                let open: Vec<_> = state
-                    .journals
-                    .iter()
-                    .map(|it| it.summary().workloads)
-                    .collect();
-                state.history.end_others(&open, now);
-            }
-            state.is_concluded &= self.is_accepted;
-            state.health.take_if(|_| !self.is_accepted);
-            (state.render, state.source, state.is_rewritten) =
-                (Some(render.clone()), source, is_rewritten);
+            self.accept(state, matches!(sequel, Sequel::Finish { .. }));
+            (state.source, state.is_rewritten) = (source, is_rewritten);
         }
         store.save().await?;
         if is_valid && !std::mem::replace(&mut self.is_accepted, true) {
@@ -104,6 +92,23 @@ impl Run<'_> {
             });
         }
         Ok((stages, sequel))
+    }
+
+    /// Makes the revision the enforced one. `has_journals` tells whether the state's are its own.
+    fn accept(&self, state: &mut State, has_journals: bool) {
+        let now = Timestamp::now().as_millisecond();
+        state.history.accept(self.render, now);
+        if has_journals {
+            let open: Vec<_> = state
+                .journals
+                .iter()
+                .map(|it| it.summary().workloads)
+                .collect();
+            state.history.end_others(&open, now);
+        }
+        state.is_concluded &= self.is_accepted;
+        state.health.take_if(|_| !self.is_accepted);
+        state.render = Some(self.render.clone());
     }
 
     /// The revision's source, and whether it is no successor of the enforced revision.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     health::pods,
-    migrate::{classify::Forbidden, journal, preflight},
+    migrate::{classify::Forbidden, journal, permissions},
     model::{
         annotations::{Options, Services},
         digest,
@@ -183,7 +183,7 @@ impl Update {
             .journals
             .iter()
             .filter(|it| it.member(&self.old.id()).is_some())
-            .map(|it| preflight::powers(seen, it)))?
+            .map(|it| permissions::powers(seen, it)))?
         .concat())
     }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -47,6 +47,23 @@ impl Job<'_> {
             .unwrap_or_default())
     }
 
+    /// The sync's login goes only to the host of its own repository, and never from HTTPS down to HTTP.
+    fn login_for(&self, url: &Url) -> Result<Option<[SecretString; 2]>, Finding> {
+        let own = self
+            .renderer
+            .helm
+            .repo
+            .as_deref()
+            .and_then(|it| Url::parse(it).ok());
+        let is_own = own.is_some_and(|it| {
+            it.authority() == url.authority() && (url.scheme() != "http" || it.scheme() == "http")
+        });
+        let login = self.renderer.login.as_ref().filter(|_| is_own);
+        login
+            .map(|[username, password]| Ok([username.read()?, password.read()?]))
+            .transpose()
+    }
+
     /// The archive of a chart, in this sync's own cache.
     pub(super) fn pull(&self, repo: &str, chart: &str, version: &str) -> Result<PathBuf, Finding> {
         let url = Url::parse(repo).ok().filter(|it| {
@@ -61,21 +78,7 @@ impl Job<'_> {
         if archive.exists() && is_exact(version) {
             return Ok(archive);
         }
-        let own = self
-            .renderer
-            .helm
-            .repo
-            .as_deref()
-            .and_then(|it| Url::parse(it).ok());
-        let login = self.renderer.login.as_ref().filter(|_| {
-            own.is_some_and(|it| {
-                it.authority() == url.authority()
-                    && (url.scheme() != "http" || it.scheme() == "http")
-            })
-        });
-        let login = login
-            .map(|it| Ok::<_, Finding>([it[0].read()?, it[1].read()?]))
-            .transpose()?;
+        let login = self.login_for(&url)?;
         let [username, password] = login
             .as_ref()
             .map_or([""; 2], |it| it.each_ref().map(ExposeSecret::expose_secret));

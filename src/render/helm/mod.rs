@@ -77,36 +77,14 @@ impl Job<'_> {
                 )));
             }
         };
-        let mut values = Vec::new();
-        for file in self.values_files().into_iter().filter(|_| inner.is_none()) {
-            values.push(stage.root().join(format!(
-                "values/{}",
-                self.input.name_of(&file).replace('/', "_")
-            )));
-            stage
-                .copy(&file, &values[values.len() - 1])
-                .map_err(fault)?;
-            // Helm takes a byte order mark for part of the first key.
-            write(
-                &values[values.len() - 1],
-                self.input
-                    .read(&values[values.len() - 1], false)
-                    .map_err(|it| {
-                        vec![
-                            Finding { origin: None, ..it }
-                                .at(Origin::file(&self.input.name_of(&file))),
-                        ]
-                    })?
-                    .text,
-            )
+        let files = if inner.is_some() {
+            Vec::new()
+        } else {
+            self.values_files()
+        };
+        let values = self
+            .stage_values(&mut stage, &files, settings)
             .map_err(fault)?;
-        }
-        values.push(stage.root().join("values/inline"));
-        write(
-            &values[values.len() - 1],
-            json!(settings.values.clone().unwrap_or_default()).to_string(),
-        )
-        .map_err(fault)?;
         let build = |is_upgrade| {
             for (place, [repo, name, version]) in wanted.iter().filter(|(place, _)| !place.exists())
             {
@@ -131,6 +109,36 @@ impl Job<'_> {
             version: &version,
             build: &build,
         })
+    }
+
+    /// The files to give to Helm, in order.
+    fn stage_values(
+        &self,
+        stage: &mut Stage,
+        files: &[PathBuf],
+        settings: &Helm,
+    ) -> Result<Vec<PathBuf>, Finding> {
+        let mut staged = Vec::new();
+        for file in files {
+            let name = self.input.name_of(file);
+            let copy = stage.root().join("values").join(name.replace('/', "_"));
+            stage.copy(file, &copy)?;
+            // Helm takes a byte order mark for part of the first key.
+            let read = self.input.read(&copy, false);
+            write(
+                &copy,
+                read.map_err(|it| Finding { origin: None, ..it }.at(Origin::file(&name)))?
+                    .text,
+            )?;
+            staged.push(copy);
+        }
+        let inline = stage.root().join("values/inline");
+        write(
+            &inline,
+            json!(settings.values.clone().unwrap_or_default()).to_string(),
+        )?;
+        staged.push(inline);
+        Ok(staged)
     }
 
     fn template(

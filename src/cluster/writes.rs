@@ -1,0 +1,150 @@
+//! Writes and dry runs, as requests.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{
+    Cluster, Depth, METADATA, Reply, Trouble,
+    transport::{self, Call},
+};
+use crate::model::{
+    fields, labels,
+    object::{Kind, Object, Target},
+    request::{Action, Write},
+};
+
+impl Cluster {
+    pub async fn write(&self, write: &Write) -> Reply<Object> {
+        self.pass_fence().await?;
+        self.change(write, false, Depth::Whole).await
+    }
+
+    /// As `write`, for whoever needs only the metadata of the result.
+    pub async fn write_briefly(&self, write: &Write) -> Reply<Object> {
+        self.pass_fence().await?;
+        self.change(write, false, Depth::Metadata).await
+    }
+
+    /// Replaces all that `manager` has said in an object's status.
+    pub async fn set_status(&self, live: &Object, manager: &str, status: &Value) -> Reply<Value> {
+        self.pass_fence().await?;
+        let mut body = live.stub();
+        body["status"] = status.clone();
+        let mut call = Call::write(Method::PATCH, "application/apply-patch+yaml", &body);
+        call.subresource = Some("status");
+        call.query.extend([
+            ("fieldManager", manager.to_owned()),
+            ("force", "true".to_owned()),
+        ]);
+        self.send(&live.target(), call).await
+    }
+
+    async fn pass_fence(&self) -> Result<(), Trouble> {
+        match &self.fence {
+            Some(fence) => fence.confirm().await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn dry_run(&self, write: &Write, depth: Depth) -> Reply<Object> {
+        self.change(write, true, depth).await
+    }
+
+    async fn change(&self, write: &Write, is_dry_run: bool, depth: Depth) -> Reply<Object> {
+        let (target, mut call, manager) = request(write, is_dry_run);
+        if let Some(manager) = manager {
+            call.query.extend([
+                ("fieldManager", manager.clone()),
+                ("fieldValidation", "Strict".to_owned()),
+            ]);
+            call.query
+                .extend(is_dry_run.then(|| ("dryRun", "All".to_owned())));
+        }
+        if depth == Depth::Metadata && manager.is_some() {
+            call.accept = METADATA;
+            call.decode = |bytes| {
+                serde_json::from_slice(bytes).map(|mut it| {
+                    fields::compact(&mut it);
+                    it
+                })
+            };
+        }
+        call.secrets = secrets(write);
+        call.warns = matches!(write.action, Action::Apply { .. });
+        Ok(self.send(&target, call).await?.map(Object::new))
+    }
+}
+
+/// Also gives the field manager, if the write has one.
+fn request(write: &Write, is_dry_run: bool) -> (Target, Call, Option<&String>) {
+    let mut target = write.target.clone();
+    let options = |options: &Value| {
+        let mut options = options.clone();
+        if is_dry_run {
+            options["dryRun"] = json!(["All"]);
+        }
+        options
+    };
+    let (call, manager) = match &write.action {
+        Action::Apply {
+            manager,
+            body,
+            force,
+        } => {
+            let mut call = Call::write(Method::PATCH, "application/apply-patch+yaml", body);
+            call.query.push(("force", force.to_string()));
+            (call, Some(manager))
+        }
+        Action::Patch { manager, body } => (
+            Call::write(Method::PATCH, "application/merge-patch+json", body),
+            Some(manager),
+        ),
+        Action::Replace { manager, body } => (
+            Call::write(Method::PUT, transport::JSON, body),
+            Some(manager),
+        ),
+        Action::Create { manager, body } => {
+            target.name.clear();
+            (
+                Call::write(Method::POST, transport::JSON, body),
+                Some(manager),
+            )
+        }
+        Action::Delete(it) => (
+            Call::write(Method::DELETE, transport::JSON, &options(it)),
+            None,
+        ),
+        Action::Evict(it) => {
+            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": target.name}, "deleteOptions": options(it)});
+            (
+                Call {
+                    subresource: Some("eviction"),
+                    ..Call::write(Method::POST, transport::JSON, &eviction)
+                },
+                None,
+            )
+        }
+    };
+    (target, call, manager)
+}
+
+/// The values of a Secret that is being applied, encoded and plain.
+fn secrets(write: &Write) -> Vec<String> {
+    let (Action::Apply { body, .. } | Action::Create { body, .. }) = &write.action else {
+        return Vec::new();
+    };
+    let encoded = labels::read(&body["data"])
+        .into_values()
+        .filter(|_| body.is(&Kind::SECRET));
+    let forms = encoded.flat_map(|value| {
+        [
+            String::from_utf8(STANDARD.decode(&value).unwrap_or_default()).unwrap_or_default(),
+            value,
+        ]
+    });
+    forms
+        .map(|form| form.trim().to_owned())
+        .filter(|form| form.len() > 3)
+        .collect()
+}

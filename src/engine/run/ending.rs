@@ -1,0 +1,94 @@
+//! A run's outcome, and what is stored of it.
+
+use super::{Run, Stop};
+use crate::{
+    cluster::Trouble,
+    engine::Provenance,
+    model::{
+        event::{Conclusion, Outcome},
+        finding::Finding,
+    },
+    report,
+};
+
+impl Run<'_> {
+    /// Leaves the journals at a safe point, and stores that the revision has had its verdict.
+    pub(super) async fn wind_up(&mut self, outcome: Option<&Outcome>) -> Result<(), Vec<Finding>> {
+        if !self.is_accepted && !self.executor.is_exposed {
+            return Ok(());
+        }
+        let is_concluded =
+            self.is_accepted && !matches!(outcome, None | Some(Outcome::AwaitingPerson(_)));
+        let health = outcome
+            .filter(|_| self.is_accepted)
+            .map(|it| report::health(&self.conclusion(it.clone())));
+        let stored = async {
+            let mut store = match self.unsaved.take() {
+                Some(store) => store,
+                None => self.engine.secure(&mut self.executor).await?,
+            };
+            store.state.is_concluded |= is_concluded;
+            if matches!(outcome, Some(Outcome::Healthy(_))) {
+                store.state.inventory.settle();
+            }
+            if let Some(entry) = store
+                .state
+                .history
+                .revisions
+                .last_mut()
+                .filter(|_| health.is_some())
+            {
+                entry.health.clone_from(&health);
+            }
+            store.state.health = health.or(store.state.health.take());
+            store.save().await
+        };
+        match stored.await {
+            Err(Trouble::Refused(problems)) => Err(problems),
+            // The next run starts with the same work.
+            Ok(()) | Err(Trouble::Passing(_)) => Ok(()),
+        }
+    }
+
+    pub(super) fn outcome(&self, stop: Stop) -> Option<Outcome> {
+        Some(match stop {
+            Stop::Interrupted => return None,
+            Stop::Trouble(Trouble::Refused(problems)) => self.failed(problems),
+            Stop::Trouble(Trouble::Passing(problem)) => self.failed(vec![problem]),
+            Stop::Stalled(waits) => {
+                let (personal, others): (Vec<_>, Vec<_>) =
+                    waits.into_iter().partition(|it| it.for_person);
+                let is_personal = others.is_empty() && !personal.is_empty();
+                let waits = others
+                    .into_iter()
+                    .chain(personal)
+                    .map(|it| it.finding)
+                    .collect();
+                if is_personal {
+                    Outcome::AwaitingPerson(waits)
+                } else {
+                    Outcome::TimedOut {
+                        after: self.engine.settings.timeout,
+                        waits,
+                    }
+                }
+            }
+        })
+    }
+
+    pub(super) fn conclusion(&self, outcome: Outcome) -> Conclusion {
+        Conclusion {
+            revision: self.render.revision.clone(),
+            is_fallback: matches!(self.provenance, Provenance::State),
+            outcome,
+            notes: self.notes.clone(),
+        }
+    }
+
+    pub(super) fn failed(&self, problems: Vec<Finding>) -> Outcome {
+        Outcome::Failed {
+            problems,
+            partial: self.is_accepted || self.executor.progress.since_write().is_some(),
+        }
+    }
+}
