@@ -1,5 +1,7 @@
 //! Keeps a chart from changing what nobody has asked it to.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
 use super::Job;
@@ -7,7 +9,7 @@ use crate::{
     model::{
         finding::{Finding, list},
         manifest::Manifest,
-        object::Json,
+        object::{Json, ObjectId},
         observed::all,
         workload::{is_workload, template},
     },
@@ -26,10 +28,10 @@ impl Job<'_> {
         let Some(cluster) = &self.renderer.cluster else {
             return Ok(());
         };
+        let (second, earlier) = (by_id(second), by_id(earlier.iter().copied()));
         let twin = |it: &Manifest| {
-            second
-                .iter()
-                .find(|other| other.object.id() == it.object.id() && other.object != it.object)
+            let twin = *second.get(&it.object.id())?;
+            (twin.object != it.object).then_some(twin)
         };
         let restless: Vec<_> = first
             .iter_mut()
@@ -48,8 +50,7 @@ impl Job<'_> {
         for ((twin, manifest), live) in pairs {
             let mut kept = live.or_else(|| {
                 earlier
-                    .iter()
-                    .find(|it| it.object.id() == twin.object.id())
+                    .get(&twin.object.id())
                     .map(|it| it.object.clone().folded())
             });
             // A checksum over random values differs at every render, and must still restart the pods for a real change.
@@ -75,6 +76,13 @@ impl Job<'_> {
         }
         Ok(())
     }
+}
+
+fn by_id<'a>(manifests: impl IntoIterator<Item = &'a Manifest>) -> HashMap<ObjectId, &'a Manifest> {
+    manifests
+        .into_iter()
+        .map(|it| (it.object.id(), it))
+        .collect()
 }
 
 fn keep(value: &mut Value, twin: &Value, kept: &Value, path: &str, fields: &mut Vec<String>) {
@@ -126,12 +134,11 @@ pub fn spare_pods(manifests: &mut [Manifest], as_install: &[Manifest], before: &
                 _ => false,
             }
     }
+    let (as_install, before) = (by_id(as_install), by_id(before));
     for it in manifests.iter_mut().filter(|it| is_workload(&it.object)) {
-        let [Some(as_install), Some(old)] = [as_install, before].map(|all| {
-            all.iter()
-                .find(|other| other.object.id() == it.object.id())
-                .map(|it| template(&it.object))
-        }) else {
+        let [Some(as_install), Some(old)] = [&as_install, &before]
+            .map(|all| all.get(&it.object.id()).map(|it| template(&it.object)))
+        else {
             continue;
         };
         if template(&it.object) != old && is_by_mode(template(&it.object), as_install, old) {

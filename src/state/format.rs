@@ -83,3 +83,22 @@ pub fn corrupt(how: &str) -> Finding {
     Finding::new(format!("the sync's state is corrupt: {how}"))
         .remedy("restore it from a backup; or, if every StatefulSet of the sync exists, delete it to start afresh")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn a_state_of_each_format_opens_whole() {
+        let text = include_str!("../../tests/fixtures/state-1.json");
+        let mut stored = GzEncoder::new(Vec::new(), Compression::default());
+        stored.write_all(text.as_bytes()).unwrap();
+        let state = State::decode(&stored.finish().unwrap()).unwrap();
+        assert_eq!(state.journals[0].swaps().count(), 1);
+        assert_eq!(state.render.as_ref().unwrap().hooks().count(), 1);
+        let again: Value = serde_json::from_reader(GzDecoder::new(&*state.encode())).unwrap();
+        assert_eq!(again, text.parse::<Value>().unwrap());
+    }
+}

@@ -28,6 +28,9 @@ impl Run<'_> {
         } = self.engine;
         let (render, state) = (self.render, &mut store.state);
         self.is_accepted = state.render.as_ref().is_some_and(|it| it.is_same(render));
+        if !state.journals.is_empty() {
+            tracing::debug!("planning the rest of an open rollout");
+        }
         let (source, is_rewritten) = self.lineage(state).await;
         let looks = &self
             .engine

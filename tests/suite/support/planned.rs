@@ -6,6 +6,8 @@ use serde_json::Value;
 use super::{Output, Repot, SETS, Site, documents, redis::Redis};
 
 const OPEN: &str = "a rollout is still open";
+const ANEW: &str = "planning the rest of an open rollout";
+const RELEASE: &str = "release the held changes";
 
 /// The steps of each migration of a plan.
 pub struct Planned(Vec<Vec<String>>);
@@ -53,12 +55,12 @@ impl Planned {
                 .filter(|it| steps.iter().any(|step| step == *it))
                 .copied()
                 .collect();
-            let due = if has_succeeded {
-                steps
-            } else {
-                &steps[..own.len()]
-            };
+            let (due, rest) = steps.split_at(own.len());
             assert_eq!(own, due, "the steps are not the plan's");
+            // The plan that follows a fault applies a Service as any other object, once that is safe.
+            let is_excused = |step: &&String| log.contains(ANEW) && step.ends_with(RELEASE);
+            let missed = rest.iter().find(|it| has_succeeded && !is_excused(it));
+            assert_eq!(missed, None, "a step of the plan was not taken");
         }
     }
 }
