@@ -392,6 +392,14 @@ fn a_chart_that_cannot_be_rendered_is_named() {
         .run()
         .failed()
         .says("it is no chart");
+    Repot::new(&["render", ".", "--helm-values-files", "a.yaml"])
+        .equipped()
+        .files(&chart("1.0.0", "", ""))
+        .file("a.yaml", "a: b\nc:\u{a0}d\ne: f\n")
+        .run()
+        .failed()
+        .says("a.yaml:")
+        .says("no-break space on line 2");
 }
 
 #[test]

@@ -15,6 +15,7 @@ use super::{
     program::Program,
     release::Source,
     stage::{Stage, unwritable, write},
+    yaml,
 };
 use crate::model::{
     digest,
@@ -94,6 +95,7 @@ impl Job<'_> {
                 )?;
             }
             self.template(&stage, name, &chart, &values, is_upgrade)
+                .map_err(|problem| self.blame_values(problem, &files, &values))
         };
         let sources: Vec<_> = wanted.iter().map(|(_, it)| it).collect();
         let input = digest(&(
@@ -139,6 +141,18 @@ impl Job<'_> {
         )?;
         staged.push(inline);
         Ok(staged)
+    }
+
+    /// Where Helm cannot parse a values file, it names the copy, and seldom the cause.
+    fn blame_values(&self, problem: Finding, files: &[PathBuf], copies: &[PathBuf]) -> Finding {
+        let fault = |(file, copy): (&PathBuf, &PathBuf)| {
+            yaml::generated(&self.input.name_of(file), &fs::read_to_string(copy).ok()?).err()
+        };
+        if problem.cause.contains("failed to parse values/") {
+            files.iter().zip(copies).find_map(fault).unwrap_or(problem)
+        } else {
+            problem
+        }
     }
 
     fn template(
