@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
     annotations::PREFIX,
@@ -113,8 +113,8 @@ pub struct Inventory {
     pub hooks: BTreeMap<String, Stage>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Vec<Entry>", into = "Vec<Entry>")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Vec<Entry>")]
 struct Objects(BTreeMap<ObjectId, Entry>);
 
 impl Inventory {
@@ -161,8 +161,8 @@ impl From<Vec<Entry>> for Objects {
     }
 }
 
-impl From<Objects> for Vec<Entry> {
-    fn from(objects: Objects) -> Self {
-        objects.0.into_values().collect()
+impl Serialize for Objects {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.values())
     }
 }

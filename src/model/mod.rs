@@ -17,15 +17,24 @@ pub mod observed;
 pub mod profile;
 pub mod quantity;
 pub mod request;
+pub mod resolved;
 pub mod rules;
 pub mod settings;
 pub mod workload;
 
+use ring::digest::SHA256;
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
 /// A short digest of a value's JSON form. Stored state holds these, so it must never change.
 pub fn digest(value: &impl Serialize) -> String {
-    let json = serde_json::to_vec(value).expect("plain data has a JSON form");
-    hex::encode(&Sha256::digest(json)[..16])
+    digest_of_json(&serde_json::to_vec(value).expect("plain data has a JSON form"))
+}
+
+pub fn digest_of_json(json: &[u8]) -> String {
+    hex::encode(&ring::digest::digest(&SHA256, json).as_ref()[..16])
+}
+
+#[test]
+fn a_digest_is_the_first_half_of_the_sha_256_of_the_json() {
+    assert_eq!(digest(&[1]), "080a9ed428559ef602668b4c00f114f1");
 }

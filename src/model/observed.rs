@@ -7,6 +7,7 @@
 use std::{
     collections::HashMap,
     hash::{Hash, Hasher},
+    sync::OnceLock,
 };
 
 use k8s_openapi::jiff::Timestamp;
@@ -16,6 +17,7 @@ use super::{
     labels::Selector,
     object::{Kind, Object, Target},
     request::{Refusal, Write},
+    resolved::Resolved,
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -127,11 +129,26 @@ pub fn all<T>(readings: impl IntoIterator<Item = Reading<T>>) -> Reading<Vec<T>>
 
 /// The answers that one decision has been given.
 #[derive(Default)]
-pub struct Observed(HashMap<Query, Answer>);
+pub struct Observed {
+    answers: HashMap<Query, Answer>,
+    revision: OnceLock<Vec<Resolved>>,
+}
 
 impl Observed {
     pub fn record(&mut self, query: Query, answer: Answer) {
-        self.0.insert(query, answer);
+        self.answers.insert(query, answer);
+    }
+
+    /// A decision concerns one revision, which is resolved once for all its runs.
+    pub fn revision(
+        &self,
+        resolve: impl FnOnce() -> Reading<Vec<Resolved>>,
+    ) -> Reading<&[Resolved]> {
+        if let Some(resolved) = self.revision.get() {
+            return Ok(resolved);
+        }
+        let resolved = resolve()?;
+        Ok(self.revision.get_or_init(|| resolved))
     }
 
     pub fn get(&self, target: &Target) -> Reading<Option<&Object>> {
@@ -220,6 +237,8 @@ impl Observed {
     }
 
     fn answer(&self, query: Query) -> Reading<&Answer> {
-        self.0.get(&query).ok_or_else(|| Halt::Ask(vec![query]))
+        self.answers
+            .get(&query)
+            .ok_or_else(|| Halt::Ask(vec![query]))
     }
 }

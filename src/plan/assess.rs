@@ -1,17 +1,13 @@
 //! Asks the server what each manifest would do to its object.
 
 use super::{
-    Effect, Input, Task, adopt, conflicts, drift, forbidden, needs,
-    owned::Owned,
-    ownership, replicas,
-    resolve::{self, Availability, Resolved},
-    unchanged,
+    Effect, Input, Task, adopt, conflicts, drift, forbidden, needs, owned::Owned, ownership,
+    replicas, resolve, unchanged,
 };
 use crate::{
     migrate::{Journal, classify, journal::Swap},
     model::{
         annotations::{self, Conflicts, Options, Strategy},
-        digest,
         event::Change,
         fields::changes_nothing,
         finding::Finding,
@@ -19,6 +15,7 @@ use crate::{
         object::{Json, Kind, Object, ObjectId},
         observed::{Halt, Observed, Reading, all},
         request::{Refusal, Write},
+        resolved::{Availability, Resolved},
     },
 };
 
@@ -126,7 +123,7 @@ pub fn all_of(seen: &Observed, input: Input) -> Reading<Vec<Assessed>> {
 
 /// The objects that could be assessed, and the problems of the revision.
 pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Finding>)> {
-    let resolved = resolve::resolve(seen, input.render, input.enforced)?;
+    let resolved = seen.revision(|| resolve::resolve(seen, input.render, input.enforced))?;
     let autoscalers: Vec<_> = resolved
         .iter()
         .map(|it| &it.manifest.object)
@@ -174,7 +171,7 @@ fn one(
         .inventory
         .get(&manifest.id())
         .and_then(|entry| entry.seal.as_ref());
-    let digest = digest(manifest);
+    let digest = resolved.digest.clone();
     let mut it = Assessed {
         manifest: resolved.manifest.clone(),
         options: input.settings.options(manifest),

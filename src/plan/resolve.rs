@@ -7,25 +7,13 @@ use serde_json::Value;
 use super::ownership::TOEHOLD;
 
 use crate::model::{
+    digest,
     finding::{Finding, nearest},
     manifest::{Manifest, Packed, Render},
     object::{Json, Kind, Object, ObjectId, SERVER_SET},
     observed::{Observed, Reading, Scope, all},
+    resolved::{Availability, Resolved},
 };
-
-pub struct Resolved {
-    pub manifest: Manifest,
-    pub kind: Availability,
-}
-
-/// Whether the server has a kind.
-pub enum Availability {
-    Served,
-    /// This CRD of the revision defines it.
-    Awaited(ObjectId),
-    /// Its scope is not known either, so the manifest's namespace is a guess.
-    Unknown(Finding),
-}
 
 pub fn resolve(
     seen: &Observed,
@@ -62,7 +50,11 @@ pub fn resolve(
             (scope, _) => (*scope == Scope::Namespaced, Availability::Served),
         };
         manifest.object = canonical(manifest.object, is_namespaced.then_some(&render.namespace));
-        Ok(Resolved { manifest, kind })
+        Ok(Resolved {
+            digest: digest(&manifest.object),
+            manifest,
+            kind,
+        })
     }))?;
 
     let mut first = BTreeMap::new();

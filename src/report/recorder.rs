@@ -73,7 +73,6 @@ impl Recorder {
 
     pub fn show(&self, event: &Event) {
         let (reason, text, is_warning) = match event {
-            Event::Accepted { revision, .. } => ("Accepted", format!("{revision} is valid"), false),
             Event::Acted(object, words) => ("Step", format!("{object}: {words}"), false),
             Event::Changed(object, Change::Replaced) => ("Replaced", object.to_string(), false),
             Event::Changed(object, Change::Pruned) => ("Pruned", object.to_string(), false),

@@ -40,23 +40,18 @@ struct Head {
 }
 
 impl State {
-    pub fn encode(&self) -> Vec<u8> {
+    pub fn json(&self) -> Vec<u8> {
         #[derive(Serialize)]
         struct Versioned<'a> {
             version: u64,
             #[serde(flatten)]
             state: &'a State,
         }
-        let text = serde_json::to_vec(&Versioned {
+        serde_json::to_vec(&Versioned {
             version: VERSION,
             state: self,
         })
-        .expect("plain data has a JSON form");
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        encoder
-            .write_all(&text)
-            .and_then(|()| encoder.finish())
-            .expect("writing to memory cannot fail")
+        .expect("plain data has a JSON form")
     }
 
     /// The errors quote nothing, since the state holds Secrets.
@@ -79,6 +74,14 @@ impl State {
     }
 }
 
+pub fn compress(json: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder
+        .write_all(json)
+        .and_then(|()| encoder.finish())
+        .expect("writing to memory cannot fail")
+}
+
 pub fn corrupt(how: &str) -> Finding {
     Finding::new(format!("the sync's state is corrupt: {how}"))
         .remedy("restore it from a backup; or, if every StatefulSet of the sync exists, delete it to start afresh")
@@ -93,12 +96,10 @@ mod tests {
     #[test]
     fn a_state_of_each_format_opens_whole() {
         let text = include_str!("../../tests/fixtures/state-1.json");
-        let mut stored = GzEncoder::new(Vec::new(), Compression::default());
-        stored.write_all(text.as_bytes()).unwrap();
-        let state = State::decode(&stored.finish().unwrap()).unwrap();
+        let state = State::decode(&compress(text.as_bytes())).unwrap();
         assert_eq!(state.journals[0].swaps().count(), 1);
         assert_eq!(state.render.as_ref().unwrap().hooks().count(), 1);
-        let again: Value = serde_json::from_reader(GzDecoder::new(&*state.encode())).unwrap();
+        let again: Value = serde_json::from_slice(&state.json()).unwrap();
         assert_eq!(again, text.parse::<Value>().unwrap());
     }
 }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{Cluster, Depth, Trouble},
     model::{
-        digest,
+        digest_of_json,
         finding::Finding,
         labels,
         object::{Json, Kind, Object, Target},
@@ -55,7 +55,7 @@ impl Store {
             None => State::default(),
         };
         Ok(Self {
-            stored: digest(&state),
+            stored: digest_of_json(&state.json()),
             state,
             cluster: cluster.clone(),
             target,
@@ -90,11 +90,13 @@ impl Store {
     }
 
     async fn write(&mut self) -> Result<(), Trouble> {
-        let stored = digest(&self.state);
+        let json = self.state.json();
+        let stored = digest_of_json(&json);
         if stored == self.stored {
             return Ok(());
         }
-        let bytes = self.state.encode();
+        let bytes = format::compress(&json);
+        drop(json);
         let mut chunks = bytes.chunks(PART_SIZE);
         let mut head = self.secret(chunks.next().unwrap_or_default());
         let mut names = Vec::new();

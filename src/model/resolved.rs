@@ -1,0 +1,19 @@
+//! A manifest with the identity that it has in one cluster.
+
+use super::{finding::Finding, manifest::Manifest, object::ObjectId};
+
+pub struct Resolved {
+    pub manifest: Manifest,
+    /// A digest of its object.
+    pub digest: String,
+    pub kind: Availability,
+}
+
+/// Whether the server has a kind.
+pub enum Availability {
+    Served,
+    /// This CRD of the revision defines it.
+    Awaited(ObjectId),
+    /// Its scope is not known either, so the manifest's namespace is a guess.
+    Unknown(Finding),
+}
