@@ -257,10 +257,11 @@ fn explain(tools: &Path, lab: &Lab, gitea: &Gitea, ns: &Namespace, repository: &
         ns.name()
     );
     println!(
-        "\nGitea is at {}; sign in as {} with the password {}.",
+        "\nGitea is at {}; sign in as {} with the password {}. repot takes the token {}.",
         repository.url().trim_end_matches(".git"),
         gitea.user(),
-        gitea.password()
+        gitea.password(),
+        gitea.token()
     );
     println!(
         "No container really runs. An image whose name holds `broken`, `crash` or `slow` acts so."

@@ -52,6 +52,12 @@ impl Worker {
             (self.events)(Event::Reachability(Party::Forge, Some(problem)));
             None
         });
+        if let Some(forge) = &forge
+            && let Some((repo, backlog)) = self.backlog.take()
+            && repo == spec.repo
+        {
+            forge.inherit(backlog);
+        }
         let webhook = spec
             .webhook
             .as_ref()
@@ -100,8 +106,10 @@ impl Worker {
             }
         };
         tokio::join!(work, interrupt.run_until_cancelled(beside));
-        if let Some(forge) = forge.filter(|_| controller.stop.is_cancelled()) {
-            forge.finish().await;
+        match forge {
+            Some(forge) if controller.stop.is_cancelled() => drop(forge.finish().await),
+            Some(forge) => self.backlog = Some((spec.repo.clone(), forge.hand_over())),
+            None => {}
         }
     }
 

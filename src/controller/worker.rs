@@ -23,7 +23,7 @@ use crate::{
         object::Object,
         settings::{Settings, SyncId},
     },
-    report::{Recorder, Standing, brief, log, to_all},
+    report::{Recorder, Standing, brief, forge::Backlog, log, to_all},
     source::git::Workspace,
     state::Anchor,
 };
@@ -38,6 +38,8 @@ pub struct Worker {
     pub(super) anchor: Anchor,
     /// The clone, and the repository that it is of.
     pub(super) workspace: Option<(String, Arc<Workspace>)>,
+    /// The statuses that the last session could not post, and the repository that they are for.
+    pub(super) backlog: Option<(String, Backlog)>,
     board: watch::Sender<Board>,
     _status: AbortOnDropHandle<()>,
 }
@@ -66,6 +68,7 @@ impl Worker {
             events: to_all([log(Some(&id)), controller.metrics.sink(&id), own]),
             anchor: Anchor::new(&cluster, sync),
             workspace: None,
+            backlog: None,
             _status: AbortOnDropHandle::new(status),
             controller,
             cluster,
@@ -123,7 +126,9 @@ impl Worker {
             standing: Standing::default(),
             overriding,
         });
-        (self.events)(Event::Reachability(Party::Forge, None));
+        if sync["spec"]["commitStatus"].is_null() {
+            (self.events)(Event::Reachability(Party::Forge, None));
+        }
         match read {
             Ok((settings, spec)) => {
                 Box::pin(self.session(&spec, settings, is_paused, interrupt)).await;

@@ -66,6 +66,24 @@ fn a_missing_secret_or_key_heals_when_it_is_there() {
 }
 
 #[test]
+fn statuses_that_the_forge_refused_arrive_once_its_token_is_mended() {
+    let tenant = Tenant::new("mended");
+    tenant.secret("forge", json!({"token": "wrong"}));
+    let first = tenant.push_value("1");
+    let status = json!({"provider": "gitea", "secretRef": {"name": "forge"}});
+    let mut controller = tenant.start(&json!({"commitStatus": status}));
+    controller.wait_until_it_says("cannot post the commit status");
+    let second = tenant.push_value("2");
+    tenant.site.repot(&["reconcile", "app"]).run().succeeded();
+    tenant.wait_for_value("2");
+    controller.output().omits("the forge answers again");
+
+    tenant.secret("forge", json!({"token": tenant.gitea.token()}));
+    tenant.wait_until(&second, "success");
+    tenant.wait_until(&first, "success");
+}
+
+#[test]
 fn a_wrong_ref_or_path_leaves_the_last_revision_enforced() {
     let tenant = Tenant::new("wrong");
     let _controller = start(&tenant);

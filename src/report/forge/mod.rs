@@ -31,6 +31,7 @@ use crate::{
     source::{Access, Login, git::Address},
 };
 use api::Api;
+pub use poster::Backlog;
 use poster::{Poster, When};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]
@@ -235,6 +236,15 @@ impl Forge {
             }
             _ => {}
         }
+    }
+
+    /// Stops posting, and gives up what the forge has not taken.
+    pub fn hand_over(&self) -> Backlog {
+        self.poster.hand_over()
+    }
+
+    pub fn inherit(&self, backlog: Backlog) {
+        self.poster.inherit(backlog);
     }
 
     /// Posts what is left, and tells whether the forge has taken all of it.

@@ -35,8 +35,13 @@ struct Wish {
     condition: When,
 }
 
+/// The statuses that a poster has given up to its successor.
+pub struct Backlog(oneshot::Receiver<Vec<Wish>>);
+
 enum Message {
     Wish(Wish),
+    Inherit(Backlog),
+    HandOver(oneshot::Sender<Vec<Wish>>),
     Finish(Instant, oneshot::Sender<bool>),
 }
 
@@ -63,6 +68,17 @@ impl Poster {
             status,
             condition,
         }));
+    }
+
+    /// Ends the poster, without waiting for a post that is under way.
+    pub fn hand_over(&self) -> Backlog {
+        let (sender, wishes) = oneshot::channel();
+        let _ = self.0.send(Message::HandOver(sender));
+        Backlog(wishes)
+    }
+
+    pub fn inherit(&self, backlog: Backlog) {
+        let _ = self.0.send(Message::Inherit(backlog));
     }
 
     pub async fn finish(&self, patience: Duration) -> bool {
@@ -103,6 +119,14 @@ impl Worker {
                     if retry_at.is_some() {
                         continue;
                     }
+                }
+                Some(Some(Message::Inherit(Backlog(wishes)))) => {
+                    for wish in wishes.await.unwrap_or_default() {
+                        self.add(wish);
+                    }
+                }
+                Some(Some(Message::HandOver(successor))) => {
+                    return successor.send(self.wishes).unwrap_or_default();
                 }
                 Some(Some(Message::Finish(deadline, answer))) => {
                     while self.post_all().await.is_some_and(|it| it.is_passing)

@@ -114,7 +114,10 @@ impl Connection {
             // Azure DevOps answers a bad token with 203 and a page to sign in on.
             (401 | 403 | 203, Some(login)) => {
                 self.access.refused();
-                format!("it does not accept {}", login.origin)
+                format!(
+                    "it does not accept {}; check it, and the username that goes with it",
+                    login.origin
+                )
             }
             (401 | 403 | 203, None) => {
                 "it needs a token or password, in REPOT_GIT_PASSWORD or the Secret of secretRef"
