@@ -35,14 +35,15 @@ impl Discovery {
         self.0.lock().await.clear();
     }
 
-    /// Kubernetes' own kinds change only with its version, and so do repot's.
+    /// Kubernetes' own kinds change only with its version.
     pub async fn clear_custom(&self) {
         self.0.lock().await.retain(|version, it| {
-            let kind = Kind {
-                api_version: version.clone().into(),
-                name: "".into(),
-            };
-            !it.is_empty() && (!kind.is_custom() || *version == Kind::GIT_SYNC.api_version)
+            !it.is_empty()
+                && !Kind {
+                    api_version: version.clone().into(),
+                    name: "".into(),
+                }
+                .is_custom()
         });
     }
 
