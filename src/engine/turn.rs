@@ -8,8 +8,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 static QUEUES: Mutex<BTreeMap<Queue, Arc<Semaphore>>> = Mutex::new(BTreeMap::new());
 const AT_ONCE: usize = 4;
-/// After this long a sync goes on without its turn, so that one that is stuck delays no other.
-const LONGEST: Duration = Duration::from_secs(5);
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Queue {
@@ -19,6 +17,14 @@ pub enum Queue {
     Fetch(String),
 }
 
+impl Queue {
+    /// After this long a sync goes on without its turn, so that one that is stuck delays no other.
+    fn longest(&self) -> Duration {
+        // Under load a reconcile takes seconds, and each that loses its turn slows the rest further.
+        Duration::from_secs(if *self == Self::Reconcile { 30 } else { 5 })
+    }
+}
+
 /// It ends on drop.
 pub struct Turn {
     _holder: AbortOnDropHandle<()>,
@@ -26,6 +32,7 @@ pub struct Turn {
 
 impl Turn {
     pub async fn take(queue: Queue) -> Self {
+        let longest = queue.longest();
         let turns = {
             let mut queues = QUEUES.lock();
             queues.retain(|_, it| Arc::strong_count(it) > 1);
@@ -36,7 +43,7 @@ impl Turn {
         };
         let permit = turns.acquire_owned().await;
         let holder = tokio::spawn(async move {
-            tokio::time::sleep(LONGEST).await;
+            tokio::time::sleep(longest).await;
             drop(permit);
         });
         Self {
