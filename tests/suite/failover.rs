@@ -65,6 +65,8 @@ fn a_leader_that_has_lost_its_lease_writes_no_more() {
         .next()
         .unwrap();
 
+    // This is its last write. One that it began under the Lease would land when it wakes.
+    tenant.wait_for_event("Healthy", "");
     // It wakes up with a new commit, with drift, and with a Lease that is too old to trust.
     leader.signal("STOP");
     let mut successor = tenant.controller().spawn();
