@@ -30,6 +30,7 @@ pub fn digest(value: &impl Serialize) -> String {
     digest_of_json(&serde_json::to_vec(value).expect("plain data has a JSON form"))
 }
 
+/// On a CPU without SHA instructions ring has assembly, where `sha2` falls back to plain Rust.
 pub fn digest_of_json(json: &[u8]) -> String {
     hex::encode(&ring::digest::digest(&SHA256, json).as_ref()[..16])
 }
