@@ -3,7 +3,6 @@
 mod fights;
 mod leave;
 mod run;
-mod turn;
 
 use std::{collections::HashMap, path::Path, time::Duration};
 
@@ -11,7 +10,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    cluster::{Cluster, Depth, Trouble},
+    cluster::{Cluster, Depth, Queue, Trouble, Turn},
     execute::{Executor, Progress},
     migrate::Journal,
     model::{
@@ -33,7 +32,6 @@ use crate::{
 };
 use fights::Fights;
 use run::Run;
-pub use turn::{Queue, Turn};
 
 pub struct Engine {
     cluster: Cluster,
@@ -185,6 +183,7 @@ impl Engine {
     }
 
     pub async fn state(&self) -> Result<State, Finding> {
+        let _turn = Turn::take(Queue::Errand).await;
         Ok(Store::open(&self.cluster, &self.settings.id).await?.state)
     }
 

@@ -21,12 +21,12 @@ const SYNCS: &str = "repot.dev/v1alpha1/gitsyncs";
 const SOON: Duration = Duration::from_millis(10);
 const LATER: Duration = Duration::from_secs(1);
 
-/// Pushes a folder of applications for each sync, and declares the syncs.
+/// Pushes a folder of applications for each of `targets`, and declares a sync of it into that namespace.
 fn declare(
     gitea: &Gitea,
     ns: &Namespace,
     repository: &Repository,
-    syncs: usize,
+    targets: &[String],
     each: usize,
 ) -> Result<()> {
     ns.kubectl(
@@ -44,14 +44,14 @@ fn declare(
     let mut objects = vec![
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "git"}, "stringData": {"password": gitea.token(), "token": "token"}}),
     ];
-    for sync in 0..syncs {
+    for (sync, target) in targets.iter().enumerate() {
         let (name, secret) = (format!("sync-{sync}"), json!({"name": "git"}));
         workload::write(
             &repository.work_tree().join(&name),
             sync * each..(sync + 1) * each,
             "first",
         )?;
-        let spec = json!({"repo": repository.url(), "path": name, "interval": "1h", "secretRef": secret, "webhook": {"secretRef": secret}});
+        let spec = json!({"repo": repository.url(), "path": name, "targetNamespace": target, "interval": "1h", "secretRef": secret, "webhook": {"secretRef": secret}});
         objects.push(json!({"apiVersion": "repot.dev/v1alpha1", "kind": "GitSync", "metadata": {"name": name}, "spec": spec}));
     }
     repository.push("Add", &[]);
@@ -92,54 +92,62 @@ fn setting(ns: &Namespace) -> Value {
     ns.get("configmaps", "app-0").unwrap_or_default()["data"]["setting"].clone()
 }
 
+fn ring(ns: &Namespace, port: &Port) -> Result<()> {
+    let (mut stream, mut answer) = (TcpStream::connect(port.address())?, String::new());
+    write!(
+        stream,
+        "POST /hooks/{}/sync-0 HTTP/1.0\r\nX-Gitlab-Token: token\r\n\r\n",
+        ns.name()
+    )?;
+    stream.read_to_string(&mut answer)?;
+    ensure!(answer.contains(" 202 "), "{answer}");
+    Ok(())
+}
+
 pub fn one_sync() -> Result<()> {
     let (lab, gitea, port) = (Lab::start()?, Gitea::start()?, Port::reserve()?);
     let (ns, repository) = (lab.namespace("bench"), gitea.repository("bench"));
-    declare(&gitea, &ns, &repository, 1, APPLICATIONS)?;
+    declare(
+        &gitea,
+        &ns,
+        &repository,
+        &[ns.name().to_owned()],
+        APPLICATIONS,
+    )?;
     let (controller, cost) = start(&lab, &ns, &port, 1)?;
     row("create", cost);
     sleep(3 * LATER);
 
-    workload::write(&repository.work_tree().join("sync-0"), 0..1, "second")?;
-    let (sha, mut latency) = (repository.push("Change", &[]), Duration::ZERO);
-    let cost = controller.cost_of(&lab, || {
-        let (start, mut stream, mut answer) = (
-            Instant::now(),
-            TcpStream::connect(port.address())?,
-            String::new(),
-        );
-        write!(
-            stream,
-            "POST /hooks/{}/sync-0 HTTP/1.0\r\nX-Gitlab-Token: token\r\n\r\n",
-            ns.name()
-        )?;
-        stream.read_to_string(&mut answer)?;
-        ensure!(answer.contains(" 202 "), "{answer}");
-        until("the write", SOON, || setting(&ns) == "second")?;
-        latency = start.elapsed();
-        until("the verdict", SOON, || {
-            ns.get(SYNCS, "sync-0")
-                .is_some_and(|it| it["status"]["appliedRevision"] == sha)
+    let mut count = 0;
+    for value in ["second", "third", "fourth", "fifth", "last"] {
+        workload::write(&repository.work_tree().join("sync-0"), 0..1, value)?;
+        let (sha, mut latency) = (repository.push("Change", &[]), Duration::ZERO);
+        let cost = controller.cost_of(&lab, || {
+            let start = Instant::now();
+            ring(&ns, &port)?;
+            until("the write", SOON, || setting(&ns) == value)?;
+            latency = start.elapsed();
+            until("the verdict", SOON, || {
+                ns.get(SYNCS, "sync-0")
+                    .is_some_and(|it| it["status"]["appliedRevision"] == sha)
+            })?;
+            // Whatever follows the verdict counts too.
+            sleep(LATER);
+            Ok(())
         })?;
-        // Whatever follows the verdict counts too.
-        sleep(LATER);
-        Ok(())
-    })?;
-    row(
-        "one object changed",
-        format_args!(
-            "{:6.2} s from webhook to write, {} requests in all",
-            latency.as_secs_f64(),
-            cost.requests
-        ),
-    );
+        row(
+            "one object changed",
+            format_args!("{cost}  {latency:.2?} from webhook to write"),
+        );
+        count = cost.requests;
+    }
     let requests: Vec<_> = lab
         .requests()
         .into_iter()
         .filter(|it| !is_background(it))
         .map(|it| format!("{} {}", it.verb, it.resource))
         .collect();
-    row("", requests[requests.len() - cost.requests..].join(", "));
+    row("", requests[requests.len() - count..].join(", "));
 
     let cost = controller.cost_of(&lab, || {
         ns.patch(
@@ -147,16 +155,22 @@ pub fn one_sync() -> Result<()> {
             "app-0",
             json!({"data": {"setting": "drifted"}}),
         );
-        until("the repair", SOON, || setting(&ns) == "second")
+        until("the repair", SOON, || setting(&ns) == "last")
     })?;
     row("drift repaired", cost);
     Ok(())
 }
 
-fn many(syncs: usize) -> Result<[Cost; 2]> {
+fn many(syncs: usize, is_shared: bool) -> Result<[Cost; 2]> {
     let (lab, gitea, port) = (Lab::start()?, Gitea::start()?, Port::reserve()?);
     let (ns, repository) = (lab.namespace("bench"), gitea.repository("bench"));
-    declare(&gitea, &ns, &repository, syncs, 25)?;
+    let target = || lab.namespace("target").name().to_owned();
+    let targets = if is_shared {
+        vec![target(); syncs]
+    } else {
+        (0..syncs).map(|_| target()).collect()
+    };
+    declare(&gitea, &ns, &repository, &targets, 25)?;
     let (controller, created) = start(&lab, &ns, &port, syncs)?;
     row(&format!("{syncs} syncs of 100 objects: create"), created);
     sleep(5 * LATER);
@@ -185,8 +199,9 @@ fn many(syncs: usize) -> Result<[Cost; 2]> {
     Ok([created, restarted])
 }
 
-pub fn many_syncs() -> Result<()> {
-    let (usual, large) = (many(20)?, many(200)?);
+/// Each sync has a namespace for its objects, unless one `is_shared` by all.
+pub fn many_syncs(is_shared: bool) -> Result<()> {
+    let (usual, large) = (many(20, is_shared)?, many(200, is_shared)?);
     compare("ten times the syncs, create", usual[0], large[0]);
     compare("ten times the syncs, restart", usual[1], large[1]);
     Ok(())

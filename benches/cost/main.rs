@@ -10,12 +10,13 @@ use anyhow::Result;
 
 type Case = (&'static str, fn() -> Result<()>);
 
-const CASES: [Case; 7] = [
+const CASES: [Case; 8] = [
     ("apply", apply::beside_others),
     ("controller", controller::one_sync),
     ("flux", flux::one_sync),
     ("migration", apply::migration),
-    ("syncs", controller::many_syncs),
+    ("syncs", || controller::many_syncs(false)),
+    ("neighbours", || controller::many_syncs(true)),
     ("objects", apply::ten_times_the_objects),
     ("commits", apply::ten_times_the_commits),
 ];

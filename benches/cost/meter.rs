@@ -2,6 +2,7 @@
 
 use std::{
     fmt, fs,
+    os::unix::process::CommandExt,
     path::Path,
     process::{Child, Command, Stdio},
     thread::sleep,
@@ -32,7 +33,7 @@ impl fmt::Display for Cost {
     }
 }
 
-/// It is killed on drop.
+/// It is killed on drop, and with the benchmark.
 pub struct Process {
     child: Child,
     home: TempDir,
@@ -48,6 +49,13 @@ impl Process {
             .env("KUBECONFIG", lab.kubeconfig())
             .env("PATH", std::env::var_os("PATH").unwrap_or_default())
             .envs(["HOME", "TMPDIR"].map(|it| (it, home.path())));
+        // SAFETY: `prctl` may be called after a fork.
+        unsafe {
+            command.pre_exec(|| {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                Ok(())
+            });
+        }
         let child = command
             .stdin(Stdio::null())
             .stdout(Stdio::null())

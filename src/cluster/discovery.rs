@@ -59,6 +59,12 @@ impl Discovery {
 
     /// The name of a kind in paths.
     pub async fn plural(&self, transport: &Transport, kind: &Kind) -> Reply<String> {
+        // repot's own records are of kinds that every server has.
+        for (known, plural) in [(Kind::SECRET, "secrets"), (Kind::LEASE, "leases")] {
+            if *kind == known {
+                return Ok(Ok(plural.to_owned()));
+            }
+        }
         Ok(self.resources(transport, kind).await?.and_then(|all| {
             let resource = all.iter().find(|it| it.kind == kind.name);
             resource.map(|it| it.name.clone()).ok_or_else(|| Refusal {

@@ -3,21 +3,22 @@
 mod discovery;
 mod identity;
 mod lease;
+mod lists;
 mod transport;
+mod turn;
 mod watch;
 mod writes;
 
 use std::sync::Arc;
 
 use http::Method;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
 use crate::model::{
     event::{Event, Sink},
-    fields,
     finding::Finding,
     object::{Json, Kind, Object, Target},
-    observed::{Listing, Permission, Scope},
+    observed::{Permission, Scope},
     request::Refusal,
 };
 use discovery::Discovery;
@@ -25,6 +26,7 @@ pub use identity::{Identity, Kubeconfig};
 use lease::Fence;
 pub use lease::Lease;
 use transport::{Call, Transport};
+pub use turn::{Queue, Turn};
 pub use watch::Sighting;
 
 const METADATA: &str =
@@ -180,35 +182,6 @@ impl Cluster {
         })
     }
 
-    pub async fn list(&self, listing: &Listing, depth: Depth) -> Reply<Vec<Object>> {
-        let mut call = Call::read(match depth {
-            Depth::Whole => transport::JSON,
-            Depth::Metadata => {
-                "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-            }
-        });
-        call.decode = compact_items;
-        if !listing.selector.selects_all() {
-            call.query
-                .push(("labelSelector", listing.selector.to_string()));
-        }
-        Ok(
-            match self
-                .send(&listing.kind.at(&listing.namespace, ""), call)
-                .await?
-            {
-                Err(refusal) if refusal.code == 404 => Ok(Vec::new()),
-                answer => answer.map(|list| match list {
-                    Value::Array(items) => items
-                        .into_iter()
-                        .map(|item| typed(item, &listing.kind))
-                        .collect(),
-                    _ => Vec::new(),
-                }),
-            },
-        )
-    }
-
     /// `user` is the `userInfo` of an admission request. Without one, it asks about this client.
     pub async fn allows(&self, permission: &Permission, user: Option<&Value>) -> Reply<bool> {
         let Permission {
@@ -258,26 +231,6 @@ impl Cluster {
             answer.body
         }))
     }
-}
-
-/// The items of a list, each made small before the next is read.
-fn compact_items(bytes: &[u8]) -> serde_json::Result<Value> {
-    #[derive(serde::Deserialize)]
-    struct List<'a> {
-        #[serde(borrow)]
-        items: Option<Vec<&'a RawValue>>,
-    }
-    let items = serde_json::from_slice::<List>(bytes)?
-        .items
-        .into_iter()
-        .flatten();
-    items
-        .map(|it| {
-            let mut item = serde_json::from_str(it.get())?;
-            fields::compact(&mut item);
-            Ok(item)
-        })
-        .collect()
 }
 
 /// The items of a list, and bare metadata, come without their kind.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::gitsync::{SecretRef, Spec};
 use crate::{
-    cluster::{Cluster, Depth},
+    cluster::{Cluster, Depth, Queue, Turn},
     model::{
         finding::{Finding, list},
         labels,
@@ -50,6 +50,7 @@ impl Secrets {
     }
 
     pub async fn read(cluster: &Cluster, namespace: &str, names: Vec<String>) -> Self {
+        let _turn = Turn::take(Queue::Errand).await;
         let mut read = BTreeMap::new();
         for name in names {
             let secret = match cluster

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::gitsync::{self, Condition, RECONCILE, Status};
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, Queue, Turn},
     model::{
         finding::Finding,
         health::{Health, Phase},
@@ -42,7 +42,10 @@ pub async fn keep(cluster: Cluster, mut board: watch::Receiver<Board>, recorder:
         let Some((status, health)) = now.status(&written).filter(|(it, _)| *it != written) else {
             continue;
         };
-        let problem = match cluster.set_status(&now.sync, MANAGER, &json!(status)).await {
+        let turn = Turn::take(Queue::Errand).await;
+        let reply = cluster.set_status(&now.sync, MANAGER, &json!(status)).await;
+        drop(turn);
+        let problem = match reply {
             Ok(Err(refusal)) if refusal.is_stale() => continue,
             Ok(answer) => answer.err().map(|it| it.finding()),
             Err(trouble) => Some(Finding::from(trouble)),

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Ending, Engine, Provenance, Queue, Turn};
+use super::{Ending, Engine, Provenance};
 use crate::{
-    cluster::Trouble,
+    cluster::{Queue, Trouble, Turn},
     execute::{Executor, Progress, Tick},
     model::{
         event::{Event, Outcome},
@@ -56,7 +56,7 @@ pub struct Run<'a> {
     has_home: bool,
     is_accepted: bool,
     notes: Vec<Finding>,
-    /// Held until the first wait that may be long.
+    /// The first is held until a wait that may be long, and each later one for one look.
     turn: Option<Turn>,
     /// The state after a round that left nothing to do, which is stored together with the verdict.
     unsaved: Option<Store>,
@@ -288,7 +288,7 @@ impl<'a> Run<'a> {
         let awaits_person = self.executor.progress.waits_for(&waits);
         let progress = &*self.executor.progress;
         self.turn
-            .take_if(|_| progress.idle() > Duration::from_secs(1));
+            .take_if(|it| it.queue == Queue::Look || progress.idle() > Duration::from_secs(1));
         if awaits_person && progress.idle() > ECHO {
             let outcome = Outcome::AwaitingPerson(vec![waits[0].finding.clone()]);
             (self.engine.events)(Event::AwaitsPerson(self.conclusion(outcome)));
@@ -311,9 +311,15 @@ impl<'a> Run<'a> {
         if !waits.is_empty() {
             (self.engine.events)(Event::Waiting(waits));
         }
-        let pause = self
-            .engine
-            .drifts_within(progress.pause().max(cost.min(ECHO)).min(longest));
+        let time = progress.pause().max(cost.min(ECHO)).min(longest);
+        let pause = async {
+            let has_drifted = self.engine.drifts_within(time).await;
+            // Pods without their controller wait for no other sync.
+            if self.turn.is_none() && !self.executor.is_exposed {
+                self.turn = Some(Turn::take(Queue::Look).await);
+            }
+            has_drifted
+        };
         self.interrupt
             .run_until_cancelled(pause)
             .await

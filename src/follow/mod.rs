@@ -10,7 +10,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::sync::{Notify, watch};
 
 use crate::{
-    engine::{Queue, Turn},
+    cluster::{Queue, Turn},
     model::{
         event::{Event, Party, Sink},
         finding::Finding,

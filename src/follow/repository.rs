@@ -9,7 +9,7 @@ use git2::Oid;
 
 use super::{Candidate, Content, Newest, in_turn, off_the_runtime};
 use crate::{
-    engine::Queue,
+    cluster::Queue,
     model::{finding::Finding, manifest::Revision},
     render::{Input, Renderer},
     source::git::{Fault, Remote},

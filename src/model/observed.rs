@@ -13,8 +13,10 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
+    fields,
     finding::Finding,
-    labels::Selector,
+    inventory::look,
+    labels::{Selector, SelectorExt},
     object::{Kind, Object, Target},
     request::{Refusal, Write},
     resolved::Resolved,
@@ -24,7 +26,11 @@ use super::{
 pub enum Query {
     Object(Target),
     Metadata(Target),
+    /// An object's [`look`] to this manager.
+    Look(Target, String),
     List(Listing),
+    /// The metadata of the objects that have no controller, and no sync but perhaps this manager.
+    Strays(Listing, String),
     DryRun(Write),
     /// A dry run of an apply of this text by this manager, of which only the verdict is kept.
     Creation(String, String),
@@ -33,6 +39,43 @@ pub enum Query {
     /// The OpenAPI document of a kind's API version.
     Schemas(Kind),
     Now,
+}
+
+impl Query {
+    /// The one object that it reads, if it reads one.
+    pub fn target(&self) -> Option<&Target> {
+        match self {
+            Self::Object(it) | Self::Metadata(it) | Self::Look(it, _) => Some(it),
+            _ => None,
+        }
+    }
+
+    /// The answer to a read, from objects of its collection.
+    pub fn answer<'a>(&self, objects: impl IntoIterator<Item = &'a Object>) -> Answer {
+        let mut answer = Answer::NONE;
+        for object in objects {
+            self.consider(object, &mut answer);
+        }
+        answer
+    }
+
+    /// As `answer`, an object at a time.
+    pub fn consider(&self, object: &Object, answer: &mut Answer) {
+        let is_meant = match self {
+            Self::List(listing) => listing.selector.matches(&object.labels()),
+            Self::Strays(_, manager) => {
+                object.controller().is_none() && fields::other_syncs(object, manager).is_empty()
+            }
+            _ => self.target().is_some_and(|it| it.name == object.name()),
+        };
+        match (self, answer) {
+            (Self::Look(_, manager), answer) if is_meant => {
+                *answer = Answer::Look(look(object, manager));
+            }
+            (_, Answer::Objects(found)) if is_meant => found.push(object.clone()),
+            _ => {}
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -69,10 +112,15 @@ pub enum Scope {
 #[derive(Clone)]
 pub enum Answer {
     Objects(Vec<Object>),
+    Look(String),
     Refused(Refusal),
     Allowed(bool),
     Scope(Scope),
     Time(Timestamp),
+}
+
+impl Answer {
+    pub const NONE: Self = Self::Objects(Vec::new());
 }
 
 /// Why a decision has no result.
@@ -135,7 +183,10 @@ pub struct Observed {
 }
 
 impl Observed {
-    pub fn record(&mut self, query: Query, answer: Answer) {
+    pub fn record(&mut self, query: Query, mut answer: Answer) {
+        if let Answer::Objects(objects) = &mut answer {
+            objects.sort_by(|a, b| a.name().cmp(b.name()));
+        }
         self.answers.insert(query, answer);
     }
 
@@ -165,6 +216,27 @@ impl Observed {
         Ok(self.objects(Query::Metadata(target.clone()))?.first())
     }
 
+    /// Far smaller than the metadata that it stands for. An absent object has none.
+    pub fn look(&self, target: Target, manager: &str) -> Reading<Option<&str>> {
+        Ok(
+            match self.granted(Query::Look(target, manager.to_owned()))? {
+                Answer::Look(look) => Some(look),
+                _ => None,
+            },
+        )
+    }
+
+    /// As [`Query::Strays`]. The objects of other syncs take no memory.
+    pub fn strays(&self, kind: &Kind, namespace: &str, manager: &str) -> Reading<&[Object]> {
+        let listing = Listing {
+            kind: kind.clone(),
+            namespace: namespace.to_owned(),
+            selector: Selector::default(),
+        };
+        self.objects(Query::Strays(listing, manager.to_owned()))
+    }
+
+    /// In the order of their names.
     pub fn list(&self, kind: &Kind, namespace: &str) -> Reading<&[Object]> {
         self.select(kind, namespace, Selector::default())
     }

@@ -124,7 +124,10 @@ pub fn claims<'a>(seen: &'a Observed, set: &'a Object) -> Reading<Vec<SetClaim<'
     let all = seen.list(&Kind::CLAIM, set.namespace())?;
     let of_template = |template: &'a Value| {
         let stem = claim_stem(set, template);
-        let present = all.iter().filter(|claim| !claim.is_terminating());
+        let start = all.partition_point(|it| it.name() < stem.as_str());
+        let named = &all[start..];
+        let named = &named[..named.partition_point(|it| it.name().starts_with(&stem))];
+        let present = named.iter().filter(|claim| !claim.is_terminating());
         present.filter_map(move |claim| {
             Some(SetClaim {
                 claim,

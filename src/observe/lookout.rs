@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::decide;
 use crate::{
-    cluster::{Cluster, Depth, Sighting, Trouble},
+    cluster::{Cluster, Depth, Queue, Sighting, Trouble, Turn},
     model::{
         event::{Event, Sink},
         finding::Finding,
@@ -232,6 +232,7 @@ impl Lookout {
 
     /// Reads the suspects. One that cannot be read may have changed.
     pub async fn has_changed(&self) -> bool {
+        let _turn = Turn::take(Queue::Errand).await;
         let suspects: Vec<_> = self.inbox.suspects.lock().clone().into_iter().collect();
         let read = decide(&self.cluster, |seen| {
             all(suspects

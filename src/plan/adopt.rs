@@ -142,7 +142,7 @@ pub fn releases(
 ) -> Reading<(Vec<Task>, Vec<Target>)> {
     let live = assessed
         .iter()
-        .filter(|_| input.settings.adopt)
+        .filter(|it| input.settings.adopt && it.look.is_none())
         .filter_map(|it| it.live.as_ref());
     let places: BTreeSet<_> = live
         .filter_map(|it| {

@@ -25,8 +25,8 @@ pub struct Assessed {
     /// A digest of the manifest.
     pub digest: String,
     pub options: Options,
-    /// Whether a watch shows it unchanged, so that it was not read. `live` is then a stand-in.
-    pub is_vouched_for: bool,
+    /// Its look, where that shows it unchanged. The manifest then stands in for `live`.
+    pub look: Option<String>,
     /// Whether the object has matched this very manifest before, so that any difference is drift.
     pub has_matched: bool,
     /// What is applied: the manifest, less what is ignored or left to others.
@@ -140,13 +140,14 @@ pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Fin
         )
         .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))
     };
-    let (mut assessed, mut problems) = (Vec::new(), Vec::new());
-    for result in all(resolved.iter().map(|it| Halt::catch(assess(it))))? {
-        match result {
-            Ok(it) => assessed.push(it),
-            Err(findings) => problems.extend(findings),
+    let mut problems = Vec::new();
+    let mut assessed = all(resolved.iter().filter_map(|it| match assess(it) {
+        Err(Halt::Refuse(findings)) => {
+            problems.extend(findings);
+            None
         }
-    }
+        other => Some(other),
+    }))?;
 
     let verdicts = needs::verdicts(seen, &assessed)?;
     for (it, verdict) in assessed.iter_mut().zip(verdicts) {
@@ -167,17 +168,15 @@ fn one(
     is_journalled: bool,
 ) -> Reading<Assessed> {
     let (manifest, manager) = (&resolved.manifest.object, &input.settings.manager());
-    let seal = input
-        .inventory
-        .get(&manifest.id())
-        .and_then(|entry| entry.seal.as_ref());
+    let entry = input.inventory.get(&manifest.id());
+    let seal = entry.and_then(|it| it.seal.as_ref());
     let digest = resolved.digest.clone();
     let mut it = Assessed {
         manifest: resolved.manifest.clone(),
         options: input.settings.options(manifest),
         has_matched: !is_journalled && seal.is_some_and(|it| it.desired == digest),
         digest,
-        is_vouched_for: false,
+        look: None,
         body: manifest.clone(),
         live: None,
         verdict: Verdict::Unchanged,
@@ -194,8 +193,10 @@ fn one(
     if !matches!(resolved.kind, Availability::Served) {
         return Ok(it);
     }
-    if let Some(stand_in) = unchanged::by_watch(input, &it) {
-        (it.live, it.is_vouched_for) = (Some(stand_in), true);
+    if let Some(entry) = entry
+        && let Some(look) = unchanged::by_look(seen, input, &it, entry, manager)?
+    {
+        (it.live, it.look) = (Some(manifest.clone()), Some(look.to_owned()));
         return Ok(it);
     }
     let sealed = seal

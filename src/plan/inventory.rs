@@ -28,8 +28,8 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
     for it in assessed {
         let entry = inventory.enter(&it.body.target());
         entry.pending.clone_from(&it.owned.pending);
-        if it.is_vouched_for {
-            entry.look = input.looks.get(&entry.target).cloned();
+        if it.look.is_some() {
+            entry.look.clone_from(&it.look);
             continue;
         }
         entry.look = it.live.as_ref().map(|live| look(live, manager));

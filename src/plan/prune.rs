@@ -39,8 +39,10 @@ pub fn left_behind(seen: &Observed, input: Input, assessed: &[Assessed]) -> Read
     // One object may be served under two API groups.
     let uids: BTreeSet<_> = assessed
         .iter()
-        .filter_map(|it| it.live.as_ref())
-        .map(Object::uid)
+        .filter_map(|it| match it.look {
+            Some(_) => Some(&*input.inventory.get(&it.id())?.seal.as_ref()?.uid),
+            None => it.live.as_ref().map(Object::uid),
+        })
         .collect();
     let absent = input
         .inventory

@@ -9,7 +9,7 @@ use crate::{
     migrate::preflight,
     model::{
         annotations::Volumes,
-        fields, labels,
+        labels,
         object::{Kind, Object},
         observed::{Observed, Reading, all},
         workload::{claim_templates, template_labels},
@@ -35,21 +35,21 @@ pub fn check(
     if heirs.is_empty() {
         return Ok(());
     }
-    let lists = all([Kind::SERVICE, Kind::STATEFUL_SET].map(|kind| seen.list(&kind, namespace)))?;
     let by_id: BTreeMap<_, _> = assessed.iter().map(|it| (it.id(), *it)).collect();
-    let live: BTreeMap<_, _> = lists[1].iter().map(|it| (it.name(), it)).collect();
-    let manager = input.settings.manager();
-    let abandoned = lists[1].iter().filter(|set| {
-        set.controller().is_none()
-            && fields::other_syncs(set, &manager).is_empty()
-            && !by_id.contains_key(&set.id())
-    });
-    let checks = abandoned.flat_map(|old| {
+    let strays = seen.strays(&Kind::STATEFUL_SET, namespace, &input.settings.manager())?;
+    let abandoned = strays.iter().filter(|it| !by_id.contains_key(&it.id()));
+    let abandoned = all(abandoned.map(|it| seen.get(&it.target())))?;
+    if abandoned.is_empty() {
+        return Ok(());
+    }
+    let befores = all(heirs.iter().map(|it| seen.get(&it.body.target())))?;
+    let services = seen.list(&Kind::SERVICE, namespace)?;
+    let checks = abandoned.into_iter().flatten().flat_map(|old| {
         let has_just_left = input
             .inventory
             .get(&old.id())
             .is_some_and(|it| it.manifest.is_some());
-        let services: Vec<_> = lists[0]
+        let services: Vec<_> = services
             .iter()
             .filter(|it| selects(it, old))
             .map(|live| {
@@ -62,18 +62,21 @@ pub fn check(
                 )
             })
             .collect();
-        let live = &live;
-        let succeeds = move |heir: &&&&Assessed| {
-            let (new, before) = (&heir.body, live.get(heir.body.name()));
+        let succeeds = move |(heir, before): &(&&&Assessed, &Option<&Object>)| {
+            let new = &heir.body;
             (has_just_left && before.is_none() && claim_names(old).eq(claim_names(new)))
                 || services.iter().any(|(now, next)| {
                     selects(next, new) && !before.is_some_and(|it| selects(now, it))
                 })
         };
-        heirs.iter().filter(succeeds).map(move |heir| {
-            preflight::rename(seen, old)
-                .map_err(|halt| halt.map_findings(|it| heir.manifest.blame(it)))
-        })
+        heirs
+            .iter()
+            .zip(&befores)
+            .filter(succeeds)
+            .map(move |(heir, _)| {
+                preflight::rename(seen, old)
+                    .map_err(|halt| halt.map_findings(|it| heir.manifest.blame(it)))
+            })
     });
     all(checks).map(drop)
 }

@@ -3,25 +3,39 @@
 use super::{Input, assess::Assessed};
 use crate::model::{
     fields::{self, FieldSet, SCRATCH},
-    inventory::Seal,
+    inventory::{Entry, Seal},
     object::Object,
     observed::{Observed, Reading},
 };
 
-/// A stand-in for the object, if a watch has seen no change in it.
-pub fn by_watch(input: Input, it: &Assessed) -> Option<Object> {
-    let (manifest, entry) = (&it.manifest.object, input.inventory.get(&it.id())?);
-    let (seal, look) = (entry.seal.as_ref()?, input.looks.get(&manifest.target())?);
+/// The object's look, if that shows no change and nothing to report. A watch may spare the read.
+pub fn by_look<'a>(
+    seen: &'a Observed,
+    input: Input<'a>,
+    it: &Assessed,
+    entry: &Entry,
+    manager: &str,
+) -> Reading<Option<&'a str>> {
+    let manifest = &it.manifest.object;
     let is_plain = it.has_matched
         && entry.manifest.as_ref() == Some(&it.digest)
         && !manifest.kind().is_custom()
-        && !it.options.paused
-        && seal.explains(look, manifest);
-    is_plain.then(|| {
-        let mut stand_in = manifest.stub();
-        stand_in["metadata"]["uid"] = seal.uid.as_str().into();
-        Object::new(stand_in)
-    })
+        && !it.options.paused;
+    let Some(seal) = entry
+        .seal
+        .as_ref()
+        .filter(|it| is_plain && it.owned.is_some())
+    else {
+        return Ok(None);
+    };
+    let target = manifest.target();
+    let look = match input.looks.get(&target) {
+        Some(look) => Some(look.as_str()),
+        // An adoption that has been cut short goes on from the old tool's annotations.
+        None if input.settings.adopt => None,
+        None => seen.look(target, manager)?,
+    };
+    Ok(look.filter(|it| seal.explains(it, manifest)))
 }
 
 /// The object's metadata, if that proves it to be as this manifest left it.

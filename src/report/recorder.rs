@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 
 use super::{brief, printable};
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, Queue, Turn},
     model::{
         event::{Change, Event},
         health::{Health, Phase},
@@ -45,6 +45,7 @@ impl Recorder {
             }) = notes.recv().await
             {
                 let now = Timestamp::now();
+                let _turn = Turn::take(Queue::Errand).await;
                 let target = Kind::of("events.k8s.io/v1", "Event").at(
                     subject.namespace(),
                     &format!("{}.{:x}", subject.name(), now.as_nanosecond()),

@@ -55,13 +55,10 @@ impl State {
     }
 
     /// The errors quote nothing, since the state holds Secrets.
-    pub fn decode(bytes: &[u8]) -> Result<Self, Finding> {
-        let text = std::io::read_to_string(GzDecoder::new(bytes).take(LARGEST))
-            .map_err(|_| corrupt("it is not gzipped text"))?;
-        let Head { version } =
-            serde_json::from_str(&text).map_err(|_| corrupt("it is not JSON"))?;
+    pub fn parse(text: &str) -> Result<Self, Finding> {
+        let Head { version } = serde_json::from_str(text).map_err(|_| corrupt("it is not JSON"))?;
         match version {
-            Some(VERSION) => serde_json::from_str(&text)
+            Some(VERSION) => serde_json::from_str(text)
                 .map_err(|_| corrupt("it does not have the expected fields")),
             Some(newer) if newer > VERSION => {
                 let cause = format!(
@@ -82,6 +79,11 @@ pub fn compress(json: &[u8]) -> Vec<u8> {
         .expect("writing to memory cannot fail")
 }
 
+pub fn decompress(bytes: &[u8]) -> Result<String, Finding> {
+    std::io::read_to_string(GzDecoder::new(bytes).take(LARGEST))
+        .map_err(|_| corrupt("it is not gzipped text"))
+}
+
 pub fn corrupt(how: &str) -> Finding {
     Finding::new(format!("the sync's state is corrupt: {how}"))
         .remedy("restore it from a backup; or, if every StatefulSet of the sync exists, delete it to start afresh")
@@ -96,7 +98,7 @@ mod tests {
     #[test]
     fn a_state_of_each_format_opens_whole() {
         let text = include_str!("../../tests/fixtures/state-1.json");
-        let state = State::decode(&compress(text.as_bytes())).unwrap();
+        let state = State::parse(&decompress(&compress(text.as_bytes())).unwrap()).unwrap();
         assert_eq!(state.journals[0].swaps().count(), 1);
         assert_eq!(state.render.as_ref().unwrap().hooks().count(), 1);
         let again: Value = serde_json::from_slice(&state.json()).unwrap();

@@ -50,12 +50,12 @@ impl Store {
     pub async fn open(cluster: &Cluster, sync: &SyncId) -> Result<Self, Trouble> {
         let target = Kind::SECRET.at(&sync.namespace, &sync.record_name());
         let head = cluster.get(&target, Depth::Whole).await??;
-        let state = match &head {
+        let (state, stored) = match &head {
             Some(head) => read(cluster, head).await?,
-            None => State::default(),
+            None => (State::default(), digest_of_json(&State::default().json())),
         };
         Ok(Self {
-            stored: digest_of_json(&state.json()),
+            stored,
             state,
             cluster: cluster.clone(),
             target,
@@ -181,7 +181,8 @@ pub async fn records(cluster: &Cluster, namespace: &str) -> Result<BTreeSet<Sync
         .collect())
 }
 
-async fn read(cluster: &Cluster, head: &Object) -> Result<State, Trouble> {
+/// The state, and the digest of its text.
+async fn read(cluster: &Cluster, head: &Object) -> Result<(State, String), Trouble> {
     let unreadable = |finding: Finding| Trouble::Refused(vec![finding.on(head.id())]);
     if head["type"] != SECRET_TYPE {
         return Err(unreadable(
@@ -204,7 +205,9 @@ async fn read(cluster: &Cluster, head: &Object) -> Result<State, Trouble> {
             "state",
         ));
     }
-    State::decode(&bytes).map_err(unreadable)
+    let text = format::decompress(&bytes).map_err(unreadable)?;
+    let state = State::parse(&text).map_err(unreadable)?;
+    Ok((state, digest_of_json(text.as_bytes())))
 }
 
 fn bytes_of(secret: &Object, key: &str) -> Vec<u8> {

@@ -1,9 +1,15 @@
 //! Work follows change, and what is skipped hides no drift.
 
+use std::{
+    sync::mpsc,
+    time::{Duration, Instant},
+};
+
+use lab::{Fault, Proxy};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Project, SETS, Site, documents,
+    CLAIMS, Project, SETS, Site, documents,
     objects::{config_map, crd, object},
     redis::Redis,
 };
@@ -113,4 +119,88 @@ fn a_sync_reads_only_what_a_commit_changes_and_still_sees_drift_that_came_with_i
     sync.signal("CONT");
     site.wait_until("configmaps", "m0", "/data/k", "4");
     site.wait_until("configmaps", "m2", "/data/k", "1");
+}
+
+#[test]
+fn drift_is_found_among_neighbours_on_a_later_page_and_among_too_many_to_list() {
+    let site = Site::new("neighbours");
+    let own = &maps("1")[..8];
+    let own: Vec<_> = own.iter().collect();
+    site.apply(&own);
+    // Their names come first.
+    let repair_among = |neighbours: std::ops::Range<usize>| {
+        let items: Vec<_> = neighbours
+            .map(|it| config_map(&format!("a{it}"), json!({})))
+            .collect();
+        site.create(&json!({"apiVersion": "v1", "kind": "List", "items": items}));
+        site.ns
+            .patch("configmaps", "m7", json!({"data": {"k": "edited"}}));
+        let before = site.ns.requests().len();
+        site.applying(&own).unplanned().run().succeeded();
+        assert_eq!(site.get("configmaps", "m7")["data"]["k"], "1");
+        let mut requests = site.ns.requests().split_off(before);
+        requests.retain(|it| it.resource == "configmaps" && it.name != "m7");
+        ["list", "get"].map(|verb| requests.iter().filter(|it| it.verb == verb).count())
+    };
+    assert_eq!(repair_among(0..40), [2, 0]);
+    assert_eq!(repair_among(40..170), [1, 7]);
+}
+
+#[test]
+fn one_list_of_pods_serves_many_sets_and_none_gets_the_pods_or_claims_of_another() {
+    let site = Site::new("many-sets");
+    let sets = ["db", "db-0", "db-1", "db2", "a", "b", "c", "z"].map(|name| {
+        let mut set = Redis::new().named(name).label("set", name).set;
+        set["spec"]["replicas"] = 1.into();
+        set["spec"]["selector"] = match name {
+            "z" => {
+                json!({"matchExpressions": [{"key": "set", "operator": "In", "values": [name]}]})
+            }
+            _ => json!({"matchLabels": {"app": "redis", "set": name}}),
+        };
+        set
+    });
+    let apply = || {
+        site.applying(&sets.each_ref())
+            .unplanned()
+            .run()
+            .succeeded()
+    };
+    apply();
+    for claim in ["data-db-0-0", "data-z-0"] {
+        let larger = json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}});
+        site.ns.patch(CLAIMS, claim, larger);
+    }
+    let before = site.ns.requests().len();
+    apply()
+        .says("/db-0: claims stay larger than their template: data-db-0-0 (2Gi)")
+        .says("/z: claims stay larger than their template: data-z-0 (2Gi)")
+        .omits("/db: claims");
+    let requests = site.ns.requests().split_off(before);
+    assert_eq!(
+        requests.iter().filter(|it| it.resource == "pods").count(),
+        1
+    );
+}
+
+#[test]
+fn at_most_sixteen_writes_are_under_way_and_a_busy_server_is_left_alone_for_as_long_as_it_asks() {
+    let (site, maps) = (Site::new("busy"), maps("1"));
+    let maps: Vec<_> = maps.iter().collect();
+    let (arrival, arrivals) = mpsc::channel();
+    let mut busy = 16;
+    let proxy = Proxy::start(site.lab, move |it| {
+        it.line.contains("/configmaps/").then_some(())?;
+        arrival.send(Instant::now()).unwrap();
+        busy -= 1;
+        (busy >= 0).then_some(Fault::Busy(2))
+    });
+    let repot = site.applying(&maps).unplanned();
+    repot
+        .env("KUBECONFIG", proxy.kubeconfig())
+        .run()
+        .succeeded();
+    let arrivals: Vec<_> = arrivals.try_iter().collect();
+    assert_eq!(arrivals.len(), 30 + 16);
+    assert!(arrivals[16] - arrivals[0] >= Duration::from_secs(2));
 }

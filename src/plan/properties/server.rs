@@ -61,19 +61,12 @@ impl Server {
 
     pub fn answer(&self, query: &Query) -> Answer {
         match query {
-            Query::Object(target) | Query::Metadata(target) => Answer::Objects(
-                self.objects
-                    .get(&target.id())
-                    .cloned()
-                    .into_iter()
-                    .collect(),
-            ),
-            Query::List(listing) => Answer::Objects(
-                self.all(&listing.kind)
-                    .into_iter()
-                    .filter(|it| listing.selector.matches(&it.labels()))
-                    .collect(),
-            ),
+            Query::Object(target) | Query::Metadata(target) | Query::Look(target, _) => {
+                query.answer(self.objects.get(&target.id()))
+            }
+            Query::List(listing) | Query::Strays(listing, _) => {
+                query.answer(&self.all(&listing.kind))
+            }
             Query::DryRun(write) => self
                 .outcome(write)
                 .map_or_else(Answer::Refused, |it| Answer::Objects(vec![it])),

@@ -39,6 +39,8 @@ pub enum Fault {
     LoseReply,
     /// The write is not made, and the reply has this status.
     Refuse(u16),
+    /// As `Refuse(429)`, with a `Retry-After` of this many seconds.
+    Busy(u64),
 }
 
 type Rule = Box<dyn FnMut(&Attempt) -> Option<Fault> + Send>;
@@ -185,6 +187,11 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response
                 status.to_string(),
             )
                 .into_response()
+        }
+        Fault::Busy(seconds) => {
+            strike();
+            let header = [(http::header::RETRY_AFTER, seconds.to_string())];
+            (StatusCode::TOO_MANY_REQUESTS, header).into_response()
         }
     }
 }

@@ -9,9 +9,13 @@ use tokio_util::task::AbortOnDropHandle;
 static QUEUES: Mutex<BTreeMap<Queue, Arc<Semaphore>>> = Mutex::new(BTreeMap::new());
 const AT_ONCE: usize = 4;
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Queue {
     Reconcile,
+    /// Another look by a sync that has been waiting. New work does not hold it up.
+    Look,
+    /// A few requests outside a reconcile, which every sync makes at once after a start.
+    Errand,
     Render,
     /// Each server has its own, so that one that hangs holds up only its own syncs.
     Fetch(String),
@@ -27,6 +31,7 @@ impl Queue {
 
 /// It ends on drop.
 pub struct Turn {
+    pub queue: Queue,
     _holder: AbortOnDropHandle<()>,
 }
 
@@ -37,7 +42,7 @@ impl Turn {
             let mut queues = QUEUES.lock();
             queues.retain(|_, it| Arc::strong_count(it) > 1);
             queues
-                .entry(queue)
+                .entry(queue.clone())
                 .or_insert_with(|| Arc::new(Semaphore::new(AT_ONCE)))
                 .clone()
         };
@@ -47,6 +52,7 @@ impl Turn {
             drop(permit);
         });
         Self {
+            queue,
             _holder: AbortOnDropHandle::new(holder),
         }
     }

@@ -1,0 +1,103 @@
+//! Lists, whole or a page at a time.
+
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use super::{
+    Cluster, Depth, Reply,
+    transport::{self, Call},
+    typed,
+};
+use crate::model::{
+    fields,
+    object::{Json, Object},
+    observed::Listing,
+};
+
+#[derive(Default)]
+pub struct Page {
+    pub objects: Vec<Object>,
+    /// Where the next page starts. It is empty on the last.
+    pub next: String,
+    /// How many objects follow, if the server says.
+    pub remaining: usize,
+}
+
+impl Cluster {
+    pub async fn list(&self, listing: &Listing, depth: Depth) -> Reply<Vec<Object>> {
+        Ok(self
+            .read_list(listing, depth, Vec::new())
+            .await?
+            .map(|it| it.objects))
+    }
+
+    /// The pages of a list show the collection at one moment. The first has an empty `start`.
+    pub async fn page(
+        &self,
+        listing: &Listing,
+        depth: Depth,
+        size: usize,
+        start: &str,
+    ) -> Reply<Page> {
+        let bounds = vec![("limit", size.to_string()), ("continue", start.to_owned())];
+        self.read_list(listing, depth, bounds).await
+    }
+
+    async fn read_list(
+        &self,
+        listing: &Listing,
+        depth: Depth,
+        mut query: Vec<(&'static str, String)>,
+    ) -> Reply<Page> {
+        if !listing.selector.selects_all() {
+            query.push(("labelSelector", listing.selector.to_string()));
+        }
+        let accept = match depth {
+            Depth::Whole => transport::JSON,
+            Depth::Metadata => {
+                "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+            }
+        };
+        let call = Call {
+            query,
+            decode: compact,
+            ..Call::read(accept)
+        };
+        let collection = listing.kind.at(&listing.namespace, "");
+        Ok(match self.send(&collection, call).await? {
+            Err(refusal) if refusal.code == 404 => Ok(Page::default()),
+            answer => answer.map(|mut list| Page {
+                next: list["continue"].text().to_owned(),
+                remaining: usize::deserialize(&list["remainingItemCount"]).unwrap_or_default(),
+                objects: (list["items"].as_array_mut().into_iter().flatten())
+                    .map(|item| typed(item.take(), &listing.kind))
+                    .collect(),
+            }),
+        })
+    }
+}
+
+/// A list's metadata with its items in it, each made small before the next is read.
+fn compact(bytes: &[u8]) -> serde_json::Result<Value> {
+    #[derive(Deserialize)]
+    struct List<'a> {
+        #[serde(default)]
+        metadata: serde_json::Map<String, Value>,
+        #[serde(borrow)]
+        items: Option<Vec<&'a RawValue>>,
+    }
+    let List {
+        mut metadata,
+        items,
+    } = serde_json::from_slice(bytes)?;
+    let items = items.into_iter().flatten().map(|it| {
+        let mut item = serde_json::from_str(it.get())?;
+        fields::compact(&mut item);
+        Ok(item)
+    });
+    metadata.insert(
+        "items".to_owned(),
+        Value::Array(items.collect::<serde_json::Result<_>>()?),
+    );
+    Ok(metadata.into())
+}

@@ -1,0 +1,156 @@
+//! Answers many reads of one collection with one list, of which it keeps only what was asked for.
+
+use std::collections::{HashMap, HashSet};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::core::Expression;
+
+use super::CONCURRENCY;
+use crate::{
+    cluster::{Cluster, Depth, Trouble},
+    model::{
+        labels::Selector,
+        object::{Kind, Object, Target},
+        observed::{Answer, Listing, Observed, Query},
+    },
+};
+
+/// From this many reads of one kind in one namespace, a list is cheaper.
+const WORTH_A_LIST: usize = 8;
+/// A get costs the server about as much as this many items of a list.
+const ITEMS_PER_GET: usize = 16;
+const LARGEST_PAGE: usize = 1000;
+
+type Collection = (Kind, String, Depth);
+
+/// Gives back the queries that need a request of their own. A user who may not list a collection
+/// may still be allowed to get its objects.
+pub async fn answer(
+    cluster: &Cluster,
+    queries: HashSet<Query>,
+    seen: &mut Observed,
+) -> Result<Vec<Query>, Trouble> {
+    let mut groups = HashMap::<_, Vec<_>>::new();
+    for query in queries {
+        groups.entry(collection(&query)).or_default().push(query);
+    }
+    let lists = stream::iter(groups).map(|(collection, queries)| async move {
+        let is_worth_it = queries.len() >= WORTH_A_LIST
+            || queries.iter().any(|it| matches!(it, Query::Strays(..)));
+        let answers = match collection.filter(|_| is_worth_it) {
+            Some(collection) => sift(cluster, collection, &queries).await?,
+            None => None,
+        };
+        Ok::<_, Trouble>((queries, answers))
+    });
+    let (mut lists, mut rest) = (lists.buffer_unordered(CONCURRENCY), Vec::new());
+    while let Some((queries, answers)) = lists.try_next().await? {
+        match answers {
+            Some(answers) => queries
+                .into_iter()
+                .zip(answers)
+                .for_each(|(query, answer)| seen.record(query, answer)),
+            None => rest.extend(queries),
+        }
+    }
+    Ok(rest)
+}
+
+fn collection(query: &Query) -> Option<Collection> {
+    let (kind, namespace, depth) = match query {
+        Query::Object(it) => (&it.kind, &it.namespace, Depth::Whole),
+        Query::List(it) => (&it.kind, &it.namespace, Depth::Whole),
+        Query::Metadata(it) | Query::Look(it, _) => (&it.kind, &it.namespace, Depth::Metadata),
+        Query::Strays(it, _) => (&it.kind, &it.namespace, Depth::Metadata),
+        _ => return None,
+    };
+    Some((kind.clone(), namespace.clone(), depth))
+}
+
+/// `None` if the list is refused, or so full of other objects that gets are cheaper.
+async fn sift(
+    cluster: &Cluster,
+    (kind, namespace, depth): Collection,
+    queries: &[Query],
+) -> Result<Option<Vec<Answer>>, Trouble> {
+    let listing = Listing {
+        kind,
+        namespace,
+        selector: Selector::default(),
+    };
+    let index = Index::of(queries);
+    // The server reads the whole collection for each selector, so those never do better alone.
+    let (size, most) = if index.by_label.is_empty() && index.others.is_empty() {
+        (
+            LARGEST_PAGE.min(4 * queries.len()),
+            ITEMS_PER_GET * queries.len(),
+        )
+    } else {
+        (LARGEST_PAGE, usize::MAX)
+    };
+    let (mut answers, mut start) = (vec![Answer::NONE; queries.len()], String::new());
+    loop {
+        let page = match cluster.page(&listing, depth, size, &start).await? {
+            Ok(page) if page.remaining <= most => page,
+            _ => return Ok(None),
+        };
+        for object in page.objects {
+            for number in index.concerning(&object) {
+                queries[number].consider(&object, &mut answers[number]);
+            }
+        }
+        if page.next.is_empty() {
+            return Ok(Some(answers));
+        }
+        start = page.next;
+    }
+}
+
+/// The numbers of the queries, by what an object must have to concern them.
+#[derive(Default)]
+struct Index<'a> {
+    by_name: HashMap<&'a str, Vec<usize>>,
+    by_label: HashMap<(String, String), Vec<usize>>,
+    others: Vec<usize>,
+}
+
+impl<'a> Index<'a> {
+    fn of(queries: &'a [Query]) -> Self {
+        let mut uses = HashMap::<_, usize>::new();
+        for label in queries.iter().flat_map(demands) {
+            *uses.entry(label).or_default() += 1;
+        }
+        let mut index = Self::default();
+        for (number, query) in queries.iter().enumerate() {
+            let numbers = match (query.target(), demands(query).min_by_key(|it| uses[it])) {
+                (Some(Target { name, .. }), _) => index.by_name.entry(name).or_default(),
+                (None, Some(rarest)) => index.by_label.entry(rarest).or_default(),
+                (None, None) => &mut index.others,
+            };
+            numbers.push(number);
+        }
+        index
+    }
+
+    fn concerning(&self, object: &Object) -> impl Iterator<Item = usize> {
+        let labelled = object.labels().into_iter();
+        labelled
+            .filter_map(|it| self.by_label.get(&it))
+            .chain(self.by_name.get(object.name()))
+            .chain([&self.others])
+            .flatten()
+            .copied()
+    }
+}
+
+/// The labels that every object in a query's answer has.
+fn demands(query: &Query) -> impl Iterator<Item = (String, String)> {
+    let selector = match query {
+        Query::List(it) => it.selector.clone(),
+        _ => Selector::default(),
+    };
+    selector.into_iter().filter_map(|it| match it {
+        Expression::Equal(key, value) => Some((key, value)),
+        _ => None,
+    })
+}
