@@ -21,13 +21,13 @@ const SYNCS: &str = "repot.dev/v1alpha1/gitsyncs";
 const SOON: Duration = Duration::from_millis(10);
 const LATER: Duration = Duration::from_secs(1);
 
-/// Pushes a folder of applications for each of `targets`, and declares a sync of it into that namespace.
+/// Pushes folders of `each` applications, and declares a sync of one into each of `targets`.
 fn declare(
     gitea: &Gitea,
     ns: &Namespace,
     repository: &Repository,
     targets: &[String],
-    each: usize,
+    [folders, each]: [usize; 2],
 ) -> Result<()> {
     ns.kubectl(
         &["apply", "--server-side", "-f", "-"],
@@ -44,13 +44,12 @@ fn declare(
     let mut objects = vec![
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "git"}, "stringData": {"password": gitea.token(), "token": "token"}}),
     ];
+    for sync in 0..folders {
+        let folder = repository.work_tree().join(format!("sync-{sync}"));
+        workload::write(&folder, sync * each..(sync + 1) * each, "first")?;
+    }
     for (sync, target) in targets.iter().enumerate() {
         let (name, secret) = (format!("sync-{sync}"), json!({"name": "git"}));
-        workload::write(
-            &repository.work_tree().join(&name),
-            sync * each..(sync + 1) * each,
-            "first",
-        )?;
         let spec = json!({"repo": repository.url(), "path": name, "targetNamespace": target, "interval": "1h", "secretRef": secret, "webhook": {"secretRef": secret}});
         objects.push(json!({"apiVersion": "repot.dev/v1alpha1", "kind": "GitSync", "metadata": {"name": name}, "spec": spec}));
     }
@@ -112,21 +111,24 @@ pub fn one_sync() -> Result<()> {
         &ns,
         &repository,
         &[ns.name().to_owned()],
-        APPLICATIONS,
+        [1, APPLICATIONS],
     )?;
     let (controller, cost) = start(&lab, &ns, &port, 1)?;
     row("create", cost);
     sleep(3 * LATER);
 
-    let mut count = 0;
+    let (writes, mut count) = (|| controller.log().matches("configured").count(), 0);
     for value in ["second", "third", "fourth", "fifth", "last"] {
         workload::write(&repository.work_tree().join("sync-0"), 0..1, value)?;
         let (sha, mut latency) = (repository.push("Change", &[]), Duration::ZERO);
+        let before = writes();
         let cost = controller.cost_of(&lab, || {
             let start = Instant::now();
             ring(&ns, &port)?;
-            until("the write", SOON, || setting(&ns) == value)?;
+            // To poll the server would take a core from it.
+            until("the write", SOON, || writes() > before)?;
             latency = start.elapsed();
+            ensure!(setting(&ns) == value, "it has written something else");
             until("the verdict", SOON, || {
                 ns.get(SYNCS, "sync-0")
                     .is_some_and(|it| it["status"]["appliedRevision"] == sha)
@@ -170,7 +172,7 @@ fn many(syncs: usize, is_shared: bool) -> Result<[Cost; 2]> {
     } else {
         (0..syncs).map(|_| target()).collect()
     };
-    declare(&gitea, &ns, &repository, &targets, 25)?;
+    declare(&gitea, &ns, &repository, &targets, [200, 25])?;
     let (controller, created) = start(&lab, &ns, &port, syncs)?;
     row(&format!("{syncs} syncs of 100 objects: create"), created);
     sleep(5 * LATER);
@@ -199,7 +201,7 @@ fn many(syncs: usize, is_shared: bool) -> Result<[Cost; 2]> {
     Ok([created, restarted])
 }
 
-/// Each sync has a namespace for its objects, unless one `is_shared` by all.
+/// The repository is the same for both counts. Each sync has a namespace for its objects, unless one `is_shared` by all.
 pub fn many_syncs(is_shared: bool) -> Result<()> {
     let (usual, large) = (many(20, is_shared)?, many(200, is_shared)?);
     compare("ten times the syncs, create", usual[0], large[0]);

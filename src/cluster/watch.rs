@@ -52,6 +52,8 @@ impl Cluster {
         let mut delays = backoff.build();
         let config = watcher::Config {
             label_selector: selector.map(str::to_owned),
+            // A page is held as whole trees of JSON, which take ten times the memory of its text.
+            page_size: Some(100),
             ..watcher::Config::default()
         };
         loop {

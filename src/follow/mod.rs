@@ -24,7 +24,7 @@ pub use follower::Follower;
 pub use repository::Repository;
 
 /// A burst of rings ends with this much silence, or else after `LONGEST_BURST`.
-const SILENCE: Duration = Duration::from_millis(250);
+const SILENCE: Duration = Duration::from_millis(150);
 const LONGEST_BURST: Duration = Duration::from_secs(2);
 
 /// The newest revision that a source has.

@@ -8,7 +8,7 @@ use serde_json::{Value, value::RawValue};
 use super::{
     finding::{Finding, Origin},
     helm::{Hook, Release},
-    object::{Json, Object, ObjectId},
+    object::{Json, Kind, Object, ObjectId},
 };
 
 /// The version of the manifests: a commit, or the content of plain files.
@@ -147,6 +147,11 @@ pub struct Packed {
 impl Packed {
     pub fn json(&self) -> &str {
         self.object.json.get()
+    }
+
+    /// Far cheaper than to unpack it.
+    pub fn kind(&self) -> Option<Kind> {
+        serde_json::from_str(self.json()).ok()
     }
 
     pub fn unpack(&self) -> Manifest {

@@ -1,8 +1,11 @@
 //! A manifest with the identity that it has in one cluster.
 
+use std::sync::Arc;
+
 use super::{finding::Finding, manifest::Manifest, object::ObjectId};
 
 pub struct Resolved {
+    pub id: Arc<ObjectId>,
     pub manifest: Manifest,
     /// A digest of its object.
     pub digest: String,

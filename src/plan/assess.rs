@@ -1,5 +1,7 @@
 //! Asks the server what each manifest would do to its object.
 
+use std::sync::Arc;
+
 use super::{
     Effect, Input, Task, adopt, conflicts, drift, forbidden, needs, owned::Owned, ownership,
     replicas, resolve, unchanged,
@@ -21,6 +23,7 @@ use crate::{
 
 #[derive(Clone)]
 pub struct Assessed {
+    pub id: Arc<ObjectId>,
     pub manifest: Manifest,
     /// A digest of the manifest.
     pub digest: String,
@@ -62,7 +65,7 @@ pub enum Verdict {
 
 impl Assessed {
     pub fn id(&self) -> ObjectId {
-        self.body.id()
+        ObjectId::clone(&self.id)
     }
 
     /// What the revision makes of the object, if it changes it.
@@ -131,14 +134,8 @@ pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Fin
         .collect();
     let journalled = Journal::ids(input.journals);
     let assess = |it: &Resolved| {
-        one(
-            seen,
-            input,
-            it,
-            &autoscalers,
-            journalled.contains(&it.manifest.object.id()),
-        )
-        .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))
+        one(seen, input, it, &autoscalers, journalled.contains(&it.id))
+            .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))
     };
     let mut problems = Vec::new();
     let mut assessed = all(resolved.iter().filter_map(|it| match assess(it) {
@@ -168,10 +165,11 @@ fn one(
     is_journalled: bool,
 ) -> Reading<Assessed> {
     let (manifest, manager) = (&resolved.manifest.object, &input.settings.manager());
-    let entry = input.inventory.get(&manifest.id());
+    let entry = input.inventory.get(&resolved.id);
     let seal = entry.and_then(|it| it.seal.as_ref());
     let digest = resolved.digest.clone();
     let mut it = Assessed {
+        id: resolved.id.clone(),
         manifest: resolved.manifest.clone(),
         options: input.settings.options(manifest),
         has_matched: !is_journalled && seal.is_some_and(|it| it.desired == digest),

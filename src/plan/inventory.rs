@@ -1,6 +1,6 @@
 //! Brings the inventory in line with a revision.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use super::{
     Input,
@@ -14,11 +14,8 @@ use crate::model::{
 
 pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
     let manager = &input.settings.manager();
-    let kept: BTreeSet<_> = assessed
-        .iter()
-        .map(Assessed::id)
-        .chain(left.iter().map(Object::id))
-        .collect();
+    let left_ids: Vec<_> = left.iter().map(Object::id).collect();
+    let kept: HashSet<_> = assessed.iter().map(|it| &*it.id).chain(&left_ids).collect();
     let mut inventory = input.inventory.clone();
     inventory.retain(|id| kept.contains(id));
     for object in left {

@@ -1,6 +1,6 @@
 //! Decides the fate of the sync's objects that the revision no longer has.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use super::{Effect, Input, Task, adopt, assess::Assessed, order, ownership, resolve};
 use crate::{
@@ -35,12 +35,12 @@ enum Fate {
 
 /// The metadata of the sync's objects that the revision no longer has, and that still exist.
 pub fn left_behind(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Object>> {
-    let present: BTreeSet<_> = assessed.iter().map(Assessed::id).collect();
+    let present: HashSet<_> = assessed.iter().map(|it| &*it.id).collect();
     // One object may be served under two API groups.
-    let uids: BTreeSet<_> = assessed
+    let uids: HashSet<_> = assessed
         .iter()
         .filter_map(|it| match it.look {
-            Some(_) => Some(&*input.inventory.get(&it.id())?.seal.as_ref()?.uid),
+            Some(_) => Some(&*input.inventory.get(&it.id)?.seal.as_ref()?.uid),
             None => it.live.as_ref().map(Object::uid),
         })
         .collect();

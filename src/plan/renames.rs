@@ -62,7 +62,7 @@ pub fn check(
                 )
             })
             .collect();
-        let succeeds = move |(heir, before): &(&&&Assessed, &Option<&Object>)| {
+        let succeeds = move |(heir, before): &(&&&Assessed, Option<&Object>)| {
             let new = &heir.body;
             (has_just_left && before.is_none() && claim_names(old).eq(claim_names(new)))
                 || services.iter().any(|(now, next)| {
@@ -71,7 +71,7 @@ pub fn check(
         };
         heirs
             .iter()
-            .zip(&befores)
+            .zip(befores.iter().copied())
             .filter(succeeds)
             .map(move |(heir, _)| {
                 preflight::rename(seen, old)

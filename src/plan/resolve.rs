@@ -1,6 +1,6 @@
 //! Gives each manifest the identity that it has in this cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ use crate::model::{
     finding::{Finding, nearest},
     manifest::{Manifest, Packed, Render},
     object::{Json, Kind, Object, ObjectId, SERVER_SET},
-    observed::{Observed, Reading, Scope, all},
+    observed::{Halt, Observed, Reading, Scope, all},
     resolved::{Availability, Resolved},
 };
 
@@ -20,9 +20,12 @@ pub fn resolve(
     render: &Render,
     enforced: Option<&Render>,
 ) -> Reading<Vec<Resolved>> {
+    // Asked first, so that the manifests are unpacked only once.
+    let kinds: HashSet<_> = render.manifests.iter().filter_map(Packed::kind).collect();
+    all(kinds.iter().map(|it| Halt::catch(seen.scope(it))))?;
     let mut manifests: Vec<_> = render.manifests.iter().map(Packed::unpack).collect();
     let secrets = enforced.map(Render::secrets).unwrap_or_default();
-    for manifest in &mut manifests {
+    for manifest in manifests.iter_mut().filter(|_| !secrets.is_empty()) {
         let ObjectId { kind, name, .. } = manifest.object.id();
         manifest
             .secrets
@@ -51,19 +54,20 @@ pub fn resolve(
         };
         manifest.object = canonical(manifest.object, is_namespaced.then_some(&render.namespace));
         Ok(Resolved {
+            id: manifest.object.id().into(),
             digest: digest(&manifest.object),
             manifest,
             kind,
         })
     }))?;
 
-    let mut first = BTreeMap::new();
-    all(resolved.iter().map(
-        |it| match first.insert(it.manifest.object.id(), &it.manifest) {
+    let mut first = HashMap::new();
+    all(resolved
+        .iter()
+        .map(|it| match first.insert(&it.id, &it.manifest) {
             Some(other) => Err(it.manifest.duplicate_of(other).into()),
             None => Ok(()),
-        },
-    ))?;
+        }))?;
     Ok(resolved)
 }
 

@@ -76,7 +76,7 @@ impl Work<'_> {
         let direct = || {
             assessed
                 .iter()
-                .filter(|it| gate.admits_object(it) && !journalled.contains(&it.id()))
+                .filter(|it| gate.admits_object(it) && !journalled.contains(&*it.id))
         };
         let mut tasks: Vec<_> = direct()
             .filter_map(|it| it.task(manager))
@@ -195,7 +195,7 @@ fn prelude(assessed: &[Assessed], gate: Gate, manager: &str) -> Option<(Vec<Task
         })
         .unzip();
     let concerned = assessed.iter().filter(|it| {
-        !it.is_held && ((needed.is_empty() && gate.admits_object(it)) || needed.contains(&it.id()))
+        !it.is_held && ((needed.is_empty() && gate.admits_object(it)) || needed.contains(&*it.id))
     });
     let tasks: Vec<_> = concerned
         .filter_map(|it| {

@@ -19,7 +19,7 @@ pub fn by_look<'a>(
     let manifest = &it.manifest.object;
     let is_plain = it.has_matched
         && entry.manifest.as_ref() == Some(&it.digest)
-        && !manifest.kind().is_custom()
+        && !entry.target.kind.is_custom()
         && !it.options.paused;
     let Some(seal) = entry
         .seal
@@ -28,12 +28,11 @@ pub fn by_look<'a>(
     else {
         return Ok(None);
     };
-    let target = manifest.target();
-    let look = match input.looks.get(&target) {
+    let look = match input.looks.get(&entry.target) {
         Some(look) => Some(look.as_str()),
         // An adoption that has been cut short goes on from the old tool's annotations.
         None if input.settings.adopt => None,
-        None => seen.look(target, manager)?,
+        None => seen.look(entry.target.clone(), manager)?,
     };
     Ok(look.filter(|it| seal.explains(it, manifest)))
 }

@@ -41,7 +41,7 @@ pub fn gate(
 ) -> Reading<Gate> {
     let journalled = Journal::ids(journals);
     // An object in a journal goes with that journal's wave.
-    let direct = || assessed.iter().filter(|it| !journalled.contains(&it.id()));
+    let direct = || assessed.iter().filter(|it| !journalled.contains(&*it.id));
     let has_work = |it: &&Assessed| {
         !matches!(it.verdict, Verdict::Unchanged | Verdict::Spent) || it.groundwork.is_some()
     };

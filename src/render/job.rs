@@ -19,6 +19,7 @@ use super::{
     yaml,
 };
 use crate::model::{
+    digest,
     finding::{Finding, Origin},
     manifest::Manifest,
     object::Kind,
@@ -126,6 +127,21 @@ impl Job<'_> {
             )
             .into_owned();
         }
+        let key = digest(&(&file.name, &file.text));
+        let mut rendered = match self.renderer.remembered(&key) {
+            Some(manifests) => Rendered {
+                manifests,
+                ..Rendered::default()
+            },
+            None => Self::parse(&file)?,
+        };
+        if rendered.notices.is_empty() {
+            rendered.files.insert(key, 0..rendered.manifests.len());
+        }
+        Ok(rendered)
+    }
+
+    fn parse(file: &File) -> Result<Rendered, Vec<Finding>> {
         let (documents, mut rendered, mut problems) = (
             yaml::documents(&file.name, &file.text).map_err(|it| vec![it])?,
             Rendered::default(),

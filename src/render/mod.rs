@@ -18,6 +18,8 @@ mod yaml;
 
 use std::{
     cell::RefCell,
+    collections::HashMap,
+    ops::Range,
     path::Path,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -32,7 +34,7 @@ use crate::{
         digest,
         finding::Finding,
         helm::{Helm, Release},
-        manifest::{Manifest, Render, Revision},
+        manifest::{Manifest, Packed, Render, Revision},
         object::Object,
         settings::SyncId,
     },
@@ -58,20 +60,29 @@ pub struct Renderer {
     pub admit: Admit,
     /// For each run of a program.
     pub timeout: Duration,
-    /// The newest render that has a chart in it, which may not have been stored.
-    last: Mutex<Option<Arc<Render>>>,
+    /// The newest render, which may not have been stored.
+    last: Mutex<Option<(Arc<Render>, Files)>>,
     cache: OnceLock<TempDir>,
 }
+
+/// The place among the manifests of each plain file's, by a digest of the file.
+type Files = HashMap<String, Range<usize>>;
 
 #[derive(Default)]
 struct Rendered {
     manifests: Vec<Manifest>,
+    files: Files,
     releases: Vec<Release>,
     notices: Vec<Finding>,
 }
 
 impl Rendered {
     fn extend(&mut self, other: Self) {
+        let offset = self.manifests.len();
+        for (file, place) in other.files {
+            self.files
+                .insert(file, place.start + offset..place.end + offset);
+        }
         self.manifests.extend(other.manifests);
         self.releases.extend(other.releases);
         self.notices.extend(other.notices);
@@ -104,6 +115,7 @@ impl Renderer {
     ) -> Result<(Arc<Render>, Vec<Finding>), Vec<Finding>> {
         let Rendered {
             manifests,
+            files,
             releases,
             notices,
         } = Job {
@@ -126,8 +138,21 @@ impl Renderer {
             manifests: manifests.into_iter().map(Manifest::pack).collect(),
             releases,
         });
-        *self.last.lock() = Some(render.clone()).filter(|it| !it.releases.is_empty());
+        *self.last.lock() = Some((render.clone(), files));
         Ok((render, notices))
+    }
+
+    /// What a file with this digest gave last time, before any decrypted words were listed in it.
+    fn remembered(&self, file: &str) -> Option<Vec<Manifest>> {
+        let last = self.last.lock();
+        let (render, files) = last.as_ref()?;
+        let manifests = render.manifests[files.get(file)?.clone()].iter();
+        let unpack = |it: &Packed| {
+            let mut manifest = it.unpack();
+            manifest.secrets.clear();
+            manifest
+        };
+        Some(manifests.map(unpack).collect())
     }
 
     fn cache(&self) -> Result<&Path, Finding> {
@@ -150,4 +175,35 @@ pub fn built_in(text: &str) -> Vec<Object> {
     }
     assert_eq!(problems, [], "a built-in text holds manifests");
     manifests.into_iter().map(|it| it.object).collect()
+}
+
+#[test]
+fn a_render_that_remembers_files_equals_a_fresh_one() {
+    let folder = TempDir::new().unwrap();
+    let maps = |names: &str| {
+        let map =
+            |it| format!("---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: m{it}}}}}\n");
+        names.chars().map(map).collect::<String>()
+    };
+    let (new, input) = (
+        || Renderer::new(SyncId::new("a", "a"), "a"),
+        Input::Path(folder.path().into()),
+    );
+    let result = |renderer: &Renderer| {
+        let rendered = renderer.render(&input, None);
+        serde_json::json!(rendered.as_ref().map(|(it, notices)| (&**it, notices)))
+    };
+    let remembering = new();
+    for (name, text) in [
+        ("c.yaml", maps("12")),
+        ("values.yaml", "a: b".to_owned()),
+        ("a.yaml", maps("345")),
+        ("a.yaml", maps("6")),
+        ("b.yaml", maps("12")),
+        ("c.yaml", String::new()),
+        ("b.yaml", format!("\n{}", maps("12"))),
+    ] {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        assert_eq!(result(&remembering), result(&new()), "{name}");
+    }
 }

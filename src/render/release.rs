@@ -61,7 +61,7 @@ impl Job<'_> {
             }
             None => State::default(),
         };
-        let last = renderer.last.lock().clone();
+        let last = renderer.last.lock().as_ref().map(|(it, _)| it.clone());
         let [stored, last] =
             [state.render.as_ref(), last.as_deref()].map(|it| part(it?, source.name, &input));
         if let Some((release, manifests)) =
@@ -70,7 +70,7 @@ impl Job<'_> {
             return Ok(Rendered {
                 manifests: manifests.clone(),
                 releases: vec![(*release).clone()],
-                notices: Vec::new(),
+                ..Rendered::default()
             });
         }
         let has_run = |it: &Release| {

@@ -32,7 +32,7 @@ pub struct Owned {
 pub fn plan(seen: &Observed, input: Input, it: &Assessed) -> Reading<Owned> {
     let pending = input
         .inventory
-        .get(&it.id())
+        .get(&it.id)
         .and_then(|entry| entry.pending.clone());
     let mut owned = Owned {
         pending,
