@@ -6,11 +6,12 @@ mod run;
 
 use std::{collections::HashMap, path::Path, time::Duration};
 
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    cluster::{Cluster, Depth, Queue, Trouble, Turn},
+    cluster::{Cluster, Depth, Trouble},
     execute::{Executor, Progress},
     migrate::Journal,
     model::{
@@ -183,7 +184,7 @@ impl Engine {
     }
 
     pub async fn state(&self) -> Result<State, Finding> {
-        let _turn = Turn::take(Queue::Errand).await;
+        let _turn = OptionFuture::from(self.anchor.as_ref().map(Anchor::turn)).await;
         Ok(Store::open(&self.cluster, &self.settings.id).await?.state)
     }
 

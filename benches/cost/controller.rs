@@ -74,16 +74,15 @@ fn start(lab: &Lab, ns: &Namespace, port: &Port, syncs: usize) -> Result<(Proces
             &port.address().to_string(),
         ],
     )?;
-    let cost = controller.cost_of(lab, || {
-        until("every sync", LATER, || {
-            controller
-                .log()
-                .lines()
-                .filter(|it| it.contains("objects are healthy") && !it.contains("last that passed"))
-                .count()
-                >= syncs
-        })
+    until("every sync", LATER, || {
+        controller
+            .log()
+            .lines()
+            .filter(|it| it.contains("objects are healthy") && !it.contains("last that passed"))
+            .count()
+            >= syncs
     })?;
+    let cost = controller.cost(lab)?;
     Ok((controller, cost))
 }
 
@@ -151,15 +150,21 @@ pub fn one_sync() -> Result<()> {
         .collect();
     row("", requests[requests.len() - count..].join(", "));
 
+    let (before, mut latency) = (writes(), Duration::ZERO);
     let cost = controller.cost_of(&lab, || {
+        let start = Instant::now();
         ns.patch(
             "configmaps",
             "app-0",
             json!({"data": {"setting": "drifted"}}),
         );
-        until("the repair", SOON, || setting(&ns) == "last")
+        until("the repair", SOON, || writes() > before)?;
+        latency = start.elapsed();
+        ensure!(setting(&ns) == "last", "it has written something else");
+        sleep(2 * LATER);
+        Ok(())
     })?;
-    row("drift repaired", cost);
+    row("drift", format_args!("{cost}  repaired in {latency:.2?}"));
     Ok(())
 }
 
@@ -190,6 +195,7 @@ fn many(syncs: usize, is_shared: bool) -> Result<[Cost; 2]> {
     );
     let before = lab.requests().len();
     let (_controller, restarted) = start(&lab, &ns, &port, syncs)?;
+    sleep(5 * LATER);
     let writes = lab.requests()[before..]
         .iter()
         .filter(|it| !["get", "list", "watch"].contains(&&*it.verb) && it.name.starts_with("app-"))

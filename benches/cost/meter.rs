@@ -37,6 +37,8 @@ impl fmt::Display for Cost {
 pub struct Process {
     child: Child,
     home: TempDir,
+    requests_before: usize,
+    started: Instant,
 }
 
 impl Process {
@@ -56,12 +58,18 @@ impl Process {
                 Ok(())
             });
         }
+        let (requests_before, started) = (lab.requests().len(), Instant::now());
         let child = command
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(fs::File::create(home.path().join("log"))?)
             .spawn()?;
-        Ok(Self { child, home })
+        Ok(Self {
+            child,
+            home,
+            requests_before,
+            started,
+        })
     }
 
     pub fn log(&self) -> String {
@@ -99,8 +107,17 @@ impl Process {
 
     /// What a running process takes for something to happen.
     pub fn cost_of(&self, lab: &Lab, event: impl FnOnce() -> Result<()>) -> Result<Cost> {
-        let (before, cpu, start) = (lab.requests().len(), self.cpu_seconds(), Instant::now());
+        let since = (lab.requests().len(), self.cpu_seconds(), Instant::now());
         event()?;
+        self.cost_since(lab, since)
+    }
+
+    /// What it has taken since it started.
+    pub fn cost(&self, lab: &Lab) -> Result<Cost> {
+        self.cost_since(lab, (self.requests_before, 0.0, self.started))
+    }
+
+    fn cost_since(&self, lab: &Lab, (before, cpu, start): (usize, f64, Instant)) -> Result<Cost> {
         let (seconds, cpu_seconds) = (start.elapsed().as_secs_f64(), self.cpu_seconds() - cpu);
         let peak_mib = self
             .peak_mib()
@@ -131,13 +148,15 @@ impl Drop for Process {
 
 /// Runs a program to its end, which must be a success.
 pub fn run(lab: &Lab, program: impl AsRef<Path>, arguments: &[&str]) -> Result<Cost> {
-    let (before, start) = (lab.requests().len(), Instant::now());
     let (mut process, mut peak_mib) = (Process::start(lab, program, arguments)?, 0.0);
     while let Some(peak) = process.peak_mib() {
         peak_mib = peak;
         sleep(Duration::from_millis(4));
     }
-    let (seconds, cpu_seconds) = (start.elapsed().as_secs_f64(), process.cpu_seconds());
+    let (seconds, cpu_seconds) = (
+        process.started.elapsed().as_secs_f64(),
+        process.cpu_seconds(),
+    );
     ensure!(
         process.child.wait()?.success(),
         "{arguments:?} failed: {:.2000}",
@@ -147,7 +166,7 @@ pub fn run(lab: &Lab, program: impl AsRef<Path>, arguments: &[&str]) -> Result<C
         seconds,
         cpu_seconds,
         peak_mib,
-        requests: lab.requests().len() - before,
+        requests: lab.requests().len() - process.requests_before,
     })
 }
 

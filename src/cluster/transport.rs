@@ -6,6 +6,7 @@ use axum::body::Bytes;
 use backon::{ExponentialBuilder, Retryable};
 use http::{HeaderValue, Method, Request, header};
 use kube::{Client, client::Body};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::{Identity, Reply, Trouble};
@@ -49,11 +50,11 @@ impl Call {
         }
     }
 
-    pub fn write(method: Method, content_type: &'static str, body: &Value) -> Self {
+    pub fn write(method: Method, content_type: &'static str, body: &impl Serialize) -> Self {
         Self {
             method,
             content_type,
-            body: body.to_string().into(),
+            body: serde_json::to_vec(body).expect("plain data has a JSON form"),
             ..Self::read(JSON)
         }
     }

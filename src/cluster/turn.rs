@@ -12,7 +12,9 @@ const AT_ONCE: usize = 4;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Queue {
     Reconcile,
-    /// Another look by a sync that has been waiting. New work does not hold it up.
+    /// A later round of a reconcile. New work does not hold it up.
+    Round,
+    /// Another look by a sync that waits, or another try by one whose request has failed.
     Look,
     /// A few requests outside a reconcile, which every sync makes at once after a start.
     Errand,
@@ -25,7 +27,10 @@ impl Queue {
     /// After this long a sync goes on without its turn, so that one that is stuck delays no other.
     fn longest(&self) -> Duration {
         // Under load a reconcile takes seconds, and each that loses its turn slows the rest further.
-        Duration::from_secs(if *self == Self::Reconcile { 30 } else { 5 })
+        Duration::from_secs(match self {
+            Self::Reconcile | Self::Round => 30,
+            _ => 5,
+        })
     }
 }
 

@@ -134,9 +134,10 @@ fn secrets(write: &Write) -> Vec<String> {
     let (Action::Apply { body, .. } | Action::Create { body, .. }) = &write.action else {
         return Vec::new();
     };
-    let encoded = labels::read(&body["data"])
-        .into_values()
-        .filter(|_| body.is(&Kind::SECRET));
+    if !body.is(&Kind::SECRET) {
+        return Vec::new();
+    }
+    let encoded = labels::read(&body.opened()["data"]).into_values();
     let forms = encoded.flat_map(|value| {
         [
             String::from_utf8(STANDARD.decode(&value).unwrap_or_default()).unwrap_or_default(),

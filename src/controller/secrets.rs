@@ -50,7 +50,6 @@ impl Secrets {
     }
 
     pub async fn read(cluster: &Cluster, namespace: &str, names: Vec<String>) -> Self {
-        let _turn = Turn::take(Queue::Errand).await;
         let mut read = BTreeMap::new();
         for name in names {
             let secret = match cluster
@@ -177,6 +176,7 @@ impl Secrets {
             };
             let _ = tokio::time::timeout(patience, lookout.changed()).await;
 
+            let _turn = Turn::take(Queue::Errand).await;
             let again = Self::read(
                 cluster,
                 &self.namespace,

@@ -46,7 +46,9 @@ impl Worker {
             .tenancy
             .user(&self.id, spec.service_account_name.as_deref());
         let cluster = self.cluster.apart(user, self.events.clone());
+        let turn = self.anchor.turn().await;
         let secrets = Secrets::of(&cluster, &self.id.namespace, spec).await;
+        drop(turn);
 
         let forge = self.forge(spec, &secrets).unwrap_or_else(|problem| {
             (self.events)(Event::Reachability(Party::Forge, Some(problem)));

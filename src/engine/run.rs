@@ -5,6 +5,7 @@
 
 mod ending;
 mod planning;
+mod waiting;
 
 use std::time::{Duration, Instant};
 
@@ -20,7 +21,6 @@ use crate::{
         inventory::{Inventory, Looks},
         manifest::Render,
         next::Wait,
-        object::Kind,
     },
     observe::decide,
     plan::{self, Gate, Input, Sequel, settle},
@@ -56,7 +56,7 @@ pub struct Run<'a> {
     has_home: bool,
     is_accepted: bool,
     notes: Vec<Finding>,
-    /// The first is held until a wait that may be long, and each later one for one look.
+    /// The first is held until a wait that may be long, and each later one until the next wait.
     turn: Option<Turn>,
     /// The state after a round that left nothing to do, which is stored together with the verdict.
     unsaved: Option<Store>,
@@ -88,11 +88,10 @@ impl<'a> Run<'a> {
     }
 
     pub async fn finish(mut self) -> Ending {
-        self.turn = self
-            .interrupt
-            .run_until_cancelled(Turn::take(Queue::Reconcile))
-            .await;
-        let mut outcome = self.rounds().await;
+        let mut outcome = match self.take_turn(Queue::Reconcile).await {
+            Ok(()) => self.rounds().await,
+            Err(stop) => self.outcome(stop),
+        };
         if let Err(mut problems) = self.wind_up(outcome.as_ref()).await {
             if let Some(Outcome::Failed {
                 problems: earlier, ..
@@ -116,7 +115,13 @@ impl<'a> Run<'a> {
 
     async fn rounds(&mut self) -> Option<Outcome> {
         loop {
-            let waits = match self.round().await {
+            let round = self.round().await;
+            let queue = if round.is_ok() {
+                Queue::Round
+            } else {
+                Queue::Look
+            };
+            let waits = match round {
                 Ok(None) => {
                     return Some(match self.engine.fights.lock().findings() {
                         fights if fights.is_empty() => {
@@ -138,7 +143,7 @@ impl<'a> Run<'a> {
                 }
                 Err(stop) => return self.outcome(stop),
             };
-            if let Err(stop) = self.pause(waits, Duration::ZERO).await {
+            if let Err(stop) = self.pause(waits, Duration::ZERO, queue).await {
                 return self.outcome(stop);
             }
         }
@@ -271,7 +276,11 @@ impl<'a> Run<'a> {
                 store.save().await?;
             }
             let has_drifted = self
-                .pause(ticks.into_iter().filter_map(Tick::wait).collect(), cost)
+                .pause(
+                    ticks.into_iter().filter_map(Tick::wait).collect(),
+                    cost,
+                    Queue::Look,
+                )
                 .await?;
             let age = planned.elapsed();
             let is_stuck = age.min(self.executor.progress.idle()) > STUCK
@@ -280,50 +289,6 @@ impl<'a> Run<'a> {
                 return Ok(true);
             }
         }
-    }
-
-    /// Tells whether an object has drifted, which also ends the pause. It lasts longer than the last look took,
-    /// whose `cost` the controllers have to share with it.
-    async fn pause(&mut self, waits: Vec<Wait>, cost: Duration) -> Result<bool, Stop> {
-        let awaits_person = self.executor.progress.waits_for(&waits);
-        let progress = &*self.executor.progress;
-        self.turn
-            .take_if(|it| it.queue == Queue::Look || progress.idle() > Duration::from_secs(1));
-        if awaits_person && progress.idle() > ECHO {
-            let outcome = Outcome::AwaitingPerson(vec![waits[0].finding.clone()]);
-            (self.engine.events)(Event::AwaitsPerson(self.conclusion(outcome)));
-        }
-        let Some(left) = self.engine.settings.timeout.checked_sub(progress.idle()) else {
-            return Err(Stop::Stalled(waits));
-        };
-        // Another runner's Lease must be seen to expire soon after it does.
-        let is_contended = waits.iter().any(|it| {
-            it.finding
-                .object
-                .as_ref()
-                .is_some_and(|id| id.kind == Kind::LEASE.name)
-        });
-        let longest = if is_contended {
-            left.min(Duration::from_millis(500))
-        } else {
-            left
-        };
-        if !waits.is_empty() {
-            (self.engine.events)(Event::Waiting(waits));
-        }
-        let time = progress.pause().max(cost.min(ECHO)).min(longest);
-        let pause = async {
-            let has_drifted = self.engine.drifts_within(time).await;
-            // Pods without their controller wait for no other sync.
-            if self.turn.is_none() && !self.executor.is_exposed {
-                self.turn = Some(Turn::take(Queue::Look).await);
-            }
-            has_drifted
-        };
-        self.interrupt
-            .run_until_cancelled(pause)
-            .await
-            .ok_or(Stop::Interrupted)
     }
 
     fn note(&mut self, notes: Vec<Finding>) {

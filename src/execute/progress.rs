@@ -80,6 +80,11 @@ impl Progress {
             .map(|(it, _)| it)
     }
 
+    /// The time that a sync waits for others does not count against it.
+    pub fn excuse(&mut self, time: Duration) {
+        self.since += time;
+    }
+
     pub fn idle(&self) -> Duration {
         self.since.elapsed()
     }

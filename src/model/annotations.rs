@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::{
     fields::FieldSet,
     finding::{Finding, nearest},
-    labels,
     next::Wait,
     object::Object,
 };
@@ -96,7 +95,7 @@ impl Options {
         if object.annotation("helm.sh/resource-policy") == Some("keep") {
             options.prune = Some(Prune::Disabled);
         }
-        for (key, value) in labels::read(&object["metadata"]["annotations"]) {
+        for (key, value) in object.annotations() {
             if let Some(Err(fault)) = key
                 .strip_prefix(PREFIX)
                 .map(|name| options.set(name, &value))

@@ -194,7 +194,7 @@ fn follow<'a>(value: &'a Value, segment: &str) -> Option<&'a Value> {
 }
 
 pub fn entries(object: &Object) -> &[Value] {
-    object["metadata"]["managedFields"].items()
+    object.server_set("managedFields").items()
 }
 
 pub fn applied_entry<'a>(object: &'a Object, manager: &str) -> Option<&'a Value> {

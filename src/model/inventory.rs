@@ -9,7 +9,6 @@ use super::{
     digest,
     fields::{self, FieldSet},
     helm::Stage,
-    labels,
     object::{Object, ObjectId, Target},
 };
 
@@ -70,7 +69,7 @@ pub fn look(live: &Object, manager: &str) -> String {
 }
 
 fn look_of(uid: &str, object: &Object, owned: &str, marks: Option<String>) -> String {
-    let mut annotations = labels::read(&object["metadata"]["annotations"]);
+    let mut annotations = object.annotations();
     annotations.retain(|key, _| key.starts_with(PREFIX));
     digest(&(uid, annotations, owned, marks))
 }

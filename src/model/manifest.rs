@@ -234,16 +234,6 @@ impl Manifest {
         }
     }
 
-    /// A copy whose object has only its identity and its annotations.
-    pub fn heading(&self) -> Self {
-        let mut object = self.object.stub();
-        object["metadata"]["annotations"] = self.object["metadata"]["annotations"].clone();
-        Self {
-            object: Object::new(object),
-            ..self.clone()
-        }
-    }
-
     /// Attributes a finding to this object.
     pub fn blame(&self, mut finding: Finding) -> Finding {
         // The details may quote the live object, whose secrets are not known.

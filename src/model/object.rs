@@ -1,12 +1,15 @@
 //! Kubernetes objects as raw JSON, and their identities.
 
-use std::{borrow::Cow, fmt, ops::Deref, sync::Arc};
+mod body;
+
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::labels::{self, Labels};
+use body::Body;
 
 /// A kind at one API version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -176,52 +179,46 @@ pub const SERVER_SET: [&str; 8] = [
 
 /// An object as raw JSON, since a typed round trip would drop the fields of a newer server.
 /// Clones share their body.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Object(Arc<Value>);
+#[derive(Clone, Deserialize)]
+#[serde(from = "Value")]
+pub struct Object(Arc<Body>);
 
 impl Object {
     pub fn new(body: Value) -> Self {
-        Self(Arc::new(body))
+        Self(Arc::new(Body::Tree(body)))
     }
 
     /// A changed copy.
     pub fn edit(&self, change: impl FnOnce(&mut Value)) -> Self {
-        let mut body = Value::clone(self);
-        change(&mut body);
-        Self::new(body)
+        let mut copy = self.clone();
+        change(copy.body_mut());
+        copy
     }
 
     pub fn kind(&self) -> Kind {
+        let (api_version, name) = self.version_kind();
         Kind {
-            api_version: self["apiVersion"].text().to_owned().into(),
-            name: self["kind"].text().to_owned().into(),
+            api_version: api_version.to_owned().into(),
+            name: name.to_owned().into(),
         }
     }
 
     /// The API group and the kind, for matching.
     pub fn group_kind(&self) -> (&str, &str) {
-        (group_of(self["apiVersion"].text()), self["kind"].text())
+        let (api_version, kind) = self.version_kind();
+        (group_of(api_version), kind)
     }
 
     pub fn is(&self, kind: &Kind) -> bool {
         self.group_kind() == (kind.group(), &kind.name)
     }
 
-    pub fn name(&self) -> &str {
-        self["metadata"]["name"].text()
-    }
-
-    pub fn namespace(&self) -> &str {
-        self["metadata"]["namespace"].text()
-    }
-
     pub fn uid(&self) -> &str {
-        self["metadata"]["uid"].text()
+        self.server_set("uid").text()
     }
 
     pub fn resource_version(&self) -> &str {
-        self["metadata"]["resourceVersion"].text()
+        self.server_set("resourceVersion").text()
     }
 
     pub fn target(&self) -> Target {
@@ -234,10 +231,6 @@ impl Object {
 
     pub fn labels(&self) -> Labels {
         labels::read(&self["metadata"]["labels"])
-    }
-
-    pub fn annotation(&self, key: &str) -> Option<&str> {
-        self["metadata"]["annotations"][key].as_str()
     }
 
     /// A copy with this annotation, or without it.
@@ -259,7 +252,7 @@ impl Object {
     }
 
     pub fn is_terminating(&self) -> bool {
-        !self["metadata"]["deletionTimestamp"].is_null()
+        !self.server_set("deletionTimestamp").is_null()
     }
 
     /// The owner reference of the controller that manages this object.
@@ -293,11 +286,6 @@ impl Object {
         self["status"]["observedGeneration"].number() >= self["metadata"]["generation"].number()
     }
 
-    /// Changes it in place, unless it has clones.
-    pub fn body_mut(&mut self) -> &mut Value {
-        Arc::make_mut(&mut self.0)
-    }
-
     /// A Secret with its `stringData` in `data`, as the server stores it.
     pub fn folded(mut self) -> Self {
         if self.is(&Kind::SECRET) && self.get("stringData").is_some() {
@@ -325,14 +313,6 @@ impl Object {
                 body["metadata"].forget(key);
             }
         })
-    }
-}
-
-impl Deref for Object {
-    type Target = Value;
-
-    fn deref(&self) -> &Value {
-        &self.0
     }
 }
 

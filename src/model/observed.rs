@@ -32,8 +32,8 @@ pub enum Query {
     /// The metadata of the objects that have no controller, and no sync but perhaps this manager.
     Strays(Listing, String),
     DryRun(Write),
-    /// A dry run of an apply of this text by this manager, of which only the verdict is kept.
-    Creation(String, String),
+    /// A dry run of an apply by this manager, of which only the verdict is kept.
+    Creation(Object, String),
     Access(Permission),
     Scope(Kind),
     /// The OpenAPI document of a kind's API version.
@@ -261,7 +261,7 @@ impl Observed {
     /// Why the server would refuse to create an object. Thousands of these take little memory.
     pub fn objection(&self, body: &Object, manager: &str) -> Reading<Option<&Refusal>> {
         Ok(
-            match self.answer(Query::Creation(body.to_string(), manager.to_owned()))? {
+            match self.answer(Query::Creation(body.clone(), manager.to_owned()))? {
                 Answer::Refused(refusal) => Some(refusal),
                 _ => None,
             },

@@ -20,11 +20,17 @@ const WORTH_A_LIST: usize = 8;
 /// A get costs the server about as much as this many items of a list.
 const ITEMS_PER_GET: usize = 16;
 const LARGEST_PAGE: usize = 1000;
+/// Where most of a list may be dropped, a page sets the memory.
+const PAGE_OF_OTHERS: usize = 250;
 
 type Collection = (Kind, String, Depth);
 
 /// Gives back the queries that need a request of their own. A user who may not list a collection
 /// may still be allowed to get its objects.
+#[expect(
+    clippy::mutable_key_type,
+    reason = "to open a shelved object changes neither its hash nor its value"
+)]
 pub async fn answer(
     cluster: &Cluster,
     queries: HashSet<Query>,
@@ -86,7 +92,7 @@ async fn sift(
             ITEMS_PER_GET * queries.len(),
         )
     } else {
-        (LARGEST_PAGE, usize::MAX)
+        (PAGE_OF_OTHERS, usize::MAX)
     };
     let (mut answers, mut start) = (vec![Answer::NONE; queries.len()], String::new());
     loop {

@@ -67,17 +67,10 @@ async fn answer(cluster: &Cluster, query: &Query) -> Result<Answer, Trouble> {
             .await?
             .map(Some)
             .map(one),
-        Query::Creation(text, manager) => {
-            let write = Write::apply(
-                &Object::new(text.parse().unwrap_or_default()),
-                None,
-                manager,
-            );
-            cluster
-                .dry_run(&write, Depth::Metadata)
-                .await?
-                .map(|_| Answer::Allowed(true))
-        }
+        Query::Creation(body, manager) => cluster
+            .dry_run(&Write::apply(body, None, manager), Depth::Metadata)
+            .await?
+            .map(|_| Answer::Allowed(true)),
         Query::Access(permission) => cluster.allows(permission, None).await?.map(Answer::Allowed),
         Query::Scope(kind) => cluster.scope(kind).await?.map(Answer::Scope),
         Query::Schemas(kind) => cluster.schemas(kind).await?.map(Some).map(one),

@@ -211,7 +211,7 @@ fn one(
     if sealed.is_some() || it.live.as_ref().is_some_and(Object::is_terminating) {
         return Ok(it);
     }
-    let autoscaler = replicas::autoscaler(seen, manifest, autoscalers)?;
+    let autoscaler = replicas::autoscaler(seen, &manifest.opened(), autoscalers)?;
     let Some(live) = it.live.clone() else {
         create(seen, &mut it, autoscaler.is_some(), manager)?;
         return Ok(it);
@@ -249,7 +249,7 @@ fn create(seen: &Observed, it: &mut Assessed, is_autoscaled: bool, manager: &str
         it.verdict = Verdict::Spent;
         return Ok(());
     }
-    if let Some(count) = replicas::of_orphans(seen, &it.body, is_autoscaled)? {
+    if let Some(count) = replicas::of_orphans(seen, &it.body.opened(), is_autoscaled)? {
         it.body = it.body.edit(|body| body["spec"]["replicas"] = count.into());
         it.notes.push(Finding::new(format!(
             "it was created with {count} replicas, for the pods that had outlived it"

@@ -172,7 +172,7 @@ pub fn enrol(
     let (old, new) = swap
         .as_ref()
         .map_or((workload, workload), |swap| (&swap.old, &swap.new));
-    let changes_claims = updates_claims && preflight::claims(seen, old, new)?;
+    let changes_claims = updates_claims && preflight::claims(seen, &old.opened(), &new.opened())?;
     let member = Member {
         target: workload.target(),
         manifest: None,

@@ -1,15 +1,15 @@
 //! Gives each manifest the identity that it has in this cluster.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use serde_json::Value;
 
 use super::ownership::TOEHOLD;
 
 use crate::model::{
-    digest,
+    digest_of_json,
     finding::{Finding, nearest},
-    manifest::{Manifest, Packed, Render},
+    manifest::{Manifest, Render},
     object::{Json, Kind, Object, ObjectId, SERVER_SET},
     observed::{Halt, Observed, Reading, Scope, all},
     resolved::{Availability, Resolved},
@@ -20,24 +20,25 @@ pub fn resolve(
     render: &Render,
     enforced: Option<&Render>,
 ) -> Reading<Vec<Resolved>> {
+    let kinds: Vec<_> = render
+        .manifests
+        .iter()
+        .filter_map(|it| Some((it.kind()?, it)))
+        .collect();
     // Asked first, so that the manifests are unpacked only once.
-    let kinds: HashSet<_> = render.manifests.iter().filter_map(Packed::kind).collect();
-    all(kinds.iter().map(|it| Halt::catch(seen.scope(it))))?;
-    let mut manifests: Vec<_> = render.manifests.iter().map(Packed::unpack).collect();
+    all(kinds.iter().map(|(kind, _)| Halt::catch(seen.scope(kind))))?;
+    let crds: Vec<_> = kinds
+        .into_iter()
+        .filter(|(kind, _)| kind.name == Kind::CRD.name)
+        .map(|(_, it)| it.unpack().object)
+        .collect();
     let secrets = enforced.map(Render::secrets).unwrap_or_default();
-    for manifest in manifests.iter_mut().filter(|_| !secrets.is_empty()) {
+    let resolved = all(render.manifests.iter().map(|packed| {
+        let mut manifest = packed.unpack();
         let ObjectId { kind, name, .. } = manifest.object.id();
         manifest
             .secrets
             .extend(secrets.get(&(kind, name)).into_iter().flatten().cloned());
-    }
-    let crds: Vec<_> = manifests
-        .iter()
-        .map(|it| &it.object)
-        .filter(|it| it.is(&Kind::CRD))
-        .cloned()
-        .collect();
-    let resolved = all(manifests.into_iter().map(|mut manifest| {
         let kind = manifest.object.kind();
         let scope = seen
             .scope(&kind)
@@ -52,10 +53,11 @@ pub fn resolve(
             }
             (scope, _) => (*scope == Scope::Namespaced, Availability::Served),
         };
-        manifest.object = canonical(manifest.object, is_namespaced.then_some(&render.namespace));
+        manifest.object =
+            canonical(manifest.object, is_namespaced.then_some(&render.namespace)).shelved();
         Ok(Resolved {
             id: manifest.object.id().into(),
-            digest: digest(&manifest.object),
+            digest: digest_of_json(manifest.object.json().as_bytes()),
             manifest,
             kind,
         })

@@ -19,7 +19,6 @@ use crate::{
 };
 
 pub struct Expected {
-    /// Only its heading, since a wait may be long.
     manifest: Manifest,
     strategy: Strategy,
     restart: Restart,
@@ -49,7 +48,7 @@ impl Expected {
             && !is_own
             && it.owned.journals.is_empty();
         (it.is_held || has_status).then(|| Self {
-            manifest: it.manifest.heading(),
+            manifest: it.manifest.clone(),
             is_held: it.is_held,
             owned: it.owned.clone(),
             strategy: it.options.strategy.unwrap_or(settings.strategy),

@@ -8,7 +8,7 @@ use std::sync::{
 use serde_json::json;
 
 use crate::{
-    cluster::{Cluster, Trouble},
+    cluster::{Cluster, Queue, Trouble, Turn},
     model::{
         object::{Json, Object},
         request::Write,
@@ -36,6 +36,14 @@ impl Anchor {
             owner: owner.clone(),
             is_held: Arc::new(is_held.into()),
         }
+    }
+
+    /// A turn for an errand. A sync with an open journal may have pods to rescue, and waits for none.
+    pub async fn turn(&self) -> Option<Turn> {
+        if self.is_held.load(Ordering::Relaxed) {
+            return None;
+        }
+        Some(Turn::take(Queue::Errand).await)
     }
 
     pub async fn hold(&self, is_wanted: bool) -> Result<(), Trouble> {

@@ -9,7 +9,7 @@ use lab::{Fault, Proxy};
 use serde_json::{Value, json};
 
 use crate::support::{
-    CLAIMS, Project, SETS, Site, documents,
+    CLAIMS, Project, SETS, Site, Tenant, documents,
     objects::{config_map, crd, object},
     redis::Redis,
 };
@@ -147,7 +147,7 @@ fn drift_is_found_among_neighbours_on_a_later_page_and_among_too_many_to_list() 
 }
 
 #[test]
-fn one_list_of_pods_serves_many_sets_and_none_gets_the_pods_or_claims_of_another() {
+fn one_list_of_pods_serves_many_sets_and_each_finds_its_pods_and_only_its_claims() {
     let site = Site::new("many-sets");
     let sets = ["db", "db-0", "db-1", "db2", "a", "b", "c", "z"].map(|name| {
         let mut set = Redis::new().named(name).label("set", name).set;
@@ -203,4 +203,28 @@ fn at_most_sixteen_writes_are_under_way_and_a_busy_server_is_left_alone_for_as_l
     let arrivals: Vec<_> = arrivals.try_iter().collect();
     assert_eq!(arrivals.len(), 30 + 16);
     assert!(arrivals[16] - arrivals[0] >= Duration::from_secs(2));
+}
+
+#[test]
+fn four_syncs_work_at_once_and_one_that_is_suspended_while_it_waits_for_its_turn_writes_nothing() {
+    let tenant = Tenant::new("turns");
+    tenant.push_value("1");
+    let proxy = Proxy::start(tenant.site.lab, |it| {
+        it.line
+            .contains("/configmaps/")
+            .then_some(Fault::HoldRequest)
+    });
+    let declare = |name| tenant.declare(name, &json!({"commitStatus": null}));
+    ["a", "b", "c", "d"].into_iter().for_each(declare);
+    let _controller = tenant
+        .controller()
+        .env("KUBECONFIG", proxy.kubeconfig())
+        .spawn();
+    lab::wait_for("four writes", || (proxy.struck().len() == 4).then_some(()));
+    declare("e");
+    tenant.wait_for_reason("e", "Progressing", "applying");
+    tenant.kubectl(&["annotate", "gitsync", "e", "repot.dev/paused=true"]);
+    tenant.wait_for_reason("e", "Paused", "");
+    assert_eq!(proxy.struck().len(), 4);
+    assert_eq!(tenant.site.ns.get("secrets", "repot.e"), None);
 }

@@ -36,6 +36,8 @@ impl Run<'_> {
             .engine
             .lookout
             .as_ref()
+            // An adoption reads the old tool's annotations until it is known to be over.
+            .filter(|_| !settings.adopt || self.engine.was_healthy)
             .map(Lookout::vouched)
             .unwrap_or_default();
         let input = Input {

@@ -1,0 +1,77 @@
+//! A run's waits: for the cluster, and for its turn among the syncs.
+
+use std::time::{Duration, Instant};
+
+use super::{ECHO, Run, Stop};
+use crate::{
+    cluster::{Queue, Turn},
+    model::{
+        event::{Event, Outcome},
+        next::Wait,
+        object::Kind,
+    },
+};
+
+impl Run<'_> {
+    /// Tells whether an object has drifted, which also ends the pause. It lasts longer than the last look took,
+    /// whose `cost` the controllers have to share with it.
+    pub(super) async fn pause(
+        &mut self,
+        waits: Vec<Wait>,
+        cost: Duration,
+        queue: Queue,
+    ) -> Result<bool, Stop> {
+        let awaits_person = self.executor.progress.waits_for(&waits);
+        let progress = &*self.executor.progress;
+        self.turn
+            .take_if(|it| it.queue != Queue::Reconcile || progress.idle() > Duration::from_secs(1));
+        if awaits_person && progress.idle() > ECHO {
+            let outcome = Outcome::AwaitingPerson(vec![waits[0].finding.clone()]);
+            (self.engine.events)(Event::AwaitsPerson(self.conclusion(outcome)));
+        }
+        let Some(left) = self.engine.settings.timeout.checked_sub(progress.idle()) else {
+            return Err(Stop::Stalled(waits));
+        };
+        // Another runner's Lease must be seen to expire soon after it does.
+        let is_contended = waits.iter().any(|it| {
+            it.finding
+                .object
+                .as_ref()
+                .is_some_and(|id| id.kind == Kind::LEASE.name)
+        });
+        let longest = if is_contended {
+            left.min(Duration::from_millis(500))
+        } else {
+            left
+        };
+        if !waits.is_empty() {
+            (self.engine.events)(Event::Waiting(waits));
+        }
+        let time = progress.pause().max(cost.min(ECHO)).min(longest);
+        let is_exposed = self.executor.is_exposed;
+        let pause = async {
+            // Pods without their controller wait for no other sync, as a read of the drift would.
+            if is_exposed {
+                tokio::time::sleep(time).await;
+            }
+            !is_exposed && self.engine.drifts_within(time).await
+        };
+        let has_drifted = self
+            .interrupt
+            .run_until_cancelled(pause)
+            .await
+            .ok_or(Stop::Interrupted)?;
+        if self.turn.is_none() && !is_exposed {
+            self.take_turn(queue).await?;
+        }
+        Ok(has_drifted)
+    }
+
+    pub(super) async fn take_turn(&mut self, queue: Queue) -> Result<(), Stop> {
+        let asked = Instant::now();
+        let turn = self.interrupt.run_until_cancelled(Turn::take(queue)).await;
+        self.executor.progress.excuse(asked.elapsed());
+        self.turn = Some(turn.ok_or(Stop::Interrupted)?);
+        Ok(())
+    }
+}

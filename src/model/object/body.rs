@@ -1,0 +1,184 @@
+//! The two forms of an object's content, which its readers cannot tell apart.
+//!
+//! A tree takes ten times the memory of its text, and a plan looks inside few of its manifests. So
+//! those are shelved as text, with what is read of every object at hand.
+
+use std::{
+    hash::{Hash, Hasher},
+    ops::Deref,
+    sync::{Arc, OnceLock},
+};
+
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use super::{Json, Labels, Object, SERVER_SET, Target, labels};
+
+#[derive(Clone)]
+pub enum Body {
+    Tree(Value),
+    Shelved(Box<Shelved>),
+}
+
+#[derive(Clone)]
+pub struct Shelved {
+    target: Target,
+    annotations: Labels,
+    json: Box<str>,
+    /// Filled by the first read of anything else.
+    tree: OnceLock<Value>,
+}
+
+impl Shelved {
+    fn parse(&self) -> Value {
+        serde_json::from_str(&self.json).expect("it was written from a tree")
+    }
+}
+
+impl Object {
+    /// The object as text, without the metadata that only the server may set.
+    pub fn shelved(mut self) -> Self {
+        for key in SERVER_SET {
+            self.body_mut()["metadata"].forget(key);
+        }
+        Self(Arc::new(Body::Shelved(Box::new(Shelved {
+            target: self.target(),
+            annotations: self.annotations(),
+            json: self.json().into(),
+            tree: OnceLock::new(),
+        }))))
+    }
+
+    /// A copy to look inside, which leaves a shelved object small.
+    pub fn opened(&self) -> Self {
+        self.shelf()
+            .map_or_else(|| self.clone(), |it| Self::new(it.parse()))
+    }
+
+    /// Changes it in place, unless it has clones.
+    pub fn body_mut(&mut self) -> &mut Value {
+        if self.shelf().is_some() {
+            *self = self.opened();
+        }
+        match Arc::make_mut(&mut self.0) {
+            Body::Tree(tree) => tree,
+            Body::Shelved(_) => unreachable!("it has been opened"),
+        }
+    }
+
+    pub fn json(&self) -> String {
+        match self.shelf() {
+            Some(it) => it.json.to_string(),
+            None => serde_json::to_string(&**self).expect("a tree has a JSON form"),
+        }
+    }
+
+    pub(super) fn version_kind(&self) -> (&str, &str) {
+        match self.shelf() {
+            Some(it) => (&it.target.kind.api_version, &it.target.kind.name),
+            None => (self["apiVersion"].text(), self["kind"].text()),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.shelf()
+            .map_or_else(|| self["metadata"]["name"].text(), |it| &it.target.name)
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.shelf().map_or_else(
+            || self["metadata"]["namespace"].text(),
+            |it| &it.target.namespace,
+        )
+    }
+
+    pub fn annotations(&self) -> Labels {
+        self.shelf().map_or_else(
+            || labels::read(&self["metadata"]["annotations"]),
+            |it| it.annotations.clone(),
+        )
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        match self.shelf() {
+            Some(it) => it.annotations.get(key).map(String::as_str),
+            None => self["metadata"]["annotations"][key].as_str(),
+        }
+    }
+
+    /// `key` is one of [`SERVER_SET`].
+    pub fn server_set(&self, key: &str) -> &Value {
+        self.shelf()
+            .map_or_else(|| &self["metadata"][key], |_| &Value::Null)
+    }
+
+    fn shelf(&self) -> Option<&Shelved> {
+        match &*self.0 {
+            Body::Tree(_) => None,
+            Body::Shelved(it) => Some(it),
+        }
+    }
+}
+
+impl Deref for Object {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        match &*self.0 {
+            Body::Tree(tree) => tree,
+            Body::Shelved(it) => it.tree.get_or_init(|| it.parse()),
+        }
+    }
+}
+
+impl From<Value> for Object {
+    fn from(body: Value) -> Self {
+        Self::new(body)
+    }
+}
+
+impl Serialize for Object {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Value::serialize(&self.opened(), serializer)
+    }
+}
+
+impl PartialEq for Object {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || *self.opened() == *other.opened()
+    }
+}
+
+impl Eq for Object {}
+
+impl Hash for Object {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.version_kind(), self.namespace(), self.name()).hash(state);
+    }
+}
+
+#[test]
+fn a_shelved_object_reads_as_its_tree_and_is_opened_only_by_a_look_inside() {
+    let metadata =
+        serde_json::json!({"name": "a", "namespace": "b", "uid": "c", "annotations": {"d": "e"}});
+    let live = Object::new(
+        serde_json::json!({"apiVersion": "apps/v1", "kind": "Set", "metadata": metadata, "spec": {"size": 0.1}}),
+    );
+    let (tree, shelved) = (live.portable(), live.shelved());
+    let facts = |it: &Object| {
+        serde_json::json!([
+            it.target(),
+            it.annotations(),
+            it.annotation("d"),
+            it.uid(),
+            it.is_terminating(),
+            it.json(),
+            it
+        ])
+    };
+    assert_eq!(facts(&shelved), facts(&tree));
+    assert_eq!(shelved, tree);
+    assert_ne!(shelved, shelved.edit(|it| it["spec"]["size"] = 2.into()));
+    assert!(shelved.shelf().unwrap().tree.get().is_none());
+    assert_eq!(shelved["spec"]["size"], 0.1);
+}
