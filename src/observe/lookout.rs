@@ -253,6 +253,7 @@ impl Lookout {
                 open.remove(target);
             }
         }
+        self.inbox.suspects.lock().shrink_to_fit();
         has_changed
     }
 

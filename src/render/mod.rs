@@ -131,11 +131,13 @@ impl Renderer {
                 &manifests.iter().map(|it| &it.object).collect::<Vec<_>>(),
             ))
         });
+        let mut manifests: Vec<_> = manifests.into_iter().map(Manifest::pack).collect();
+        manifests.shrink_to_fit();
         let render = Arc::new(Render {
             revision,
             subject,
             namespace: self.namespace.clone(),
-            manifests: manifests.into_iter().map(Manifest::pack).collect(),
+            manifests,
             releases,
         });
         *self.last.lock() = Some((render.clone(), files));

@@ -162,7 +162,7 @@ fn a_shelved_object_reads_as_its_tree_and_is_opened_only_by_a_look_inside() {
     let metadata =
         serde_json::json!({"name": "a", "namespace": "b", "uid": "c", "annotations": {"d": "e"}});
     let live = Object::new(
-        serde_json::json!({"apiVersion": "apps/v1", "kind": "Set", "metadata": metadata, "spec": {"size": 0.1}}),
+        serde_json::json!({"apiVersion": "apps/v1", "kind": "Set", "metadata": metadata, "spec": {"size": 1.0 / 11.0}}),
     );
     let (tree, shelved) = (live.portable(), live.shelved());
     let facts = |it: &Object| {
@@ -180,5 +180,6 @@ fn a_shelved_object_reads_as_its_tree_and_is_opened_only_by_a_look_inside() {
     assert_eq!(shelved, tree);
     assert_ne!(shelved, shelved.edit(|it| it["spec"]["size"] = 2.into()));
     assert!(shelved.shelf().unwrap().tree.get().is_none());
-    assert_eq!(shelved["spec"]["size"], 0.1);
+    // Without serde_json's `float_roundtrip`, this number comes back with another last digit.
+    assert_eq!(shelved["spec"]["size"], 1.0 / 11.0);
 }
