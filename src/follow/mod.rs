@@ -48,6 +48,15 @@ impl Candidate {
     fn is_valid(&self) -> bool {
         !matches!(self.content, Content::Invalid(_))
     }
+
+    /// A folder keeps its revision when its objects only move, but reports must name their new places.
+    fn differs_from(&self, other: &Self) -> bool {
+        self.revision != other.revision
+            || match (&self.content, &other.content) {
+                (Content::Rendered(a), Content::Rendered(b)) => !a.has_places_of(b),
+                _ => self.is_valid() != other.is_valid(),
+            }
+    }
 }
 
 /// A source's news. It is `None` while the source has never answered.
@@ -97,11 +106,9 @@ impl Source {
             } else {
                 delays.next().unwrap_or(self.interval)
             };
-            let is_new = read.as_ref().is_some_and(|it| {
-                known.is_none_or(|known| {
-                    known.revision != it.revision || known.is_valid() != it.is_valid()
-                })
-            });
+            let is_new = read
+                .as_ref()
+                .is_some_and(|it| known.is_none_or(|known| it.differs_from(&known)));
             if std::mem::take(&mut is_first) || is_new {
                 newest.send_replace(read);
             }

@@ -19,6 +19,8 @@ pub struct Rollout<'a> {
     /// The set's pods by ordinal, those that a scale-down has yet to remove included.
     pub pods: BTreeMap<i64, &'a Object>,
     pub claims: Vec<SetClaim<'a>>,
+    /// The claims that are being deleted, which `claims` leaves out.
+    doomed: Vec<SetClaim<'a>>,
 }
 
 impl<'a> Rollout<'a> {
@@ -28,10 +30,14 @@ impl<'a> Rollout<'a> {
         let pods = owned
             .filter_map(|pod| Some((workload::ordinal(set.name(), pod.name())?, pod)))
             .collect();
+        let (doomed, claims) = workload::all_claims(seen, set)?
+            .into_iter()
+            .partition(|it| it.claim.is_terminating());
         Ok(Self {
             set,
             pods,
-            claims: workload::claims(seen, set)?,
+            claims,
+            doomed,
         })
     }
 
@@ -142,6 +148,19 @@ impl<'a> Rollout<'a> {
         );
 
         let mut notes = Vec::new();
+        let doomed = self
+            .doomed
+            .iter()
+            .filter(|it| ordinals(self.set).contains(&it.ordinal));
+        let doomed = list(doomed.map(|it| it.claim.name()));
+        if !doomed.is_empty() {
+            let note = Finding::new(format!(
+                "claims are being deleted, and go when their pods do: {doomed}"
+            ));
+            notes.push(note.remedy(
+                "before a pod restarts, set its volume's persistentVolumeReclaimPolicy to Retain",
+            ));
+        }
         if !larger.is_empty() {
             notes.push(Finding::new(format!(
                 "claims stay larger than their template: {}",

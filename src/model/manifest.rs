@@ -68,6 +68,12 @@ impl Render {
         secrets
     }
 
+    /// Whether its objects were written in the same files and lines as the other's.
+    pub fn has_places_of(&self, other: &Self) -> bool {
+        let mut pairs = self.manifests.iter().zip(&other.manifests);
+        pairs.all(|(a, b)| a.origin == b.origin && a.object.lines == b.object.lines)
+    }
+
     /// Another path of one commit gives other objects.
     pub fn is_same(&self, other: &Self) -> bool {
         self.revision == other.revision

@@ -118,6 +118,13 @@ impl SetClaim<'_> {
 /// A StatefulSet's claims, those of scaled-down ordinals included. They are known by name: their
 /// labels are those of whichever selector the set had when they were made.
 pub fn claims<'a>(seen: &'a Observed, set: &'a Object) -> Reading<Vec<SetClaim<'a>>> {
+    let mut claims = all_claims(seen, set)?;
+    claims.retain(|it| !it.claim.is_terminating());
+    Ok(claims)
+}
+
+/// As `claims`, with those that are being deleted.
+pub fn all_claims<'a>(seen: &'a Observed, set: &'a Object) -> Reading<Vec<SetClaim<'a>>> {
     if claim_templates(set).is_empty() {
         return Ok(Vec::new());
     }
@@ -127,8 +134,7 @@ pub fn claims<'a>(seen: &'a Observed, set: &'a Object) -> Reading<Vec<SetClaim<'
         let start = all.partition_point(|it| it.name() < stem.as_str());
         let named = &all[start..];
         let named = &named[..named.partition_point(|it| it.name().starts_with(&stem))];
-        let present = named.iter().filter(|claim| !claim.is_terminating());
-        present.filter_map(move |claim| {
+        named.iter().filter_map(move |claim| {
             Some(SetClaim {
                 claim,
                 template,

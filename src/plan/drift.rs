@@ -3,7 +3,7 @@
 use super::{
     Input, Task,
     assess::{self, Assessed},
-    order, services,
+    order, ownership, services,
 };
 use crate::model::{
     fields::{self, FieldSet},
@@ -55,7 +55,19 @@ pub fn additions(it: &Assessed, manager: &str) -> Vec<Finding> {
             .remedy("add it to the manifest, or remove it with kubectl")
         })
     };
-    added.into_iter().flatten().filter_map(note).collect()
+    // What is taken over goes with the apply.
+    let taken = it
+        .live
+        .as_ref()
+        .map(|it| ownership::taken_over(it, manager))
+        .unwrap_or_default();
+    let is_left = |(by, _): &(&str, FieldSet)| taken.iter().all(|entry| entry["manager"] != *by);
+    added
+        .into_iter()
+        .flatten()
+        .filter(is_left)
+        .filter_map(note)
+        .collect()
 }
 
 /// The repairs that need nothing else, for when some other object of the enforced revision is refused.

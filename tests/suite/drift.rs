@@ -4,7 +4,7 @@ use lab::{Gitea, Lab, wait_for};
 use serde_json::json;
 
 use crate::support::{
-    Project, Repot, SETS, Tenant, documents,
+    CLAIMS, Project, Repot, SETS, Site, Tenant, documents,
     objects::{annotated, config_map, service},
     redis::Redis,
 };
@@ -327,4 +327,22 @@ fn drift_is_repaired_while_the_first_fetch_hangs() {
         .spawn()
         .wait_until_it_says("a created")
         .omits("cannot fetch");
+}
+
+#[test]
+fn a_field_that_goes_with_a_takeover_is_not_said_to_stay() {
+    let site = Site::new("taken");
+    site.apply_with_kubectl(&[&config_map("a", json!({"p": "1", "q": "2"}))], &[]);
+    site.apply(&[&config_map("a", json!({"p": "1"}))])
+        .omits("is left");
+    assert_eq!(site.get("configmaps", "a")["data"], json!({"p": "1"}));
+}
+
+#[test]
+fn a_claim_that_is_being_deleted_under_its_pod_is_named() {
+    let redis = Redis::new();
+    let site = redis.deploy("doomed");
+    site.ns.delete(CLAIMS, "data-redis-1", "Background");
+    site.apply(&redis.objects())
+        .says("claims are being deleted, and go when their pods do: data-redis-1");
 }

@@ -180,3 +180,17 @@ fn a_folder_that_is_deleted_prunes_nothing_and_is_followed_when_it_is_back() {
     }
     assert_eq!(pruned(&site), [""; 0]);
 }
+
+#[test]
+fn an_object_that_only_moves_is_reported_at_its_new_place() {
+    let (site, root) = (Site::new("moved"), tempfile::tempdir().unwrap());
+    let (old, new) = (root.path().join("a.yaml"), root.path().join("b.yaml"));
+    let text = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
+    fs::write(&old, format!("{text}bogus: 1\n")).unwrap();
+    let mut repot = follow(&site, root.path());
+    repot.wait_until_it_says("a.yaml:4");
+    fs::rename(old, &new).unwrap();
+    repot.wait_until_it_says("b.yaml:4");
+    fs::write(new, format!("{text}\nbogus: 1\n")).unwrap();
+    repot.wait_until_it_says("b.yaml:5");
+}

@@ -326,3 +326,11 @@ fn what_cannot_be_rendered_is_named() {
         .failed()
         .says("<stdin>:5: a key is not text");
 }
+
+#[test]
+fn a_number_keeps_its_last_digit() {
+    Repot::new(&["render", "-"])
+        .stdin(&format!("{HEAD}spec: {{share: 0.09090909090909091}}"))
+        .run()
+        .says("share: 0.09090909090909091");
+}
