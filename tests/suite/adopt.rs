@@ -179,3 +179,17 @@ fn an_adoption_changes_no_secret_and_runs_no_install_hook_even_after_a_kill() {
     site.crash(killed);
     adopt("real").run().succeeded().omits("run it as a hook");
 }
+
+#[test]
+fn an_adoption_that_changes_no_object_still_ends_the_release_after_a_kill() {
+    let site = Site::new("adopt-same");
+    let template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {k: v}";
+    let chart = crate::support::tools::chart("1.0.0", "", template);
+    site.helm(&["install", "app", "."], &chart).succeeded();
+    let exported = site.get("configmaps", "a").to_string();
+    let adopt = || site.applying_text(&exported).args(&["--adopt"]);
+    let (killed, _proxy) = site.hold_at(adopt(), ["DELETE", "sh.helm"]);
+    site.crash(killed);
+    adopt().run().succeeded();
+    assert_eq!(site.ns.get("secrets", "sh.helm.release.v1.app.v1"), None);
+}
