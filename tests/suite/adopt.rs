@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     charts::{database, password},
     support::{
-        SETS, Site, managers,
+        Project, SETS, Site, managers,
         objects::{config_map, crd, object},
         redis::Redis,
     },
@@ -191,5 +191,25 @@ fn an_adoption_that_changes_no_object_still_ends_the_release_after_a_kill() {
     let (killed, _proxy) = site.hold_at(adopt(), ["DELETE", "sh.helm"]);
     site.crash(killed);
     adopt().run().succeeded();
+    assert_eq!(site.ns.get("secrets", "sh.helm.release.v1.app.v1"), None);
+}
+
+#[test]
+fn a_sync_that_watches_its_objects_still_ends_the_release_after_failures() {
+    let project = Project::new("adopt-watched");
+    let site = &project.site;
+    let template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {k: v}";
+    let chart = crate::support::tools::chart("1.0.0", "", template);
+    site.helm(&["install", "app", "."], &chart).succeeded();
+    let commit = project.push(&site.get("configmaps", "a").to_string());
+    // A request is sent five times, so two rounds fail.
+    let mut failures = 0..10;
+    let proxy = lab::Proxy::start(site.lab, move |it| {
+        (it.line.starts_with("DELETE") && it.line.contains("sh.helm")).then_some(())?;
+        failures.next().map(|_| lab::Fault::Refuse(502))
+    });
+    let sync = project.sync().args(&["--adopt"]);
+    let _sync = sync.env("KUBECONFIG", proxy.kubeconfig()).spawn();
+    project.wait_until(&commit, "success");
     assert_eq!(site.ns.get("secrets", "sh.helm.release.v1.app.v1"), None);
 }

@@ -217,6 +217,23 @@ fn an_object_that_moves_to_another_group_or_scope_is_not_pruned() {
 }
 
 #[test]
+fn an_unchanged_object_is_not_pruned_under_the_name_of_its_other_group() {
+    let site = Site::new("twice");
+    let (metadata, subject) = (
+        json!({"name": "a"}),
+        json!({"kind": "Pod", "namespace": site.ns.name(), "name": "a"}),
+    );
+    let old = json!({"apiVersion": "v1", "kind": "Event", "metadata": metadata, "involvedObject": subject});
+    let new = json!({"apiVersion": "events.k8s.io/v1", "kind": "Event", "metadata": metadata, "regarding": subject});
+    prune(&site, &[&old]).succeeded();
+    prune(&site, &[&old, &new]).succeeded();
+    let uid = || site.get("events", "a")["metadata"]["uid"].take();
+    let before = uid();
+    prune(&site, &[&new]).succeeded().omits("pruned");
+    assert_eq!(uid(), before);
+}
+
+#[test]
 fn nothing_is_pruned_before_the_rest_is_healthy_or_while_it_is_paused() {
     let site = Site::new("prune-last");
     prune(&site, &[&map("a"), &map("old")]).succeeded();
