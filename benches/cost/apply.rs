@@ -48,9 +48,9 @@ fn repot(applications: usize) -> Result<[Cost; 3]> {
     )
 }
 
-pub fn beside_others() -> Result<()> {
-    let kubectl = series(
-        APPLICATIONS,
+fn kubectl(applications: usize) -> Result<[Cost; 3]> {
+    series(
+        applications,
         |_, _| Ok(()),
         |lab, ns, path| {
             run(
@@ -59,7 +59,11 @@ pub fn beside_others() -> Result<()> {
                 &["apply", "--server-side", "-f", path, "-n", ns],
             )
         },
-    )?;
+    )
+}
+
+pub fn beside_others() -> Result<()> {
+    let kubectl = kubectl(APPLICATIONS)?;
     let show = |tool: &str, costs: [Cost; 3]| {
         for ((case, cost), theirs) in CASES.iter().zip(costs).zip(kubectl) {
             let ratio = cost.seconds / theirs.seconds;
@@ -95,11 +99,14 @@ pub fn beside_others() -> Result<()> {
 }
 
 pub fn ten_times_the_objects() -> Result<()> {
-    let (usual, large) = (repot(APPLICATIONS)?, repot(10 * APPLICATIONS)?);
-    for ((case, usual), large) in CASES.iter().zip(usual).zip(large) {
-        compare(&format!("20,000 objects, {case}"), usual, large);
-    }
-    Ok(())
+    let show = |tool: &str, series: fn(usize) -> Result<[Cost; 3]>| {
+        let (usual, large) = (series(APPLICATIONS)?, series(10 * APPLICATIONS)?);
+        for ((case, usual), large) in CASES.iter().zip(usual).zip(large) {
+            compare(&format!("{tool}: 20,000 objects, {case}"), usual, large);
+        }
+        Ok(())
+    };
+    show("kubectl", kubectl).and_then(|()| show("repot", repot))
 }
 
 pub fn compare(case: &str, usual: Cost, large: Cost) {
