@@ -1,5 +1,6 @@
 //! The API server, spoken to in raw JSON.
 
+mod batch;
 mod discovery;
 mod identity;
 mod lease;
@@ -21,6 +22,7 @@ use crate::model::{
     observed::{Permission, Scope},
     request::Refusal,
 };
+pub use batch::Batch;
 use discovery::Discovery;
 pub use identity::{Identity, Kubeconfig};
 use lease::Fence;

@@ -107,7 +107,8 @@ impl Worker {
                     .await;
             }
         };
-        tokio::join!(work, interrupt.run_until_cancelled(beside));
+        // Unboxed, `beside` would be held twice.
+        tokio::join!(work, interrupt.run_until_cancelled(Box::pin(beside)));
         match forge {
             Some(forge) if controller.stop.is_cancelled() => drop(forge.finish().await),
             Some(forge) => self.backlog = Some((spec.repo.clone(), forge.hand_over())),

@@ -84,7 +84,7 @@ impl Worker {
         while !stop.is_cancelled() {
             match own.get(&self.id).filter(|it| it.uid() == sync.uid()) {
                 Some(newest) if !newest.is_terminating() => sync = newest,
-                last => return self.end(last.as_ref().unwrap_or(&sync)).await,
+                last => return Box::pin(self.end(last.as_ref().unwrap_or(&sync))).await,
             }
             let (interrupt, bell) = (stop.child_token(), self.bell.clone());
             let mut fetch = sync.annotation(FETCH).map(str::to_owned);

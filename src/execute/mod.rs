@@ -12,7 +12,7 @@ use futures::{
 };
 
 use crate::{
-    cluster::{Cluster, Depth, Lease, Reply, Trouble},
+    cluster::{Batch, Cluster, Depth, Lease, Reply, Trouble},
     model::{
         event::{Event, Sink},
         finding::Finding,
@@ -23,7 +23,6 @@ use crate::{
         request::Write,
         settings::Settings,
     },
-    observe::CONCURRENCY,
     plan::{Effect, Task},
 };
 pub use progress::Progress;
@@ -262,16 +261,18 @@ fn send<'a>(
     writes: impl IntoIterator<Item = &'a Write>,
 ) -> BoxStream<'a, Reply<Object>> {
     let writes: Vec<_> = writes.into_iter().collect();
-    let count = writes.len();
+    let (count, batch) = (writes.len(), Batch::new());
     let send = move |index: usize| {
-        let write = writes[index];
+        let (write, batch) = (writes[index], batch.clone());
         async move {
+            // The Lease may be lost during the wait, so it is confirmed after.
+            let _slot = batch.slot().await;
             lease.confirm().await?;
             cluster.write_briefly(write).await
         }
     };
     stream::iter(0..count)
         .map(send)
-        .buffered(CONCURRENCY)
+        .buffered(Batch::WIDTH)
         .boxed()
 }

@@ -40,7 +40,7 @@ impl Follower {
     pub async fn follow(&mut self, mut newest: watch::Receiver<Newest>, stop: &CancellationToken) {
         // Pods without their controller must not wait for a clone. Any failure shows again below.
         if let Some(Ok(state)) = stop.run_until_cancelled(self.engine.state()).await {
-            let _ = self.engine.rescue(&state.journals).await;
+            let _ = Box::pin(self.engine.rescue(&state.journals)).await;
         }
         let interval = self.engine.settings().interval;
         let (mut delays, mut delay) = (backoff(interval), FIRST_FETCH);
@@ -66,7 +66,8 @@ impl Follower {
                 newer.changed().await.map(|()| overtaken.cancel())
             }));
 
-            let attempt = self.attempt(candidate.as_deref(), &interrupt).await;
+            // In a box, its state takes no memory while the sync is idle.
+            let attempt = Box::pin(self.attempt(candidate.as_deref(), &interrupt)).await;
             (self.events)(Event::Reachability(Party::Cluster, attempt.clone().err()));
             let is_settled = attempt.is_ok_and(|it| it != Attempt::Unsettled);
             if is_settled || is_news {

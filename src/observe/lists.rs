@@ -5,9 +5,8 @@ use std::collections::{HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::core::Expression;
 
-use super::CONCURRENCY;
 use crate::{
-    cluster::{Cluster, Depth, Trouble},
+    cluster::{Batch, Cluster, Depth, Trouble},
     model::{
         labels::Selector,
         object::{Kind, Object, Target},
@@ -40,16 +39,20 @@ pub async fn answer(
     for query in queries {
         groups.entry(collection(&query)).or_default().push(query);
     }
+    let batch = &Batch::new();
     let lists = stream::iter(groups).map(|(collection, queries)| async move {
         let is_worth_it = queries.len() >= WORTH_A_LIST
             || queries.iter().any(|it| matches!(it, Query::Strays(..)));
         let answers = match collection.filter(|_| is_worth_it) {
-            Some(collection) => sift(cluster, collection, &queries).await?,
+            Some(collection) => {
+                let _slot = batch.slot().await;
+                sift(cluster, collection, &queries).await?
+            }
             None => None,
         };
         Ok::<_, Trouble>((queries, answers))
     });
-    let (mut lists, mut rest) = (lists.buffer_unordered(CONCURRENCY), Vec::new());
+    let (mut lists, mut rest) = (lists.buffer_unordered(Batch::WIDTH), Vec::new());
     while let Some((queries, answers)) = lists.try_next().await? {
         match answers {
             Some(answers) => queries

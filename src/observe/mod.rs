@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
-    cluster::{Cluster, Depth, Trouble},
+    cluster::{Batch, Cluster, Depth, Trouble},
     model::{
         object::Object,
         observed::{Answer, Halt, Observed, Query, Reading},
@@ -16,9 +16,6 @@ use crate::{
 };
 
 pub use lookout::{Lookout, Watches};
-
-/// How many requests are in flight at once.
-pub const CONCURRENCY: usize = 16;
 
 /// Runs a decision until it has every answer that it needs.
 pub async fn decide<T>(
@@ -33,10 +30,13 @@ pub async fn decide<T>(
             Err(Halt::Ask(queries)) => queries,
         };
         let rest = lists::answer(cluster, queries.into_iter().collect(), &mut seen).await?;
-        let answers = stream::iter(rest)
-            .map(|query| async move { answer(cluster, &query).await.map(|it| (query, it)) });
+        let batch = &Batch::new();
+        let answers = stream::iter(rest).map(|query| async move {
+            let _slot = batch.slot().await;
+            answer(cluster, &query).await.map(|it| (query, it))
+        });
         for (query, answer) in answers
-            .buffer_unordered(CONCURRENCY)
+            .buffer_unordered(Batch::WIDTH)
             .try_collect::<Vec<_>>()
             .await?
         {

@@ -228,3 +228,33 @@ fn four_syncs_work_at_once_and_one_that_is_suspended_while_it_waits_for_its_turn
     assert_eq!(proxy.struck().len(), 4);
     assert_eq!(tenant.site.ns.get("secrets", "repot.e"), None);
 }
+
+#[test]
+fn syncs_share_their_requests_and_those_that_hang_stop_no_other() {
+    let tenant = Tenant::new("slots");
+    let maps = json!({"apiVersion": "v1", "kind": "List", "items": maps("1")}).to_string();
+    let others = ["x", "y", "z"].map(|it| config_map(it, json!({})));
+    let others = json!({"apiVersion": "v1", "kind": "List", "items": others}).to_string();
+    let files = [("held/app.yaml", &*maps), ("free/app.yaml", &*others)];
+    tenant.repository.push("Add", &files);
+    let proxy = Proxy::start(tenant.site.lab, |it| {
+        it.line
+            .contains("/configmaps/m")
+            .then_some(Fault::HoldRequest)
+    });
+    let declare = |name, path| tenant.declare(name, &json!({"path": path, "commitStatus": null}));
+    for name in ["a", "b", "c"] {
+        declare(name, "held");
+    }
+    let _controller = tenant
+        .controller()
+        .env("KUBECONFIG", proxy.kubeconfig())
+        .spawn();
+    let most = 32 + 3;
+    lab::wait_for("the writes", || {
+        (proxy.struck().len() >= most).then_some(())
+    });
+    declare("d", "free");
+    tenant.wait_until_ready("d");
+    assert_eq!(proxy.struck().len(), most);
+}

@@ -1,0 +1,31 @@
+//! Bounds the requests that the syncs of a process send side by side. Each takes a connection, which
+//! then keeps its largest buffer.
+
+use std::sync::Arc;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+static SHARED: Semaphore = Semaphore::const_new(2 * Batch::WIDTH);
+
+/// Requests that do not wait for each other. They have one slot of their own, so that those of a sync
+/// that hangs slow them, and never stop them.
+#[derive(Clone)]
+pub struct Batch(Arc<Semaphore>);
+
+impl Batch {
+    /// How many of them may be in flight at once.
+    pub const WIDTH: usize = 16;
+
+    pub fn new() -> Self {
+        Self(Arc::new(Semaphore::new(1)))
+    }
+
+    pub async fn slot(&self) -> SemaphorePermit<'_> {
+        let slot = tokio::select! {
+            biased;
+            own = self.0.acquire() => own,
+            shared = SHARED.acquire() => shared,
+        };
+        slot.expect("neither is ever closed")
+    }
+}
