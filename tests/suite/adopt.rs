@@ -195,21 +195,26 @@ fn an_adoption_that_changes_no_object_still_ends_the_release_after_a_kill() {
 }
 
 #[test]
-fn a_sync_that_watches_its_objects_still_ends_the_release_after_failures() {
+fn a_sync_that_watches_its_objects_ends_a_release_that_came_back_despite_failures() {
     let project = Project::new("adopt-watched");
     let site = &project.site;
     let template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {k: v}";
     let chart = crate::support::tools::chart("1.0.0", "", template);
-    site.helm(&["install", "app", "."], &chart).succeeded();
-    let commit = project.push(&site.get("configmaps", "a").to_string());
+    let install = || site.helm(&["install", "app", "."], &chart).succeeded();
+    install();
+    project.push(&site.get("configmaps", "a").to_string());
+    let sync = || project.sync().args(&["--adopt"]);
+    // Only the objects of an accepted revision are watched.
+    sync().args(&["--once"]).run().succeeded();
+    install();
     // A request is sent five times, so two rounds fail.
     let mut failures = 0..10;
     let proxy = lab::Proxy::start(site.lab, move |it| {
         (it.line.starts_with("DELETE") && it.line.contains("sh.helm")).then_some(())?;
         failures.next().map(|_| lab::Fault::Refuse(502))
     });
-    let sync = project.sync().args(&["--adopt"]);
-    let _sync = sync.env("KUBECONFIG", proxy.kubeconfig()).spawn();
-    project.wait_until(&commit, "success");
-    assert_eq!(site.ns.get("secrets", "sh.helm.release.v1.app.v1"), None);
+    let record = || site.ns.get("secrets", "sh.helm.release.v1.app.v1");
+    assert!(record().is_some());
+    let _sync = sync().env("KUBECONFIG", proxy.kubeconfig()).spawn();
+    wait_for("the release to go", || record().is_none().then_some(()));
 }
