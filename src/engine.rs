@@ -57,6 +57,23 @@ pub enum Provenance<'a> {
     State,
 }
 
+/// What ends the work on a revision early.
+pub struct Interrupt {
+    /// Ends a stage too, after the writes that are under way.
+    pub stop: CancellationToken,
+    /// Ends only a wait, or frequent commits would leave no time to write. `stop` cancels it too.
+    pub wait: CancellationToken,
+}
+
+impl Interrupt {
+    pub fn new(stop: &CancellationToken) -> Self {
+        Self {
+            stop: stop.clone(),
+            wait: stop.child_token(),
+        }
+    }
+}
+
 pub struct Ending {
     /// `None` after an interruption.
     pub outcome: Option<Outcome>,
@@ -107,13 +124,13 @@ impl Engine {
         &self.settings
     }
 
-    /// Works on a revision until it has an outcome, or until `interrupt` ends a wait. The error is a
-    /// cluster that cannot be reached at the start, which says nothing of the revision.
+    /// Works on a revision until it has an outcome, or is interrupted. The error is a cluster that
+    /// cannot be reached at the start, which says nothing of the revision.
     pub async fn reconcile(
         &mut self,
         render: &Render,
         provenance: Provenance<'_>,
-        interrupt: &CancellationToken,
+        interrupt: &Interrupt,
     ) -> Result<Ending, Finding> {
         let home = Kind::NAMESPACE.at("", &self.settings.id.namespace);
         if !self.was_healthy {

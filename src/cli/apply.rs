@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 use super::{Exit, args::Apply, flags::ClusterFlags, output::Output, shutdown, spec::Chosen};
 use crate::{
     cluster::Cluster,
-    engine::{Engine, Provenance},
+    engine::{Engine, Interrupt, Provenance},
     follow::off_the_runtime,
     model::event::Outcome,
 };
@@ -60,7 +60,7 @@ pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> R
         output.warn(notice);
     }
     match engine
-        .reconcile(&render, Provenance::Files, &interrupt)
+        .reconcile(&render, Provenance::Files, &Interrupt::new(&interrupt))
         .await?
         .outcome
     {

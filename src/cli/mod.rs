@@ -152,10 +152,10 @@ fn shutdown(events: Sink) -> anyhow::Result<CancellationToken> {
                 crate::render::clean_up();
                 std::process::exit(Exit::Failed as i32);
             }
+            cancelled.cancel();
             events(Event::Warning(Finding::new(
                 "stopping at the next safe point; the next run goes on from there",
             )));
-            cancelled.cancel();
         }
     });
     Ok(token)

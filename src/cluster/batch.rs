@@ -7,7 +7,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 static SHARED: Semaphore = Semaphore::const_new(2 * Batch::WIDTH);
 
-/// Requests that do not wait for each other. They have one slot of their own, so that those of a sync
+/// Requests that do not wait for each other. They have at least one slot of their own, so that those of a sync
 /// that hangs slow them, and never stop them.
 #[derive(Clone)]
 pub struct Batch(Arc<Semaphore>);
@@ -16,8 +16,8 @@ impl Batch {
     /// How many of them may be in flight at once.
     pub const WIDTH: usize = 16;
 
-    pub fn new() -> Self {
-        Self(Arc::new(Semaphore::new(1)))
+    pub(super) fn new(own: usize) -> Self {
+        Self(Arc::new(Semaphore::new(own)))
     }
 
     pub async fn slot(&self) -> SemaphorePermit<'_> {

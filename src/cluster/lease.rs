@@ -42,6 +42,7 @@ pub struct Lease {
 pub struct Fence(Arc<Claim>);
 
 impl Fence {
+    /// Succeeds only if nobody else can have held the Lease since it was acquired.
     pub(super) fn confirm(&self) -> BoxFuture<'_, Result<(), Trouble>> {
         Box::pin(self.0.confirm())
     }
@@ -118,9 +119,11 @@ impl Lease {
         claim.write(tenure, live).await
     }
 
-    /// Succeeds only if nobody else can have held the Lease since it was acquired.
-    pub async fn confirm(&self) -> Result<(), Trouble> {
-        self.claim.confirm().await
+    /// A client that writes only while this runner holds the Lease.
+    pub fn fenced(&self) -> Cluster {
+        let mut cluster = self.claim.cluster.clone();
+        cluster.fences.push(Fence(self.claim.clone()));
+        cluster
     }
 
     /// Runs `work` whenever this runner holds the Lease, with a client that writes only then. It ends
@@ -137,13 +140,9 @@ impl Lease {
                 events(Event::Waiting(vec![Wait::from(Finding::from(trouble))]));
             } else {
                 tracing::info!(lease = name, "leading");
-                let fenced = Cluster {
-                    fence: Some(Fence(self.claim.clone())),
-                    ..self.claim.cluster.clone()
-                };
                 tokio::select! {
-                () = work(fenced) => {}
-                () = self.lost() => tracing::warn!(lease = name, "the Lease is lost, so this replica stands by"),
+                    () = work(self.fenced()) => {}
+                    () = self.lost() => tracing::warn!(lease = name, "the Lease is lost, so this replica stands by"),
                 }
             }
             stop.run_until_cancelled(tokio::time::sleep(STANDBY)).await;

@@ -71,7 +71,8 @@ pub enum Depth {
 pub struct Cluster {
     transport: Arc<Transport>,
     discovery: Arc<Discovery>,
-    fence: Option<Fence>,
+    fences: Vec<Fence>,
+    is_urgent: bool,
     events: Sink,
 }
 
@@ -80,7 +81,8 @@ impl Cluster {
         Ok(Self {
             transport: Arc::new(Transport::new(identity)?),
             discovery: Arc::default(),
-            fence: None,
+            fences: Vec::new(),
+            is_urgent: false,
             events,
         })
     }
@@ -102,6 +104,15 @@ impl Cluster {
             events,
             ..self.as_user(user)
         }
+    }
+
+    /// The slots of an urgent client's batches are all its own.
+    pub fn urgent_if(self, is_urgent: bool) -> Self {
+        Self { is_urgent, ..self }
+    }
+
+    pub fn batch(&self) -> Batch {
+        Batch::new(if self.is_urgent { Batch::WIDTH } else { 1 })
     }
 
     pub async fn scope(&self, kind: &Kind) -> Reply<Scope> {

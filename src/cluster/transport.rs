@@ -9,7 +9,7 @@ use kube::{Client, client::Body};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Identity, Reply, Trouble};
+use super::{Identity, Reply, Trouble, lease::Fence};
 use crate::model::{
     finding::{Finding, root_cause},
     request::{Cause, Refusal},
@@ -33,6 +33,8 @@ pub struct Call {
     /// Whether the server's warnings concern the user.
     pub warns: bool,
     pub decode: fn(&[u8]) -> serde_json::Result<Value>,
+    /// They are confirmed before each attempt, since a Lease may be lost between two.
+    pub fences: Vec<Fence>,
 }
 
 impl Call {
@@ -47,6 +49,7 @@ impl Call {
             secrets: Vec::new(),
             warns: false,
             decode: |bytes| serde_json::from_slice(bytes),
+            fences: Vec::new(),
         }
     }
 
@@ -72,6 +75,7 @@ pub struct Answer {
 }
 
 enum Failure {
+    Fenced(Trouble),
     Silence(String),
     Refusal(Refusal, Option<Duration>),
 }
@@ -118,7 +122,7 @@ impl Transport {
                     && it.budget().is_none()
                     && it.schema_errors().is_none()
             }
-            Failure::Silence(_) => false,
+            Failure::Fenced(_) | Failure::Silence(_) => false,
         };
         let backoff = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(100))
@@ -134,6 +138,7 @@ impl Transport {
         let passing = |cause: String| Err(Trouble::Passing(Finding::new(cause)));
         match exchange.await {
             Ok(answer) => Ok(Ok(answer)),
+            Err(Failure::Fenced(trouble)) => Err(trouble),
             Err(Failure::Silence(cause)) => passing(format!(
                 "cannot reach the cluster at {}: {cause}",
                 self.server
@@ -176,6 +181,9 @@ impl Transport {
     }
 
     async fn exchange(&self, path: &str, call: &Call) -> Result<Answer, Failure> {
+        for fence in &call.fences {
+            fence.confirm().await.map_err(Failure::Fenced)?;
+        }
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(&call.query)
             .finish();

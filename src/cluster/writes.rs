@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{
-    Cluster, Depth, METADATA, Reply, Trouble,
+    Cluster, Depth, METADATA, Reply,
     transport::{self, Call},
 };
 use crate::model::{
@@ -16,35 +16,26 @@ use crate::model::{
 
 impl Cluster {
     pub async fn write(&self, write: &Write) -> Reply<Object> {
-        self.pass_fence().await?;
         self.change(write, false, Depth::Whole).await
     }
 
     /// As `write`, for whoever needs only the metadata of the result.
     pub async fn write_briefly(&self, write: &Write) -> Reply<Object> {
-        self.pass_fence().await?;
         self.change(write, false, Depth::Metadata).await
     }
 
     /// Replaces all that `manager` has said in an object's status.
     pub async fn set_status(&self, live: &Object, manager: &str, status: &Value) -> Reply<Value> {
-        self.pass_fence().await?;
         let mut body = live.stub();
         body["status"] = status.clone();
         let mut call = Call::write(Method::PATCH, "application/apply-patch+yaml", &body);
         call.subresource = Some("status");
+        call.fences.clone_from(&self.fences);
         call.query.extend([
             ("fieldManager", manager.to_owned()),
             ("force", "true".to_owned()),
         ]);
         self.send(&live.target(), call).await
-    }
-
-    async fn pass_fence(&self) -> Result<(), Trouble> {
-        match &self.fence {
-            Some(fence) => fence.confirm().await,
-            None => Ok(()),
-        }
     }
 
     pub async fn dry_run(&self, write: &Write, depth: Depth) -> Reply<Object> {
@@ -69,6 +60,9 @@ impl Cluster {
                     it
                 })
             };
+        }
+        if !is_dry_run {
+            call.fences.clone_from(&self.fences);
         }
         call.secrets = secrets(write);
         call.warns = matches!(write.action, Action::Apply { .. });

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 use super::Engine;
 use crate::{
     cluster::Trouble,
@@ -66,7 +68,9 @@ impl Engine {
             if tasks.is_empty() {
                 break;
             }
-            executor.run_stage(&tasks, &mut state.inventory).await?;
+            executor
+                .run_stage(&tasks, &mut state.inventory, &CancellationToken::new())
+                .await?;
         }
         store.remove().await.map(|()| true)
     }

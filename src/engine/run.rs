@@ -9,9 +9,7 @@ mod waiting;
 
 use std::time::{Duration, Instant};
 
-use tokio_util::sync::CancellationToken;
-
-use super::{Ending, Engine, Provenance};
+use super::{Ending, Engine, Interrupt, Provenance};
 use crate::{
     cluster::{Queue, Trouble, Turn},
     execute::{Executor, Progress, Tick},
@@ -52,7 +50,7 @@ pub struct Run<'a> {
     executor: Executor<'a>,
     render: &'a Render,
     provenance: Provenance<'a>,
-    interrupt: &'a CancellationToken,
+    interrupt: &'a Interrupt,
     has_home: bool,
     is_accepted: bool,
     notes: Vec<Finding>,
@@ -69,7 +67,7 @@ impl<'a> Run<'a> {
         render: &'a Render,
         provenance: Provenance<'a>,
         progress: &'a mut Progress,
-        interrupt: &'a CancellationToken,
+        interrupt: &'a Interrupt,
         has_home: bool,
     ) -> Self {
         let executor = Executor::new(&engine.cluster, &engine.settings, &engine.events, progress);
@@ -131,6 +129,9 @@ impl<'a> Run<'a> {
                     });
                 }
                 Ok(Some(waits)) => waits,
+                Err(Stop::Trouble(Trouble::Passing(_))) if self.interrupt.stop.is_cancelled() => {
+                    return None;
+                }
                 Err(Stop::Trouble(Trouble::Passing(finding))) => vec![Wait::from(finding)],
                 Err(Stop::Trouble(Trouble::Refused(_)))
                     if self
@@ -178,7 +179,7 @@ impl<'a> Run<'a> {
             if ran.is_ok() {
                 ran = self
                     .executor
-                    .run_stage(&stage, &mut store.state.inventory)
+                    .run_stage(&stage, &mut store.state.inventory, &self.interrupt.stop)
                     .await;
             }
         }
@@ -217,7 +218,11 @@ impl<'a> Run<'a> {
                     return Ok(Some(Vec::new()));
                 }
                 self.executor
-                    .run_stage(&pruning.tasks, &mut store.state.inventory)
+                    .run_stage(
+                        &pruning.tasks,
+                        &mut store.state.inventory,
+                        &self.interrupt.stop,
+                    )
                     .await?;
                 Ok(Some(pruning.waits).filter(|it| !(it.is_empty() && pruning.tasks.is_empty())))
             }
@@ -244,7 +249,7 @@ impl<'a> Run<'a> {
             self.engine.tell_of(&store.state.journals);
             let mut ticks = self.executor.advance(store, gate).await?;
             if ticks.iter().any(|tick| !matches!(tick, Tick::Waiting(_)))
-                && !self.interrupt.is_cancelled()
+                && !self.interrupt.wait.is_cancelled()
             {
                 continue;
             }

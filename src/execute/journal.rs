@@ -100,7 +100,7 @@ impl Executor<'_> {
             ) {
                 continue;
             }
-            match decide(self.cluster, |seen| {
+            match decide(&self.client(), |seen| {
                 amend::shelved(&store.state.journals[index], seen)
             })
             .await?
@@ -131,7 +131,7 @@ impl Executor<'_> {
         loop {
             let journal = &store.state.journals[index];
             self.acquire_workloads(journal).await?;
-            let Some(turn) = decide(self.cluster, |seen| steps::next_step(journal, seen)).await?
+            let Some(turn) = decide(&self.client(), |seen| steps::next_step(journal, seen)).await?
             else {
                 self.pass(store, index, usize::MAX, false);
                 self.sample(store, index).await;
@@ -210,7 +210,7 @@ impl Executor<'_> {
                 findings.into_iter().map(|it| it.remedy(remedy)).collect(),
             ));
         }
-        store.state.journals[index] = decide(self.cluster, |seen| {
+        store.state.journals[index] = decide(&self.client(), |seen| {
             amend::reversed(journal, &findings[0], seen)
         })
         .await?;

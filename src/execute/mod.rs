@@ -10,6 +10,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     cluster::{Batch, Cluster, Depth, Lease, Reply, Trouble},
@@ -94,6 +95,11 @@ impl<'a> Executor<'a> {
         }
     }
 
+    /// It writes only under the Lease, and waits for no other sync while pods may lack their controller.
+    fn client(&self) -> Cluster {
+        self.lease.fenced().urgent_if(self.is_exposed)
+    }
+
     /// Creates the sync's namespace, which is the one write that has to come before its Lease.
     pub async fn found(&mut self, task: &Task) -> Result<(), Trouble> {
         let written = self.cluster.write(&task.write).await??;
@@ -108,12 +114,14 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
+    /// After `stop` it begins no task, but still creates what it has deleted for that.
     pub async fn run_stage(
         &mut self,
         tasks: &[Task],
         inventory: &mut Inventory,
+        stop: &CancellationToken,
     ) -> Result<(), Trouble> {
-        let ran = self.run_tasks(tasks, inventory).await;
+        let ran = self.run_tasks(tasks, inventory, stop.child_token()).await;
         let mut creations = Vec::new();
         for task in tasks {
             if let Effect::Recreate(creation) = &task.effect
@@ -126,22 +134,21 @@ impl<'a> Executor<'a> {
                 creations.push(Task::clone(creation));
             }
         }
-        self.run_tasks(&creations, inventory).await.and(ran)
+        self.run_tasks(&creations, inventory, CancellationToken::new())
+            .await
+            .and(ran)
     }
 
-    /// Runs every task, also where some fail.
+    /// Runs every task, also where some are refused. A server that is busy or silent is sent no more.
     async fn run_tasks(
         &mut self,
         tasks: &[Task],
         inventory: &mut Inventory,
+        halt: CancellationToken,
     ) -> Result<(), Trouble> {
         let (mut passing, mut problems) = (None, Vec::new());
-        let mut replies = send(
-            self.cluster,
-            &self.lease,
-            tasks.iter().map(|task| &task.write),
-        )
-        .zip(stream::iter(tasks));
+        let (client, writes) = (self.client(), tasks.iter().map(|task| &task.write));
+        let mut replies = send(&client, writes, &halt).zip(stream::iter(tasks));
         while let Some((reply, task)) = replies.next().await {
             match reply {
                 Ok(Ok(written)) => record(
@@ -156,7 +163,10 @@ impl<'a> Executor<'a> {
                     passing = Some(refusal.finding().on(task.write.target.id()));
                 }
                 Ok(Err(refusal)) => problems.push(refusal.finding().on(task.write.target.id())),
-                Err(Trouble::Passing(finding)) => passing = Some(finding),
+                Err(Trouble::Passing(finding)) => {
+                    halt.cancel();
+                    passing.get_or_insert(finding);
+                }
                 Err(Trouble::Refused(findings)) => problems.extend(findings),
             }
         }
@@ -180,7 +190,7 @@ impl<'a> Executor<'a> {
             Next::Write(writes, words) => (writes, words),
         };
         let pending = || Wait::new(subject.clone(), format!("next: {words}"));
-        for reply in send(self.cluster, &self.lease, &writes)
+        for reply in send(&self.client(), &writes, &CancellationToken::new())
             .collect::<Vec<_>>()
             .await
         {
@@ -254,20 +264,22 @@ fn record(
     }
 }
 
-/// The replies, in the order of the writes.
+/// The replies, in the order of the writes. None is begun after `halt`.
 fn send<'a>(
     cluster: &'a Cluster,
-    lease: &'a Lease,
     writes: impl IntoIterator<Item = &'a Write>,
+    halt: &'a CancellationToken,
 ) -> BoxStream<'a, Reply<Object>> {
     let writes: Vec<_> = writes.into_iter().collect();
-    let (count, batch) = (writes.len(), Batch::new());
+    let (count, batch) = (writes.len(), cluster.batch());
     let send = move |index: usize| {
         let (write, batch) = (writes[index], batch.clone());
         async move {
-            // The Lease may be lost during the wait, so it is confirmed after.
             let _slot = batch.slot().await;
-            lease.confirm().await?;
+            if halt.is_cancelled() {
+                let unsent = Finding::new("it was not sent").on(write.target.id());
+                return Err(Trouble::Passing(unsent));
+            }
             cluster.write_briefly(write).await
         }
     };

@@ -7,7 +7,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{Candidate, Content, Newest, backoff};
 use crate::{
-    engine::{Engine, Provenance},
+    engine::{Engine, Interrupt, Provenance},
     model::{
         event::{Conclusion, Event, Outcome, Party, Sink},
         finding::Finding,
@@ -60,8 +60,8 @@ impl Follower {
                     }
                 })
             };
-            let (interrupt, mut newer) = (stop.child_token(), newest.clone());
-            let overtaken = interrupt.clone();
+            let (interrupt, mut newer) = (Interrupt::new(stop), newest.clone());
+            let overtaken = interrupt.wait.clone();
             let _watcher = AbortOnDropHandle::new(tokio::spawn(async move {
                 newer.changed().await.map(|()| overtaken.cancel())
             }));
@@ -84,7 +84,10 @@ impl Follower {
     /// Makes one attempt, and tells whether the candidate is healthy.
     pub async fn once(&mut self, candidate: Option<&Candidate>, stop: &CancellationToken) -> bool {
         candidate.inspect(|it| self.introduce(it));
-        match (self.attempt(candidate, stop).await, candidate) {
+        match (
+            self.attempt(candidate, &Interrupt::new(stop)).await,
+            candidate,
+        ) {
             (Ok(attempt), _) => return attempt == Attempt::Healthy,
             // Its commit would stay pending for good.
             (
@@ -119,7 +122,7 @@ impl Follower {
     async fn attempt(
         &mut self,
         candidate: Option<&Candidate>,
-        interrupt: &CancellationToken,
+        interrupt: &Interrupt,
     ) -> Result<Attempt, Finding> {
         let mut is_settled = true;
         if let Some(Candidate {
@@ -141,7 +144,7 @@ impl Follower {
             }
             is_settled = false;
         }
-        if !interrupt.is_cancelled()
+        if !interrupt.wait.is_cancelled()
             && let Some(render) = self.engine.state().await?.render
         {
             is_settled &= self

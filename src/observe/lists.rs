@@ -39,7 +39,7 @@ pub async fn answer(
     for query in queries {
         groups.entry(collection(&query)).or_default().push(query);
     }
-    let batch = &Batch::new();
+    let batch = &cluster.batch();
     let lists = stream::iter(groups).map(|(collection, queries)| async move {
         let is_worth_it = queries.len() >= WORTH_A_LIST
             || queries.iter().any(|it| matches!(it, Query::Strays(..)));

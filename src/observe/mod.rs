@@ -30,7 +30,7 @@ pub async fn decide<T>(
             Err(Halt::Ask(queries)) => queries,
         };
         let rest = lists::answer(cluster, queries.into_iter().collect(), &mut seen).await?;
-        let batch = &Batch::new();
+        let batch = &cluster.batch();
         let answers = stream::iter(rest).map(|query| async move {
             let _slot = batch.slot().await;
             answer(cluster, &query).await.map(|it| (query, it))

@@ -217,4 +217,5 @@ fn a_sync_that_watches_its_objects_ends_a_release_that_came_back_despite_failure
     assert!(record().is_some());
     let _sync = sync().env("KUBECONFIG", proxy.kubeconfig()).spawn();
     wait_for("the release to go", || record().is_none().then_some(()));
+    assert_eq!(proxy.struck().len(), 10);
 }

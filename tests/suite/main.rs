@@ -21,6 +21,7 @@ mod git;
 mod guard;
 mod interruption;
 mod leave;
+mod load;
 mod manual;
 mod migration;
 mod operators;

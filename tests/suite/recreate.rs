@@ -184,3 +184,21 @@ fn a_claim_and_a_custom_resource_are_never_recreated() {
     site.refuse(&[&crd, &pot(1), &claim("ReadWriteMany")])
         .says("never recreated");
 }
+
+#[test]
+fn a_signal_does_not_leave_an_object_deleted() {
+    let site = Site::new("recreate-signal");
+    let frozen = |value: &str| {
+        let mut map = recreating(&config_map("a", json!({"k": value})));
+        map["immutable"] = true.into();
+        map
+    };
+    site.apply(&[&frozen("1")]);
+    let repot = site.applying(&[&frozen("2")]).unplanned();
+    let (mut repot, proxy) = site.hold_at(repot, ["DELETE", "/configmaps/"]);
+    repot.terminate();
+    repot.wait_until_it_says("stopping at the next safe point");
+    proxy.resume();
+    repot.finish();
+    assert_eq!(site.get("configmaps", "a")["data"]["k"], "2");
+}

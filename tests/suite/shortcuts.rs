@@ -1,29 +1,12 @@
 //! Work follows change, and what is skipped hides no drift.
 
-use std::{
-    sync::mpsc,
-    time::{Duration, Instant},
-};
-
-use lab::{Fault, Proxy};
 use serde_json::{Value, json};
 
 use crate::support::{
-    CLAIMS, Project, SETS, Site, Tenant, documents,
-    objects::{config_map, crd, object},
+    CLAIMS, Project, SETS, Site, documents,
+    objects::{config_map, crd, maps, object},
     redis::Redis,
 };
-
-fn maps(first: &str) -> Vec<Value> {
-    (0..30)
-        .map(|number| {
-            config_map(
-                &format!("m{number}"),
-                json!({"k": if number == 0 { first } else { "1" }}),
-            )
-        })
-        .collect()
-}
 
 #[test]
 fn the_next_apply_finds_drift_of_every_sort() {
@@ -181,80 +164,4 @@ fn one_list_of_pods_serves_many_sets_and_each_finds_its_pods_and_only_its_claims
         requests.iter().filter(|it| it.resource == "pods").count(),
         1
     );
-}
-
-#[test]
-fn at_most_sixteen_writes_are_under_way_and_a_busy_server_is_left_alone_for_as_long_as_it_asks() {
-    let (site, maps) = (Site::new("busy"), maps("1"));
-    let maps: Vec<_> = maps.iter().collect();
-    let (arrival, arrivals) = mpsc::channel();
-    let mut busy = 16;
-    let proxy = Proxy::start(site.lab, move |it| {
-        it.line.contains("/configmaps/").then_some(())?;
-        arrival.send(Instant::now()).unwrap();
-        busy -= 1;
-        (busy >= 0).then_some(Fault::Busy(2))
-    });
-    let repot = site.applying(&maps).unplanned();
-    repot
-        .env("KUBECONFIG", proxy.kubeconfig())
-        .run()
-        .succeeded();
-    let arrivals: Vec<_> = arrivals.try_iter().collect();
-    assert_eq!(arrivals.len(), 30 + 16);
-    assert!(arrivals[16] - arrivals[0] >= Duration::from_secs(2));
-}
-
-#[test]
-fn four_syncs_work_at_once_and_one_that_is_suspended_while_it_waits_for_its_turn_writes_nothing() {
-    let tenant = Tenant::new("turns");
-    tenant.push_value("1");
-    let proxy = Proxy::start(tenant.site.lab, |it| {
-        it.line
-            .contains("/configmaps/")
-            .then_some(Fault::HoldRequest)
-    });
-    let declare = |name| tenant.declare(name, &json!({"commitStatus": null}));
-    ["a", "b", "c", "d"].into_iter().for_each(declare);
-    let _controller = tenant
-        .controller()
-        .env("KUBECONFIG", proxy.kubeconfig())
-        .spawn();
-    lab::wait_for("four writes", || (proxy.struck().len() == 4).then_some(()));
-    declare("e");
-    tenant.wait_for_reason("e", "Progressing", "applying");
-    tenant.kubectl(&["annotate", "gitsync", "e", "repot.dev/paused=true"]);
-    tenant.wait_for_reason("e", "Paused", "");
-    assert_eq!(proxy.struck().len(), 4);
-    assert_eq!(tenant.site.ns.get("secrets", "repot.e"), None);
-}
-
-#[test]
-fn syncs_share_their_requests_and_those_that_hang_stop_no_other() {
-    let tenant = Tenant::new("slots");
-    let maps = json!({"apiVersion": "v1", "kind": "List", "items": maps("1")}).to_string();
-    let others = ["x", "y", "z"].map(|it| config_map(it, json!({})));
-    let others = json!({"apiVersion": "v1", "kind": "List", "items": others}).to_string();
-    let files = [("held/app.yaml", &*maps), ("free/app.yaml", &*others)];
-    tenant.repository.push("Add", &files);
-    let proxy = Proxy::start(tenant.site.lab, |it| {
-        it.line
-            .contains("/configmaps/m")
-            .then_some(Fault::HoldRequest)
-    });
-    let declare = |name, path| tenant.declare(name, &json!({"path": path, "commitStatus": null}));
-    for name in ["a", "b", "c"] {
-        declare(name, "held");
-    }
-    let _controller = tenant
-        .controller()
-        .env("KUBECONFIG", proxy.kubeconfig())
-        .spawn();
-    let most = 32 + 3;
-    lab::wait_for("the writes", || {
-        (proxy.struck().len() >= most).then_some(())
-    });
-    declare("d", "free");
-    tenant.wait_until_ready("d");
-    assert_eq!(proxy.struck().len(), most);
 }

@@ -56,7 +56,7 @@ impl Run<'_> {
                     .unwrap_or_default()
                 {
                     self.executor
-                        .run_stage(&stage, &mut state.inventory)
+                        .run_stage(&stage, &mut state.inventory, &self.interrupt.stop)
                         .await?;
                 }
                 store.save().await?;

@@ -58,6 +58,7 @@ impl Run<'_> {
         };
         let has_drifted = self
             .interrupt
+            .wait
             .run_until_cancelled(pause)
             .await
             .ok_or(Stop::Interrupted)?;
@@ -69,7 +70,11 @@ impl Run<'_> {
 
     pub(super) async fn take_turn(&mut self, queue: Queue) -> Result<(), Stop> {
         let asked = Instant::now();
-        let turn = self.interrupt.run_until_cancelled(Turn::take(queue)).await;
+        let turn = self
+            .interrupt
+            .wait
+            .run_until_cancelled(Turn::take(queue))
+            .await;
         self.executor.progress.excuse(asked.elapsed());
         self.turn = Some(turn.ok_or(Stop::Interrupted)?);
         Ok(())

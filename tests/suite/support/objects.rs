@@ -75,3 +75,15 @@ pub fn annotated(object: &Value, key: &str, value: &str) -> Value {
     object["metadata"]["annotations"][format!("repot.dev/{key}")] = value.into();
     object
 }
+
+/// Thirty `ConfigMap`s. `first` is the value in the first.
+pub fn maps(first: &str) -> Vec<Value> {
+    (0..30)
+        .map(|number| {
+            config_map(
+                &format!("m{number}"),
+                json!({"k": if number == 0 { first } else { "1" }}),
+            )
+        })
+        .collect()
+}
