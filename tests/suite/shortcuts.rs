@@ -1,6 +1,6 @@
 //! Work follows change, and what is skipped hides no drift.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{
     CLAIMS, Project, SETS, Site, documents,
