@@ -1,5 +1,9 @@
 //! Decides the fate of the sync's objects that the revision no longer has.
 
+mod owners;
+mod references;
+mod users;
+
 use std::collections::HashSet;
 
 use super::{Effect, Input, Task, adopt, assess::Assessed, order, ownership, resolve};
@@ -16,6 +20,7 @@ use crate::{
         request::Write,
     },
 };
+use users::Census;
 
 /// What to do next about those objects, once all of the revision is healthy.
 #[derive(Default)]
@@ -30,7 +35,15 @@ enum Fate {
     Keep(Finding),
     /// Another sync holds it.
     Release,
+    /// It is deleted once this wait is over.
+    Await(Wait),
     Delete,
+}
+
+impl Fate {
+    fn is_deletion(&self) -> bool {
+        matches!(self, Self::Await(_) | Self::Delete)
+    }
 }
 
 /// The metadata of the sync's objects that the revision no longer has, and that still exist.
@@ -70,57 +83,36 @@ pub fn plan(
     left: &[Object],
 ) -> Reading<(Pruning, Vec<Finding>)> {
     let manager = &input.settings.manager();
-    let fates: Vec<_> = left.iter().map(|it| (it, fate(input, it))).collect();
-    let kept = fates
-        .iter()
-        .filter(|(_, fate)| !matches!(fate, Fate::Delete))
-        .map(|(it, _)| *it);
-    let staying: Vec<_> = assessed.iter().map(|it| &it.body).chain(kept).collect();
-
-    let (mut pruning, mut notes, mut doomed) = (Pruning::default(), Vec::new(), Vec::new());
-    for (object, fate) in fates {
-        let fate = match fate {
-            Fate::Delete => dependant(seen, object, &staying)?.map_or(Fate::Delete, |it| {
-                keep(
-                    &format!("{} would go with it", it.id()),
-                    "delete it when nothing in it is needed",
-                )
-            }),
-            other => other,
-        };
+    let (mut pruning, mut notes) = (Pruning::default(), Vec::new());
+    let (mut doomed, mut due) = (Vec::new(), Vec::new());
+    for (object, fate) in fates(seen, input, assessed, left)? {
         match (fate, annotations::pause(object, None, manager)) {
             (Fate::Keep(note), _) => notes.push(note.on(object.id())),
             (_, Some(pause)) => pruning.waits.push(pause),
             (Fate::Release, _) => pruning.tasks.push(ownership::release(object, manager)),
-            (Fate::Delete, _) => doomed.push(object),
+            (Fate::Await(wait), _) => {
+                pruning.waits.push(wait);
+                doomed.push(object);
+            }
+            (Fate::Delete, _) => {
+                due.push(object);
+                doomed.push(object);
+            }
         }
     }
-    all(doomed.iter().filter(|it| !it.is_terminating()).map(|it| {
-        match seen.dry_run(Write::delete(it))? {
-            Err(refusal) if !refusal.is_stale() => {
-                let finding = refusal.finding();
-                Err(Finding {
-                    cause: format!("cannot prune it: {}", finding.cause),
-                    ..finding
-                }
-                .on(it.id())
-                .into())
-            }
-            _ => Ok(()),
-        }
-    }))?;
+    all(doomed.iter().map(|object| check_deletion(seen, object)))?;
+    pruning.doomed = doomed.iter().map(|object| object.id()).collect();
 
-    pruning.doomed = doomed.iter().map(|it| it.id()).collect();
     // What came last goes first, and a custom resource goes while its operator still runs.
-    let rank = |it: &Object| {
+    let rank = |object: &Object| {
         (
-            input.settings.options(it).wave,
-            order::tier(&it.kind()),
-            it.kind().is_custom(),
+            input.settings.options(object).wave,
+            order::tier(&object.kind()),
+            object.kind().is_custom(),
         )
     };
-    let first = doomed.iter().map(|it| rank(it)).max();
-    for object in doomed.into_iter().filter(|it| Some(rank(it)) == first) {
+    let first = due.iter().map(|object| rank(object)).max();
+    for object in due.into_iter().filter(|object| Some(rank(object)) == first) {
         if object.is_terminating() {
             pruning.waits.push(health::terminating(object));
         } else {
@@ -133,6 +125,68 @@ pub fn plan(
         }
     }
     Ok((pruning, notes))
+}
+
+/// Each object's own fate, unless it is in use, or would take along what has to stay.
+fn fates<'a>(
+    seen: &Observed,
+    input: Input,
+    assessed: &[Assessed],
+    left: &'a [Object],
+) -> Reading<Vec<(&'a Object, Fate)>> {
+    let mut fates: Vec<_> = left
+        .iter()
+        .map(|object| (object, fate(input, object)))
+        .collect();
+    let mut reprieves = Census {
+        seen,
+        input,
+        assessed,
+        spared: &having(&fates, |fate| matches!(fate, Fate::Keep(_))),
+        doomed: &having(&fates, Fate::is_deletion),
+    }
+    .reprieves()?;
+    // A commit status has room for one note, and a spared set explains those on what it needs.
+    fates.sort_by_key(|(object, _)| reprieves.contains_key(&object.id()));
+    for (object, fate) in &mut fates {
+        if let Some(reprieve) = reprieves.remove(&object.id()) {
+            *fate = reprieve;
+        }
+    }
+
+    let mut staying = having(&fates, |fate| !fate.is_deletion());
+    staying.splice(..0, assessed.iter().map(|entry| &entry.body));
+    all(fates.into_iter().map(|(object, fate)| {
+        let fate = match fate {
+            Fate::Delete => dependant(seen, object, &staying)?.map_or(Fate::Delete, |it| {
+                keep(
+                    &format!("{} would go with it", it.id()),
+                    "delete it when nothing in it is needed",
+                )
+            }),
+            other => other,
+        };
+        Ok((object, fate))
+    }))
+}
+
+fn having<'a>(fates: &[(&'a Object, Fate)], test: impl Fn(&Fate) -> bool) -> Vec<&'a Object> {
+    let chosen = fates.iter().filter(|(_, fate)| test(fate));
+    chosen.map(|(object, _)| *object).collect()
+}
+
+fn check_deletion(seen: &Observed, object: &Object) -> Reading<()> {
+    if object.is_terminating() {
+        return Ok(());
+    }
+    match seen.dry_run(Write::delete(object))? {
+        Err(refusal) if !refusal.is_stale() => {
+            let finding = refusal.finding();
+            let cause = format!("cannot prune it: {}", finding.cause);
+            Err(Finding { cause, ..finding }.on(object.id()).into())
+        }
+        _ => Ok(()),
+    }
 }
 
 fn fate(input: Input, object: &Object) -> Fate {

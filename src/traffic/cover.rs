@@ -92,20 +92,23 @@ fn covering(object: &Object, spec: &Value) -> Object {
     })
 }
 
+/// The pod selectors in the spec of a budget or a policy.
+pub fn selectors(spec: &Value) -> impl Iterator<Item = &Value> {
+    let peers = DIRECTIONS.iter().flat_map(|(direction, peers)| {
+        let rules = spec[direction].items().iter();
+        rules.flat_map(move |rule| rule[peers].items())
+    });
+    peers
+        .chain([spec])
+        .flat_map(|holder| [&holder["selector"], &holder["podSelector"]])
+        .filter(|selector| selector.is_object())
+}
+
 /// As `route`, for a budget or a policy.
 pub fn cover(subject: &Subject, lives: &[Life]) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
     find(subject, lives, Way::Early).or_else(|finding| {
         // Relabelled pods may satisfy both forms for a while, as when a key is renamed.
-        let spec = &subject.live["spec"];
-        let peers = DIRECTIONS.iter().flat_map(|(direction, peers)| {
-            spec[direction]
-                .items()
-                .iter()
-                .flat_map(move |rule| rule[peers].items())
-        });
-        let selectors: Vec<_> = peers
-            .chain([spec])
-            .flat_map(|it| [&it["selector"], &it["podSelector"]])
+        let selectors: Vec<_> = selectors(&subject.live["spec"])
             .map(labels::selector)
             .collect();
         let relabelled = |life: &Life| match (life.before.clone(), life.relabelled.clone()) {

@@ -15,7 +15,7 @@ use crate::model::{
     digest,
     finding::Finding,
     labels::{self, Labels},
-    object::{Json, Object, ObjectId},
+    object::{Json, Kind, Object, ObjectId},
 };
 pub use cover::{Cover, cover};
 pub use life::{IDENTITY, Life, Workload, changes_shape, lives};
@@ -63,6 +63,16 @@ impl Move {
     fn id(&self) -> String {
         digest(self)[..8].to_owned()
     }
+}
+
+/// The label selectors by which a Service, a budget or a policy chooses pods, a policy's peers included.
+pub fn selectors(object: &Object) -> Vec<Value> {
+    let spec = &object["spec"];
+    if !object.is(&Kind::SERVICE) {
+        return cover::selectors(spec).cloned().collect();
+    }
+    let selector = labels::read(&spec["selector"]);
+    Vec::from_iter((!selector.is_empty()).then(|| json!({"matchLabels": selector})))
 }
 
 /// The part of a Service that decides where its traffic goes.

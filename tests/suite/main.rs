@@ -19,6 +19,7 @@ mod folder;
 mod forges;
 mod git;
 mod guard;
+mod in_use;
 mod interruption;
 mod leave;
 mod load;

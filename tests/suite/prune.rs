@@ -46,7 +46,7 @@ fn an_object_is_pruned_a_statefulset_is_left_and_an_empty_render_prunes_nothing(
             tenant.site.names(SETS),
             tenant.site.names("services")
         ],
-        [vec!["a"], vec!["redis"], vec![]]
+        [vec!["a"], vec!["redis"], vec!["redis"]]
     );
     tenant.wait_for_event("Pruned", "/b");
 
@@ -57,6 +57,7 @@ fn an_object_is_pruned_a_statefulset_is_left_and_an_empty_render_prunes_nothing(
         "repot.dev/prune=enabled",
     ]);
     tenant.wait_until_gone(SETS, "redis");
+    tenant.wait_until_gone("services", "redis");
     assert_eq!(tenant.site.names(CLAIMS).len(), 3);
 }
 
