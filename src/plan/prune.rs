@@ -1,12 +1,13 @@
 //! Decides the fate of the sync's objects that the revision no longer has.
 
+mod contents;
 mod owners;
 mod references;
 mod users;
 
 use std::collections::HashSet;
 
-use super::{Effect, Input, Task, adopt, assess::Assessed, order, ownership, resolve};
+use super::{Effect, Input, Task, adopt, assess::Assessed, order, ownership};
 use crate::{
     health,
     model::{
@@ -20,6 +21,7 @@ use crate::{
         request::Write,
     },
 };
+use contents::Deletions;
 use users::Census;
 
 /// What to do next about those objects, once all of the revision is healthy.
@@ -75,7 +77,7 @@ pub fn left_behind(seen: &Observed, input: Input, assessed: &[Assessed]) -> Read
         .collect())
 }
 
-/// Also gives a note on each object that stays.
+/// Also gives a note on each object that stays, and on each that takes others along.
 pub fn plan(
     seen: &Observed,
     input: Input,
@@ -102,6 +104,13 @@ pub fn plan(
     }
     all(doomed.iter().map(|object| check_deletion(seen, object)))?;
     pruning.doomed = doomed.iter().map(|object| object.id()).collect();
+    let deletions = Deletions {
+        seen,
+        manager,
+        doomed: &doomed,
+    };
+    let costs = all(doomed.iter().map(|object| deletions.cost(object)))?;
+    notes.extend(costs.into_iter().flatten());
 
     // What came last goes first, and a custom resource goes while its operator still runs.
     let rank = |object: &Object| {
@@ -156,17 +165,14 @@ fn fates<'a>(
 
     let mut staying = having(&fates, |fate| !fate.is_deletion());
     staying.splice(..0, assessed.iter().map(|entry| &entry.body));
-    all(fates.into_iter().map(|(object, fate)| {
-        let fate = match fate {
-            Fate::Delete => dependant(seen, object, &staying)?.map_or(Fate::Delete, |it| {
-                keep(
-                    &format!("{} would go with it", it.id()),
-                    "delete it when nothing in it is needed",
-                )
-            }),
-            other => other,
-        };
-        Ok((object, fate))
+    let deletions = Deletions {
+        seen,
+        manager: &input.settings.manager(),
+        doomed: &having(&fates, Fate::is_deletion),
+    };
+    all(fates.into_iter().map(|(object, fate)| match fate {
+        Fate::Delete => Ok((object, deletions.judge(object, &staying)?)),
+        other => Ok((object, other)),
     }))
 }
 
@@ -243,22 +249,4 @@ fn keep(reason: &str, remedy: &str) -> Fate {
         ))
         .remedy(remedy),
     )
-}
-
-/// An object that stays, and that the deletion of a Namespace or a CRD would take along.
-fn dependant<'a>(
-    seen: &Observed,
-    doomed: &Object,
-    staying: &[&'a Object],
-) -> Reading<Option<&'a Object>> {
-    let crd = if doomed.is(&Kind::CRD) {
-        seen.get(&doomed.target())?
-    } else {
-        None
-    };
-    let depends = |it: &&Object| {
-        (doomed.is(&Kind::NAMESPACE) && it.namespace() == doomed.name())
-            || crd.is_some_and(|crd| resolve::defines(crd, &it.kind()))
-    };
-    Ok(staying.iter().copied().find(depends))
 }

@@ -41,6 +41,7 @@ mod state;
 mod structure;
 mod support;
 mod sync;
+mod taken_along;
 mod tenants;
 mod traffic;
 mod ui;
