@@ -116,6 +116,7 @@ pub fn reversed(journal: &Journal, refusal: &Finding, seen: &Observed) -> Readin
             .iter()
             .map(|it| it.reversed(seen, &journal.manager)))?,
         covers: journal.covers.iter().map(Cover::reversed).collect(),
+        priors: Vec::new(),
         has_begun: true,
         undoing: Some(refusal.headline()),
     })

@@ -12,7 +12,7 @@ use crate::{
         labels::LabelPatch,
         object::{Kind, Object, ObjectId, Target},
     },
-    traffic::{Cover, Move},
+    traffic::{Cover, Move, Prior},
 };
 
 /// A group of workloads that roll out together, and the Services that move with them.
@@ -27,6 +27,9 @@ pub struct Journal {
     pub services: Vec<Move>,
     /// The budgets and network policies that select the same pods.
     pub covers: Vec<Cover>,
+    /// What other rollouts must have done before this one begins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub priors: Vec<Prior>,
     /// Set where pods may have been relabelled although the old workloads stand.
     pub has_begun: bool,
     /// Set where the journal restores what a refused migration had changed: the refusal.

@@ -23,11 +23,12 @@ use crate::{
         observed::{Halt, Observed, Reading, all},
         request::Write,
     },
-    traffic::{Cover, Leg, Move},
+    traffic::{Cover, Leg, Move, Prior},
 };
 
 #[derive(Clone, Copy)]
 pub enum Step<'a> {
+    Follow(&'a Prior),
     Widen(&'a Cover),
     Service(&'a Move, Leg),
     Swap(&'a Swap, Part),
@@ -59,6 +60,7 @@ impl Step<'_> {
 
     pub fn subject(&self) -> ObjectId {
         match self {
+            Self::Follow(prior) => prior.subject(),
             Self::Widen(cover) | Self::Narrow(cover) => cover.last.id(),
             Self::Service(service, _) => service.last.id(),
             Self::Swap(swap, _) | Self::Inner(_, swap, _) => swap.old.id(),
@@ -74,6 +76,7 @@ impl Step<'_> {
 impl fmt::Display for Step<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Follow(prior) => return prior.fmt(f),
             Self::Widen(_) => "cover the old pods and the new",
             Self::Service(_, leg) => return leg.fmt(f),
             Self::Swap(swap, part) | Self::Inner(_, swap, part) => swap.words(*part),
@@ -134,7 +137,8 @@ pub fn steps(journal: &Journal) -> Vec<Step<'_>> {
             .filter(move |it| it.is_late == is_late)
             .map(Step::Widen)
     };
-    let mut steps: Vec<_> = covers(false).collect();
+    let mut steps: Vec<_> = journal.priors.iter().map(Step::Follow).collect();
+    steps.extend(covers(false));
     steps.extend(services(Leg::Hold));
     steps.extend([Part::Retain, Part::Free].into_iter().flat_map(swaps));
     steps.extend(
@@ -243,7 +247,7 @@ pub fn next_step(journal: &Journal, seen: &Observed) -> Reading<Option<Turn>> {
         let next = match step {
             // A bridge's first form selects the old labels, which the pods may have lost by now.
             Step::Service(service, Leg::Hold) if has_begun && service.bridge.is_some() => continue,
-            Step::PrepareClaims(_) if has_begun => continue,
+            Step::Follow(_) | Step::PrepareClaims(_) if has_begun => continue,
             _ => take(step, journal, seen),
         };
         let next = match next {
@@ -268,6 +272,7 @@ fn pause(journal: &Journal, seen: &Observed) -> Reading<Option<Next>> {
 fn take(step: &Step, journal: &Journal, seen: &Observed) -> Reading<Next> {
     let (manager, words) = (&journal.manager, step.to_string());
     match *step {
+        Step::Follow(prior) => prior.next(seen, manager),
         Step::Widen(cover) => Ok(Next::writes(cover.widen(seen, manager)?, words)),
         Step::Narrow(cover) => Ok(Next::writes(cover.narrow(seen, manager)?, words)),
         Step::Service(service, leg) => service.next(leg, seen, manager),

@@ -25,13 +25,7 @@ use crate::{
 /// The revision's journals, which have passed their preflight. In each wave, those that carry on
 /// an open one come first.
 pub fn journals(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Journal>> {
-    let mut namespaces = BTreeMap::<&str, Vec<&Assessed>>::new();
-    for it in assessed
-        .iter()
-        .filter(|it| is_workload(&it.body) || services::selects_pods(&it.body))
-    {
-        namespaces.entry(it.body.namespace()).or_default().push(it);
-    }
+    let namespaces = services::by_namespace(assessed);
     let mut journals = all(namespaces.iter().map(|(namespace, assessed)| {
         renames::check(seen, input, namespace, assessed)?;
         let journals = of_namespace(seen, input, namespace, assessed)?;
@@ -41,7 +35,7 @@ pub fn journals(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading
     .concat();
     journals.extend(assessed.iter().flat_map(|it| it.owned.journals.clone()));
     journals.sort_by_key(|journal| (journal.wave, !carries_on(input, journal)));
-    Ok(journals)
+    super::waves::sequence(journals, assessed)
 }
 
 fn of_namespace(
@@ -100,11 +94,12 @@ pub fn gather(
             .filter(|it| ids.contains(&it.target.id()))
             .cloned()
             .collect();
-        let (mut services, mut covers) = (Vec::new(), Vec::new());
+        let (mut services, mut covers, mut priors) = (Vec::new(), Vec::new(), Vec::new());
         for passenger in passengers {
             match passenger {
                 Passenger::Service(it) => services.push(it),
                 Passenger::Cover(it) => covers.push(it),
+                Passenger::Prior(it) => priors.push(it),
             }
         }
         Journal {
@@ -113,6 +108,7 @@ pub fn gather(
             members,
             services,
             covers,
+            priors,
             has_begun: false,
             undoing: None,
         }

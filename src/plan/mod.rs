@@ -170,6 +170,7 @@ fn survey(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Reading
     let objects = assessed.iter().map(|it| &it.body).chain(&left);
     let notes = notes
         .chain(kept)
+        .chain(services::notes(seen, input, &assessed)?)
         .chain(rules::unused(&input.settings.rules, &objects))
         .collect();
 

@@ -195,6 +195,11 @@ fn check_deletion(seen: &Observed, object: &Object) -> Reading<()> {
     }
 }
 
+/// Whether an object that has left the revision is to be pruned, unless it is in use.
+pub fn is_due(input: Input, object: &Object) -> bool {
+    input.inventory.get(&object.id()).is_some() && fate(input, object).is_deletion()
+}
+
 fn fate(input: Input, object: &Object) -> Fate {
     const BY_HAND: &str = "delete it when it is not needed";
     let settings = input.settings;

@@ -1,27 +1,29 @@
 //! Finds the Services, budgets and policies that a revision's rollouts concern, those outside the
 //! revision included.
 
+mod departed;
+
 use std::collections::BTreeMap;
 
 use super::{
     Input, Task,
     assess::{Assessed, Verdict},
 };
+pub use crate::traffic::Passenger;
 use crate::{
     model::{
         annotations::Services,
+        finding::Finding,
         object::{Kind, Object, ObjectId},
         observed::{Observed, Reading, all},
+        request::Write,
         workload::{is_workload, template},
     },
-    traffic::{self, Cover, Move, Subject, Workload},
+    traffic::{self, Life, Subject, Workload},
 };
 
-/// What has to be ordered around a rollout.
-pub enum Passenger {
-    Service(Move),
-    Cover(Cover),
-}
+/// Passengers, each with the workloads in whose rollout it has its place.
+type Passage = Vec<(Passenger, Vec<ObjectId>)>;
 
 const SELECTING: [Kind; 3] = [Kind::SERVICE, Kind::BUDGET, Kind::NETWORK_POLICY];
 
@@ -29,57 +31,140 @@ pub fn selects_pods(object: &Object) -> bool {
     SELECTING.iter().any(|kind| object.is(kind))
 }
 
-/// The passengers of one namespace's rollouts, each with the workloads that it waits for.
+/// The passengers of one namespace's rollouts.
 pub fn passengers(
     seen: &Observed,
     input: Input,
     namespace: &str,
     assessed: &[&Assessed],
-) -> Reading<Vec<(Passenger, Vec<ObjectId>)>> {
-    if !assessed.iter().any(|it| can_move_traffic(it)) {
+) -> Reading<Passage> {
+    let Some(scene) = Scene::read(seen, input, namespace, assessed)? else {
         return Ok(Vec::new());
-    }
-    let by_id: BTreeMap<_, _> = assessed.iter().map(|it| (it.id(), *it)).collect();
-    let lists = all([Kind::POD]
-        .iter()
-        .chain(&SELECTING)
-        .map(|kind| seen.list(kind, namespace)))?;
-    let workloads = all(assessed
-        .iter()
-        .filter(|it| is_workload(&it.body))
-        .map(|it| describe(seen, input, it)))?;
-    let lives = traffic::lives(
-        lists[0],
-        &workloads.into_iter().flatten().collect::<Vec<_>>(),
-    );
-
-    let found = all(lists[1..].iter().copied().flatten().map(|live| {
-        let assessed = by_id.get(&live.id());
-        let subject = Subject {
-            live,
-            change: assessed.and_then(|it| Some((&it.body, it.next()?))),
-            is_waived: assessed
-                .map_or_else(|| input.settings.options(live), |it| it.options)
-                .services
-                == Services::Immediate,
-        };
-        let found = if live.is_terminating()
-            || assessed.is_some_and(|it| matches!(it.verdict, Verdict::Recreate(_)))
-        {
-            Ok(None)
-        } else if live.is(&Kind::SERVICE) {
-            traffic::route(&subject, &lives)
-                .map(|it| it.map(|(it, awaited)| (Passenger::Service(it), awaited)))
-        } else {
-            traffic::cover(&subject, &lives)
-                .map(|it| it.map(|(it, awaited)| (Passenger::Cover(it), awaited)))
-        };
-        found.map_err(|finding| match assessed {
-            Some(it) => it.manifest.blame(finding).into(),
-            None => finding.on(live.id()).into(),
+    };
+    let passages = all(scene.selecting.iter().map(|live| {
+        scene.passage(live).map_err(|halt| {
+            halt.map_findings(|finding| match scene.by_id.get(&live.id()) {
+                Some(entry) => entry.manifest.blame(finding),
+                None => finding.on(live.id()),
+            })
         })
     }))?;
-    Ok(found.into_iter().flatten().collect())
+    Ok(passages.into_iter().flatten().collect())
+}
+
+/// What the revision's rollouts mean for the Services, budgets and policies that have left it.
+pub fn notes(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Finding>> {
+    let notes = all(by_namespace(assessed).iter().map(|(namespace, assessed)| {
+        let Some(scene) = Scene::read(seen, input, namespace, assessed)? else {
+            return Ok(Vec::new());
+        };
+        let departed = scene
+            .selecting
+            .iter()
+            .filter(|live| scene.has_departed(live));
+        let notes = departed.filter_map(|live| scene.see_off(&scene.subject(live)).ok()?.1);
+        Ok(notes.collect())
+    }))?;
+    Ok(notes.concat())
+}
+
+/// The workloads, and the objects that select pods.
+pub fn by_namespace(assessed: &[Assessed]) -> BTreeMap<&str, Vec<&Assessed>> {
+    let mut namespaces = BTreeMap::<_, Vec<_>>::new();
+    for entry in assessed {
+        if is_workload(&entry.body) || selects_pods(&entry.body) {
+            namespaces
+                .entry(entry.body.namespace())
+                .or_default()
+                .push(entry);
+        }
+    }
+    namespaces
+}
+
+/// A namespace in which the revision can move traffic.
+struct Scene<'a> {
+    seen: &'a Observed,
+    input: Input<'a>,
+    by_id: BTreeMap<ObjectId, &'a Assessed>,
+    lives: Vec<Life>,
+    /// Its Services, budgets and policies, whoever made them.
+    selecting: Vec<&'a Object>,
+}
+
+impl<'a> Scene<'a> {
+    fn read(
+        seen: &'a Observed,
+        input: Input<'a>,
+        namespace: &str,
+        assessed: &[&'a Assessed],
+    ) -> Reading<Option<Self>> {
+        if !assessed.iter().any(|entry| can_move_traffic(entry)) {
+            return Ok(None);
+        }
+        let lists = all([Kind::POD]
+            .iter()
+            .chain(&SELECTING)
+            .map(|kind| seen.list(kind, namespace)))?;
+        let workloads = all(assessed
+            .iter()
+            .filter(|entry| is_workload(&entry.body))
+            .map(|entry| describe(seen, input, entry)))?;
+        let workloads: Vec<_> = workloads.into_iter().flatten().collect();
+        let selecting = lists[1..].iter().copied().flatten();
+        Ok(Some(Self {
+            seen,
+            input,
+            by_id: assessed.iter().map(|entry| (entry.id(), *entry)).collect(),
+            lives: traffic::lives(lists[0], &workloads),
+            selecting: selecting.filter(|live| !live.is_terminating()).collect(),
+        }))
+    }
+
+    fn subject(&self, live: &'a Object) -> Subject<'a> {
+        let entry = self.by_id.get(&live.id()).copied();
+        let options =
+            entry.map_or_else(|| self.input.settings.options(live), |entry| entry.options);
+        Subject {
+            live,
+            change: entry.and_then(|entry| Some((&entry.body, entry.next()?))),
+            is_waived: options.services == Services::Immediate,
+        }
+    }
+
+    fn passage(&self, live: &'a Object) -> Reading<Passage> {
+        let subject = self.subject(live);
+        match self.by_id.get(&live.id()) {
+            Some(entry) if matches!(entry.verdict, Verdict::Recreate(_)) => {
+                self.before_recreation(&subject, &entry.body)
+            }
+            _ if self.has_departed(live) => Ok(self.see_off(&subject)?.0),
+            _ => Ok(traffic::passage(&subject, &self.lives)?),
+        }
+    }
+
+    /// The old object moves like any other, and is recreated once it selects as its manifest does.
+    /// So the manifest is right whenever the object is absent, also after a crash.
+    fn before_recreation(&self, subject: &Subject, manifest: &Object) -> Reading<Passage> {
+        if manifest["spec"]["type"] == "ExternalName" {
+            return Ok(Vec::new());
+        }
+        let manager = &self.input.settings.manager();
+        let form = traffic::until_recreated(subject.live, manifest, manager);
+        let answer = self.seen.dry_run(Write::apply(&form, None, manager))?;
+        let moved = Subject {
+            change: Some((&form, answer.unwrap_or(&form))),
+            ..*subject
+        };
+        match (traffic::passage(&moved, &self.lives)?, answer) {
+            (passage, Err(refusal)) if !passage.is_empty() => {
+                let cause = format!("it cannot be held for the rollout: {}", refusal.message);
+                let remedy = format!("recreate it in a commit of its own; {}", traffic::WAIVER);
+                Err(Finding::new(cause).remedy(remedy).into())
+            }
+            (passage, _) => Ok(passage),
+        }
+    }
 }
 
 pub fn can_move_traffic(it: &Assessed) -> bool {
@@ -88,7 +173,7 @@ pub fn can_move_traffic(it: &Assessed) -> bool {
             traffic::changes_shape(live, next) || matches!(it.verdict, Verdict::Replace(_))
         }
         (Some(live), Some(next)) => live["spec"] != next["spec"],
-        _ => false,
+        _ => matches!(it.verdict, Verdict::Recreate(_)) && selects_pods(&it.body),
     }
 }
 

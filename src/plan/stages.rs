@@ -78,9 +78,12 @@ impl Work<'_> {
                 .iter()
                 .filter(|it| gate.admits_object(it) && !journalled.contains(&*it.id))
         };
+        let unjournalled = left
+            .iter()
+            .filter(|object| !journalled.contains(&object.id()));
         let mut tasks: Vec<_> = direct()
             .filter_map(|it| it.task(manager))
-            .chain(left.iter().filter_map(services::let_go))
+            .chain(unjournalled.filter_map(services::let_go))
             .collect();
         let recreated = || direct().filter(|it| it.is_being_recreated());
         if let Some(tier) = recreated().map(|it| order::tier(&it.body.kind())).min() {

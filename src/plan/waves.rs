@@ -1,4 +1,4 @@
-//! Finds the wave whose turn it is.
+//! Puts the journals in order, and finds the wave whose turn it is.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,12 @@ use super::{
 };
 use crate::{
     migrate::Journal,
-    model::observed::{Halt, Observed, Reading},
+    model::{
+        finding::{Finding, list},
+        object::ObjectId,
+        observed::{Halt, Observed, Reading},
+    },
+    traffic::Prior,
 };
 
 /// The lowest wave that is not healthy yet, if a higher one waits for it.
@@ -31,6 +36,60 @@ impl Gate {
     pub(super) fn admits_object(self, it: &Assessed) -> bool {
         self.admits(it.options.wave) || (it.has_matched && matches!(it.verdict, Verdict::Apply(_)))
     }
+}
+
+/// Moves each journal behind those that it waits for, into a later wave if need be.
+pub fn sequence(mut rest: Vec<Journal>, assessed: &[Assessed]) -> Reading<Vec<Journal>> {
+    if rest.iter().all(|journal| journal.priors.is_empty()) {
+        return Ok(rest);
+    }
+    let mut ordered = Vec::<Journal>::new();
+    while !rest.is_empty() {
+        let open = Journal::ids(&rest);
+        let is_open = |prior: &Prior| open.contains(&prior.subject());
+        let free = rest
+            .iter()
+            .position(|journal| !journal.priors.iter().any(is_open));
+        let is_bound = |prior: &Prior| prior.is_vital && is_open(prior);
+        let free = free.or_else(|| {
+            rest.iter()
+                .position(|journal| !journal.priors.iter().any(is_bound))
+        });
+        let mut journal = rest.remove(free.ok_or_else(|| circle(&rest, is_bound))?);
+        journal.priors.retain(|prior| !is_open(prior));
+        let waves = journal
+            .priors
+            .iter()
+            .filter_map(|prior| wave_of(&prior.subject(), &ordered, assessed));
+        journal.wave = waves.fold(journal.wave, i32::max);
+        ordered.push(journal);
+    }
+    ordered.sort_by_key(|journal| journal.wave);
+    Ok(ordered)
+}
+
+fn wave_of(id: &ObjectId, journals: &[Journal], assessed: &[Assessed]) -> Option<i32> {
+    let holds_it = |journal: &&Journal| journal.objects().any(|(target, _)| target.id() == *id);
+    let own = || Some(assessed.iter().find(|entry| *entry.id == *id)?.options.wave);
+    journals
+        .iter()
+        .find(holds_it)
+        .map(|journal| journal.wave)
+        .or_else(own)
+}
+
+/// Refuses journals of which each waits for one of them.
+fn circle(journals: &[Journal], is_bound: impl Fn(&Prior) -> bool) -> Finding {
+    let members = journals.iter().flat_map(|journal| &journal.members);
+    let workloads = list(members.map(|member| member.target.id()));
+    let finding = Finding::new(format!(
+        "it would select the wrong pods unless these roll one after another, and other selectors tie them together: {workloads}"
+    ))
+    .remedy("change their labels in separate commits");
+    let priors = journals.iter().flat_map(|journal| &journal.priors);
+    priors
+        .filter(|prior| is_bound(prior))
+        .fold(finding, |finding, prior| finding.on(prior.last.id()))
 }
 
 pub fn gate(

@@ -23,7 +23,7 @@ use crate::model::{
 };
 
 /// The fields of a spec that say which pods it covers, and how.
-const FIELDS: [&str; 5] = [
+pub const FIELDS: [&str; 5] = [
     "selector",
     "podSelector",
     "policyTypes",
@@ -72,7 +72,8 @@ impl Cover {
     }
 }
 
-fn write(seen: &Observed, body: &Object, manager: &str) -> Reading<Option<Write>> {
+/// The apply of `body`, unless it would change nothing.
+pub fn write(seen: &Observed, body: &Object, manager: &str) -> Reading<Option<Write>> {
     let live = seen.get(&body.target())?;
     let predicted = seen.dry_run(Write::apply(body, None, manager))?;
     let is_done = live
@@ -132,12 +133,28 @@ pub fn cover(subject: &Subject, lives: &[Life]) -> Result<Option<(Cover, Vec<Obj
     })
 }
 
+/// A cover, unless the manifest can be applied before the rollout like any other.
 fn find(
     subject: &Subject,
     lives: &[Life],
     way: Way,
 ) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
-    let is_late = way == Way::Late;
+    let next = subject.change.map_or(subject.live, |(_, next)| next);
+    let is_needed = |cover: &Cover| {
+        cover.is_late
+            || FIELDS
+                .iter()
+                .any(|key| cover.first["spec"][key] != next["spec"][key])
+    };
+    Ok(forms(subject, lives, way)?.filter(|(cover, _)| is_needed(cover)))
+}
+
+/// The forms around the rollouts that concern it, if any does. The first may be the last.
+pub fn forms(
+    subject: &Subject,
+    lives: &[Life],
+    way: Way,
+) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
     let (manifest, next) = subject.change.unwrap_or((subject.live, subject.live));
     if subject.is_waived {
         return Ok(None);
@@ -206,13 +223,12 @@ fn find(
         held["policyTypes"] = restricted.into();
     }
 
-    let is_needed =
-        !search.awaited.is_empty() && (is_late || FIELDS.iter().any(|key| held[key] != new[key]));
+    let awaited: Vec<_> = search.awaited.into_iter().collect();
     let cover = || Cover {
         old: old.clone(),
         first: covering(manifest, &held),
-        is_late,
+        is_late: way == Way::Late,
         last: manifest.clone(),
     };
-    Ok(is_needed.then(|| (cover(), search.awaited.into_iter().collect())))
+    Ok((!awaited.is_empty()).then(|| (cover(), awaited)))
 }

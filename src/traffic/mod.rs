@@ -5,7 +5,9 @@ mod cover;
 mod life;
 mod ports;
 mod selector;
+mod siblings;
 mod span;
+mod stand_in;
 mod steps;
 
 use serde::{Deserialize, Serialize};
@@ -14,14 +16,23 @@ use serde_json::{Value, json};
 use crate::model::{
     digest,
     finding::Finding,
-    labels::{self, Labels},
+    labels::{self, Labels, Selector},
     object::{Json, Kind, Object, ObjectId},
 };
 pub use cover::{Cover, cover};
 pub use life::{IDENTITY, Life, Workload, changes_shape, lives};
+pub use siblings::{Prior, passage};
+pub use stand_in::{following, until_recreated};
 pub use steps::{FORM, Form, Leg, unmark};
 
-const WAIVER: &str = "or set repot.dev/services: immediate to accept the interruption";
+pub const WAIVER: &str = "or set repot.dev/services: immediate to accept the interruption";
+
+/// What has to be ordered around a rollout.
+pub enum Passenger {
+    Service(Move),
+    Cover(Cover),
+    Prior(Prior),
+}
 
 /// A Service, a budget or a policy, and what a revision makes of it.
 pub struct Subject<'a> {
@@ -73,6 +84,19 @@ pub fn selectors(object: &Object) -> Vec<Value> {
     }
     let selector = labels::read(&spec["selector"]);
     Vec::from_iter((!selector.is_empty()).then(|| json!({"matchLabels": selector})))
+}
+
+/// Refuses a rollout that has no safe selector. `taken` is one that was tried, and a stranger in its way.
+fn impasse(taken: Option<(Selector, &Life)>) -> Finding {
+    let cause = "no selector covers its pods, and only them, during the rollout";
+    let Some((selector, stranger)) = taken else {
+        return Finding::new(cause).remedy(format!(
+            "first commit a pod label that stays and that no other workload has, and select by it; {WAIVER}"
+        ));
+    };
+    Finding::new(format!("{cause}: {selector} would also take {}", stranger.describe())).remedy(format!(
+        "first commit a pod label that stays and that those pods never have, and select by it; {WAIVER}"
+    ))
 }
 
 /// The part of a Service that decides where its traffic goes.

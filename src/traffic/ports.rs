@@ -74,6 +74,21 @@ pub fn hold(
     Ok(Some(held.into_iter().map(finish).chain(added).collect()))
 }
 
+/// A Service's ports, with the number in place of each target's name that its pods are losing.
+pub fn following(live: &Object, choice: &Choice) -> Vec<Value> {
+    let follow = |port: &Value| {
+        let (target, mut port) = (&port["targetPort"], port.clone());
+        let mut losing = choice
+            .served()
+            .filter(|life| resolve(target, &life.after).is_none());
+        if let Some(number) = losing.find_map(|life| resolve(target, life.before.as_ref()?)) {
+            port["targetPort"] = number.into();
+        }
+        port
+    };
+    live["spec"]["ports"].items().iter().map(follow).collect()
+}
+
 fn collide(a: &Value, b: &Value) -> bool {
     a["port"] == b["port"] && a["protocol"] == b["protocol"]
 }

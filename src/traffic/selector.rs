@@ -1,9 +1,9 @@
 //! Finds the selector that a Service can hold while its pods change.
 
-use super::{Bridge, Life, WAIVER, life::IDENTITY};
+use super::{Bridge, Life, WAIVER, impasse, life::IDENTITY};
 use crate::model::{
     finding::Finding,
-    labels::{Labels, includes, show},
+    labels::{Labels, demanding, includes, show},
 };
 
 /// A Service's old and new selector, among the lives of its namespace.
@@ -73,8 +73,8 @@ impl<'a> Choice<'a> {
     /// The lives that either selector touches at any time.
     pub fn related(&self) -> impl Iterator<Item = &'a Life> {
         self.lives.iter().filter(|life| {
-            let mut states = Span::Throughout.early(life).chain([&life.after.labels]);
-            self.wants(life) || states.any(|labels| includes(labels, &self.old))
+            let mut selectors = [&self.old].into_iter().chain(&self.new);
+            selectors.any(|selector| touches(selector, life))
         })
     }
 
@@ -108,12 +108,72 @@ impl<'a> Choice<'a> {
         let mut onward = [self.new.clone(), Some(self.shared(Span::Onward))]
             .into_iter()
             .flatten();
-        match onward.find(|it| self.is_safe(it, Span::Onward)).filter(|_| self.is_changed) {
-            Some(to) => Ok((whole(&self.old), Some(Bridge { from: self.old.clone(), to, kept: self.kept.clone(), is_crossed: true }))),
-            None => Err(Finding::new("no selector covers its pods, and only them, during the rollout").remedy(format!(
-                "first commit a pod label that stays and that no other workload has, and select by it; {WAIVER}"
-            ))),
+        match onward
+            .find(|it| self.is_safe(it, Span::Onward))
+            .filter(|_| self.is_changed)
+        {
+            Some(to) => Ok((
+                whole(&self.old),
+                Some(Bridge {
+                    from: self.old.clone(),
+                    to,
+                    kept: self.kept.clone(),
+                    is_crossed: true,
+                }),
+            )),
+            None => Err(self.impasse()),
         }
+    }
+
+    fn impasse(&self) -> Finding {
+        let shared = self.shared(Span::Throughout);
+        let candidates = [&self.old, &shared].into_iter().chain(&self.new);
+        let taken = candidates
+            .filter(|selector| !selector.is_empty())
+            .find_map(|selector| {
+                let mut strangers = self
+                    .lives
+                    .iter()
+                    .filter(|life| !self.serves(life) && !self.wants(life));
+                Some((selector, strangers.find(|life| touches(selector, life))?))
+            });
+        impasse(taken.map(|(selector, life)| (demanding(selector), life)))
+    }
+
+    /// The selectors that take the served pods after the rollout, and no others: by the keys of the
+    /// old one, and by all the labels that those pods share.
+    pub fn successors(&self) -> Vec<Labels> {
+        let is_fixed =
+            |key: &String| !IDENTITY.contains(&key.as_str()) || self.old.contains_key(key);
+        let mut shared = self
+            .served()
+            .next()
+            .map(|life| life.after.labels.clone())
+            .unwrap_or_default();
+        shared.retain(|key, value| {
+            let has_it = |life: &Life| {
+                life.after.labels.get(key) == Some(value) && !life.run_time.contains(key)
+            };
+            is_fixed(key) && self.served().all(has_it)
+        });
+        let same_keys: Option<Labels> = self
+            .old
+            .keys()
+            .map(|key| Some((key.clone(), shared.get(key)?.clone())))
+            .collect();
+        let takes_a_stranger = |selector: &Labels| {
+            let mut others = self
+                .lives
+                .iter()
+                .filter(|life| !self.serves(life) && !self.wants(life));
+            others.any(|life| includes(&life.after.labels, selector))
+        };
+        same_keys
+            .into_iter()
+            .chain([shared])
+            .filter(|selector| !selector.is_empty() && !takes_a_stranger(selector))
+            .map(|selector| selector.into_iter().chain(self.kept.clone()).collect())
+            .collect()
     }
 
     /// Refuses a revision after which the Service would have lost pods by accident: any, if its
@@ -165,6 +225,12 @@ impl<'a> Choice<'a> {
         };
         !(selector.is_empty() && self.kept.is_empty()) && self.lives.iter().all(keeps_the_promise)
     }
+}
+
+/// Whether a selector takes the pod or its successor at any time.
+fn touches(selector: &Labels, life: &Life) -> bool {
+    let mut states = Span::Throughout.early(life).chain([&life.after.labels]);
+    states.any(|labels| includes(labels, selector))
 }
 
 /// The time for which a selector must hold.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{Life, WAIVER};
+use super::{Life, WAIVER, impasse};
 use crate::model::{
     finding::Finding,
     labels::{self, Labels, Selector, SelectorExt},
@@ -97,6 +97,14 @@ impl Search<'_> {
                     .remedy(remedy),
             );
         }
+        let stranger = |candidate: &Value| {
+            let held = labels::selector(candidate);
+            self.lives.iter().find(|life| {
+                !covered_before(life, &old)
+                    && !is_wanted(life)
+                    && states(life).any(|labels| held.matches(labels) && !old.matches(labels))
+            })
+        };
         let is_safe = |candidate: &Value| {
             let held = labels::selector(candidate);
             let keeps = |life: &&Life| {
@@ -108,12 +116,7 @@ impl Search<'_> {
                 early.all(|it| held.matches(it))
                     && (!is_wanted(life) || held.matches(&life.after.labels))
             };
-            let is_stranger = |life: &Life| {
-                !covered_before(life, &old)
-                    && !is_wanted(life)
-                    && states(life).any(|it| held.matches(it) && !old.matches(it))
-            };
-            changing.iter().all(keeps) && !self.lives.iter().any(is_stranger)
+            changing.iter().all(keeps) && stranger(candidate).is_none()
         };
         let candidates = [
             new_json.clone(),
@@ -121,10 +124,17 @@ impl Search<'_> {
             old_json.clone(),
         ];
         let own = (self.way == Way::Spanning).then(|| spanning(&changing));
-        let held = candidates.into_iter().chain(own).find(is_safe).ok_or_else(|| {
-            let remedy = format!("first commit a pod label that stays and that no other workload has, and select by it; {WAIVER}");
-            Finding::new("no selector covers its pods, and only them, during the rollout").remedy(remedy)
-        })?;
+        let held = candidates
+            .into_iter()
+            .chain(own)
+            .find(is_safe)
+            .ok_or_else(|| {
+                let widest = widened(old_json, new_json);
+                let taken = [new_json, &widest].into_iter().find_map(|candidate| {
+                    Some((labels::selector(candidate), stranger(candidate)?))
+                });
+                impasse(taken)
+            })?;
         let awaited: Vec<_> = changing
             .iter()
             .filter_map(|life| life.owner.clone())

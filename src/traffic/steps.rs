@@ -266,7 +266,7 @@ pub fn unmark(service: &Object) -> Option<Write> {
 }
 
 /// Waits until a Service's slices show its present form, and list those of `pods` that are ready.
-fn proof(seen: &Observed, service: &Object, pods: &[&Object]) -> Reading<Next> {
+pub fn proof(seen: &Observed, service: &Object, pods: &[&Object]) -> Reading<Next> {
     let own = json!({
         "kubernetes.io/service-name": service.name(),
         "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io",

@@ -35,6 +35,7 @@ mod recreate;
 mod reference;
 mod render;
 mod roll;
+mod selectors;
 mod shortcuts;
 mod sources;
 mod state;

@@ -1,0 +1,237 @@
+//! Orders the workloads that a Service, a budget or a policy does not mean, but would select on its way.
+//!
+//! One whose new pods match the old selector rolls once that selector is gone. One whose old pods
+//! match the new selector rolls first.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Life, Passenger, Subject, cover, route, selectors, span::Way, steps::proof};
+use crate::model::{
+    finding::Finding,
+    labels::{self, Labels, SelectorExt},
+    next::Next,
+    object::{Json, Kind, Object, ObjectId, Target},
+    observed::{Observed, Reading},
+    workload,
+};
+
+/// What a rollout waits for before its first write.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Prior {
+    /// The last form of the object that would select the wrong pods.
+    pub last: Object,
+    /// The workload that must have no pod under these selectors. Without one, the object itself
+    /// must have its last form.
+    pub sibling: Option<(ObjectId, Vec<Value>)>,
+    /// False where the selectors are safe in any order, and this one is only the better.
+    pub is_vital: bool,
+}
+
+impl Prior {
+    /// The object whose change is awaited.
+    pub fn subject(&self) -> ObjectId {
+        let sibling = self.sibling.as_ref();
+        sibling.map_or_else(|| self.last.id(), |(id, _)| id.clone())
+    }
+
+    pub fn next(&self, seen: &Observed, manager: &str) -> Reading<Next> {
+        let wait = || Next::wait(self.subject(), format!("another rollout has to {self}"));
+        let Some((id, avoided)) = &self.sibling else {
+            let Some(live) = seen.get(&self.last.target())? else {
+                return Ok(Next::Replan);
+            };
+            if cover::write(seen, &self.last, manager)?.is_some() {
+                return Ok(wait());
+            }
+            let has_slices = live.is(&Kind::SERVICE) && !selectors(live).is_empty();
+            return if has_slices {
+                proof(seen, live, &[])
+            } else {
+                Ok(Next::Done)
+            };
+        };
+        let Some(live) = seen.get(&target(id))? else {
+            return Ok(Next::Replan);
+        };
+        let pods = seen.list(&Kind::POD, live.namespace())?.iter();
+        let mut states = pods
+            .filter(|pod| workload::runs(live, pod))
+            .filter(|pod| !matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed"))
+            .map(Object::labels)
+            .chain([workload::template_labels(live)]);
+        Ok(if states.any(|labels| any_matches(avoided, &labels)) {
+            wait()
+        } else {
+            Next::Done
+        })
+    }
+}
+
+impl fmt::Display for Prior {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.sibling {
+            Some(_) => write!(
+                f,
+                "wait until it has no pod that {} would take",
+                self.last.id()
+            ),
+            None => f.write_str("wait until it has its new selector"),
+        }
+    }
+}
+
+fn target(workload: &ObjectId) -> Target {
+    let kind = Kind {
+        api_version: "apps/v1".into(),
+        name: workload.kind.clone().into(),
+    };
+    kind.at(&workload.namespace, &workload.name)
+}
+
+/// How a Service, a budget or a policy gets through a revision: its own forms and the order of its
+/// siblings, each with the workloads in whose rollout it has its place.
+pub fn passage(
+    subject: &Subject,
+    lives: &[Life],
+) -> Result<Vec<(Passenger, Vec<ObjectId>)>, Finding> {
+    let (manifest, next) = subject.change.unwrap_or((subject.live, subject.live));
+    let (old, new) = (selectors(subject.live), selectors(next));
+    let (solution, obstacle) = match solve(subject, lives, false) {
+        Ok(None) => return Ok(Vec::new()),
+        Ok(Some(solution)) => (solution, None),
+        Err(finding) => {
+            let siblings = siblings(subject, next, lives);
+            let is_sibling = |life: &Life| life.owner.iter().any(|id| siblings.contains_key(id));
+            let others: Vec<_> = lives
+                .iter()
+                .filter(|life| !is_sibling(life))
+                .cloned()
+                .collect();
+            let solution = solve(subject, &others, true).ok().flatten();
+            (solution.ok_or_else(|| finding.clone())?, Some(finding))
+        }
+    };
+    let (passenger, held, awaited) = solution;
+    let prior = |sibling| {
+        Passenger::Prior(Prior {
+            last: manifest.clone(),
+            sibling,
+            is_vital: obstacle.is_some(),
+        })
+    };
+    let mut passage = vec![(passenger, awaited.clone())];
+    for (id, lives) in siblings(subject, next, lives) {
+        match (sides(&lives, [&old, &held, &new]), &obstacle) {
+            _ if awaited.contains(id) || subject.change.is_none() => {}
+            ((true, true), Some(finding)) => return Err(finding.clone()),
+            ((true, false), _) => {
+                let avoided = [&held[..], &new[..]].concat();
+                passage.push((prior(Some((id.clone(), avoided))), awaited.clone()));
+            }
+            ((false, true), _) => passage.push((prior(None), vec![id.clone()])),
+            _ => {}
+        }
+    }
+    Ok(passage)
+}
+
+/// The passenger, the selectors that it holds during the rollout, and the workloads that it waits for.
+type Solution = (Passenger, Vec<Value>, Vec<ObjectId>);
+
+/// Where it `must_wait` for a sibling, even a manifest that needs no other form has its place in the rollout.
+fn solve(subject: &Subject, lives: &[Life], must_wait: bool) -> Result<Option<Solution>, Finding> {
+    if !subject.live.is(&Kind::SERVICE) {
+        let found = match cover(subject, lives)? {
+            None if must_wait => cover::forms(subject, lives, Way::Early)?,
+            found => found,
+        };
+        return Ok(found.map(|(cover, awaited)| {
+            let held = selectors(&cover.first);
+            (Passenger::Cover(cover), held, awaited)
+        }));
+    }
+    Ok(route(subject, lives)?.map(|(service, awaited)| {
+        let mut held = selectors(&service.first);
+        held.extend(
+            service
+                .bridge
+                .iter()
+                .map(|bridge| json!({"matchLabels": bridge.to})),
+        );
+        (Passenger::Service(service), held, awaited)
+    }))
+}
+
+/// The lives of each workload whose labels change, and that the subject means neither before nor after.
+fn siblings<'a>(
+    subject: &Subject,
+    next: &Object,
+    lives: &'a [Life],
+) -> BTreeMap<&'a ObjectId, Vec<&'a Life>> {
+    let mut workloads = BTreeMap::<_, Vec<_>>::new();
+    for life in lives.iter().filter(|_| subject.change.is_some()) {
+        if let Some(owner) = &life.owner {
+            workloads.entry(owner).or_default().push(life);
+        }
+    }
+    // A label that pods get at run time, such as `role: master`, may pass to any of them.
+    let lasting = |object: &Object| {
+        let mut selectors = selectors(object);
+        for demanded in selectors
+            .iter_mut()
+            .filter_map(|selector| selector.get_mut("matchLabels"))
+        {
+            for key in lives.iter().flat_map(|life| &life.run_time) {
+                demanded.forget(key);
+            }
+        }
+        selectors
+    };
+    let (old, new) = (lasting(subject.live), lasting(next));
+    let is_meant = |life: &&Life| {
+        before(life).is_some_and(|labels| any_matches(&old, labels))
+            || any_matches(&new, &life.after.labels)
+    };
+    let changes = |life: &&Life| before(life) != Some(&life.after.labels);
+    workloads.retain(|_, lives| lives.iter().any(changes) && !lives.iter().any(is_meant));
+    workloads
+}
+
+/// Whether a sibling must roll before the subject moves, and whether it must roll after.
+fn sides(lives: &[&Life], [old, held, new]: [&[Value]; 3]) -> (bool, bool) {
+    let hits = |state: fn(&Life) -> Option<&Labels>, selectors: &[Value]| {
+        let mut states = lives.iter().filter_map(|life| state(life));
+        states.any(|labels| any_matches(selectors, labels))
+    };
+    let goes_first = hits(before, held) || hits(before, new) || hits(relabelled, new);
+    let goes_last = hits(after, held)
+        || hits(after, old)
+        || hits(relabelled, old)
+        || (!goes_first && hits(relabelled, held));
+    (goes_first, goes_last)
+}
+
+fn before(life: &Life) -> Option<&Labels> {
+    life.before.as_ref().map(|shape| &shape.labels)
+}
+
+fn relabelled(life: &Life) -> Option<&Labels> {
+    life.relabelled.as_ref()
+}
+
+#[expect(
+    clippy::unnecessary_wraps,
+    reason = "it is one of a life's three states"
+)]
+fn after(life: &Life) -> Option<&Labels> {
+    Some(&life.after.labels)
+}
+
+fn any_matches(selectors: &[Value], pod_labels: &Labels) -> bool {
+    let mut parsed = selectors.iter().map(labels::selector);
+    parsed.any(|selector| selector.matches(pod_labels))
+}

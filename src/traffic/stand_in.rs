@@ -1,0 +1,58 @@
+//! Manifests for the objects that have to move, and whose own cannot be applied: one that is to be
+//! recreated, and one that has left Git.
+
+use serde_json::json;
+
+use super::{FORM, Life, cover, ports, routed, selector::Choice};
+use crate::model::{
+    fields::FieldSet,
+    labels,
+    object::{Json, Object, put},
+};
+
+/// The standing object, with the pods and ports of the manifest that is going to replace it.
+pub fn until_recreated(live: &Object, manifest: &Object, manager: &str) -> Object {
+    manifest.edit(|body| {
+        let wanted = body["spec"].take();
+        body["spec"] = applied(live, manager)["spec"].clone();
+        for key in cover::FIELDS {
+            put(&mut body["spec"], key, &wanted[key]);
+        }
+        let mut ports = wanted["ports"].items().to_vec();
+        if live["spec"]["type"] == "ClusterIP" {
+            ports.iter_mut().for_each(|port| port.forget("nodePort"));
+        }
+        if !ports.is_empty() {
+            body["spec"]["ports"] = ports.into();
+        }
+    })
+}
+
+/// The forms in which a Service would keep the very pods that it has, the closest to its own first.
+pub fn following(live: &Object, lives: &[Life], manager: &str) -> Vec<Object> {
+    let selector = labels::read(&live["spec"]["selector"]);
+    let choice = Choice::new(&selector, &selector, lives);
+    let (standing, ports) = (applied(live, manager), ports::following(live, &choice));
+    let form = |selector| routed(&standing, &json!({"selector": selector, "ports": ports}));
+    choice.successors().into_iter().map(form).collect()
+}
+
+/// A manifest that leaves the object as it is, and takes nothing from its other managers.
+fn applied(live: &Object, manager: &str) -> Object {
+    let owned = FieldSet::applied_by(live, manager);
+    let mut body = live.stub();
+    body["metadata"].forget("uid");
+    for path in [
+        &["spec"][..],
+        &["metadata", "labels"],
+        &["metadata", "annotations"],
+    ] {
+        let standing = path.iter().fold(&**live, |value, key| &value[key]);
+        for (key, value) in standing.as_object().into_iter().flatten() {
+            if key != FORM && owned.holds(&[path, &[key]].concat()) {
+                path.iter().fold(&mut body, |value, key| &mut value[key])[key] = value.clone();
+            }
+        }
+    }
+    Object::new(body)
+}
