@@ -12,6 +12,7 @@ pub mod guard;
 mod hooks;
 mod inventory;
 mod leave;
+mod leftovers;
 mod needs;
 mod order;
 mod owned;

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use super::{
     Input, Task,
     assess::{Assessed, Verdict},
+    leftovers,
 };
 pub use crate::traffic::Passenger;
 use crate::{
@@ -52,7 +53,8 @@ pub fn passengers(
     Ok(passages.into_iter().flatten().collect())
 }
 
-/// What the revision's rollouts mean for the Services, budgets and policies that have left it.
+/// What the revision's rollouts mean for the Services, budgets and policies that have left it,
+/// and the pods that a lost migration has left.
 pub fn notes(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Finding>> {
     let notes = all(by_namespace(assessed).iter().map(|(namespace, assessed)| {
         let Some(scene) = Scene::read(seen, input, namespace, assessed)? else {
@@ -63,7 +65,9 @@ pub fn notes(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Ve
             .iter()
             .filter(|live| scene.has_departed(live));
         let notes = departed.filter_map(|live| scene.see_off(&scene.subject(live)).ok()?.1);
-        Ok(notes.collect())
+        Ok(notes
+            .chain(leftovers::notes(seen, input, assessed)?)
+            .collect())
     }))?;
     Ok(notes.concat())
 }
@@ -99,7 +103,9 @@ impl<'a> Scene<'a> {
         namespace: &str,
         assessed: &[&'a Assessed],
     ) -> Reading<Option<Self>> {
-        if !assessed.iter().any(|entry| can_move_traffic(entry)) {
+        if !assessed.iter().any(|entry| can_move_traffic(entry))
+            && leftovers::lost(seen, input, assessed)?.is_empty()
+        {
             return Ok(None);
         }
         let lists = all([Kind::POD]

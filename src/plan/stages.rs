@@ -7,7 +7,7 @@ use super::{
     assess::{Assessed, Verdict},
     group,
     hooks::{self, Ledger, Step},
-    order, services,
+    leftovers, order, services,
     settle::{self, Expected},
 };
 use crate::{
@@ -67,6 +67,9 @@ impl Work<'_> {
             gate,
             pruning,
         } = self;
+        if let Some((tasks, waits)) = leftovers::sweep(seen, input, assessed, &journals)? {
+            return Ok((order::stages(tasks), Sequel::Resume(waits)));
+        }
         // A hook may change anything, so whatever follows it needs a new plan.
         if let Some((tasks, waits)) = hooks::next(seen, input, true, ledger)? {
             return Ok((order::stages(tasks), Sequel::Resume(waits)));

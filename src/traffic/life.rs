@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::model::{
     fields::{self, FieldSet},
-    labels::{LabelPatch, Labels},
-    object::{Json, Object, ObjectId},
+    labels::{LabelPatch, Labels, SelectorExt},
+    object::{Json, Kind, Object, ObjectId},
     workload::{self, containers, template, template_labels},
 };
 
@@ -78,14 +78,9 @@ pub fn lives(pods: &[Object], workloads: &[Workload]) -> Vec<Life> {
             labels: pod.labels(),
             ports: ports(containers(pod)),
         };
-        let owner = workloads.iter().find_map(|it| {
-            Some((
-                it,
-                it.live.as_ref().filter(|live| workload::runs(live, pod))?,
-            ))
-        });
+        let owner = workloads.iter().find(|workload| workload.runs(pod));
         let life = match owner {
-            Some((workload, live)) => workload.life_of(live, pod, before),
+            Some(workload) => workload.life_of(pod, before),
             None => Life {
                 pod: None,
                 owner: None,
@@ -123,6 +118,16 @@ pub fn changes_shape(live: &Object, next: &Object) -> bool {
 }
 
 impl Workload {
+    /// A workload that is absent runs the orphans that it is going to adopt.
+    fn runs(&self, pod: &Object) -> bool {
+        if let Some(live) = &self.live {
+            return workload::runs(live, pod);
+        }
+        let takes_any_orphan = self.next.is(&Kind::DAEMON_SET) && pod.controller().is_none();
+        (takes_any_orphan || workload::runs(&self.next, pod))
+            && workload::selector(&self.next).matches(&pod.labels())
+    }
+
     fn life(&self, before: Option<Shape>, after: Shape, run_time: BTreeSet<String>) -> Life {
         Life {
             pod: None,
@@ -139,7 +144,8 @@ impl Workload {
         }
     }
 
-    fn life_of(&self, live: &Object, pod: &Object, before: Shape) -> Life {
+    fn life_of(&self, pod: &Object, before: Shape) -> Life {
+        let live = self.live.as_ref().unwrap_or(&self.next);
         let (old, mut after) = (template_labels(live), shape(&self.next));
         let from_a_template = template_fields(pod);
         let is_run_time = |key: &str, value: &String| {

@@ -4,6 +4,7 @@
 mod cover;
 mod life;
 mod ports;
+mod remains;
 mod selector;
 mod siblings;
 mod span;
@@ -21,9 +22,10 @@ use crate::model::{
 };
 pub use cover::{Cover, cover};
 pub use life::{IDENTITY, Life, Workload, changes_shape, lives};
+pub use remains::{Remains, remains};
 pub use siblings::{Prior, passage};
 pub use stand_in::{following, until_recreated};
-pub use steps::{FORM, Form, Leg, unmark};
+pub use steps::{FORM, Form, Leg, is_held_by, unmark};
 
 pub const WAIVER: &str = "or set repot.dev/services: immediate to accept the interruption";
 

@@ -1,6 +1,6 @@
 //! Finds the selector that a Service can hold while its pods change.
 
-use super::{Bridge, Life, WAIVER, impasse, life::IDENTITY};
+use super::{Bridge, Life, WAIVER, impasse, life::IDENTITY, steps::MARK};
 use crate::model::{
     finding::Finding,
     labels::{Labels, demanding, includes, show},
@@ -100,28 +100,28 @@ impl<'a> Choice<'a> {
         let mut steady = [Some(self.old.clone()), self.new.clone(), shared]
             .into_iter()
             .flatten();
-        let held = steady.find(|it| self.is_safe(it, Span::Throughout));
-        if let Some(held) = held.filter(|held| self.is_changed || *held == self.old) {
-            return Ok((whole(&held), None));
-        }
+        let held = steady
+            .find(|selector| self.is_safe(selector, Span::Throughout))
+            .filter(|held| self.is_changed || *held == self.old);
 
         let mut onward = [self.new.clone(), Some(self.shared(Span::Onward))]
             .into_iter()
             .flatten();
-        match onward
-            .find(|it| self.is_safe(it, Span::Onward))
-            .filter(|_| self.is_changed)
-        {
-            Some(to) => Ok((
-                whole(&self.old),
-                Some(Bridge {
+        let to = onward.find(|selector| self.is_changed && self.is_safe(selector, Span::Onward));
+        // A Service that a lost journal has left on a bridge goes on over it, which clears it away.
+        let is_on_a_bridge = self.old.keys().any(|key| key.starts_with(MARK));
+        match (to.filter(|_| held.is_none() || is_on_a_bridge), held) {
+            (Some(to), _) => {
+                let bridge = Bridge {
                     from: self.old.clone(),
                     to,
                     kept: self.kept.clone(),
                     is_crossed: true,
-                }),
-            )),
-            None => Err(self.impasse()),
+                };
+                Ok((whole(&self.old), Some(bridge)))
+            }
+            (None, Some(held)) => Ok((whole(&held), None)),
+            (None, None) => Err(self.impasse()),
         }
     }
 

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{Bridge, Move, routed};
 use crate::model::{
-    fields::{SCRATCH, changes_nothing},
+    fields::{FieldSet, SCRATCH, changes_nothing},
     labels::{self, Labels, demanding, includes, show},
     next::Next,
     object::{Json, Kind, Object},
@@ -22,6 +22,10 @@ use crate::model::{
 
 /// The label that tells which form of which move a Service has.
 pub const FORM: &str = "repot.dev/move";
+/// What a bridge's label on pods has before the name of its Service.
+pub const MARK: &str = "bridge.repot.dev/";
+/// What a probe's name has before the start of its Service's UID.
+pub const PROBE: &str = "repot-probe-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Leg {
@@ -121,12 +125,9 @@ impl Move {
                 }
                 (Leg::Point(form), _, Some(live)) if reached == form => proof(seen, live, &[])?,
                 (Leg::Unmark, ..) => {
-                    let patch = json!({"metadata": {"labels": {self.mark_key(): null}}});
                     let marked = self.pods(seen, &self.mark())?;
                     Next::writes(
-                        marked
-                            .iter()
-                            .map(|pod| Write::patch(pod, SCRATCH, patch.clone())),
+                        marked.iter().map(|pod| unmarking(pod, &self.mark_key())),
                         leg.to_string(),
                     )
                 }
@@ -183,7 +184,7 @@ impl Move {
             "apiVersion": "v1",
             "kind": "Service",
             "metadata": {
-                "name": format!("repot-probe-{:.8}", self.uid),
+                "name": format!("{PROBE}{:.8}", self.uid),
                 "namespace": self.last.namespace(),
                 "labels": {FORM: self.stamp(form)},
             },
@@ -243,7 +244,7 @@ impl Move {
     }
 
     fn mark_key(&self) -> String {
-        format!("bridge.repot.dev/{}", self.last.name())
+        format!("{MARK}{}", self.last.name())
     }
 
     pub fn mark(&self) -> Labels {
@@ -256,6 +257,15 @@ impl Move {
             .iter()
             .collect())
     }
+}
+
+pub fn unmarking(pod: &Object, key: &str) -> Write {
+    Write::patch(pod, SCRATCH, json!({"metadata": {"labels": {key: null}}}))
+}
+
+/// Whether the Service is in a move of this manager's.
+pub fn is_held_by(service: &Object, manager: &str) -> bool {
+    FieldSet::applied_by(service, manager).holds(&["metadata", "labels", FORM])
 }
 
 /// The write that takes a move's label off a Service whose move will not be finished.

@@ -23,6 +23,7 @@ mod in_use;
 mod interruption;
 mod leave;
 mod load;
+mod lost_state;
 mod manual;
 mod migration;
 mod operators;
