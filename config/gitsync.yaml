@@ -152,7 +152,6 @@ spec:
                     - name
                     type: object
                   values:
-                    additionalProperties: true
                     description: These win over the files.
                     nullable: true
                     type: object

@@ -4,7 +4,7 @@ use std::{io::Read, path::PathBuf};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::read::GzDecoder;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -25,7 +25,8 @@ pub struct Helm {
     /// Relative to path. A later one wins.
     pub values_files: Option<Vec<PathBuf>>,
     /// These win over the files.
-    #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_map")]
     pub values: Option<Map<String, Value>>,
     /// Whether to run install and upgrade hooks. The default is run.
     pub hooks: Option<Hooks>,
@@ -35,6 +36,11 @@ pub struct Helm {
     pub version: Option<String>,
     /// A Secret with the keys username and password, for the host of repo.
     pub secret_ref: Option<SecretRef>,
+}
+
+/// A derived schema has `additionalProperties: true`, under which the server drops every nested key.
+fn any_map(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "nullable": true, "x-kubernetes-preserve-unknown-fields": true})
 }
 
 #[derive(

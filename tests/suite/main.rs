@@ -15,6 +15,7 @@ mod crash;
 mod deploy;
 mod drift;
 mod failover;
+mod fields;
 mod folder;
 mod forges;
 mod git;

@@ -1,0 +1,121 @@
+//! What the server keeps of a `GitSync`.
+
+use serde_json::{Value, json};
+
+use crate::support::{GITSYNCS, Tenant};
+
+fn spec() -> Value {
+    let secret = |name: &str| json!({"name": name});
+    json!({
+        "repo": "https://git.example.com/shop.git",
+        "ref": "main",
+        "path": "deploy",
+        "interval": "2m",
+        "secretRef": secret("git"),
+        "verify": {"secretRef": secret("signers")},
+        "serviceAccountName": "deployer",
+        "targetNamespace": "shop",
+        "prune": true,
+        "adopt": false,
+        "helm": {
+            "releaseName": "shop",
+            "valuesFiles": ["prod.yaml"],
+            "values": {
+                "replicas": 3,
+                "primary": {"persistence": {"size": "8Gi", "enabled": false}, "ratio": 0.5},
+                "users": [{"name": "app", "grants": [{"on": "orders"}]}],
+                "probe": null,
+                "resources": {"limits": null, "requests": {}},
+                "extra": {"kind": "Secret", "metadata": {"name": "a", "custom": []}},
+            },
+            "hooks": "skip",
+            "repo": "oci://registry.example.com/charts",
+            "chart": "db",
+            "version": "1.0.0",
+            "secretRef": secret("charts"),
+        },
+        "decryption": {"secretRef": secret("age")},
+        "timeout": "1h",
+        "strategy": "orphan",
+        "rules": [{
+            "match": {"group": "apps", "kind": "StatefulSet", "namespace": "shop", "name": "db"},
+            "strategy": "recreate",
+            "restart": "manual",
+            "volumes": "keep",
+            "services": "immediate",
+            "conflicts": "yield",
+            "prune": "enabled",
+            "wave": -1,
+        }],
+        "dependsOn": [{"name": "base"}],
+        "commitStatus": {
+            "provider": "gitea",
+            "secretRef": secret("forge"),
+            "apiUrl": "https://git.example.com/api/v1",
+            "context": "shop",
+            "targetUrl": "https://shop.example.com",
+        },
+        "webhook": {"secretRef": secret("hook")},
+    })
+}
+
+fn status() -> Value {
+    json!({
+        "observedGeneration": 1,
+        "appliedRevision": "a",
+        "attemptedRevision": "b",
+        "reconcileRequest": "c",
+        "migrations": [{"workloads": ["StatefulSet shop/db"], "held": ["Service shop/db"]}],
+        "conditions": [{
+            "type": "Ready",
+            "status": "False",
+            "reason": "Progressing",
+            "message": "fetching",
+            "observedGeneration": 1,
+            "lastTransitionTime": "2020-01-01T00:00:00Z",
+        }],
+    })
+}
+
+/// The fields of a schema that a value lacks.
+fn left_out(schema: &Value, value: &Value, path: &str) -> Vec<String> {
+    if value.is_null() {
+        return vec![path.to_owned()];
+    }
+    if let Some(items) = schema.get("items") {
+        return left_out(items, &value[0], &format!("{path}[0]"));
+    }
+    let fields = schema["properties"].as_object().into_iter().flatten();
+    fields
+        .flat_map(|(key, inner)| left_out(inner, &value[key], &format!("{path}.{key}")))
+        .collect()
+}
+
+#[test]
+fn every_field_of_a_gitsync_comes_back_from_the_server_as_it_was_sent() {
+    let tenant = Tenant::new("fields");
+    let sent = json!({"spec": spec(), "status": status()});
+    let crd = tenant.kubectl(&["get", "crd", "gitsyncs.repot.dev", "-o", "json"]);
+    let crd: Value = serde_json::from_str(&crd).unwrap();
+    let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    assert_eq!(
+        left_out(schema, &sent, ""),
+        [""; 0],
+        "add these to the test"
+    );
+
+    let mut sync = sent.clone();
+    sync["apiVersion"] = "repot.dev/v1alpha1".into();
+    sync["kind"] = "GitSync".into();
+    sync["metadata"] = json!({"name": "app"});
+    for flags in [
+        &["--server-side"][..],
+        &["--server-side", "--subresource=status"],
+    ] {
+        tenant.site.apply_with_kubectl(&[&sync], flags);
+    }
+
+    let stored = tenant.site.get(GITSYNCS, "app");
+    assert_eq!(stored["spec"], sent["spec"]);
+    assert_eq!(stored["status"], sent["status"]);
+}
