@@ -5,6 +5,7 @@ mod depends;
 pub mod gitsync;
 pub mod install;
 pub mod overview;
+mod rescue;
 pub mod secrets;
 mod session;
 mod status;

@@ -100,7 +100,7 @@ impl Worker {
         };
         let work = async {
             if is_paused {
-                stand_still(&engine, announced.clone(), &events, &interrupt).await;
+                stand_still(announced.clone(), &events, &interrupt).await;
             } else {
                 Follower::new(engine.watching(&controller.watches), events.clone())
                     .follow(relayed, &interrupt)
@@ -177,18 +177,12 @@ impl Worker {
     }
 }
 
-/// Writes nothing but the critical steps of an open journal, and keeps new commits pending.
+/// Keeps new commits pending.
 async fn stand_still(
-    engine: &Engine,
     mut newest: watch::Receiver<Newest>,
     events: &Sink,
     interrupt: &CancellationToken,
 ) {
-    let rescued = async { engine.rescue(&engine.state().await?.journals).await };
-    match rescued.await {
-        Ok(None) => {}
-        Ok(Some(it)) | Err(it) => events(Event::Warning(it)),
-    }
     while let Some(Ok(())) = interrupt.run_until_cancelled(newest.changed()).await {
         if let Some(candidate) = &*newest.borrow_and_update() {
             events(Event::Held(candidate.revision.clone(), paused()));

@@ -14,7 +14,6 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Depth, Trouble},
-    engine::Engine,
     model::{
         annotations,
         event::{Event, Party, Sink},
@@ -131,10 +130,14 @@ impl Worker {
         }
         match read {
             Ok((settings, spec)) => {
+                if is_paused {
+                    self.rescue(sync, interrupt).await;
+                }
                 Box::pin(self.session(&spec, settings, is_paused, interrupt)).await;
             }
             Err(problem) => {
                 (self.events)(Event::Reachability(Party::Remote, Some(problem)));
+                self.rescue(sync, interrupt).await;
                 interrupt.cancelled().await;
             }
         }
@@ -161,16 +164,7 @@ impl Worker {
         if live.as_ref().is_some_and(|it| !it.is_terminating()) {
             return Ok(());
         }
-        let user = self
-            .controller
-            .tenancy
-            .user(&self.id, sync["spec"]["serviceAccountName"].as_str());
-        let settings = Settings::new(self.id.clone(), self.controller.runner());
-        let engine = Engine::new(
-            self.cluster.apart(user, events.clone()),
-            settings,
-            events.clone(),
-        );
+        let engine = self.plain_engine(sync["spec"]["serviceAccountName"].as_str(), events);
         match engine.leave(true).await {
             Ok(_) => tracing::info!(
                 sync = self.id.to_string(),

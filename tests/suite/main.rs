@@ -36,6 +36,7 @@ mod real_node;
 mod recreate;
 mod reference;
 mod render;
+mod rescue;
 mod roll;
 mod selectors;
 mod shortcuts;
