@@ -121,6 +121,12 @@ spec:
                 description: How to render the chart at path, or the one that repo and chart name.
                 nullable: true
                 properties:
+                  beside:
+                    description: Releases of the same chart beside which this one may be installed as a second copy.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
                   chart:
                     nullable: true
                     type: string

@@ -60,6 +60,9 @@ pub struct RenderFlags {
     /// The chart's release name [default: the sync's name]
     #[arg(long, value_name = "NAME")]
     pub helm_release_name: Option<String>,
+    /// A release of the same chart beside which this one may be installed as a second copy. Repeat it for more
+    #[arg(long, value_name = "RELEASE", value_delimiter = ',')]
+    pub helm_beside: Option<Vec<String>>,
     /// A values file, relative to the path. Repeat it for more; a later one wins
     #[arg(long, value_name = "FILE", value_delimiter = ',')]
     pub helm_values_files: Option<Vec<PathBuf>>,

@@ -165,6 +165,7 @@ impl RenderFlags {
         );
         renderer.helm = Helm {
             release_name: flags.helm_release_name.or(written.release_name),
+            beside: flags.helm_beside.or(written.beside),
             values_files: flags.helm_values_files.or(written.values_files),
             hooks: flags.helm_hooks.or(written.hooks),
             repo: flags.helm_repo.or(written.repo),

@@ -22,6 +22,8 @@ use super::{
 pub struct Helm {
     /// The default is the sync's name.
     pub release_name: Option<String>,
+    /// Releases of the same chart beside which this one may be installed as a second copy.
+    pub beside: Option<Vec<String>>,
     /// Relative to path. A later one wins.
     pub values_files: Option<Vec<PathBuf>>,
     /// These win over the files.
@@ -95,6 +97,8 @@ pub fn words<'a>(object: &'a Object, key: &str) -> Vec<&'a str> {
         .collect()
 }
 
+/// The annotation in which Helm names an object's release.
+pub const RELEASE: &str = "meta.helm.sh/release-name";
 /// The owner of repot's copies of a release.
 pub const COPY: &str = "repot";
 

@@ -8,6 +8,8 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use serde_json::json;
 
+pub use crate::model::helm::RELEASE;
+
 use super::{Input, Task, assess::Assessed, ownership, resolve};
 use crate::model::{
     fields::{self, FieldSet},
@@ -18,7 +20,6 @@ use crate::model::{
     request::Write,
 };
 
-pub const RELEASE: &str = "meta.helm.sh/release-name";
 const TRACKING: &str = "argocd.argoproj.io/tracking-id";
 const FLUX: [(&str, Kind); 2] = [
     (

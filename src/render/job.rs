@@ -73,6 +73,7 @@ impl Job<'_> {
                 Err(more) => problems.extend(more),
             }
         }
+        problems.extend(self.second_copies(&rendered));
         let mut first = BTreeMap::new();
         for manifest in &rendered.manifests {
             problems.extend(
@@ -94,6 +95,19 @@ impl Job<'_> {
         } else {
             Err(problems.into_iter().map(|it| self.redact(it)).collect())
         }
+    }
+
+    /// A second copy is meant where the settings say so, or where the revision has the first as well.
+    fn second_copies(&self, rendered: &Rendered) -> Vec<Finding> {
+        let own = rendered.releases.iter().map(|release| &release.name);
+        let meant: Vec<_> = own
+            .chain(self.renderer.helm.beside.iter().flatten())
+            .collect();
+        let originals = rendered.originals.iter();
+        originals
+            .filter(|(name, _)| !meant.contains(&name))
+            .map(|(_, refusal)| refusal.clone())
+            .collect()
     }
 
     /// Has each object name the decrypted words in it. A Secret is hidden whole.

@@ -1,6 +1,7 @@
 //! Turns files into the objects of a revision: plain ones as kubectl reads them, and the rest through
 //! Kustomize, Helm and SOPS.
 
+mod copies;
 mod env;
 mod files;
 mod helm;
@@ -74,6 +75,8 @@ struct Rendered {
     files: Files,
     releases: Vec<Release>,
     notices: Vec<Finding>,
+    /// The releases that a chart would be a second copy of, each with its refusal.
+    originals: Vec<(String, Finding)>,
 }
 
 impl Rendered {
@@ -86,6 +89,7 @@ impl Rendered {
         self.manifests.extend(other.manifests);
         self.releases.extend(other.releases);
         self.notices.extend(other.notices);
+        self.originals.extend(other.originals);
     }
 }
 
@@ -118,6 +122,7 @@ impl Renderer {
             files,
             releases,
             notices,
+            ..
         } = Job {
             renderer: self,
             input,

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Job, Rendered, steady::spare_pods};
+use super::{
+    Job, Rendered,
+    copies::{self, Install},
+    steady::spare_pods,
+};
 use crate::{
     model::{
         digest,
@@ -11,6 +15,7 @@ use crate::{
         manifest::{Manifest, Packed, Render},
         object::Object,
         observed::{Halt, all},
+        settings::Settings,
     },
     observe::decide,
     state::{State, Store},
@@ -35,16 +40,15 @@ fn part<'a>(render: &'a Render, name: &str, input: &str) -> Option<(&'a Release,
         .iter()
         .filter(|it| it.name == name)
         .max_by_key(|it| it.input == input)?;
-    let members: BTreeSet<_> = release.members.iter().collect();
-    Some((
-        release,
-        render
-            .manifests
-            .iter()
-            .map(Packed::unpack)
-            .filter(|it| members.contains(&it.object.id()))
-            .collect(),
-    ))
+    Some((release, members(render, release)))
+}
+
+fn members(render: &Render, release: &Release) -> Vec<Manifest> {
+    let ids: BTreeSet<_> = release.members.iter().collect();
+    let manifests = render.manifests.iter().map(Packed::unpack);
+    manifests
+        .filter(|manifest| ids.contains(&manifest.object.id()))
+        .collect()
 }
 
 impl Job<'_> {
@@ -131,6 +135,11 @@ impl Job<'_> {
             }
             _ => schedule(hooks, is_upgrade, &run),
         };
+        if stored.is_none() {
+            output.originals = self
+                .originals(source, &output.manifests, state.render.as_ref())
+                .map_err(fault)?;
+        }
         let members = output.manifests.iter().map(|it| it.object.id()).collect();
         output.releases.push(Release {
             name: source.name.to_owned(),
@@ -141,6 +150,31 @@ impl Job<'_> {
             hooks,
         });
         Ok(output)
+    }
+
+    /// The releases of which a first install of these objects would be a second copy.
+    fn originals(
+        &self,
+        source: &Source,
+        manifests: &[Manifest],
+        enforced: Option<&Render>,
+    ) -> Result<Vec<(String, Finding)>, Finding> {
+        let Some(cluster) = &self.renderer.cluster else {
+            return Ok(Vec::new());
+        };
+        let own = enforced.into_iter().flat_map(|render| {
+            let releases = render.releases.iter();
+            releases.map(move |release| (&*release.name, members(render, release)))
+        });
+        let install = Install {
+            name: source.name,
+            origin: source.origin,
+            namespace: &self.renderer.namespace,
+            manager: Settings::new(self.renderer.sync.clone(), String::new()).manager(),
+            manifests,
+            own: own.collect(),
+        };
+        Self::wait(decide(cluster, |seen| copies::others(seen, &install)))
     }
 
     /// Whether to render an upgrade of what Helm has installed, and whether that is this very chart. The

@@ -19,6 +19,7 @@ fn spec() -> Value {
         "adopt": false,
         "helm": {
             "releaseName": "shop",
+            "beside": ["staging"],
             "valuesFiles": ["prod.yaml"],
             "values": {
                 "replicas": 3,

@@ -11,6 +11,7 @@ mod bad_input;
 mod charts;
 mod commands;
 mod controller;
+mod copies;
 mod crash;
 mod deploy;
 mod drift;
