@@ -1,6 +1,10 @@
 //! Charts: how to render one, what a render remembers of it, and what Helm itself has stored.
 
-use std::{io::Read, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Read,
+    path::PathBuf,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::read::GzDecoder;
@@ -67,6 +71,23 @@ pub struct Release {
     pub members: Vec<ObjectId>,
     /// In the order in which they run.
     pub hooks: Vec<Hook>,
+    #[serde(default, skip_serializing_if = "Chance::is_empty")]
+    pub chance: Chance,
+}
+
+/// What a release's random fields are made of.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Chance {
+    /// The texts around the random parts of each field.
+    pub patterns: BTreeMap<String, Vec<String>>,
+    /// A digest of each salted hash together with what it is a hash of.
+    pub proofs: BTreeSet<String>,
+}
+
+impl Chance {
+    fn is_empty(&self) -> bool {
+        self.patterns.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

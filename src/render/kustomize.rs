@@ -105,6 +105,7 @@ impl Job<'_> {
                 input: stage.digest(),
                 origin: &origin,
                 version,
+                stage: stage.root(),
                 build: &build,
             });
         }

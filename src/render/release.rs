@@ -1,17 +1,17 @@
 //! Makes a chart's output fit to be applied again and again: steady, and without its hooks.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use super::{
     Job, Rendered,
     copies::{self, Install},
-    steady::spare_pods,
+    steady::{Past, spare_pods},
 };
 use crate::{
     model::{
         digest,
         finding::{Finding, Origin, list},
-        helm::{self, Hook, Hooks, Release, Stage},
+        helm::{self, Chance, Hook, Hooks, Release, Stage},
         manifest::{Manifest, Packed, Render},
         object::Object,
         observed::{Halt, all},
@@ -30,6 +30,8 @@ pub struct Source<'a> {
     pub origin: &'a Origin,
     /// The chart's.
     pub version: &'a str,
+    /// The folder with the private copy of its files.
+    pub stage: &'a Path,
     /// Renders it, for an upgrade or else for an install.
     pub build: &'a dyn Fn(bool) -> Result<String, Finding>,
 }
@@ -88,19 +90,17 @@ impl Job<'_> {
         };
         let build = || Self::objects(&(source.build)(is_upgrade).map_err(fault)?, source.origin);
         let mut output = build()?;
-        if renderer.cluster.is_some() {
-            let earlier = last.iter().chain(&stored).flat_map(|(release, manifests)| {
-                manifests
-                    .iter()
-                    .chain(release.hooks.iter().map(|it| &it.manifest))
-            });
+        let chance = if renderer.cluster.is_some() {
+            let past = Past::of(stored.as_ref(), last.as_ref());
             self.steady(
+                source,
                 &mut output.manifests,
-                &build()?.manifests,
-                &earlier.collect::<Vec<_>>(),
-            )
-            .map_err(fault)?;
-        }
+                &|| Ok(build()?.manifests),
+                &past,
+            )?
+        } else {
+            Chance::default()
+        };
         if let Some((_, before)) = stored.as_ref().filter(|_| is_upgrade)
             && let Ok(as_install) = (source.build)(false)
                 .map_err(fault)
@@ -148,6 +148,7 @@ impl Job<'_> {
             is_upgrade,
             members,
             hooks,
+            chance,
         });
         Ok(output)
     }

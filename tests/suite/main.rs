@@ -33,6 +33,7 @@ mod overlays;
 mod plan;
 mod preflight;
 mod prune;
+mod random;
 mod real_node;
 mod recreate;
 mod reference;

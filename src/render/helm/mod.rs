@@ -109,6 +109,7 @@ impl Job<'_> {
             input,
             origin: &origin,
             version: &version,
+            stage: stage.root(),
             build: &build,
         })
     }
