@@ -38,6 +38,15 @@ impl Cluster {
         self.send(&live.target(), call).await
     }
 
+    /// Sends a merge patch to an object's status.
+    pub async fn patch_status(&self, live: &Object, manager: &str, patch: Value) -> Reply<Object> {
+        let (target, mut call, _) = request(&Write::patch(live, manager, patch), false);
+        call.subresource = Some("status");
+        call.fences.clone_from(&self.fences);
+        call.query.push(("fieldManager", manager.to_owned()));
+        Ok(self.send(&target, call).await?.map(Object::new))
+    }
+
     pub async fn dry_run(&self, write: &Write, depth: Depth) -> Reply<Object> {
         self.change(write, true, depth).await
     }

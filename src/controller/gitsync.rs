@@ -44,7 +44,7 @@ const WEB: &str = "^https?://[^@/]+(/.*)?$";
     version = "v1alpha1",
     kind = "GitSync",
     namespaced,
-    status = "Status"
+    status = "WholeStatus"
 )]
 #[kube(doc = "Keeps the objects in a Git repository applied and healthy.")]
 #[kube(validation = Rule::new("self.metadata.name.size() <= 52 && !self.metadata.name.contains('.')").message("the name has at most 52 characters, and no dot"))]
@@ -174,6 +174,28 @@ pub struct CommitStatus {
 pub struct Webhook {
     /// A Secret with the key token.
     pub secret_ref: SecretRef,
+}
+
+// The two parts have a writer each.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WholeStatus {
+    #[serde(flatten)]
+    report: Status,
+    run_by: Option<RunBy>,
+}
+
+/// Who runs the sync. A controller is named by its Lease.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunBy {
+    pub controller: Option<String>,
+    /// The account of the spec under which a migration may have begun.
+    pub service_account_name: Option<String>,
+    /// Another controller whose shard overlaps, and which stands aside.
+    pub also_selected_by: Option<String>,
+    /// Set by the other controller, and removed by the one that runs the sync to show that it still does.
+    pub is_questioned: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

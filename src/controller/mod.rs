@@ -1,6 +1,7 @@
 //! Runs every `GitSync`, each in a task of its own, in whichever replica holds the leader's Lease.
 
 mod catalog;
+mod claim;
 mod depends;
 pub mod gitsync;
 pub mod install;
@@ -42,10 +43,10 @@ use crate::{
     report::{Metrics, log},
 };
 use catalog::Catalog;
+use claim::Claim;
 use gitsync::Spec;
 use secrets::Secrets;
 pub use tenancy::{HostPattern, Tenancy};
-use worker::Worker;
 
 const RESTART: Duration = Duration::from_secs(1);
 
@@ -181,7 +182,7 @@ impl Controller {
                     }
                 }
                 syncs = unattended => for sync in syncs {
-                    let task = workers.spawn(Worker::new(self.clone(), cluster.clone(), &sync).run());
+                    let task = workers.spawn(Claim::new(self.clone(), cluster.clone(), &sync).attend(sync.clone()));
                     running.insert(task.id(), gitsync::id(&sync));
                 }
             }

@@ -1,10 +1,14 @@
-//! Gives orphaned pods their controller back where a `GitSync` is not followed.
+//! Gives orphaned pods their controller back where a `GitSync` is not followed, or as another account than before.
 
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::worker::Worker;
+use super::{
+    claim::{self, run_by},
+    worker::Worker,
+};
 use crate::{
     engine::Engine,
     model::{
@@ -17,6 +21,12 @@ use crate::{
 
 /// No watch tells when a permission is granted.
 const RETRY: Duration = Duration::from_secs(5);
+
+/// The `serviceAccountName` under which a migration may have begun, if the spec's is another.
+pub fn former_account(sync: &Object) -> Option<&Value> {
+    let former = &run_by(sync)["serviceAccountName"];
+    (!run_by(sync).is_null() && *former != sync["spec"]["serviceAccountName"]).then_some(former)
+}
 
 impl Worker {
     /// Finishes the critical steps of the open journals, and tries until it has. It needs nothing
@@ -33,9 +43,23 @@ impl Worker {
         }
     }
 
+    /// The account that began a migration finishes its critical steps, as it would have without a crash.
     async fn try_to_rescue(&self, sync: &Object) -> Result<(), Finding> {
+        let account = &sync["spec"]["serviceAccountName"];
+        let Some(former) = former_account(sync) else {
+            return self.rescue_as(account).await;
+        };
+        if self.rescue_as(former).await.is_err() {
+            self.rescue_as(account).await?;
+        }
+        let patch = json!({"status": {"runBy": {"serviceAccountName": account}}});
+        let reply = self.cluster.patch_status(sync, claim::MANAGER, patch).await;
+        reply?.map(drop).map_err(|refusal| refusal.finding())
+    }
+
+    pub(super) async fn rescue_as(&self, account: &Value) -> Result<(), Finding> {
         let engine = self
-            .plain_engine(sync["spec"]["serviceAccountName"].as_str(), &self.events)
+            .plain_engine(account, &self.events)
             .anchored(self.anchor.clone());
         if let Some(open) = engine.rescue(&engine.state().await?.journals).await? {
             (self.events)(Event::Warning(open));
@@ -44,8 +68,8 @@ impl Worker {
     }
 
     /// An engine with the default settings, which is enough to secure a sync or to end it.
-    pub(super) fn plain_engine(&self, account: Option<&str>, events: &Sink) -> Engine {
-        let user = self.controller.tenancy.user(&self.id, account);
+    pub(super) fn plain_engine(&self, account: &Value, events: &Sink) -> Engine {
+        let user = self.controller.tenancy.user(&self.id, account.as_str());
         Engine::new(
             self.cluster.apart(user, events.clone()),
             Settings::new(self.id.clone(), self.controller.runner()),

@@ -8,7 +8,9 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::{
     Controller,
     catalog::Syncs,
+    claim::other_runner,
     gitsync::{self, FETCH, RECONCILE, Spec},
+    rescue::former_account,
     session,
     status::{self, Board},
 };
@@ -77,11 +79,15 @@ impl Worker {
         }
     }
 
+    /// Also ends, at a safe point, if another controller takes the sync over.
     pub async fn run(mut self) {
+        let own_name = self.controller.runner();
+        let is_taken = |sync: &Object| other_runner(sync, &own_name).is_some();
         let (mut own, stop) = (self.controller.own.clone(), self.controller.stop.clone());
         let mut sync = self.board.borrow().sync.clone();
         while !stop.is_cancelled() {
             match own.get(&self.id).filter(|it| it.uid() == sync.uid()) {
+                Some(newest) if is_taken(&newest) => return,
                 Some(newest) if !newest.is_terminating() => sync = newest,
                 last => return Box::pin(self.end(last.as_ref().unwrap_or(&sync))).await,
             }
@@ -95,7 +101,8 @@ impl Worker {
                 if std::mem::replace(&mut fetch, asked) != fetch {
                     bell.notify_one();
                 }
-                (newest.map(orders) != Some(orders(&sync))).then(|| interrupt.cancel())
+                (newest.map(orders) != Some(orders(&sync)) || newest.is_some_and(is_taken))
+                    .then(|| interrupt.cancel())
             });
             let work = async {
                 self.serve(&sync, &interrupt).await;
@@ -130,7 +137,7 @@ impl Worker {
         }
         match read {
             Ok((settings, spec)) => {
-                if is_paused {
+                if is_paused || former_account(sync).is_some() {
                     self.rescue(sync, interrupt).await;
                 }
                 Box::pin(self.session(&spec, settings, is_paused, interrupt)).await;
@@ -164,7 +171,12 @@ impl Worker {
         if live.as_ref().is_some_and(|it| !it.is_terminating()) {
             return Ok(());
         }
-        let engine = self.plain_engine(sync["spec"]["serviceAccountName"].as_str(), events);
+        if let Some(former) = former_account(sync)
+            && let Err(problem) = self.rescue_as(former).await
+        {
+            events(Event::Warning(problem));
+        }
+        let engine = self.plain_engine(&sync["spec"]["serviceAccountName"], events);
         match engine.leave(true).await {
             Ok(_) => tracing::info!(
                 sync = self.id.to_string(),

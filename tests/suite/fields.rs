@@ -66,6 +66,12 @@ fn status() -> Value {
         "appliedRevision": "a",
         "attemptedRevision": "b",
         "reconcileRequest": "c",
+        "runBy": {
+            "controller": "repot-system/repot-controller",
+            "serviceAccountName": "deployer",
+            "alsoSelectedBy": "shop/repot-controller",
+            "isQuestioned": true,
+        },
         "migrations": [{"workloads": ["StatefulSet shop/db"], "held": ["Service shop/db"]}],
         "conditions": [{
             "type": "Ready",

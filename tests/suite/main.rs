@@ -29,6 +29,7 @@ mod lost_state;
 mod manual;
 mod migration;
 mod operators;
+mod overlap;
 mod overlays;
 mod plan;
 mod preflight;

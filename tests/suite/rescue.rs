@@ -3,7 +3,7 @@
 use lab::{Fault, Proxy, Witness, wait_for};
 use serde_json::json;
 
-use crate::support::{LEASES, Repot, SETS, Tenant, redis::Redis};
+use crate::support::{GITSYNCS, LEASES, Repot, SETS, Tenant, redis::Redis};
 
 /// Kills a controller between the deletion of the set and its creation.
 fn expose(tenant: &Tenant) -> Witness {
@@ -51,4 +51,25 @@ fn pods_get_their_controller_back_although_the_spec_is_invalid() {
     tenant.wait_for_reason("app", "InvalidSpec", "spec.rules[0].wave");
     tenant.site.wait_until(SETS, "redis", "/status/replicas", 3);
     assert_eq!(witness.finish().restarted_pods(), [""; 0]);
+}
+
+#[test]
+fn pods_get_their_controller_back_although_the_spec_now_names_an_account_without_access() {
+    for is_deleted in [false, true] {
+        let tenant = Tenant::new("wrong-account");
+        let witness = expose(&tenant);
+        tenant.declare("app", &json!({"serviceAccountName": "nobody"}));
+        if is_deleted {
+            tenant.kubectl(&["delete", "gitsync", "app", "--wait=false"]);
+        }
+        let _controller = at_home(&tenant).spawn();
+
+        tenant.site.wait_until(SETS, "redis", "/status/replicas", 3);
+        if is_deleted {
+            tenant.wait_until_gone(GITSYNCS, "app");
+        } else {
+            tenant.wait_for_reason("app", "ClusterFailed", ":nobody\" cannot get");
+        }
+        assert_eq!(witness.finish().restarted_pods(), [""; 0]);
+    }
 }
