@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Effect, Input, Task, adopt, conflicts, drift, forbidden, needs, owned::Owned, ownership,
-    replicas, resolve, unchanged,
+    replicas, resolve, sharing, unchanged,
 };
 use crate::{
     migrate::{Journal, classify, journal::Swap},
@@ -231,9 +231,10 @@ fn one(
         it.body = twin;
     }
     update(seen, input, &mut it, &live)?;
-    it.next().map_or(Ok(()), |next| {
-        ownership::check_other_syncs(&live, next, manager)
-    })?;
+    if let Some(next) = it.next() {
+        let followers = sharing::check(seen, &live, next, input.settings)?;
+        it.notes.extend(followers);
+    }
     Ok(it)
 }
 

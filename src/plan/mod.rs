@@ -29,6 +29,7 @@ mod resolve;
 mod schema;
 mod services;
 pub mod settle;
+mod sharing;
 mod stages;
 mod unchanged;
 mod waves;

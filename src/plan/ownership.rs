@@ -8,7 +8,6 @@ use crate::{
     model::{
         event::Change,
         fields::{self, FieldSet, SCRATCH},
-        finding::{Finding, list},
         object::{Json, Kind, Object},
         request::Write,
     },
@@ -172,23 +171,4 @@ pub fn change_of_strategy(live: &Object, body: &Object) -> Option<(Task, Object)
                 classify::copy(live, body, &[format!("spec.{key}")]),
             )
         })
-}
-
-/// Two syncs may hold an object only while they agree on it.
-pub fn check_other_syncs(live: &Object, next: &Object, manager: &str) -> Result<(), Finding> {
-    for sync in fields::other_syncs(live, manager) {
-        let other = &format!("repot/{sync}");
-        let lost = FieldSet::applied_by(live, other).minus(&FieldSet::applied_by(next, other));
-        // An atomic list with defaults, as the claim templates are, changes hands at every apply.
-        let lost = lost.differing(live, next);
-        if !lost.is_empty() {
-            let cause = format!(
-                "the sync {sync} holds it too, and differs in {}",
-                list(lost.names())
-            );
-            return Err(Finding::new(cause)
-                .remedy("make the two manifests agree, or keep the object in one sync"));
-        }
-    }
-    Ok(())
 }

@@ -42,6 +42,7 @@ mod render;
 mod rescue;
 mod roll;
 mod selectors;
+mod sharing;
 mod shortcuts;
 mod sources;
 mod state;
