@@ -15,6 +15,7 @@ use crate::{
     execute::{Executor, Progress},
     migrate::Journal,
     model::{
+        digest,
         event::{Event, Outcome, Sink},
         finding::Finding,
         inventory::{Looks, look},
@@ -45,16 +46,41 @@ pub struct Engine {
     clocks: HashMap<Revision, Progress>,
     /// Whether the last reconciliation ended healthy, so that what it learnt of the cluster may be kept.
     was_healthy: bool,
+    /// The stored revision that a source's may replace. Any other may be newer than the source's.
+    replaceable: Option<Revision>,
 }
 
 /// Where a revision comes from.
 #[derive(Clone, Copy)]
 pub enum Provenance<'a> {
+    /// Files that a person has named, which replace whatever is stored.
     Files,
+    /// A folder that is followed.
+    Folder,
     /// A path in a repository.
     Git(&'a Remote, &'a Path),
     /// It is the newest that passed, and stands in for one that cannot be had.
     State,
+}
+
+impl Provenance<'_> {
+    /// A digest of the repository and the path, and the ref, as the state keeps them.
+    fn address(self) -> Option<(String, String)> {
+        let Self::Git(remote, path) = self else {
+            return None;
+        };
+        let reference = remote.reference.as_deref().unwrap_or("HEAD");
+        let source = digest(&(remote.address.to_string(), path));
+        Some((source, reference.to_owned()))
+    }
+
+    /// Whether the stored revision came from this very ref and path. An old state names no ref.
+    pub fn is_branch_of(self, state: &State) -> bool {
+        self.address().is_some_and(|(source, reference)| {
+            state.source == Some(source)
+                && (state.reference.as_ref()).is_none_or(|stored| *stored == reference)
+        })
+    }
 }
 
 /// What ends the work on a revision early.
@@ -79,6 +105,8 @@ pub struct Ending {
     pub outcome: Option<Outcome>,
     /// Whether the revision has passed validation, now or earlier.
     pub is_accepted: bool,
+    /// Whether it has stood back, because the stored revision is one that it does not know to be older.
+    pub is_superseded: bool,
 }
 
 impl Ending {
@@ -98,6 +126,7 @@ impl Engine {
             fights: Mutex::default(),
             clocks: HashMap::new(),
             was_healthy: false,
+            replaceable: None,
         }
     }
 
@@ -143,11 +172,21 @@ impl Engine {
         let ending = Run::new(self, render, provenance, &mut progress, interrupt, has_home)
             .finish()
             .await;
-        self.was_healthy = ending.is_healthy();
-        if !ending.is_healthy() {
+        if !ending.is_superseded {
+            self.was_healthy = ending.is_healthy();
+        }
+        if ending.is_accepted && !matches!(provenance, Provenance::State) {
+            self.replaceable = Some(render.revision.clone());
+        }
+        if !ending.is_healthy() && !ending.is_superseded {
             self.clocks.insert(render.revision.clone(), progress);
         }
         Ok(ending)
+    }
+
+    /// Lets a source's revision replace this one, for as long as it is the stored one.
+    pub fn allow_replacing(&mut self, stored: Option<Revision>) {
+        self.replaceable = stored;
     }
 
     /// What `reconcile` would do. It writes nothing.

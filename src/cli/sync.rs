@@ -134,13 +134,12 @@ pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output)
 }
 
 async fn once(
-    mut source: Source,
+    source: Source,
     mut follower: Follower,
     forge: Option<Arc<Forge>>,
     stop: &CancellationToken,
 ) -> Exit {
-    let candidate = stop.run_until_cancelled(source.read(None)).await;
-    let is_healthy = follower.once(candidate.flatten().as_deref(), stop).await;
+    let is_healthy = Box::pin(follower.once(source, stop)).await;
     let is_posted = match forge {
         Some(forge) if stop.is_cancelled() => forge.finish().await,
         Some(forge) => stop.run_until_cancelled(forge.insist()).await == Some(true),

@@ -17,7 +17,7 @@ use crate::{
         event::{Event, Outcome},
         finding::Finding,
         inventory::{Inventory, Looks},
-        manifest::Render,
+        manifest::{Render, Revision},
         next::Wait,
     },
     observe::decide,
@@ -37,6 +37,8 @@ enum Stop {
     Trouble(Trouble),
     Stalled(Vec<Wait>),
     Interrupted,
+    /// Another runner has stored this revision.
+    Superseded(Revision),
 }
 
 impl From<Trouble> for Stop {
@@ -53,6 +55,7 @@ pub struct Run<'a> {
     interrupt: &'a Interrupt,
     has_home: bool,
     is_accepted: bool,
+    is_superseded: bool,
     notes: Vec<Finding>,
     /// The first is held until a wait that may be long, and each later one until the next wait.
     turn: Option<Turn>,
@@ -79,6 +82,7 @@ impl<'a> Run<'a> {
             interrupt,
             has_home,
             is_accepted: false,
+            is_superseded: false,
             notes: Vec::new(),
             turn: None,
             unsaved: None,
@@ -108,6 +112,7 @@ impl<'a> Run<'a> {
         Ending {
             outcome,
             is_accepted: self.is_accepted,
+            is_superseded: self.is_superseded,
         }
     }
 

@@ -1,8 +1,15 @@
 //! Renders a folder that someone else may be writing, swapping or deleting.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
-use super::{Candidate, Content, off_the_runtime};
+use walkdir::WalkDir;
+
+use super::{Candidate, Content, Home, off_the_runtime};
 use crate::{
     model::{
         digest,
@@ -44,8 +51,29 @@ pub async fn read(
     }
 }
 
+/// When a file of the folder, or a link that leads to it, was last changed, in milliseconds since 1970.
+/// That is the inode's time, since a copy may keep an old time of modification.
+pub fn last_change(path: &Path) -> i64 {
+    let inside = WalkDir::new(path)
+        .follow_links(true)
+        .into_iter()
+        .filter_entry(|entry| {
+            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+        })
+        .filter_map(|entry| entry.ok()?.path().metadata().ok());
+    let links = path
+        .ancestors()
+        .filter_map(|step| step.symlink_metadata().ok())
+        .filter(std::fs::Metadata::is_symlink);
+    inside
+        .chain(links)
+        .map(|file| file.ctime() * 1000 + file.ctime_nsec() / 1_000_000)
+        .max()
+        .unwrap_or_default()
+}
+
 fn render(path: PathBuf, renderer: &Renderer) -> Candidate {
-    let (revision, content, notices) = match renderer.render(&Input::Path(path), None) {
+    let (revision, content, notices) = match renderer.render(&Input::Path(path.clone()), None) {
         Ok((render, notices)) => (render.revision.clone(), Content::Rendered(render), notices),
         Err(problems) => {
             let headlines: Vec<_> = problems.iter().map(Finding::headline).collect();
@@ -60,6 +88,7 @@ fn render(path: PathBuf, renderer: &Renderer) -> Candidate {
         revision,
         content,
         notices,
-        repository: None,
+        home: Home::Folder(path),
+        questions: None,
     }
 }

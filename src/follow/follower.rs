@@ -2,16 +2,21 @@
 
 use std::time::Duration;
 
-use tokio::sync::watch;
+use k8s_openapi::jiff::Timestamp;
+use tokio::sync::{mpsc, watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{Candidate, Content, Newest, backoff};
+use super::{
+    Candidate, Content, Home, Newest, Source, backoff, folder, off_the_runtime, position::Position,
+};
 use crate::{
-    engine::{Engine, Interrupt, Provenance},
+    engine::{Ending, Engine, Interrupt, Provenance},
     model::{
         event::{Conclusion, Event, Outcome, Party, Sink},
         finding::Finding,
-        manifest::Revision,
+        health::{Health, Phase},
+        history::History,
+        manifest::{Render, Revision},
     },
 };
 
@@ -21,6 +26,20 @@ const FIRST_FETCH: Duration = Duration::from_secs(3);
 pub struct Follower {
     engine: Engine,
     events: Sink,
+    position: Option<Position>,
+    /// Whether it has said that the candidate stands back.
+    has_stood_back: bool,
+    /// Whether a person has asked for this very run, as with `apply`.
+    is_commanded: bool,
+}
+
+/// What came of a candidate.
+enum Offer {
+    Taken(Ending),
+    /// The stored revision is newer.
+    Behind,
+    /// The source could not confirm it, or has news.
+    Doubtful,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +52,13 @@ enum Attempt {
 
 impl Follower {
     pub fn new(engine: Engine, events: Sink) -> Self {
-        Self { engine, events }
+        Self {
+            engine,
+            events,
+            position: None,
+            has_stood_back: false,
+            is_commanded: false,
+        }
     }
 
     /// Runs until `stop` is cancelled, and a safe point is reached. While all is well it sends no request.
@@ -81,8 +106,24 @@ impl Follower {
         }
     }
 
-    /// Makes one attempt, and tells whether the candidate is healthy.
-    pub async fn once(&mut self, candidate: Option<&Candidate>, stop: &CancellationToken) -> bool {
+    /// Makes one attempt, and tells whether the source's revision is healthy.
+    pub async fn once(&mut self, mut source: Source, stop: &CancellationToken) -> bool {
+        self.is_commanded = true;
+        let read = stop.run_until_cancelled(source.read(None)).await.flatten();
+        let (ask, questions) = mpsc::channel(1);
+        let candidate = read.as_ref().map(|candidate| candidate.asking(&ask));
+        let mut attempt = Box::pin(self.only_attempt(candidate.as_deref(), stop));
+        tokio::select! {
+            is_healthy = &mut attempt => is_healthy,
+            () = source.serve(read, questions) => attempt.await,
+        }
+    }
+
+    async fn only_attempt(
+        &mut self,
+        candidate: Option<&Candidate>,
+        stop: &CancellationToken,
+    ) -> bool {
         candidate.inspect(|it| self.introduce(it));
         match (
             self.attempt(candidate, &Interrupt::new(stop)).await,
@@ -106,6 +147,13 @@ impl Follower {
     fn introduce(&mut self, candidate: &Candidate) {
         self.engine.reset_clocks();
         let revision = candidate.revision.clone();
+        self.has_stood_back = false;
+        let former = self.position.take_if(|known| known.revision != revision);
+        self.position.get_or_insert_with(|| Position {
+            revision: revision.clone(),
+            former: former.map(|known| known.revision),
+            outlived: None,
+        });
         if let Content::Held(hold) = &candidate.content {
             return (self.events)(Event::Held(revision, hold.clone()));
         }
@@ -125,39 +173,104 @@ impl Follower {
         interrupt: &Interrupt,
     ) -> Result<Attempt, Finding> {
         let mut is_settled = true;
-        if let Some(Candidate {
-            content: Content::Rendered(render),
-            repository,
-            ..
-        }) = candidate
+        if let Some(candidate) = candidate
+            && let Content::Rendered(render) = &candidate.content
         {
-            let provenance = repository.as_ref().map_or(Provenance::Files, |it| {
-                Provenance::Git(&it.remote, &it.path)
-            });
-            let ending = self.engine.reconcile(render, provenance, interrupt).await?;
-            if ending.is_accepted {
-                return Ok(if ending.is_healthy() {
-                    Attempt::Healthy
-                } else {
-                    Attempt::Unsettled
-                });
+            match self.offer(candidate, render, interrupt).await? {
+                Offer::Taken(ending) if ending.is_accepted => {
+                    self.has_stood_back = false;
+                    self.note_outlived();
+                    return Ok(if ending.is_healthy() {
+                        Attempt::Healthy
+                    } else {
+                        Attempt::Unsettled
+                    });
+                }
+                Offer::Behind => self.note_outlived(),
+                Offer::Taken(_) | Offer::Doubtful => is_settled = false,
             }
-            is_settled = false;
         }
-        if !interrupt.wait.is_cancelled()
+        while !interrupt.wait.is_cancelled()
             && let Some(render) = self.engine.state().await?.render
         {
-            is_settled &= self
-                .engine
-                .reconcile(&render, Provenance::State, interrupt)
-                .await?
-                .is_healthy();
+            let fallback = self.engine.reconcile(&render, Provenance::State, interrupt);
+            let ending = fallback.await?;
+            if !ending.is_superseded {
+                is_settled &= ending.is_healthy();
+                break;
+            }
         }
         Ok(if is_settled {
             Attempt::Settled
         } else {
             Attempt::Unsettled
         })
+    }
+
+    /// Works on the candidate, unless another runner has stored a revision that may be newer.
+    async fn offer(
+        &mut self,
+        candidate: &Candidate,
+        render: &Render,
+        interrupt: &Interrupt,
+    ) -> Result<Offer, Finding> {
+        loop {
+            let provenance = candidate.provenance();
+            let ending = self.engine.reconcile(render, provenance, interrupt).await?;
+            if !ending.is_superseded {
+                return Ok(Offer::Taken(ending));
+            }
+            // In this order: the look at the source is then younger than the stored revision.
+            let state = self.engine.state().await?;
+            let look = candidate.is_still_newest();
+            let is_confirmed = interrupt.wait.run_until_cancelled(look).await == Some(true);
+            let may_replace = is_confirmed
+                && (provenance.is_branch_of(&state)
+                    || !self.is_behind(candidate, &state.history).await?);
+            let stored = state.render.map(|render| render.revision);
+            if may_replace {
+                self.engine.allow_replacing(stored);
+                continue;
+            }
+            if let Some(stored) = stored.filter(|_| !interrupt.wait.is_cancelled()) {
+                self.stand_back(&candidate.revision, &stored);
+            }
+            return Ok(if is_confirmed {
+                Offer::Behind
+            } else {
+                Offer::Doubtful
+            });
+        }
+    }
+
+    async fn is_behind(&self, candidate: &Candidate, history: &History) -> Result<bool, Finding> {
+        let last_change = match &candidate.home {
+            Home::Folder(path) if !self.is_commanded => {
+                let path = path.clone();
+                Some(off_the_runtime(move || folder::last_change(&path)).await?)
+            }
+            _ => None,
+        };
+        let position = self.position.as_ref();
+        Ok(position.is_some_and(|position| position.is_behind(history, last_change)))
+    }
+
+    fn note_outlived(&mut self) {
+        if let Some(position) = &mut self.position {
+            let now = Timestamp::now().as_millisecond();
+            position.outlived.get_or_insert(now);
+        }
+    }
+
+    fn stand_back(&mut self, revision: &Revision, stored: &Revision) {
+        if !std::mem::replace(&mut self.has_stood_back, true) {
+            let message = format!(
+                "another runner has applied {stored}, which stays enforced; bring this source up to date, \
+                 or go back with `repot apply` or `repot sync --once`"
+            );
+            let hold = Health::new(Phase::Reconciling, "Superseded", message);
+            (self.events)(Event::Held(revision.clone(), hold));
+        }
     }
 
     fn reject(&self, revision: &Revision, problems: Vec<Finding>) {

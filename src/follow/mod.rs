@@ -2,15 +2,17 @@
 
 mod folder;
 mod follower;
+mod position;
 mod repository;
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use crate::{
     cluster::{Queue, Turn},
+    engine::Provenance,
     model::{
         event::{Event, Party, Sink},
         finding::Finding,
@@ -33,8 +35,20 @@ pub struct Candidate {
     pub revision: Revision,
     pub content: Content,
     pub notices: Vec<Finding>,
-    pub repository: Option<Repository>,
+    pub home: Home,
+    /// The way to ask its source for another look.
+    pub questions: Option<mpsc::Sender<Question>>,
 }
+
+/// Where a candidate was read.
+#[derive(Clone)]
+pub enum Home {
+    Repository(Repository),
+    Folder(PathBuf),
+}
+
+/// It is answered with the revision of a look that began after it was asked, unless that look fails.
+type Question = oneshot::Sender<Revision>;
 
 #[derive(Clone)]
 pub enum Content {
@@ -45,6 +59,29 @@ pub enum Content {
 }
 
 impl Candidate {
+    fn provenance(&self) -> Provenance<'_> {
+        match &self.home {
+            Home::Repository(repository) => Provenance::Git(&repository.remote, &repository.path),
+            Home::Folder(_) => Provenance::Folder,
+        }
+    }
+
+    fn asking(&self, questions: &mpsc::Sender<Question>) -> Arc<Self> {
+        Arc::new(Self {
+            questions: Some(questions.clone()),
+            ..self.clone()
+        })
+    }
+
+    /// Whether a new look at its source finds it again.
+    async fn is_still_newest(&self) -> bool {
+        let Some(questions) = &self.questions else {
+            return false;
+        };
+        let (question, answer) = oneshot::channel();
+        questions.send(question).await.is_ok() && answer.await.as_ref() == Ok(&self.revision)
+    }
+
     fn is_valid(&self) -> bool {
         !matches!(self.content, Content::Invalid(_))
     }
@@ -80,7 +117,7 @@ pub struct Source {
 
 impl Source {
     /// Gives `None`, having said why, if the source fails.
-    pub async fn read(&mut self, known: Newest) -> Newest {
+    async fn read(&mut self, known: Newest) -> Newest {
         let read = match &mut self.origin {
             Origin::Repository(repository) => repository.read(known, self.renderer.clone()).await,
             Origin::Folder(it) => folder::read(it, &self.renderer, &self.events).await,
@@ -96,6 +133,8 @@ impl Source {
     /// Announces the first result, and after that each new revision.
     pub async fn poll(mut self, newest: watch::Sender<Newest>) {
         let (mut delays, mut is_first) = (backoff(self.interval), true);
+        let (ask, mut questions) = mpsc::channel(1);
+        let mut question = None;
         loop {
             let known = newest.borrow().clone();
             let read = self.read(known.clone()).await;
@@ -110,18 +149,39 @@ impl Source {
                 .as_ref()
                 .is_some_and(|it| known.is_none_or(|known| it.differs_from(&known)));
             if std::mem::take(&mut is_first) || is_new {
-                newest.send_replace(read);
+                newest.send_replace(read.as_ref().map(|candidate| candidate.asking(&ask)));
             }
-            if self.rings_within(delay).await {
+            answer(question.take(), read);
+            let has_rung = tokio::select! {
+                has_rung = self.rings_within(delay) => has_rung,
+                asked = questions.recv() => {
+                    question = asked;
+                    false
+                }
+            };
+            if has_rung {
                 let burst = async { while self.rings_within(SILENCE).await {} };
                 let _ = tokio::time::timeout(LONGEST_BURST, burst).await;
             }
         }
     }
 
+    /// Looks only when asked, until nobody is left to ask.
+    async fn serve(mut self, known: Newest, mut questions: mpsc::Receiver<Question>) {
+        while let Some(question) = questions.recv().await {
+            answer(Some(question), self.read(known.clone()).await);
+        }
+    }
+
     fn rings_within(&self, time: Duration) -> impl Future<Output = bool> + use<> {
         let bell = self.bell.clone();
         async move { tokio::time::timeout(time, bell.notified()).await.is_ok() }
+    }
+}
+
+fn answer(question: Option<Question>, read: Newest) {
+    if let Some((question, candidate)) = question.zip(read) {
+        let _ = question.send(candidate.revision.clone());
     }
 }
 

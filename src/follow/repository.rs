@@ -7,7 +7,7 @@ use std::{
 
 use git2::Oid;
 
-use super::{Candidate, Content, Newest, in_turn, off_the_runtime};
+use super::{Candidate, Content, Home, Newest, in_turn, off_the_runtime};
 use crate::{
     cluster::Queue,
     model::{finding::Finding, manifest::Revision},
@@ -68,7 +68,8 @@ impl Repository {
                     revision,
                     content: Content::Invalid(vec![problem]),
                     notices: Vec::new(),
-                    repository: Some(self),
+                    home: Home::Repository(self),
+                    questions: None,
                 }));
             }
         };
@@ -90,7 +91,8 @@ impl Repository {
             revision,
             content,
             notices,
-            repository: Some(self),
+            home: Home::Repository(self),
+            questions: None,
         }))
     }
 }

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{health::Health, manifest::Render};
+use super::{
+    health::Health,
+    manifest::{Render, Revision},
+};
 
 const REVISIONS: usize = 10;
 const TIMELINES: usize = 5;
@@ -76,6 +79,13 @@ impl History {
             self.revisions
                 .drain(..self.revisions.len().saturating_sub(REVISIONS));
         }
+    }
+
+    /// The place of a revision's latest entry.
+    pub fn position(&self, revision: &Revision) -> Option<usize> {
+        self.revisions
+            .iter()
+            .rposition(|entry| entry.revision == revision.id())
     }
 
     /// Ends the timelines of all but these groups of workloads.

@@ -24,6 +24,9 @@ pub struct State {
     pub render: Option<Render>,
     /// A digest of the repository and the path that it came from, if it came from Git.
     pub source: Option<String>,
+    /// The branch, tag or commit that named it there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
     /// Whether it came by a force-push, or from another source than the one before.
     pub is_rewritten: bool,
     /// Whether it has had a verdict that stands without a person's help.

@@ -43,6 +43,7 @@ mod rescue;
 mod roll;
 mod selectors;
 mod sharing;
+mod runners;
 mod shortcuts;
 mod sources;
 mod state;

@@ -27,6 +27,10 @@ impl Run<'_> {
                 Some(store) => store,
                 None => self.engine.secure(&mut self.executor).await?,
             };
+            // The Lease may have been another runner's in between.
+            if !self.is_enforced(&store.state) {
+                return store.save().await;
+            }
             store.state.is_concluded |= is_concluded;
             if matches!(outcome, Some(Outcome::Healthy(_))) {
                 store.state.inventory.settle();
@@ -50,9 +54,18 @@ impl Run<'_> {
         }
     }
 
-    pub(super) fn outcome(&self, stop: Stop) -> Option<Outcome> {
+    pub(super) fn outcome(&mut self, stop: Stop) -> Option<Outcome> {
         Some(match stop {
             Stop::Interrupted => return None,
+            Stop::Superseded(stored) if matches!(self.provenance, Provenance::Files) => {
+                let cause = format!("another runner has applied {stored} in the meantime");
+                let remedy = "apply again if these files are to replace it";
+                self.failed(vec![Finding::new(cause).remedy(remedy)])
+            }
+            Stop::Superseded(_) => {
+                self.is_superseded = true;
+                return None;
+            }
             Stop::Trouble(Trouble::Refused(problems)) => self.failed(problems),
             Stop::Trouble(Trouble::Passing(problem)) => self.failed(vec![problem]),
             Stop::Stalled(waits) => {

@@ -2,12 +2,12 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::Run;
+use super::{Run, Stop};
 use crate::{
     cluster::Trouble,
     engine::{Engine, Provenance},
     migrate::Journal,
-    model::{digest, event::Event},
+    model::event::Event,
     observe::{Lookout, decide},
     plan::{self, Input, Plan, Sequel, Task},
     state::{State, Store},
@@ -18,7 +18,7 @@ impl Run<'_> {
     pub(super) async fn plan(
         &mut self,
         store: &mut Store,
-    ) -> Result<(Vec<Vec<Task>>, Sequel), Trouble> {
+    ) -> Result<(Vec<Vec<Task>>, Sequel), Stop> {
         let Engine {
             cluster,
             settings,
@@ -27,11 +27,11 @@ impl Run<'_> {
             ..
         } = self.engine;
         let (render, state) = (self.render, &mut store.state);
-        self.is_accepted = state.render.as_ref().is_some_and(|it| it.is_same(render));
+        let is_rewritten = self.is_rewritten(state).await;
+        self.check_precedence(state, is_rewritten)?;
         if !state.journals.is_empty() {
             tracing::debug!("planning the rest of an open rollout");
         }
-        let (source, is_rewritten) = self.lineage(state).await;
         let looks = &self
             .engine
             .lookout
@@ -60,7 +60,7 @@ impl Run<'_> {
                         .await?;
                 }
                 store.save().await?;
-                return Err(refusal);
+                return Err(refusal.into());
             }
             plan => plan?,
         };
@@ -76,7 +76,7 @@ impl Run<'_> {
             if journals.iter().any(|it| it.swaps().next().is_some())
                 && let Some(refusal) = self.executor.progress.undone_within(settings.timeout)
             {
-                return Err(Trouble::Refused(vec![refusal.clone()]));
+                return Err(Trouble::Refused(vec![refusal.clone()]).into());
             }
             state.journals.clone_from(journals);
         }
@@ -87,7 +87,7 @@ impl Run<'_> {
         let is_valid = !matches!(sequel, Sequel::Validate(_));
         if is_valid {
             self.accept(state, matches!(sequel, Sequel::Finish { .. }));
-            (state.source, state.is_rewritten) = (source, is_rewritten);
+            state.is_rewritten = is_rewritten;
         }
         store.save().await?;
         if is_valid && !std::mem::replace(&mut self.is_accepted, true) {
@@ -114,17 +114,50 @@ impl Run<'_> {
         state.is_concluded &= self.is_accepted;
         state.health.take_if(|_| !self.is_accepted);
         state.render = Some(self.render.clone());
+        if !matches!(self.provenance, Provenance::State) {
+            (state.source, state.reference) = self.provenance.address().unzip();
+        }
     }
 
-    /// The revision's source, and whether it is no successor of the enforced revision.
-    async fn lineage(&self, state: &State) -> (Option<String>, bool) {
-        let (remote, path) = match self.provenance {
-            Provenance::Files => return (None, false),
-            Provenance::State => return (state.source.clone(), state.is_rewritten),
-            Provenance::Git(remote, path) => (remote, path),
+    pub(super) fn is_enforced(&self, state: &State) -> bool {
+        (state.render.as_ref()).is_some_and(|stored| stored.is_same(self.render))
+    }
+
+    /// Stands back from a stored revision that may be newer. The state was read under the Lease, so
+    /// this is the one place where no other runner can come between the check and the writes.
+    fn check_precedence(&mut self, state: &State, is_rewritten: bool) -> Result<(), Stop> {
+        let was_accepted = self.is_accepted;
+        self.is_accepted = self.is_enforced(state);
+        let Some(stored) = state.render.as_ref().filter(|_| !self.is_accepted) else {
+            return Ok(());
         };
-        let source = Some(digest(&(remote.address.to_string(), path)));
-        let is_rewritten = match &state.render {
+        let (stored, own) = (&stored.revision, &self.render.revision);
+        let is_known = stored == own || self.engine.replaceable.as_ref() == Some(stored);
+        let may_replace = match self.provenance {
+            Provenance::Files => true,
+            Provenance::Folder => is_known,
+            // A successor that has had its turn was taken back by a force-push.
+            Provenance::Git(..) => {
+                is_known || (!is_rewritten && state.history.position(own).is_none())
+            }
+            Provenance::State => false,
+        };
+        if may_replace && !was_accepted {
+            Ok(())
+        } else {
+            Err(Stop::Superseded(stored.clone()))
+        }
+    }
+
+    /// Whether the revision is a commit, and no successor of the enforced revision.
+    async fn is_rewritten(&self, state: &State) -> bool {
+        let remote = match self.provenance {
+            Provenance::Files | Provenance::Folder => return false,
+            Provenance::State => return state.is_rewritten,
+            Provenance::Git(remote, _) => remote,
+        };
+        let (source, _) = self.provenance.address().unzip();
+        match &state.render {
             None => false,
             Some(enforced)
                 if state.source != source || enforced.namespace != self.render.namespace =>
@@ -137,8 +170,7 @@ impl Run<'_> {
                     .descends(&self.render.revision, &enforced.revision)
                     .await
             }
-        };
-        (source, is_rewritten)
+        }
     }
 
     /// What an open journal does to its objects is not drift.

@@ -80,7 +80,7 @@ impl Workspace {
 pub struct Remote {
     pub address: Address,
     /// A branch, a tag or a commit. The default is the remote's `HEAD`.
-    reference: Option<String>,
+    pub reference: Option<String>,
     access: Arc<Access>,
     signers: Option<Signers>,
     workspace: Arc<Workspace>,
