@@ -121,6 +121,7 @@ impl Transport {
                 (it.code == 429 || it.code >= 500)
                     && it.budget().is_none()
                     && it.schema_errors().is_none()
+                    && !it.is_of_another_version()
             }
             Failure::Fenced(_) | Failure::Silence(_) => false,
         };

@@ -231,7 +231,7 @@ fn record(
     match &task.effect {
         Effect::Groundwork(words) => {
             progress.wrote(&id, words);
-            events(Event::Acted(id, (*words).to_owned()));
+            events(Event::Acted(id, words.clone()));
         }
         Effect::Hook(key) => {
             inventory.hooks.insert(key.clone(), Stage::Started);

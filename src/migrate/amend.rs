@@ -12,6 +12,7 @@ use crate::{
         guard::CAPTURE,
         object::Object,
         observed::{Observed, Reading, all},
+        prediction::Predictor,
         request::Write,
         workload,
     },
@@ -52,7 +53,7 @@ fn rebuilt(
             intended: swap.new.clone(),
         };
         scratch::restored(
-            &replacement::build(seen, live, manifest, &forbidden, manager)?,
+            &replacement::build(seen, Predictor::new(live, manager), manifest, &forbidden)?,
             &swap.new.portable(),
         )
     } else {

@@ -11,7 +11,8 @@ use crate::model::{
     labels,
     object::{Json, Kind, Object, at, put},
     observed::{Observed, Reading, all},
-    request::{Refusal, Write},
+    prediction::Predictor,
+    request::Refusal,
     workload,
 };
 
@@ -36,11 +37,11 @@ pub struct Forbidden {
 /// Gives `None` unless immutable fields are the only cause of the refusal.
 pub fn explain(
     seen: &Observed,
-    live: &Object,
+    predictor: Predictor,
     manifest: &Object,
     refusal: &Refusal,
-    manager: &str,
 ) -> Reading<Option<Forbidden>> {
+    let (live, manager) = (predictor.base(), predictor.manager);
     if !refusal.is_forbidden_update() {
         return Ok(None);
     }
@@ -72,7 +73,7 @@ pub fn explain(
     };
     let mut fields = changed(&mut STRUCTURE.into_iter());
     let is_forbidden_with = |pinned: &[String]| -> Reading<bool> {
-        let answer = seen.dry_run(Write::apply(&twin(live, manifest, pinned), None, manager))?;
+        let answer = predictor.apply(seen, &twin(live, manifest, pinned))?;
         Ok(answer.is_err_and(Refusal::is_forbidden_update))
     };
     if is_forbidden_with(&fields)? {

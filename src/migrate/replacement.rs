@@ -17,7 +17,7 @@ use crate::model::{
     labels::LabelPatch,
     object::{Json, Kind, Object},
     observed::{Observed, Permission, Reading},
-    request::Write,
+    prediction::Predictor,
     workload::{self, template_labels},
 };
 
@@ -98,13 +98,13 @@ fn relabelled_keys<'a>(live: &'a Object, pod: &'a Object) -> impl Iterator<Item 
 
 pub fn build(
     seen: &Observed,
-    live: &Object,
+    predictor: Predictor,
     manifest: &Object,
     forbidden: &Forbidden,
-    manager: &str,
 ) -> Reading<Object> {
+    let Predictor { live, manager, .. } = predictor;
     let twin = classify::twin(live, manifest, &forbidden.fields);
-    let answer = seen.dry_run(Write::apply(&twin, None, manager))?;
+    let answer = predictor.apply(seen, &twin)?;
     let answer = answer.map_err(|refusal| {
         Finding::new(format!("its replacement is not valid: {}", refusal.message))
     })?;

@@ -351,6 +351,13 @@ fn apply(
             seen.dry_run(Write::apply(manifest, None, manager).forced(forces))?,
         ) {
             (Some(live), _) if live.is_terminating() => health::check(seen, live)?.into(),
+            // The count has to be given up first, which a pause may have kept the plan from doing.
+            (Some(live), Ok(predicted))
+                if manifest["spec"]["replicas"].is_null()
+                    && predicted["spec"]["replicas"] != live["spec"]["replicas"] =>
+            {
+                Next::Replan
+            }
             (Some(live), Ok(predicted)) if changes_nothing(live, predicted, manager) => Next::Done,
             (_, Ok(_)) => Next::write(Write::apply(manifest, live, manager).forced(forces), words),
             (_, Err(refusal)) if refusal.is_stale() => Next::Replan,

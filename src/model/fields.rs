@@ -1,10 +1,13 @@
 //! Who owns which field of an object, as `metadata.managedFields` records it.
 
+mod merge;
+
 use std::{borrow::Cow, collections::BTreeSet};
 
 use serde_json::{Map, Value, json};
 
 use super::object::{Json, Object};
+pub use merge::{merged, patch_between};
 
 /// The manager of writes that are only a means to an end. Its entry marks unfinished work.
 pub const SCRATCH: &str = "repot/scratch";
@@ -164,6 +167,11 @@ fn expanded(entry: &Value) -> Value {
     let mut expanded = entry.clone();
     expanded["fieldsV1"] = tree(entry).into_owned();
     expanded
+}
+
+/// Whether a value is an empty string, list or map.
+pub fn is_empty(value: &Value) -> bool {
+    *value == "" || *value == json!([]) || *value == json!({})
 }
 
 fn segments(keys: &[&str]) -> Vec<String> {

@@ -14,6 +14,7 @@ pub mod manifest;
 pub mod next;
 pub mod object;
 pub mod observed;
+pub mod prediction;
 pub mod profile;
 pub mod quantity;
 pub mod request;

@@ -214,13 +214,19 @@ impl Refusal {
             && causes.iter().all(Cause::is_immutability)
     }
 
-    /// Whether it was refused for a repeated entry in a list, and for nothing else.
-    pub fn is_duplicate(&self) -> bool {
-        let causes = &self.details.causes;
-        !causes.is_empty()
-            && causes
-                .iter()
-                .all(|cause| cause.reason == "FieldValueDuplicate")
+    /// Whether the fault may lie with what the live object has beside the manifest.
+    pub fn may_be_of_the_merge(&self) -> bool {
+        let names_a_field = self.details.causes.iter().any(|it| !it.field.is_empty());
+        (self.code == 422 && names_a_field && !self.is_stale()) || self.is_of_another_version()
+    }
+
+    /// Whether the live object did not fit the schema of a version that one of its managers wrote.
+    /// This too comes as a 500, and is permanent.
+    pub fn is_of_another_version(&self) -> bool {
+        let misfits = ["field not declared in schema", "failed to prune fields"];
+        self.code == 500
+            && self.schema_errors().is_none()
+            && misfits.iter().any(|words| self.message.contains(words))
     }
 
     /// Whether the user lacks a permission.

@@ -216,7 +216,7 @@ fn release(
     let manager = &input.settings.manager();
     let mut tasks: Vec<_> = strays
         .iter()
-        .filter_map(|it| ownership::groundwork(it, it, manager))
+        .filter_map(|stray| Some(ownership::groundwork(stray, stray, manager)?.task(stray)))
         .collect();
     for record in records {
         let id = &input.settings.id;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Effect, Input, Task, adopt, conflicts, drift, forbidden, needs, owned::Owned, ownership,
-    replicas, resolve, sharing, unchanged,
+    Effect, Input, Task, adopt, conflicts, drift, forbidden, groundwork, intent, needs,
+    owned::Owned, ownership, replicas, resolve, sharing, unchanged,
 };
 use crate::{
     migrate::{Journal, classify, journal::Swap},
@@ -16,6 +16,7 @@ use crate::{
         manifest::Manifest,
         object::{Json, Kind, Object, ObjectId},
         observed::{Halt, Observed, Reading, all},
+        prediction::Predictor,
         request::{Refusal, Write},
         resolved::{Availability, Resolved},
     },
@@ -37,7 +38,7 @@ pub struct Assessed {
     /// Only its metadata, where a seal shows that it is unchanged.
     pub live: Option<Object>,
     pub verdict: Verdict,
-    /// A write that must come first. The verdict is then good for validation alone.
+    /// A write that must come first. The verdict is then that of the apply which follows it.
     pub groundwork: Option<Task>,
     /// Whether the object is paused or being deleted, and so cannot be written yet.
     pub is_held: bool,
@@ -224,13 +225,15 @@ fn one(
             "spec.replicas is left to the autoscaler {autoscaler}"
         )));
     }
+    intent::yield_placeholders(&mut it, &live, manager);
     conflicts::resolve(seen, &mut it, &live, manager)?;
-    it.groundwork = ownership::groundwork(&live, &it.body, manager);
-    if let Some((task, twin)) = ownership::change_of_strategy(&live, &it.body) {
-        it.groundwork.get_or_insert(task);
-        it.body = twin;
-    }
-    update(seen, input, &mut it, &live)?;
+    let groundwork = groundwork::needed(seen, &it, &live, manager)?;
+    it.groundwork = groundwork.as_ref().map(|needed| needed.task(&live));
+    let predictor = Predictor {
+        prepared: groundwork.as_ref().map(|needed| &needed.prepared),
+        ..Predictor::new(&live, manager)
+    };
+    update(seen, input, &mut it, predictor)?;
     if let Some(next) = it.next() {
         let followers = sharing::check(seen, &live, next, input.settings)?;
         it.notes.extend(followers);
@@ -263,15 +266,15 @@ fn create(seen: &Observed, it: &mut Assessed, is_autoscaled: bool, manager: &str
     Ok(())
 }
 
-fn update(seen: &Observed, input: Input, it: &mut Assessed, live: &Object) -> Reading<()> {
-    let manager = &input.settings.manager();
-    let answer = seen.dry_run(Write::apply(&it.body, None, manager))?;
+fn update(seen: &Observed, input: Input, it: &mut Assessed, predictor: Predictor) -> Reading<()> {
+    let Predictor { live, manager, .. } = predictor;
+    let answer = predictor.apply(seen, &it.body)?;
     let forbidden = match answer {
-        Ok(predicted) => classify::dropped(live, &it.body, predicted, manager),
-        Err(refusal) => classify::explain(seen, live, &it.body, refusal, manager)?,
+        Ok(predicted) => classify::dropped(predictor.base(), &it.body, predicted, manager),
+        Err(refusal) => classify::explain(seen, predictor, &it.body, refusal)?,
     };
     it.verdict = match (forbidden, answer) {
-        (Some(forbidden), _) => forbidden::decide(seen, input, it, live, &forbidden)?,
+        (Some(forbidden), _) => forbidden::decide(seen, input, it, predictor, &forbidden)?,
         (None, Ok(predicted)) => Verdict::of(live, predicted, manager),
         (None, Err(refusal)) => Verdict::Refused(Box::new(refusal.clone())),
     };

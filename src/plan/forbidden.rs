@@ -15,7 +15,7 @@ use crate::{
         finding::Finding,
         object::{Json, Object},
         observed::{Observed, Reading},
-        request::Write,
+        prediction::Predictor,
         workload,
     },
 };
@@ -24,10 +24,10 @@ pub fn decide(
     seen: &Observed,
     input: Input,
     it: &mut Assessed,
-    live: &Object,
+    predictor: Predictor,
     forbidden: &Forbidden,
 ) -> Reading<Verdict> {
-    let (options, manager) = (it.options, &input.settings.manager());
+    let (options, Predictor { live, manager, .. }) = (it.options, predictor);
     let is_workload = workload::is_workload(live);
     // A plain revert takes away the annotation that came with the change, and must still land.
     let previous = input
@@ -49,7 +49,7 @@ pub fn decide(
             let swap = replacement::swap(
                 seen,
                 live,
-                replacement::build(seen, live, &it.body, forbidden, manager)?,
+                replacement::build(seen, predictor, &it.body, forbidden)?,
                 forbidden.fields.clone(),
                 Options {
                     strategy: Some(strategy),
@@ -66,7 +66,7 @@ pub fn decide(
             (it.body, it.notes) = (it.manifest.object.clone(), Vec::new());
             recreate::deletion(seen, live, &it.body, manager).map(Verdict::Recreate)
         }
-        Strategy::Ignore => ignore(seen, it, live, forbidden, manager),
+        Strategy::Ignore => ignore(seen, it, predictor, forbidden),
         Strategy::Block | Strategy::Orphan | Strategy::Recreate => {
             let way = match () {
                 () if is_workload => {
@@ -100,10 +100,10 @@ pub fn decide(
 fn ignore(
     seen: &Observed,
     it: &mut Assessed,
-    live: &Object,
+    predictor: Predictor,
     forbidden: &Forbidden,
-    manager: &str,
 ) -> Reading<Verdict> {
+    let Predictor { live, manager, .. } = predictor;
     let blocked = |reason: &str| {
         let finding = Finding::new(format!(
             "the rest depends on the ignored change of {}: {reason}",
@@ -128,7 +128,7 @@ fn ignore(
         return blocked(&format!("its pods mount the new claim template {name}"));
     }
     let pinned = classify::copy(live, &it.body, &forbidden.fields);
-    let predicted = match seen.dry_run(Write::apply(&pinned, None, manager))? {
+    let predicted = match predictor.apply(seen, &pinned)? {
         Ok(predicted) => predicted,
         Err(refusal) => return blocked(&refusal.message),
     };

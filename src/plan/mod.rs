@@ -7,9 +7,11 @@ mod diff;
 mod drift;
 mod forbidden;
 mod foreign;
+mod groundwork;
 mod group;
 pub mod guard;
 mod hooks;
+mod intent;
 mod inventory;
 mod leave;
 mod leftovers;
@@ -111,7 +113,7 @@ pub struct Task {
 #[derive(Clone)]
 pub enum Effect {
     /// Clears the way for an apply, as these words describe.
-    Groundwork(&'static str),
+    Groundwork(String),
     /// Applies a manifest, or with `is_whole` unset, part of it.
     Apply {
         change: Change,
@@ -130,10 +132,10 @@ pub enum Effect {
 }
 
 impl Task {
-    fn groundwork(write: Write, words: &'static str) -> Self {
+    fn groundwork(write: Write, words: &str) -> Self {
         Self {
             write,
-            effect: Effect::Groundwork(words),
+            effect: Effect::Groundwork(words.to_owned()),
         }
     }
 }

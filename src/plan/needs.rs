@@ -53,8 +53,6 @@ fn verdict(
             .iter()
             .find(|other| could_mend(other, &it.body, refusal))
         {
-            // Only the takeover can remove a list entry that kubectl owns.
-            None if it.groundwork.is_some() && refusal.is_duplicate() => None,
             None => {
                 let findings = refusal::findings(seen, &it.manifest, refusal)?;
                 return if is_circumstantial(refusal) {

@@ -2,15 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{Effect, Task, adopt};
-use crate::{
-    migrate::classify,
-    model::{
-        event::Change,
-        fields::{self, FieldSet, SCRATCH},
-        object::{Json, Kind, Object},
-        request::Write,
-    },
+use super::{Effect, Task, adopt, groundwork::Groundwork};
+use crate::model::{
+    event::Change,
+    fields::{self, FieldSet, SCRATCH},
+    object::{Json, Object},
+    request::Write,
 };
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -19,7 +16,7 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 pub const TOEHOLD: &str = "generateName";
 const REPLICAS: [&str; 2] = ["spec", "replicas"];
 
-pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Task> {
+pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Groundwork> {
     let taken = taken_over(live, manager);
     let before = FieldSet::applied_by(live, manager);
     let mut ours = taken
@@ -59,8 +56,10 @@ pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Task> {
             entry
         });
     let entries: Vec<_> = others.cloned().chain(own).collect();
-    let patch = json!({"metadata": {"managedFields": fields::for_patch(&entries)}});
-    Some(Task::groundwork(Write::patch_unchanged(live, patch), words))
+    Some(Groundwork {
+        prepared: live.edit(|body| body["metadata"]["managedFields"] = entries.into()),
+        words: words.to_owned(),
+    })
 }
 
 /// Takes repot out of an object's owners. Unless another sync holds it, the fields go to the
@@ -141,34 +140,4 @@ fn written(live: &Object, entry: &Value) -> FieldSet {
         }
         None => FieldSet::of(entry),
     }
-}
-
-/// No apply can remove a defaulted `rollingUpdate`, and the server refuses it beside another type.
-/// Gives the patch that does, and a twin of the manifest with which to validate the rest.
-pub fn change_of_strategy(live: &Object, body: &Object) -> Option<(Task, Object)> {
-    let key = [
-        (Kind::STATEFUL_SET, "updateStrategy"),
-        (Kind::DEPLOYMENT, "strategy"),
-    ]
-    .into_iter()
-    .find(|(kind, _)| live.is(kind))?
-    .1;
-    let (old, new) = (&live["spec"][key], &body["spec"][key]);
-    let other_type = if key == "strategy" {
-        "Recreate"
-    } else {
-        "OnDelete"
-    };
-    (new["type"] == other_type && new["rollingUpdate"].is_null() && !old["rollingUpdate"].is_null())
-        .then(|| {
-            let patch = Write::patch(
-                live,
-                SCRATCH,
-                json!({"spec": {key: {"type": other_type, "rollingUpdate": null}}}),
-            );
-            (
-                Task::groundwork(patch, "drop its rollingUpdate settings"),
-                classify::copy(live, body, &[format!("spec.{key}")]),
-            )
-        })
 }

@@ -217,9 +217,7 @@ fn caveat(it: &Assessed) -> Option<Finding> {
         (Verdict::Doubtful(findings), _) => {
             format!("an earlier wave has to mend this: {}", findings[0].cause)
         }
-        (_, Some(Effect::Groundwork(words))) => {
-            format!("repot will first {words}, and the diff does not show what that removes")
-        }
+        (_, Some(Effect::Groundwork(words))) => format!("repot will first {words}"),
         _ => return None,
     };
     Some(it.manifest.blame(Finding::new(cause)))

@@ -4,13 +4,12 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::ownership::TOEHOLD;
-
+use super::{intent, ownership::TOEHOLD, schema::Schema};
 use crate::model::{
     digest_of_json,
     finding::{Finding, nearest},
     manifest::{Manifest, Render},
-    object::{Json, Kind, Object, ObjectId, SERVER_SET},
+    object::{Json, Kind, Object, ObjectId},
     observed::{Halt, Observed, Reading, Scope, all},
     resolved::{Availability, Resolved},
 };
@@ -53,8 +52,9 @@ pub fn resolve(
             }
             (scope, _) => (*scope == Scope::Namespaced, Availability::Served),
         };
-        manifest.object =
-            canonical(manifest.object, is_namespaced.then_some(&render.namespace)).shelved();
+        let schema = schema_for_blanks(seen, &manifest.object, &crds)?;
+        let namespace = is_namespaced.then_some(&*render.namespace);
+        manifest.object = canonical(manifest.object, namespace, schema).shelved();
         Ok(Resolved {
             id: manifest.object.id().into(),
             digest: digest_of_json(manifest.object.json().as_bytes()),
@@ -71,6 +71,23 @@ pub fn resolve(
             None => Ok(()),
         }))?;
     Ok(resolved)
+}
+
+/// The schema of a custom resource that has a key without a value.
+fn schema_for_blanks<'a>(
+    seen: &'a Observed,
+    object: &Object,
+    crds: &'a [Object],
+) -> Reading<Option<Schema<'a>>> {
+    let kind = object.kind();
+    if !kind.is_custom() || !intent::has_blanks(object) {
+        return Ok(None);
+    }
+    if let Some(crd) = crds.iter().find(|crd| serves(crd, &kind)) {
+        return Ok(Schema::defined(crd, &kind));
+    }
+    let document = seen.schemas(&kind)?;
+    Ok(document.and_then(|document| Schema::published(document, &kind)))
 }
 
 pub fn defines(crd: &Object, kind: &Kind) -> bool {
@@ -108,17 +125,15 @@ pub fn placed(seen: &Observed, object: &Object, namespace: &str) -> Reading<Obje
     Ok(canonical(
         object.clone(),
         (*seen.scope(&object.kind())? != Scope::Cluster).then_some(namespace),
+        schema_for_blanks(seen, object, &[])?,
     ))
 }
 
-/// The manifest as it is sent: in its namespace, and without what an export from a cluster carries.
-fn canonical(object: Object, default_namespace: Option<&str>) -> Object {
+/// The manifest as it is sent: in its namespace, and with only what it means.
+fn canonical(object: Object, default_namespace: Option<&str>, schema: Option<Schema>) -> Object {
     // The server stores no `stringData`, so nobody's edit would take such a key from its owner.
-    let mut object = object.folded();
+    let mut object = intent::of(object, schema).folded();
     let body = object.body_mut();
-    for key in SERVER_SET {
-        body["metadata"].forget(key);
-    }
     match default_namespace {
         Some(namespace) if body["metadata"]["namespace"].text().is_empty() => {
             body["metadata"]["namespace"] = namespace.into();

@@ -69,6 +69,29 @@ impl<'a> Schema<'a> {
         findings
     }
 
+    /// Removes the keys without a value, apart from those where `null` is a value.
+    pub fn drop_blanks(self, body: &mut Value) {
+        self.drop_blanks_in(self.root, body);
+    }
+
+    fn drop_blanks_in(self, schema: &'a Value, value: &mut Value) {
+        let schema = self.resolve(schema);
+        for item in value.as_array_mut().into_iter().flatten() {
+            self.drop_blanks_in(&schema["items"], item);
+        }
+        let Some(map) = value.as_object_mut() else {
+            return;
+        };
+        map.retain(|key, inner| {
+            let known = schema["properties"].get(key);
+            let Some(known) = known.or(schema.get("additionalProperties")) else {
+                return true;
+            };
+            self.drop_blanks_in(known, inner);
+            !inner.is_null() || !known.is_object() || known["nullable"] == true
+        });
+    }
+
     fn resolve(self, schema: &'a Value) -> &'a Value {
         let reference = schema["$ref"]
             .as_str()
