@@ -150,7 +150,7 @@ impl Guard {
             "metadata": {"name": format!("{}.{}", self.name(), self.home), "ownerReferences": owners},
             "webhooks": [{
                 "name": "guard.repot.dev", "clientConfig": client, "namespaceSelector": {"matchLabels": namespaces},
-                "rules": [rule("apps", "statefulsets", &["CREATE", "UPDATE"]), rule("", "services", &["UPDATE"])],
+                "rules": [rule("apps", "statefulsets", &["CREATE", "UPDATE"]), rule("apps", "deployments", &["UPDATE"]), rule("apps", "daemonsets", &["UPDATE"]), rule("", "services", &["UPDATE"])],
                 "failurePolicy": "Ignore", "sideEffects": "NoneOnDryRun", "timeoutSeconds": review::TIMEOUT, "admissionReviewVersions": ["v1"],
             }],
         }));

@@ -119,22 +119,34 @@ impl Review<'_> {
         }
         match decide(cluster, |seen| update.classify(seen)).await? {
             Nature::Answered(answer) => Ok(answer),
-            Nature::Allowed => {
-                if self.has_effect() && update.is_by_writer() {
-                    let key = Notice::key(State::Refused, update.old.name());
-                    self.guard
-                        .post(cluster, update.old.namespace(), |notices| {
-                            drop(notices.remove(&key));
-                        })
-                        .await?;
-                }
-                Ok(update.allowed())
-            }
+            Nature::Allowed => self.allowed(&update).await,
             Nature::Forbidden(forbidden, options, owner) => {
                 self.forbidden(&update, &forbidden, options, owner.as_ref())
                     .await
             }
         }
+    }
+
+    async fn allowed(&self, update: &Update) -> Result<Answer, Trouble> {
+        let (cluster, old) = (&self.guard.cluster, &update.old);
+        let refusal = decide(cluster, |seen| update.storage_refusal(seen)).await?;
+        if self.has_effect() && (refusal.is_some() || update.is_by_writer()) {
+            let key = Notice::key(State::Refused, old.name());
+            let post = self
+                .guard
+                .post(cluster, old.namespace(), |notices| match &refusal {
+                    Some((_, notice)) => drop(notices.insert(key.clone(), notice.clone())),
+                    None if notices
+                        .get(&key)
+                        .is_some_and(|it| it.object != old.target()) => {}
+                    None => drop(notices.remove(&key)),
+                });
+            // A refusal stands even if it cannot be told.
+            if let (Err(trouble), None) = (post.await, &refusal) {
+                return Err(trouble);
+            }
+        }
+        Ok(refusal.map_or_else(|| update.allowed(), |(finding, _)| Answer::Deny(finding)))
     }
 
     async fn forbidden(

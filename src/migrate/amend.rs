@@ -3,14 +3,14 @@
 use super::{
     Journal, classify,
     journal::{Member, Swap},
-    replacement, replica_sets, scratch,
+    orphans, replacement, replica_sets, scratch,
     swap::Standing,
 };
 use crate::{
     model::{
         finding::Finding,
         guard::CAPTURE,
-        object::Object,
+        object::{Kind, Object},
         observed::{Observed, Reading, all},
         prediction::Predictor,
         request::Write,
@@ -32,6 +32,15 @@ pub fn revised(journal: &Journal, seen: &Observed) -> Reading<Option<Journal>> {
             // Someone has made the old object again, perhaps after its pods were relabelled.
             revised.has_begun |= live.uid() != swap.old.uid();
             *swap = rebuilt(swap, live, member.manifest.as_ref(), seen, manager)?;
+        }
+        // Someone may have scaled the set, and deleted it, while repot was away.
+        let is_written = |manifest: &Object| !manifest["spec"]["replicas"].is_null();
+        if swap.new.is(&Kind::STATEFUL_SET)
+            && !member.manifest.as_ref().is_some_and(is_written)
+            && matches!(swap.standing(seen, manager)?, Standing::Absent)
+            && let Some(count) = orphans::count_since(seen, &swap.new)?
+        {
+            swap.new.body_mut()["spec"]["replicas"] = count.into();
         }
         swap.replica_sets = replica_sets::swaps(seen, swap, manager)?;
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{classify::normal_claim, roll};
+use super::classify::normal_claim;
 use crate::model::{
     annotations::Volumes,
     fields::CLAIMS,
@@ -97,16 +97,6 @@ pub fn check_templates(
     volumes: Volumes,
 ) -> Reading<Vec<Finding>> {
     let claims = workload::claims(seen, old)?;
-    let displaced = displaced(old, new);
-    if volumes != Volumes::Detach && !displaced.is_empty() {
-        let cause = format!(
-            "a new claim template would take the place of {}, and its volumes start empty",
-            list(displaced)
-        );
-        return Err(Finding::new(cause)
-            .remedy("keep that volume, or set repot.dev/volumes: detach")
-            .into());
-    }
     let check = |before: &Value| -> Reading<Option<Finding>> {
         let name = before["metadata"]["name"].text();
         let existing: Vec<_> = claims
@@ -115,15 +105,8 @@ pub fn check_templates(
             .map(|it| it.claim)
             .collect();
         let names = list(existing.iter().map(|claim| claim.name()));
-        let Some(after) = namesake(new, before).filter(|_| mounts(new, name) || !mounts(old, name))
-        else {
-            return match volumes {
-                _ if existing.is_empty() => Ok(None),
-                Volumes::Detach => Ok(Some(Finding::new(format!("claims stay, and no pod mounts them: {names}")))),
-                _ => Err(Finding::new(format!("without the claim template {name} and its mount, its pods would lose the volumes {names}"))
-                    .remedy(format!("keep the name {name}, or set repot.dev/volumes: detach to start on empty volumes"))
-                    .into()),
-            };
+        let Some(after) = namesake(new, before) else {
+            return Ok(None);
         };
 
         let (before, after) = (&normal_claim(before)["spec"], &normal_claim(after)["spec"]);
@@ -171,39 +154,6 @@ pub fn check_templates(
         .into_iter()
         .flatten()
         .collect())
-}
-
-fn mounts(set: &Object, volume: &str) -> bool {
-    let uses = workload::containers(workload::template(set)).flat_map(|it| {
-        it["volumeMounts"]
-            .items()
-            .iter()
-            .chain(it["volumeDevices"].items())
-    });
-    uses.into_iter().any(|it| it["name"] == volume)
-}
-
-/// The claims that the pods mount by name, and would stop mounting as they gain a claim template.
-fn displaced<'a>(old: &'a Object, new: &Object) -> Vec<&'a str> {
-    let mounted = |pod: &'a Value| {
-        pod["spec"]["volumes"]
-            .items()
-            .iter()
-            .filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str())
-    };
-    let successor = roll::pod(new, workload::ordinals(new).start, "");
-    let is_kept = |name: &str| {
-        successor["spec"]["volumes"]
-            .items()
-            .iter()
-            .any(|it| it["persistentVolumeClaim"]["claimName"] == name)
-    };
-    let adds_a_template = claim_templates(new)
-        .iter()
-        .any(|it| namesake(old, it).is_none());
-    mounted(workload::template(old))
-        .filter(|name| adds_a_template && !is_kept(name))
-        .collect()
 }
 
 /// Has the claims that a pod lacks made and bound, so that it is not evicted for a volume that never

@@ -9,6 +9,7 @@ mod claims;
 pub mod classify;
 pub mod forecast;
 pub mod journal;
+pub mod orphans;
 pub mod permissions;
 pub mod preflight;
 mod quota;
@@ -19,6 +20,7 @@ pub mod roll;
 pub mod sample;
 mod scratch;
 pub mod steps;
+pub mod storage;
 mod swap;
 
 pub use journal::Journal;

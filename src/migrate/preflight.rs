@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Checks the replacement of one workload, and gives the notes on it. A revert may go back to the
-/// volumes and the selector that it had, whatever they are.
+/// claim templates and the selector that it had, whatever they are.
 pub fn swap(
     seen: &Observed,
     swap: &Swap,
@@ -123,24 +123,6 @@ fn labelling(seen: &Observed, journal: &Journal) -> Reading<()> {
         })
     }))?;
     Ok(())
-}
-
-/// Refuses a StatefulSet that would take the place of `old`.
-pub fn rename(seen: &Observed, old: &Object) -> Reading<()> {
-    let kept = workload::claims(seen, old)?;
-    if kept.is_empty() {
-        return Ok(());
-    }
-    let cause = format!(
-        "it would serve volumes of its own, while the data stays with the StatefulSet {} in {}",
-        old.name(),
-        list(kept.iter().map(|it| it.claim.name()))
-    );
-    let remedy = format!(
-        "keep the name {}, or set repot.dev/volumes: detach to start on empty volumes",
-        old.name()
-    );
-    Err(Finding::new(cause).remedy(remedy).into())
 }
 
 fn creation(seen: &Observed, swap: &Swap) -> Reading<()> {

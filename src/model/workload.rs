@@ -42,8 +42,11 @@ pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// Whether a pod is a workload's own. A Deployment's pods belong to it through a ReplicaSet, which
-/// is named after it and the pod's template.
+/// is named after it and the pod's template. A StatefulSet's have its name, also while they are orphans.
 pub fn runs(workload: &Object, pod: &Object) -> bool {
+    if workload.is(&Kind::STATEFUL_SET) && pod.controller().is_none() {
+        return ordinal(workload.name(), pod.name()).is_some();
+    }
     if !workload.is(&Kind::DEPLOYMENT) {
         return pod.is_controlled_by(workload);
     }

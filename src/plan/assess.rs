@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Effect, Input, Task, adopt, conflicts, drift, forbidden, groundwork, intent, needs,
-    owned::Owned, ownership, replicas, resolve, sharing, unchanged,
+    Effect, Input, Task, adopt, conflicts, create, drift, forbidden, groundwork, intent, needs,
+    owned::Owned, ownership, replicas, resolve, sharing, storage, unchanged,
 };
 use crate::{
     migrate::{Journal, classify, journal::Swap},
@@ -214,7 +214,7 @@ fn one(
     }
     let autoscaler = replicas::autoscaler(seen, &manifest.opened(), autoscalers)?;
     let Some(live) = it.live.clone() else {
-        create(seen, &mut it, autoscaler.is_some(), manager)?;
+        create(seen, input, &mut it, autoscaler.is_some())?;
         return Ok(it);
     };
 
@@ -234,6 +234,7 @@ fn one(
         ..Predictor::new(&live, manager)
     };
     update(seen, input, &mut it, predictor)?;
+    it.notes.extend(storage::check(seen, input, &it)?);
     if let Some(next) = it.next() {
         let followers = sharing::check(seen, &live, next, input.settings)?;
         it.notes.extend(followers);
@@ -241,7 +242,7 @@ fn one(
     Ok(it)
 }
 
-fn create(seen: &Observed, it: &mut Assessed, is_autoscaled: bool, manager: &str) -> Reading<()> {
+fn create(seen: &Observed, input: Input, it: &mut Assessed, is_autoscaled: bool) -> Reading<()> {
     if it.has_matched
         && it.body.is(&Kind::JOB)
         && !it.body["spec"]["ttlSecondsAfterFinished"].is_null()
@@ -253,16 +254,8 @@ fn create(seen: &Observed, it: &mut Assessed, is_autoscaled: bool, manager: &str
         it.verdict = Verdict::Spent;
         return Ok(());
     }
-    if let Some(count) = replicas::of_orphans(seen, &it.body.opened(), is_autoscaled)? {
-        it.body = it.body.edit(|body| body["spec"]["replicas"] = count.into());
-        it.notes.push(Finding::new(format!(
-            "it was created with {count} replicas, for the pods that had outlived it"
-        )));
-    }
-    it.verdict = seen.objection(&it.body, manager)?.map_or_else(
-        || Verdict::Apply(it.body.clone()),
-        |refusal| Verdict::Refused(Box::new(refusal.clone())),
-    );
+    create::assess(seen, input, it, is_autoscaled)?;
+    it.notes.extend(storage::check(seen, input, it)?);
     Ok(())
 }
 

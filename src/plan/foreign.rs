@@ -3,7 +3,11 @@
 use serde::Deserialize;
 
 use crate::{
-    migrate::{journal::Swap, preflight, replacement},
+    migrate::{
+        journal::Swap,
+        preflight, replacement,
+        storage::{self, Consent},
+    },
     model::{
         annotations::{Options, Services, Strategy},
         fields,
@@ -97,8 +101,19 @@ pub fn swap(
         },
         manager,
     )?;
+    check_storage(seen, live, &swap.new, options)?;
     preflight::swap(seen, &swap, options.volumes, false)?;
     Ok(swap)
+}
+
+/// A count that no manager owns is the server's default, which nobody has written out.
+pub fn check_storage(seen: &Observed, old: &Object, new: &Object, options: Options) -> Reading<()> {
+    let consent = Consent {
+        volumes: options.volumes,
+        writes_replicas: fields::entries(new).is_empty()
+            || !fields::owners(new, &["spec", "replicas"]).is_empty(),
+    };
+    storage::check(seen, old, new, consent).map(drop)
 }
 
 pub fn describe(

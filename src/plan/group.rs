@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Input,
     assess::{Assessed, Verdict},
-    renames,
     services::{self, Passenger},
+    storage,
 };
 use crate::{
     migrate::{
@@ -27,7 +27,7 @@ use crate::{
 pub fn journals(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Journal>> {
     let namespaces = services::by_namespace(assessed);
     let mut journals = all(namespaces.iter().map(|(namespace, assessed)| {
-        renames::check(seen, input, namespace, assessed)?;
+        storage::check_successions(seen, input, namespace, assessed)?;
         let journals = of_namespace(seen, input, namespace, assessed)?;
         preflight::journals(seen, namespace, &journals)?;
         Ok(journals)

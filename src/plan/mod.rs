@@ -3,6 +3,7 @@
 mod adopt;
 mod assess;
 mod conflicts;
+mod create;
 mod diff;
 mod drift;
 mod forbidden;
@@ -25,7 +26,6 @@ mod properties;
 mod prune;
 mod recreate;
 mod refusal;
-mod renames;
 mod replicas;
 mod resolve;
 mod schema;
@@ -33,6 +33,7 @@ mod services;
 pub mod settle;
 mod sharing;
 mod stages;
+mod storage;
 mod unchanged;
 mod waves;
 

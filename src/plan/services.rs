@@ -184,7 +184,8 @@ pub fn can_move_traffic(it: &Assessed) -> bool {
 }
 
 fn describe(seen: &Observed, input: Input, it: &Assessed) -> Reading<Option<Workload>> {
-    let live = seen.get(&it.body.target())?;
+    // A set that is absent may have a former shape in its pods.
+    let live = seen.get(&it.body.target())?.or(it.live.as_ref());
     let Some(next) = it.next().or(live) else {
         return Ok(None);
     };

@@ -16,10 +16,10 @@ use crate::{
         digest,
         fields::{self, SCRATCH},
         finding::Finding,
-        guard::{CAPTURE, Capture, HELD, MANAGER},
+        guard::{CAPTURE, Capture, HELD, MANAGER, Notice, State},
         labels::includes,
         object::{Json, Kind, Object},
-        observed::{Observed, Reading, all},
+        observed::{Halt, Observed, Reading, all},
         request::{Refusal, Write},
         workload::{self, is_ready},
     },
@@ -44,7 +44,7 @@ pub enum Answer {
     Deny(Finding),
 }
 
-/// What an update of a set is.
+/// What an update of a workload is.
 pub enum Nature {
     Answered(Answer),
     Allowed,
@@ -129,9 +129,25 @@ impl Update {
         }
     }
 
+    /// Why an update that Kubernetes allows has to be refused, if it leaves storage behind.
+    pub fn storage_refusal(&self, seen: &Observed) -> Reading<Option<(Finding, Notice)>> {
+        let Self { old, new, .. } = self;
+        let check = |options| Halt::catch(foreign::check_storage(seen, old, new, options));
+        // Most updates pass without a read.
+        if check(Options::default())?.is_ok() {
+            return Ok(None);
+        }
+        let Err(mut findings) = check(foreign::options_by_cluster(seen, new)?)? else {
+            return Ok(None);
+        };
+        let (finding, owner) = (findings.remove(0), foreign::owner(seen, old)?);
+        let notice = Notice::new(State::Refused, old, owner, finding.clone());
+        Ok(Some((finding, notice)))
+    }
+
     pub fn classify(&self, seen: &Observed) -> Reading<Nature> {
         let Self { old, new, .. } = self;
-        if old["spec"] == new["spec"] {
+        if old["spec"] == new["spec"] || !new.is(&Kind::STATEFUL_SET) {
             return Ok(Nature::Allowed);
         }
         if old.annotation(CAPTURE) == Some(&self.digest()) && !old.is_terminating() {

@@ -1,0 +1,100 @@
+//! Assesses a manifest whose object is absent.
+
+use super::{
+    Input,
+    assess::{Assessed, Verdict},
+};
+use crate::{
+    migrate::{classify::Forbidden, orphans, preflight, replacement},
+    model::{
+        annotations::{Options, Strategy},
+        fields,
+        finding::{Finding, list},
+        object::{Json, Kind, Object},
+        observed::{Halt, Observed, Reading},
+        request::{Refusal, Write},
+    },
+};
+
+pub fn assess(
+    seen: &Observed,
+    input: Input,
+    assessed: &mut Assessed,
+    is_autoscaled: bool,
+) -> Reading<()> {
+    let manager = &input.settings.manager();
+    if let Some(refusal) = seen.objection(&assessed.body, manager)? {
+        assessed.verdict = Verdict::Refused(Box::new(refusal.clone()));
+        return Ok(());
+    }
+    assessed.verdict = Verdict::Apply(assessed.body.clone());
+    if !assessed.body.is(&Kind::STATEFUL_SET) {
+        return Ok(());
+    }
+    let manifest = assessed.body.opened();
+    let is_written = !manifest["spec"]["replicas"].is_null() && !is_autoscaled;
+    let count = if is_written {
+        None
+    } else {
+        Halt::catch(orphans::count(seen, &manifest))?.unwrap_or_default()
+    };
+    let counted = |set: &Object| match count {
+        Some(count) => set.edit(|body| body["spec"]["replicas"] = count.into()),
+        None => set.clone(),
+    };
+    assessed.notes.extend(count.map(|count| {
+        Finding::new(format!(
+            "it was created with {count} replicas, for the pods and claims that had outlived it"
+        ))
+    }));
+    let pods = Halt::catch(orphans::pods(seen, &manifest))?.unwrap_or_default();
+    let new = if pods.is_empty() {
+        counted(&assessed.body)
+    } else {
+        // Its defaults tell which of the pods will restart.
+        let answer = seen.dry_run(Write::apply(&manifest, None, manager))?;
+        counted(&fields::with_owners(answer.map_err(Refusal::finding)?))
+    };
+    let Some(former) = orphans::former(&new, &pods) else {
+        assessed.body = counted(&assessed.body);
+        assessed.verdict = Verdict::Apply(new);
+        return Ok(());
+    };
+    if is_autoscaled {
+        assessed.body = manifest.edit(|body| body["spec"].forget("replicas"));
+    }
+    take_in(seen, input, assessed, former, new, &pods)
+}
+
+/// A new set adopts only the pods that its selector matches. The others keep their names, and so
+/// keep it from making its own. They need the rest of a migration whose set is already deleted.
+fn take_in(
+    seen: &Observed,
+    input: Input,
+    assessed: &mut Assessed,
+    former: Object,
+    new: Object,
+    pods: &[&Object],
+) -> Reading<()> {
+    let strategy = assessed.options.strategy.unwrap_or(input.settings.strategy);
+    let forbidden = Forbidden::between(&former, &new);
+    let (Strategy::Orphan | Strategy::Recreate, Some(forbidden)) = (strategy, forbidden) else {
+        let cause = format!(
+            "its selector misses pods that have its name and no controller: {}",
+            list(pods.iter().map(|pod| pod.name()))
+        );
+        let remedy = "keep the selector that they have, or annotate it with repot.dev/strategy: orphan to relabel them";
+        return Err(Finding::new(cause).remedy(remedy).into());
+    };
+    let options = Options {
+        strategy: Some(strategy),
+        ..assessed.options
+    };
+    let manager = &input.settings.manager();
+    let swap = replacement::swap(seen, &former, new, forbidden.fields, options, manager)?;
+    assessed
+        .notes
+        .extend(preflight::swap(seen, &swap, options.volumes, false)?);
+    (assessed.live, assessed.verdict) = (Some(former), Verdict::Replace(Box::new(swap)));
+    Ok(())
+}
