@@ -47,8 +47,8 @@ impl Executor<'_> {
             let migrating: Vec<_> = journal
                 .members
                 .iter()
-                .filter(|it| it.migrates())
-                .map(|it| it.target.id())
+                .filter(|member| member.evicts())
+                .map(|member| member.target.id())
                 .collect();
             if let Some((first, for_person)) = ahead.as_ref().filter(|_| !migrating.is_empty()) {
                 let queued = |id| Wait {
@@ -243,7 +243,7 @@ impl Executor<'_> {
             self.progress.undid(refusal.clone());
             return Err(Trouble::Refused(vec![refusal]));
         }
-        for (target, _) in journal.objects() {
+        for (target, _) in journal.objects().filter(|_| !journal.only_mends()) {
             let is_replaced = journal.member(&target.id()).is_some_and(Member::migrates);
             (self.events)(Event::Changed(
                 target.id(),

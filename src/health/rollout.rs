@@ -14,6 +14,21 @@ use crate::model::{
     workload::{self, SetClaim, capacity, is_ready, ordinals, requested},
 };
 
+pub fn has_old_subdomain(set: &Object, pod: &Object) -> bool {
+    pod["spec"]["subdomain"].text() != set["spec"]["serviceName"].text()
+}
+
+/// Whether a pod was made before one of the set's claim templates.
+pub fn lacks_volume(set: &Object, ordinal: i64, pod: &Object) -> bool {
+    let volumes = pod["spec"]["volumes"].items();
+    workload::claim_templates(set).iter().any(|template| {
+        let claim = format!("{}-{ordinal}", workload::claim_stem(set, template));
+        !volumes
+            .iter()
+            .any(|volume| volume["persistentVolumeClaim"]["claimName"] == claim)
+    })
+}
+
 pub struct Rollout<'a> {
     pub set: &'a Object,
     /// The set's pods by ordinal, those that a scale-down has yet to remove included.
@@ -52,7 +67,7 @@ impl<'a> Rollout<'a> {
         ordinals(self.set).filter(|ordinal| !self.pods.contains_key(ordinal))
     }
 
-    pub fn explain_missing(&self) -> Option<String> {
+    fn explain_missing(&self) -> Option<String> {
         let name = self.set.name();
         self.missing()
             .next()
@@ -60,7 +75,7 @@ impl<'a> Rollout<'a> {
     }
 
     /// Whether a pod is from an earlier template, and no partition holds it there.
-    pub fn has_old_template(&self, ordinal: i64, pod: &Object) -> bool {
+    fn has_old_template(&self, ordinal: i64, pod: &Object) -> bool {
         ordinal >= workload::first_rolling_ordinal(self.set) && !self.is_on_update_revision(pod)
     }
 
@@ -68,25 +83,10 @@ impl<'a> Rollout<'a> {
         self.set["status"]["updateRevision"] == workload::revision(pod)
     }
 
-    pub fn has_old_subdomain(&self, pod: &Object) -> bool {
-        pod["spec"]["subdomain"].text() != self.set["spec"]["serviceName"].text()
-    }
-
-    /// Whether a pod was made before one of the set's claim templates.
-    pub fn lacks_volume(&self, ordinal: i64, pod: &Object) -> bool {
-        workload::claim_templates(self.set).iter().any(|template| {
-            let claim = format!("{}-{ordinal}", workload::claim_stem(self.set, template));
-            !pod["spec"]["volumes"]
-                .items()
-                .iter()
-                .any(|it| it["persistentVolumeClaim"]["claimName"] == claim)
-        })
-    }
-
     pub fn is_outdated(&self, ordinal: i64, pod: &Object) -> bool {
         self.has_old_template(ordinal, pod)
-            || self.has_old_subdomain(pod)
-            || self.lacks_volume(ordinal, pod)
+            || has_old_subdomain(self.set, pod)
+            || lacks_volume(self.set, ordinal, pod)
     }
 
     /// The claims in use that have been asked for their template's size and do not have it yet.

@@ -1,16 +1,19 @@
 //! What a journal is going to do, for people.
 
 use serde::Serialize;
-use serde_json::Value;
 
-use super::{Journal, claims, journal::Member, steps::steps};
+use super::{
+    Journal, claims,
+    journal::Member,
+    restarts::{self, Due},
+    steps::steps,
+};
 use crate::{
     model::{
-        annotations::Restart,
         labels::{self, show},
-        object::{Json, Kind, Object, ObjectId},
+        object::{Object, ObjectId},
         observed::{Observed, Reading, all},
-        workload::{self, claim_templates, requested, template},
+        workload::{self, requested},
     },
     traffic::Move,
 };
@@ -83,17 +86,36 @@ pub fn forecast<'a>(
     })
 }
 
+/// The rollout of a StatefulSet that needs no journal, if any of its pods restart.
+pub fn ordinary(
+    seen: &Observed,
+    set: &Member,
+    predicted: Option<&Object>,
+) -> Reading<Option<Forecast>> {
+    let restarts = restarts(seen, set, predicted)?;
+    Ok((!restarts.is_empty()).then(|| Forecast {
+        workloads: vec![Workload {
+            object: set.target.id(),
+            forbidden_fields: Vec::new(),
+            restarts,
+            claims: Vec::new(),
+        }],
+        services: Vec::new(),
+        steps: Vec::new(),
+    }))
+}
+
 fn member(seen: &Observed, member: &Member, predicted: Option<&Object>) -> Reading<Workload> {
     let (swap, live) = (member.swap.as_ref(), seen.get(&member.target)?);
     let mut forecast = Workload {
         object: member.target.id(),
         forbidden_fields: swap.map(|it| it.fields.clone()).unwrap_or_default(),
-        restarts: Vec::new(),
+        restarts: restarts(seen, member, predicted)?,
         claims: Vec::new(),
     };
-    let Some(old) = live else { return Ok(forecast) };
-    let new = swap.map(|it| &it.new).or(predicted).unwrap_or(old);
-    forecast.restarts = restarts(seen, member, old, new)?;
+    let Some(new) = swap.map(|swap| &swap.new).or(predicted).or(live) else {
+        return Ok(forecast);
+    };
     for it in workload::claims(seen, new)?
         .iter()
         .filter(|it| member.updates_claims && it.can_grow())
@@ -117,65 +139,15 @@ fn member(seen: &Observed, member: &Member, predicted: Option<&Object>) -> Readi
 fn restarts(
     seen: &Observed,
     member: &Member,
-    old: &Object,
-    new: &Object,
+    predicted: Option<&Object>,
 ) -> Reading<Vec<PodRestart>> {
-    let (swap, stale, mut restarts) = (
-        member.swap.as_ref(),
-        member.after_swap().stale_pods,
-        Vec::new(),
-    );
-    // A Deployment's ReplicaSets are relabelled with their pods, so new labels alone roll nothing.
-    let relabelled = old.edit(|body| {
-        if let Some(swap) = swap.filter(|_| old.is(&Kind::DEPLOYMENT)) {
-            body["spec"]["template"]["metadata"]["labels"] =
-                serde_json::json!(swap.relabel.applied_to(&workload::template_labels(old)));
-        }
-    });
-    let is_on_delete = new["spec"]["updateStrategy"]["type"] == "OnDelete";
-    let evictor = if is_on_delete || member.restart == Restart::Manual {
-        "you"
-    } else {
-        "repot"
+    let describe = |due: Due| PodRestart {
+        pod: due.pod.name().to_owned(),
+        reason: due.reason.words(),
+        by: due.by.words(),
     };
-    for pod in seen
-        .list(&Kind::POD, old.namespace())?
-        .iter()
-        .filter(|it| workload::runs(old, it) && workload::is_active(it))
-    {
-        let has = |claim: &Value| {
-            pod["spec"]["volumes"].items().iter().any(|it| {
-                it["name"] == claim["metadata"]["name"] && it["persistentVolumeClaim"].is_object()
-            })
-        };
-        let ordinal =
-            workload::ordinal(old.name(), pod.name()).filter(|_| new.is(&Kind::STATEFUL_SET));
-        let is_held = ordinal.is_some_and(|it| it < workload::first_rolling_ordinal(new));
-        let (reason, by) = match () {
-            () if ordinal.is_some_and(|it| !workload::ordinals(new).contains(&it)) => continue,
-            () if swap.is_some_and(|it| !it.keeps_pods) => {
-                ("recreate deletes them all at once", "repot")
-            }
-            () if !claim_templates(new).iter().all(has) => ("a new volume", evictor),
-            () if template(&relabelled) != template(new) && !is_held => (
-                "a changed template",
-                if is_on_delete { "you" } else { "Kubernetes" },
-            ),
-            () if new.is(&Kind::STATEFUL_SET)
-                && pod["spec"]["subdomain"].text() != new["spec"]["serviceName"].text() =>
-            {
-                ("a new serviceName", evictor)
-            }
-            () if stale.iter().any(|it| it == pod.uid()) => ("repot.dev/restart: all", evictor),
-            () => continue,
-        };
-        restarts.push(PodRestart {
-            pod: pod.name().to_owned(),
-            reason,
-            by,
-        });
-    }
-    Ok(restarts)
+    let due = restarts::of_member(seen, member, predicted)?;
+    Ok(due.into_iter().map(describe).collect())
 }
 
 fn service(it: &Move) -> Service {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::restarts::Policy;
 use crate::{
     model::{
         annotations::Restart,
@@ -52,6 +53,18 @@ pub struct Member {
     pub stale_pods: Vec<String>,
     /// Whether the existing claims follow their templates.
     pub updates_claims: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub errand: Option<Errand>,
+}
+
+/// What is to be done to the pods of a set that repot has not replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Errand {
+    /// Delete those that are outdated and failing.
+    Mend,
+    /// Evict those that a change cannot otherwise reach.
+    Restart,
 }
 
 /// The replacement of one object by another of its name.
@@ -89,6 +102,19 @@ impl Member {
         self.inherits || self.swap.is_some()
     }
 
+    /// Whether repot may take its ready pods down. Only one such journal runs at a time.
+    pub fn evicts(&self) -> bool {
+        self.migrates() || self.errand == Some(Errand::Restart)
+    }
+
+    pub fn policy(&self) -> Policy<'_> {
+        Policy {
+            restart: self.restart,
+            evicts: self.evicts(),
+            stale_pods: &self.stale_pods,
+        }
+    }
+
     /// What is left to do once the swap is made.
     pub fn after_swap(&self) -> Self {
         let own = self.swap.iter().flat_map(|swap| &swap.stale_pods);
@@ -116,6 +142,11 @@ impl Journal {
     pub fn still_open(journals: &[Self]) -> Option<Finding> {
         let open = list(Self::ids(journals));
         (!journals.is_empty()).then(|| Finding::new(format!("a rollout is still open: {open}")))
+    }
+
+    /// Whether it only deletes failing pods. It then waits for no health, which may need a later hook.
+    pub fn only_mends(&self) -> bool {
+        self.objects().count() == 1 && self.members[0].errand == Some(Errand::Mend)
     }
 
     pub fn swaps(&self) -> impl Iterator<Item = &Swap> {

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use super::{
     Journal, claims,
-    journal::{Member, Swap},
-    swap::Part,
+    journal::Member,
+    restarts::{self, By, Reason},
 };
 use crate::model::{
-    annotations::Restart,
     finding::{Finding, list},
+    object::Kind,
     observed::{Observed, Permission, Reading, all},
     workload,
 };
@@ -18,7 +18,9 @@ use crate::model::{
 type Right = (&'static str, &'static str, &'static str);
 
 pub fn check(seen: &Observed, namespace: &str, journals: &[Journal]) -> Reading<()> {
-    let needed: BTreeSet<_> = journals.iter().flat_map(untried).collect();
+    let members = journals.iter().flat_map(|journal| &journal.members);
+    let of_pods = all(members.map(|member| for_restarts(seen, member)))?.concat();
+    let needed: BTreeSet<_> = journals.iter().flat_map(untried).chain(of_pods).collect();
     let permitted = all(needed.into_iter().map(|(verb, group, resource)| {
         let allowed = seen.allows(Permission {
             verb,
@@ -50,9 +52,8 @@ pub fn powers(seen: &Observed, journal: &Journal) -> Reading<Vec<Right>> {
         .filter_map(|it| Some((it, it.swap.as_ref()?)))
     {
         needed.extend(["create", "delete"].map(|verb| (verb, "apps", "statefulsets")));
-        needed.extend(
-            (!swap.relabel.is_empty() || evicts(member, swap)).then_some(("patch", "", "pods")),
-        );
+        let touches_pods = !swap.relabel.is_empty() || !for_restarts(seen, member)?.is_empty();
+        needed.extend(touches_pods.then_some(("patch", "", "pods")));
         needed.extend(
             (member.updates_claims && !claims::updates(seen, &swap.old, &swap.new)?.is_empty())
                 .then_some(("patch", "", "persistentvolumeclaims")),
@@ -75,11 +76,7 @@ fn untried(journal: &Journal) -> Vec<Right> {
     {
         needed.push(("delete", "", "services"));
     }
-    for (member, swap) in journal
-        .members
-        .iter()
-        .filter_map(|it| Some((it, it.swap.as_ref()?)))
-    {
+    for swap in journal.swaps() {
         needed.extend(
             ["get", "create", "patch", "delete"]
                 .map(|verb| (verb, "coordination.k8s.io", "leases")),
@@ -90,33 +87,22 @@ fn untried(journal: &Journal) -> Vec<Right> {
         if !swap.replica_sets.is_empty() {
             needed.push(("patch", "apps", "replicasets"));
         }
-        if swap.has(Part::DeletePods) {
-            needed.push(("delete", "", "pods"));
-        }
-        if !swap.keeps_pods {
-            continue;
-        }
-        if evicts(member, swap) {
-            needed.push(("create", "", "pods/eviction"));
-        }
-        if adds_a_volume(swap) {
-            needed.extend([
-                ("create", "", "pods"),
-                ("create", "", "persistentvolumeclaims"),
-            ]);
-        }
     }
     needed
 }
 
-fn adds_a_volume(swap: &Swap) -> bool {
-    workload::claim_templates(&swap.new)
-        .iter()
-        .any(|it| claims::namesake(&swap.old, it).is_none())
-}
-
-fn evicts(member: &Member, swap: &Swap) -> bool {
-    let is_needed =
-        adds_a_volume(swap) || swap.fields.iter().any(|field| field == "spec.serviceName");
-    member.restart == Restart::All || (member.restart == Restart::Needed && is_needed)
+fn for_restarts(seen: &Observed, member: &Member) -> Reading<Vec<Right>> {
+    let is_set = member.target.kind == Kind::STATEFUL_SET;
+    let mut needed = Vec::new();
+    for due in restarts::of_member(seen, member, None)? {
+        if due.is_eviction() {
+            needed.push(("create", "", "pods/eviction"));
+        } else if due.by == By::Repot && is_set {
+            needed.push(("delete", "", "pods"));
+        }
+        if due.reason == Reason::Volume && member.evicts() {
+            needed.extend(["pods", "persistentvolumeclaims"].map(|made| ("create", "", made)));
+        }
+    }
+    Ok(needed)
 }

@@ -1,9 +1,13 @@
 //! Refuses, before any write, a migration that could not end well. It does not demand a healthy
 //! set: a full disk is a common reason to migrate.
 
-use serde_json::Value;
-
-use super::{Journal, claims, journal::Swap, permissions, quota, roll};
+use super::{
+    Journal, claims,
+    journal::Swap,
+    permissions, quota,
+    restarts::{self, comparable},
+    roll,
+};
 use crate::{
     model::{
         annotations::Volumes,
@@ -265,10 +269,8 @@ fn partition(seen: &Observed, swap: &Swap) -> Reading<()> {
     let held = pods
         .filter(|pod| workload::ordinal(swap.old.name(), pod.name()).is_some_and(|n| n < first));
     let exposed = all(held.map(|pod| {
-        let revision = seen.get(&Kind::REVISION.at(pod.namespace(), workload::revision(pod)))?;
-        let mut theirs = revision.map_or(Value::Null, |it| it["data"]["spec"]["template"].clone());
-        theirs.forget("$patch");
-        Ok((theirs != *template(&swap.new)).then(|| pod.name()))
+        let is_kept = restarts::template_of(seen, pod)? == Some(comparable(template(&swap.new)));
+        Ok((!is_kept).then(|| pod.name()))
     }))?;
     let exposed: Vec<_> = exposed.into_iter().flatten().collect();
     if exposed.is_empty() {

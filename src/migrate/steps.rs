@@ -8,7 +8,7 @@ use std::fmt;
 use super::{
     Journal, amend, claims,
     journal::{Member, Swap},
-    roll::{self, Policy},
+    roll,
     scratch::RETENTION,
     swap::{Part, Standing},
 };
@@ -40,6 +40,7 @@ pub enum Step<'a> {
     /// Catches up with claims that were made or bound in between.
     UpdateClaims(&'a Member),
     Roll(&'a Member),
+    Mend(&'a Member),
     /// A partition or a pause ends a roll early, and the pods that it holds back need the old forms.
     AwaitAll(&'a Member),
     Narrow(&'a Cover),
@@ -68,6 +69,7 @@ impl Step<'_> {
             | Self::Apply(it)
             | Self::UpdateClaims(it)
             | Self::Roll(it)
+            | Self::Mend(it)
             | Self::AwaitAll(it) => it.target.id(),
         }
     }
@@ -85,6 +87,7 @@ impl fmt::Display for Step<'_> {
             }
             Self::Apply(_) => "apply its manifest",
             Self::Roll(_) => "roll its pods, and verify them and their claims",
+            Self::Mend(_) => "delete its outdated, failing pods",
             Self::AwaitAll(_) => "wait until it holds no pod back",
             Self::Narrow(_) => "narrow it to its manifest",
         })
@@ -93,6 +96,9 @@ impl fmt::Display for Step<'_> {
 
 /// Every step of a journal, in order.
 pub fn steps(journal: &Journal) -> Vec<Step<'_>> {
+    if journal.only_mends() {
+        return vec![Step::Mend(&journal.members[0])];
+    }
     let members = || journal.members.iter().filter(|_| journal.undoing.is_none());
     let services = |leg| {
         journal
@@ -320,20 +326,14 @@ fn take(step: &Step, journal: &Journal, seen: &Observed) -> Reading<Next> {
             };
             Ok(health::held_back(seen, live)?.map(wait).into())
         }
-        Step::Roll(member) => {
-            let (Some(live), member) = (seen.get(&member.target)?, member.after_swap()) else {
-                return Ok(Next::Replan);
-            };
-            roll::next(
-                seen,
-                live,
-                Policy {
-                    restart: member.restart,
-                    evicts: member.inherits,
-                    stale_pods: &member.stale_pods,
-                },
-            )
-        }
+        Step::Roll(member) => match seen.get(&member.target)? {
+            Some(live) => roll::next(seen, live, member.after_swap().policy()),
+            None => Ok(Next::Replan),
+        },
+        Step::Mend(member) => match seen.get(&member.target)? {
+            Some(live) => roll::mend(seen, live, member.policy()),
+            None => Ok(Next::Replan),
+        },
     }
 }
 

@@ -75,6 +75,11 @@ pub fn ordinals(set: &Object) -> Range<i64> {
     start..start + set["spec"]["replicas"].as_i64().unwrap_or(1)
 }
 
+/// Whether a StatefulSet makes a pod only while all those below it are ready.
+pub fn is_ordered(set: &Object) -> bool {
+    set["spec"]["podManagementPolicy"] != "Parallel"
+}
+
 /// The lowest ordinal that a StatefulSet's partition lets roll.
 pub fn first_rolling_ordinal(set: &Object) -> i64 {
     ordinals(set).start + set["spec"]["updateStrategy"]["rollingUpdate"]["partition"].number()

@@ -11,13 +11,14 @@ use super::{
 use crate::{
     migrate::{
         Journal,
-        journal::{Member, Swap},
+        journal::{Errand, Member, Swap},
         preflight,
+        restarts::{self, Policy},
     },
     model::{
-        annotations::{Conflicts, Options, Strategy, Volumes},
+        annotations::{Conflicts, Options, Restart, Strategy, Volumes},
         object::{Kind, Object, ObjectId},
-        observed::{Observed, Reading, all},
+        observed::{Halt, Observed, Reading, all},
         workload::is_workload,
     },
 };
@@ -128,7 +129,7 @@ pub fn predecessor<'a>(open: &'a [Journal], id: &ObjectId) -> Option<&'a Member>
         .filter(|member| member.migrates())
 }
 
-fn member(seen: &Observed, input: Input, it: &Assessed) -> Reading<(Member, bool)> {
+pub fn member(seen: &Observed, input: Input, it: &Assessed) -> Reading<(Member, bool)> {
     let swap = match &it.verdict {
         Verdict::Replace(swap) => Some((**swap).clone()),
         _ => None,
@@ -137,7 +138,11 @@ fn member(seen: &Observed, input: Input, it: &Assessed) -> Reading<(Member, bool
         strategy: it.options.strategy.or(Some(input.settings.strategy)),
         ..it.options
     };
-    let (member, needs_journal) = enrol(seen, &it.body, swap, options, input.journals)?;
+    let mut enrolled = enrol(seen, &it.body, swap, options, input.journals)?;
+    if !it.is_held && matches!(it.verdict, Verdict::Unchanged | Verdict::Apply(_)) {
+        enrolled = with_restarts(seen, enrolled, it.next(), options)?;
+    }
+    let (member, needs_journal) = enrolled;
     Ok((
         Member {
             manifest: Some(it.body.clone()),
@@ -145,6 +150,35 @@ fn member(seen: &Observed, input: Input, it: &Assessed) -> Reading<(Member, bool
         },
         needs_journal,
     ))
+}
+
+/// Gives a set whose pods repot has to take down a journal for that. `predicted` is its next form,
+/// if it changes.
+pub fn with_restarts(
+    seen: &Observed,
+    (mut member, needs_journal): (Member, bool),
+    predicted: Option<&Object>,
+    options: Options,
+) -> Reading<(Member, bool)> {
+    if member.migrates() || member.target.kind != Kind::STATEFUL_SET {
+        return Ok((member, needs_journal));
+    }
+    let policy = Policy::of(options);
+    let predicted = predicted.map(Object::opened);
+    let Some(current) = seen.get(&member.target)?.or(predicted.as_ref()) else {
+        return Ok((member, needs_journal));
+    };
+    let next = predicted.as_ref().unwrap_or(current);
+    let due = Halt::catch(restarts::due(seen, current, next, policy))?.unwrap_or_default();
+    member.errand = match restarts::errand(&due, policy) {
+        // Its claims are about to grow, and a file system may follow only at a restart.
+        _ if needs_journal && options.restart == Restart::All => Some(Errand::Restart),
+        // Once it is applied, the next plan sees whether a pod is still in its way.
+        Some(Errand::Mend) if needs_journal || predicted.is_some() => None,
+        errand => errand,
+    };
+    let needs_journal = needs_journal || member.errand.is_some();
+    Ok((member, needs_journal))
 }
 
 /// A workload's part in a journal, without a manifest, and whether it needs one even if no Service waits for it.
@@ -180,6 +214,7 @@ pub fn enrol(
             .map(|member| member.stale_pods.clone())
             .unwrap_or_default(),
         updates_claims,
+        errand: None,
     };
     Ok((member, migrates || changes_claims))
 }

@@ -3,6 +3,7 @@
 mod adopt;
 mod assess;
 mod conflicts;
+mod costs;
 mod create;
 mod diff;
 mod drift;
@@ -162,6 +163,8 @@ fn survey(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Reading
     let gate = waves::gate(seen, input, &assessed, &journals)?;
     let (pruning, kept) = prune::plan(seen, input, &assessed, &left)?;
 
+    let costs = all(assessed.iter().map(|it| costs::of(seen, it)))?.concat();
+
     let manager = input.settings.manager();
     let notes = assessed.iter().flat_map(|it| {
         let notes = it
@@ -174,6 +177,7 @@ fn survey(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Reading
     });
     let objects = assessed.iter().map(|it| &it.body).chain(&left);
     let notes = notes
+        .chain(costs)
         .chain(kept)
         .chain(services::notes(seen, input, &assessed)?)
         .chain(rules::unused(&input.settings.rules, &objects))

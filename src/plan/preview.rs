@@ -7,12 +7,12 @@ use serde::Serialize;
 use super::{
     Effect, Input, Survey, adopt,
     assess::{self, Assessed, Verdict},
-    diff, hooks, owned, stages, survey, with_home,
+    diff, group, hooks, owned, stages, survey, with_home,
 };
 use crate::{
     migrate::{
         Journal, amend,
-        forecast::{Forecast, forecast},
+        forecast::{self, Forecast, forecast},
     },
     model::{
         event,
@@ -119,9 +119,7 @@ fn rest(
         ..
     } = survey(seen, input, assessed)?;
     hooks::validate(seen, input)?;
-    let by_id: BTreeMap<_, _> = assessed.iter().map(|it| (it.id(), it)).collect();
-    let predicted = |id: &ObjectId| by_id.get(id)?.next();
-    preview.migrations = all(journals.iter().map(|it| forecast(seen, it, predicted)))?;
+    preview.migrations = rollouts(seen, input, &assessed, &journals)?;
     let released = pruning
         .tasks
         .iter()
@@ -176,6 +174,37 @@ fn rest(
         .flat_map(|it| it.owned.refusals.clone())
         .collect();
     Ok(())
+}
+
+/// In the order of the run: in each wave, Kubernetes' own rolls begin before the journals.
+fn rollouts(
+    seen: &Observed,
+    input: Input,
+    assessed: &[Assessed],
+    journals: &[Journal],
+) -> Reading<Vec<Forecast>> {
+    let by_id: BTreeMap<_, _> = assessed.iter().map(|it| (it.id(), it)).collect();
+    let predicted = |id: &ObjectId| by_id.get(id)?.next();
+    let journalled = Journal::ids(journals);
+    let sets = assessed
+        .iter()
+        .filter(|it| it.body.is(&Kind::STATEFUL_SET) && !journalled.contains(&*it.id));
+    let ordinary = sets.map(|set| {
+        let (member, _) = group::member(seen, input, set)?;
+        Ok((
+            set.options.wave,
+            forecast::ordinary(seen, &member, set.next())?,
+        ))
+    });
+    let ordered = journals
+        .iter()
+        .map(|journal| Ok((journal.wave, Some(forecast(seen, journal, predicted)?))));
+    let mut rollouts = all(ordinary.chain(ordered))?;
+    rollouts.sort_by_key(|(wave, _)| *wave);
+    Ok(rollouts
+        .into_iter()
+        .filter_map(|(_, rollout)| rollout)
+        .collect())
 }
 
 fn change(seen: &Observed, it: &Assessed) -> Reading<Option<Change>> {

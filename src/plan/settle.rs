@@ -6,9 +6,9 @@ use super::{
 };
 use crate::{
     health,
-    migrate::roll::{self, Policy},
+    migrate::{restarts::Policy, roll},
     model::{
-        annotations::{self, Restart, Strategy},
+        annotations::{self, Options},
         finding::Finding,
         manifest::Manifest,
         next::Next,
@@ -20,10 +20,10 @@ use crate::{
 
 pub struct Expected {
     manifest: Manifest,
-    strategy: Strategy,
-    restart: Restart,
-    /// Whether the plan left it unwritten, because it was paused or being deleted.
-    is_held: bool,
+    options: Options,
+    /// Whether the plan left it unfinished: it was paused or being deleted, or it was created with
+    /// a count that the sync has yet to give up.
+    is_unfinished: bool,
     owned: Owned,
 }
 
@@ -49,10 +49,12 @@ impl Expected {
             && it.owned.journals.is_empty();
         (it.is_held || has_status).then(|| Self {
             manifest: it.manifest.clone(),
-            is_held: it.is_held,
+            is_unfinished: it.is_held || (it.live.is_none() && it.body != it.manifest.object),
             owned: it.owned.clone(),
-            strategy: it.options.strategy.unwrap_or(settings.strategy),
-            restart: it.options.restart,
+            options: Options {
+                strategy: it.options.strategy.or(Some(settings.strategy)),
+                ..it.options
+            },
         })
     }
 
@@ -67,18 +69,11 @@ impl Expected {
         };
         let next = match annotations::pause(live, Some(manifest), &settings.manager()) {
             Some(pause) => Next::Wait(pause),
-            None if self.is_held && !live.is_terminating() => return Ok(None),
+            None if self.is_unfinished && !live.is_terminating() => return Ok(None),
             None if live.kind().is_custom() && !live.is_terminating() => {
                 return owned::verdict::check(seen, settings, live, &self.owned).map(Some);
             }
-            None => {
-                let policy = Policy {
-                    restart: self.restart,
-                    evicts: self.strategy == Strategy::Orphan,
-                    stale_pods: &[],
-                };
-                roll::next(seen, live, policy)?
-            }
+            None => roll::follow(seen, live, Policy::of(self.options))?,
         };
         let notes = if matches!(next, Next::Done) {
             health::notes(seen, live)?

@@ -8,7 +8,7 @@ use super::{
     group,
     hooks::{self, Ledger, Step},
     leftovers, order, services,
-    settle::{self, Expected},
+    settle::Expected,
 };
 use crate::{
     health,
@@ -16,10 +16,9 @@ use crate::{
     model::{
         finding::Finding,
         inventory::Inventory,
-        next::{Next, Wait},
+        next::Wait,
         object::{Json, Object, ObjectId},
-        observed::{Halt, Observed, Reading, all},
-        request::Action,
+        observed::{Observed, Reading, all},
         workload::is_workload,
     },
 };
@@ -118,7 +117,7 @@ impl Work<'_> {
                 },
             )? {
                 if tasks.is_empty() {
-                    tasks = [steps, mending(seen, input, &expected)?].concat();
+                    tasks = steps;
                 }
                 return Ok((order::stages(tasks), Sequel::Resume(waits)));
             }
@@ -134,24 +133,6 @@ impl Work<'_> {
             },
         ))
     }
-}
-
-/// The deletions of failing pods that hold up a rollout, for which a hook may be waiting.
-fn mending(seen: &Observed, input: Input, expected: &[Expected]) -> Reading<Vec<Task>> {
-    let open = Halt::catch(settle::standing(seen, expected, input.settings))?
-        .unwrap_or_default()
-        .open;
-    let writes = open.into_iter().flat_map(|(_, next)| {
-        if let Next::Write(writes, _) = next {
-            writes
-        } else {
-            Vec::new()
-        }
-    });
-    Ok(writes
-        .filter(|it| matches!(it.action, Action::Delete(_)))
-        .map(|it| Task::groundwork(it, "delete the outdated, failing pod"))
-        .collect())
 }
 
 /// The workloads that another sync is migrating. To create one from its manifest while it is absent

@@ -26,9 +26,14 @@ fn summary(preview: &Preview) -> String {
     .into_iter()
     .filter(|it| count(it) > 0)
     .map(|it| format!("{} to {it}", count(it)));
+    let (ordinary, ordered): (Vec<_>, Vec<_>) = preview
+        .migrations
+        .iter()
+        .partition(|rollout| rollout.steps.is_empty());
     let counts = counts.chain(
         [
-            (preview.migrations.len(), "ordered rollout"),
+            (ordered.len(), "ordered rollout"),
+            (ordinary.len(), "rolling update"),
             (preview.hooks.len(), "hook"),
         ]
         .into_iter()
@@ -84,7 +89,10 @@ fn migration(it: &Forecast) -> Vec<String> {
                 .is_empty()
                 .then(|| "  no pod restarts".to_owned()),
         );
-        for pods in workload.restarts.chunk_by(|a, b| a.reason == b.reason) {
+        for pods in workload
+            .restarts
+            .chunk_by(|a, b| (a.reason, a.by) == (b.reason, b.by))
+        {
             lines.push(format!(
                 "  restarted by {}, for {}: {}",
                 pods[0].by,

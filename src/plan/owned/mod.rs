@@ -8,7 +8,7 @@ use super::{Input, assess::Assessed, foreign, group};
 use crate::{
     migrate::{Journal, preflight},
     model::{
-        annotations::{Options, Strategy},
+        annotations::{Options, Strategy, Volumes},
         finding::{Finding, list},
         inventory::Pending,
         object::{Json, Kind, Object},
@@ -59,18 +59,10 @@ pub fn plan(seen: &Observed, input: Input, it: &Assessed) -> Reading<Owned> {
                 });
             }
         }
-        _ if input
-            .settings
-            .profiles
-            .iter()
-            .any(|profile| profile.fits(&it.body)) =>
-        {
-            match Halt::catch(journals(seen, input, it, owned.pending.as_ref()))? {
-                Ok(journals) => owned.journals = journals,
-                Err(refusals) => owned.refusals = refusals,
-            }
-        }
-        _ => {}
+        _ => match Halt::catch(journals(seen, input, it, owned.pending.as_ref()))? {
+            Ok(journals) => owned.journals = journals,
+            Err(refusals) => owned.refusals = refusals,
+        },
     }
     Ok(owned)
 }
@@ -167,7 +159,16 @@ fn journals(
                 &lives,
             )?;
         }
-        let member = group::enrol(seen, live, swap, options, input.journals)?;
+        // Without a profile, nothing says that its operator leaves the claims alone.
+        let volumes = survey.profile.map_or(Volumes::Keep, |_| options.volumes);
+        let member = group::enrol(
+            seen,
+            live,
+            swap,
+            Options { volumes, ..options },
+            input.journals,
+        )?;
+        let member = group::with_restarts(seen, member, None, options)?;
         Ok(group::gather(manager, &[member], Vec::new(), |_| {
             it.options.wave
         }))

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     health,
-    migrate::roll::{self, Policy},
+    migrate::{restarts::Policy, roll},
     model::{
         annotations::{self, Strategy},
         finding::{Finding, list},
@@ -139,13 +139,9 @@ fn rolled(
 ) -> Reading<Next> {
     for live in &survey.workloads {
         let options = options(seen, settings, live, survey.resource)?;
-        let policy = Policy {
-            restart: options.restart,
-            evicts: options.strategy == Some(Strategy::Orphan),
-            stale_pods: &[],
-        };
+        let policy = Policy::of(options);
         let next = annotations::pause(live, None, "")
-            .map_or_else(|| roll::next(seen, live, policy), |it| Ok(Next::Wait(it)))?;
+            .map_or_else(|| roll::follow(seen, live, policy), |it| Ok(Next::Wait(it)))?;
         if !matches!(next, Next::Done) {
             return Ok(next);
         }

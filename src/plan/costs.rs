@@ -1,0 +1,58 @@
+//! Names what a change costs, where Git has asked for that.
+
+use super::assess::{Assessed, Verdict};
+use crate::model::{
+    finding::{Finding, list},
+    object::{Kind, Object},
+    observed::{Observed, Reading},
+    workload::{self, is_workload, ordinals, template},
+};
+
+pub fn of(seen: &Observed, assessed: &Assessed) -> Reading<Vec<Finding>> {
+    let Some(new) = assessed.next().filter(|new| is_workload(new)) else {
+        return Ok(Vec::new());
+    };
+    let (live, new) = (assessed.live.as_ref(), &new.opened());
+    let outage = match (
+        &assessed.verdict,
+        live.filter(|live| live["spec"]["replicas"] != 0),
+    ) {
+        (Verdict::Replace(swap), Some(_)) if !swap.keeps_pods => {
+            Some("repot.dev/strategy: recreate")
+        }
+        (_, Some(live))
+            if new["spec"]["strategy"]["type"] == "Recreate" && template(live) != template(new) =>
+        {
+            Some("its strategy Recreate")
+        }
+        _ => None,
+    };
+    let outage = outage.map(|cause| {
+        Finding::new(format!(
+            "an outage: {cause} stops all its pods before it starts new ones"
+        ))
+    });
+    let costs = outage.into_iter().chain(scale_down(seen, live, new)?);
+    Ok(costs.map(|cost| assessed.manifest.blame(cost)).collect())
+}
+
+/// The controller deletes the claims of each pod that it scales away, an orphan's too.
+fn scale_down(seen: &Observed, live: Option<&Object>, new: &Object) -> Reading<Option<Finding>> {
+    if new["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] != "Delete" {
+        return Ok(None);
+    }
+    let current = live.unwrap_or(new);
+    let pods = seen.select(&Kind::POD, new.namespace(), workload::selector(current))?;
+    let has_pod = |ordinal: i64| {
+        let name = format!("{}-{ordinal}", new.name());
+        pods.iter().any(|pod| pod.name() == name)
+    };
+    let mut doomed = workload::claims(seen, new)?;
+    doomed.retain(|claim| !ordinals(new).contains(&claim.ordinal) && has_pod(claim.ordinal));
+    let names = list(doomed.iter().map(|doomed| doomed.claim.name()));
+    Ok((!doomed.is_empty()).then(|| {
+        Finding::new(format!(
+            "under whenScaled: Delete, the scale-down deletes the claims {names}"
+        ))
+    }))
+}
