@@ -2,6 +2,7 @@
 
 pub mod annotations;
 pub mod event;
+pub mod fidelity;
 pub mod fields;
 pub mod finding;
 pub mod guard;

@@ -32,7 +32,7 @@ pub enum Query {
     /// The metadata of the objects that have no controller, and no sync but perhaps this manager.
     Strays(Listing, String),
     DryRun(Write),
-    /// A dry run of an apply by this manager, of which only the verdict is kept.
+    /// A dry run of an apply by this manager, whose answer is kept only if it falls short of the manifest.
     Creation(Object, String),
     Access(Permission),
     Scope(Kind),
@@ -258,12 +258,18 @@ impl Observed {
         })
     }
 
-    /// Why the server would refuse to create an object. Thousands of these take little memory.
-    pub fn objection(&self, body: &Object, manager: &str) -> Reading<Option<&Refusal>> {
+    /// What the server would make of a new object, if that is not all that the manifest says, or
+    /// why it would refuse it. Thousands of these take little memory.
+    pub fn creation(
+        &self,
+        body: &Object,
+        manager: &str,
+    ) -> Reading<Result<Option<&Object>, &Refusal>> {
         Ok(
             match self.answer(Query::Creation(body.clone(), manager.to_owned()))? {
-                Answer::Refused(refusal) => Some(refusal),
-                _ => None,
+                Answer::Refused(refusal) => Err(refusal),
+                Answer::Objects(objects) => Ok(objects.first()),
+                _ => unreachable!("a dry run gives an object or a refusal"),
             },
         )
     }

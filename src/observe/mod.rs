@@ -9,6 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use crate::{
     cluster::{Batch, Cluster, Depth, Trouble},
     model::{
+        fidelity,
         object::Object,
         observed::{Answer, Halt, Observed, Query, Reading},
         request::Write,
@@ -68,9 +69,9 @@ async fn answer(cluster: &Cluster, query: &Query) -> Result<Answer, Trouble> {
             .map(Some)
             .map(one),
         Query::Creation(body, manager) => cluster
-            .dry_run(&Write::apply(body, None, manager), Depth::Metadata)
+            .dry_run(&Write::apply(body, None, manager), Depth::Whole)
             .await?
-            .map(|_| Answer::Allowed(true)),
+            .map(|created| one(Some(created).filter(|it| !fidelity::gaps(body, it).is_empty()))),
         Query::Access(permission) => cluster.allows(permission, None).await?.map(Answer::Allowed),
         Query::Scope(kind) => cluster.scope(kind).await?.map(Answer::Scope),
         Query::Schemas(kind) => cluster.schemas(kind).await?.map(Some).map(one),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Effect, Input, Task, adopt, conflicts, create, drift, forbidden, groundwork, intent, needs,
-    owned::Owned, ownership, replicas, resolve, sharing, storage, unchanged,
+    Effect, Input, Task, adopt, answer, conflicts, create, drift, forbidden, groundwork, intent,
+    needs, owned::Owned, ownership, replicas, resolve, sharing, storage, unchanged,
 };
 use crate::{
     migrate::{Journal, classify, journal::Swap},
@@ -235,6 +235,11 @@ fn one(
     };
     update(seen, input, &mut it, predictor)?;
     it.notes.extend(storage::check(seen, input, &it)?);
+    let unchanged = Some(&live).filter(|_| matches!(it.verdict, Verdict::Unchanged));
+    if let Some(next) = it.next().or(unchanged) {
+        let notes = answer::check(seen, input, &it, Some(predictor.base()), next)?;
+        it.notes.extend(notes);
+    }
     if let Some(next) = it.next() {
         let followers = sharing::check(seen, &live, next, input.settings)?;
         it.notes.extend(followers);

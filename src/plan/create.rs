@@ -1,7 +1,7 @@
 //! Assesses a manifest whose object is absent.
 
 use super::{
-    Input,
+    Input, answer,
     assess::{Assessed, Verdict},
 };
 use crate::{
@@ -23,9 +23,16 @@ pub fn assess(
     is_autoscaled: bool,
 ) -> Reading<()> {
     let manager = &input.settings.manager();
-    if let Some(refusal) = seen.objection(&assessed.body, manager)? {
-        assessed.verdict = Verdict::Refused(Box::new(refusal.clone()));
-        return Ok(());
+    match seen.creation(&assessed.body, manager)? {
+        Err(refusal) => {
+            assessed.verdict = Verdict::Refused(Box::new(refusal.clone()));
+            return Ok(());
+        }
+        Ok(Some(created)) => {
+            let notes = answer::check(seen, input, assessed, None, created)?;
+            assessed.notes.extend(notes);
+        }
+        Ok(None) => {}
     }
     assessed.verdict = Verdict::Apply(assessed.body.clone());
     if !assessed.body.is(&Kind::STATEFUL_SET) {

@@ -1,6 +1,7 @@
 //! Decides what a revision needs, and validates all of it before any of it is written.
 
 mod adopt;
+mod answer;
 mod assess;
 mod conflicts;
 mod costs;

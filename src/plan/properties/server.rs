@@ -70,9 +70,9 @@ impl Server {
             Query::DryRun(write) => self
                 .outcome(write)
                 .map_or_else(Answer::Refused, |it| Answer::Objects(vec![it])),
-            Query::Creation(..) | Query::Access(_) => Answer::Allowed(true),
+            Query::Access(_) => Answer::Allowed(true),
             Query::Scope(_) => Answer::Scope(Scope::Namespaced),
-            Query::Schemas(_) => Answer::Objects(Vec::new()),
+            Query::Creation(..) | Query::Schemas(_) => Answer::Objects(Vec::new()),
             Query::Now => Answer::Time(Timestamp::UNIX_EPOCH),
         }
     }
