@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Effect, Input, Task, adopt, answer, conflicts, create, drift, forbidden, groundwork, intent,
-    needs, owned::Owned, ownership, replicas, resolve, sharing, storage, unchanged,
+    needs, owned::Owned, replicas, resolve, sharing, storage, unchanged,
 };
 use crate::{
     migrate::{Journal, classify, journal::Swap},

@@ -114,10 +114,12 @@ impl Earlier {
             Self::Edit => {
                 kubectl(&["set", "env", workload, "LEVEL=debug"]);
                 let port = r#"[{"op": "replace", "path": "/spec/ports/0/port", "value": 6380}]"#;
-                kubectl(match app {
-                    App::Database => &["patch", "service", "db", "--type=json", "-p", port],
-                    App::Files => &["label", "pvc", "files", "backup=daily"],
-                });
+                match app {
+                    App::Database => {
+                        kubectl(&["patch", "service", "db", "--type=json", "-p", port])
+                    }
+                    App::Files => kubectl(&["label", "pvc", "files", "backup=daily"]),
+                }
                 2
             }
             Self::Scale | Self::OrphanDelete => {
