@@ -145,7 +145,7 @@ impl Claim {
                 told = Value::Null;
             }
         }
-        std::future::pending().await
+        std::future::pending::<()>().await;
     }
 
     /// Spares the next controller its wait, where one is likely. A mere restart writes nothing.

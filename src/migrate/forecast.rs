@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::{
     Journal, claims,
     journal::Member,
-    restarts::{self, Due},
-    steps::steps,
+    restarts::{self, Due, Reason},
+    steps::{self, steps},
 };
 use crate::{
     model::{
@@ -62,6 +62,15 @@ pub struct Step {
     pub action: String,
 }
 
+impl Step {
+    fn of(step: &steps::Step) -> Self {
+        Self {
+            object: step.subject(),
+            action: step.to_string(),
+        }
+    }
+}
+
 /// `predicted` gives what an ordinary apply makes of a workload.
 pub fn forecast<'a>(
     seen: &Observed,
@@ -72,36 +81,33 @@ pub fn forecast<'a>(
         .members
         .iter()
         .map(|it| member(seen, it, predicted(&it.target.id()))))?;
-    let steps = steps(journal)
-        .into_iter()
-        .filter(super::steps::Step::is_listed)
-        .map(|it| Step {
-            object: it.subject(),
-            action: it.to_string(),
-        });
+    let steps = steps(journal);
+    let listed = steps.iter().filter(|step| step.is_listed());
     Ok(Forecast {
         workloads,
         services: journal.services.iter().map(service).collect(),
-        steps: steps.collect(),
+        steps: listed.map(Step::of).collect(),
     })
 }
 
-/// The rollout of a StatefulSet that needs no journal, if any of its pods restart.
+/// The rollout of a StatefulSet that needs no journal before it is applied, if any of its pods restart.
 pub fn ordinary(
     seen: &Observed,
     set: &Member,
     predicted: Option<&Object>,
 ) -> Reading<Option<Forecast>> {
-    let restarts = restarts(seen, set, predicted)?;
-    Ok((!restarts.is_empty()).then(|| Forecast {
+    let due = restarts::of_member(seen, set, predicted)?;
+    let mends = due.iter().any(|due| due.reason == Reason::Failing);
+    let mend = mends.then(|| Step::of(&steps::Step::Mend(set)));
+    Ok((!due.is_empty()).then(|| Forecast {
         workloads: vec![Workload {
             object: set.target.id(),
             forbidden_fields: Vec::new(),
-            restarts,
+            restarts: described(&due),
             claims: Vec::new(),
         }],
         services: Vec::new(),
-        steps: Vec::new(),
+        steps: mend.into_iter().collect(),
     }))
 }
 
@@ -110,7 +116,7 @@ fn member(seen: &Observed, member: &Member, predicted: Option<&Object>) -> Readi
     let mut forecast = Workload {
         object: member.target.id(),
         forbidden_fields: swap.map(|it| it.fields.clone()).unwrap_or_default(),
-        restarts: restarts(seen, member, predicted)?,
+        restarts: described(&restarts::of_member(seen, member, predicted)?),
         claims: Vec::new(),
     };
     let Some(new) = swap.map(|swap| &swap.new).or(predicted).or(live) else {
@@ -136,18 +142,13 @@ fn member(seen: &Observed, member: &Member, predicted: Option<&Object>) -> Readi
     Ok(forecast)
 }
 
-fn restarts(
-    seen: &Observed,
-    member: &Member,
-    predicted: Option<&Object>,
-) -> Reading<Vec<PodRestart>> {
-    let describe = |due: Due| PodRestart {
+fn described(due: &[Due]) -> Vec<PodRestart> {
+    let describe = |due: &Due| PodRestart {
         pod: due.pod.name().to_owned(),
         reason: due.reason.words(),
         by: due.by.words(),
     };
-    let due = restarts::of_member(seen, member, predicted)?;
-    Ok(due.into_iter().map(describe).collect())
+    due.iter().map(describe).collect()
 }
 
 fn service(it: &Move) -> Service {

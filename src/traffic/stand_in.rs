@@ -20,7 +20,9 @@ pub fn until_recreated(live: &Object, manifest: &Object, manager: &str) -> Objec
         }
         let mut ports = wanted["ports"].items().to_vec();
         if live["spec"]["type"] == "ClusterIP" {
-            ports.iter_mut().for_each(|port| port.forget("nodePort"));
+            for port in &mut ports {
+                port.forget("nodePort");
+            }
         }
         if !ports.is_empty() {
             body["spec"]["ports"] = ports.into();

@@ -114,9 +114,9 @@ fn what_only_old_pods_use_goes_after_them_unless_a_partition_holds_them() {
 
     let next = objects("b", 1);
     let plan = site.planning(&next.each_ref()).args(&["--prune"]).run();
-    let held = in_use(&site, "redis-a", "Pod", "redis-0");
+    let still_used = in_use(&site, "redis-a", "Pod", "redis-0");
     plan.says("web-a: it is pruned once these no longer use it")
-        .says(&held);
+        .says(&still_used);
     let mut repot = site.applying(&next.each_ref()).args(&["--prune"]).spawn();
     repot.wait_until_it_says(&format!("no longer use it: Pod {}/{pod}", site.ns.name()));
     assert!(site.ns.get("configmaps", "web-a").is_some());
@@ -124,7 +124,7 @@ fn what_only_old_pods_use_goes_after_them_unless_a_partition_holds_them() {
     let output = repot.finish().succeeded();
     output
         .says("web-a pruned")
-        .says(&held)
+        .says(&still_used)
         .omits("web-a: no longer");
 
     // The Deployment leaves together with its ConfigMap.

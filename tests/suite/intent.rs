@@ -39,16 +39,16 @@ fn a_placeholder_yields_to_whoever_fills_it_in_and_an_empty_value_with_a_meaning
         site.ns.name(),
         json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]),
     );
-    let role = |kind: &str, name: &str, rules: &Value| json!({"apiVersion": RBAC, "kind": kind, "metadata": {"name": name}, "rules": rules});
-    let mut whole = role("ClusterRole", name, &json!([]));
+    let granting = |kind: &str, name: &str, rules: &Value| json!({"apiVersion": RBAC, "kind": kind, "metadata": {"name": name}, "rules": rules});
+    let mut whole = granting("ClusterRole", name, &json!([]));
     whole["aggregationRule"] =
         json!({"clusterRoleSelectors": [{"matchLabels": {"part-of": name}}]});
-    let mut part = role("ClusterRole", &format!("{name}-part"), &rule);
+    let mut part = granting("ClusterRole", &format!("{name}-part"), &rule);
     part["metadata"]["labels"] = json!({"part-of": name});
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": ""});
     let mut claim = object("v1", "PersistentVolumeClaim", "files", spec);
     let (none, map) = (
-        role("Role", "none", &json!([])),
+        granting("Role", "none", &json!([])),
         config_map("map", json!({"ca": "", "mode": ""})),
     );
     site.apply(&[&whole, &part, &claim, &none, &map]);

@@ -235,9 +235,9 @@ fn every_way_of_a_pod_to_name_an_object_is_found_in_every_kind_of_workload() {
             (PRIORITY_CLASS, "high"),
         ] {
             let of_kind = named.iter().filter(|target| target.kind == kind);
-            let mut names: Vec<_> = of_kind.map(|target| target.name.as_str()).collect();
-            names.sort_unstable();
-            assert_eq!(names.join(" "), expected);
+            let mut found: Vec<_> = of_kind.map(|target| target.name.as_str()).collect();
+            found.sort_unstable();
+            assert_eq!(found.join(" "), expected);
         }
     }
 }

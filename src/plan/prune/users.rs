@@ -54,7 +54,7 @@ impl Census<'_> {
             match survey {
                 Ok(found) => users.extend(found),
                 Err(refusals) => {
-                    fates.extend(self.unverified(&candidates, namespace, &refusals[0]))
+                    fates.extend(self.unverified(&candidates, namespace, &refusals[0]));
                 }
             }
         }

@@ -37,8 +37,8 @@ impl Pattern {
                 .filter(|at| one.get(..*at) == other.get(..*at) && one[at + 1..] == other[at + 1..])
             {
                 Some(at) => {
-                    texts.push(text + &one[..at]);
-                    text = one[at + 1..].to_owned();
+                    let before = std::mem::replace(&mut text, one[at + 1..].to_owned());
+                    texts.push(before + &one[..at]);
                 }
                 None if one.contains(|letter: char| {
                     letter.is_alphabetic() && letter != 'T' && letter != 'Z'
@@ -61,8 +61,8 @@ impl Pattern {
         let mut rest = text.strip_prefix(first)?.strip_suffix(last)?;
         let mut holes = Vec::new();
         for next in between {
-            let least = pem_length(rest).unwrap_or(0);
-            let end = least + rest[least..].find(next)?;
+            let earliest = pem_length(rest).unwrap_or(0);
+            let end = earliest + rest[earliest..].find(next)?;
             holes.push(&rest[..end]);
             rest = &rest[end + next.len()..];
         }

@@ -116,7 +116,7 @@ impl Earlier {
                 let port = r#"[{"op": "replace", "path": "/spec/ports/0/port", "value": 6380}]"#;
                 match app {
                     App::Database => {
-                        kubectl(&["patch", "service", "db", "--type=json", "-p", port])
+                        kubectl(&["patch", "service", "db", "--type=json", "-p", port]);
                     }
                     App::Files => kubectl(&["label", "pvc", "files", "backup=daily"]),
                 }
