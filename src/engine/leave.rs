@@ -9,7 +9,7 @@ use crate::{
     cluster::Trouble,
     execute::{Executor, Progress},
     migrate::Journal,
-    model::{event::Event, next::Wait},
+    model::{event::Event, inventory::Inventory, next::Wait},
     observe::decide,
     plan,
     state::Store,
@@ -62,7 +62,10 @@ impl Engine {
         }
         loop {
             let tasks = decide(&self.cluster, |seen| {
-                plan::leaving(seen, &state.inventory, &self.settings.manager(), abandons)
+                let own =
+                    plan::leaving(seen, &state.inventory, &self.settings.manager(), abandons)?;
+                let claims = plan::abandoned(seen, &state.inventory, &Inventory::default())?;
+                Ok([own, claims].concat())
             })
             .await?;
             if tasks.is_empty() {

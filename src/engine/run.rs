@@ -4,6 +4,7 @@
 //! cluster. So the answer to a lost reply, a lost Lease and a crash is the same: another round.
 
 mod ending;
+mod looking;
 mod planning;
 mod waiting;
 
@@ -242,9 +243,7 @@ impl<'a> Run<'a> {
         expected: &[settle::Expected],
         gate: Gate,
     ) -> Result<bool, Stop> {
-        let Engine {
-            cluster, settings, ..
-        } = self.engine;
+        let settings = &self.engine.settings;
         let (planned, mut took_time) = (
             Instant::now(),
             store.state.journals.iter().any(|it| gate.admits(it.wave)),
@@ -259,17 +258,21 @@ impl<'a> Run<'a> {
                 continue;
             }
             let looked = Instant::now();
-            let standing =
-                match decide(cluster, |seen| settle::standing(seen, expected, settings)).await {
-                    // Another object's failure is no reason to leave a rollout half done.
-                    Err(Trouble::Refused(problems)) if !ticks.is_empty() => {
-                        for problem in problems {
-                            (self.engine.events)(Event::Warning(problem));
-                        }
-                        settle::Standing::default()
+            let standing = match self
+                .look(store, expected, |seen| {
+                    settle::standing(seen, expected, settings)
+                })
+                .await
+            {
+                // Another object's failure is no reason to leave a rollout half done.
+                Err(Trouble::Refused(problems)) if !ticks.is_empty() => {
+                    for problem in problems {
+                        (self.engine.events)(Event::Warning(problem));
                     }
-                    standing => standing?,
-                };
+                    settle::Standing::default()
+                }
+                standing => standing?,
+            };
             for (subject, next) in standing.open {
                 ticks.push(self.executor.take(&subject, next).await?);
             }

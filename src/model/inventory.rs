@@ -1,6 +1,9 @@
 //! The objects that a sync has written, and how to tell without reading them that nothing changed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ops::Range,
+};
 
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -77,12 +80,59 @@ fn look_of(uid: &str, object: &Object, owned: &str, marks: Option<String>) -> St
 /// The looks that a watch vouches for.
 pub type Looks = HashMap<Target, String>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A change of a custom resource, and what its operator had made before it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Pending {
     /// In milliseconds since 1970.
     pub since: i64,
     /// The generation of each workload, by its UID.
     pub workloads: BTreeMap<String, i64>,
+    /// The StatefulSets, by their names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sets: BTreeMap<String, SetBefore>,
+    /// The claims that are kept from going with their set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sheltered: Vec<Target>,
+    /// The changed fields that had the size or class of those claims, with that value.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub storage: BTreeMap<String, String>,
+    /// Whether the manifest writes out a lower number than the resource had.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lowers_count: bool,
+    /// The names of the workloads that the change may take away.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub dispensable: BTreeSet<String>,
+    /// Those that it has taken away.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<Member>,
+}
+
+/// A StatefulSet before a change of its custom resource.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SetBefore {
+    pub uid: String,
+    pub generation: i64,
+    pub ordinals: Range<i64>,
+    /// The UIDs of its ready pods.
+    pub pods: BTreeSet<String>,
+    /// The name and the UID of a ControllerRevision, which outlives the set only if the pods do.
+    pub revision: Option<(String, String)>,
+    /// Whether its pods have since been seen to be lost.
+    pub has_lost_pods: bool,
+}
+
+/// A workload that an operator has made for a custom resource.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub target: Target,
+    pub uid: String,
+    /// The volume of each claim in use.
+    pub volumes: BTreeMap<String, String>,
+    /// Whether the resource is its owner. Any other is followed only through one change.
+    pub is_owned: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +150,9 @@ pub struct Entry {
     /// Set from a change of a custom resource until the revision is healthy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
+    /// A custom resource's workloads, as they last were with nothing lost.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<Member>,
     /// The object's [`look`] when this run last saw it, unless it was absent.
     #[serde(skip)]
     pub look: Option<String>,
@@ -133,6 +186,7 @@ impl Inventory {
             manifest: None,
             previous: None,
             pending: None,
+            members: Vec::new(),
             look: None,
         };
         let entry = self.objects.0.entry(target.id()).or_insert_with(blank);
@@ -141,7 +195,10 @@ impl Inventory {
     }
 
     pub fn settle(&mut self) {
-        self.objects.0.values_mut().for_each(|it| it.pending = None);
+        for entry in self.objects.0.values_mut() {
+            entry.pending = None;
+            entry.members.retain(|member| member.is_owned);
+        }
     }
 
     pub fn retain(&mut self, keep: impl Fn(&ObjectId) -> bool) {

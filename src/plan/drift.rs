@@ -3,7 +3,7 @@
 use super::{
     Input, Task,
     assess::{self, Assessed},
-    order, ownership, services,
+    order, owned, ownership, services,
 };
 use crate::model::{
     fields::{self, FieldSet},
@@ -72,7 +72,7 @@ pub fn additions(it: &Assessed, manager: &str) -> Vec<Finding> {
 
 /// The repairs that need nothing else, for when some other object of the enforced revision is refused.
 pub fn repairs(seen: &Observed, input: Input) -> Reading<Vec<Vec<Task>>> {
-    let (assessed, _) = assess::each_of(seen, input)?;
+    let assessed = owned::shelter::without_risky(seen, assess::each_of(seen, input)?.0)?;
     let is_plain = |it: &&Assessed| {
         it.has_matched
             && it.groundwork.is_none()

@@ -5,12 +5,30 @@ use std::collections::HashSet;
 use super::{
     Input,
     assess::{Assessed, Verdict},
-    group,
+    group, owned,
 };
 use crate::model::{
-    inventory::{Inventory, Seal, look},
-    object::Object,
+    inventory::{Entry, Inventory, Seal, look},
+    object::{Object, ObjectId},
+    observed::{Halt, Observed, Reading, all},
+    settings::Settings,
 };
+
+/// The entries of these objects of which a look has found something to remember.
+pub fn learnt(
+    seen: &Observed,
+    inventory: &Inventory,
+    objects: impl IntoIterator<Item = ObjectId>,
+    settings: &Settings,
+) -> Reading<Vec<Entry>> {
+    let entries = objects.into_iter().filter_map(|id| inventory.get(&id));
+    let learnt = all(entries.map(|entry| {
+        // Whoever judges the object reports what cannot be read.
+        let next = Halt::catch(owned::remembered(seen, settings, entry))?;
+        Ok(next.unwrap_or_default().filter(|next| next != entry))
+    }))?;
+    Ok(learnt.into_iter().flatten().collect())
+}
 
 pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
     let manager = &input.settings.manager();
@@ -25,6 +43,7 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
     for it in assessed {
         let entry = inventory.enter(&it.body.target());
         entry.pending.clone_from(&it.owned.pending);
+        entry.members.clone_from(&it.owned.members);
         if it.look.is_some() {
             entry.look.clone_from(&it.look);
             continue;

@@ -58,7 +58,9 @@ use crate::{
 };
 use assess::Assessed;
 pub use drift::repairs;
+pub use inventory::learnt;
 pub use leave::leaving;
+pub use owned::shelter::abandoned;
 pub use prune::Pruning;
 pub use resolve::placed;
 use settle::Expected;

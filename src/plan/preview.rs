@@ -169,10 +169,10 @@ fn rest(
         .chain(waits.map(|it| it.finding))
         .chain(adoption)
         .collect();
-    preview.failures = assessed
+    let failures = assessed
         .iter()
-        .flat_map(|it| it.owned.refusals.clone())
-        .collect();
+        .map(|it| owned::failures(seen, input.settings, it));
+    preview.failures = all(failures)?.concat();
     Ok(())
 }
 

@@ -85,6 +85,7 @@ impl Work<'_> {
             .filter(|object| !journalled.contains(&object.id()));
         let mut tasks: Vec<_> = direct()
             .filter_map(|it| it.task(manager))
+            .chain(direct().flat_map(|it| it.owned.precautions.clone()))
             .chain(unjournalled.filter_map(services::let_go))
             .collect();
         let recreated = || direct().filter(|it| it.is_being_recreated());
@@ -186,10 +187,11 @@ fn prelude(assessed: &[Assessed], gate: Gate, manager: &str) -> Option<(Vec<Task
     });
     let tasks: Vec<_> = concerned
         .filter_map(|it| {
-            it.groundwork
-                .clone()
-                .or_else(|| it.task(manager).filter(|_| !needed.is_empty()))
+            let task = (it.groundwork.clone())
+                .or_else(|| it.task(manager).filter(|_| !needed.is_empty()))?;
+            Some(it.owned.precautions.iter().cloned().chain([task]))
         })
+        .flatten()
         .collect();
     (!tasks.is_empty() || !waits.is_empty()).then_some((tasks, waits))
 }

@@ -26,6 +26,7 @@ mod intent;
 mod interruption;
 mod leave;
 mod load;
+mod losses;
 mod lost_state;
 mod manual;
 mod migration;

@@ -65,6 +65,15 @@ impl Run<'_> {
             plan => plan?,
         };
         fights.lock().temper(&mut plan);
+        // The new inventory may be the first that does not know of these claims.
+        let abandoned = decide(cluster, |seen| {
+            plan::abandoned(seen, &state.inventory, &plan.inventory)
+        })
+        .await?;
+        if !abandoned.is_empty() {
+            // Pruning was judged with the claims still sheltered, so it needs another plan.
+            return Ok((vec![abandoned], Sequel::Validate(Vec::new())));
+        }
         let Plan {
             inventory,
             stages,

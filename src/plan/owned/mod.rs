@@ -1,63 +1,66 @@
 //! A custom resource, judged by the workloads that it owns. Under `orphan`, the changes that its
 //! operator drops are migrated.
 
+mod change;
+mod edit;
+mod losses;
+pub mod shelter;
 mod survey;
 pub mod verdict;
 
-use super::{Input, assess::Assessed, foreign, group};
+use super::{Input, Task, assess::Assessed, foreign, group};
 use crate::{
     migrate::{Journal, preflight},
     model::{
         annotations::{Options, Strategy, Volumes},
         finding::{Finding, list},
-        inventory::Pending,
-        object::{Json, Kind, Object},
+        inventory::{Entry, Member, Pending},
+        object::{Kind, Object},
         observed::{Halt, Observed, Reading, all},
         settings::Settings,
-        workload,
     },
     traffic,
 };
-use survey::{Survey, children};
+use change::Change;
+use losses::Review;
+use survey::Survey;
 
 /// A plan's part in a custom resource's workloads.
 #[derive(Clone, Default)]
 pub struct Owned {
     pub pending: Option<Pending>,
+    pub members: Vec<Member>,
+    /// What must be written before the resource is.
+    pub precautions: Vec<Task>,
     pub journals: Vec<Journal>,
     /// Why a migration cannot be made. It fails the revision, but keeps none of it from being applied.
     pub refusals: Vec<Finding>,
 }
 
 pub fn plan(seen: &Observed, input: Input, it: &Assessed) -> Reading<Owned> {
-    let pending = input
-        .inventory
-        .get(&it.id)
-        .and_then(|entry| entry.pending.clone());
+    let entry = input.inventory.get(&it.id);
     let mut owned = Owned {
-        pending,
+        pending: entry.and_then(|entry| entry.pending.clone()),
+        members: entry.map(|entry| entry.members.clone()).unwrap_or_default(),
         ..Owned::default()
     };
     match (&it.live, it.next()) {
         _ if !it.body.kind().is_custom() || it.is_held => {}
-        (live, Some(next))
-            if live
-                .as_ref()
-                .is_none_or(|live| live.portable() != next.portable()) =>
-        {
-            let before = live.as_ref().map_or(Ok(Vec::new()), |live| {
-                children(seen, live, &workload::KINDS)
-            })?;
-            if live.is_none() || !before.is_empty() {
-                let workloads = before
-                    .iter()
-                    .map(|it| (it.uid().to_owned(), it["metadata"]["generation"].number()))
-                    .collect();
-                owned.pending = Some(Pending {
-                    since: seen.now()?.as_millisecond(),
-                    workloads,
-                });
-            }
+        (None, Some(_)) => {
+            let pending = owned.pending.get_or_insert_default();
+            pending.since = seen.now()?.as_millisecond();
+            pending.workloads.clear();
+        }
+        (Some(live), Some(next)) if live.portable() != next.portable() => {
+            let change = Change {
+                live,
+                next,
+                manifest: &it.body,
+                is_repair: it.has_matched,
+            };
+            owned = change
+                .prepare(seen, input.settings, owned)
+                .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))?;
         }
         _ => match Halt::catch(journals(seen, input, it, owned.pending.as_ref()))? {
             Ok(journals) => owned.journals = journals,
@@ -67,8 +70,58 @@ pub fn plan(seen: &Observed, input: Input, it: &Assessed) -> Reading<Owned> {
     Ok(owned)
 }
 
-/// The forbidden changes that a profile foresees in the sets of a resource that is about to change.
+/// What fails the revision, as far as that is known before it is applied.
+pub fn failures(seen: &Observed, settings: &Settings, it: &Assessed) -> Reading<Vec<Finding>> {
+    let Owned {
+        pending,
+        members,
+        refusals,
+        ..
+    } = &it.owned;
+    // A change may mend a loss.
+    let is_judged = it.next().is_none() && !members.is_empty();
+    let Some(resource) = it.live.as_ref().filter(|_| is_judged) else {
+        return Ok(refusals.clone());
+    };
+    let review = Review::read(seen, settings, resource, members, pending.as_ref())?;
+    let lost = review.losses.into_iter().chain(review.vanished);
+    let lost = lost.map(|finding| it.manifest.blame(finding));
+    Ok(refusals.iter().cloned().chain(lost).collect())
+}
+
+/// The entry of a custom resource, with what has become of its workloads.
+pub fn remembered(seen: &Observed, settings: &Settings, entry: &Entry) -> Reading<Option<Entry>> {
+    if !entry.target.kind.is_custom() {
+        return Ok(None);
+    }
+    let Some(resource) = seen.get(&entry.target)? else {
+        return Ok(None);
+    };
+    let review = Review::read(
+        seen,
+        settings,
+        resource,
+        &entry.members,
+        entry.pending.as_ref(),
+    )?;
+    Ok(Some(Entry {
+        members: review.members,
+        pending: review.pending,
+        ..entry.clone()
+    }))
+}
+
+/// What a change of the resource brings for its sets and their claims.
 pub fn outlook(seen: &Observed, input: Input, it: &Assessed) -> Reading<Vec<Finding>> {
+    let sheltering = shelter::outlook(&it.owned).map(|note| it.manifest.blame(note));
+    Ok(sheltering
+        .into_iter()
+        .chain(forbidden(seen, input, it)?)
+        .collect())
+}
+
+/// The forbidden changes that a profile foresees in the sets of a resource that is about to change.
+fn forbidden(seen: &Observed, input: Input, it: &Assessed) -> Reading<Vec<Finding>> {
     let Some(next) = it
         .next()
         .filter(|next| next.kind().is_custom() && it.live.is_some())

@@ -15,6 +15,9 @@ use crate::{
     },
 };
 
+/// How long a new resource that has no profile is given to show that it has an operator.
+pub const FIRST_SIGN: Duration = Duration::from_secs(5);
+
 pub struct Survey<'a> {
     pub resource: &'a Object,
     pub profile: Option<&'a Profile>,

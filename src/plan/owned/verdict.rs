@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::{
-    Owned, options,
-    survey::{Survey, children},
+    Owned,
+    losses::Review,
+    options, shelter,
+    survey::{FIRST_SIGN, Survey, children},
 };
 use crate::{
     health,
@@ -20,9 +22,6 @@ use crate::{
     },
 };
 
-/// How long a new resource that has no profile is given to show that it has an operator.
-const FIRST_SIGN: Duration = Duration::from_secs(5);
-
 /// One condition of health. It may add notes.
 type Stage<'a> = &'a dyn Fn(&mut Vec<Finding>) -> Reading<Next>;
 
@@ -34,7 +33,8 @@ pub fn check(
     owned: &Owned,
 ) -> Reading<(Next, Vec<Finding>)> {
     let survey = Survey::read(seen, resource, &settings.profiles, owned.pending.as_ref())?;
-    let mut notes = Vec::new();
+    let review = Review::read(seen, settings, resource, &owned.members, survey.pending)?;
+    let mut notes = review.notes.clone();
     let held: Vec<_> = if survey.workloads.is_empty() {
         Vec::new()
     } else {
@@ -45,8 +45,9 @@ pub fn check(
             .filter(|it| guard::held_selector(it).is_some())
             .map(|it| it.name()),
     );
-    let stages: [Stage; 6] = [
+    let stages: [Stage; 9] = [
         &|_| guarded(&survey, &held),
+        &|_| present(seen, settings, &survey, &review),
         &|notes| propagated(seen, settings, &survey, owned, notes),
         &|notes| rolled(seen, settings, &survey, notes),
         &|_| Ok(health::check(seen, resource)?.into()),
@@ -54,6 +55,11 @@ pub fn check(
             Ok((!held.is_empty()).then(|| Wait::new(resource.id(), format!("the guard holds the old selector of the Service {held}")).by_person("make its pods match the new one, or annotate it with repot.dev/services=immediate")).into())
         },
         &|notes| finished(seen, &survey, notes),
+        &|_| shelter::end(seen, settings, &survey),
+        &|_| match &review.losses[..] {
+            [] => Ok(Next::Done),
+            losses => Err(Halt::Refuse(losses.to_vec())),
+        },
     ];
     for stage in stages {
         match stage(&mut notes)? {
@@ -96,6 +102,25 @@ fn guarded(survey: &Survey, held: &str) -> Reading<Next> {
         ),
     };
     Ok(survey.is_guarded().then_some(wait).into())
+}
+
+/// A workload that has vanished is waited for. If a change took it, that ends with the patience.
+fn present(
+    seen: &Observed,
+    settings: &Settings,
+    survey: &Survey,
+    review: &Review,
+) -> Reading<Next> {
+    let Some(first) = review.vanished.first() else {
+        return Ok(Next::Done);
+    };
+    if survey.pending.is_none() || !survey.is_quiet_for(seen, survey.patience())? {
+        return Ok(Next::Wait(first.clone().into()));
+    }
+    match shelter::end(seen, settings, survey)? {
+        write @ Next::Write(..) => Ok(write),
+        _ => Err(Halt::Refuse(review.vanished.clone())),
+    }
 }
 
 fn propagated(

@@ -17,6 +17,7 @@ use crate::object::Object;
 use crate::{Lab, Namespace, wait_for};
 
 const DIGEST: &str = "operator.example.com/digest";
+const SETS: &str = "apps/v1/statefulsets";
 const PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,6 +36,9 @@ pub enum Behaviour {
     Redis13Unmounted,
     /// Drops every immutable change, updates `OnDelete`, and labels its first pod as the master.
     Dragonfly,
+    /// Has a set for each of its `pools`, whose claims go with it and with a scale-down. It deletes a
+    /// set whose update is forbidden or whose pool is gone, in the way that `cascade` names.
+    Recreator,
 }
 
 /// It stops on drop.
@@ -55,6 +59,7 @@ impl Behaviour {
         match self {
             Self::Druid => ["druid.apache.org", "v1alpha1", "Druid", "druids"],
             Self::Dragonfly => ["dragonflydb.io", "v1alpha1", "Dragonfly", "dragonflies"],
+            Self::Recreator => ["recreator.example.com", "v1", "Store", "stores"],
             _ => [
                 "redis.redis.opstreelabs.in",
                 "v1beta2",
@@ -124,11 +129,7 @@ async fn reconcile(api: &Api, behaviour: Behaviour, resource: &Value) -> Result<
     let namespace = resource.namespace();
     for mut wanted in behaviour.objects(resource) {
         let is_set = wanted["kind"] == "StatefulSet";
-        let plural = if is_set {
-            "apps/v1/statefulsets"
-        } else {
-            "services"
-        };
+        let plural = if is_set { SETS } else { "services" };
         let path = member(plural, namespace, wanted.name());
         let live = match api.get(&path).await {
             Err(error) if status_code(&error) == Some(404) => Value::Null,
@@ -152,7 +153,23 @@ async fn reconcile(api: &Api, behaviour: Behaviour, resource: &Value) -> Result<
             wanted["spec"][key] = live["spec"][key].clone();
         }
         wanted["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
-        api.replace(&path, &wanted).await?;
+        match api.replace(&path, &wanted).await {
+            Err(error) if behaviour == Behaviour::Recreator && status_code(&error) == Some(422) => {
+                delete_set(api, resource, &live).await?;
+            }
+            reply => drop(reply?),
+        }
+    }
+    if behaviour == Behaviour::Recreator {
+        let wanted = behaviour.objects(resource);
+        let sets = api.get(&collection(SETS, Some(namespace))).await?;
+        for set in sets.items("/items") {
+            if set.text("/metadata/ownerReferences/0/uid") == resource.uid()
+                && wanted.iter().all(|object| object.name() != set.name())
+            {
+                delete_set(api, resource, set).await?;
+            }
+        }
     }
     if behaviour == Behaviour::Dragonfly {
         let first = member("pods", namespace, &format!("{}-0", resource.name()));
@@ -160,4 +177,11 @@ async fn reconcile(api: &Api, behaviour: Behaviour, resource: &Value) -> Result<
             .await?;
     }
     Ok(())
+}
+
+async fn delete_set(api: &Api, resource: &Value, set: &Value) -> Result<Value> {
+    let cascade = resource["spec"]["cascade"].as_str().unwrap_or("Background");
+    let options = json!({"propagationPolicy": cascade, "preconditions": {"uid": set.uid()}});
+    api.delete(&member(SETS, resource.namespace(), set.name()), &options)
+        .await
 }

@@ -10,6 +10,7 @@ impl Behaviour {
         match self {
             Self::Druid => druid(resource),
             Self::Dragonfly => dragonfly(resource),
+            Self::Recreator => pools(resource),
             _ => ["leader", "follower"]
                 .into_iter()
                 .flat_map(|role| self.redis(resource, role))
@@ -99,6 +100,21 @@ fn dragonfly(resource: &Value) -> Vec<Value> {
     );
     set["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
     vec![set, service(name, &json!({"app": name, "role": "master"}))]
+}
+
+fn pools(resource: &Value) -> Vec<Value> {
+    let pools = resource["spec"]["pools"].as_object().into_iter().flatten();
+    let sets = pools.map(|(key, pool)| {
+        let name = format!("{}-{key}", resource.name());
+        let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": pool["disk"]}}});
+        let claims = json!([{"metadata": {"name": "data"}, "spec": claim}]);
+        let mut set = set(&name, &json!({"app": name}), &pool["replicas"], &pool["image"], &claims);
+        set["spec"]["podManagementPolicy"] = "Parallel".into();
+        set["spec"]["persistentVolumeClaimRetentionPolicy"] =
+            json!({"whenDeleted": "Delete", "whenScaled": "Delete"});
+        set
+    });
+    sets.collect()
 }
 
 fn set(name: &str, labels: &Value, replicas: &Value, image: &Value, claims: &Value) -> Value {

@@ -1,0 +1,44 @@
+//! A look at the objects that a run waits for, and what is remembered of it.
+
+use super::Run;
+use crate::{
+    cluster::Trouble,
+    engine::Engine,
+    model::observed::{Halt, Observed, Reading},
+    observe::decide,
+    plan::{self, settle::Expected},
+    state::Store,
+};
+
+impl Run<'_> {
+    /// Has `judge` judge the objects. What the same answers show, and no later look might, is stored
+    /// whatever the judgement.
+    pub(super) async fn look<T>(
+        &self,
+        store: &mut Store,
+        expected: &[Expected],
+        judge: impl Fn(&Observed) -> Reading<T>,
+    ) -> Result<T, Trouble> {
+        let Engine {
+            cluster, settings, ..
+        } = self.engine;
+        let inventory = &store.state.inventory;
+        let (judgement, learnt) = decide(cluster, |seen| {
+            let judgement = Halt::catch(judge(seen))?;
+            let objects = expected.iter().map(Expected::id);
+            Ok((judgement, plan::learnt(seen, inventory, objects, settings)?))
+        })
+        .await?;
+        if !learnt.is_empty() {
+            for entry in learnt {
+                store
+                    .state
+                    .inventory
+                    .enter(&entry.target)
+                    .clone_from(&entry);
+            }
+            store.save().await?;
+        }
+        judgement.map_err(Trouble::Refused)
+    }
+}

@@ -1,0 +1,200 @@
+//! What an edit of a custom resource tells of its workloads, whatever the operator.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+};
+
+use serde_json::Value;
+
+use super::shelter;
+use crate::model::{
+    inventory::Member,
+    object::{Json, Object},
+    quantity::Quantity,
+    workload,
+};
+
+/// The most numbered workloads, such as shards, that a lower count is taken to remove.
+const MOST_NUMBERED: usize = 1000;
+
+struct Difference<'a> {
+    pointer: String,
+    old: &'a Value,
+    new: &'a Value,
+}
+
+impl Difference<'_> {
+    /// From the new number to the old, if it fell.
+    fn lowered(&self) -> Option<RangeInclusive<u64>> {
+        let (old, new) = (self.old.as_u64()?, self.new.as_u64()?);
+        (new < old).then_some(new..=old)
+    }
+
+    fn is_switched_off(&self) -> bool {
+        let is_off = |value: &Value| *value == false || *value == 0;
+        let is_switch = |key: &str| is_off(&self.new[key]) && !is_off(&self.old[key]);
+        self.new.is_null() || is_off(self.new) || is_switch("enabled") || is_switch("replicas")
+    }
+
+    /// Memory and scratch space may merely equal a disk's size.
+    fn is_of_disk(&self) -> bool {
+        let path = self.pointer.to_lowercase();
+        let has_any = |words: &[&str]| words.iter().any(|word| path.contains(word));
+        has_any(&["storage", "disk", "volume", "persist"]) && !has_any(&["memory", "ephemeral"])
+    }
+}
+
+fn walk<'a>(old: &'a Value, new: &'a Value, pointer: &str, found: &mut Vec<Difference<'a>>) {
+    if old == new {
+        return;
+    }
+    found.push(Difference {
+        pointer: pointer.to_owned(),
+        old,
+        new,
+    });
+    for (key, inner) in old.as_object().into_iter().flatten() {
+        let segment = key.replace('~', "~0").replace('/', "~1");
+        walk(inner, &new[key], &format!("{pointer}/{segment}"), found);
+    }
+    for (index, item) in old.items().iter().enumerate() {
+        let is_same = |other: &&Value| {
+            *other == item || (item["name"].is_string() && other["name"] == item["name"])
+        };
+        let counterpart = match new.items().iter().find(is_same) {
+            None if item.is_object() && item["name"].is_null() => &new[index],
+            found => found.unwrap_or(&Value::Null),
+        };
+        walk(item, counterpart, &format!("{pointer}/{index}"), found);
+    }
+}
+
+/// The JSON pointer and both values of everything in the old spec that differs in the new.
+fn differences<'a>(old: &'a Object, new: &'a Object) -> Vec<Difference<'a>> {
+    let mut found = Vec::new();
+    walk(&old["spec"], &new["spec"], "/spec", &mut found);
+    found
+}
+
+/// Whether `word` stands in a name between hyphens or its ends.
+pub fn is_named_after(name: &str, word: &str) -> bool {
+    !word.is_empty() && format!("-{name}-").contains(&format!("-{}-", word.to_lowercase()))
+}
+
+pub fn lowers_count(old: &Object, manifest: &Object) -> bool {
+    let differences = differences(old, manifest);
+    differences.iter().any(|field| field.lowered().is_some())
+}
+
+/// The workloads that the edit may mean to take away. One with claims has to be named after what
+/// the edit removes or switches off, such as a pool, a component or the last shard.
+pub fn dispensable(old: &Object, new: &Object, members: &[Member]) -> BTreeSet<String> {
+    let mut words = Vec::new();
+    for field in differences(old, new) {
+        let numbers = field.lowered().into_iter().flatten().take(MOST_NUMBERED);
+        words.extend(numbers.map(|number| number.to_string()));
+        if field.is_switched_off() {
+            let key = field.pointer.rsplit('/').next();
+            let names = [key, field.old["name"].as_str(), field.old.as_str()];
+            words.extend(names.into_iter().flatten().map(str::to_owned));
+        }
+    }
+    let is_meant = |member: &&Member| {
+        let own_part = member.target.name.replacen(old.name(), "", 1);
+        let fits = |word: &String| member.volumes.is_empty() || is_named_after(&own_part, word);
+        words.iter().any(fits)
+    };
+    let meant = members.iter().filter(is_meant);
+    meant.map(|member| member.target.name.clone()).collect()
+}
+
+/// The changed fields that had the size or the class of claims which would go with their set.
+pub fn storage(old: &Object, new: &Object, sets: &[&Object]) -> BTreeMap<String, String> {
+    let exposed = sets.iter().filter(|set| shelter::takes_claims_along(set));
+    let templates: Vec<_> = exposed
+        .flat_map(|set| workload::claim_templates(set))
+        .collect();
+    let of_claims = |field: Difference| {
+        let text = field.old.as_str().filter(|_| field.is_of_disk())?;
+        let stands_in = |template: &&Value| {
+            let size = workload::requested(template);
+            template["spec"]["storageClassName"] == text
+                || (Quantity::read(field.old) == size && Quantity::read(field.new) != size)
+        };
+        let is_theirs = templates.iter().any(stands_in);
+        is_theirs.then(|| (field.pointer, text.to_owned()))
+    };
+    let differences = differences(old, new).into_iter();
+    differences.filter_map(of_claims).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::object::Kind;
+
+    fn resource(spec: &Value) -> Object {
+        Object::new(json!({"metadata": {"name": "db"}, "spec": spec}))
+    }
+
+    #[test]
+    fn only_the_size_or_class_of_a_disk_is_taken_for_storage() {
+        let claim = json!({"spec": {"storageClassName": "fast", "resources": {"requests": {"storage": "1Gi"}}}});
+        let set = Object::new(json!({"spec": {
+            "volumeClaimTemplates": [claim],
+            "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
+        }}));
+        for (key, old, new, is_storage) in [
+            ("disk", "1Gi", "2Gi", true),
+            ("storageClass", "fast", "slow", true),
+            ("disk", "1Gi", "1024Mi", false),
+            ("disk", "5Gi", "6Gi", false),
+            ("memory", "1Gi", "2Gi", false),
+            ("ephemeral-storage", "1Gi", "2Gi", false),
+        ] {
+            let [before, after] = [old, new].map(|value| resource(&json!({key: value})));
+            let fields = storage(&before, &after, &[&set]);
+            assert_eq!(!fields.is_empty(), is_storage, "{key}: {old} to {new}");
+        }
+    }
+
+    #[test]
+    fn a_set_may_go_only_with_what_it_is_named_after() {
+        let members = ["db", "db-hot", "db-shard-2"].map(|name| Member {
+            target: Kind::STATEFUL_SET.at("", name),
+            uid: String::new(),
+            volumes: [(String::new(), String::new())].into(),
+            is_owned: true,
+        });
+        for (old, new, gone) in [
+            (
+                json!({"pools": {"hot": {"a": 1}}}),
+                json!({"pools": {}}),
+                "db-hot",
+            ),
+            (
+                json!({"pools": [{"name": "hot"}, {"name": "b"}]}),
+                json!({"pools": [{"name": "b"}]}),
+                "db-hot",
+            ),
+            (
+                json!({"hot": {"enabled": true}}),
+                json!({"hot": {"enabled": false}}),
+                "db-hot",
+            ),
+            (json!({"shards": 3}), json!({"shards": 2}), "db-shard-2"),
+            (
+                json!({"hot": {"size": "1Gi"}}),
+                json!({"hot": {"size": "2Gi"}}),
+                "",
+            ),
+            (json!({"db": {"debug": true}}), json!({}), ""),
+        ] {
+            let names = dispensable(&resource(&old), &resource(&new), &members);
+            assert_eq!(Vec::from_iter(names).join(" "), gone, "{old} to {new}");
+        }
+    }
+}
