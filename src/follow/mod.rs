@@ -43,7 +43,7 @@ pub struct Candidate {
 /// Where a candidate was read.
 #[derive(Clone)]
 pub enum Home {
-    Repository(Repository),
+    Repository(Box<Repository>),
     Folder(PathBuf),
 }
 

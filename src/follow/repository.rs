@@ -68,7 +68,7 @@ impl Repository {
                     revision,
                     content: Content::Invalid(vec![problem]),
                     notices: Vec::new(),
-                    home: Home::Repository(self),
+                    home: Home::Repository(Box::new(self)),
                     questions: None,
                 }));
             }
@@ -91,7 +91,7 @@ impl Repository {
             revision,
             content,
             notices,
-            home: Home::Repository(self),
+            home: Home::Repository(Box::new(self)),
             questions: None,
         }))
     }
