@@ -3,6 +3,7 @@
 mod fights;
 mod leave;
 mod run;
+mod vigil;
 
 use std::{collections::HashMap, path::Path, time::Duration};
 
@@ -28,12 +29,14 @@ use crate::{
     plan::{
         Input,
         preview::{Preview, preview},
+        settle::{Expected, Versions, Ward},
     },
     source::git::Remote,
     state::{Anchor, State, Store},
 };
 use fights::Fights;
 use run::Run;
+use vigil::Vigil;
 
 pub struct Engine {
     cluster: Cluster,
@@ -41,6 +44,7 @@ pub struct Engine {
     events: Sink,
     anchor: Option<Anchor>,
     lookout: Option<Lookout>,
+    vigil: Option<Vigil>,
     fights: Mutex<Fights>,
     /// The clocks of revisions that are not healthy yet. To try one again does not reset its clock.
     clocks: HashMap<Revision, Progress>,
@@ -123,6 +127,7 @@ impl Engine {
             events,
             anchor: None,
             lookout: None,
+            vigil: None,
             fights: Mutex::default(),
             clocks: HashMap::new(),
             was_healthy: false,
@@ -137,14 +142,18 @@ impl Engine {
         }
     }
 
-    /// Has it notice drift, in a wait and through [`Self::drifted`].
+    /// Has it notice drift, in a wait and through [`Self::drifted`], and there changes of health too.
     pub fn watching(self, watches: &Watches) -> Self {
         let manager = self.settings.manager();
         let lookout = Lookout::new(watches, &self.cluster, self.events.clone(), move |it| {
             look(it, &manager)
         });
+        let versions = Lookout::new(watches, &self.cluster, self.events.clone(), |object| {
+            object.resource_version().to_owned()
+        });
         Self {
             lookout: Some(lookout),
+            vigil: Some(Vigil::new(versions)),
             ..self
         }
     }
@@ -212,7 +221,34 @@ impl Engine {
     }
 
     /// Waits until an object is no longer as the last reconciliation left it, or a fight needs a look.
+    /// Until then it reports the objects of a green revision that turn unhealthy, or recover.
     pub async fn drifted(&self) {
+        let Some(vigil) = self.vigil.as_ref().filter(|_| self.was_healthy) else {
+            return self.changed().await;
+        };
+        tokio::select! {
+            biased;
+            () = self.changed() => {}
+            () = vigil.keep(self) => {}
+        }
+    }
+
+    fn begin_vigil(
+        &self,
+        render: &Render,
+        healthy: &[Expected],
+        state: &State,
+        versions: Versions,
+    ) {
+        if let Some(vigil) = &self.vigil {
+            let wards = healthy
+                .iter()
+                .filter_map(|object| Ward::of(object, &state.inventory));
+            vigil.begin(&render.revision, wards.collect(), versions);
+        }
+    }
+
+    async fn changed(&self) {
         let (Some(lookout), next) = (&self.lookout, self.fights.lock().next_look()) else {
             return std::future::pending().await;
         };
@@ -224,7 +260,7 @@ impl Engine {
         }
     }
 
-    /// As `drifted`, but a slow read is not given up.
+    /// As `changed`, but a slow read is not given up.
     async fn drifts_within(&self, time: Duration) -> bool {
         let Some(lookout) = &self.lookout else {
             tokio::time::sleep(time).await;

@@ -15,6 +15,13 @@ groups:
           severity: warning
         annotations:
           summary: "The sync {{ $labels.sync_namespace }}/{{ $labels.sync }} has failed. `repot status` has the cause."
+      - alert: RepotObjectsUnhealthy
+        expr: repot_sync_unhealthy_objects > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Objects of {{ $labels.sync_namespace }}/{{ $labels.sync }} have turned unhealthy. `repot status` names them."
       - alert: RepotSyncWaiting
         expr: repot_sync_phase{phase=~"Reconciling|Paused"} == 1
         for: 2h

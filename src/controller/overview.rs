@@ -19,7 +19,7 @@ use crate::{
         observed::Listing,
         settings::SyncId,
     },
-    report::brief,
+    report::{UNHEALTHY, brief},
     state::{self, Store},
 };
 
@@ -185,7 +185,9 @@ impl Row {
             namespace: id.namespace,
             name: id.name,
             run_by: "command",
-            applied_revision: revision.clone().filter(|_| health.phase == Phase::Ready),
+            applied_revision: revision
+                .clone()
+                .filter(|_| health.phase == Phase::Ready || health.reason == UNHEALTHY),
             attempted_revision: revision,
             health,
             migrations: state.journals.iter().map(Journal::summary).collect(),

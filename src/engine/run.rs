@@ -281,6 +281,8 @@ impl<'a> Run<'a> {
             }
             if ticks.is_empty() {
                 self.note(standing.notes);
+                self.engine
+                    .begin_vigil(self.render, expected, &store.state, standing.versions);
                 return Ok(false);
             }
             took_time = true;

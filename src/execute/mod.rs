@@ -249,7 +249,7 @@ fn record(
             drift,
         } => {
             let (entry, manager) = (inventory.enter(&task.write.target), &settings.manager());
-            entry.seal = Some(Seal::new(desired, written, manager).proving(*is_whole));
+            entry.reseal(Seal::new(desired, written, manager).proving(*is_whole));
             entry.look = Some(look(written, manager));
             progress.wrote(&id, &change.to_string());
             if let Some(drift) = drift {

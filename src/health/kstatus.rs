@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::pods;
+use super::{conditions, pods};
 use crate::model::{
     finding::{Finding, list},
     next::Wait,
@@ -10,6 +10,8 @@ use crate::model::{
     observed::{Observed, Reading},
     workload,
 };
+
+pub const UNSEEN: &str = "its controller has not seen the change";
 
 /// Whether health can depend on more than an object's existence.
 pub fn has_status(object: &Object) -> bool {
@@ -20,6 +22,37 @@ pub fn has_status(object: &Object) -> bool {
     )
 }
 
+/// Whether a healthy object can become unhealthy by its status alone.
+pub fn can_relapse(object: &Object) -> bool {
+    object.kind().is_custom()
+        || workload::is_workload(object)
+        || matches!(
+            object.group_kind(),
+            ("", "Pod" | "PersistentVolumeClaim")
+                | ("apps", "ReplicaSet")
+                | ("batch", "Job")
+                | ("apiregistration.k8s.io", "APIService")
+        )
+}
+
+fn is_snapshot(object: &Object) -> bool {
+    matches!(
+        object.group_kind(),
+        (
+            "snapshot.storage.k8s.io",
+            "VolumeSnapshot" | "VolumeSnapshotContent"
+        ) | (
+            "groupsnapshot.storage.k8s.io",
+            "VolumeGroupSnapshot" | "VolumeGroupSnapshotContent"
+        )
+    )
+}
+
+/// Whether a custom resource's own status can show it to be healthy.
+pub fn reports_health(live: &Object) -> bool {
+    is_snapshot(live) || conditions::decide(live)
+}
+
 pub fn terminating(live: &Object) -> Wait {
     let finalizers = live["metadata"]["finalizers"].items();
     let held = (!finalizers.is_empty())
@@ -27,7 +60,13 @@ pub fn terminating(live: &Object) -> Wait {
     Wait::new(live.id(), "being deleted").because(held)
 }
 
-pub fn check(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
+pub fn check(seen: &Observed, live: &Object, workloads: &[&Object]) -> Reading<Option<Wait>> {
+    if is_snapshot(live) {
+        return Ok(snapshot(live));
+    }
+    if live.kind().is_custom() {
+        return conditions::check(seen, live, workloads);
+    }
     let wait = |reason: &str| Some(Wait::new(live.id(), reason));
     let until = |name: &str| match live.condition(name) {
         Some(condition) if condition["status"] == "True" => None,
@@ -38,7 +77,7 @@ pub fn check(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
     let reports_generation =
         live["status"]["observedGeneration"].is_i64() || live.group_kind().0 == "apps";
     if reports_generation && !live.is(&Kind::REVISION) && !live.is_observed() {
-        return Ok(wait("its controller has not seen the change"));
+        return Ok(wait(UNSEEN));
     }
     Ok(match live.group_kind() {
         ("apps", "Deployment" | "DaemonSet" | "ReplicaSet") => replicated(seen, live)?,
@@ -58,15 +97,15 @@ pub fn check(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
         ("", "PersistentVolumeClaim") => claim(seen, live)?,
         ("apiextensions.k8s.io", "CustomResourceDefinition") => until("Established"),
         ("apiregistration.k8s.io", "APIService") => until("Available"),
-        _ => match (
-            live.true_condition("Stalled"),
-            live.true_condition("Reconciling"),
-        ) {
-            (Some(stalled), _) => return Err(failure(live, stalled).into()),
-            (_, Some(busy)) => wait("reconciling").map(|it| it.because([explain(busy)])),
-            _ => live.condition("Ready").and_then(|_| until("Ready")),
-        },
+        _ => conditions::check(seen, live, workloads)?,
     })
+}
+
+/// Its controller tries again after an error, so that is a wait too.
+fn snapshot(live: &Object) -> Option<Wait> {
+    let status = &live["status"];
+    let error = status["error"]["message"].as_str().map(str::to_owned);
+    (status["readyToUse"] != true).then(|| Wait::new(live.id(), "not ready to use").because(error))
 }
 
 /// Why a healthy object is less than proven to work.
@@ -81,7 +120,7 @@ pub fn caveat(live: &Object) -> Option<Finding> {
     Some(Finding::new(cause))
 }
 
-fn explain(condition: &Value) -> String {
+pub fn explain(condition: &Value) -> String {
     let parts = [condition["reason"].text(), condition["message"].text()];
     parts
         .into_iter()
@@ -90,7 +129,7 @@ fn explain(condition: &Value) -> String {
         .join(": ")
 }
 
-fn failure(live: &Object, condition: &Value) -> Finding {
+pub fn failure(live: &Object, condition: &Value) -> Finding {
     Finding::new(format!("failed: {}", explain(condition))).on(live.id())
 }
 

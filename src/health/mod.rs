@@ -3,9 +3,13 @@
 //! A check gives `None` for a healthy object, a [`Wait`] for one on its way, and a problem for one
 //! that has failed for good.
 
+mod conditions;
+pub mod job;
 mod kstatus;
 pub mod pods;
 pub mod rollout;
+#[cfg(test)]
+mod tests;
 
 use crate::model::{
     finding::Finding,
@@ -13,15 +17,21 @@ use crate::model::{
     object::{Json, Kind, Object},
     observed::{Observed, Reading},
 };
-pub use kstatus::{has_status, terminating};
+pub use conditions::refusal;
+pub use kstatus::{can_relapse, has_status, reports_health, terminating};
 use rollout::Rollout;
 
 /// For any kind but a StatefulSet, whose [`Rollout`] tells more.
 pub fn check(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
+    check_owner(seen, live, &[])
+}
+
+/// As `check`, for a custom resource that owns these workloads. It does not judge them.
+pub fn check_owner(seen: &Observed, live: &Object, workloads: &[&Object]) -> Reading<Option<Wait>> {
     if live.is_terminating() {
         return Ok(Some(kstatus::terminating(live)));
     }
-    kstatus::check(seen, live)
+    kstatus::check(seen, live, workloads)
 }
 
 /// Why a workload that passes as healthy still has pods of an earlier template, if it has.

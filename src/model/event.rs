@@ -42,6 +42,17 @@ pub enum Event {
     Reachability(Party, Option<Finding>),
     /// The verdict on a revision. A sync may later reach another.
     Concluded(Conclusion),
+    /// The health of a revision that was green has changed. This holds until the next verdict on what is enforced.
+    Relapsed(Relapse),
+}
+
+/// What is unhealthy in a revision that was green. It is empty after a recovery.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Relapse {
+    pub objects: usize,
+    pub findings: Vec<Finding>,
+    /// Whether an object has failed, or has been unhealthy for the timeout.
+    pub is_stalled: bool,
 }
 
 /// A rollout that is under way.

@@ -1,4 +1,4 @@
-//! How a sync stands, in the terms of kstatus.
+//! How a sync stands, in the terms of kstatus, and how a Job did.
 
 use std::fmt;
 
@@ -38,4 +38,17 @@ impl Health {
             message: message.into(),
         }
     }
+}
+
+/// What is known of a Job's result.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum JobRun {
+    Running,
+    /// It was found gone, with no result, at this many milliseconds since 1970.
+    Missed {
+        since: i64,
+    },
+    Succeeded,
+    Failed(String),
 }

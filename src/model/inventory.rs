@@ -11,8 +11,9 @@ use super::{
     annotations::PREFIX,
     digest,
     fields::{self, FieldSet},
+    health::JobRun,
     helm::Stage,
-    object::{Object, ObjectId, Target},
+    object::{Kind, Object, ObjectId, Target},
 };
 
 /// The record that a live object once matched a manifest.
@@ -153,9 +154,23 @@ pub struct Entry {
     /// A custom resource's workloads, as they last were with nothing lost.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Member>,
+    /// The result of the Job that the seal names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<JobRun>,
     /// The object's [`look`] when this run last saw it, unless it was absent.
     #[serde(skip)]
     pub look: Option<String>,
+}
+
+impl Entry {
+    /// A new Job owes its result from the moment that it counts as having run.
+    pub fn reseal(&mut self, seal: Seal) {
+        let is_new = self.seal.as_ref().is_none_or(|old| old.uid != seal.uid);
+        if is_new && self.target.kind == Kind::JOB {
+            self.run = Some(JobRun::Running);
+        }
+        self.seal = Some(seal);
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,6 +202,7 @@ impl Inventory {
             previous: None,
             pending: None,
             members: Vec::new(),
+            run: None,
             look: None,
         };
         let entry = self.objects.0.entry(target.id()).or_insert_with(blank);

@@ -30,6 +30,7 @@ impl Kind {
     pub const DAEMON_SET: Self = Self::of("apps/v1", "DaemonSet");
     pub const DEPLOYMENT: Self = Self::of("apps/v1", "Deployment");
     pub const ENDPOINT_SLICE: Self = Self::of("discovery.k8s.io/v1", "EndpointSlice");
+    pub const EVENT: Self = Self::of("v1", "Event");
     pub const GIT_SYNC: Self = Self::of("repot.dev/v1alpha1", "GitSync");
     pub const JOB: Self = Self::of("batch/v1", "Job");
     pub const LEASE: Self = Self::of("coordination.k8s.io/v1", "Lease");

@@ -219,6 +219,18 @@ impl Lookout {
         }
     }
 
+    /// Looks out for these too. One that is new counts as changed, unless it is absent.
+    pub fn expect_also(&self, mut targets: Vec<Target>) {
+        let known = self.inbox.expected.lock();
+        targets.retain(|target| !known.contains_key(target));
+        if !targets.is_empty() {
+            let mut expected = known.clone();
+            drop(known);
+            expected.extend(targets.into_iter().map(|target| (target, None)));
+            self.expect(expected);
+        }
+    }
+
     /// Waits until `has_changed` has something to read.
     pub async fn stirred(&self) {
         loop {
@@ -230,8 +242,12 @@ impl Lookout {
         }
     }
 
-    /// Reads the suspects. One that cannot be read may have changed.
     pub async fn has_changed(&self) -> bool {
+        !self.changes().await.is_empty()
+    }
+
+    /// Reads the suspects, and gives those that have changed. One that cannot be read may have.
+    pub async fn changes(&self) -> Vec<Target> {
         let _turn = Turn::take(Queue::Errand).await;
         let suspects: Vec<_> = self.inbox.suspects.lock().clone().into_iter().collect();
         let read = decide(&self.cluster, |seen| {
@@ -241,11 +257,13 @@ impl Lookout {
         })
         .await
         .ok();
-        let mut has_changed = read.is_none();
+        let mut changes = Vec::new();
         for (index, (target, count)) in suspects.iter().enumerate() {
             let look = read.as_ref().and_then(|looks| looks[index].clone());
-            if let Some(expected) = self.inbox.expected.lock().get_mut(target) {
-                has_changed |= std::mem::replace(expected, look) != *expected;
+            if let Some(expected) = self.inbox.expected.lock().get_mut(target)
+                && (std::mem::replace(expected, look) != *expected || read.is_none())
+            {
+                changes.push(target.clone());
             }
             // One that was suspected again during the read stays so.
             let mut open = self.inbox.suspects.lock();
@@ -254,7 +272,7 @@ impl Lookout {
             }
         }
         self.inbox.suspects.lock().shrink_to_fit();
-        has_changed
+        changes
     }
 
     /// The looks of the objects that a live watch has given no reason to doubt.

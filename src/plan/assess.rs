@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Effect, Input, Task, adopt, answer, conflicts, create, drift, forbidden, groundwork, intent,
-    needs, owned::Owned, replicas, resolve, sharing, storage, unchanged,
+    needs, owned::Owned, replicas, resolve, sharing, spent::Spent, storage, unchanged,
 };
 use crate::{
     migrate::{Journal, classify, journal::Swap},
@@ -50,7 +50,7 @@ pub struct Assessed {
 pub enum Verdict {
     Unchanged,
     /// A Job that has run, and that its time to live has removed.
-    Spent,
+    Spent(Spent),
     /// An apply would leave this. A new object is known only by its manifest.
     Apply(Object),
     Replace(Box<Swap>),
@@ -248,15 +248,9 @@ fn one(
 }
 
 fn create(seen: &Observed, input: Input, it: &mut Assessed, is_autoscaled: bool) -> Reading<()> {
-    if it.has_matched
-        && it.body.is(&Kind::JOB)
-        && !it.body["spec"]["ttlSecondsAfterFinished"].is_null()
-    {
-        it.notes.push(
-            Finding::new("it has run and is gone, so its result was not verified")
-                .remedy("change its manifest to run it again"),
-        );
-        it.verdict = Verdict::Spent;
+    if let Some(spent) = Spent::of(input, it) {
+        it.notes.extend(spent.note());
+        it.verdict = Verdict::Spent(spent);
         return Ok(());
     }
     create::assess(seen, input, it, is_autoscaled)?;

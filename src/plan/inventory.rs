@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use super::{
     Input,
     assess::{Assessed, Verdict},
-    group, owned,
+    group, owned, spent,
 };
 use crate::model::{
     inventory::{Entry, Inventory, Seal, look},
-    object::{Object, ObjectId},
+    object::{Kind, Object, ObjectId},
     observed::{Halt, Observed, Reading, all},
     settings::Settings,
 };
@@ -24,7 +24,11 @@ pub fn learnt(
     let entries = objects.into_iter().filter_map(|id| inventory.get(&id));
     let learnt = all(entries.map(|entry| {
         // Whoever judges the object reports what cannot be read.
-        let next = Halt::catch(owned::remembered(seen, settings, entry))?;
+        let next = Halt::catch(if entry.target.kind == Kind::JOB {
+            spent::remembered(seen, entry)
+        } else {
+            owned::remembered(seen, settings, entry)
+        })?;
         Ok(next.unwrap_or_default().filter(|next| next != entry))
     }))?;
     Ok(learnt.into_iter().flatten().collect())
@@ -61,10 +65,10 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
         }
         let matches =
             matches!(it.verdict, Verdict::Unchanged) && it.groundwork.is_none() && !it.is_held;
-        entry.seal = match it.live.as_ref().filter(|_| matches) {
-            Some(live) => Some(Seal::new(&it.digest, live, manager).proving(it.is_whole())),
-            None => entry.seal.take().map(|seal| seal.proving(false)),
-        };
+        match it.live.as_ref().filter(|_| matches) {
+            Some(live) => entry.reseal(Seal::new(&it.digest, live, manager).proving(it.is_whole())),
+            None => entry.seal = entry.seal.take().map(|seal| seal.proving(false)),
+        }
     }
     inventory
 }

@@ -34,6 +34,7 @@ mod schema;
 mod services;
 pub mod settle;
 mod sharing;
+mod spent;
 mod stages;
 mod storage;
 mod unchanged;

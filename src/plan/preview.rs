@@ -216,7 +216,7 @@ fn change(seen: &Observed, it: &Assessed) -> Reading<Option<Change>> {
     };
     let action = match &it.verdict {
         Verdict::Unchanged if it.groundwork.is_some() => "update",
-        Verdict::Unchanged | Verdict::Spent | Verdict::Refused(_) => return Ok(None),
+        Verdict::Unchanged | Verdict::Spent(_) | Verdict::Refused(_) => return Ok(None),
         Verdict::Replace(swap) if swap.keeps_pods => "replace",
         Verdict::Replace(_) | Verdict::Recreate(_) => "recreate",
         _ if live.is_none() => "create",

@@ -1,8 +1,11 @@
 //! Follows the objects that need no journal until they are healthy.
 
+mod ward;
+
 use super::{
     assess::{Assessed, Verdict},
     owned::{self, Owned},
+    spent::Spent,
 };
 use crate::{
     health,
@@ -17,6 +20,7 @@ use crate::{
         settings::Settings,
     },
 };
+pub use ward::{Diagnosis, Versions, Ward};
 
 pub struct Expected {
     manifest: Manifest,
@@ -24,6 +28,7 @@ pub struct Expected {
     /// Whether the plan left it unfinished: it was paused or being deleted, or it was created with
     /// a count that the sync has yet to give up.
     is_unfinished: bool,
+    spent: Option<Spent>,
     owned: Owned,
 }
 
@@ -34,6 +39,8 @@ pub struct Standing {
     /// Whether an object has gone or is no longer paused, so that it needs a new plan.
     pub is_stale: bool,
     pub notes: Vec<Finding>,
+    /// What the healthy objects were judged by.
+    pub versions: Versions,
 }
 
 impl Expected {
@@ -43,13 +50,18 @@ impl Expected {
             == Kind::GIT_SYNC
                 .at(&settings.id.namespace, &settings.id.name)
                 .id();
+        let spent = match &it.verdict {
+            Verdict::Spent(spent) => Some(spent.clone()),
+            _ => None,
+        };
         let has_status = health::has_status(&it.body)
-            && !matches!(it.verdict, Verdict::Spent)
+            && spent.as_ref().is_none_or(Spent::is_open)
             && !is_own
             && it.owned.journals.is_empty();
         (it.is_held || has_status).then(|| Self {
             manifest: it.manifest.clone(),
             is_unfinished: it.is_held || (it.live.is_none() && it.body != it.manifest.object),
+            spent,
             owned: it.owned.clone(),
             options: Options {
                 strategy: it.options.strategy.or(Some(settings.strategy)),
@@ -64,6 +76,10 @@ impl Expected {
 
     fn check(&self, seen: &Observed, settings: &Settings) -> Reading<Option<(Next, Vec<Finding>)>> {
         let manifest = &self.manifest.object;
+        if let Some(spent) = &self.spent {
+            let next = spent.check(seen, &manifest.target())?;
+            return Ok(next.map(|next| (next, Vec::new())));
+        }
         let Some(live) = seen.get(&manifest.target())? else {
             return Ok(None);
         };
@@ -93,7 +109,10 @@ pub fn standing(seen: &Observed, expected: &[Expected], settings: &Settings) -> 
     for (it, check) in expected.iter().zip(checks) {
         match check {
             None | Some((Next::Replan, _)) => standing.is_stale = true,
-            Some((Next::Done, notes)) => standing.notes.extend(notes),
+            Some((Next::Done, notes)) => {
+                standing.notes.extend(notes);
+                standing.versions.extend(it.versions(seen)?);
+            }
             Some((next, _)) => standing.open.push((it.id(), next)),
         }
     }

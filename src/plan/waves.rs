@@ -102,7 +102,7 @@ pub fn gate(
     // An object in a journal goes with that journal's wave.
     let direct = || assessed.iter().filter(|it| !journalled.contains(&*it.id));
     let has_work = |it: &&Assessed| {
-        !matches!(it.verdict, Verdict::Unchanged | Verdict::Spent) || it.groundwork.is_some()
+        !matches!(it.verdict, Verdict::Unchanged | Verdict::Spent(_)) || it.groundwork.is_some()
     };
     let busy: BTreeSet<_> = direct()
         .filter(has_work)

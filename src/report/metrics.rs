@@ -27,6 +27,7 @@ pub struct Metrics {
     unreachable: IntGaugeVec,
     migrations: IntGaugeVec,
     held: IntGaugeVec,
+    unhealthy: IntGaugeVec,
     fetches: IntCounterVec,
     verdicts: IntCounterVec,
     changes: IntCounterVec,
@@ -86,6 +87,11 @@ impl Metrics {
                 "repot_sync_held_objects",
                 &[],
                 "Services, budgets and policies that wait for a rollout.",
+            )?,
+            unhealthy: gauge(
+                "repot_sync_unhealthy_objects",
+                &[],
+                "Objects that have turned unhealthy since their revision was green.",
             )?,
             fetches: counter(
                 "repot_fetches_total",
@@ -204,6 +210,7 @@ impl Meter {
                 standing.outages.contains_key(&party).into(),
             );
         }
+        set(&self.metrics.unhealthy, &[], standing.relapse.objects);
         let open = standing.migrations.as_deref().unwrap_or_default();
         set(&self.metrics.migrations, &[], open.len());
         set(
@@ -234,7 +241,13 @@ impl Meter {
 impl Drop for Meter {
     fn drop(&mut self) {
         let it = &self.metrics;
-        for gauge in [&it.phase, &it.unreachable, &it.migrations, &it.held] {
+        for gauge in [
+            &it.phase,
+            &it.unreachable,
+            &it.migrations,
+            &it.held,
+            &it.unhealthy,
+        ] {
             self.forget(gauge);
         }
         for counter in [&it.fetches, &it.verdicts, &it.changes, &it.repairs] {

@@ -12,7 +12,7 @@ mod terminal;
 use std::sync::Arc;
 
 use crate::model::{
-    event::{Conclusion, Outcome, Sink},
+    event::{Conclusion, Outcome, Relapse, Sink},
     finding::Finding,
     health::{Health, Phase},
 };
@@ -22,6 +22,9 @@ pub use recorder::Recorder;
 pub use standing::Standing;
 pub use terminal::Terminal;
 
+/// The reason of a sync whose revision was green, and is not healthy now.
+pub const UNHEALTHY: &str = "Unhealthy";
+
 pub fn to_all(sinks: impl IntoIterator<Item = Sink>) -> Sink {
     let sinks: Vec<_> = sinks.into_iter().collect();
     Arc::new(move |event| sinks.iter().for_each(|sink| sink(event.clone())))
@@ -29,7 +32,6 @@ pub fn to_all(sinks: impl IntoIterator<Item = Sink>) -> Sink {
 
 /// A verdict with as many of its findings as a status has room for, one on a line.
 pub fn health(conclusion: &Conclusion) -> Health {
-    const SHOWN: usize = 10;
     let (phase, reason) = match conclusion.outcome {
         Outcome::Healthy(_) => (Phase::Ready, "Healthy"),
         Outcome::Failed { partial: false, .. } => (Phase::Stalled, "NotApplied"),
@@ -38,7 +40,34 @@ pub fn health(conclusion: &Conclusion) -> Health {
         Outcome::AwaitingPerson(_) => (Phase::Reconciling, "WaitingForYou"),
     };
     let (words, findings) = verdict(conclusion);
-    let all = findings.iter().chain(&conclusion.notes);
+    Health::new(
+        phase,
+        reason,
+        message(&words, findings.iter().chain(&conclusion.notes)),
+    )
+}
+
+/// `None` after a recovery.
+pub fn relapse(relapse: &Relapse) -> Option<Health> {
+    let words = match relapse.objects {
+        0 => return None,
+        1 => "1 object has turned unhealthy".to_owned(),
+        count => format!("{count} objects have turned unhealthy"),
+    };
+    let phase = if relapse.is_stalled {
+        Phase::Stalled
+    } else {
+        Phase::Reconciling
+    };
+    Some(Health::new(
+        phase,
+        UNHEALTHY,
+        message(&words, relapse.findings.iter()),
+    ))
+}
+
+fn message<'a>(words: &str, all: impl Iterator<Item = &'a Finding> + Clone) -> String {
+    const SHOWN: usize = 10;
     let more = all
         .clone()
         .count()
@@ -51,7 +80,7 @@ pub fn health(conclusion: &Conclusion) -> Health {
         .chain(more)
         .collect();
     let colon = if lines.is_empty() { "" } else { ": " };
-    Health::new(phase, reason, format!("{words}{colon}{}", lines.join("\n")))
+    format!("{words}{colon}{}", lines.join("\n"))
 }
 
 /// The remedy comes last, where a limit cuts least.

@@ -8,7 +8,7 @@ use std::{
 
 use super::verdict;
 use crate::model::{
-    event::{Conclusion, Event, Outcome, Party},
+    event::{Conclusion, Event, Outcome, Party, Relapse},
     finding::Finding,
     manifest::Revision,
     next::Wait,
@@ -34,6 +34,8 @@ pub struct News {
     /// The present waits, and when each began. It is `None` for one that has been told.
     waits: HashMap<Finding, Option<Instant>>,
     warned: HashSet<Finding>,
+    /// What has been said to be unhealthy.
+    unhealthy: Vec<Finding>,
     outages: HashMap<Party, Finding>,
     /// The last verdict on each revision, in its own right and as the fallback.
     verdicts: HashMap<(Revision, bool), Conclusion>,
@@ -90,6 +92,7 @@ impl News {
                 line(Tone::Progress, format!("the {party} answers again"))
             }
             Event::Concluded(conclusion) => self.conclude(conclusion),
+            Event::Relapsed(relapse) => self.relapse(relapse),
             Event::Warning(_)
             | Event::Overdue(_)
             | Event::Reachability(..)
@@ -98,7 +101,33 @@ impl News {
         }
     }
 
+    fn relapse(&mut self, relapse: &Relapse) -> Vec<(Tone, Finding)> {
+        // The next verdict is news, even if it is the one before.
+        self.verdicts
+            .retain(|_, told| !matches!(told.outcome, Outcome::Healthy(_)));
+        let told = std::mem::replace(&mut self.unhealthy, relapse.findings.clone());
+        if relapse.findings.is_empty() {
+            return vec![(Tone::Result, Finding::new("all objects are healthy again"))];
+        }
+        let warn = |finding: &Finding| {
+            let cause = format!("unhealthy: {}", finding.cause);
+            (
+                Tone::Warning,
+                Finding {
+                    cause,
+                    ..finding.clone()
+                },
+            )
+        };
+        let new = relapse
+            .findings
+            .iter()
+            .filter(|finding| !told.contains(finding));
+        new.map(warn).collect()
+    }
+
     fn conclude(&mut self, conclusion: &Conclusion) -> Vec<(Tone, Finding)> {
+        self.unhealthy.clear();
         self.waits.clear();
         let Conclusion {
             revision,

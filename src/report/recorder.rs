@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::{brief, printable};
+use super::{UNHEALTHY, brief, printable};
 use crate::{
     cluster::{Cluster, Queue, Turn},
     model::{
@@ -89,7 +89,7 @@ impl Recorder {
         self.send(
             &health.reason,
             health.message.clone(),
-            health.phase == Phase::Stalled,
+            health.phase == Phase::Stalled || health.reason == UNHEALTHY,
         );
     }
 

@@ -21,6 +21,7 @@ mod folder;
 mod forges;
 mod git;
 mod guard;
+mod health;
 mod in_use;
 mod intent;
 mod interruption;

@@ -24,6 +24,7 @@ use crate::{
 use change::Change;
 use losses::Review;
 use survey::Survey;
+pub use survey::children;
 
 /// A plan's part in a custom resource's workloads.
 #[derive(Clone, Default)]

@@ -50,7 +50,7 @@ pub fn check(
         &|_| present(seen, settings, &survey, &review),
         &|notes| propagated(seen, settings, &survey, owned, notes),
         &|notes| rolled(seen, settings, &survey, notes),
-        &|_| Ok(health::check(seen, resource)?.into()),
+        &|_| Ok(health::check_owner(seen, resource, &survey.workloads)?.into()),
         &|_| {
             Ok((!held.is_empty()).then(|| Wait::new(resource.id(), format!("the guard holds the old selector of the Service {held}")).by_person("make its pods match the new one, or annotate it with repot.dev/services=immediate")).into())
         },
@@ -64,6 +64,11 @@ pub fn check(
     for stage in stages {
         match stage(&mut notes)? {
             Next::Done => {}
+            // Its operator's refusal is the likely cause of whatever else is waited for.
+            Next::Wait(wait) if wait.finding.object.as_deref() != Some(&resource.id()) => {
+                let wait = wait.because(health::refusal(resource));
+                return Ok((Next::Wait(wait), Vec::new()));
+            }
             next => return Ok((next, Vec::new())),
         }
     }
@@ -199,7 +204,7 @@ fn finished(seen: &Observed, survey: &Survey, notes: &mut Vec<Finding>) -> Readi
             survey.patience(),
             format!("its operator has yet to create {missing}"),
         ),
-        Some(0) if survey.profile.is_none() && resource.condition("Ready").is_none() => (
+        Some(0) if survey.profile.is_none() && !health::reports_health(resource) => (
             FIRST_SIGN,
             "its operator may yet create workloads".to_owned(),
         ),
@@ -222,7 +227,7 @@ fn finished(seen: &Observed, survey: &Survey, notes: &mut Vec<Finding>) -> Readi
             "its operator changed none of its workloads in {}",
             humantime::format_duration(patience)
         ),
-        _ if survey.workloads.is_empty() && resource.condition("Ready").is_none() => {
+        _ if survey.workloads.is_empty() && !health::reports_health(resource) => {
             "applied but not verified: it has no Ready condition, and owns no workload".to_owned()
         }
         _ => return Ok(Next::Done),

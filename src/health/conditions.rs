@@ -1,0 +1,193 @@
+//! The health of a resource by what its operator reports.
+//!
+//! A false condition is a wait, since an ordinary rollout passes through many. Only a refusal fails
+//! a revision, and only once it has stood for a while: an operator reports a lost write or a missing
+//! Secret in the same words, and tries again.
+
+use std::borrow::Cow;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::{
+    kstatus::{UNSEEN, explain, failure},
+    pods,
+};
+use crate::model::{
+    fields,
+    finding::Finding,
+    next::Wait,
+    object::{Json, Object},
+    observed::{Observed, Reading},
+};
+
+/// How long a refusal must stand.
+const FIRM: SignedDuration = SignedDuration::from_secs(5);
+/// The same for one that may be left from the spec before.
+const FIRM_IF_OLD: SignedDuration = SignedDuration::from_secs(30);
+
+const ZALANDO: &str = "PostgresClusterStatus";
+
+/// The parts of a reason by which an operator says that it is still at work.
+const AT_WORK: [&str; 12] = [
+    "Creating",
+    "Deploying",
+    "Initiali",
+    "Pending",
+    "Progress",
+    "Provisioning",
+    "Reconciling",
+    "Scaling",
+    "Starting",
+    "Updating",
+    "Upgrading",
+    "Waiting",
+];
+
+/// What a condition says of an object's health.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Sign {
+    Refusal,
+    Stalled,
+    Unmet,
+    Met,
+}
+
+/// `None` for a condition that decides nothing.
+fn sign(live: &Object, condition: &Value) -> Option<Sign> {
+    let (status, reason) = (condition["status"].text(), condition["reason"].text());
+    let is_gateway_api = live.group_kind().0 == "gateway.networking.k8s.io";
+    let is_at_work = AT_WORK.iter().any(|word| reason.contains(word))
+        && !["Error", "Fail"].iter().any(|word| reason.contains(word));
+    let needed = if status == "True" {
+        Sign::Met
+    } else {
+        Sign::Unmet
+    };
+    Some(match (condition["type"].text(), status) {
+        ("Reconciled" | "ReconcileSuccess", "False") if !is_at_work => Sign::Refusal,
+        // Strimzi drops `Ready` for this one, and also reports timeouts with it.
+        ("NotReady", "True") if reason.starts_with("Invalid") => Sign::Refusal,
+        ("Stalled", "True") => Sign::Stalled,
+        ("Reconciling" | "NotReady", "True") => Sign::Unmet,
+        ("Synced", _) if reason == "ReconcilePaused" => return None,
+        ("Ready" | "Available" | "Reconciled" | "ReconcileSuccess" | "Synced", _) => needed,
+        ("Accepted" | "Programmed" | "ResolvedRefs", _) if is_gateway_api => needed,
+        _ => return None,
+    })
+}
+
+/// An object's conditions, with those of a route's parents, and Zalando's phase as one.
+fn all(live: &Object) -> impl Iterator<Item = Cow<'_, Value>> {
+    let status = &live["status"];
+    let is_wanted = |parent: &&Value| {
+        let mut wanted = live["spec"]["parentRefs"].items().iter();
+        wanted.any(|reference| reference["name"] == parent["parentRef"]["name"])
+    };
+    let phase = status[ZALANDO].as_str().map(|phase| match phase {
+        "Running" => json!({"type": "Reconciled", "status": "True"}),
+        "CreateFailed" | "UpdateFailed" | "SyncFailed" | "Invalid" => {
+            json!({"type": "Reconciled", "status": "False", "reason": phase})
+        }
+        _ => json!({"type": "Ready", "status": "False", "reason": phase}),
+    });
+    let parents = status["parents"].items().iter().filter(is_wanted);
+    [status]
+        .into_iter()
+        .chain(parents)
+        .flat_map(|holder| holder["conditions"].items())
+        .map(Cow::Borrowed)
+        .chain(phase.map(Cow::Owned))
+}
+
+/// The generation that a condition is about. An operator that keeps none may write 0.
+fn generation(condition: &Value) -> Option<i64> {
+    let generation = condition["observedGeneration"].as_i64();
+    generation.filter(|generation| *generation > 0)
+}
+
+fn is_stale(live: &Object, condition: &Value) -> bool {
+    generation(condition).is_some_and(|seen| seen < live["metadata"]["generation"].number())
+}
+
+/// The gravest of the conditions that are not known to be about an earlier spec.
+fn gravest(live: &Object) -> Option<(Sign, Cow<'_, Value>)> {
+    all(live)
+        .filter(|condition| !is_stale(live, condition))
+        .filter_map(|condition| Some((sign(live, &condition)?, condition)))
+        .min_by_key(|(sign, condition)| (*sign, condition["message"].text().is_empty()))
+}
+
+/// Whether any condition decides the object's health.
+pub fn decide(live: &Object) -> bool {
+    all(live).any(|condition| sign(live, &condition).is_some())
+}
+
+/// The words of an operator that refuses its resource, if it does.
+pub fn refusal(live: &Object) -> Option<String> {
+    let (_, condition) = gravest(live).filter(|(sign, _)| *sign == Sign::Refusal)?;
+    let words = match explain(&condition) {
+        words if words.is_empty() => format!("{} is False", condition["type"].text()),
+        words => words,
+    };
+    Some(format!("its operator reports {words}"))
+}
+
+/// `workloads` are those that it owns.
+pub fn check(seen: &Observed, live: &Object, workloads: &[&Object]) -> Reading<Option<Wait>> {
+    let wait = |reason: &str| Wait::new(live.id(), reason);
+    let is_behind = live["status"]["observedGeneration"].is_i64() && !live.is_observed();
+    let has_stale =
+        all(live).any(|condition| is_stale(live, &condition) && sign(live, &condition).is_some());
+    Ok(match gravest(live) {
+        // Some operators move `status.observedGeneration` only when they succeed.
+        Some((Sign::Refusal, condition)) => {
+            if is_firm(live, &condition, workloads, seen.now()?) {
+                let cause = format!("failed: {}", refusal(live).unwrap_or_default());
+                return Err(Finding::new(cause).on(live.id()).into());
+            }
+            Some(wait("not reconciled").because(refusal(live)))
+        }
+        _ if is_behind => Some(wait(UNSEEN)),
+        Some((Sign::Stalled, condition)) => return Err(failure(live, &condition).into()),
+        Some((Sign::Unmet, condition)) => {
+            let words = Some(explain(&condition)).filter(|words| !words.is_empty());
+            Some(wait(&lack(condition["type"].text())).because(words))
+        }
+        Some((Sign::Met, _)) | None => has_stale.then(|| wait(UNSEEN)),
+    })
+}
+
+fn lack(condition: &str) -> String {
+    match condition {
+        "Reconciling" => "reconciling".to_owned(),
+        "NotReady" => "not ready".to_owned(),
+        "ReconcileSuccess" => "not reconciled".to_owned(),
+        "ResolvedRefs" => "its references are not resolved".to_owned(),
+        other => format!("not {}", other.to_lowercase()),
+    }
+}
+
+/// Whether the operator has had time to take a refusal back, since it made it, and since the spec or
+/// a workload last changed: the end of a rollout or a migration may be what it has waited for.
+fn is_firm(live: &Object, condition: &Value, workloads: &[&Object], now: Timestamp) -> bool {
+    let last_write = |part: &str| {
+        let writers = fields::entries(live).iter();
+        writers
+            .filter(|entry| entry["fieldsV1"].get(part).is_some())
+            .filter_map(|entry| pods::time(&entry["time"]))
+            .max()
+    };
+    let (asked, answered) = (last_write("f:spec"), last_write("f:status"));
+    let refused = pods::time(&condition["lastTransitionTime"]).or(answered);
+    let is_current = generation(condition).is_some()
+        || answered >= asked
+        || (live["status"]["observedGeneration"].is_i64() && live.is_observed());
+    let patience = if is_current { FIRM } else { FIRM_IF_OLD };
+    let writes = workloads.iter().flat_map(|owned| fields::entries(owned));
+    let worked = writes.filter_map(|entry| pods::time(&entry["time"])).max();
+    asked
+        .max(refused)
+        .max(worked)
+        .is_some_and(|since| now.duration_since(since) >= patience)
+}

@@ -1,0 +1,72 @@
+//! A Job that its time to live has removed. It does not run again, and its result stands.
+
+use super::{Input, assess::Assessed};
+use crate::{
+    health::job,
+    model::{
+        finding::Finding,
+        health::JobRun,
+        inventory::Entry,
+        next::Next,
+        object::{Kind, Target},
+        observed::{Observed, Reading},
+    },
+};
+
+#[derive(Clone)]
+pub struct Spent {
+    uid: String,
+    /// `None` in a state from before results were kept.
+    run: Option<JobRun>,
+}
+
+impl Spent {
+    /// For an object that is absent.
+    pub fn of(input: Input, it: &Assessed) -> Option<Self> {
+        let is_spent = it.has_matched
+            && it.body.is(&Kind::JOB)
+            && !it.body["spec"]["ttlSecondsAfterFinished"].is_null();
+        let entry = input.inventory.get(&it.id).filter(|_| is_spent)?;
+        Some(Self {
+            uid: entry.seal.as_ref()?.uid.clone(),
+            run: entry.run.clone(),
+        })
+    }
+
+    pub fn note(&self) -> Option<Finding> {
+        let cause = match self.run {
+            None => "it has run and is gone, so its result was not verified",
+            Some(JobRun::Succeeded) => "it has run and is gone",
+            Some(_) => return None,
+        };
+        Some(Finding::new(cause).remedy("change its manifest to run it again"))
+    }
+
+    /// Whether it keeps its revision from being healthy.
+    pub fn is_open(&self) -> bool {
+        !matches!(self.run, None | Some(JobRun::Succeeded))
+    }
+
+    /// `None` if more is known than the plan knew.
+    pub fn check(&self, seen: &Observed, target: &Target) -> Reading<Option<Next>> {
+        let Some(run) = &self.run else {
+            return Ok(Some(Next::Done));
+        };
+        if seen.get(target)?.is_some() || job::follow(seen, target, &self.uid, run)? != *run {
+            return Ok(None);
+        }
+        Ok(Some(job::check_gone(target, run)?.into()))
+    }
+}
+
+/// The entry of a Job, with its result.
+pub fn remembered(seen: &Observed, entry: &Entry) -> Reading<Option<Entry>> {
+    let run = match (&entry.seal, &entry.run) {
+        (Some(seal), Some(run)) => Some(job::follow(seen, &entry.target, &seal.uid, run)?),
+        _ => seen.get(&entry.target)?.map(job::of),
+    };
+    Ok(Some(Entry {
+        run,
+        ..entry.clone()
+    }))
+}
