@@ -82,7 +82,7 @@ fn a_failed_job_stays_failed_after_its_time_to_live_and_holds_later_waves() {
     let wait_until_gone = || {
         wait_for("the Job to go", || {
             site.ns.list(JOBS).is_empty().then_some(())
-        })
+        });
     };
 
     let repot = apply("job:1", 3600).spawn();
