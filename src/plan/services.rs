@@ -118,12 +118,13 @@ impl<'a> Scene<'a> {
             .map(|entry| describe(seen, input, entry)))?;
         let workloads: Vec<_> = workloads.into_iter().flatten().collect();
         let selecting = lists[1..].iter().copied().flatten();
+        let serves = |live: &&Object| !live.is_terminating() && traffic::probed(live).is_none();
         Ok(Some(Self {
             seen,
             input,
             by_id: assessed.iter().map(|entry| (entry.id(), *entry)).collect(),
             lives: traffic::lives(lists[0], &workloads),
-            selecting: selecting.filter(|live| !live.is_terminating()).collect(),
+            selecting: selecting.filter(serves).collect(),
         }))
     }
 

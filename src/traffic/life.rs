@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::steps::MARK;
 use crate::model::{
     fields::{self, FieldSet},
     labels::{LabelPatch, Labels, SelectorExt},
@@ -63,6 +64,11 @@ pub struct Life {
 }
 
 impl Life {
+    /// Whether a selector can rely on a label of this key. That of a bridge is about to be taken off.
+    pub fn keeps(&self, key: &str) -> bool {
+        !self.run_time.contains(key) && !key.starts_with(MARK)
+    }
+
     pub fn describe(&self) -> String {
         match (&self.owner, &self.pod) {
             (Some(owner), _) => format!("the pods of {owner}"),

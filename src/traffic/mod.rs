@@ -22,7 +22,7 @@ use crate::model::{
 };
 pub use cover::{Cover, cover};
 pub use life::{IDENTITY, Life, Workload, changes_shape, lives};
-pub use remains::{Remains, remains};
+pub use remains::{Remains, probed, remains};
 pub use siblings::{Prior, passage};
 pub use stand_in::{following, until_recreated};
 pub use steps::{FORM, Form, Leg, is_held_by, unmark};

@@ -56,11 +56,8 @@ pub fn remains(seen: &Observed, namespace: &str, manager: &str) -> Reading<Remai
             None => writes.extend(marked.map(|pod| unmarking(pod, key))),
         }
     }
-    for probe in services
-        .iter()
-        .filter(|service| fields::has_manager(service, SCRATCH))
-    {
-        if let Some(uid) = probe.name().strip_prefix(PROBE)
+    for probe in services {
+        if let Some(uid) = probed(probe)
             && !probe.is_terminating()
             && is_spare(
                 services
@@ -79,6 +76,12 @@ pub fn remains(seen: &Observed, namespace: &str, manager: &str) -> Reading<Remai
         waits,
         is_needed,
     })
+}
+
+/// If this is a bridge's probe, the start of the UID of the Service that it is for.
+pub fn probed(service: &Object) -> Option<&str> {
+    let uid = service.name().strip_prefix(PROBE)?;
+    fields::has_manager(service, SCRATCH).then_some(uid)
 }
 
 fn is_on_a_bridge(service: &Object) -> bool {

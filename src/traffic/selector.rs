@@ -151,9 +151,7 @@ impl<'a> Choice<'a> {
             .map(|life| life.after.labels.clone())
             .unwrap_or_default();
         shared.retain(|key, value| {
-            let has_it = |life: &Life| {
-                life.after.labels.get(key) == Some(value) && !life.run_time.contains(key)
-            };
+            let has_it = |life: &Life| life.after.labels.get(key) == Some(value) && life.keeps(key);
             is_fixed(key) && self.served().all(has_it)
         });
         let same_keys: Option<Labels> = self
@@ -203,9 +201,7 @@ impl<'a> Choice<'a> {
                 .chain(self.wants(life).then_some(&life.after.labels))
             {
                 let common = shared.get_or_insert_with(|| labels.clone());
-                common.retain(|key, value| {
-                    labels.get(key) == Some(value) && !life.run_time.contains(key)
-                });
+                common.retain(|key, value| labels.get(key) == Some(value) && life.keeps(key));
             }
         }
         shared.unwrap_or_default()
