@@ -122,7 +122,9 @@ spec:
                 nullable: true
                 properties:
                   beside:
-                    description: Releases of the same chart beside which this one may be installed as a second copy.
+                    description: >-
+                      Releases of the same chart beside which this one may be installed as a second
+                      copy.
                     items:
                       type: string
                     nullable: true
@@ -452,6 +454,28 @@ spec:
                 description: The newest request of "repot reconcile" that has been taken up.
                 nullable: true
                 type: string
+              runBy:
+                description: Who runs the sync. A controller is named by its Lease.
+                nullable: true
+                properties:
+                  alsoSelectedBy:
+                    description: Another controller whose shard overlaps, and which stands aside.
+                    nullable: true
+                    type: string
+                  controller:
+                    nullable: true
+                    type: string
+                  isQuestioned:
+                    description: >-
+                      Set by the other controller, and removed by the one that runs the sync to show
+                      that it still does.
+                    nullable: true
+                    type: boolean
+                  serviceAccountName:
+                    description: The account of the spec under which a migration may have begun.
+                    nullable: true
+                    type: string
+                type: object
             type: object
         required:
         - spec
