@@ -52,6 +52,8 @@ struct World<'a> {
     start: Vec<Object>,
     crashes_left: usize,
     steps: usize,
+    /// How many plans have passed.
+    plans: usize,
 }
 
 fn selector_of(object: &Object) -> Selector {
@@ -226,6 +228,7 @@ impl World<'_> {
                 },
             )
         })?;
+        self.plans += 1;
         self.inventory = plan.inventory;
         if let Sequel::Finish { journals, .. } = &plan.sequel {
             self.journals.clone_from(journals);
@@ -256,14 +259,22 @@ impl World<'_> {
     /// Gives the revision that the cluster ends at. After a crash, Git may have gone back to `other`.
     fn converge<'r>(
         &mut self,
-        mut render: &'r Render,
+        first: &'r Render,
         other: &'r Render,
     ) -> Result<&'r Render, Vec<Finding>> {
+        // A revert is a revision of its own. Its first plan may find no safe order, and Git then goes forward again.
+        let (mut render, mut is_new_revert) = (first, false);
         loop {
-            match self.round(render) {
+            let plans = self.plans;
+            let outcome = self.round(render);
+            is_new_revert &= self.plans == plans;
+            match outcome {
                 Ok(true) => return Ok(render),
+                Err(Stop::Blocked(_)) if is_new_revert => (render, is_new_revert) = (first, false),
                 Err(Stop::Blocked(findings)) => return Err(findings),
-                Err(Stop::Crash) if self.rng.u8(..4) == 0 => render = other,
+                Err(Stop::Crash) if self.rng.u8(..4) == 0 && !std::ptr::eq(render, other) => {
+                    (render, is_new_revert) = (other, true);
+                }
                 Ok(false) | Err(Stop::Crash) => {}
             }
         }
@@ -285,6 +296,7 @@ fn run(seed: u64) -> bool {
         start: Vec::new(),
         crashes_left: 0,
         steps: 0,
+        plans: 0,
     };
     let metadata = json!({"name": "stranger", "namespace": "ns", "labels": case.stranger});
     world.server.store(&Object::new(
