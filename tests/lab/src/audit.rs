@@ -1,7 +1,8 @@
 //! The API server's own account of the requests made with the handed-out kubeconfigs.
 
 use std::collections::HashSet;
-use std::fs;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::Result;
@@ -42,9 +43,11 @@ pub(crate) fn policy(user: &str) -> Value {
     })
 }
 
-/// Those in one namespace, or all.
-pub(crate) fn requests(log: &Path, namespace: Option<&str>) -> Result<Vec<Request>> {
-    let log = fs::read(log)?;
+/// Those in one namespace, or all, that were logged after the byte `start`.
+pub(crate) fn requests(log: &Path, start: u64, namespace: Option<&str>) -> Result<Vec<Request>> {
+    let (mut file, mut log) = (File::open(log)?, Vec::new());
+    file.seek(SeekFrom::Start(start))?;
+    file.read_to_end(&mut log)?;
     let needle = namespace
         .map(|it| format!(r#""namespace":"{it}""#))
         .unwrap_or_default();

@@ -85,7 +85,7 @@ impl Lab {
     /// All that was asked with a handed-out kubeconfig, in the order of the answers.
     #[track_caller]
     pub fn requests(&self) -> Vec<Request> {
-        audit::requests(&self.control_plane.audit_log, None).expect("cannot read the audit log")
+        audit::requests(&self.control_plane.audit_log, 0, None).expect("cannot read the audit log")
     }
 
     pub fn kubectl_path(&self) -> &Path {
@@ -97,13 +97,15 @@ impl Lab {
     pub fn namespace(&self, prefix: &str) -> Namespace<'_> {
         let number = self.namespaces.fetch_add(1, Ordering::Relaxed) + 1;
         let name = format!("{prefix}-{number}");
+        let log = self.control_plane.audit_log.metadata();
+        let log_start = log.expect("cannot find the audit log").len();
         self.runtime
             .block_on(create_namespace(&self.api, &name))
             .expect("cannot create a namespace");
         wait_for(&format!("the default ServiceAccount of {name}"), || {
             self.runtime.block_on(admits_pods(&self.api, &name)).ok()
         });
-        Namespace::new(self, name)
+        Namespace::new(self, name, log_start)
     }
 
     /// Kills the API server, as a crash would.

@@ -17,11 +17,17 @@ use crate::{Lab, Request, Witness, audit};
 pub struct Namespace<'a> {
     lab: &'a Lab,
     name: String,
+    /// The length of the audit log before the namespace existed.
+    log_start: u64,
 }
 
 impl<'a> Namespace<'a> {
-    pub(crate) fn new(lab: &'a Lab, name: String) -> Self {
-        Self { lab, name }
+    pub(crate) fn new(lab: &'a Lab, name: String, log_start: u64) -> Self {
+        Self {
+            lab,
+            name,
+            log_start,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -127,8 +133,12 @@ impl<'a> Namespace<'a> {
     /// What was asked in this namespace with a handed-out kubeconfig, in the order of the answers.
     #[track_caller]
     pub fn requests(&self) -> Vec<Request> {
-        audit::requests(&self.lab.control_plane.audit_log, Some(&self.name))
-            .expect("cannot read the audit log")
+        audit::requests(
+            &self.lab.control_plane.audit_log,
+            self.log_start,
+            Some(&self.name),
+        )
+        .expect("cannot read the audit log")
     }
 
     /// Starts recording. Unless the controllers are stalled, it first lets the EndpointSlices

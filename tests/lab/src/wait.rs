@@ -15,12 +15,13 @@ pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
 }
 
 pub(crate) fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let start = Instant::now();
     loop {
         let value = probe();
-        if value.is_some() || Instant::now() > deadline {
+        if value.is_some() || start.elapsed() > PATIENCE {
             return value;
         }
-        sleep(Duration::from_millis(25));
+        // A probe is often a request, so a long wait asks less often.
+        sleep((start.elapsed() / 10).clamp(Duration::from_millis(25), Duration::from_millis(150)));
     }
 }

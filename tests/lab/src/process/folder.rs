@@ -74,6 +74,8 @@ impl Folder {
             .current_dir(&self.path)
             .env_clear()
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            // The servers are written in Go, and have more memory to spare than processor time.
+            .env("GOGC", "400")
             .env("HOME", &self.path)
             .env("TMPDIR", &self.path);
         command
