@@ -11,7 +11,7 @@ use crate::{
         observed::{Observed, Reading},
         workload::{self, ordinals},
     },
-    traffic::IDENTITY,
+    traffic::{IDENTITY, MARK},
 };
 
 /// They are found by name, since their labels are those of whichever selector the set last had.
@@ -60,7 +60,9 @@ pub fn former(set: &Object, pods: &[&Object]) -> Option<Object> {
     let missed = pods.iter().find(|pod| !selector.matches(&pod.labels()))?;
     let mut shared: Labels = missed.labels();
     shared.retain(|key, value| {
-        let is_given = IDENTITY.contains(&key.as_str()) || key == "controller-revision-hash";
+        let is_given = IDENTITY.contains(&key.as_str())
+            || key == "controller-revision-hash"
+            || key.starts_with(MARK);
         !is_given && pods.iter().all(|pod| pod.labels().get(key) == Some(value))
     });
     Some(set.portable().edit(|body| {

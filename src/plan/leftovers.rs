@@ -10,6 +10,7 @@ use crate::{
     migrate::{Journal, journal},
     model::{
         finding::{Finding, list},
+        inventory::Inventory,
         labels::SelectorExt,
         object::{Json, Kind, Object},
         observed::{Observed, Reading, all},
@@ -41,6 +42,23 @@ pub fn lost<'a>(
         Ok(own.map(|lease| (*entry, lease)))
     }))?;
     Ok(leases.into_iter().flatten().collect())
+}
+
+/// Takes the seals off the workloads of lost migrations, so that each later plan looks for their Leases too.
+pub fn keep_suspect(
+    seen: &Observed,
+    input: Input,
+    assessed: &[Assessed],
+    inventory: &mut Inventory,
+) -> Reading<()> {
+    let namespaces = services::by_namespace(assessed);
+    let lost = all(namespaces
+        .values()
+        .map(|assessed| lost(seen, input, assessed)))?;
+    for (workload, _) in lost.into_iter().flatten() {
+        inventory.enter(&workload.body.target()).seal = None;
+    }
+    Ok(())
 }
 
 /// What is to be cleared away before the revision's `journals` begin, if anything is.

@@ -207,6 +207,7 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
         notes,
     } = survey(seen, input, assess::all_of(seen, input)?)?;
     let mut inventory = inventory::next(input, &assessed, &left);
+    leftovers::keep_suspect(seen, input, &assessed, &mut inventory)?;
     let (stages, sequel) =
         match stages::before_validation(seen, input, &assessed, gate, &mut inventory)? {
             Some((tasks, waits)) => (order::stages(tasks), Sequel::Validate(waits)),

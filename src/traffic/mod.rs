@@ -25,7 +25,7 @@ pub use life::{IDENTITY, Life, Workload, changes_shape, lives};
 pub use remains::{Remains, probed, remains};
 pub use siblings::{Prior, passage};
 pub use stand_in::{following, until_recreated};
-pub use steps::{FORM, Form, Leg, is_held_by, unmark};
+pub use steps::{FORM, Form, Leg, MARK, is_held_by, unmark};
 
 pub const WAIVER: &str = "or set repot.dev/services: immediate to accept the interruption";
 
