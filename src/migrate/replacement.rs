@@ -10,15 +10,18 @@ use super::{
     journal::Swap,
     replica_sets,
 };
-use crate::model::{
-    annotations::{Options, Restart, Strategy},
-    fields::{self, FieldSet, SCRATCH},
-    finding::Finding,
-    labels::LabelPatch,
-    object::{Json, Kind, Object},
-    observed::{Observed, Permission, Reading},
-    prediction::Predictor,
-    workload::{self, template_labels},
+use crate::{
+    model::{
+        annotations::{Options, Restart, Strategy},
+        fields::{self, FieldSet, SCRATCH},
+        finding::Finding,
+        labels::LabelPatch,
+        object::{Json, Kind, Object},
+        observed::{Observed, Permission, Reading},
+        prediction::Predictor,
+        workload::{self, template_labels},
+    },
+    traffic::MARK,
 };
 
 /// `new` is the finished replacement, and `fields` are those that forbid an update to it.
@@ -80,7 +83,7 @@ pub fn swap(
 }
 
 /// The labels that an earlier migration may have changed on a pod. After a revert the pod's template
-/// is the current one again, so no roll would change them back.
+/// is the current one again, so no roll would change them back. A bridge takes its own label off.
 fn relabelled_keys<'a>(live: &'a Object, pod: &'a Object) -> impl Iterator<Item = String> {
     let borrowed = fields::entries(pod)
         .iter()
@@ -89,7 +92,7 @@ fn relabelled_keys<'a>(live: &'a Object, pod: &'a Object) -> impl Iterator<Item 
     let given = borrowed.flat_map(|set| {
         pod.labels()
             .into_keys()
-            .filter(move |key| set.holds(&["metadata", "labels", key]))
+            .filter(move |key| !key.starts_with(MARK) && set.holds(&["metadata", "labels", key]))
     });
     let rules = live["spec"]["selector"]["matchExpressions"].items().iter();
     let removed = rules.filter(|it| it["operator"] == "DoesNotExist" || it["operator"] == "NotIn");
