@@ -95,9 +95,9 @@ pub struct Pending {
     /// The claims that are kept from going with their set.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sheltered: Vec<Target>,
-    /// The changed fields that had the size or class of those claims, with that value.
+    /// The changed fields whose old value stands in an immutable field of those sets, with that value.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub storage: BTreeMap<String, String>,
+    pub immutable: BTreeMap<String, String>,
     /// Whether the manifest writes out a lower number than the resource had.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lowers_count: bool,

@@ -46,8 +46,8 @@ impl Change<'_> {
         pending.sheltered.retain(|claim| !exposed.contains(claim));
         pending.sheltered.extend(exposed);
         let is_undone = |pointer: &str, old: &str| self.next.pointer(pointer) == Some(&old.into());
-        (pending.storage).retain(|pointer, old| !is_undone(pointer, old));
-        (pending.storage).extend(edit::storage(self.live, self.next, &sets));
+        (pending.immutable).retain(|pointer, old| !is_undone(pointer, old));
+        (pending.immutable).extend(edit::immutable(self.live, self.next, &sets));
         (pending.dispensable).extend(edit::dispensable(self.live, self.next, &members));
         pending.lowers_count |= edit::lowers_count(self.live, self.manifest);
         Ok(Owned {

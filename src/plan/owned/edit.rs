@@ -37,6 +37,22 @@ impl Difference<'_> {
         self.new.is_null() || is_off(self.new) || is_switch("enabled") || is_switch("replicas")
     }
 
+    /// A size or a class is known by its value, and anything else by its key too.
+    fn stands_in(&self, set: &Object) -> bool {
+        let last = self.pointer.rsplit('/').next().unwrap_or_default();
+        let (key, spec) = (&last.replace("~1", "/").replace("~0", "~"), &set["spec"]);
+        let is_of_claims = |template: &Value| {
+            let (size, claim) = (workload::requested(template), &template["spec"]);
+            claim["storageClassName"] == *self.old
+                || claim["accessModes"].items().contains(self.old)
+                || claim["volumeMode"] == *self.old
+                || (Quantity::read(self.old) == size && Quantity::read(self.new) != size)
+        };
+        spec["selector"]["matchLabels"][key] == *self.old
+            || (["podManagementPolicy", "serviceName"].contains(&&**key) && spec[key] == *self.old)
+            || (self.is_of_disk() && workload::claim_templates(set).iter().any(is_of_claims))
+    }
+
     /// Memory and scratch space may merely equal a disk's size.
     fn is_of_disk(&self) -> bool {
         let path = self.pointer.to_lowercase();
@@ -109,24 +125,16 @@ pub fn dispensable(old: &Object, new: &Object, members: &[Member]) -> BTreeSet<S
     meant.map(|member| member.target.name.clone()).collect()
 }
 
-/// The changed fields that had the size or the class of claims which would go with their set.
-pub fn storage(old: &Object, new: &Object, sets: &[&Object]) -> BTreeMap<String, String> {
-    let exposed = sets.iter().filter(|set| shelter::takes_claims_along(set));
-    let templates: Vec<_> = exposed
-        .flat_map(|set| workload::claim_templates(set))
-        .collect();
-    let of_claims = |field: Difference| {
-        let text = field.old.as_str().filter(|_| field.is_of_disk())?;
-        let stands_in = |template: &&Value| {
-            let size = workload::requested(template);
-            template["spec"]["storageClassName"] == text
-                || (Quantity::read(field.old) == size && Quantity::read(field.new) != size)
-        };
-        let is_theirs = templates.iter().any(stands_in);
-        is_theirs.then(|| (field.pointer, text.to_owned()))
+/// The changed fields whose old value stands in an immutable field of a set that takes its claims along.
+pub fn immutable(old: &Object, new: &Object, sets: &[&Object]) -> BTreeMap<String, String> {
+    let exposed = || sets.iter().filter(|set| shelter::takes_claims_along(set));
+    let of_a_set = |field: Difference| {
+        let text = field.old.as_str()?;
+        let stands_in_one = exposed().any(|set| field.stands_in(set));
+        stands_in_one.then(|| (field.pointer, text.to_owned()))
     };
     let differences = differences(old, new).into_iter();
-    differences.filter_map(of_claims).collect()
+    differences.filter_map(of_a_set).collect()
 }
 
 #[cfg(test)]
@@ -141,23 +149,28 @@ mod tests {
     }
 
     #[test]
-    fn only_the_size_or_class_of_a_disk_is_taken_for_storage() {
+    fn a_field_is_immutable_where_its_old_value_stands_in_an_immutable_field_of_the_set() {
         let claim = json!({"spec": {"storageClassName": "fast", "resources": {"requests": {"storage": "1Gi"}}}});
         let set = Object::new(json!({"spec": {
             "volumeClaimTemplates": [claim],
+            "selector": {"matchLabels": {"example.com/tier": "db"}},
+            "podManagementPolicy": "Parallel",
             "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
         }}));
-        for (key, old, new, is_storage) in [
+        for (key, old, new, is_immutable) in [
             ("disk", "1Gi", "2Gi", true),
             ("storageClass", "fast", "slow", true),
             ("disk", "1Gi", "1024Mi", false),
             ("disk", "5Gi", "6Gi", false),
+            ("example.com/tier", "db", "cache", true),
+            ("podManagementPolicy", "Parallel", "OrderedReady", true),
+            ("user", "db", "admin", false),
             ("memory", "1Gi", "2Gi", false),
             ("ephemeral-storage", "1Gi", "2Gi", false),
         ] {
             let [before, after] = [old, new].map(|value| resource(&json!({key: value})));
-            let fields = storage(&before, &after, &[&set]);
-            assert_eq!(!fields.is_empty(), is_storage, "{key}: {old} to {new}");
+            let fields = immutable(&before, &after, &[&set]);
+            assert_eq!(!fields.is_empty(), is_immutable, "{key}: {old} to {new}");
         }
     }
 

@@ -202,7 +202,7 @@ fn reaction(
     pending: &Pending,
 ) -> Reading<Option<Wait>> {
     let resource = survey.resource;
-    let (mut has_reacted, mut awaits_storage) = (false, false);
+    let (mut has_reacted, mut is_awaited) = (false, false);
     for set in seen.list(&Kind::STATEFUL_SET, resource.namespace())? {
         let Some(before) = pending.sets.get(set.name()) else {
             continue;
@@ -226,15 +226,14 @@ fn reaction(
         }
         has_reacted |= (rollout.claims.iter())
             .any(|used| workload::requested(used.claim) != workload::requested(used.template));
-        awaits_storage |=
-            options(seen, settings, set, resource)?.strategy != Some(Strategy::Ignore);
+        is_awaited |= options(seen, settings, set, resource)?.strategy != Some(Strategy::Ignore);
     }
     // However late it comes to such a change, it may answer by deleting the set.
-    let is_owed = awaits_storage && !has_reacted && !pending.storage.is_empty();
+    let is_owed = is_awaited && !has_reacted && !pending.immutable.is_empty();
     Ok(is_owed.then(|| {
         let fields = list(
             pending
-                .storage
+                .immutable
                 .keys()
                 .map(|pointer| pointer[1..].replace('/', ".")),
         );
