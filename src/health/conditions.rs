@@ -80,9 +80,18 @@ fn sign(live: &Object, condition: &Value) -> Option<Sign> {
 /// An object's conditions, with those of a route's parents, and Zalando's phase as one.
 fn all(live: &Object) -> impl Iterator<Item = Cow<'_, Value>> {
     let status = &live["status"];
-    let is_wanted = |parent: &&Value| {
+    let identity = |parent: &Value| {
+        let namespace = parent["namespace"].as_str().unwrap_or(live.namespace());
+        json!([
+            namespace,
+            parent["name"],
+            parent["sectionName"],
+            parent["port"]
+        ])
+    };
+    let is_wanted = move |parent: &&Value| {
         let mut wanted = live["spec"]["parentRefs"].items().iter();
-        wanted.any(|reference| reference["name"] == parent["parentRef"]["name"])
+        wanted.any(|reference| identity(reference) == identity(&parent["parentRef"]))
     };
     let phase = status[ZALANDO].as_str().map(|phase| match phase {
         "Running" => json!({"type": "Reconciled", "status": "True"}),

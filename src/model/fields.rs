@@ -189,16 +189,22 @@ fn follow<'a>(value: &'a Value, segment: &str) -> Option<&'a Value> {
         return value.get(rest);
     }
     let wanted: Value = serde_json::from_str(rest).ok()?;
-    value
-        .items()
-        .iter()
-        .find(|item| match (form, wanted.as_object()) {
-            // A manifest may leave a key to its default, as it does a port's protocol.
-            ("k", Some(keys)) => keys
-                .iter()
-                .all(|(key, value)| item.get(key).is_none_or(|it| it == value)),
-            _ => **item == wanted,
+    let mut items = value.items().iter();
+    let Some(keys) = wanted.as_object().filter(|_| form == "k") else {
+        return items.find(|item| **item == wanted);
+    };
+    let has_all = |item: &&Value| keys.iter().all(|(key, value)| item[key] == *value);
+    // A manifest may leave a key to its default, as it does a port's protocol.
+    let has_or_defaults = |item: &&Value| {
+        keys.iter().all(|(key, value)| match item.get(key) {
+            Some(written) => written == value,
+            None => key != "protocol" || value == "TCP",
         })
+    };
+    items
+        .clone()
+        .find(has_all)
+        .or_else(|| items.find(has_or_defaults))
 }
 
 pub fn entries(object: &Object) -> &[Value] {
@@ -330,6 +336,21 @@ mod tests {
             r#"k:{"port":80,"protocol":"TCP"}"#: {".": {}, "f:port": {}, "f:protocol": {}},
             r#"k:{"port":81,"protocol":"TCP"}"#: {".": {}, "f:port": {}},
         }}}})
+    }
+
+    #[test]
+    fn a_port_without_a_protocol_is_the_tcp_one() {
+        let ports = json!([{"port": 53}, {"port": 53, "protocol": "UDP"}]);
+        let port = |protocol| {
+            follow(
+                &ports,
+                &format!(r#"k:{{"port":53,"protocol":"{protocol}"}}"#),
+            )
+        };
+        assert_eq!(
+            ["TCP", "UDP", "SCTP"].map(port),
+            [Some(&ports[0]), Some(&ports[1]), None]
+        );
     }
 
     #[test]
