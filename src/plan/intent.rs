@@ -44,8 +44,13 @@ pub fn has_blanks(value: &Value) -> bool {
         || value.items().iter().any(has_blanks)
 }
 
+pub fn is_export(manifest: &Object) -> bool {
+    let metadata = &manifest["metadata"];
+    SERVER_SET.iter().any(|key| !metadata[key].is_null())
+}
+
 /// A custom resource needs its `schema`, since that may give `null` a meaning.
-pub fn of(mut manifest: Object, schema: Option<Schema>) -> Object {
+pub fn of(mut manifest: Object, is_export: bool, schema: Option<Schema>) -> Object {
     let kind = manifest.kind();
     let body = manifest.body_mut();
     if !kind.is_custom() {
@@ -57,7 +62,7 @@ pub fn of(mut manifest: Object, schema: Option<Schema>) -> Object {
         drop_blanks(&mut body["metadata"], &|key| STRING_MAPS.contains(&key));
         schema.drop_blanks(body);
     }
-    drop_what_an_export_carries(body, &kind);
+    drop_what_an_export_carries(body, &kind, is_export);
     drop_known_placeholders(body, &kind);
     manifest
 }
@@ -85,10 +90,7 @@ fn drop_blanks(value: &mut Value, is_string_map: &dyn Fn(&str) -> bool) {
     }
 }
 
-fn drop_what_an_export_carries(body: &mut Value, kind: &Kind) {
-    let is_export = SERVER_SET
-        .iter()
-        .any(|key| !body["metadata"][key].is_null());
+fn drop_what_an_export_carries(body: &mut Value, kind: &Kind, is_export: bool) {
     // A custom resource's status may be an ordinary field.
     if is_export || !kind.is_custom() {
         body.forget("status");
@@ -99,9 +101,7 @@ fn drop_what_an_export_carries(body: &mut Value, kind: &Kind) {
     if !is_export {
         return;
     }
-    for key in SERVER_SET.into_iter().chain(["ownerReferences"]) {
-        body["metadata"].forget(key);
-    }
+    body["metadata"].forget("ownerReferences");
     if let Some(Value::Array(finalizers)) = body.pointer_mut("/metadata/finalizers") {
         finalizers.retain(|finalizer| !BOOKKEEPING.contains(&finalizer.text()));
     }

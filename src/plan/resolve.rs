@@ -9,7 +9,7 @@ use crate::model::{
     digest_of_json,
     finding::{Finding, nearest},
     manifest::{Manifest, Render},
-    object::{Json, Kind, Object, ObjectId},
+    object::{Json, Kind, Object, ObjectId, SERVER_SET},
     observed::{Halt, Observed, Reading, Scope, all},
     resolved::{Availability, Resolved},
 };
@@ -54,10 +54,14 @@ pub fn resolve(
         };
         let schema = schema_for_blanks(seen, &manifest.object, &crds)?;
         let namespace = is_namespaced.then_some(&*render.namespace);
-        manifest.object = canonical(manifest.object, namespace, schema).shelved();
+        let is_export = intent::is_export(&manifest.object);
+        let written = canonical(manifest.object, namespace);
+        // The digest is stored, and tells whether a Job has run. So it does not depend on how the manifest is read.
+        let digest = digest_of_json(written.json().as_bytes());
+        manifest.object = with_toehold(intent::of(written, is_export, schema)).shelved();
         Ok(Resolved {
             id: manifest.object.id().into(),
-            digest: digest_of_json(manifest.object.json().as_bytes()),
+            digest,
             manifest,
             kind,
         })
@@ -122,18 +126,26 @@ fn unknown(manifest: &Manifest, known: &[String]) -> Finding {
 
 /// An object as it would be sent.
 pub fn placed(seen: &Observed, object: &Object, namespace: &str) -> Reading<Object> {
-    Ok(canonical(
-        object.clone(),
-        (*seen.scope(&object.kind())? != Scope::Cluster).then_some(namespace),
+    let namespace = (*seen.scope(&object.kind())? != Scope::Cluster).then_some(namespace);
+    let (written, schema) = (
+        canonical(object.clone(), namespace),
         schema_for_blanks(seen, object, &[])?,
-    ))
+    );
+    Ok(with_toehold(intent::of(
+        written,
+        intent::is_export(object),
+        schema,
+    )))
 }
 
-/// The manifest as it is sent: in its namespace, and with only what it means.
-fn canonical(object: Object, default_namespace: Option<&str>, schema: Option<Schema>) -> Object {
+/// The manifest in its namespace, and without the metadata that only the server sets.
+fn canonical(object: Object, default_namespace: Option<&str>) -> Object {
     // The server stores no `stringData`, so nobody's edit would take such a key from its owner.
-    let mut object = intent::of(object, schema).folded();
+    let mut object = object.folded();
     let body = object.body_mut();
+    for key in SERVER_SET {
+        body["metadata"].forget(key);
+    }
     match default_namespace {
         Some(namespace) if body["metadata"]["namespace"].text().is_empty() => {
             body["metadata"]["namespace"] = namespace.into();
@@ -141,8 +153,12 @@ fn canonical(object: Object, default_namespace: Option<&str>, schema: Option<Sch
         Some(_) => {}
         None => body["metadata"].forget("namespace"),
     }
-    if is_bare(body) {
-        body["metadata"][TOEHOLD] = "".into();
+    with_toehold(object)
+}
+
+fn with_toehold(mut object: Object) -> Object {
+    if is_bare(&object) {
+        object.body_mut()["metadata"][TOEHOLD] = "".into();
     }
     object
 }

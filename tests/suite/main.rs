@@ -42,6 +42,7 @@ mod random;
 mod real_node;
 mod recreate;
 mod reference;
+mod released;
 mod render;
 mod rescue;
 mod restarts;
