@@ -10,6 +10,7 @@ pub mod classify;
 pub mod forecast;
 mod gates;
 pub mod journal;
+mod mounts;
 pub mod orphans;
 pub mod permissions;
 pub mod preflight;

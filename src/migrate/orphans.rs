@@ -1,14 +1,17 @@
-//! What an absent StatefulSet has left: the pods and claims that carry its name.
+//! What an absent workload has left: the pods and claims that carry a StatefulSet's name, or a
+//! Deployment's ReplicaSets.
+
+use std::ops::Range;
 
 use kube::core::Expression;
 use serde_json::json;
 
-use super::scratch::RETENTION;
+use super::{replica_sets, scratch::RETENTION};
 use crate::{
     model::{
         labels::{Labels, SelectorExt},
-        object::{Kind, Object},
-        observed::{Observed, Reading},
+        object::{Json, Kind, Object},
+        observed::{Halt, Observed, Reading},
         workload::{self, ordinals},
     },
     traffic::{IDENTITY, MARK},
@@ -28,7 +31,8 @@ pub fn pods<'a>(seen: &'a Observed, set: &Object) -> Reading<Vec<&'a Object>> {
 
 /// The count that the set needs to keep its pods and claims, if that is more than it has.
 pub fn count(seen: &Observed, set: &Object) -> Reading<Option<i64>> {
-    let claims = workload::claims(seen, set)?;
+    // A sync that may not list claims still counts the pods.
+    let claims = Halt::catch(workload::claims(seen, set))?.unwrap_or_default();
     reaching(seen, set, claims.iter().map(|claim| claim.ordinal))
 }
 
@@ -52,6 +56,42 @@ fn reaching(
     Ok(last
         .filter(|last| *last >= wanted.end)
         .map(|last| last + 1 - wanted.start))
+}
+
+/// From the lowest of these ordinals to the highest.
+pub fn span(ordinals: &(impl Iterator<Item = i64> + Clone)) -> Option<Range<i64>> {
+    Some(ordinals.clone().min()?..ordinals.clone().max()? + 1)
+}
+
+/// The set with the containers and volumes that one of its orphans has. What was injected is left out.
+pub fn as_run_by(set: &Object, pod: &Object) -> Object {
+    let is_written = |container: &serde_json::Value| {
+        let mut written = workload::containers(workload::template(set));
+        written.any(|other| other["name"] == container["name"])
+    };
+    set.edit(|body| {
+        let spec = &mut body["spec"]["template"]["spec"];
+        spec["volumes"] = pod["spec"]["volumes"].clone();
+        for key in ["containers", "initContainers"] {
+            let containers = pod["spec"][key].items().iter();
+            spec[key] = containers.filter(|it| is_written(it)).cloned().collect();
+        }
+    })
+}
+
+/// An absent Deployment with the template and the count of the ReplicaSets that it is going to adopt.
+pub fn deployment(seen: &Observed, deployment: &Object) -> Reading<Option<Object>> {
+    let mut running = replica_sets::owned(seen, deployment)?;
+    let count = |set: &&Object| set["spec"]["replicas"].number();
+    running.retain(|set| set.controller().is_none() && count(set) > 0);
+    let total: i64 = running.iter().map(count).sum();
+    Ok(running.into_iter().max_by_key(count).map(|largest| {
+        deployment.edit(|body| {
+            body["spec"]["replicas"] = total.into();
+            body["spec"]["template"] = workload::template(largest).clone();
+            body["spec"]["template"]["metadata"]["labels"].forget("pod-template-hash");
+        })
+    }))
 }
 
 /// The set with the labels that its orphans share, if its own selector misses any of them.

@@ -27,7 +27,8 @@ pub fn gaps(manifest: &Object, answer: &Object) -> Vec<Gap> {
 
 fn collect(written: &Value, answer: &Value, path: &dyn Fn() -> String, gaps: &mut Vec<Gap>) {
     match written {
-        _ if written == answer || is_zero(written) => {}
+        _ if written == answer => {}
+        _ if is_zero(written) && !is_overruled(written, answer, path) => {}
         _ if answer.is_null() => gaps.push(Gap {
             path: path(),
             is_absent: true,
@@ -48,6 +49,15 @@ fn collect(written: &Value, answer: &Value, path: &dyn Fn() -> String, gaps: &mu
             path: path(),
             is_absent: false,
         }),
+    }
+}
+
+/// Whether the server does not take a `false`. It leaves most out, since that is what their absence means.
+fn is_overruled(written: &Value, answer: &Value, path: &dyn Fn() -> String) -> bool {
+    match written {
+        Value::Bool(_) => *answer == true || (answer.is_null() && path().ends_with(".hostUsers")),
+        Value::Object(_) | Value::Array(_) => !answer.is_null(),
+        _ => false,
     }
 }
 
@@ -103,10 +113,11 @@ fn a_gap_is_a_value_that_is_absent_or_differs_in_more_than_its_form() {
     let object = |spec: Value| Object::new(serde_json::json!({"spec": spec}));
     let written = serde_json::json!({
         "cpu": 0.5, "size": "1024Mi", "bytes": "AA\nAA\n", "off": false, "none": {"list": []},
+        "pod": {"hostUsers": false, "privileged": false, "nodePort": 0},
         "items": [{"name": "a", "image": "a:1"}, {"name": "b", "gated": 1}],
     });
     let answer = serde_json::json!({
-        "cpu": "500m", "size": "1Gi", "bytes": "AAAA",
+        "cpu": "500m", "size": "1Gi", "bytes": "AAAA", "pod": {"privileged": true, "nodePort": 30000},
         "items": [{"name": "injected"}, {"name": "a", "image": "mirror/a:1"}, {"name": "b"}],
     });
     let found = gaps(&object(written), &object(answer));
@@ -118,7 +129,9 @@ fn a_gap_is_a_value_that_is_absent_or_differs_in_more_than_its_form() {
         found,
         [
             ("spec.items[0].image", false),
-            ("spec.items[1].gated", true)
+            ("spec.items[1].gated", true),
+            ("spec.pod.hostUsers", true),
+            ("spec.pod.privileged", false),
         ]
     );
 }

@@ -10,7 +10,7 @@ use crate::model::{
     fidelity::{self, Gap},
     fields::FieldSet,
     finding::Finding,
-    object::Object,
+    object::{Kind, Object},
     observed::{Halt, Observed, Reading},
     request::Write,
 };
@@ -53,15 +53,20 @@ pub fn check(
             )))),
         }
     }
-    // What a new object has too is a default.
-    let stuck = fresh.map_or_else(FieldSet::default, |fresh| {
-        kept.minus(&kept.clone().within(fresh))
-    });
-    faults.extend(stuck.names().map(|name| {
+    let stuck = fresh.map_or_else(Vec::new, |fresh| stuck(&kept, answer, fresh));
+    faults.extend(stuck.iter().map(|name| {
         Finding::new(format!(
             "{name} has left the manifest, and the server would keep it"
         ))
-        .remedy(format!("put it back, {IGNORE}"))
+        .remedy(format!("write out the value that you want, {IGNORE}"))
+    }));
+    let unknown = kept
+        .names()
+        .filter(|name| fresh.is_none() && !is_allocated(name));
+    notes.extend(unknown.map(|name| {
+        Finding::new(format!(
+            "{name} has left the manifest and keeps its value, which was not verified to be the default"
+        ))
     }));
     if assessed.options.strategy.unwrap_or(input.settings.strategy) == Strategy::Ignore {
         notes.extend(faults.drain(..).map(|fault| Finding {
@@ -74,6 +79,47 @@ pub fn check(
     } else {
         Err(Halt::Refuse(faults))
     }
+}
+
+/// A claim can lose neither its volume nor its class. Where Git drops one, it stays in what is
+/// applied: the class only if a new claim would get the same.
+pub fn keep_binding(
+    seen: &Observed,
+    assessed: &mut Assessed,
+    live: &Object,
+    manager: &str,
+) -> Reading<()> {
+    if !live.is(&Kind::CLAIM) {
+        return Ok(());
+    }
+    let (manifest, ours) = (assessed.body.opened(), FieldSet::applied_by(live, manager));
+    for key in ["storageClassName", "volumeName"] {
+        let value = &live["spec"][key];
+        if !ours.holds(&["spec", key]) || !manifest["spec"][key].is_null() {
+            continue;
+        }
+        if key == "volumeName"
+            || as_new(seen, &manifest, manager)?.is_some_and(|fresh| fresh["spec"][key] == *value)
+        {
+            assessed.body = assessed.body.edit(|body| body["spec"][key] = value.clone());
+        }
+    }
+    Ok(())
+}
+
+/// The kept fields that are no defaults: a new object would lack them, or have other values.
+fn stuck(kept: &FieldSet, answer: &Object, fresh: &Object) -> Vec<String> {
+    let absent = kept.minus(&kept.clone().within(fresh));
+    // The stand-in for a new object has another name, which a label may repeat.
+    let other = kept.clone().without(&["metadata"]).differing(answer, fresh);
+    let names = absent.union(other);
+    names.names().filter(|name| !is_allocated(name)).collect()
+}
+
+/// The server chooses these, so any value is as good as a default.
+fn is_allocated(name: &str) -> bool {
+    let key = name.rsplit('.').next().unwrap_or_default();
+    ["clusterIP", "clusterIPs", "healthCheckNodePort", "nodePort"].contains(&key)
 }
 
 /// `usual` are the gaps that the manifest would have as a new object, if that is known.

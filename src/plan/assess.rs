@@ -37,6 +37,8 @@ pub struct Assessed {
     pub body: Object,
     /// Only its metadata, where a seal shows that it is unchanged.
     pub live: Option<Object>,
+    /// An absent Deployment, as its orphans show it.
+    pub former: Option<Object>,
     pub verdict: Verdict,
     /// A write that must come first. The verdict is then that of the apply which follows it.
     pub groundwork: Option<Task>,
@@ -178,6 +180,7 @@ fn one(
         look: None,
         body: manifest.clone(),
         live: None,
+        former: None,
         verdict: Verdict::Unchanged,
         groundwork: None,
         is_held: false,
@@ -226,6 +229,7 @@ fn one(
         )));
     }
     intent::yield_placeholders(&mut it, &live, manager);
+    answer::keep_binding(seen, &mut it, &live, manager)?;
     conflicts::resolve(seen, &mut it, &live, manager)?;
     let groundwork = groundwork::needed(seen, &it, &live, manager)?;
     it.groundwork = groundwork.as_ref().map(|needed| needed.task(&live));

@@ -3,16 +3,25 @@
 use super::assess::{Assessed, Verdict};
 use crate::model::{
     finding::{Finding, list},
-    object::{Kind, Object},
+    object::{Json, Kind, Object},
     observed::{Observed, Reading},
     workload::{self, is_workload, ordinals, template},
 };
 
 pub fn of(seen: &Observed, assessed: &Assessed) -> Reading<Vec<Finding>> {
+    if let Some(autoscaler) = assessed.next().filter(|new| new.is(&Kind::AUTOSCALER)) {
+        let cost = of_autoscaler(seen, &autoscaler.opened())?;
+        return Ok(Vec::from_iter(
+            cost.map(|cost| assessed.manifest.blame(cost)),
+        ));
+    }
     let Some(new) = assessed.next().filter(|new| is_workload(new)) else {
         return Ok(Vec::new());
     };
-    let (live, new) = (assessed.live.as_ref(), &new.opened());
+    let (live, new) = (
+        assessed.live.as_ref().or(assessed.former.as_ref()),
+        &new.opened(),
+    );
     let outage = match (
         &assessed.verdict,
         live.filter(|live| live["spec"]["replicas"] != 0),
@@ -34,6 +43,26 @@ pub fn of(seen: &Observed, assessed: &Assessed) -> Reading<Vec<Finding>> {
     });
     let costs = outage.into_iter().chain(scale_down(seen, live, new)?);
     Ok(costs.map(|cost| assessed.manifest.blame(cost)).collect())
+}
+
+/// It scales a set down to its maximum at once.
+fn of_autoscaler(seen: &Observed, autoscaler: &Object) -> Reading<Option<Finding>> {
+    let (target, most) = (
+        &autoscaler["spec"]["scaleTargetRef"],
+        &autoscaler["spec"]["maxReplicas"],
+    );
+    if target["kind"] != *Kind::STATEFUL_SET.name {
+        return Ok(None);
+    }
+    let set = seen
+        .get_if_permitted(&Kind::STATEFUL_SET.at(autoscaler.namespace(), target["name"].text()))?;
+    set.map_or(Ok(None), |set| {
+        scale_down(
+            seen,
+            Some(set),
+            &set.edit(|body| body["spec"]["replicas"] = most.clone()),
+        )
+    })
 }
 
 /// The controller deletes the claims of each pod that it scales away, an orphan's too.

@@ -35,10 +35,42 @@ pub fn assess(
         Ok(None) => {}
     }
     assessed.verdict = Verdict::Apply(assessed.body.clone());
-    if !assessed.body.is(&Kind::STATEFUL_SET) {
-        return Ok(());
+    if assessed.body.is(&Kind::DEPLOYMENT) {
+        deployment(seen, assessed, manager, is_autoscaled)
+    } else if assessed.body.is(&Kind::STATEFUL_SET) {
+        set(seen, input, assessed, is_autoscaled)
+    } else {
+        Ok(())
     }
+}
+
+/// It adopts the ReplicaSets that have outlived it, and rolls or scales them as an update would.
+fn deployment(
+    seen: &Observed,
+    assessed: &mut Assessed,
+    manager: &str,
+    is_autoscaled: bool,
+) -> Reading<()> {
     let manifest = assessed.body.opened();
+    let Some(former) = Halt::catch(orphans::deployment(seen, &manifest))?.unwrap_or_default()
+    else {
+        return Ok(());
+    };
+    let count = &former["spec"]["replicas"];
+    if manifest["spec"]["replicas"].is_null() || is_autoscaled {
+        assessed.body = manifest.edit(|body| body["spec"]["replicas"] = count.clone());
+        assessed.notes.push(Finding::new(format!(
+            "it was created with {count} replicas, for the pods that had outlived it"
+        )));
+    }
+    let answer = seen.dry_run(Write::apply(&assessed.body, None, manager))?;
+    assessed.verdict = Verdict::Apply(fields::with_owners(answer.map_err(Refusal::finding)?));
+    assessed.former = Some(former);
+    Ok(())
+}
+
+fn set(seen: &Observed, input: Input, assessed: &mut Assessed, is_autoscaled: bool) -> Reading<()> {
+    let (manifest, manager) = (assessed.body.opened(), &input.settings.manager());
     let is_written = !manifest["spec"]["replicas"].is_null() && !is_autoscaled;
     let count = if is_written {
         None

@@ -1,7 +1,9 @@
 //! What is the same for every StatefulSet that someone else writes: an operator, Helm or another tool.
 
 use serde::Deserialize;
+use serde_json::Value;
 
+use super::ownership::LAST_APPLIED;
 use crate::{
     migrate::{
         journal::Swap,
@@ -10,7 +12,7 @@ use crate::{
     },
     model::{
         annotations::{Options, Services, Strategy},
-        fields,
+        fields::{self, FieldSet},
         guard::CAPTURE,
         object::{Json, Kind, Object},
         observed::{Halt, Observed, Reading, Scope, all},
@@ -106,14 +108,48 @@ pub fn swap(
     Ok(swap)
 }
 
-/// A count that no manager owns is the server's default, which nobody has written out.
 pub fn check_storage(seen: &Observed, old: &Object, new: &Object, options: Options) -> Reading<()> {
-    let consent = Consent {
-        volumes: options.volumes,
-        writes_replicas: fields::entries(new).is_empty()
-            || !fields::owners(new, &["spec", "replicas"]).is_empty(),
+    let check = |writes_replicas| {
+        let consent = Consent {
+            volumes: options.volumes,
+            writes_replicas,
+        };
+        storage::check(seen, old, new, consent).map(drop)
     };
-    storage::check(seen, old, new, consent).map(drop)
+    match writes_replicas(old, new) {
+        Some(is_written) => check(is_written),
+        None if new["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] != "Delete" => {
+            check(true)
+        }
+        None => {
+            check(true)?;
+            let remedy = "an update cannot show whether a count of 1 is written or blank: if you mean it, run kubectl scale first";
+            check(false).map_err(|halt| halt.map_findings(|finding| finding.remedy(remedy)))
+        }
+    }
+}
+
+/// Whether the writer has written the count out, if that can be known. The server gives a blank one
+/// the default of 1: after it has recorded the owners of an apply, but before those of any other write.
+fn writes_replicas(old: &Object, new: &Object) -> Option<bool> {
+    if new["spec"]["replicas"] != 1 || fields::entries(new).is_empty() {
+        return Some(true);
+    }
+    let mut owners = fields::entries(new)
+        .iter()
+        .filter(|entry| FieldSet::of(entry).holds(&["spec", "replicas"]))
+        .peekable();
+    if owners.peek().is_none() {
+        return Some(false);
+    }
+    if new.controller().is_some() || owners.any(|entry| entry["operation"] == "Apply") {
+        return Some(true);
+    }
+    let applied = new
+        .annotation(LAST_APPLIED)
+        .filter(|text| old.annotation(LAST_APPLIED) != Some(text))?;
+    let manifest: Value = serde_json::from_str(applied).ok()?;
+    Some(!manifest["spec"]["replicas"].is_null())
 }
 
 pub fn describe(

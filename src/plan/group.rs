@@ -6,7 +6,6 @@ use super::{
     Input,
     assess::{Assessed, Verdict},
     services::{self, Passenger},
-    storage,
 };
 use crate::{
     migrate::{
@@ -28,7 +27,6 @@ use crate::{
 pub fn journals(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Journal>> {
     let namespaces = services::by_namespace(assessed);
     let mut journals = all(namespaces.iter().map(|(namespace, assessed)| {
-        storage::check_successions(seen, input, namespace, assessed)?;
         let journals = of_namespace(seen, input, namespace, assessed)?;
         preflight::journals(seen, namespace, &journals)?;
         Ok(journals)

@@ -163,6 +163,7 @@ fn survey(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Reading
         .zip(owned)
         .for_each(|(it, owned)| it.owned = owned);
     let left = prune::left_behind(seen, input, &assessed)?;
+    let detached = storage::check_successions(seen, input, &assessed)?;
     let journals = group::journals(seen, input, &assessed)?;
     let gate = waves::gate(seen, input, &assessed, &journals)?;
     let (pruning, kept) = prune::plan(seen, input, &assessed, &left)?;
@@ -182,6 +183,7 @@ fn survey(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Reading
     let objects = assessed.iter().map(|it| &it.body).chain(&left);
     let notes = notes
         .chain(costs)
+        .chain(detached)
         .chain(kept)
         .chain(services::notes(seen, input, &assessed)?)
         .chain(rules::unused(&input.settings.rules, &objects))

@@ -226,8 +226,9 @@ fn change(seen: &Observed, it: &Assessed) -> Reading<Option<Change>> {
         .next()
         .or(live.filter(|_| matches!(it.verdict, Verdict::Unchanged)))
         .unwrap_or(&it.body);
+    let running = live.or(it.former.as_ref());
     let changes_pod_template =
-        is_workload(new) && live.is_some_and(|old| template(old) != template(new));
+        is_workload(new) && running.is_some_and(|old| template(old) != template(new));
     Ok(Some(Change {
         object: it.id(),
         action,

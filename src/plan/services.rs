@@ -141,6 +141,7 @@ impl<'a> Scene<'a> {
 
     fn passage(&self, live: &'a Object) -> Reading<Passage> {
         let subject = self.subject(live);
+        traffic::check_selector_stays(&subject, &self.lives)?;
         match self.by_id.get(&live.id()) {
             Some(entry) if matches!(entry.verdict, Verdict::Recreate(_)) => {
                 self.before_recreation(&subject, &entry.body)

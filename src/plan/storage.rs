@@ -6,39 +6,47 @@ use serde_json::json;
 
 use super::{
     Input,
-    assess::{Assessed, Verdict},
-    resolve,
-    services::can_move_traffic,
+    assess::Assessed,
+    group, resolve,
+    services::{by_namespace, can_move_traffic},
 };
 use crate::{
-    migrate::storage::{self, Consent},
+    migrate::{
+        orphans,
+        storage::{self, Consent},
+    },
     model::{
         annotations::Volumes,
         finding::Finding,
         labels,
         object::{Kind, Object, ObjectId},
         observed::{Halt, Observed, Reading, all},
-        workload::{self, is_workload, template_labels},
+        workload::{self, is_workload, ordinals, template_labels},
     },
 };
 
-/// Checks a workload against its own earlier form. That of an absent one is its last manifest.
-pub fn check(seen: &Observed, input: Input, assessed: &Assessed) -> Reading<Option<Finding>> {
+/// Checks a workload against its own earlier form.
+pub fn check(seen: &Observed, input: Input, assessed: &Assessed) -> Reading<Vec<Finding>> {
     let Some(new) = assessed.next().filter(|new| is_workload(new)) else {
-        return Ok(None);
+        return Ok(Vec::new());
     };
-    let new = &new.opened();
-    let entry = input.inventory.get(&assessed.id);
-    let has_changed = entry.is_some_and(|entry| entry.manifest.as_ref() != Some(&assessed.digest));
-    let old = match assessed.live.as_ref().filter(|live| !live.uid().is_empty()) {
-        Some(live) => Some(live.clone()),
-        None if has_changed => last_manifest(seen, input, &assessed.id)?
-            .map(|old| old.edit(|body| body["spec"]["replicas"] = new["spec"]["replicas"].clone())),
-        None => None,
+    let (mut new, entry) = (new.opened(), input.inventory.get(&assessed.id));
+    let writes_replicas = !assessed.manifest.object.opened()["spec"]["replicas"].is_null();
+    let live = assessed.live.as_ref().filter(|live| !live.uid().is_empty());
+    let standing = live.or(assessed.former.as_ref());
+    let Some(old) = standing.map_or_else(
+        || remains(seen, input, assessed, &new),
+        |old| Ok(Some(old.clone())),
+    )?
+    else {
+        return Ok(Vec::new());
     };
-    let Some(old) = old else { return Ok(None) };
+    // A count that was raised to reach the old claims would hide that the ordinals have moved.
+    if standing.is_none() && !writes_replicas && ordinals(&old).start != ordinals(&new).start {
+        new = new.edit(|body| body["spec"]["replicas"] = old["spec"]["replicas"].clone());
+    }
+    let new = &new;
     let check = |volumes| {
-        let writes_replicas = !assessed.body.opened()["spec"]["replicas"].is_null();
         storage::check(
             seen,
             &old,
@@ -51,20 +59,65 @@ pub fn check(seen: &Observed, input: Input, assessed: &Assessed) -> Reading<Opti
     };
     let is_revert = entry.is_some_and(|entry| entry.previous.as_ref() == Some(&assessed.digest));
     match check(assessed.options.volumes) {
-        Err(Halt::Refuse(_)) if is_revert && may_go_back(seen, assessed, &old, new)? => {
+        Err(Halt::Refuse(_)) if is_revert && may_go_back(seen, input, &old, new)? => {
             check(Volumes::Detach)
         }
         checked => checked,
     }
 }
 
-/// A revert takes away the annotation that would allow it. It may drop what a migration has added,
-/// or claims on which no pod is ready.
-fn may_go_back(seen: &Observed, assessed: &Assessed, old: &Object, new: &Object) -> Reading<bool> {
-    if workload::ordinals(old).start != workload::ordinals(new).start {
+/// The earlier form of an absent workload: its last manifest, or what its pods or claims tell.
+fn remains(
+    seen: &Observed,
+    input: Input,
+    assessed: &Assessed,
+    new: &Object,
+) -> Reading<Option<Object>> {
+    let entry = input.inventory.get(&assessed.id);
+    let is_unchanged = entry.is_some_and(|entry| entry.manifest.as_ref() == Some(&assessed.digest));
+    let last = match entry {
+        Some(_) if !is_unchanged => last_manifest(seen, input, &assessed.id)?,
+        _ => None,
+    };
+    if !new.is(&Kind::STATEFUL_SET) {
+        return Ok(last);
+    }
+    let pods = Halt::catch(orphans::pods(seen, new))?.unwrap_or_default();
+    let form = match (&last, pods.first()) {
+        (Some(last), _) => last.clone(),
+        (None, Some(pod)) => orphans::as_run_by(new, pod),
+        (None, None) if is_unchanged => return Ok(None),
+        (None, None) => new.clone(),
+    };
+    let claims = Halt::catch(workload::claims(seen, &form))?.unwrap_or_default();
+    let running = pods
+        .iter()
+        .filter_map(|pod| workload::ordinal(new.name(), pod.name()));
+    let claimed = claims.iter().map(|claim| claim.ordinal);
+    let Some(span) = orphans::span(&running).or_else(|| orphans::span(&claimed)) else {
+        return Ok(last);
+    };
+    // The lowest pod or claim may have been deleted, so a gap before them moves no ordinal that they keep.
+    let start = match last {
+        Some(last) => ordinals(&last).start,
+        None if ordinals(new).contains(&span.start) && ordinals(new).end >= span.end => {
+            ordinals(new).start
+        }
+        None => span.start,
+    };
+    Ok(Some(form.edit(|body| {
+        body["spec"]["ordinals"] = json!({"start": start});
+        body["spec"]["replicas"] = (span.end - start).max(0).into();
+    })))
+}
+
+/// A revert takes away the annotation that would allow it. It may drop what a migration that is
+/// still open has added, or claims on which no pod is ready.
+fn may_go_back(seen: &Observed, input: Input, old: &Object, new: &Object) -> Reading<bool> {
+    if ordinals(old).start != ordinals(new).start {
         return Ok(false);
     }
-    if matches!(assessed.verdict, Verdict::Replace(_)) {
+    if group::predecessor(input.journals, &old.id()).is_some() {
         return Ok(true);
     }
     let lost = storage::unseen(&storage::stored(seen, old.namespace())?, old, &[new]);
@@ -101,62 +154,76 @@ struct Predecessor {
 }
 
 /// Refuses a workload that takes the name, the Service or the place of another, but not its storage.
+/// Under `volumes: detach` it gives a note.
 pub fn check_successions(
+    seen: &Observed,
+    input: Input,
+    assessed: &[Assessed],
+) -> Reading<Vec<Finding>> {
+    let namespaces = by_namespace(assessed);
+    let notes = namespaces
+        .iter()
+        .map(|(namespace, assessed)| successions(seen, input, namespace, assessed));
+    Ok(all(notes)?.concat())
+}
+
+fn successions(
     seen: &Observed,
     input: Input,
     namespace: &str,
     assessed: &[&Assessed],
-) -> Reading<()> {
+) -> Reading<Vec<Finding>> {
     let moves_a_service = assessed
         .iter()
         .any(|it| it.body.is(&Kind::SERVICE) && (can_move_traffic(it) || it.live.is_none()));
-    let workloads: Vec<_> = assessed.iter().filter(|it| is_workload(&it.body)).collect();
     let is_heir = |it: &&Assessed| {
-        it.options.volumes != Volumes::Detach
-            && (moves_a_service || it.live.is_none() || can_move_traffic(it))
+        is_workload(&it.body) && (moves_a_service || it.live.is_none() || can_move_traffic(it))
     };
-    let heirs: Vec<_> = workloads.iter().map(|it| **it).filter(is_heir).collect();
+    let heirs: Vec<_> = assessed.iter().copied().filter(is_heir).collect();
     if heirs.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let by_id: BTreeMap<_, _> = assessed.iter().map(|it| (it.id(), *it)).collect();
     let predecessors = predecessors(seen, input, namespace, &by_id, &heirs)?;
     if predecessors.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let claims = storage::stored(seen, namespace)?;
     let befores = all(heirs.iter().map(|heir| seen.get(&heir.body.target())))?;
-    let services: Vec<_> = seen.list(&Kind::SERVICE, namespace)?.iter().collect();
-    let successors: Vec<_> = workloads.iter().map(|it| it.body.opened()).collect();
-    let successors: Vec<_> = successors.iter().collect();
+    let forms: Vec<_> = heirs.iter().map(|heir| heir.body.opened()).collect();
+    let services = seen.list(&Kind::SERVICE, namespace)?;
+    let with_next = |live| {
+        (
+            live,
+            by_id
+                .get(&Object::id(live))
+                .and_then(|it| it.next())
+                .unwrap_or(live),
+        )
+    };
 
-    let mut refusals = Vec::new();
-    for old in &predecessors {
-        let lost = storage::unseen(&claims, &old.form, &successors);
+    let notes = predecessors.iter().map(|old| {
         let served = services.iter().filter(|live| selects(live, &old.form));
-        let served: Vec<_> = served
-            .map(|live| {
-                (
-                    *live,
-                    by_id
-                        .get(&live.id())
-                        .and_then(|it| it.next())
-                        .unwrap_or(live),
-                )
-            })
-            .collect();
-        for (heir, before) in heirs.iter().zip(&befores).filter(|_| !lost.is_empty()) {
-            if old.is_succeeded_by(&heir.body.opened(), *before, &served) {
-                let refusal = storage::refuse_successor(&old.form, &heir.body, &lost);
-                refusals.push(heir.manifest.blame(refusal));
-            }
-        }
-    }
-    if refusals.is_empty() {
-        Ok(())
-    } else {
-        Err(Halt::Refuse(refusals))
-    }
+        let served: Vec<_> = served.map(with_next).collect();
+        let succeeds =
+            |index: &usize| old.is_succeeded_by(&forms[*index], befores[*index], &served);
+        let successors: Vec<_> = (0..heirs.len()).filter(succeeds).collect();
+        // That a bystander, such as a backup, mounts the claims gives the Service nothing.
+        let seers: Vec<_> = successors.iter().map(|index| &forms[*index]).collect();
+        let lost = storage::unseen(&claims, &old.form, &seers);
+        let heirs = successors
+            .iter()
+            .map(|index| heirs[*index])
+            .filter(|_| !lost.is_empty());
+        all(heirs.map(|heir| match heir.options.volumes {
+            Volumes::Detach => Ok(heir.manifest.blame(storage::detached(&lost))),
+            _ => Err(heir
+                .manifest
+                .blame(storage::refuse_successor(&old.form, &heir.body, &lost))
+                .into()),
+        }))
+    });
+    Ok(all(notes)?.concat())
 }
 
 impl Predecessor {
@@ -167,16 +234,21 @@ impl Predecessor {
         before: Option<&Object>,
         served: &[(&Object, &Object)],
     ) -> bool {
-        let volumes = storage::volumes(new);
+        let (volumes, is_set) = (storage::volumes(new), new.is(&Kind::STATEFUL_SET));
         let gains_a_service = served.iter().any(|(now, next)| {
-            selects(next, new) && !before.is_some_and(|before| selects(now, before))
+            // A Deployment may run beside someone else's workload, as a canary does.
+            let displaces = !volumes.is_empty() && !selects(next, &self.form);
+            selects(next, new)
+                && !before.is_some_and(|before| selects(now, before))
+                && (self.was_ours || is_set || displaces)
         });
-        let is_alike = volumes == storage::volumes(&self.form)
-            || new["spec"]["selector"] == self.form["spec"]["selector"];
+        let has_its_templates =
+            is_set && self.form.is(&Kind::STATEFUL_SET) && volumes == storage::volumes(&self.form);
+        let is_alike =
+            has_its_templates || new["spec"]["selector"] == self.form["spec"]["selector"];
         let takes_its_place =
             (self.was_ours && new.name() == self.form.name()) || (self.has_just_left && is_alike);
-        (gains_a_service && (self.was_ours || !volumes.is_empty() || new.is(&Kind::STATEFUL_SET)))
-            || (before.is_none() && takes_its_place)
+        gains_a_service || (before.is_none() && takes_its_place)
     }
 }
 

@@ -117,6 +117,30 @@ fn routed(service: &Object, routing: &Value) -> Object {
     })
 }
 
+/// Refuses a manifest that takes the selector off a Service with pods. Its endpoints would freeze,
+/// and be wrong from the first restart on.
+pub fn check_selector_stays(service: &Subject, lives: &[Life]) -> Result<(), Finding> {
+    let Some((_, next)) = service.change else {
+        return Ok(());
+    };
+    let old = labels::read(&service.live["spec"]["selector"]);
+    let is_dropped = next.is(&Kind::SERVICE) && selectors(next).is_empty();
+    if !is_dropped || service.is_waived || next["spec"]["type"] == "ExternalName" {
+        return Ok(());
+    }
+    let choice = selector::Choice::new(&old, &Labels::new(), lives);
+    let served = choice
+        .served()
+        .find(|life| life.pod.is_some() && !life.waived);
+    served.map_or(Ok(()), |life| {
+        let cause = format!("without a selector it would lose {}", life.describe());
+        Err(Finding::new(cause).remedy(format!(
+            "keep the selector {}; {WAIVER}",
+            labels::show(&old)
+        )))
+    })
+}
+
 /// Decides how a Service gets through a revision, given the lives of all pods in its namespace.
 ///
 /// The answer is the move and the workloads whose rollout it waits for, or `None` where the Service

@@ -45,7 +45,7 @@ fn a_placeholder_yields_to_whoever_fills_it_in_and_an_empty_value_with_a_meaning
         json!({"clusterRoleSelectors": [{"matchLabels": {"part-of": name}}]});
     let mut part = granting("ClusterRole", &format!("{name}-part"), &rule);
     part["metadata"]["labels"] = json!({"part-of": name});
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": ""});
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": "", "storageClassName": "standard"});
     let mut claim = object("v1", "PersistentVolumeClaim", "files", spec);
     let (none, map) = (
         granting("Role", "none", &json!([])),
@@ -73,6 +73,7 @@ fn a_placeholder_yields_to_whoever_fills_it_in_and_an_empty_value_with_a_meaning
         .patch(&format!("{RBAC}/roles"), "none", json!({"rules": rule}));
 
     claim["metadata"]["labels"] = json!({"backup": "daily"});
+    claim["spec"]["storageClassName"].take();
     let objects = [&whole, &part, &claim, &none, &map];
     site.apply(&objects)
         .says("data.ca is empty in the manifest")
@@ -149,6 +150,12 @@ fn a_value_that_the_server_would_drop_or_keep_is_never_green() {
         .says("the server would drop spec.sessionAffinityConfig");
     site.apply(&[&annotated(&service, "strategy", "ignore")])
         .says("the server would drop");
+
+    let mut dual = plain.clone();
+    dual["spec"]["ipFamilyPolicy"] = "PreferDualStack".into();
+    site.apply(&[&dual]);
+    site.refuse(&[&plain])
+        .says("spec.ipFamilyPolicy has left the manifest, and the server would keep it");
 
     let mut space = object(
         "v1",

@@ -53,6 +53,15 @@ fn a_blank_count_keeps_the_replicas_and_a_lower_one_names_the_claims_that_it_del
         "deletes the claims data-redis-1, data-redis-2",
     );
     site.planning(&lower.objects()).run().says(cost);
+    let target = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "redis"});
+    let limits = json!({"scaleTargetRef": target, "maxReplicas": 1});
+    let autoscaler = object("autoscaling/v2", "HorizontalPodAutoscaler", "redis", limits);
+    site.planning(&blank.with(autoscaler).objects())
+        .run()
+        .says(cost);
+    let unselecting = blank.edit(|redis| drop(redis.service["spec"]["selector"].take()));
+    site.refuse(&unselecting.objects())
+        .says("without a selector it would lose the pods");
     site.apply(&lower.objects()).says(cost);
 }
 
@@ -105,10 +114,23 @@ fn an_update_that_kubernetes_allows_may_not_leave_a_claim_behind() {
 fn a_set_may_take_the_place_of_a_deployment_only_with_its_claim() {
     let site = Site::new("other-kind");
     let (files, front) = (claim("files"), service("web", json!({"app": "web"})));
-    site.apply(&[&files, &mounting(deployment("web:1"), "files", ""), &front]);
+    let mut backup = mounting(deployment("backup:1"), "files", "");
+    backup["metadata"]["name"] = "backup".into();
+    backup["spec"]["selector"]["matchLabels"]["app"] = "backup".into();
+    backup["spec"]["template"]["metadata"]["labels"]["app"] = "backup".into();
+    site.apply(&[
+        &files,
+        &mounting(deployment("web:1"), "files", ""),
+        &front,
+        &backup,
+    ]);
     let set = Redis::new().named("web").spec("replicas", 1);
-    site.refuse(&[&set.set])
+    site.refuse(&[&set.set, &backup])
         .says("the data stays with the Deployment web in files");
+    site.planning(&[&set.annotate("volumes", "detach").set])
+        .run()
+        .succeeded()
+        .says("no pod mounts them: files");
     let renamed = set.named("db").volumes(&["other"]).select("app", "db").set;
     site.refuse(&[&renamed, &service("web", json!({"app": "db"}))])
         .says("keep the name web, or");
@@ -158,6 +180,22 @@ fn orphans_with_other_labels_are_found_by_name_and_keep_their_service() {
 }
 
 #[test]
+fn the_orphans_of_a_set_that_the_sync_has_never_had_keep_their_ordinals_and_volumes() {
+    let (site, redis) = (Site::new("strange-orphans"), scaling_deletes());
+    let moved = redis.spec("ordinals", json!({"start": 5}));
+    site.apply_with_kubectl(&moved.objects(), &[]);
+    scale_and_orphan(&site, 3);
+
+    site.refuse(&redis.objects())
+        .says("keep spec.ordinals.start: 5");
+    site.refuse(&moved.volumes(&["files"]).objects())
+        .says("would lose the volumes data-redis-5");
+    let pods = site.uids("pods");
+    site.apply(&moved.objects());
+    assert_eq!(site.uids("pods"), pods);
+}
+
+#[test]
 fn a_journal_creates_its_set_with_the_count_that_someone_has_scaled_to_since() {
     let redis = scaling_deletes().without_replicas();
     let site = redis.deploy("scaled-while-away");
@@ -178,7 +216,7 @@ fn a_journal_creates_its_set_with_the_count_that_someone_has_scaled_to_since() {
 fn the_guard_refuses_an_allowed_update_that_leaves_storage_behind() {
     let site = Site::new("guard-storage");
     let web = |claim| mounting(deployment("web:1"), claim, "");
-    site.apply_with_kubectl(&[&Redis::new().set, &claim("a"), &web("a")], &[]);
+    site.apply_with_kubectl(&[&scaling_deletes().set, &claim("a"), &web("a")], &[]);
     site.wait_until(SETS, "redis", "/status/readyReplicas", 3);
     site.wait_until(CLAIMS, "a", "/status/phase", "Bound");
     let _guard = site.guarded();
@@ -187,14 +225,31 @@ fn the_guard_refuses_an_allowed_update_that_leaves_storage_behind() {
             .try_kubectl(&["apply", "-f", "-"], &object.to_string())
     };
 
-    let moved = Redis::new().spec("ordinals", json!({"start": 3})).set;
-    for (update, claim) in [(moved, "data-redis-0"), (web("b"), "a")] {
+    let moved = scaling_deletes().spec("ordinals", json!({"start": 3})).set;
+    let blank = scaling_deletes().spec("replicas", Value::Null).set;
+    let patch = [
+        "patch",
+        "statefulset",
+        "redis",
+        "-p",
+        r#"{"spec": {"replicas": null}}"#,
+    ];
+    let refusal = site.ns.try_kubectl(&patch, "").unwrap_err();
+    assert!(
+        format!("{refusal:#}").contains("kubectl scale"),
+        "{refusal:#}"
+    );
+    for (update, claim) in [
+        (moved, "data-redis-0"),
+        (blank, "data-redis-1"),
+        (web("b"), "a"),
+    ] {
         let refusal = format!("{:#}", apply(&update).unwrap_err());
         assert!(
             refusal.contains(&format!("would lose the volumes {claim}")),
             "{refusal}"
         );
     }
-    apply(&Redis::new().spec("replicas", 2).set).unwrap();
+    apply(&scaling_deletes().spec("replicas", 1).set).unwrap();
     apply(&annotated(&web("b"), "volumes", "detach")).unwrap();
 }

@@ -151,17 +151,15 @@ fn a_removed_or_renamed_claim_template_needs_detach_and_keeps_its_claims() {
 }
 
 #[test]
-fn only_a_plain_revert_may_drop_a_claim_template_unasked() {
+fn a_revert_may_not_drop_a_claim_template_that_is_in_use() {
     let added = Redis::new().volumes(&["data", "log"]).orphan();
     let site = Redis::new().deploy("plain-revert");
     site.migrate(&added);
     site.refuse(&Redis::new().image("redis:8").objects())
         .says("Kubernetes forbids");
-    site.refuse(&Redis::new().orphan().objects())
-        .says("would lose the volumes");
-    site.migrate(&Redis::new());
+    site.refuse(&Redis::new().objects())
+        .says("would lose the volumes log-redis-0");
 
-    site.migrate(&added);
     site.apply(&added.spec("minReadySeconds", 0).objects());
     site.refuse(&Redis::new().objects())
         .says("Kubernetes forbids");

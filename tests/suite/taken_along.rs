@@ -44,7 +44,7 @@ fn inside(site: &Site, mut object: Value) -> Value {
 fn a_namespace_stays_for_a_claim_or_another_sync_and_otherwise_names_what_it_holds() {
     let site = Site::new("holder");
     let annexes = ["claim", "object", "state", "free"].map(Site::new);
-    let [with_claim, with_object, with_inventory, free] = &annexes;
+    let [with_claim, with_object, with_state, free] = &annexes;
     let namespaces = annexes.each_ref().map(|annex| {
         enabled(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": annex.ns.name()}}))
     });
@@ -59,30 +59,30 @@ fn a_namespace_stays_for_a_claim_or_another_sync_and_otherwise_names_what_it_hol
         "theirs",
         json!({"podSelector": {}}),
     );
-    apply_as_another_sync(with_inventory, &[&inside(with_object, policy)]);
+    apply_as_another_sync(with_state, &[&inside(with_object, policy)]);
     free.create(&map("stray"));
 
-    let [with_claim, with_object, with_inventory, free] =
+    let [with_claim, with_object, with_state, free] =
         annexes.each_ref().map(|annex| annex.ns.name());
     let plan = site.planning(&[&stays]).args(&["--prune"]).run();
     let mut repot = pruning(&site, &[&stays]).spawn();
     repot.wait_until_it_says(&format!("Namespace {free} pruned"));
-    let report = repot.finish().succeeded();
+    let output = repot.finish().succeeded();
     for words in [
         format!("{with_claim}: {LEFT}: PersistentVolumeClaim {with_claim}/data would go with it"),
         format!(
-            "{with_object}: {LEFT}: NetworkPolicy {with_object}/theirs of the sync {with_inventory}/other would"
+            "{with_object}: {LEFT}: NetworkPolicy {with_object}/theirs of the sync {with_state}/other would"
         ),
-        format!("{with_inventory}: {LEFT}: Secret {with_inventory}/repot.other would go with it"),
+        format!("{with_state}: {LEFT}: Secret {with_state}/repot.other would go with it"),
         format!("Namespace {free}: pruning it also deletes ConfigMap {free}/stray\n"),
         format!(
             "{free}/redis: pruning it also deletes PersistentVolumeClaim {free}/data-redis-0\n"
         ),
     ] {
         assert!(plan.has(&words), "no {words:?} in {plan}");
-        assert!(report.has(&words), "no {words:?} in {report}");
+        assert!(output.has(&words), "no {words:?} in {output}");
     }
-    assert_eq!(report.stdout.matches(" pruned\n").count(), 2);
+    assert_eq!(output.stdout.matches(" pruned\n").count(), 2);
 }
 
 #[test]
