@@ -100,11 +100,22 @@ impl Cluster {
     }
 
     pub fn storage_left_behind(&self, after: &Self, manifests: &[Value]) -> Vec<String> {
-        // The set's claims are numbered from 1.
-        let count = manifests[0]["spec"]["replicas"].as_u64();
-        let is_scaled_away = |claim: &str| match claim.strip_prefix("data-db-") {
-            Some(ordinal) => count.is_some_and(|count| ordinal.parse::<u64>().unwrap() > count),
-            None => false,
+        let spec = &manifests[0]["spec"];
+        let (count, start) = (
+            spec["replicas"].as_u64(),
+            spec["ordinals"]["start"].as_u64().unwrap_or(0),
+        );
+        // A scale-down writes out fewer replicas than ran, each of which has its pod already.
+        let remaining = count.map(|count| start..start + count).filter(|ordinals| {
+            let runs = |ordinal| {
+                self.all("Pod")
+                    .any(|pod| name(pod) == format!("db-{ordinal}"))
+            };
+            ordinals.clone().count() < self.all("Pod").count() && ordinals.clone().all(runs)
+        });
+        let is_scaled_away = |claim: &str| match (claim.strip_prefix("data-db-"), &remaining) {
+            (Some(ordinal), Some(remaining)) => !remaining.contains(&ordinal.parse().unwrap()),
+            _ => false,
         };
         let deleted = self
             .all("PersistentVolumeClaim")
