@@ -58,9 +58,10 @@ impl Cluster {
                 ("fieldManager", manager.clone()),
                 ("fieldValidation", "Strict".to_owned()),
             ]);
-            call.query
-                .extend(is_dry_run.then(|| ("dryRun", "All".to_owned())));
         }
+        // A webhook learns only from the query that an eviction is not meant.
+        call.query
+            .extend(is_dry_run.then(|| ("dryRun", "All".to_owned())));
         if depth == Depth::Metadata && manager.is_some() {
             call.accept = METADATA;
             call.decode = |bytes| {

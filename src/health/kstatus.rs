@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{conditions, pods};
+use super::{attributes, conditions, pods};
 use crate::model::{
     finding::{Finding, list},
     next::Wait,
@@ -54,6 +54,12 @@ pub fn reports_health(live: &Object) -> bool {
 }
 
 pub fn terminating(live: &Object) -> Wait {
+    if live.is(&Kind::NAMESPACE) {
+        let conditions = live["status"]["conditions"].items().iter();
+        let obstacles = conditions.filter(|condition| condition["status"] == "True");
+        return Wait::new(live.id(), "terminating, so nothing can be created in it")
+            .because(obstacles.map(|condition| condition["message"].text().to_owned()));
+    }
     let finalizers = live["metadata"]["finalizers"].items();
     let held = (!finalizers.is_empty())
         .then(|| format!("held by {}", list(finalizers.iter().map(Json::text))));
@@ -114,6 +120,8 @@ pub fn caveat(live: &Object) -> Option<Finding> {
         "not bound yet: its class waits for a pod that uses it"
     } else if live.is(&Kind::DEPLOYMENT) && live["spec"]["paused"] == true {
         "its rollout is paused, so its pods were not verified"
+    } else if live.is(&Kind::CLAIM) {
+        return attributes::caveat([live]);
     } else {
         return None;
     };
@@ -183,8 +191,9 @@ fn explain_pods(seen: &Observed, owner: &Object, wait: Wait) -> Reading<Wait> {
 fn claim(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
     if live["status"]["phase"] == "Bound" {
         let (size, capacity) = (workload::requested(live), workload::capacity(live));
-        return Ok((capacity < size)
-            .then(|| Wait::new(live.id(), format!("growing from {capacity} to {size}"))));
+        let growth = (capacity < size).then(|| format!("growing from {capacity} to {size}"));
+        let reason = growth.or(attributes::wait(seen, live)?);
+        return Ok(reason.map(|reason| Wait::new(live.id(), reason)));
     }
     let class = match live["spec"]["storageClassName"].text() {
         "" => None,

@@ -3,6 +3,7 @@
 //! A check gives `None` for a healthy object, a [`Wait`] for one on its way, and a problem for one
 //! that has failed for good.
 
+mod attributes;
 mod conditions;
 pub mod job;
 mod kstatus;

@@ -5,13 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use super::pods;
+use super::{attributes, pods};
 use crate::model::{
     finding::{Finding, list},
     next::Wait,
     object::{Json, Kind, Object},
-    observed::{Observed, Reading},
-    workload::{self, SetClaim, capacity, is_ready, ordinals, requested},
+    observed::{Observed, Reading, all},
+    workload::{self, ATTRIBUTES, SetClaim, capacity, is_ready, ordinals, requested},
 };
 
 pub fn has_old_subdomain(set: &Object, pod: &Object) -> bool {
@@ -36,6 +36,8 @@ pub struct Rollout<'a> {
     pub claims: Vec<SetClaim<'a>>,
     /// The claims that are being deleted, which `claims` leaves out.
     doomed: Vec<SetClaim<'a>>,
+    /// Why each claim in use that is getting another attributes class does not have it yet.
+    modifications: Vec<String>,
 }
 
 impl<'a> Rollout<'a> {
@@ -45,14 +47,19 @@ impl<'a> Rollout<'a> {
         let pods = owned
             .filter_map(|pod| Some((workload::ordinal(set.name(), pod.name())?, pod)))
             .collect();
-        let (doomed, claims) = workload::all_claims(seen, set)?
+        let (doomed, claims): (_, Vec<_>) = workload::all_claims(seen, set)?
             .into_iter()
             .partition(|it| it.claim.is_terminating());
+        let in_use = claims
+            .iter()
+            .filter(|it| ordinals(set).contains(&it.ordinal));
+        let modifications = all(in_use.map(|it| attributes::wait(seen, it.claim)))?;
         Ok(Self {
             set,
             pods,
             claims,
             doomed,
+            modifications: modifications.into_iter().flatten().collect(),
         })
     }
 
@@ -125,6 +132,9 @@ impl<'a> Rollout<'a> {
         if !growing.is_empty() {
             return wait(format!("claims are growing: {}", list(growing)));
         }
+        if let Some(reason) = self.modifications.first() {
+            return wait(reason.clone());
+        }
         if self.set["status"]["availableReplicas"].number() < self.set["spec"]["replicas"].number()
         {
             return wait("its pods have not all been ready for minReadySeconds".to_owned());
@@ -172,10 +182,15 @@ impl<'a> Rollout<'a> {
                 "claims stay smaller than their template: {}",
                 list(smaller)
             ));
-            notes.push(note.remedy(
-                "they grow under repot.dev/strategy: orphan with repot.dev/volumes: expand",
-            ));
+            notes.push(note.remedy(self.remedy_for_claims()));
         }
+        let behind = self.claims.iter().filter(|it| it.can_change_attributes());
+        let behind = list(behind.map(|it| it.claim.name()));
+        if !behind.is_empty() {
+            let cause = format!("claims keep another {ATTRIBUTES} than their template: {behind}");
+            notes.push(Finding::new(cause).remedy(self.remedy_for_claims()));
+        }
+        notes.extend(attributes::caveat(self.claims.iter().map(|it| it.claim)));
         for key in workload::FIXED_CLAIM_FIELDS {
             let differs = |it: &&SetClaim| {
                 it.template["spec"]
@@ -191,6 +206,15 @@ impl<'a> Rollout<'a> {
         }
         notes.extend(self.held_back().map(Finding::new));
         notes
+    }
+
+    /// Without a profile, repot leaves an operator's claims to the operator.
+    fn remedy_for_claims(&self) -> &'static str {
+        if self.set["metadata"]["ownerReferences"].items().is_empty() {
+            "they follow it under repot.dev/strategy: orphan with repot.dev/volumes: expand"
+        } else {
+            "edit each claim with kubectl, or give the set's owner both a profile and repot.dev/strategy: orphan"
+        }
     }
 
     pub fn held_back(&self) -> Option<String> {

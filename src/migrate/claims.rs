@@ -12,7 +12,7 @@ use crate::model::{
     object::{Json, Kind, Object},
     observed::{Halt, Observed, Reading, all},
     request::Write,
-    workload::{self, SetClaim, claim_templates, requested},
+    workload::{self, ATTRIBUTES, SetClaim, claim_templates, requested},
 };
 
 /// The writes that bring the claims of `old` in line with the templates of `new`.
@@ -26,6 +26,9 @@ pub fn updates<'a>(
         if it.can_grow() {
             patch["spec"]["resources"]["requests"]["storage"] =
                 it.template["spec"]["resources"]["requests"]["storage"].clone();
+        }
+        if it.can_change_attributes() {
+            patch["spec"][ATTRIBUTES] = it.template["spec"][ATTRIBUTES].clone();
         }
         if let Some(before) = namesake(old, it.template) {
             for key in ["labels", "annotations"] {
@@ -116,6 +119,7 @@ pub fn check_templates(
         let mut missed: Vec<_> = keys
             .map(String::as_str)
             .filter(|key| *key != "resources" && before[key] != after[key])
+            .filter(|key| *key != ATTRIBUTES || after[key].text().is_empty())
             .collect();
         missed.retain(|key| {
             existing

@@ -7,11 +7,13 @@
 pub mod amend;
 mod claims;
 pub mod classify;
+mod evictions;
 pub mod forecast;
 mod gates;
 pub mod journal;
 mod mounts;
 pub mod orphans;
+pub mod pace;
 pub mod permissions;
 pub mod preflight;
 mod quota;

@@ -2,9 +2,9 @@
 //! set: a full disk is a common reason to migrate.
 
 use super::{
-    Journal, claims,
+    Journal, claims, evictions,
     journal::Swap,
-    permissions, quota,
+    pace, permissions, quota,
     restarts::{self, comparable},
     roll,
 };
@@ -60,9 +60,18 @@ pub fn claims(seen: &Observed, old: &Object, new: &Object) -> Reading<bool> {
     Ok(!claims::updates(seen, old, new)?.is_empty())
 }
 
-/// Checks what the journals of one namespace need between them: quota, permissions and probes.
-pub fn journals(seen: &Observed, namespace: &str, journals: &[Journal]) -> Reading<()> {
+/// Checks what the journals of one namespace need between them: quota, permissions, restarts and
+/// probes. `budgets` are those that the revision writes, each with its wave.
+pub fn journals(
+    seen: &Observed,
+    namespace: &str,
+    journals: &[Journal],
+    budgets: &[(i32, &Object)],
+) -> Reading<()> {
     permissions::check(seen, namespace, journals)?;
+    let swaps = journals.iter().flat_map(Journal::swaps);
+    all(swaps.map(|swap| pace::check(seen, swap)))?;
+    all((journals.iter()).map(|journal| evictions::check(seen, journal, budgets)))?;
     quota::check(seen, namespace, journals)?;
     all(journals.iter().map(|journal| labelling(seen, journal)))?;
 

@@ -298,6 +298,8 @@ fn take(step: &Step, journal: &Journal, seen: &Observed) -> Reading<Next> {
             };
             let words = if updates.iter().any(|(it, _)| it.can_grow()) {
                 "grow its claims"
+            } else if updates.iter().any(|(it, _)| it.can_change_attributes()) {
+                "give its claims their attributes class"
             } else {
                 "relabel its claims"
             };

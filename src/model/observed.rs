@@ -7,16 +7,18 @@
 use std::{
     collections::HashMap,
     hash::{Hash, Hasher},
-    sync::OnceLock,
+    sync::Arc,
 };
 
 use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::{
     fields,
     finding::Finding,
     inventory::look,
     labels::{Selector, SelectorExt},
+    manifest::Render,
     object::{Kind, Object, Target},
     request::{Refusal, Write},
     resolved::Resolved,
@@ -179,7 +181,25 @@ pub fn all<T>(readings: impl IntoIterator<Item = Reading<T>>) -> Reading<Vec<T>>
 #[derive(Default)]
 pub struct Observed {
     answers: HashMap<Query, Answer>,
-    revision: OnceLock<Vec<Resolved>>,
+    resolution: Mutex<Option<Resolution>>,
+}
+
+/// Resolved manifests, with all that they were made from beside the answers.
+struct Resolution {
+    render: Render,
+    enforced: Option<Render>,
+    resolved: Arc<[Resolved]>,
+}
+
+impl Resolution {
+    fn is_of(&self, render: &Render, enforced: Option<&Render>) -> bool {
+        let is_same = |a: &Render, b: &Render| a.is_same(b) && a.has_places_of(b);
+        is_same(&self.render, render)
+            && match (&self.enforced, enforced) {
+                (Some(own), Some(other)) => is_same(own, other),
+                (own, other) => own.is_none() && other.is_none(),
+            }
+    }
 }
 
 impl Observed {
@@ -190,16 +210,25 @@ impl Observed {
         self.answers.insert(query, answer);
     }
 
-    /// A decision concerns one revision, which is resolved once for all its runs.
+    /// Resolves a render once for all the runs of a decision. `enforced` is the render before it.
     pub fn revision(
         &self,
-        resolve: impl FnOnce() -> Reading<Vec<Resolved>>,
-    ) -> Reading<&[Resolved]> {
-        if let Some(resolved) = self.revision.get() {
-            return Ok(resolved);
+        render: &Render,
+        enforced: Option<&Render>,
+        resolve: impl FnOnce(&Self, &Render, Option<&Render>) -> Reading<Vec<Resolved>>,
+    ) -> Reading<Arc<[Resolved]>> {
+        if let Some(known) = &*self.resolution.lock()
+            && known.is_of(render, enforced)
+        {
+            return Ok(known.resolved.clone());
         }
-        let resolved = resolve()?;
-        Ok(self.revision.get_or_init(|| resolved))
+        let resolved: Arc<[_]> = resolve(self, render, enforced)?.into();
+        *self.resolution.lock() = Some(Resolution {
+            render: render.clone(),
+            enforced: enforced.cloned(),
+            resolved: resolved.clone(),
+        });
+        Ok(resolved)
     }
 
     pub fn get(&self, target: &Target) -> Reading<Option<&Object>> {
@@ -319,4 +348,33 @@ impl Observed {
             .get(&query)
             .ok_or_else(|| Halt::Ask(vec![query]))
     }
+}
+
+#[test]
+fn a_render_is_resolved_once_and_never_stands_for_another() {
+    let render = |name: &str| -> Render {
+        let manifest = serde_json::json!({"object": {"name": name}, "origin": {"file": "a"}});
+        let render = serde_json::json!({"revision": {"commit": "1"}, "namespace": "a", "manifests": [manifest]});
+        serde_json::from_str(&render.to_string()).unwrap()
+    };
+    let seen = Observed::default();
+    let is_resolved_anew = |name, enforced: Option<&str>| {
+        let mut has_run = false;
+        let resolved = seen.revision(&render(name), enforced.map(render).as_ref(), |_, _, _| {
+            has_run = true;
+            Ok(Vec::new())
+        });
+        resolved.is_ok() && has_run
+    };
+    let renders = [
+        ("a", None),
+        ("a", None),
+        ("b", None),
+        ("b", Some("a")),
+        ("b", Some("a")),
+    ];
+    assert_eq!(
+        renders.map(|(name, enforced)| is_resolved_anew(name, enforced)),
+        [true, false, true, true, false]
+    );
 }

@@ -38,7 +38,7 @@ struct Mapping {
     unless: Map<String, Value>,
     /// A path in the set.
     to: Option<String>,
-    /// The name of a claim template, whose spec is meant. `{set}` is the set's.
+    /// The name of a claim template, whose spec is meant. It may hold `{set}` too.
     claim: Option<String>,
     /// The keys of a map that the operator sets itself.
     #[serde(default)]
@@ -57,12 +57,22 @@ fn duration<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Duration>, D:
 const TEMPLATES: &str = "spec.volumeClaimTemplates";
 
 impl Profile {
-    pub fn is_valid(&self) -> bool {
-        self.fields.iter().all(|it| {
-            it.to.as_ref().map_or(it.claim.is_some(), |to| {
-                to.starts_with("spec.") && it.claim.is_none()
-            })
-        })
+    /// What is wrong with it, if anything is.
+    pub fn fault(&self) -> Option<String> {
+        let has_target = |mapping: &Mapping| match &mapping.to {
+            Some(to) => to.starts_with("spec.") && mapping.claim.is_none(),
+            None => mapping.claim.is_some(),
+        };
+        if !self.fields.iter().all(has_target) {
+            return Some("give each field either claim, or a path under spec in to".to_owned());
+        }
+        let claims = self.fields.iter().flat_map(|mapping| &mapping.claim);
+        let claims = claims.map(|claim| claim.replace("{set}", ""));
+        let mut names = self.sets.iter().cloned().chain(claims);
+        let unfilled = names.find(|name| fill(name, "", "").contains(['{', '}']))?;
+        Some(format!(
+            "{unfilled} has an unknown placeholder: use {{name}}, {{key}} or, in claim, {{set}}"
+        ))
     }
 
     pub fn fits(&self, resource: &Object) -> bool {
@@ -82,12 +92,8 @@ impl Profile {
         };
         keys.into_iter()
             .flat_map(|key| {
-                self.sets.iter().map(move |it| {
-                    (
-                        it.replace("{name}", resource.name()).replace("{key}", key),
-                        key,
-                    )
-                })
+                let names = self.sets.iter();
+                names.map(move |name| (fill(name, resource.name(), key), key))
             })
             .collect()
     }
@@ -110,9 +116,14 @@ impl Profile {
                 .filter(|it| !it.unless.iter().any(|(path, value)| read(path) == value))
             {
                 let is_on = it.when.as_deref().is_none_or(|path| !is_blank(read(path)));
+                let claim = fill(
+                    it.claim.as_deref().unwrap_or_default(),
+                    resource.name(),
+                    key,
+                );
                 it.apply(
                     body,
-                    set.name(),
+                    &claim.replace("{set}", set.name()),
                     Some(read(&it.from)).filter(|value| is_on && !is_blank(value)),
                 );
             }
@@ -120,14 +131,14 @@ impl Profile {
     }
 }
 
+fn fill(pattern: &str, name: &str, key: &str) -> String {
+    pattern.replace("{name}", name).replace("{key}", key)
+}
+
 impl Mapping {
-    fn apply(&self, body: &mut Value, set: &str, value: Option<&Value>) {
+    fn apply(&self, body: &mut Value, claim: &str, value: Option<&Value>) {
         let Some(path) = &self.to else {
-            return set_claim(
-                body,
-                &self.claim.clone().unwrap_or_default().replace("{set}", set),
-                value,
-            );
+            return set_claim(body, claim, value);
         };
         match value {
             Some(Value::Array(templates)) if path == TEMPLATES => {
@@ -187,4 +198,34 @@ fn set_claim(set: &mut Value, name: &str, spec: Option<&Value>) {
         }
     }
     put(set, TEMPLATES, &templates.into());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_claim(claim: &str) -> Profile {
+        let fields = json!([{"from": "spec.pools.{key}.disk", "claim": claim}]);
+        let profile = json!({"group": "a", "kind": "B", "each": "spec.pools", "sets": ["{name}-{key}"], "fields": fields});
+        serde_json::from_value(profile).unwrap()
+    }
+
+    #[test]
+    fn a_claim_has_every_placeholder_filled_or_is_refused() {
+        let pools = json!({"hot": {"disk": {"storageClassName": "fast"}}});
+        let resource = Object::new(json!({"metadata": {"name": "db"}, "spec": {"pools": pools}}));
+        let set = Object::new(json!({"metadata": {"name": "db-hot"}}));
+        for (claim, name) in [
+            ("{name}-data", "db-data"),
+            ("{key}-data", "hot-data"),
+            ("{set}-data", "db-hot-data"),
+        ] {
+            let profile = with_claim(claim);
+            let intended = profile.intended(&resource, &set).unwrap();
+            assert_eq!(at(&intended, TEMPLATES)[0]["metadata"]["name"], name);
+            assert_eq!(profile.fault(), None);
+        }
+        let fault = with_claim("{pool}-data").fault().unwrap();
+        assert!(fault.starts_with("{pool}-data has an unknown placeholder"));
+    }
 }

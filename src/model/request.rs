@@ -158,12 +158,15 @@ impl Write {
 pub struct Refusal {
     pub code: u16,
     pub message: String,
-    pub details: Details,
+    pub details: Box<Details>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Details {
+    pub group: String,
+    pub kind: String,
+    pub name: String,
     pub causes: Vec<Cause>,
 }
 
@@ -176,8 +179,8 @@ pub struct Cause {
 }
 
 impl Cause {
-    /// Whether the value would be valid in a new object. Only the end of the message is read,
-    /// because its middle quotes the user's value.
+    /// Whether the value would be valid in a new object, given that the server's own validation has
+    /// refused it. Only the end of the message is read, because its middle quotes the user's value.
     pub fn is_immutability(&self) -> bool {
         let verdict = match self.message.strip_prefix("Forbidden: ") {
             Some(verdict) => verdict,
@@ -190,7 +193,9 @@ impl Cause {
             "updates to ",
             "may not be changed",
         ];
-        phrases.iter().any(|phrase| verdict.contains(phrase))
+        matches!(&*self.reason, "FieldValueInvalid" | "FieldValueForbidden")
+            && !self.field.is_empty()
+            && phrases.iter().any(|phrase| verdict.contains(phrase))
     }
 }
 
@@ -205,10 +210,21 @@ impl Refusal {
                 .any(|it| it.field == "metadata.uid")
     }
 
+    /// Whether it comes from the server's own validation, and so from no policy or webhook. A
+    /// webhook may send the same code and causes, but the server puts its name before the message.
+    pub fn is_validation(&self) -> bool {
+        let Details {
+            group, kind, name, ..
+        } = &*self.details;
+        let dot = if group.is_empty() { "" } else { "." };
+        let opening = format!("{kind}{dot}{group} {name:?} is invalid");
+        self.code == 422 && self.message.starts_with(&opening)
+    }
+
     /// Whether the update was refused for immutable fields, and for nothing else.
     pub fn is_forbidden_update(&self) -> bool {
         let causes = &self.details.causes;
-        self.code == 422
+        self.is_validation()
             && !self.is_stale()
             && !causes.is_empty()
             && causes.iter().all(Cause::is_immutability)
@@ -231,7 +247,12 @@ impl Refusal {
 
     /// Whether the user lacks a permission.
     pub fn is_unauthorized(&self) -> bool {
-        self.code == 403 && self.message.contains(" cannot ")
+        self.code == 403 && self.message.contains("forbidden: User \"")
+    }
+
+    pub fn is_of_terminating_namespace(&self) -> bool {
+        let mut causes = self.details.causes.iter();
+        causes.any(|cause| cause.reason == "NamespaceTerminating")
     }
 
     pub fn is_quota(&self) -> bool {
@@ -303,6 +324,11 @@ impl Refusal {
     }
 
     pub fn finding(&self) -> Finding {
+        if self.is_of_terminating_namespace() {
+            return Finding::new(format!("its Namespace is terminating: {}", self.message)).remedy(
+                "try again once that is gone; `kubectl describe namespace` tells what holds it",
+            );
+        }
         let finding = Finding::new(&self.message);
         if self.is_unauthorized() {
             return finding.remedy(if self.message.contains("system:serviceaccount:") {
@@ -320,24 +346,30 @@ mod tests {
     use super::*;
 
     fn invalid(causes: &[(&str, &str)]) -> Refusal {
-        let causes = causes
-            .iter()
-            .map(|(field, message)| json!({"field": field, "message": message}));
-        serde_json::from_value(
-            json!({"code": 422, "details": {"causes": causes.collect::<Vec<_>>()}}),
-        )
+        let cause = |(field, message): &(&str, &str)| {
+            let is_forbidden = message.starts_with("Forbidden");
+            let reason = ["FieldValueInvalid", "FieldValueForbidden"][usize::from(is_forbidden)];
+            json!({"reason": reason, "field": field, "message": message})
+        };
+        let causes: Value = causes.iter().map(cause).collect();
+        serde_json::from_value(json!({
+            "code": 422,
+            "message": r#"StatefulSet.apps "db" is invalid: …"#,
+            "details": {"group": "apps", "kind": "StatefulSet", "name": "db", "causes": causes},
+        }))
         .unwrap()
     }
+
+    const SELECTOR: (&str, &str) = (
+        "spec.selector",
+        r#"Invalid value: {"matchLabels":{"a":"b"}}: field is immutable"#,
+    );
 
     #[test]
     fn an_update_is_forbidden_only_if_every_cause_is_immutability() {
         let whole = (
             "spec",
             "Forbidden: updates to statefulset spec for fields other than 'replicas' are forbidden",
-        );
-        let selector = (
-            "spec.selector",
-            r#"Invalid value: {"matchLabels":{"a":"b"}}: field is immutable"#,
         );
         let service = (
             "spec.serviceName",
@@ -350,9 +382,37 @@ mod tests {
         let successor = ("metadata.uid", r#"Invalid value: "1": field is immutable"#);
 
         assert!(invalid(&[whole]).is_forbidden_update());
-        assert!(invalid(&[selector, service]).is_forbidden_update());
+        assert!(invalid(&[SELECTOR, service]).is_forbidden_update());
         assert!(!invalid(&[whole, quoted]).is_forbidden_update());
         assert!(!invalid(&[successor]).is_forbidden_update());
         assert!(!invalid(&[]).is_forbidden_update());
+    }
+
+    #[test]
+    fn a_webhook_that_answers_as_the_server_would_forbids_no_update() {
+        let own = invalid(&[SELECTOR]);
+        let message = format!(
+            r#"admission webhook "rules.example.com" denied the request: {}"#,
+            own.message
+        );
+        assert!(!Refusal { message, ..own }.is_forbidden_update());
+    }
+
+    #[test]
+    fn only_the_authorizer_asks_for_a_permission() {
+        for (verdict, is_unauthorized) in [
+            (r#"User "ci" cannot patch resource "secrets""#, true),
+            (
+                "ValidatingAdmissionPolicy 'a' denied request: you cannot change it",
+                false,
+            ),
+        ] {
+            let refusal = Refusal {
+                code: 403,
+                message: format!(r#"secrets "a" is forbidden: {verdict}"#),
+                ..Refusal::default()
+            };
+            assert_eq!(refusal.is_unauthorized(), is_unauthorized, "{verdict}");
+        }
     }
 }

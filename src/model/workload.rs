@@ -14,6 +14,9 @@ use super::{
 /// The fields of a claim's spec that decide what its volume is, and that no update can change.
 pub const FIXED_CLAIM_FIELDS: [&str; 3] = ["storageClassName", "accessModes", "volumeMode"];
 
+/// The field of a claim's spec that names its `VolumeAttributesClass`. A bound claim can change it.
+pub const ATTRIBUTES: &str = "volumeAttributesClassName";
+
 /// The kinds that roll their pods when their template changes.
 pub const KINDS: [Kind; 3] = [Kind::STATEFUL_SET, Kind::DEPLOYMENT, Kind::DAEMON_SET];
 
@@ -119,7 +122,17 @@ pub struct SetClaim<'a> {
 impl SetClaim<'_> {
     /// Whether the claim is smaller than its template. One that is not bound yet cannot be resized.
     pub fn can_grow(&self) -> bool {
-        requested(self.claim) < requested(self.template) && self.claim["status"]["phase"] == "Bound"
+        requested(self.claim) < requested(self.template) && self.is_bound()
+    }
+
+    /// Whether its template names another attributes class. One that is applied cannot be taken away.
+    pub fn can_change_attributes(&self) -> bool {
+        let wanted = self.template["spec"][ATTRIBUTES].text();
+        !wanted.is_empty() && self.claim["spec"][ATTRIBUTES] != wanted && self.is_bound()
+    }
+
+    fn is_bound(&self) -> bool {
+        self.claim["status"]["phase"] == "Bound"
     }
 }
 

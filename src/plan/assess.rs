@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::{
-    Effect, Input, Task, adopt, answer, conflicts, create, drift, forbidden, groundwork, intent,
-    needs, owned::Owned, replicas, resolve, sharing, spent::Spent, storage, unchanged,
+    Effect, Input, Task, adopt, answer, conflicts, create, drift, forbidden, groundwork, group,
+    grown, intent, needs, node_ports, owned::Owned, replicas, resolve, sharing, spent::Spent,
+    storage, unchanged,
 };
 use crate::{
-    migrate::{Journal, classify, journal::Swap},
+    migrate::{Journal, classify, journal::Swap, pace},
     model::{
         annotations::{self, Conflicts, Options, Strategy},
         event::Change,
@@ -46,6 +47,8 @@ pub struct Assessed {
     pub is_held: bool,
     pub notes: Vec<Finding>,
     pub owned: Owned,
+    /// The Services that have to give up a node port before this one can have it.
+    pub port_holders: Vec<ObjectId>,
 }
 
 #[derive(Clone)]
@@ -108,6 +111,22 @@ impl Assessed {
         }
     }
 
+    /// Lowers a `maxUnavailable` that Git writes. The first plan after the migration gives it back.
+    fn roll_singly(&mut self) {
+        let Some(body) = pace::singly(&self.body) else {
+            return;
+        };
+        self.body = body;
+        if let Verdict::Replace(swap) = &mut self.verdict
+            && let Some(new) = pace::singly(&swap.new)
+        {
+            swap.new = new;
+        }
+        self.notes.push(Finding::new(
+            "its maxUnavailable is 1 for as long as it migrates, so that its pods restart one at a time",
+        ));
+    }
+
     /// Whether `recreate` is about to delete the object, or may have.
     pub fn is_being_recreated(&self) -> bool {
         let asks_for_it = |it: Options| it.strategy == Some(Strategy::Recreate);
@@ -129,15 +148,19 @@ pub fn all_of(seen: &Observed, input: Input) -> Reading<Vec<Assessed>> {
 
 /// The objects that could be assessed, and the problems of the revision.
 pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Finding>)> {
-    let resolved = seen.revision(|| resolve::resolve(seen, input.render, input.enforced))?;
+    let resolved = seen.revision(input.render, input.enforced, resolve::resolve)?;
     let autoscalers: Vec<_> = resolved
         .iter()
         .map(|it| &it.manifest.object)
         .filter(|it| it.is(&Kind::AUTOSCALER))
         .collect();
     let journalled = Journal::ids(input.journals);
+    let revision = Revision {
+        resolved: &resolved,
+        autoscalers: &autoscalers,
+    };
     let assess = |it: &Resolved| {
-        one(seen, input, it, &autoscalers, journalled.contains(&it.id))
+        one(seen, input, it, revision, journalled.contains(&it.id))
             .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))
     };
     let mut problems = Vec::new();
@@ -150,21 +173,33 @@ pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Fin
     }))?;
 
     let verdicts = needs::verdicts(seen, &assessed)?;
-    for (it, verdict) in assessed.iter_mut().zip(verdicts) {
-        match verdict {
-            Ok(Some(verdict)) => it.verdict = verdict,
-            Ok(None) => {}
-            Err(findings) => problems.extend(findings),
+    let mut verdicts = verdicts.into_iter();
+    assessed.retain_mut(|entry| {
+        match verdicts.next() {
+            Some(Ok(Some(verdict))) => entry.verdict = verdict,
+            Some(Err(findings)) => {
+                problems.extend(findings);
+                return false;
+            }
+            _ => {}
         }
-    }
+        true
+    });
     Ok((assessed, problems))
+}
+
+/// The manifests around the one that is assessed.
+#[derive(Clone, Copy)]
+struct Revision<'a> {
+    resolved: &'a [Resolved],
+    autoscalers: &'a [&'a Object],
 }
 
 fn one(
     seen: &Observed,
     input: Input,
     resolved: &Resolved,
-    autoscalers: &[&Object],
+    revision: Revision,
     is_journalled: bool,
 ) -> Reading<Assessed> {
     let (manifest, manager) = (&resolved.manifest.object, &input.settings.manager());
@@ -186,6 +221,7 @@ fn one(
         is_held: false,
         notes: Vec::new(),
         owned: Owned::default(),
+        port_holders: Vec::new(),
     };
     it.verdict = match &resolved.kind {
         Availability::Served => Verdict::Unchanged,
@@ -207,6 +243,7 @@ fn one(
             unchanged::by_seal(seen, seal, manifest, manager)
         })?;
     it.live = sealed
+        .filter(|live| !live.is_terminating())
         .map_or_else(|| seen.get(&manifest.target()), |live| Ok(Some(live)))?
         .cloned();
     it.is_held = it.live.as_ref().is_some_and(|live| {
@@ -215,7 +252,8 @@ fn one(
     if sealed.is_some() || it.live.as_ref().is_some_and(Object::is_terminating) {
         return Ok(it);
     }
-    let autoscaler = replicas::autoscaler(seen, &manifest.opened(), autoscalers)?;
+    let autoscaler = replicas::autoscaler(seen, &manifest.opened(), revision.autoscalers)?;
+    node_ports::postpone(seen, input, &mut it, revision.resolved)?;
     let Some(live) = it.live.clone() else {
         create(seen, input, &mut it, autoscaler.is_some())?;
         return Ok(it);
@@ -228,6 +266,10 @@ fn one(
             "spec.replicas is left to the autoscaler {autoscaler}"
         )));
     }
+    grown::leave(seen, input, &mut it, &live)?;
+    if group::predecessor(input.journals, &it.id).is_some() {
+        it.roll_singly();
+    }
     intent::yield_placeholders(&mut it, &live, manager);
     answer::keep_binding(seen, &mut it, &live, manager)?;
     conflicts::resolve(seen, &mut it, &live, manager)?;
@@ -238,6 +280,7 @@ fn one(
         ..Predictor::new(&live, manager)
     };
     update(seen, input, &mut it, predictor)?;
+    pace_migration(seen, &mut it)?;
     it.notes.extend(storage::check(seen, input, &it)?);
     let unchanged = Some(&live).filter(|_| matches!(it.verdict, Verdict::Unchanged));
     if let Some(next) = it.next().or(unchanged) {
@@ -258,6 +301,7 @@ fn create(seen: &Observed, input: Input, it: &mut Assessed, is_autoscaled: bool)
         return Ok(());
     }
     create::assess(seen, input, it, is_autoscaled)?;
+    pace_migration(seen, it)?;
     it.notes.extend(storage::check(seen, input, it)?);
     Ok(())
 }
@@ -274,6 +318,15 @@ fn update(seen: &Observed, input: Input, it: &mut Assessed, predictor: Predictor
         (None, Ok(predicted)) => Verdict::of(live, predicted, manager),
         (None, Err(refusal)) => Verdict::Refused(Box::new(refusal.clone())),
     };
+    Ok(())
+}
+
+fn pace_migration(seen: &Observed, assessed: &mut Assessed) -> Reading<()> {
+    if let Verdict::Replace(swap) = &assessed.verdict
+        && pace::is_hasty(seen, swap)?
+    {
+        assessed.roll_singly();
+    }
     Ok(())
 }
 

@@ -1,11 +1,14 @@
 //! Names what a change costs, where Git has asked for that.
 
 use super::assess::{Assessed, Verdict};
-use crate::model::{
-    finding::{Finding, list},
-    object::{Json, Kind, Object},
-    observed::{Observed, Reading},
-    workload::{self, is_workload, ordinals, template},
+use crate::{
+    migrate::pace,
+    model::{
+        finding::{Finding, list},
+        object::{Json, Kind, Object},
+        observed::{Observed, Reading},
+        workload::{self, is_workload, ordinals, template},
+    },
 };
 
 pub fn of(seen: &Observed, assessed: &Assessed) -> Reading<Vec<Finding>> {
@@ -29,9 +32,7 @@ pub fn of(seen: &Observed, assessed: &Assessed) -> Reading<Vec<Finding>> {
         (Verdict::Replace(swap), Some(_)) if !swap.keeps_pods => {
             Some("repot.dev/strategy: recreate")
         }
-        (_, Some(live))
-            if new["spec"]["strategy"]["type"] == "Recreate" && template(live) != template(new) =>
-        {
+        (_, Some(live)) if pace::recreates(new) && template(live) != template(new) => {
             Some("its strategy Recreate")
         }
         _ => None,
@@ -41,7 +42,14 @@ pub fn of(seen: &Observed, assessed: &Assessed) -> Reading<Vec<Finding>> {
             "an outage: {cause} stops all its pods before it starts new ones"
         ))
     });
-    let costs = outage.into_iter().chain(scale_down(seen, live, new)?);
+    let rolls = live.is_some_and(|live| template(live) != template(new));
+    let at_once = pace::at_once(new, live.unwrap_or(new));
+    let haste = (outage.is_none() && rolls && at_once > 1).then(|| {
+        Finding::new(format!(
+            "its maxUnavailable lets Kubernetes restart {at_once} pods at once"
+        ))
+    });
+    let costs = (outage.into_iter().chain(haste)).chain(scale_down(seen, live, new)?);
     Ok(costs.map(|cost| assessed.manifest.blame(cost)).collect())
 }
 

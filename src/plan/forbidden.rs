@@ -68,32 +68,38 @@ pub fn decide(
         }
         Strategy::Ignore => ignore(seen, it, predictor, forbidden),
         Strategy::Block | Strategy::Orphan | Strategy::Recreate => {
-            let way = match () {
-                () if is_workload => {
-                    "annotate it with repot.dev/strategy: orphan to replace it under its running pods, or"
-                }
-                () if recreate::is_excluded(live) => {
-                    "this kind is never recreated, so give it a new name, or annotate it with repot.dev/strategy:"
-                }
-                () => "annotate it with repot.dev/strategy: recreate to delete and create it, or",
-            };
-            let finding =
-                Finding::new(format!("Kubernetes forbids changing {}", forbidden.names()));
-            Err(blame(
-                it,
-                live,
-                forbidden,
-                finding.remedy(format!(
-                    "{way} ignore to keep the live value{}",
-                    if it.manifest.origin.line.is_none() {
-                        "; --strategy or a rule does the same"
-                    } else {
-                        ""
-                    }
-                )),
-            )
-            .into())
+            let cause = format!("Kubernetes forbids changing {}", forbidden.names());
+            let finding = Finding::new(cause).remedy(remedy(it, live, is_revert));
+            Err(blame(it, live, forbidden, finding).into())
         }
+    }
+}
+
+fn remedy(assessed: &Assessed, live: &Object, is_revert: bool) -> String {
+    const ANNOTATE: &str = "annotate it with repot.dev/strategy:";
+    const IGNORE: &str = "ignore to keep the live value";
+    let is_workload = workload::is_workload(live);
+    // An annotation wins over a rule, and both win over the flag, which cannot be `recreate`.
+    let follows_the_flag = is_workload && assessed.options.strategy.is_none();
+    if is_revert && follows_the_flag {
+        return format!(
+            "this undoes a migration, so it needs the same strategy: give --strategy orphan again, or {ANNOTATE} orphan"
+        );
+    }
+    let ways = if is_workload {
+        format!("{ANNOTATE} orphan to replace it under its running pods, or {IGNORE}")
+    } else if recreate::is_excluded(live) {
+        format!("this kind is never recreated, so give it a new name, or {ANNOTATE} {IGNORE}")
+    } else {
+        format!("{ANNOTATE} recreate to delete and create it, or {IGNORE}")
+    };
+    let is_rendered = assessed.manifest.origin.line.is_none();
+    if !is_rendered || Options::of(&assessed.manifest.object).strategy.is_some() {
+        ways
+    } else if follows_the_flag {
+        format!("{ways}; --strategy or a rule does the same")
+    } else {
+        format!("{ways}; a rule in a GitSync or in --spec does the same")
     }
 }
 

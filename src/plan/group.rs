@@ -28,7 +28,9 @@ pub fn journals(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading
     let namespaces = services::by_namespace(assessed);
     let mut journals = all(namespaces.iter().map(|(namespace, assessed)| {
         let journals = of_namespace(seen, input, namespace, assessed)?;
-        preflight::journals(seen, namespace, &journals)?;
+        let budgets = assessed.iter().filter(|entry| entry.body.is(&Kind::BUDGET));
+        let written = budgets.filter_map(|entry| Some((entry.options.wave, entry.next()?)));
+        preflight::journals(seen, namespace, &journals, &written.collect::<Vec<_>>())?;
         Ok(journals)
     }))?
     .concat();

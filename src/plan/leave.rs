@@ -6,7 +6,7 @@ use crate::model::{
     inventory::Inventory,
     object::{Kind, Object},
     observed::{Halt, Observed, Permission, Reading, all},
-    workload::is_workload,
+    workload::{self, is_workload},
 };
 
 /// The writes that are still to be made. None of them changes a spec.
@@ -46,7 +46,7 @@ fn touched<'a>(seen: &'a Observed, workload: &Object) -> Reading<Vec<&'a Object>
     if !is_workload(workload) {
         return Ok(Vec::new());
     }
-    let (namespace, infix) = (workload.namespace(), format!("{}-", workload.name()));
+    let namespace = workload.namespace();
     let kinds = [
         (Kind::POD, "", "pods"),
         (Kind::CLAIM, "", "persistentvolumeclaims"),
@@ -63,11 +63,30 @@ fn touched<'a>(seen: &'a Observed, workload: &Object) -> Reading<Vec<&'a Object>
         }
         Ok(Halt::catch(seen.list(&kind, namespace))?.unwrap_or_default())
     }))?;
-    Ok(lists
-        .into_iter()
-        .flatten()
-        .filter(|it| it.name().contains(&infix) && is_touched(it))
-        .collect())
+    let candidates = lists.into_iter().flatten().filter(|it| is_touched(it));
+    let own = all(candidates.map(|part| Ok(belongs(seen, part, workload)?.then_some(part))))?;
+    Ok(own.into_iter().flatten().collect())
+}
+
+fn belongs(seen: &Observed, part: &Object, owner: &Object) -> Reading<bool> {
+    if part.is(&Kind::POD) {
+        return Ok(workload::runs(owner, part));
+    }
+    let (stem, _) = part.name().rsplit_once('-').unwrap_or_default();
+    if part.is(&Kind::REVISION) {
+        return Ok(stem == owner.name());
+    }
+    // Its template may have gone since. But `data-my-db-0` has the name of the set `db` too.
+    if !owner.is(&Kind::STATEFUL_SET) || !stem.ends_with(&format!("-{}", owner.name())) {
+        return Ok(false);
+    }
+    let is_its_maker = |set: &&Object| {
+        let mut templates = workload::claim_templates(set).iter();
+        templates.any(|template| workload::claim_stem(set, template) == stem)
+    };
+    let sets = Halt::catch(seen.list(&Kind::STATEFUL_SET, owner.namespace()))?;
+    let maker = sets.unwrap_or_default().iter().find(is_its_maker);
+    Ok(maker.is_none_or(|maker| maker.name() == owner.name()))
 }
 
 fn is_touched(object: &Object) -> bool {

@@ -23,8 +23,8 @@ use crate::{
 /// A workload that this sync was migrating, and its Lease.
 pub type Lost<'a> = (&'a Assessed, &'a Object);
 
-/// The migrations in one namespace that no stored journal knows of. It asks nothing where the
-/// state explains the workloads and Services.
+/// The migrations in one namespace that no stored journal knows of. It asks nothing where
+/// watches show that the workloads and Services are as an earlier plan of this process left them.
 pub fn lost<'a>(
     seen: &'a Observed,
     input: Input,
@@ -33,7 +33,7 @@ pub fn lost<'a>(
     let (manager, has_marks) = (&input.settings.manager(), has_marks(assessed));
     let is_suspect = |entry: &&&Assessed| {
         is_workload(&entry.body)
-            && (has_marks || !entry.has_matched || entry.next().is_some())
+            && (has_marks || input.looks.is_empty() || !entry.has_matched || entry.next().is_some())
             && !migrates(input.journals, entry)
     };
     let leases = all(assessed.iter().filter(is_suspect).map(|entry| {

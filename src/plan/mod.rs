@@ -12,6 +12,7 @@ mod forbidden;
 mod foreign;
 mod groundwork;
 mod group;
+mod grown;
 pub mod guard;
 mod hooks;
 mod intent;
@@ -19,6 +20,7 @@ mod inventory;
 mod leave;
 mod leftovers;
 mod needs;
+mod node_ports;
 mod order;
 mod owned;
 mod ownership;
@@ -167,6 +169,7 @@ fn survey(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Reading
     let journals = group::journals(seen, input, &assessed)?;
     let gate = waves::gate(seen, input, &assessed, &journals)?;
     let (pruning, kept) = prune::plan(seen, input, &assessed, &left)?;
+    node_ports::check_given_up(&assessed, &pruning)?;
 
     let costs = all(assessed.iter().map(|it| costs::of(seen, it)))?.concat();
 

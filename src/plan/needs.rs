@@ -47,7 +47,11 @@ fn verdict(
         }
     };
     let needed = match &it.verdict {
-        Verdict::Doubtful(findings) => return doubt(findings.clone()),
+        Verdict::Doubtful(findings) if it.body.kind().is_custom() => {
+            return doubt(findings.clone());
+        }
+        // No wave brings back an API of Kubernetes itself.
+        Verdict::Doubtful(findings) => return Err(Halt::Refuse(findings.clone())),
         Verdict::Deferred(crd) => others.iter().find(|other| other.id() == *crd),
         Verdict::Refused(refusal) => match others
             .iter()

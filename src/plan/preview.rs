@@ -10,6 +10,7 @@ use super::{
     diff, group, hooks, owned, stages, survey, with_home,
 };
 use crate::{
+    health,
     migrate::{
         Journal, amend,
         forecast::{self, Forecast, forecast},
@@ -239,8 +240,11 @@ fn change(seen: &Observed, it: &Assessed) -> Reading<Option<Change>> {
 }
 
 fn caveat(it: &Assessed) -> Option<Finding> {
+    if let Some(doomed) = it.live.as_ref().filter(|live| live.is_terminating()) {
+        return Some(it.manifest.blame(health::terminating(doomed).finding));
+    }
     let cause = match (&it.verdict, it.groundwork.as_ref().map(|it| &it.effect)) {
-        _ if it.is_held => "it is paused or being deleted, so it has to wait".to_owned(),
+        _ if it.is_held => "it is paused, so it has to wait".to_owned(),
         (Verdict::Deferred(needed), _) => {
             format!("it can be validated only once {needed} is ready")
         }

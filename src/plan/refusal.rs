@@ -40,6 +40,11 @@ pub fn findings(seen: &Observed, manifest: &Manifest, refusal: &Refusal) -> Read
             return Ok(findings);
         }
     }
+    if !refusal.is_validation() {
+        let first = refusal.details.causes.first();
+        let field = first.map_or("", |cause| &cause.field);
+        return Ok(vec![manifest.blame_field(field, refusal.finding())]);
+    }
     // A change that is both forbidden and invalid has to become valid first.
     let causes = refusal
         .details

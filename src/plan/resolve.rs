@@ -47,9 +47,10 @@ pub fn resolve(
                 crd["spec"]["scope"] != "Cluster",
                 Availability::Awaited(Kind::CRD.at("", crd.name()).id()),
             ),
-            (Scope::Unknown(known), None) => {
-                (true, Availability::Unknown(unknown(&manifest, known)))
-            }
+            (Scope::Unknown(known), None) => (
+                true,
+                Availability::Unknown(unknown(seen, &manifest, known)?),
+            ),
             (scope, _) => (*scope == Scope::Namespaced, Availability::Served),
         };
         let schema = schema_for_blanks(seen, &manifest.object, &crds)?;
@@ -109,19 +110,38 @@ fn serves(crd: &Object, kind: &Kind) -> bool {
         && served.any(|it| kind.api_version == format!("{}/{}", kind.group(), it["name"].text()))
 }
 
-fn unknown(manifest: &Manifest, known: &[String]) -> Finding {
-    let Kind { api_version, name } = manifest.object.kind();
-    let remedy = match nearest(&name, known.iter().map(String::as_str)) {
-        Some(nearest) => format!("did you mean {nearest}?"),
-        None => "correct its apiVersion and kind, or add the CustomResourceDefinition".to_owned(),
+fn unknown(seen: &Observed, manifest: &Manifest, known: &[String]) -> Reading<Finding> {
+    let kind = manifest.object.kind();
+    let nearest = nearest(&kind.name, known.iter().map(String::as_str));
+    let remedy = match (served_version(seen, &kind)?, nearest) {
+        (Some(version), _) => format!("move the manifest to the apiVersion {version}"),
+        (None, Some(nearest)) => format!("did you mean {nearest}?"),
+        _ if kind.is_custom() => {
+            "correct its apiVersion and kind, or add the CustomResourceDefinition".to_owned()
+        }
+        _ => "correct its apiVersion and kind, or remove it".to_owned(),
     };
-    manifest.blame_field(
-        "kind",
-        Finding::new(format!(
-            "unknown kind: the cluster has no {name} in {api_version}"
-        ))
-        .remedy(remedy),
-    )
+    let Kind { api_version, name } = kind;
+    let cause = format!("unknown kind: the cluster has no {name} in {api_version}");
+    Ok(manifest.blame_field("kind", Finding::new(cause).remedy(remedy)))
+}
+
+/// Where the cluster has a kind whose beta version it has dropped.
+fn served_version(seen: &Observed, kind: &Kind) -> Reading<Option<String>> {
+    let versions = match kind.group() {
+        "" => vec!["v1".to_owned()],
+        "extensions" => vec!["apps/v1".to_owned(), "networking.k8s.io/v1".to_owned()],
+        group => vec![format!("{group}/v2"), format!("{group}/v1")],
+    };
+    let served = all(versions.into_iter().map(|version| {
+        let candidate = Kind {
+            api_version: version.clone().into(),
+            ..kind.clone()
+        };
+        let scope = Halt::catch(seen.scope(&candidate))?;
+        Ok(matches!(scope, Ok(Scope::Namespaced | Scope::Cluster)).then_some(version))
+    }))?;
+    Ok(served.into_iter().flatten().next())
 }
 
 /// An object as it would be sent.

@@ -7,7 +7,7 @@ use super::{
     assess::{Assessed, Verdict},
     group,
     hooks::{self, Ledger, Step},
-    leftovers, order, services,
+    leftovers, node_ports, order, services,
     settle::Expected,
 };
 use crate::{
@@ -101,6 +101,9 @@ impl Work<'_> {
                 ),
             ));
         }
+        if node_ports::frees_one(assessed, &tasks) {
+            return Ok((order::stages(tasks), Sequel::Resume(Vec::new())));
+        }
         let expected: Vec<_> = direct()
             .filter_map(|it| Expected::of(it, input.settings))
             .collect();
@@ -171,7 +174,7 @@ fn prelude(assessed: &[Assessed], gate: Gate, manager: &str) -> Option<(Vec<Task
         Verdict::Deferred(needed) if gate.admits_object(it) => Some((it, needed)),
         _ => None,
     });
-    let (needed, waits): (BTreeSet<&ObjectId>, Vec<_>) = deferred
+    let (needed, mut waits): (BTreeSet<&ObjectId>, Vec<_>) = deferred
         .map(|(it, needed)| {
             (
                 needed,
@@ -182,6 +185,10 @@ fn prelude(assessed: &[Assessed], gate: Gate, manager: &str) -> Option<(Vec<Task
             )
         })
         .unzip();
+    let prerequisites = assessed.iter().filter(|entry| needed.contains(&*entry.id));
+    let doomed = prerequisites.filter_map(|entry| entry.live.as_ref());
+    let doomed = doomed.filter(|live| live.is_terminating());
+    waits.splice(..0, doomed.map(health::terminating));
     let concerned = assessed.iter().filter(|it| {
         !it.is_held && ((needed.is_empty() && gate.admits_object(it)) || needed.contains(&*it.id))
     });

@@ -130,7 +130,8 @@ fn may_go_back(seen: &Observed, input: Input, old: &Object, new: &Object) -> Rea
     Ok(!pods.is_empty() && !users.any(workload::is_ready))
 }
 
-fn last_manifest(seen: &Observed, input: Input, id: &ObjectId) -> Reading<Option<Object>> {
+/// An object's manifest in the revision before this one.
+pub fn last_manifest(seen: &Observed, input: Input, id: &ObjectId) -> Reading<Option<Object>> {
     let Some(enforced) = input.enforced else {
         return Ok(None);
     };

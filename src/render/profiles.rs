@@ -40,9 +40,8 @@ fn parse(file: &str, text: &str) -> Result<Vec<Profile>, Finding> {
         let profile: Profile =
             serde_path_to_error::deserialize(&node.value).map_err(|it| invalid(&it.to_string()))?;
         profile
-            .is_valid()
-            .then_some(profile)
-            .ok_or_else(|| invalid("give each field either claim, or a path under spec in to"))
+            .fault()
+            .map_or(Ok(profile), |fault| Err(invalid(&fault)))
     };
     yaml::documents(file, text)?.into_iter().map(read).collect()
 }

@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{SETS, Site, Tenant, managers, objects::config_map, page, redis::Redis};
+use crate::support::{
+    CLAIMS, SETS, Site, Tenant, managers, objects::config_map, page, redis::Redis,
+};
 
 /// Every object of the namespace that a sync or a migration could have touched.
 #[track_caller]
@@ -110,4 +112,32 @@ fn leave_does_the_same_for_a_sync_without_a_gitsync_but_not_in_a_rollout() {
         managers(&site.get(SETS, "redis")),
         [format!("repot/{}/other", site.ns.name())]
     );
+}
+
+#[test]
+fn leave_keeps_its_hands_off_a_set_whose_name_holds_that_of_its_own() {
+    let own = Redis::new().spec("replicas", 1);
+    let site = own.deploy("leave-neighbour");
+    let neighbour = own.named("my-redis").select("app", "other");
+    site.create(&neighbour.set);
+    site.wait_until(SETS, "my-redis", "/status/readyReplicas", 1);
+    // As a migration of each would leave them.
+    let parts = "pods,pvc,controllerrevisions";
+    let mark = [
+        "label",
+        parts,
+        "--all",
+        "a=b",
+        "--field-manager=repot/scratch",
+    ];
+    site.ns.kubectl(&mark, "");
+
+    site.repot(&["leave", "app"]).run().succeeded();
+    for resource in ["pods", CLAIMS, "apps/v1/controllerrevisions"] {
+        for part in site.ns.list(resource) {
+            let name = part["metadata"]["name"].as_str().unwrap();
+            let is_marked = managers(&part).contains(&"repot/scratch");
+            assert_eq!(is_marked, name.contains("my-redis"), "{name}");
+        }
+    }
 }

@@ -148,3 +148,20 @@ fn state_that_is_lost_at_any_write_breaks_no_promise() {
         assert!(survived.count() >= 20);
     }
 }
+
+#[test]
+fn the_lease_of_a_migration_that_wrote_nothing_else_is_cleared_away_after_a_revert() {
+    let old = Redis::new().spec("replicas", 1);
+    let (site, next) = (old.deploy("lost-lease"), old.size("2Gi").orphan());
+    let first_write = write("PATCH", "/persistentvolumeclaims/", 0);
+    assert!(interrupt(
+        &site,
+        &next.objects(),
+        Loss::Reverted,
+        first_write
+    ));
+    assert_eq!(site.names(LEASES), ["repot.statefulset.redis"]);
+
+    site.applying(&old.objects()).unplanned().run().succeeded();
+    assert_eq!(site.names(LEASES), [""; 0]);
+}

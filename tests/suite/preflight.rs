@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     Repot, SETS, Site,
-    objects::{object, service},
+    objects::{budget, object, service},
     redis::Redis,
 };
 
@@ -357,4 +357,39 @@ fn a_replacement_that_unmounts_a_volume_is_refused() {
             .objects(),
     )
     .says("would lose the volumes");
+}
+
+#[test]
+fn an_eviction_that_could_never_be_made_blocks_before_the_set_is_replaced() {
+    let named = |name: &str| {
+        let mut budget = budget("redis", 1);
+        budget["metadata"]["name"] = name.into();
+        budget
+    };
+    let old = Redis::new().spec("replicas", 1).with(named("first"));
+    let (site, next) = (
+        old.deploy("evictions"),
+        old.spec("serviceName", "peers").orphan(),
+    );
+    let is_allowed = |next: &Redis| site.planning(&next.objects()).run().succeeded();
+    let both = "more than one PodDisruptionBudget selects it: first, second";
+
+    // The revision brings the second, or it is there already.
+    site.refuse(&next.with(named("second")).objects())
+        .says(both);
+    site.create(&named("second"));
+    site.refuse(&next.objects()).says(both);
+    is_allowed(&next.annotate("restart", "manual"));
+    is_allowed(&old.size("2Gi").orphan());
+    site.ns.kubectl(&["delete", "pdb", "second"], "");
+    is_allowed(&next);
+
+    site.forbid("CREATE", "pods/eviction", "'not today'", &[]);
+    wait_for("the policy", || {
+        let plan = site.planning(&next.objects()).run();
+        plan.has("not today").then_some(())
+    });
+    site.refuse(&next.objects())
+        .says("redis-0 could not be evicted");
+    assert_eq!(site.evictions(), [""; 0]);
 }

@@ -277,3 +277,12 @@ fn completions_and_the_version_are_printed_and_a_closed_pipe_is_no_error() {
         );
     }
 }
+
+#[test]
+fn the_readme_opens_with_both_wordings_of_a_forbidden_update() {
+    let (_, readme) = files("README.md", "").remove(0);
+    let opening = readme.split("\n\n").nth(1).unwrap();
+    for wording in ["updates to statefulset spec", "field is immutable"] {
+        assert!(opening.contains(wording), "{wording}");
+    }
+}

@@ -148,7 +148,7 @@ fn arrange(seen: &Observed, namespace: &str, swaps: &[Swap], open: &[Journal]) -
     )?;
     let mut journals = group::gather(MANAGER, &members, passengers, |_| 0);
     journals.sort_by_key(|it| !it.members.iter().any(|it| it.inherits));
-    preflight::journals(seen, namespace, &journals)?;
+    preflight::journals(seen, namespace, &journals, &[])?;
     Ok(Plan {
         journals,
         releases,

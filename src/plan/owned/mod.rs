@@ -234,6 +234,6 @@ fn journals(
     let journals = all(sets
         .map(|live| journal(live).map_err(|halt: Halt| halt.map_findings(|it| it.on(live.id())))))?
     .concat();
-    preflight::journals(seen, resource.namespace(), &journals)?;
+    preflight::journals(seen, resource.namespace(), &journals, &[])?;
     Ok(journals)
 }

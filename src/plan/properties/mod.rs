@@ -298,6 +298,7 @@ fn run(seed: u64) -> bool {
         steps: 0,
         plans: 0,
     };
+    world.server.names_fields = seed % 2 == 1;
     let metadata = json!({"name": "stranger", "namespace": "ns", "labels": case.stranger});
     world.server.store(&Object::new(
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}),

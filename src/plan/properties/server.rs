@@ -17,11 +17,24 @@ use crate::model::{
 #[derive(Default)]
 pub struct Server {
     pub objects: BTreeMap<ObjectId, Object>,
+    /// Whether it refuses a set's update as Kubernetes does from 1.37, with a cause for each field.
+    pub names_fields: bool,
     clock: u64,
 }
 
-fn refusal(code: u16, cause: &str) -> Refusal {
-    serde_json::from_value(json!({"code": code, "message": cause, "details": {"causes": [{"field": "spec", "message": cause}]}})).unwrap()
+fn refusal(code: u16, message: &str) -> Refusal {
+    serde_json::from_value(json!({"code": code, "message": message})).unwrap()
+}
+
+fn invalid(set: &Object, fields: &[String], message: &str) -> Refusal {
+    let cause = |field| json!({"reason": "FieldValueInvalid", "field": field, "message": message});
+    let causes: Value = fields.iter().map(cause).collect();
+    serde_json::from_value(json!({
+        "code": 422,
+        "message": format!("StatefulSet.apps {:?} is invalid: {message}", set.name()),
+        "details": {"group": "apps", "kind": "StatefulSet", "name": set.name(), "causes": causes},
+    }))
+    .unwrap()
 }
 
 impl Server {
@@ -119,25 +132,40 @@ impl Server {
             }),
             (_, None) => return Err(refusal(404, "it does not exist")),
         };
-        let structure = |set: &Object| {
-            [
-                "selector",
-                "serviceName",
-                "podManagementPolicy",
-                "volumeClaimTemplates",
-            ]
-            .map(|key| set["spec"][key].clone())
-        };
-        match live {
-            _ if !next.is(&Kind::STATEFUL_SET) => Ok(next),
-            _ if !workload::selector(&next).matches(&workload::template_labels(&next)) => {
-                Err(refusal(422, "the selector does not match"))
-            }
-            Some(live) if structure(live) != structure(&next) => Err(refusal(
-                422,
+        if next.is(&Kind::STATEFUL_SET) {
+            self.validate(live, &next)?;
+        }
+        Ok(next)
+    }
+
+    fn validate(&self, live: Option<&Object>, set: &Object) -> Result<(), Refusal> {
+        let spec = &["spec".to_owned()];
+        if !workload::selector(set).matches(&workload::template_labels(set)) {
+            return Err(invalid(set, spec, "the selector does not match"));
+        }
+        let immutable = [
+            "selector",
+            "serviceName",
+            "podManagementPolicy",
+            "volumeClaimTemplates",
+        ];
+        let changed: Vec<_> = immutable
+            .into_iter()
+            .filter(|key| live.is_some_and(|live| live["spec"][key] != set["spec"][key]))
+            .map(|key| format!("spec.{key}"))
+            .collect();
+        match (changed.is_empty(), self.names_fields) {
+            (true, _) => Ok(()),
+            (false, true) => Err(invalid(
+                set,
+                &changed,
+                "Invalid value: {}: field is immutable",
+            )),
+            (false, false) => Err(invalid(
+                set,
+                spec,
                 "Forbidden: updates to statefulset spec are forbidden",
             )),
-            _ => Ok(next),
         }
     }
 }

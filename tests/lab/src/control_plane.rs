@@ -29,8 +29,8 @@ pub(crate) struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// Starts etcd, and leaves the other two servers ready to be started.
-    pub fn prepare() -> Result<Self> {
+    /// Starts etcd, and leaves the other two servers ready to be started with these feature gates.
+    pub fn prepare(gates: &str) -> Result<Self> {
         let kubernetes = programs::kubernetes()?;
         let etcd_program = programs::etcd()?;
         let folder = Folder::create()?;
@@ -46,12 +46,14 @@ impl ControlPlane {
 
         let etcd = etcd(&folder, &etcd_program, etcd_port, peer_port)?;
         etcd.start(|| Ok(TcpStream::connect(etcd_port.address()).map(drop)?))?;
+        let gates = &format!("--feature-gates={gates}");
         let controllers = controllers(
             &folder,
             &kubernetes.controller_manager,
             &controllers_kubeconfig,
+            gates,
         )?;
-        let api_server = api_server(&folder, &kubernetes.api_server, api_port, etcd_port)?;
+        let api_server = api_server(&folder, &kubernetes.api_server, api_port, etcd_port, gates)?;
         let audit_log = folder.write("audit.log", "")?;
         Ok(Self {
             kubectl: kubernetes.kubectl,
@@ -106,8 +108,15 @@ fn etcd(folder: &Folder, program: &Path, clients: &Port, peers: &Port) -> Result
     Server::new("etcd", folder, program, &arguments, &environment)
 }
 
-fn api_server(folder: &Folder, program: &Path, port: &Port, etcd: &Port) -> Result<Server> {
+fn api_server(
+    folder: &Folder,
+    program: &Path,
+    port: &Port,
+    etcd: &Port,
+    gates: &str,
+) -> Result<Server> {
     let arguments = [
+        gates,
         &format!("--etcd-servers=http://{}", etcd.address()),
         &format!("--secure-port={}", port.address().port()),
         "--bind-address=127.0.0.1",
@@ -134,8 +143,9 @@ fn api_server(folder: &Folder, program: &Path, port: &Port, etcd: &Port) -> Resu
     Server::new("kube-apiserver", folder, program, &arguments, &[])
 }
 
-fn controllers(folder: &Folder, program: &Path, kubeconfig: &Path) -> Result<Server> {
+fn controllers(folder: &Folder, program: &Path, kubeconfig: &Path, gates: &str) -> Result<Server> {
     let arguments = [
+        gates,
         &format!("--kubeconfig={}", kubeconfig.display()),
         "--leader-elect=false",
         "--secure-port=0",

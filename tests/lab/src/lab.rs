@@ -28,6 +28,8 @@ use crate::{Namespace, Request, audit, node, wait_for};
 /// | `standard` (default) | is met after about 200 ms |
 /// | `fixed` | is refused |
 /// | `offline` | is `FileSystemResizePending` until a pod that mounts the claim next starts |
+///
+/// A claim gets another attributes class after about 200 ms, whether that class exists or not.
 pub struct Lab {
     // Fields drop in order: the node and the feed end with the runtime, before the servers.
     pub(crate) runtime: Runtime,
@@ -41,11 +43,16 @@ pub struct Lab {
 impl Lab {
     /// Starts a control plane of one's own.
     pub fn start() -> Result<Self> {
-        Self::start_with(node::Pods::Simulated)
+        Self::with_gates("")
     }
 
-    pub(crate) fn start_with(pods: node::Pods) -> Result<Self> {
-        let control_plane = ControlPlane::prepare()?;
+    /// As `start`, with feature gates such as `A=true,B=false`.
+    pub fn with_gates(gates: &str) -> Result<Self> {
+        Self::start_with(node::Pods::Simulated, gates)
+    }
+
+    pub(crate) fn start_with(pods: node::Pods, gates: &str) -> Result<Self> {
+        let control_plane = ControlPlane::prepare(gates)?;
         let runtime = runtime::Builder::new_multi_thread()
             .worker_threads(2)
             .enable_all()

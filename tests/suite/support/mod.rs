@@ -154,7 +154,7 @@ impl<'a> Site<'a> {
     }
 
     /// Has an admission policy refuse an operation with the result of a CEL expression. The probe is
-    /// a kubectl command that it refuses.
+    /// a kubectl command that it refuses. Without one, the caller has to wait for the policy.
     #[track_caller]
     pub fn forbid(&self, operation: &str, resource: &str, message: &str, probe: &[&str]) {
         let (name, version) = (self.ns.name(), "admissionregistration.k8s.io/v1");
@@ -171,6 +171,9 @@ impl<'a> Site<'a> {
             name,
             json!({"policyName": name, "validationActions": ["Deny"]}),
         ));
+        if probe.is_empty() {
+            return;
+        }
         wait_for("the policy", || {
             self.ns
                 .try_kubectl(&[probe, &["--dry-run=server"]].concat(), "")

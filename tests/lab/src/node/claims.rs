@@ -1,4 +1,4 @@
-//! Storage classes, and the life of a claim: it gets a volume, then grows with its request.
+//! Storage classes, and the life of a claim: it gets a volume, then follows its spec.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use crate::object::Object;
 const DRIVER: &str = "disk.lab.test";
 const GROW: Duration = Duration::from_millis(200);
 const RESIZE_PENDING: &str = "FileSystemResizePending";
+const ATTRIBUTES: &str = "/spec/volumeAttributesClassName";
 const REQUEST: &str = "/spec/resources/requests/storage";
 
 pub(super) async fn create_classes(api: &Api) -> Result<()> {
@@ -41,7 +42,9 @@ pub(super) async fn tend(node: Arc<Node>, mut latest: Latest) -> Option<()> {
     let volume = volume(&claim, node.pods);
     insist(|| node.api.create(&volumes, &volume)).await;
 
-    let due = |claim: &Value| is_too_small(claim) && !claim.has_condition(RESIZE_PENDING);
+    let due = |claim: &Value| {
+        lacks_attributes(claim) || (is_too_small(claim) && !claim.has_condition(RESIZE_PENDING))
+    };
     loop {
         once(&mut latest, due).await?;
         tokio::time::sleep(GROW).await;
@@ -49,7 +52,10 @@ pub(super) async fn tend(node: Arc<Node>, mut latest: Latest) -> Option<()> {
         if !due(&claim) {
             continue;
         }
-        if is_offline(&claim) {
+        if lacks_attributes(&claim) {
+            let status = json!({"currentVolumeAttributesClassName": claim.text(ATTRIBUTES)});
+            write_status(&node, &claim, status).await;
+        } else if is_offline(&claim) {
             let conditions = json!([{"type": RESIZE_PENDING, "status": "True"}]);
             write_status(&node, &claim, json!({"conditions": conditions})).await;
         } else {
@@ -138,6 +144,7 @@ fn volume(claim: &Value, pods: Pods) -> Value {
             "accessModes": claim["spec"]["accessModes"],
             "volumeMode": claim["spec"]["volumeMode"],
             "storageClassName": claim["spec"]["storageClassName"],
+            "volumeAttributesClassName": claim["spec"]["volumeAttributesClassName"],
             kind: source,
         },
     })
@@ -154,6 +161,12 @@ fn claim_names(pod: &Value) -> impl Iterator<Item = &str> {
 
 fn is_bound(claim: &Value) -> bool {
     claim.text("/status/phase") == "Bound"
+}
+
+fn lacks_attributes(claim: &Value) -> bool {
+    is_bound(claim)
+        && !claim.text(ATTRIBUTES).is_empty()
+        && claim.text(ATTRIBUTES) != claim.text("/status/currentVolumeAttributesClassName")
 }
 
 fn is_offline(claim: &Value) -> bool {

@@ -36,7 +36,7 @@ impl RealNode {
         if !isolation::is_inside() {
             return isolation::repeat_test_inside();
         }
-        let lab = Lab::start_with(Pods::Real)?;
+        let lab = Lab::start_with(Pods::Real, "")?;
         test(&Self {
             _servers: servers::start(&lab, &programs)?,
             lab,

@@ -1,0 +1,106 @@
+//! Hands a node port from one of the sync's Services to another.
+//!
+//! No two can hold it at once, and pruning comes last. So the new Service is validated and applied
+//! without it, the old one serves until all else is healthy, and the plan after that moves the port.
+
+use serde_json::Value;
+
+use super::{Input, Pruning, Task, assess::Assessed, prune};
+use crate::model::{
+    finding::{Finding, list},
+    object::{Json, Kind, Object},
+    observed::{Observed, Reading, all},
+    request::Write,
+    resolved::Resolved,
+};
+
+fn held(service: &Object) -> impl Iterator<Item = &Value> {
+    let ports = service["spec"]["ports"].items().iter();
+    ports
+        .map(|port| &port["nodePort"])
+        .chain([&service["spec"]["healthCheckNodePort"]])
+        .filter(|port| port.number() != 0)
+}
+
+fn holds(service: &Object, port: &Value) -> bool {
+    held(service).any(|own| own == port)
+}
+
+/// Leaves out of a Service the node ports that another is about to give up.
+pub fn postpone(
+    seen: &Observed,
+    input: Input,
+    assessed: &mut Assessed,
+    revision: &[Resolved],
+) -> Reading<()> {
+    if !assessed.body.is(&Kind::SERVICE) {
+        return Ok(());
+    }
+    let manifest = assessed.body.opened();
+    let ports = manifest["spec"]["ports"].items().iter().enumerate();
+    let wanted = ports.map(|(index, port)| (index, &port["nodePort"]));
+    let wanted: Vec<_> = wanted
+        .filter(|(_, port)| port.number() != 0)
+        .filter(|(_, port)| !assessed.live.as_ref().is_some_and(|live| holds(live, port)))
+        .collect();
+    if wanted.is_empty() {
+        return Ok(());
+    }
+    let targets = input.inventory.entries().map(|entry| &entry.target);
+    let services = targets.filter(|target| target.kind == Kind::SERVICE);
+    let services = all(services.map(|target| seen.get_if_permitted(target)))?;
+    for (index, port) in wanted {
+        let holder = services.iter().flatten().find(|other| holds(other, port));
+        let Some(holder) = holder else { continue };
+        if gives_up(seen, input, holder, port, revision)? {
+            // With 0 the sync owns the field, and the server chooses or keeps its value.
+            let unset = |body: &mut Value| body["spec"]["ports"][index]["nodePort"] = 0.into();
+            assessed.body = assessed.body.edit(unset);
+            assessed.port_holders.push(holder.id());
+            assessed.notes.push(Finding::new(format!(
+                "it gets the node port {port} once {} has given it up, and for a moment neither has it",
+                holder.id()
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn gives_up(
+    seen: &Observed,
+    input: Input,
+    holder: &Object,
+    port: &Value,
+    revision: &[Resolved],
+) -> Reading<bool> {
+    let id = holder.id();
+    let Some(next) = revision.iter().find(|resolved| *resolved.id == id) else {
+        return Ok(prune::is_due(input, holder));
+    };
+    let apply = Write::apply(&next.manifest.object, None, &input.settings.manager());
+    Ok(seen.dry_run(apply)?.is_ok_and(|next| !holds(next, port)))
+}
+
+/// Refuses to wait for a Service that has left Git, and that pruning spares after all.
+pub fn check_given_up(assessed: &[Assessed], pruning: &Pruning) -> Reading<()> {
+    all(assessed.iter().map(|service| {
+        let spared = service.port_holders.iter().filter(|holder| {
+            !pruning.doomed.contains(holder) && assessed.iter().all(|other| *other.id != **holder)
+        });
+        let spared = list(spared);
+        if spared.is_empty() {
+            return Ok(());
+        }
+        let cause =
+            format!("it needs a node port of {spared}, which is paused or in use, and stays");
+        let finding = Finding::new(cause).remedy("delete that Service, or choose another port");
+        Err(service.manifest.blame(finding).into())
+    }))?;
+    Ok(())
+}
+
+/// Whether one of these tasks frees an awaited port, so that another plan has to follow them.
+pub fn frees_one(assessed: &[Assessed], tasks: &[Task]) -> bool {
+    let mut holders = assessed.iter().flat_map(|service| &service.port_holders);
+    holders.any(|holder| tasks.iter().any(|task| task.write.target.id() == *holder))
+}
