@@ -201,13 +201,13 @@ spec:
                 nullable: true
                 type: string
               repo:
-                description: An HTTP, HTTPS or SSH clone URL, without credentials.
+                description: An HTTP, HTTPS or SSH clone URL, without a password or token.
                 maxLength: 2048
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
                 - message: credentials belong in the Secret of secretRef
-                  rule: "!self.matches('^https?://[^/]*@')"
+                  rule: "!self.matches('^https?://([^/]*:[^/]*|(gh[pousr]_|github_pat_|glpat-)[^/]*|[A-Za-z0-9]{40,})@')"
               rules:
                 description: The repot.dev/ annotations, for objects that cannot carry them.
                 items:

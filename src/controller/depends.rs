@@ -6,12 +6,11 @@ use tokio::sync::watch;
 
 use super::{Controller, catalog::Syncs, gitsync::Status};
 use crate::{
-    follow::{Candidate, Content, Newest},
+    follow::{Candidate, Content, Home, Newest},
     http::Host,
     model::{
         finding::Finding,
         health::{Health, Phase},
-        manifest::Revision,
         object::{Json, Object},
         settings::SyncId,
     },
@@ -48,7 +47,7 @@ pub async fn relay(
             let news = all.find(|all| {
                 // A commit that has passed stays passed, whatever becomes of the others' health.
                 let has_passed = told == Some(None);
-                let now = obstacle(all, id, &candidate.revision)
+                let now = obstacle(all, id, &candidate)
                     .filter(|it| !has_passed || matches!(it, Obstacle::Cycle(_)));
                 (told.as_ref() != Some(&now)).then_some(now)
             });
@@ -74,20 +73,19 @@ pub async fn relay(
     }
 }
 
-fn obstacle(all: &Syncs, id: &SyncId, revision: &Revision) -> Option<Obstacle> {
+fn obstacle(all: &Syncs, id: &SyncId, candidate: &Candidate) -> Option<Obstacle> {
     if let Some(cycle) = cycle(all, &mut vec![id.clone()], &mut BTreeSet::new()) {
         return Some(Obstacle::Cycle(cycle));
     }
-    let own = all.get(id)?;
+    let (own, commit) = (all.get(id)?, candidate.revision.id());
     dependencies(own).find_map(|id| {
         let Some(other) = all.get(&id) else {
             return Some(Obstacle::Absent(id));
         };
         let attempted = Status::of(other).attempted_revision;
-        let is_same_branch = ["repo", "ref"]
-            .iter()
-            .all(|key| other["spec"][key] == own["spec"][key]);
-        if is_same_branch && attempted.as_deref() != Some(revision.id()) {
+        let (repo, reference) = (other["spec"]["repo"].text(), other["spec"]["ref"].as_str());
+        let is_same_branch = matches!(&candidate.home, Home::Repository(repository) if repository.remote.is_also(repo, reference, commit));
+        if is_same_branch && attempted.as_deref() != Some(commit) {
             return Some(Obstacle::Elsewhere(id, attempted));
         }
         (!other.is_observed() || other.true_condition("Ready").is_none())

@@ -82,9 +82,9 @@ const WEB: &str = "^https?://[^@/]+(/.*)?$";
 ))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Spec {
-    /// An HTTP, HTTPS or SSH clone URL, without credentials.
+    /// An HTTP, HTTPS or SSH clone URL, without a password or token.
     #[schemars(length(min = 1, max = 2048))]
-    #[x_kube(validation = Rule::new("!self.matches('^https?://[^/]*@')").message("credentials belong in the Secret of secretRef"))]
+    #[x_kube(validation = Rule::new("!self.matches('^https?://([^/]*:[^/]*|(gh[pousr]_|github_pat_|glpat-)[^/]*|[A-Za-z0-9]{40,})@')").message("credentials belong in the Secret of secretRef"))]
     pub repo: String,
     /// A branch, a tag or a commit. The default is the remote's HEAD.
     #[serde(rename = "ref")]

@@ -119,7 +119,10 @@ impl Source {
     /// Gives `None`, having said why, if the source fails.
     async fn read(&mut self, known: Newest) -> Newest {
         let read = match &mut self.origin {
-            Origin::Repository(repository) => repository.read(known, self.renderer.clone()).await,
+            Origin::Repository(repository) => {
+                let read = repository.read(known, self.renderer.clone());
+                repository.remote.watch(read, &self.events).await
+            }
             Origin::Folder(it) => folder::read(it, &self.renderer, &self.events).await,
             Origin::Unusable(problem) => Err(problem.clone()),
         };

@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(Clone)]
 pub struct Repository {
-    pub(super) remote: Remote,
+    pub remote: Remote,
     pub(super) path: PathBuf,
 }
 

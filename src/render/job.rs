@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     Input, Rendered, Renderer, env,
     files::{File, Found},
-    manifest,
+    lfs, manifest,
     program::Program,
     sops,
     stage::Stage,
@@ -133,6 +133,7 @@ impl Job<'_> {
     }
 
     fn plain(&self, mut file: File) -> Result<Rendered, Vec<Finding>> {
+        lfs::check(&file.name, file.text.as_bytes()).map_err(|pointer| vec![pointer])?;
         if sops::is_encrypted(&file.text) {
             file.text = String::from_utf8_lossy(
                 &self
@@ -212,6 +213,7 @@ impl Job<'_> {
                 .iter_mut()
                 .filter_map(|it| env::deduplicate(it).err()),
         );
+        problems.extend(manifests.iter().filter_map(lfs::check_output));
         if problems.is_empty() {
             Ok(Rendered {
                 manifests,
@@ -228,7 +230,8 @@ impl Job<'_> {
             Input::Checkout { root, .. } => stage.mirror(root),
             _ => stage.mirror(&std::env::current_dir().unwrap_or_default()),
         };
-        let output = program.run(&[], self.renderer.timeout).map_err(|it| {
+        let output = program.run(&[], self.renderer.timeout);
+        let output = stage.pointers.judge(output).map_err(|it| {
             rewrite(it, |text| {
                 [&checkout, stage.root()]
                     .iter()

@@ -113,6 +113,22 @@ impl Job<'_> {
     }
 }
 
+/// Whether Kustomize may download this. It fetches any file by HTTP, and clones only what may be a folder.
+fn is_remote(key: &str, text: &str) -> bool {
+    let text = text.to_lowercase();
+    let starts = |starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
+    let is_scp_like = text.split_once(':').is_some_and(|(server, _)| {
+        server
+            .split('/')
+            .next()
+            .is_some_and(|first| first.contains('@'))
+    });
+    let is_clone = is_scp_like || starts(&["git::", "github.com/", "github.com:"]);
+    text.contains("://")
+        || starts(&["http:", "https:"])
+        || (is_clone && (BASES.contains(&key) || PLUGINS.contains(&key)))
+}
+
 impl Walk<'_> {
     fn kustomization(&mut self, folder: &Path) -> Result<(), Finding> {
         let Some(file) =
@@ -195,8 +211,7 @@ impl Walk<'_> {
     }
 
     fn reference(&mut self, folder: &Path, key: &str, text: &str) -> Result<(), Finding> {
-        let lower = text.to_lowercase();
-        if lower.contains(':') || lower.starts_with("github.com") {
+        if is_remote(key, text) {
             if self.job.renderer.is_tenant {
                 return Err(Finding::new(
                     "a tenant's kustomization may not have a remote reference",

@@ -7,6 +7,7 @@ mod files;
 mod helm;
 mod job;
 mod kustomize;
+mod lfs;
 mod manifest;
 mod profiles;
 mod program;

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::{Job, sops};
+use super::{Job, lfs::Pointers, sops};
 use crate::model::{
     digest,
     finding::{Finding, Origin},
@@ -27,6 +27,7 @@ pub struct Stage<'a> {
     bytes: u64,
     /// Why a file was left encrypted, if one was.
     pub undecrypted: Option<Finding>,
+    pub pointers: Pointers,
 }
 
 static HOMES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -79,6 +80,7 @@ impl<'a> Stage<'a> {
             files: BTreeMap::new(),
             bytes: 0,
             undecrypted: None,
+            pointers: Pointers::default(),
         })
     }
 
@@ -132,6 +134,8 @@ impl<'a> Stage<'a> {
                 continue;
             }
             let mut bytes = fs::read(path).map_err(|it| unreadable(path, &it))?;
+            self.pointers
+                .note(input.name_of(path), from, path, &bytes)?;
             let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
             // A chart may lie beside the secrets of other clusters. One that is used is refused later.
             if sops::is_encrypted(&text) {

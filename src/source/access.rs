@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use reqwest::Certificate;
-use secrecy::{ExposeSecret, SecretString};
+use reqwest::redirect::Policy;
+use rustls::ClientConfig;
+use secrecy::SecretString;
 use url::Url;
 
-use super::{Credential, Keys, app::App};
+use super::{Credential, Keys, app::App, tls::Tls};
 use crate::model::finding::Finding;
 
 /// Refuses the hosts that a sync may not reach.
@@ -21,13 +22,15 @@ pub struct Access {
     app: Option<Arc<App>>,
     pub(super) identity: Option<Credential>,
     pub(super) known_hosts: Option<Credential>,
-    ca: Option<Credential>,
+    tls: Tls,
     pub admit: Admit,
 }
 
-/// What to send over HTTP. Without a user, the secret is a bearer token.
+/// What to send over HTTP.
 pub struct Login {
     pub username: Option<SecretString>,
+    /// Whether Git takes the secret as a bearer token, and not as a password.
+    pub is_bearer: bool,
     pub secret: SecretString,
     /// Where the user has put it.
     pub origin: String,
@@ -46,7 +49,11 @@ impl Access {
             app: App::gather(&find)?.map(Arc::new),
             identity: find("identity", "REPOT_GIT_IDENTITY")?,
             known_hosts: find("known_hosts", "REPOT_GIT_KNOWN_HOSTS")?,
-            ca: find("ca.crt", "REPOT_GIT_CA")?,
+            tls: Tls {
+                ca: find("ca.crt", "REPOT_GIT_CA")?,
+                certificate: find("tls.crt", "REPOT_GIT_TLS_CERT")?,
+                key: find("tls.key", "REPOT_GIT_TLS_KEY")?,
+            },
             admit,
         })
     }
@@ -56,10 +63,10 @@ impl Access {
     }
 
     pub fn from_secret(keys: Option<&Keys>, admit: Admit) -> Result<Self, Finding> {
-        let get = |key: &str| keys?.get(key);
-        let mut access = Self::gather(|key, _| Ok(get(key)), admit)?;
-        access.ca = access.ca.or(get("caFile"));
-        Ok(access)
+        Ok(Self {
+            tls: tls_in(keys),
+            ..Self::gather(|key, _| Ok(keys.and_then(|keys| keys.get(key))), admit)?
+        })
     }
 
     /// The same sync's access to its forge, with this token or else with the GitHub App.
@@ -67,22 +74,26 @@ impl Access {
         Self {
             token,
             app: self.app.clone(),
+            tls: self.tls.clone(),
             ..self.anonymous()
         }
     }
 
-    /// The access that a forge's Secret gives. Without a CA of its own it trusts the repository's.
+    /// The access that a forge's Secret gives. Without a CA or a client certificate of its own it has the repository's.
     pub fn from_forge_secret(
         keys: &Keys,
         repository: Option<&Keys>,
         admit: Admit,
     ) -> Result<Self, Finding> {
         let own = Self::from_secret(Some(keys), admit)?;
-        let inherited = repository.and_then(|it| it.get("ca.crt").or(it.get("caFile")));
+        let password = own.password.filter(|_| own.identity.is_none());
+        let bearer = own
+            .token
+            .filter(|_| password.is_none() && own.app.is_none());
         Ok(Self {
-            token: keys.get("token"),
-            password: own.password.filter(|_| own.identity.is_none()),
-            ca: own.ca.or(inherited),
+            token: keys.get("token").or(bearer),
+            password,
+            tls: own.tls.or(tls_in(repository)),
             ..own
         })
     }
@@ -95,6 +106,11 @@ impl Access {
             token: None,
             app: None,
             identity: None,
+            tls: Tls {
+                certificate: None,
+                key: None,
+                ..self.tls.clone()
+            },
             ..self.clone()
         }
     }
@@ -105,7 +121,7 @@ impl Access {
 
     /// Whether it holds nothing that a fetch could use.
     pub fn is_empty(&self) -> bool {
-        !self.has_login() && self.identity.is_none() && self.ca.is_none()
+        !self.has_login() && self.identity.is_none() && self.tls.is_empty()
     }
 
     /// Blocks while a GitHub App asks for a token.
@@ -117,21 +133,24 @@ impl Access {
                 app.token(self)?,
                 "the token of the GitHub App".to_owned(),
             ),
-            (.., Some(password)) => {
-                let username = self.username.as_ref().map(Credential::read).transpose()?;
-                (
-                    username.or(Some("git".into())),
-                    password.read()?,
-                    password.origin.clone(),
-                )
-            }
+            (.., Some(password)) => (
+                self.username.as_ref().map(Credential::read).transpose()?,
+                password.read()?,
+                password.origin.clone(),
+            ),
             _ => return Ok(None),
         };
         Ok(Some(Login {
             username,
+            is_bearer: self.token.is_some(),
             secret,
             origin,
         }))
+    }
+
+    /// The token or password as it is now. It asks no GitHub App.
+    pub fn secret(&self) -> Option<SecretString> {
+        self.token.as_ref().or(self.password.as_ref())?.read().ok()
     }
 
     /// Tells that the last login was refused, so that a GitHub App asks for another token.
@@ -139,24 +158,26 @@ impl Access {
         self.app.iter().for_each(|it| it.forget());
     }
 
-    /// The authorities that this sync trusts beside the system's.
-    pub fn authorities(&self) -> Result<Vec<Certificate>, Finding> {
-        let Some(ca) = &self.ca else {
-            return Ok(Vec::new());
-        };
-        Certificate::from_pem_bundle(ca.read()?.expose_secret().as_bytes())
-            .ok()
-            .filter(|it| !it.is_empty())
-            .ok_or_else(|| {
-                Finding::new(format!("{} holds no certificate", ca.origin))
-                    .remedy("give the authority's certificate as PEM")
-            })
+    pub fn tls(&self) -> Result<ClientConfig, Finding> {
+        self.tls.config()
     }
 
+    /// It follows no redirect by itself.
     pub(super) fn client(&self) -> Result<reqwest::blocking::ClientBuilder, Finding> {
         Ok(reqwest::blocking::Client::builder()
             .connect_timeout(super::git::CONNECT_TIMEOUT)
             .timeout(super::git::SILENCE_TIMEOUT)
-            .tls_certs_merge(self.authorities()?))
+            .redirect(Policy::none())
+            .tls_backend_preconfigured(self.tls()?))
+    }
+}
+
+/// Flux has two names for each of these keys.
+fn tls_in(keys: Option<&Keys>) -> Tls {
+    let get = |names: [&str; 2]| names.into_iter().find_map(|name| keys?.get(name));
+    Tls {
+        ca: get(["ca.crt", "caFile"]),
+        certificate: get(["tls.crt", "certFile"]),
+        key: get(["tls.key", "keyFile"]),
     }
 }

@@ -1,11 +1,10 @@
 //! A GitHub App, which trades a signed claim for a token that lasts an hour.
 
-use std::io::Read;
+use std::{io::Read, time::Duration};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use reqwest::redirect::Policy;
 use ring::{
     rand::SystemRandom,
     signature::{RSA_PKCS1_SHA256, RsaKeyPair},
@@ -16,12 +15,14 @@ use serde::Deserialize;
 use serde_json::json;
 use url::Url;
 
-use super::{Access, Credential};
-use crate::model::finding::{Finding, root_cause};
+use super::{Access, Credential, explain};
+use crate::model::finding::Finding;
 
 /// A token is not used in its last minutes, so that it outlasts a fetch.
 const MARGIN: SignedDuration = SignedDuration::from_mins(5);
 const LONGEST_ANSWER: u64 = 1 << 20;
+/// It holds for the whole answer, and not for each of its bytes.
+const LONGEST_REQUEST: Duration = Duration::from_secs(30);
 
 pub struct App {
     id: Credential,
@@ -94,10 +95,11 @@ impl App {
             Finding::new(format!("the GitHub App gets no token from {site}: {cause}"))
         };
         let (client, claim) = (access.client()?, self.claim()?);
-        let client = client.user_agent("repot").redirect(Policy::none()).build();
+        let client = client.user_agent("repot").build();
         let response = client
-            .and_then(|it| it.post(url).bearer_auth(claim).body("").send())
-            .map_err(|error| failed(&root_cause(&error)))?;
+            .map(|client| client.post(url).bearer_auth(claim).timeout(LONGEST_REQUEST))
+            .and_then(|request| request.body("").send())
+            .map_err(|error| failed(&explain(&error)))?;
         match response.status().as_u16() {
             200 | 201 => serde_json::from_reader(response.take(LONGEST_ANSWER))
                 .map_err(|_| failed("its answer holds none").remedy("check the App's base URL")),

@@ -5,9 +5,14 @@ mod app;
 mod credential;
 pub mod dir;
 pub mod git;
+mod redirect;
+mod tls;
 
 pub use access::{Access, Admit, Login};
 pub use credential::{Credential, Keys};
+pub use redirect::{MOST_REDIRECTS, Redirect};
+use tls::explain;
+pub use tls::tls_fault;
 
 /// A word that nobody can guess.
 pub fn random_token() -> String {

@@ -37,7 +37,7 @@ fn posting(repot: Repot, provider: &str, api: &str, token: &str) -> Repot {
         .env("REPOT_COMMIT_STATUS_TOKEN", token)
 }
 
-/// A good commit twice, a bad one with a long and awkward cause, and a wrong token.
+/// A good commit twice, the second time with its status beyond the first page, a bad one with a long and awkward cause, and a wrong token.
 fn keeps_the_contract(
     project: &Project,
     forge: &Forge,
@@ -51,8 +51,10 @@ fn keeps_the_contract(
     };
     let good = project.push_value("1");
     once(&token).succeeded();
+    forge.books().crowd = 1100;
     once(&token).succeeded();
     assert_eq!(forge.states(&good), [pending, success]);
+    forge.books().crowd = 0;
 
     let name = format!("🌱{0}/{0}.yaml", "x".repeat(200));
     let bad = project.repository.push("Break it", &[(&name, "a: [")]);
@@ -123,10 +125,12 @@ fn bitbucket_data_center_gets_builds() {
 #[test]
 fn azure_devops_gets_a_genre_and_its_sign_in_page_is_no_success() {
     let (project, folder) = (Project::new("azure"), tempfile::tempdir().unwrap());
-    let repository = folder.path().join("_git/shop");
-    fs::create_dir(folder.path().join("_git")).unwrap();
+    // The project has the repository's name, so the URL leaves it out.
+    let collection = folder.path().join("DefaultCollection");
+    let repository = collection.join("_git/shop");
+    fs::create_dir_all(collection.join("_git")).unwrap();
     std::os::unix::fs::symlink(project.repository.work_tree(), &repository).unwrap();
-    let base = format!("{}/_apis/git/repositories/shop", folder.path().display());
+    let base = format!("{}/shop/_apis/git/repositories/shop", collection.display());
     let forge = Forge::start("azure-devops", &base, TOKEN);
     let sync = |token: &str| {
         let repot = project.site.repot(&[
@@ -163,6 +167,104 @@ fn gitlab_may_refuse_a_repeated_state_or_answer_with_a_conflict() {
     forge.books().troubles.extend([Trouble::Code(409); 3]);
     sync().run().succeeded();
     assert_eq!(forge.states(&sha).last().unwrap(), "success");
+}
+
+#[test]
+fn a_renamed_repository_gets_its_statuses_where_the_api_redirects() {
+    let project = Project::new("moved");
+    let name = project.site.ns.name();
+    for (provider, former, base) in [
+        (
+            "github",
+            format!("/api/v3/repos/gardener/{name}"),
+            "/api/v3/repositories/7",
+        ),
+        (
+            "gitlab",
+            format!("/api/v4/projects/gardener%2F{name}"),
+            "/api/v4/projects/7",
+        ),
+    ] {
+        let (forge, sha) = (Forge::start(provider, base, TOKEN), project.push_value("1"));
+        forge.books().former = Some(former);
+        posting(project.fetching(), provider, &forge.url, TOKEN)
+            .args(&["--once"])
+            .run()
+            .succeeded();
+        assert_eq!(forge.states(&sha), ["pending", "success"]);
+    }
+}
+
+#[test]
+fn a_refused_status_is_given_up_until_there_is_another_token() {
+    let project = Project::new("refused");
+    let forge = gitlab(&project);
+    forge.books().troubles.extend([Trouble::Code(422); 100]);
+    let refused = project.repository.push("Break it", &[("app.yaml", "a: [")]);
+    let mut repot = posting(project.fetching(), "gitlab", &forge.url, "")
+        .env("REPOT_COMMIT_STATUS_TOKEN_FILE", "token")
+        .file("token", TOKEN)
+        .spawn();
+    repot.wait_until_it_says("422");
+    wait_for("both states to be refused", || {
+        (forge.books().troubled >= 2).then_some(())
+    });
+    forge.books().troubles.clear();
+
+    // Whatever is still due is sent before this commit's statuses.
+    forge.wait_until(&project.push_value("1"), "success");
+    assert_eq!(forge.states(&refused), [""; 0]);
+    repot.output().says("is sent again only with another token");
+
+    forge.books().token = "new".into();
+    fs::write(repot.folder().join("next"), "new").unwrap();
+    fs::rename(repot.folder().join("next"), repot.folder().join("token")).unwrap();
+    forge.wait_until(&project.push_value("2"), "success");
+    assert_eq!(forge.states(&refused), ["failed"]);
+}
+
+#[test]
+fn bitbucket_cloud_takes_the_secret_that_serves_git() {
+    let tenant = Tenant::new("one-secret");
+    let (token, sha) = (tenant.gitea.token(), tenant.push_value("1"));
+    let base = format!("/2.0/repositories/gardener/{}", tenant.namespace());
+    let secrets = [
+        (
+            json!({"username": "x-token-auth", "password": token}),
+            token.to_owned(),
+        ),
+        (
+            json!({"username": "x-bitbucket-api-token-auth", "password": token}),
+            token.to_owned(),
+        ),
+        (json!({"password": token}), token.to_owned()),
+        (json!({"bearerToken": token}), token.to_owned()),
+        (
+            json!({"username": "me@example.com", "password": token}),
+            format!("me@example.com:{token}"),
+        ),
+    ];
+    let forges = (0..).zip(secrets).map(|(number, (keys, expected))| {
+        let (name, forge) = (
+            format!("s{number}"),
+            Forge::start("bitbucket-cloud", &base, &expected),
+        );
+        tenant.secret(&name, keys);
+        let secret = json!({"name": name});
+        let status =
+            json!({"provider": "bitbucket-cloud", "secretRef": secret, "apiUrl": forge.url});
+        // A path that is not there gives each a verdict, and none an object to fight over.
+        tenant.declare(
+            &name,
+            &json!({"path": "absent", "secretRef": secret, "commitStatus": status}),
+        );
+        forge
+    });
+    let forges: Vec<_> = forges.collect();
+    let _controller = tenant.controller().spawn();
+    for forge in forges {
+        forge.wait_until(&sha, "FAILED");
+    }
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! Git as people use it, on real Gitea with real git, ssh-keygen and gpg.
 
+mod lfs;
+mod servers;
 mod signatures;
 mod submodules;
+mod tls;
 
 use std::{
     fs,
@@ -58,6 +61,20 @@ fn answering(start: String) -> impl Fn(&str, TcpStream) {
         )
         .unwrap();
     }
+}
+
+/// One run with statuses, for the project's repository as another server has it.
+fn at(project: &Project, server: &str) -> Repot {
+    let url = project
+        .repository
+        .url()
+        .replace(project.gitea.url(), server);
+    project
+        .site
+        .repot(&["sync", "--once", "--name", "app", "--repo", &url])
+        .args(&["--commit-status", "gitea"])
+        .env("REPOT_GIT_PASSWORD", project.gitea.token())
+        .env("REPOT_COMMIT_STATUS_TOKEN", project.gitea.token())
 }
 
 fn over_ssh(project: &Project, url: &str, key: &SshKey, known_hosts: &str) -> Repot {

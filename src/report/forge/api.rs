@@ -2,76 +2,133 @@
 
 use std::time::{Duration, SystemTime};
 
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
-use secrecy::ExposeSecret;
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, header::HeaderMap};
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::time::Instant;
+use url::Url;
 
-use super::{Contract, Status, limits};
+use super::{Contract, Page, Status, limits};
 use crate::{
     model::finding::{Finding, root_cause},
-    source::{Access, Login},
+    source::{Access, Login, MOST_REDIRECTS, Redirect, tls_fault},
 };
 
 const LONGEST_ANSWER: usize = 4 << 20;
+const MOST_PAGES: usize = 100;
+/// How often a request is sent that is refused for its token or its path, which someone may be mending.
+const TRIES: u8 = 5;
 
 pub struct Api {
     pub contract: Box<dyn Contract>,
+    /// The repository in the API, as the contract knows it.
+    base: String,
     access: Access,
-    /// It is made anew after a failure, so that a new CA is picked up.
-    client: Option<Client>,
+    /// It is made anew after a failure, so that a new CA is picked up and a renamed repository looked for again.
+    route: Option<Route>,
+}
+
+struct Route {
+    client: Client,
+    /// Where the repository is by now.
+    base: String,
+}
+
+struct Answer {
+    code: StatusCode,
+    headers: HeaderMap,
+    body: String,
+    asks_for_silence: bool,
 }
 
 pub struct Failure {
     pub problem: Finding,
-    /// Whether waiting may help.
-    pub is_passing: bool,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Waiting may help.
+    Passing,
+    /// A credential or a certificate is wrong, and the forge has not seen the request.
+    Unsent,
+    /// The forge has said no, and it is worth so many tries in all.
+    Refused(u8),
 }
 
 impl From<Finding> for Failure {
     fn from(problem: Finding) -> Self {
         Self {
             problem,
-            is_passing: false,
+            kind: Kind::Unsent,
         }
     }
 }
 
 impl Api {
-    pub fn new(contract: Box<dyn Contract>, access: Access) -> Self {
+    pub fn new(contract: Box<dyn Contract>, base: String, access: Access) -> Self {
         Self {
             contract,
+            base,
             access,
-            client: None,
+            route: None,
         }
     }
 
+    pub fn secret(&self) -> Option<SecretString> {
+        self.access.secret()
+    }
+
+    /// A server may have smaller pages than it is asked for, or none, so only an empty or repeated one is the end.
     pub async fn newest(&mut self, sha: &str) -> Result<Option<Status>, Failure> {
-        let client = self.take_client()?;
-        let answer = self.send(self.contract.read(&client, sha)).await?;
-        self.client = Some(client);
-        Ok(self.contract.newest(&answer))
+        let (mut route, mut all) = (self.take_route()?, Vec::new());
+        for number in 1..=MOST_PAGES {
+            let page = Page {
+                number,
+                skipped: all.len(),
+            };
+            let request = self.contract.read(&route.client, sha, page);
+            let answer = self.send(&mut route, request).await?;
+            let entries = self.contract.entries(&answer);
+            if all.ends_with(entries) {
+                break;
+            }
+            all.extend_from_slice(entries);
+            // After a full page, a newer status of this context may follow.
+            if entries.len() < Page::SIZE && self.contract.newest(&all).is_some() {
+                break;
+            }
+        }
+        self.route = Some(route);
+        Ok(self.contract.newest(&all))
     }
 
     pub async fn post(&mut self, sha: &str, status: &Status) -> Result<(), Failure> {
-        let client = self.take_client()?;
-        self.send(self.contract.post(&client, sha, status)).await?;
-        self.client = Some(client);
+        let mut route = self.take_route()?;
+        let request = self.contract.post(&route.client, sha, status);
+        self.send(&mut route, request).await?;
+        self.route = Some(route);
         Ok(())
     }
 
-    fn take_client(&mut self) -> Result<Client, Finding> {
-        if let Some(client) = self.client.take() {
-            return Ok(client);
+    fn take_route(&mut self) -> Result<Route, Finding> {
+        if let Some(route) = self.route.take() {
+            return Ok(route);
         }
-        // A redirect would turn a POST into a GET, which succeeds.
-        Client::builder()
+        // The client's own way with a redirect would turn a POST into a GET, which succeeds.
+        let client = Client::builder()
             .user_agent("repot")
             .timeout(Duration::from_secs(10))
             .redirect(reqwest::redirect::Policy::none())
-            .tls_certs_merge(self.access.authorities()?)
+            .tls_backend_preconfigured(self.access.tls()?)
             .build()
-            .map_err(|error| Finding::new(format!("cannot set up HTTPS: {}", root_cause(&error))))
+            .map_err(|error| {
+                Finding::new(format!("cannot set up HTTPS: {}", root_cause(&error)))
+            })?;
+        Ok(Route {
+            client,
+            base: self.base.clone(),
+        })
     }
 
     async fn login(&self) -> Result<Login, Finding> {
@@ -82,34 +139,83 @@ impl Api {
             .ok_or_else(|| Finding::new("commit statuses have no token"))
     }
 
-    /// The errors quote no answer, since a forge may repeat the token in one.
-    async fn send(&self, request: RequestBuilder) -> Result<Value, Failure> {
+    fn failure(&self, cause: &str, kind: Kind) -> Failure {
+        let site = self
+            .base
+            .splitn(4, '/')
+            .take(3)
+            .collect::<Vec<_>>()
+            .join("/");
+        Failure {
+            problem: Finding::new(format!("cannot post the commit status to {site}: {cause}")),
+            kind,
+        }
+    }
+
+    fn limited(&self) -> Failure {
+        self.failure(
+            "it limits the rate; the status follows when it allows",
+            Kind::Passing,
+        )
+    }
+
+    fn unaccepted(&self, login: &Login) -> Failure {
+        self.access.refused();
+        self.failure(
+            &format!("it does not accept {}", login.origin),
+            Kind::Refused(TRIES),
+        )
+    }
+
+    /// Sends the same request again to where a renamed repository is.
+    async fn send(&self, route: &mut Route, request: RequestBuilder) -> Result<Value, Failure> {
         let login = self.login().await?;
-        let (client, request) = self.contract.authorize(request, &login).build_split();
-        let request = request.map_err(|_| {
-            Finding::new(format!(
-                "cannot post the commit status: {} is not a valid token",
-                login.origin
-            ))
-        })?;
+        let request = self
+            .contract
+            .authorize(request, &login)
+            .build()
+            .map_err(|_| {
+                Finding::new(format!(
+                    "cannot post the commit status: {} is not a valid token",
+                    login.origin
+                ))
+            })?;
+        let tail = request.url().as_str().trim_start_matches(&self.base);
+        let refused = |cause: &str| self.failure(cause, Kind::Refused(TRIES));
+        for _ in 0..=MOST_REDIRECTS {
+            let mut copy = request.try_clone().expect("its body is no stream");
+            *copy.url_mut() = Url::parse(&format!("{}{tail}", route.base))
+                .map_err(|error| refused(&error.to_string()))?;
+            let answer = self.exchange(&route.client, copy, &login).await?;
+            match Redirect::of(
+                answer.code,
+                &answer.headers,
+                &route.base,
+                tail,
+                &self.access.admit,
+            ) {
+                None => return self.read(&answer, request.method() == Method::POST, &login),
+                Some(Redirect::Moved(moved)) => route.base = moved,
+                Some(Redirect::SignIn) => return Err(self.unaccepted(&login)),
+                Some(Redirect::Refused(cause)) => return Err(refused(&cause)),
+            }
+        }
+        Err(refused("its redirects form a loop"))
+    }
+
+    async fn exchange(
+        &self,
+        client: &Client,
+        request: reqwest::Request,
+        login: &Login,
+    ) -> Result<Answer, Failure> {
         let (site, is_post) = (
             request.url().origin().ascii_serialization(),
             request.method() == Method::POST,
         );
-        let failed = |cause: &str, is_passing| Failure {
-            problem: Finding::new(format!("cannot post the commit status to {site}: {cause}")),
-            is_passing,
-        };
-        let limited = || {
-            failed(
-                "it limits the rate; the status follows when it allows",
-                true,
-            )
-        };
-
         let mut turn = limits::turn(&site, login.secret.expose_secret()).await;
         if turn.held_until > Instant::now() {
-            return Err(limited());
+            return Err(self.limited());
         }
         if is_post {
             tokio::time::sleep_until(turn.next_post).await;
@@ -126,35 +232,47 @@ impl Api {
         if is_post {
             turn.next_post = Instant::now() + self.contract.pace();
         }
-        let (code, headers, body) = answer.map_err(|error| failed(&root_cause(&error), true))?;
+        let (code, headers, body) = answer.map_err(|error| match tls_fault(&error) {
+            Some(fault) => self.failure(&fault, Kind::Unsent),
+            None => self.failure(&root_cause(&error), Kind::Passing),
+        })?;
         let hold = limits::hold(code, &headers, &body, SystemTime::now());
         turn.held_until = Instant::now() + hold.unwrap_or_default();
+        Ok(Answer {
+            code,
+            headers,
+            body,
+            asks_for_silence: hold.is_some(),
+        })
+    }
 
-        match code {
-            // Azure DevOps answers a bad token with 203 and a page to sign in on.
-            StatusCode::UNAUTHORIZED | StatusCode::NON_AUTHORITATIVE_INFORMATION => {
-                self.access.refused();
-                Err(failed(
-                    &format!("it does not accept {}", login.origin),
-                    false,
-                ))
-            }
-            StatusCode::NO_CONTENT => Ok(Value::Null),
-            _ if code.is_success() => serde_json::from_str(&body)
-                .map_err(|_| failed("its answer is not JSON; check the API URL", false)),
-            _ if self.contract.is_harmless(is_post, code, &body) => Ok(Value::Null),
-            _ if hold.is_some() && code.is_client_error() => Err(limited()),
-            StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => Err(failed(
-                &format!(
+    /// The errors quote no answer, since a forge may repeat the token in one.
+    fn read(&self, answer: &Answer, is_post: bool, login: &Login) -> Result<Value, Failure> {
+        let (code, refused) = (answer.code, Kind::Refused(TRIES));
+        let (cause, kind) = match code.as_u16() {
+            // Azure DevOps answers a bad token with 203 or 302, and a page to sign in on.
+            401 | 203 | 302 => return Err(self.unaccepted(login)),
+            204 => return Ok(Value::Null),
+            200..300 => match serde_json::from_str(&answer.body) {
+                Ok(value) => return Ok(value),
+                Err(_) => (
+                    "its answer is not JSON; check the API URL".to_owned(),
+                    refused,
+                ),
+            },
+            _ if self.contract.is_harmless(is_post, code, &answer.body) => return Ok(Value::Null),
+            400..500 if answer.asks_for_silence => return Err(self.limited()),
+            403 | 404 => (
+                format!(
                     "{code}; check the API URL, and that the token may write to the repository"
                 ),
-                false,
-            )),
-            _ => Err(failed(
-                &code.to_string(),
-                code.is_server_error() || code == StatusCode::CONFLICT,
-            )),
-        }
+                refused,
+            ),
+            400 | 413 | 422 => (code.to_string(), Kind::Refused(1)),
+            408 | 409 | 500.. => (code.to_string(), Kind::Passing),
+            _ => (code.to_string(), refused),
+        };
+        Err(self.failure(&cause, kind))
     }
 }
 

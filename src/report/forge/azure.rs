@@ -4,16 +4,21 @@ use reqwest::{Client, RequestBuilder};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::{Contract, Status, Subject, Words};
+use super::{Contract, Page, Status, Subject, Words};
 use crate::{model::object::Json, source::Login};
 
 const WORDS: Words = Words(["pending", "succeeded", "failed"]);
+/// That of Azure DevOps Server 2019. A server refuses a newer version than its own, and takes an older one.
+const VERSION: &str = "5.0";
 
 pub struct Azure(pub Subject);
 
 impl Azure {
     fn url(&self, sha: &str) -> String {
-        format!("{}/commits/{sha}/statuses?api-version=7.1", self.0.base)
+        format!(
+            "{}/commits/{sha}/statuses?api-version={VERSION}",
+            self.0.base
+        )
     }
 
     /// It is shown as `GENRE/NAME`.
@@ -29,18 +34,27 @@ impl Azure {
 
 impl Contract for Azure {
     fn authorize(&self, request: RequestBuilder, login: &Login) -> RequestBuilder {
-        request.basic_auth("", Some(login.secret.expose_secret()))
+        request
+            .basic_auth("", Some(login.secret.expose_secret()))
+            // It asks for 401 in place of a redirect to a page to sign in on.
+            .header("X-TFS-FedAuthRedirect", "Suppress")
     }
 
-    fn read(&self, client: &Client, sha: &str) -> RequestBuilder {
-        client.get(self.url(sha) + "&latestOnly=true")
+    fn read(&self, client: &Client, sha: &str, page: Page) -> RequestBuilder {
+        client.get(format!(
+            "{}&latestOnly=true&top={}&skip={}",
+            self.url(sha),
+            Page::SIZE,
+            page.skipped
+        ))
     }
 
-    fn newest(&self, answer: &Value) -> Option<Status> {
-        let ours = answer["value"]
-            .items()
-            .iter()
-            .filter(|it| it["context"] == self.context());
+    fn entries<'a>(&self, answer: &'a Value) -> &'a [Value] {
+        answer["value"].items()
+    }
+
+    fn newest(&self, entries: &[Value]) -> Option<Status> {
+        let ours = entries.iter().filter(|it| it["context"] == self.context());
         ours.max_by_key(|it| it["id"].as_u64())
             .map(|it| WORDS.read(it, "state"))
     }

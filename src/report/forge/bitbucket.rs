@@ -5,7 +5,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Contract, Status, Subject, Words};
+use super::{Contract, Page, Status, Subject, Words};
 use crate::source::Login;
 
 const WORDS: Words = Words(["INPROGRESS", "SUCCESSFUL", "FAILED"]);
@@ -41,26 +41,40 @@ impl Bitbucket {
 }
 
 impl Contract for Bitbucket {
-    /// An access token is a bearer token. An API token comes with its user, or as `USER:TOKEN`.
+    /// The user of a Secret that also serves Git may mean nothing to the API, which then takes the token alone.
     fn authorize(&self, request: RequestBuilder, login: &Login) -> RequestBuilder {
         let secret = login.secret.expose_secret();
-        let named = login
-            .username
-            .as_ref()
-            .map(|it| (it.expose_secret(), secret));
+        let is_known = |user: &&str| {
+            if self.is_cloud {
+                user.contains('@')
+            } else {
+                *user != "x-token-auth"
+            }
+        };
+        let user = login.username.as_ref().map(ExposeSecret::expose_secret);
+        let named = user.filter(is_known).map(|user| (user, secret));
         match named.or(secret.split_once(':')) {
             Some((user, token)) => request.basic_auth(user, Some(token)),
             None => request.bearer_auth(secret),
         }
     }
 
-    fn read(&self, client: &Client, sha: &str) -> RequestBuilder {
+    fn read(&self, client: &Client, sha: &str, _: Page) -> RequestBuilder {
         let joint = if self.is_cloud { "/" } else { "?key=" };
         client.get(format!("{}{joint}{}", self.url(sha), self.key))
     }
 
-    fn newest(&self, answer: &Value) -> Option<Status> {
-        (answer["key"] == self.key).then(|| WORDS.read(answer, "state"))
+    fn entries<'a>(&self, answer: &'a Value) -> &'a [Value] {
+        if answer.is_null() {
+            &[]
+        } else {
+            std::slice::from_ref(answer)
+        }
+    }
+
+    fn newest(&self, entries: &[Value]) -> Option<Status> {
+        let ours = entries.iter().find(|entry| entry["key"] == self.key);
+        ours.map(|entry| WORDS.read(entry, "state"))
     }
 
     fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder {

@@ -3,7 +3,7 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Contract, Status, Subject, Words};
+use super::{Contract, Page, Status, Subject, Words};
 use crate::model::object::Json;
 
 const WORDS: Words = Words(["pending", "success", "failure"]);
@@ -11,12 +11,21 @@ const WORDS: Words = Words(["pending", "success", "failure"]);
 pub struct Gitea(pub Subject);
 
 impl Contract for Gitea {
-    fn read(&self, client: &Client, sha: &str) -> RequestBuilder {
-        client.get(format!("{}/commits/{sha}/status?limit=50", self.0.base))
+    fn read(&self, client: &Client, sha: &str, page: Page) -> RequestBuilder {
+        client.get(format!(
+            "{}/commits/{sha}/status?limit={}&page={}",
+            self.0.base,
+            Page::SIZE,
+            page.number
+        ))
     }
 
-    fn newest(&self, answer: &Value) -> Option<Status> {
-        let mut statuses = answer["statuses"].items().iter();
+    fn entries<'a>(&self, answer: &'a Value) -> &'a [Value] {
+        answer["statuses"].items()
+    }
+
+    fn newest(&self, entries: &[Value]) -> Option<Status> {
+        let mut statuses = entries.iter();
         statuses
             .find(|it| it["context"] == self.0.context)
             .map(|it| WORDS.read(it, "status"))

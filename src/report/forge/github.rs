@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Contract, Status, Subject, Words};
+use super::{Contract, Page, Status, Subject, Words};
 use crate::{model::object::Json, report::cut};
 
 const WORDS: Words = Words(["pending", "success", "failure"]);
@@ -25,12 +25,21 @@ impl Contract for Github {
         Duration::from_secs(1)
     }
 
-    fn read(&self, client: &Client, sha: &str) -> RequestBuilder {
-        client.get(format!("{}/commits/{sha}/status?per_page=100", self.0.base))
+    fn read(&self, client: &Client, sha: &str, page: Page) -> RequestBuilder {
+        client.get(format!(
+            "{}/commits/{sha}/status?per_page={}&page={}",
+            self.0.base,
+            Page::SIZE,
+            page.number
+        ))
     }
 
-    fn newest(&self, answer: &Value) -> Option<Status> {
-        let mut statuses = answer["statuses"].items().iter();
+    fn entries<'a>(&self, answer: &'a Value) -> &'a [Value] {
+        answer["statuses"].items()
+    }
+
+    fn newest(&self, entries: &[Value]) -> Option<Status> {
+        let mut statuses = entries.iter();
         let ours = statuses.find(|it| it["context"].text().eq_ignore_ascii_case(&self.0.context));
         ours.map(|it| WORDS.read(it, "state"))
     }

@@ -4,7 +4,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
-use super::{Contract, Status, Subject, Words};
+use super::{Contract, Page, Status, Subject, Words};
 use crate::model::object::Json;
 
 const WORDS: Words = Words(["pending", "success", "failed"]);
@@ -29,17 +29,22 @@ impl Gitlab {
 }
 
 impl Contract for Gitlab {
-    fn read(&self, client: &Client, sha: &str) -> RequestBuilder {
+    fn read(&self, client: &Client, sha: &str, page: Page) -> RequestBuilder {
         let Subject { base, context, .. } = &self.subject;
         let name = utf8_percent_encode(context, NON_ALPHANUMERIC);
         client.get(format!(
-            "{base}/repository/commits/{sha}/statuses?name={name}&per_page=100"
+            "{base}/repository/commits/{sha}/statuses?name={name}&per_page={}&page={}",
+            Page::SIZE,
+            page.number
         ))
     }
 
-    fn newest(&self, answer: &Value) -> Option<Status> {
-        let ours = answer
-            .items()
+    fn entries<'a>(&self, answer: &'a Value) -> &'a [Value] {
+        answer.items()
+    }
+
+    fn newest(&self, entries: &[Value]) -> Option<Status> {
+        let ours = entries
             .iter()
             .filter(|it| it["name"] == self.subject.context);
         ours.max_by_key(|it| it["id"].as_u64())

@@ -88,11 +88,25 @@ struct Subject {
     target_url: Option<String>,
 }
 
+/// A part of a commit's statuses.
+#[derive(Clone, Copy)]
+struct Page {
+    /// The first is 1.
+    number: usize,
+    /// How many statuses the earlier pages had.
+    skipped: usize,
+}
+
+impl Page {
+    const SIZE: usize = 100;
+}
+
 /// How one forge's API reads and writes the status of a commit in one repository and context.
 trait Contract: Send + Sync {
-    fn read(&self, client: &Client, sha: &str) -> RequestBuilder;
-    /// The newest status in the answer to `read`.
-    fn newest(&self, answer: &Value) -> Option<Status>;
+    fn read(&self, client: &Client, sha: &str, page: Page) -> RequestBuilder;
+    /// The statuses in the answer to `read`, of whichever context.
+    fn entries<'a>(&self, answer: &'a Value) -> &'a [Value];
+    fn newest(&self, entries: &[Value]) -> Option<Status>;
     fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder;
 
     fn authorize(&self, request: RequestBuilder, login: &Login) -> RequestBuilder {
@@ -153,7 +167,7 @@ impl Forge {
         )?;
         (settings.access.admit)(&base)?;
         let subject = Subject {
-            base: base.into(),
+            base: base.to_string(),
             context: settings.context,
             target_url: settings.target_url.map(Url::into),
         };
@@ -169,7 +183,7 @@ impl Forge {
             Provider::AzureDevops => Box::new(azure::Azure(subject)),
         };
         Ok(Arc::new(Self {
-            poster: Poster::start(Api::new(contract, settings.access), events),
+            poster: Poster::start(Api::new(contract, base.into(), settings.access), events),
             newest: Mutex::default(),
         }))
     }
@@ -247,9 +261,10 @@ impl Forge {
         self.poster.inherit(backlog);
     }
 
-    /// Posts what is left, and tells whether the forge has taken all of it.
+    /// Posts what is left, and tells whether the forge has taken all of it. A slow forge does not hold up an exit.
     pub async fn finish(&self) -> bool {
-        self.poster.finish(Duration::ZERO).await
+        let last = self.poster.finish(Duration::ZERO);
+        tokio::time::timeout(Duration::from_secs(4), last).await == Ok(true)
     }
 
     /// As `finish`, but outwaits a short outage or rate limit, for a run that no other follows.

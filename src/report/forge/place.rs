@@ -74,19 +74,48 @@ fn derive(provider: Provider, address: &Address, api: Option<&Url>) -> Option<St
             format!("{root}/rest/api/latest/projects/{owner}/repos/{name}")
         }
         Provider::AzureDevops => {
-            let project = match folders[..] {
-                // A project's first repository has the project's name, and its URL may leave that out.
-                [organization, "_git"] if site(address)? == "https://dev.azure.com" => {
-                    format!("{organization}/{name}")
-                }
-                [ref project @ .., "_git"] | ["v3", ref project @ ..] => project.join("/"),
-                _ => return None,
-            };
-            let site = api
-                .map(|it| it.origin().ascii_serialization())
+            let project = azure_project(&site(address).unwrap_or_default(), &folders, name)?;
+            let root = api
+                .map(|api| azure_root(api, project[0]))
                 .or(site(address))?;
-            format!("{site}/{project}/_apis/git/repositories/{name}")
+            format!("{root}/{}/_apis/git/repositories/{name}", project.join("/"))
         }
+    })
+}
+
+/// The path to the project, which is never empty. A clone URL leaves out a project with the repository's name.
+fn azure_project<'a>(site: &str, folders: &[&'a str], name: &'a str) -> Option<Vec<&'a str>> {
+    let ([above @ .., "_git" | "_ssh"]
+    | [above @ .., "_git" | "_ssh", "_optimized" | "_full"]
+    | ["v3", above @ ..]) = folders
+    else {
+        return None;
+    };
+    let is_collection = match above {
+        [] => true,
+        [.., last] if last.eq_ignore_ascii_case("DefaultCollection") => true,
+        // There the host names the collection.
+        [_] => !site.ends_with(".visualstudio.com"),
+        // A server's default folder.
+        [first, _] => first.eq_ignore_ascii_case("tfs") && site != "https://dev.azure.com",
+        _ => false,
+    };
+    Some(
+        above
+            .iter()
+            .copied()
+            .chain(is_collection.then_some(name))
+            .collect(),
+    )
+}
+
+/// The API URL, up to where the path to the project, which starts with `first`, takes over.
+fn azure_root(api: &Url, first: &str) -> String {
+    let folders = api.path().split('/').filter(|folder| !folder.is_empty());
+    let own =
+        folders.take_while(|folder| *folder != "_apis" && !folder.eq_ignore_ascii_case(first));
+    own.fold(api.origin().ascii_serialization(), |root, folder| {
+        root + "/" + folder
     })
 }
 
@@ -119,6 +148,14 @@ mod tests {
         azure-devops git@ssh.dev.azure.com:v3/o/p/r - https://dev.azure.com/o/p/_apis/git/repositories/r
         azure-devops https://o.visualstudio.com/p/_git/r - https://o.visualstudio.com/p/_apis/git/repositories/r
         azure-devops ssh://h/tfs/c/p/_git/r http://h:8080 http://h:8080/tfs/c/p/_apis/git/repositories/r
+        azure-devops https://o@dev.azure.com/o/p/_git/_optimized/r https://dev.azure.com/o https://dev.azure.com/o/p/_apis/git/repositories/r
+        azure-devops https://dev.azure.com/tfs/p/_git/r - https://dev.azure.com/tfs/p/_apis/git/repositories/r
+        azure-devops https://h/c/p/_git/r - https://h/c/p/_apis/git/repositories/r
+        azure-devops https://h/c/_git/r - https://h/c/r/_apis/git/repositories/r
+        azure-devops https://h/tfs/c/_git/r https://h/tfs/c https://h/tfs/c/r/_apis/git/repositories/r
+        azure-devops https://h/ado/DefaultCollection/_git/r - https://h/ado/DefaultCollection/r/_apis/git/repositories/r
+        azure-devops ssh://h/c/p/_ssh/r https://h/tfs/c/_apis https://h/tfs/c/p/_apis/git/repositories/r
+        azure-devops https://o.visualstudio.com/_git/r - https://o.visualstudio.com/r/_apis/git/repositories/r
         azure-devops https://h/o/r - -";
 
     #[test]

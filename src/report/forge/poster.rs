@@ -3,6 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use secrecy::{ExposeSecret, SecretString};
 use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
@@ -10,14 +11,19 @@ use tokio::{
 
 use super::{
     State, Status,
-    api::{Api, Failure},
+    api::{Api, Failure, Kind},
 };
-use crate::model::event::{Event, Party, Sink};
+use crate::model::{
+    event::{Event, Party, Sink},
+    finding::Finding,
+};
 
 /// How many commits' statuses are kept, for a forge that is down and to know what it has.
 const MEMORY: usize = 50;
 /// The time between the tries before an exit.
 const LAST_RETRIES: Duration = Duration::from_secs(2);
+/// The time between the looks for another token, while only refused statuses are left.
+const TOKEN_CHECKS: Duration = Duration::from_secs(5);
 
 /// When a status is worth posting, given the commit's newest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,6 +39,22 @@ struct Wish {
     sha: String,
     status: Status,
     condition: When,
+}
+
+/// The forge's answers to one state of one commit. They outlast a wish, which a sync repeats.
+struct Refusal {
+    sha: String,
+    state: State,
+    problem: Finding,
+    tries_left: u8,
+    /// Whether it was the status that was refused, and not the look before it.
+    was_posted: bool,
+}
+
+impl Refusal {
+    fn is_of(&self, wish: &Wish) -> bool {
+        self.sha == wish.sha && self.state == wish.status.state
+    }
 }
 
 /// The statuses that a poster has given up to its successor.
@@ -52,8 +74,11 @@ impl Poster {
         let (sender, messages) = mpsc::unbounded_channel();
         tokio::spawn(
             Worker {
+                secret: api.secret(),
                 api,
                 events,
+                refusals: Vec::new(),
+                latest: String::new(),
                 wishes: Vec::new(),
                 newest: HashMap::new(),
             }
@@ -95,6 +120,11 @@ struct Worker {
     events: Sink,
     wishes: Vec<Wish>,
     newest: HashMap<String, Option<Status>>,
+    refusals: Vec<Refusal>,
+    /// The token that the refusals were for.
+    secret: Option<SecretString>,
+    /// The commit of the last wish.
+    latest: String,
 }
 
 impl Worker {
@@ -105,7 +135,7 @@ impl Worker {
                 .without_max_times()
                 .build()
         };
-        let (mut delays, mut retry_at) = (backoff(), None);
+        let (mut delays, mut retry_at, mut is_down) = (backoff(), None, false);
         loop {
             let message = match retry_at {
                 Some(deadline) => tokio::time::timeout_at(deadline, messages.recv())
@@ -116,7 +146,7 @@ impl Worker {
             match message {
                 Some(Some(Message::Wish(wish))) => {
                     self.add(wish);
-                    if retry_at.is_some() {
+                    if is_down {
                         continue;
                     }
                 }
@@ -129,8 +159,7 @@ impl Worker {
                     return successor.send(self.wishes).unwrap_or_default();
                 }
                 Some(Some(Message::Finish(deadline, answer))) => {
-                    while self.post_all().await.is_some_and(|it| it.is_passing)
-                        && Instant::now() < deadline
+                    while self.post_all().await == Some(Kind::Passing) && Instant::now() < deadline
                     {
                         tokio::time::sleep(LAST_RETRIES).await;
                     }
@@ -139,11 +168,14 @@ impl Worker {
                 Some(None) => return,
                 None => {}
             }
-            (retry_at, delays) = if self.post_all().await.is_none() {
-                (None, backoff())
+            is_down = self.post_all().await.is_some();
+            let delay = if is_down {
+                delays.next()
             } else {
-                (delays.next().map(|it| Instant::now() + it), delays)
+                delays = backoff();
+                (!self.wishes.is_empty()).then_some(TOKEN_CHECKS)
             };
+            retry_at = delay.map(|delay| Instant::now() + delay);
         }
     }
 
@@ -152,37 +184,86 @@ impl Worker {
         if matches!(wish.condition, When::Changed | When::OtherState) {
             self.wishes.retain(|it| it.sha != wish.sha);
         }
+        self.latest.clone_from(&wish.sha);
         self.wishes.push(wish);
         self.wishes
             .drain(..self.wishes.len().saturating_sub(MEMORY));
     }
 
-    /// A commit that the forge refuses holds up no other.
-    async fn post_all(&mut self) -> Option<Failure> {
+    /// The refusal for which a wish is no longer sent. A look at the latest commit harms nobody, and goes on.
+    fn last_word(&self, wish: &Wish) -> Option<&Refusal> {
+        self.refusals.iter().find(|refusal| {
+            refusal.is_of(wish)
+                && refusal.tries_left == 0
+                && (refusal.was_posted || wish.sha != self.latest)
+        })
+    }
+
+    fn note(&mut self, wish: &Wish, failure: &Failure, was_posted: bool) {
+        let Kind::Refused(tries) = failure.kind else {
+            return;
+        };
+        let earlier = self
+            .refusals
+            .extract_if(.., |refusal| refusal.is_of(wish))
+            .last();
+        let earlier = earlier.filter(|refusal| refusal.was_posted == was_posted);
+        self.refusals.push(Refusal {
+            sha: wish.sha.clone(),
+            state: wish.status.state,
+            problem: failure.problem.clone(),
+            tries_left: earlier
+                .map_or(tries, |refusal| refusal.tries_left)
+                .saturating_sub(1),
+            was_posted,
+        });
+        self.refusals
+            .drain(..self.refusals.len().saturating_sub(3 * MEMORY));
+    }
+
+    /// Gives the kind of the last failure. A commit that the forge refuses holds up no other.
+    async fn post_all(&mut self) -> Option<Kind> {
+        let old = std::mem::replace(&mut self.secret, self.api.secret());
+        if old.as_ref().map(ExposeSecret::expose_secret)
+            != self.secret.as_ref().map(ExposeSecret::expose_secret)
+        {
+            self.refusals.clear();
+        }
         let mut failure = None;
         for wish in std::mem::take(&mut self.wishes) {
-            let is_behind = self.wishes.iter().any(|it| it.sha == wish.sha);
-            if is_behind
-                || self
-                    .post(&wish)
-                    .await
-                    .map_err(|it| failure = Some(it))
-                    .is_err()
-            {
+            let is_ahead = |other: &Wish| other.sha == wish.sha && self.last_word(other).is_none();
+            if self.wishes.iter().any(is_ahead) || self.last_word(&wish).is_some() {
+                self.wishes.push(wish);
+            } else if let Err(new) = self.post(&wish).await {
+                failure = Some(new)
+                    .filter(|_| self.last_word(&wish).is_none())
+                    .or(failure);
                 self.wishes.push(wish);
             }
         }
-        let problem = failure.as_ref().map(|it| it.problem.clone());
-        (self.events)(Event::Reachability(Party::Forge, problem));
-        failure
+        let latest = self.wishes.iter().filter(|wish| wish.sha == self.latest);
+        let given_up = latest.filter_map(|wish| self.last_word(wish)).next_back().map(|refusal| {
+            refusal.problem.clone().remedy(
+                "this status is sent again only with another token, after `repot reconcile`, or after a restart",
+            )
+        });
+        let problem = failure.as_ref().map(|failure| failure.problem.clone());
+        (self.events)(Event::Reachability(Party::Forge, problem.or(given_up)));
+        failure.map(|failure| failure.kind)
     }
 
     async fn post(&mut self, wish: &Wish) -> Result<(), Failure> {
         // It is forgotten during the post, whose answer may be lost.
-        let newest = match self.newest.remove(&wish.sha) {
-            Some(known) => known,
-            None => self.api.newest(&wish.sha).await?,
+        let newest = if let Some(known) = self.newest.remove(&wish.sha) {
+            known
+        } else {
+            let read = self.api.newest(&wish.sha).await;
+            read.inspect_err(|failure| self.note(wish, failure, false))?
         };
+        if (self.refusals.iter()).any(|refusal| refusal.is_of(wish) && !refusal.was_posted) {
+            // What has refused this look is mended, perhaps for the older commits too.
+            self.refusals.retain(|refusal| refusal.was_posted);
+        }
         let is_due = match (wish.condition, &newest) {
             (_, None) => true,
             (When::Absent, _) => false,
@@ -191,8 +272,13 @@ impl Worker {
             (When::Changed, Some(it)) => *it != wish.status,
         };
         if is_due {
-            self.api.post(&wish.sha, &wish.status).await?;
+            let posted = self.api.post(&wish.sha, &wish.status).await;
+            posted.inspect_err(|failure| self.note(wish, failure, true))?;
+            // What was given up before it must not follow it later.
+            self.wishes.retain(|earlier| earlier.sha != wish.sha);
+            self.refusals.retain(|refusal| refusal.sha != wish.sha);
         }
+        self.refusals.retain(|refusal| !refusal.is_of(wish));
         if self.newest.len() >= MEMORY {
             self.newest.clear();
         }

@@ -7,11 +7,22 @@ use std::{
 };
 
 use percent_encoding::percent_decode_str;
-use url::{Host, Url};
+use url::{Host, Position, Url};
 
 use crate::model::finding::Finding;
 
-/// It holds no password.
+/// The starts of tokens that are written in the place of a URL's user. The `GitSync`'s schema has them too.
+const TOKENS: [&str; 7] = [
+    "ghp_",
+    "gho_",
+    "ghu_",
+    "ghs_",
+    "ghr_",
+    "github_pat_",
+    "glpat-",
+];
+
+/// It holds no password. The user of an HTTP URL is never shown, since it may be a token all the same.
 #[derive(Clone, Debug)]
 pub enum Address {
     Web(Url),
@@ -34,7 +45,7 @@ impl Address {
         }
         let url = Url::parse(text).ok()?;
         let is_ssh = matches!(url.scheme(), "ssh" | "git+ssh");
-        if url.password().is_some() || (!url.username().is_empty() && !is_ssh) {
+        if url.password().is_some() || (is_token(url.username()) && !is_ssh) {
             return Some(Err(Finding::new("the repository's URL holds credentials")
                 .remedy("move them to REPOT_GIT_USERNAME and REPOT_GIT_PASSWORD, or to the Secret of secretRef")));
         }
@@ -65,6 +76,51 @@ impl Address {
         parts.map(|it| it.replace(' ', "%20")).collect()
     }
 
+    /// Whether both name one repository, however they are spelt, and over whichever protocol.
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (self, other, self.url().zip(other.url())) {
+            (Self::Local(own), Self::Local(other), _) => {
+                own == other
+                    || own
+                        .canonicalize()
+                        .is_ok_and(|own| other.canonicalize().is_ok_and(|other| own == other))
+            }
+            (.., Some((own, theirs))) => {
+                let is_other_port = own.scheme() == theirs.scheme() && own.port() != theirs.port();
+                !is_other_port && self.essence() == other.essence()
+            }
+            _ => false,
+        }
+    }
+
+    /// The host and the path, without the parts that forges add for one protocol only.
+    fn essence(&self) -> Vec<String> {
+        let host = self.url().and_then(Url::host_str).unwrap_or_default();
+        let site = ["ssh.", "altssh.", "www."]
+            .iter()
+            .find_map(|start| host.strip_prefix(start));
+        let mut parts: Vec<_> = (self.segments().iter())
+            .map(|part| percent_decode_str(part).decode_utf8_lossy().to_lowercase())
+            .collect();
+        if let Some(name) = parts.last_mut() {
+            name.truncate(name.trim_end_matches(".git").len());
+        }
+        let count = parts.len();
+        let is_added = |place: usize, part: &str| match (self, part) {
+            (Self::Web(_), "scm") => place + 3 == count,
+            (Self::Ssh { .. }, "v3") => place == 0 && count == 4,
+            _ => matches!(part, "" | "_git"),
+        };
+        let kept = parts
+            .iter()
+            .enumerate()
+            .filter(|(place, part)| !is_added(*place, part));
+        [site.unwrap_or(host).to_owned()]
+            .into_iter()
+            .chain(kept.map(|(_, part)| part.clone()))
+            .collect()
+    }
+
     /// The address of a submodule whose URL starts with `./` or `../`.
     pub(super) fn join(&self, relative: &str) -> Self {
         let join = |base: &str| {
@@ -86,6 +142,11 @@ impl Address {
         }
         joined
     }
+}
+
+fn is_token(user: &str) -> bool {
+    TOKENS.iter().any(|start| user.starts_with(start))
+        || (user.len() >= 40 && user.bytes().all(|byte| byte.is_ascii_alphanumeric()))
 }
 
 /// `[USER@]HOST:PATH`. Without a user the host needs a dot, or any misspelt URL would be one.
@@ -130,7 +191,7 @@ impl FromStr for Address {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Web(url) => url.fmt(f),
+            Self::Web(url) => write!(f, "{}://{}", url.scheme(), &url[Position::BeforeHost..]),
             Self::Ssh { server, path } if path.starts_with('/') => write!(f, "{server}{path}"),
             Self::Ssh { server, path } if server.port() == Some(22) => {
                 let host = server.host_str().unwrap_or_default();
@@ -174,12 +235,50 @@ mod tests {
     fn a_password_is_refused_and_not_repeated() {
         for text in [
             "ssh://me:hunter2@host/a",
-            "https://hunter2@host/a",
+            "https://:hunter2@host/a",
+            "https://ghp_hunter2@host/a",
+            "https://hunter2hunter2hunter2hunter2hunter2hunter2@host/a",
             "m.e:hunter2@host:a",
             "ftp://me:hunter2@host/a",
         ] {
             let problem = text.parse::<Address>().unwrap_err();
             assert!(!format!("{problem:?}").contains("hunter2"), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_user_of_an_http_url_is_taken_and_not_shown() {
+        let address: Address = "https://org@dev.azure.com/org/p/_git/r".parse().unwrap();
+        assert_eq!(address.to_string(), "https://dev.azure.com/org/p/_git/r");
+    }
+
+    #[test]
+    fn one_repository_has_many_spellings() {
+        for (one, other, is_same) in [
+            ("https://h/o/r.git", "https://me@H:443/O/r/", true),
+            ("https://h/o/r", "git@h:o/r.git", true),
+            ("http://h:3000/o/r", "ssh://git@h:2222/o/r.git", true),
+            ("git@github.com:o/r", "https://www.github.com/o/r", true),
+            (
+                "https://o@dev.azure.com/o/a%20b/_git/r",
+                "git@ssh.dev.azure.com:v3/o/a%20b/r",
+                true,
+            ),
+            ("https://h/scm/p/r.git", "ssh://h:7999/p/r.git", true),
+            ("/srv/r/", "file:///srv/r", true),
+            ("https://h/o/r", "https://h/o/r2", false),
+            ("https://h/o/r", "https://h/g/o/r", false),
+            ("https://h/scm/r", "https://h/r", false),
+            ("https://h/o/r", "https://g/o/r", false),
+            ("https://h/o/r", "https://h:8443/o/r", false),
+            ("https://h/o/r", "/o/r", false),
+        ] {
+            let [one, other] = [one, other].map(|text| text.parse::<Address>().unwrap());
+            assert_eq!(
+                [one.is_same(&other), other.is_same(&one)],
+                [is_same; 2],
+                "{one} {other}"
+            );
         }
     }
 

@@ -4,13 +4,20 @@ mod address;
 mod checkout;
 mod known_hosts;
 mod openpgp;
+mod pace;
 mod signers;
 mod ssh;
 mod submodule;
 mod transport;
 mod web;
 
-use std::{cell::Cell, fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    cell::Cell,
+    fs,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytesize::ByteSize;
 use git2::{
@@ -21,9 +28,14 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::Access;
-use crate::model::{finding::Finding, manifest::Revision};
+use crate::model::{
+    event::{Event, Sink},
+    finding::Finding,
+    manifest::Revision,
+};
 pub use address::Address;
 pub use checkout::Fault;
+use pace::Pace;
 pub use signers::Signers;
 use transport::Link;
 pub use transport::register_transport;
@@ -33,6 +45,8 @@ const FETCHED: &str = "refs/repot/fetched";
 const MOST_PACKS: usize = 250;
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_mins(1);
+/// A fetch that lasts longer is spoken of.
+const NOTABLE: Duration = Duration::from_secs(10);
 
 /// A folder of one sync's own, for its clone and its checkouts.
 pub struct Workspace {
@@ -85,6 +99,22 @@ pub struct Remote {
     signers: Option<Signers>,
     workspace: Arc<Workspace>,
     is_submodule: bool,
+    /// The address that is being fetched, which may be a submodule's, and since when.
+    under_way: Arc<Mutex<Option<(String, Instant)>>>,
+    /// The remote's names for the ref that was fetched last: its full name, and `HEAD` if it is the default branch.
+    names: Arc<Mutex<Vec<String>>>,
+}
+
+/// Each ref of a remote, by its full name.
+type Heads = Vec<(String, Oid)>;
+
+/// The full names that a ref may be short for.
+fn full_names(reference: &str) -> [String; 3] {
+    ["", "refs/heads/", "refs/tags/"].map(|start| format!("{start}{reference}"))
+}
+
+fn is_hash(reference: &str) -> bool {
+    (7..=40).contains(&reference.len()) && reference.chars().all(|c| c.is_ascii_hexdigit())
 }
 
 impl Remote {
@@ -102,11 +132,69 @@ impl Remote {
             signers,
             workspace,
             is_submodule: false,
+            under_way: Arc::default(),
+            names: Arc::default(),
+        }
+    }
+
+    /// Whether another sync's repository and ref are this one's, which has been fetched and names `commit`.
+    pub fn is_also(&self, repo: &str, reference: Option<&str>, commit: &str) -> bool {
+        // Only a sync that may have a local path has another's looked up on this machine.
+        let address = match self.address {
+            Address::Local(_) => Some(repo.parse()),
+            _ => Address::remote(repo),
+        };
+        let (other, names) = (reference.unwrap_or("HEAD"), self.names.lock());
+        let is_same_ref = if names.is_empty() {
+            is_hash(other) && commit.starts_with(&other.to_lowercase())
+        } else {
+            full_names(other).iter().any(|name| names.contains(name))
+        };
+        is_same_ref && matches!(address, Some(Ok(address)) if address.is_same(&self.address))
+    }
+
+    /// Waits for work that fetches, and says so if a fetch is slow.
+    pub async fn watch<T>(&self, work: impl Future<Output = T>, events: &Sink) -> T {
+        let (mut work, mut has_spoken) = (Box::pin(work), false);
+        loop {
+            if let Ok(result) = tokio::time::timeout(NOTABLE / 10, &mut work).await {
+                return result;
+            }
+            let fetch = self.under_way.lock().clone();
+            if let Some((address, _)) =
+                fetch.filter(|(_, start)| !has_spoken && start.elapsed() >= NOTABLE)
+            {
+                has_spoken = true;
+                events(Event::Warning(Finding::new(format!(
+                    "the fetch of {address} has lasted {}, and goes on while it advances",
+                    humantime::format_duration(NOTABLE)
+                ))));
+            }
         }
     }
 
     /// The commit that the reference names now.
     pub fn fetch(&self) -> Result<Oid, Finding> {
+        *self.under_way.lock() = Some((self.address.to_string(), Instant::now()));
+        let commit = self.resolve(&Pace::start());
+        *self.under_way.lock() = None;
+        commit
+    }
+
+    /// The remote's refs, and the full name of its default branch.
+    fn list(&self, link: &mut Link) -> Result<(Heads, Option<String>), Finding> {
+        let connection = link.0.connect_auth(Direction::Fetch, None, None);
+        let listed = connection.and_then(|connection| {
+            let heads = connection.list()?.iter();
+            let heads = heads.map(|head| (head.name().to_owned(), head.oid()));
+            let default = connection.default_branch().ok();
+            let default = default.map(|name| String::from_utf8_lossy(&name).into_owned());
+            Ok((heads.collect(), default))
+        });
+        listed.map_err(|error| self.explain(&error))
+    }
+
+    fn resolve(&self, pace: &Pace) -> Result<Oid, Finding> {
         let packs = fs::read_dir(self.clone_path().join("objects/pack"));
         if packs.is_ok_and(|it| it.count() > 2 * MOST_PACKS) {
             self.workspace.discard_clone();
@@ -119,30 +207,14 @@ impl Remote {
                 .map(|it| it.id())
         };
         let mut link =
-            Link::new(&repository, &self.address, &self.access).map_err(|it| Finding {
+            Link::new(&repository, &self.address, &self.access, pace).map_err(|it| Finding {
                 cause: format!("cannot fetch {}: {}", self.address, it.cause),
                 ..it
             })?;
-        let heads = link
-            .0
-            .connect_auth(Direction::Fetch, None, None)
-            .and_then(|connection| {
-                Ok(connection
-                    .list()?
-                    .iter()
-                    .map(|head| (head.name().to_owned(), head.oid()))
-                    .collect::<Vec<_>>())
-            });
-        let heads = heads.map_err(|it| self.explain(&it))?;
+        let (heads, default) = self.list(&mut link)?;
 
         let wanted = self.reference.as_deref().unwrap_or("HEAD");
-        let names = [
-            wanted.to_owned(),
-            format!("refs/heads/{wanted}"),
-            format!("refs/tags/{wanted}"),
-        ];
-        let is_hash =
-            (7..=40).contains(&wanted.len()) && wanted.chars().all(|c| c.is_ascii_hexdigit());
+        let names = full_names(wanted);
         let absent = || match &self.reference {
             Some(_) => Finding::new(format!(
                 "{} has no branch, tag or commit {wanted}",
@@ -160,8 +232,16 @@ impl Remote {
             .filter(|(name, _)| names.contains(name))
             .collect::<Vec<_>>()[..]
         {
-            [(name, oid)] => (oid.to_string(), vec![format!("+{name}:{FETCHED}")], FETCHED),
-            [] if is_hash => (
+            [(name, oid)] => {
+                *self.names.lock() = match default {
+                    Some(branch) if name == "HEAD" || *name == branch => {
+                        vec![branch, "HEAD".into()]
+                    }
+                    _ => vec![name.clone()],
+                };
+                (oid.to_string(), vec![format!("+{name}:{FETCHED}")], FETCHED)
+            }
+            [] if is_hash(wanted) => (
                 wanted.to_owned(),
                 ["heads", "tags"]
                     .map(|it| format!("+refs/{it}/*:refs/repot/{it}/*"))
@@ -177,7 +257,7 @@ impl Remote {
         if let Ok(commit) = commit(&known) {
             return Ok(commit);
         }
-        self.download(&mut link.0, &refspecs, &known)?;
+        self.download(&mut link.0, &refspecs, &known, pace)?;
         commit(fetched).map_err(|error| match error.code() {
             ErrorCode::NotFound
             | ErrorCode::InvalidSpec
@@ -196,6 +276,7 @@ impl Remote {
         remote: &mut git2::Remote,
         refspecs: &[String],
         head: &str,
+        pace: &Pace,
     ) -> Result<(), Finding> {
         let workspace = &self.workspace;
         let earlier = workspace.too_large.lock().clone().filter(|it| it.0 == head);
@@ -209,6 +290,11 @@ impl Remote {
             received.set(progress.received_bytes() as u64);
             fits(before + received.get())
         });
+        callbacks.sideband_progress(|report| {
+            pace.hear(report);
+            true
+        });
+        pace.start_download();
         let mut options = FetchOptions::new();
         options
             .remote_callbacks(callbacks)
@@ -272,6 +358,14 @@ impl Remote {
     }
 
     fn explain(&self, error: &git2::Error) -> Finding {
+        // libgit2 has no code for this, but quotes the name of the format.
+        if error.class() != ErrorClass::Net && error.message().contains("'sha256") {
+            return Finding::new(format!(
+                "{} is a SHA-256 repository, and repot reads only those with SHA-1",
+                self.address
+            ))
+            .remedy("push the files to one that is made with `git init --object-format=sha1`");
+        }
         let cause = match &self.address {
             Address::Local(path) if !path.is_dir() => "there is no such folder",
             _ => error.message(),

@@ -11,7 +11,7 @@ use secrecy::{ExposeSecret, SecretString};
 use ssh2::{Channel, ErrorCode, MethodType, Session};
 use url::Url;
 
-use super::{CONNECT_TIMEOUT, SILENCE_TIMEOUT, known_hosts::HostKeys, transport::failure};
+use super::{CONNECT_TIMEOUT, known_hosts::HostKeys, pace::Pace, transport::failure};
 use crate::{
     model::finding::Finding,
     source::{Access, Credential},
@@ -29,12 +29,22 @@ pub struct Ssh {
     key: SecretString,
     key_origin: String,
     passphrase: Option<SecretString>,
+    pace: Pace,
 }
 
-struct UploadPack(Channel);
+struct UploadPack {
+    channel: Channel,
+    session: Session,
+    pace: Pace,
+}
+
+/// Has the session's next call end when the next step is due. To libssh2, zero is no limit.
+fn hurry(session: &Session, pace: &Pace) {
+    session.set_timeout((pace.left().as_millis() + 1).try_into().unwrap_or(u32::MAX));
+}
 
 impl Ssh {
-    pub fn new(server: &Url, path: &str, access: &Access) -> Result<Self, Finding> {
+    pub fn new(server: &Url, path: &str, access: &Access, pace: &Pace) -> Result<Self, Finding> {
         let host = server
             .host_str()
             .unwrap_or_default()
@@ -62,6 +72,7 @@ impl Ssh {
             key: format!("{}\n", identity.read()?.expose_secret()).into(),
             key_origin: identity.origin.clone(),
             passphrase: access.password.as_ref().map(Credential::read).transpose()?,
+            pace: pace.clone(),
         })
     }
 
@@ -73,18 +84,19 @@ impl Ssh {
         stream.and_then(|it| it.set_nodelay(true).map(|()| it))
     }
 
-    fn start(&self) -> Result<Channel, String> {
+    fn start(&self) -> Result<UploadPack, String> {
         let broken = |error: ssh2::Error| format!("SSH has failed: {}", error.message());
         let mut session = Session::new().map_err(broken)?;
-        session.set_timeout(SILENCE_TIMEOUT.as_millis().try_into().unwrap_or(u32::MAX));
         session.set_tcp_stream(self.dial().map_err(|it| it.to_string())?);
         session
             .method_pref(MethodType::HostKey, &self.host_keys.algorithms())
             .map_err(broken)?;
+        hurry(&session, &self.pace);
         session.handshake().map_err(broken)?;
         self.host_keys
             .check(session.host_key().map_or(&[], |it| it.0))?;
 
+        hurry(&session, &self.pace);
         let passphrase = self.passphrase.as_ref().map(ExposeSecret::expose_secret);
         session
             // Without any passphrase, OpenSSL would ask for one on the terminal.
@@ -97,15 +109,23 @@ impl Ssh {
                     error.message()
                 ),
             })?;
+        hurry(&session, &self.pace);
         let mut channel = session.channel_session().map_err(broken)?;
         channel.exec(&self.command).map_err(broken)?;
-        Ok(channel)
+        Ok(UploadPack {
+            channel,
+            session,
+            pace: self.pace.clone(),
+        })
     }
 }
 
 impl SmartSubtransport for Ssh {
     fn action(&self, _: &str, _: Service) -> Result<Box<dyn SmartSubtransportStream>, git2::Error> {
-        Ok(Box::new(UploadPack(self.start().map_err(failure)?)))
+        let started = self.start();
+        Ok(Box::new(started.map_err(|cause| {
+            failure(self.pace.fault().unwrap_or(cause))
+        })?))
     }
 
     fn close(&self) -> Result<(), git2::Error> {
@@ -116,12 +136,13 @@ impl SmartSubtransport for Ssh {
 impl Read for UploadPack {
     /// libgit2 reads only while it expects more, so an end is a failure, whose cause is on stderr.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
+        hurry(&self.session, &self.pace);
+        let count = self.pace.read(&mut self.channel, buffer)?;
         if count > 0 || buffer.is_empty() {
             return Ok(count);
         }
         let mut said = Vec::new();
-        self.0.stderr().take(300).read_to_end(&mut said)?;
+        self.channel.stderr().take(300).read_to_end(&mut said)?;
         let said = String::from_utf8_lossy(&said).replace(char::is_control, " ");
         Err(io::Error::other(format!(
             "the server hung up. {}",
@@ -132,11 +153,20 @@ impl Read for UploadPack {
 
 impl Write for UploadPack {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
+        hurry(&self.session, &self.pace);
+        self.channel.write(bytes)
     }
 
     /// The channel's own would discard what has arrived.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+/// The channel's end waits for the server, which has nothing more to give.
+impl Drop for UploadPack {
+    fn drop(&mut self) {
+        self.session
+            .set_timeout(if self.pace.left().is_zero() { 1 } else { 5000 });
     }
 }

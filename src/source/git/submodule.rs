@@ -4,6 +4,7 @@ use std::{
     collections::HashMap,
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use git2::{Config, Oid, Repository};
@@ -103,6 +104,8 @@ impl Remote {
             signers: None,
             workspace: self.workspace.clone(),
             is_submodule: true,
+            under_way: self.under_way.clone(),
+            names: Arc::default(),
         })
     }
 

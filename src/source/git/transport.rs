@@ -9,8 +9,9 @@ use git2::{
     ErrorClass, ErrorCode, Repository,
     transport::{self, Transport},
 };
+use url::Url;
 
-use super::{Address, ssh::Ssh, web::Web};
+use super::{Address, pace::Pace, ssh::Ssh, web::Web};
 use crate::{model::finding::Finding, source::Access};
 
 const SCHEME: &str = "repot";
@@ -18,7 +19,7 @@ const SCHEME: &str = "repot";
 #[derive(Clone)]
 enum Carrier {
     Web(Web),
-    Ssh(Ssh),
+    Ssh(Box<Ssh>),
 }
 
 thread_local! {
@@ -34,7 +35,7 @@ thread_local! {
 pub unsafe fn register_transport() -> Result<(), git2::Error> {
     let factory = |remote: &git2::Remote| match CARRIER.with_borrow(Clone::clone) {
         Some(Carrier::Web(web)) => Transport::smart(remote, true, web),
-        Some(Carrier::Ssh(ssh)) => Transport::smart(remote, false, ssh),
+        Some(Carrier::Ssh(ssh)) => Transport::smart(remote, false, *ssh),
         None => Err(failure("no fetch is under way")),
     };
     // SAFETY: passed on to the caller.
@@ -49,15 +50,21 @@ impl<'a> Link<'a> {
         repository: &'a Repository,
         address: &Address,
         access: &Access,
+        pace: &Pace,
     ) -> Result<Self, Finding> {
         let carrier = match address {
-            Address::Web(url) => Some(Carrier::Web(Web::new(url, access)?)),
-            Address::Ssh { server, path } => Some(Carrier::Ssh(Ssh::new(server, path, access)?)),
+            Address::Web(url) => Some(Carrier::Web(Web::new(url, access, pace)?)),
+            Address::Ssh { server, path } => {
+                Some(Carrier::Ssh(Ssh::new(server, path, access, pace)?.into()))
+            }
             Address::Local(_) => None,
         };
-        let url = match carrier {
-            Some(_) => format!("{SCHEME}://remote"),
-            None => address.to_string(),
+        let url = match address {
+            // libgit2 takes a bare path with a colon for an SSH address.
+            Address::Local(path) => {
+                Url::from_file_path(path).map_or_else(|()| address.to_string(), Into::into)
+            }
+            _ => format!("{SCHEME}://remote"),
         };
         let remote = repository.remote_anonymous(&url);
         let link = Self(remote.map_err(|it| Finding::new(it.message()))?);

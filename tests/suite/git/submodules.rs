@@ -9,7 +9,7 @@ use super::{SECURE, answering, listen, over_ssh};
 use crate::support::{Project, Tenant, objects::config_map};
 
 /// Pushes a commit whose submodule `vendor` is `commit` of `url`.
-fn link(parent: &Repository, url: &str, commit: &str) -> String {
+pub fn link(parent: &Repository, url: &str, commit: &str) -> String {
     fs::create_dir_all(parent.work_tree().join("vendor")).unwrap();
     parent.git(&[
         "update-index",
@@ -22,7 +22,7 @@ fn link(parent: &Repository, url: &str, commit: &str) -> String {
 }
 
 /// Another private repository beside the project's, and its relative URL.
-fn neighbour<'a>(project: &Project<'a>, name: &str) -> (Repository<'a>, String) {
+pub fn neighbour<'a>(project: &Project<'a>, name: &str) -> (Repository<'a>, String) {
     let name = format!("{}-{name}", project.site.ns.name());
     (project.gitea.repository(&name), format!("../{name}.git"))
 }

@@ -42,7 +42,13 @@ pub struct Books {
     /// What the next posts meet.
     pub troubles: VecDeque<Trouble>,
     pub is_down: bool,
+    /// How many statuses of other contexts are listed before the newest post.
+    pub crowd: usize,
+    /// The path that the repository had in the API before it was renamed.
+    pub former: Option<String>,
     pub repeats: usize,
+    /// How many posts have met a trouble.
+    pub troubled: usize,
     breaches: Vec<String>,
     /// A process cannot know of its forerunner's, so a test that starts another clears it.
     pub last_post: Option<Instant>,
@@ -133,6 +139,11 @@ fn reply(code: u16, body: &Value) -> Response {
     (StatusCode::from_u16(code).unwrap(), body.to_string()).into_response()
 }
 
+fn parameter<T: std::str::FromStr>(query: &str, name: &str) -> Option<T> {
+    let mut pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+    pairs.find(|(key, _)| *key == name)?.1.parse().ok()
+}
+
 fn epoch() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs()
 }
@@ -153,12 +164,16 @@ impl Books {
         }
         let basic = |pair: &str| format!("Basic {}", STANDARD.encode(pair));
         let (expected, refusal) = match self.provider {
-            "azure-devops" => (basic(&format!(":{}", self.token)), 203),
+            "azure-devops" => (basic(&format!(":{}", self.token)), 302),
             _ if self.token.contains(':') => (basic(&self.token), 401),
             _ => (format!("Bearer {}", self.token), 401),
         };
         if header("authorization") != expected {
-            return Ok(reply(refusal, &header("authorization").into()));
+            let sign_in = [("location", "https://sign-in.invalid/_signin")];
+            return Ok((sign_in, reply(refusal, &header("authorization").into())).into_response());
+        }
+        if let Some(answer) = self.redirect(method, uri) {
+            return Ok(answer);
         }
 
         let rest = uri
@@ -173,10 +188,14 @@ impl Books {
             rest.replacen(sha, "SHA", 1),
             uri.query().unwrap_or_default(),
         );
-        demand(
-            self.provider != "azure-devops" || query.contains("api-version=7.1"),
-            "no api-version",
-        )?;
+        // Azure DevOps Server 2019 has no later version than this.
+        let is_known = parameter(query, "api-version").is_some_and(|version: f32| version <= 5.0);
+        if self.provider == "azure-devops" && !is_known {
+            return Ok(reply(
+                400,
+                &json!({"typeKey": "VssVersionOutOfRangeException"}),
+            ));
+        }
         if method == Method::GET {
             return self.read(sha, &route, query);
         }
@@ -195,6 +214,34 @@ impl Books {
             .unwrap_or_else(|| self.take(sha, body)))
     }
 
+    fn redirect(&self, method: &Method, uri: &Uri) -> Option<Response> {
+        let rest = uri
+            .path_and_query()?
+            .as_str()
+            .strip_prefix(self.former.as_ref()?)?;
+        let code = match self.provider {
+            _ if method == Method::GET => 301,
+            "gitlab" => 405,
+            _ => 307,
+        };
+        let location = [("location", format!("{}{rest}", self.base))];
+        Some((location, reply(code, &json!({}))).into_response())
+    }
+
+    /// The part of a list that a query asks for, where the crowd comes first.
+    fn page(&self, query: &str, other: &Value, own: impl IntoIterator<Item = Value>) -> Vec<Value> {
+        let size = parameter(query, "per_page").or(parameter(query, "top"));
+        let size = size.unwrap_or(1000);
+        let skip = parameter(query, "page").map(|page: usize| (page - 1) * size);
+        let crowd = (0..self.crowd).map(|id| {
+            let mut status = other.clone();
+            status["id"] = id.into();
+            status
+        });
+        let skip = skip.or(parameter(query, "skip")).unwrap_or(0);
+        crowd.chain(own).skip(skip).take(size).collect()
+    }
+
     fn newest(&self, sha: &str) -> Option<&Value> {
         self.posts.iter().rfind(|it| it.0 == sha).map(|it| &it.1)
     }
@@ -206,15 +253,25 @@ impl Books {
             let found = newest.iter().find(|it| it["key"] == key);
             Ok(found.map_or_else(|| reply(404, &json!({})), |it| reply(200, it)))
         };
+        let (other, own) = (json!({"context": "other"}), newest.iter().copied().cloned());
         let answer = match (self.provider, route) {
-            ("github", "/commits/SHA/status") => json!({"statuses": newest}),
-            ("gitlab", "/repository/commits/SHA/statuses") => newest
-                .iter()
-                .map(|it| json!({"id": 1, "name": it["name"], "status": it["state"], "description": it["description"]}))
-                .collect(),
-            ("azure-devops", "/commits/SHA/statuses") => json!({"value": newest}),
-            ("bitbucket-cloud", _) => return by_key(route.strip_prefix("/commit/SHA/statuses/build/")),
-            ("bitbucket-data-center", "/commits/SHA/builds") => return by_key(query.strip_prefix("key=")),
+            ("github", "/commits/SHA/status") => json!({"statuses": self.page(query, &other, own)}),
+            ("gitlab", "/repository/commits/SHA/statuses") => {
+                // It lists one context, so its crowd is what earlier pipelines had.
+                let earlier =
+                    json!({"name": newest.first().map(|post| &post["name"]), "status": "failed"});
+                let own = own.map(|post| json!({"id": self.crowd, "name": post["name"], "status": post["state"], "description": post["description"]}));
+                self.page(query, &earlier, own).into()
+            }
+            ("azure-devops", "/commits/SHA/statuses") => {
+                json!({"value": self.page(query, &other, own)})
+            }
+            ("bitbucket-cloud", _) => {
+                return by_key(route.strip_prefix("/commit/SHA/statuses/build/"));
+            }
+            ("bitbucket-data-center", "/commits/SHA/builds") => {
+                return by_key(query.strip_prefix("key="));
+            }
             _ => return Err("no such route"),
         };
         Ok(reply(200, &answer))
@@ -301,6 +358,7 @@ impl Books {
     }
 
     fn suffer(&mut self, trouble: Trouble) -> Response {
+        self.troubled += 1;
         match trouble {
             Trouble::Code(code) => reply(code, &json!({})),
             Trouble::RetryAfter(seconds) => {

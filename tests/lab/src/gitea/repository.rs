@@ -87,6 +87,17 @@ impl<'a> Repository<'a> {
         added.expect("cannot add a deploy key");
     }
 
+    /// Gitea redirects from the old name, which [`Self::url`] keeps.
+    #[track_caller]
+    pub fn rename(&mut self, name: &str) {
+        let settings = json!({"name": name});
+        let renamed = self
+            .gitea
+            .call(Method::PATCH, &self.api_path, Some(&settings));
+        renamed.expect("cannot rename the repository");
+        self.api_path = format!("repos/{USER}/{name}");
+    }
+
     /// A plain `git push` works from here.
     pub fn work_tree(&self) -> &Path {
         &self.work_tree
