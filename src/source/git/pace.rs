@@ -13,8 +13,9 @@ const STEP: usize = 16 << 10;
 /// The time for a step while the refs are listed, and from then on, when the server has work to do.
 const WHILE_LISTING: Duration = Duration::from_secs(30);
 const WHILE_DOWNLOADING: Duration = super::SILENCE_TIMEOUT;
-/// For so long, a new report on the making of the pack is a step too.
+/// For so long, each byte of a new report on the making of the pack counts so many times. Git sends one a second.
 const LONGEST_PACKING: Duration = Duration::from_mins(10);
+const REPORT_WEIGHT: usize = 16;
 
 /// The pace of one fetch.
 #[derive(Clone)]
@@ -26,6 +27,7 @@ struct Steps {
     patience: Duration,
     /// What has arrived since the last step.
     bytes: usize,
+    last_read: usize,
     report: Vec<u8>,
 }
 
@@ -36,11 +38,17 @@ impl Steps {
             last: now,
             patience,
             bytes: 0,
+            last_read: 0,
             report: Vec::new(),
         }
     }
 
     fn receive(&mut self, bytes: usize, now: Instant) {
+        self.last_read = bytes;
+        self.count(bytes, now);
+    }
+
+    fn count(&mut self, bytes: usize, now: Instant) {
         self.bytes += bytes;
         if self.bytes >= STEP {
             (self.last, self.bytes) = (now, 0);
@@ -48,8 +56,10 @@ impl Steps {
     }
 
     fn hear(&mut self, report: &[u8], now: Instant) {
-        if self.report != report && now - self.start < LONGEST_PACKING {
-            self.last = now;
+        // One that arrives in pieces shows a slow line, and not a busy server.
+        let is_whole = self.last_read >= report.len();
+        if is_whole && self.report != report && now - self.start < LONGEST_PACKING {
+            self.count(report.len() * REPORT_WEIGHT, now);
             report.clone_into(&mut self.report);
         }
     }
@@ -111,7 +121,8 @@ mod tests {
             (0, false, Some(60)),
             (1, false, Some(60)),
             (200, false, Some(60)),
-            (40, true, Some(659)),
+            (5, true, Some(60)),
+            (30, true, Some(645)),
             (1000, false, None),
             (1 << 20, false, None),
         ] {
@@ -120,8 +131,8 @@ mod tests {
             let found = (1..10_000_u64).find(|second| {
                 let now = start + Duration::from_secs(*second);
                 steps.receive(bytes, now);
-                let report = if has_news { *second } else { 0 }.to_string();
-                steps.hear(report.trim_start_matches('0').as_bytes(), now);
+                let report = format!("Enumerating objects: {:4}", second * u64::from(has_news));
+                steps.hear(report.as_bytes(), now);
                 steps.left(now).is_zero()
             });
             assert_eq!(found, end, "{bytes} {has_news}");
