@@ -34,7 +34,7 @@ pub async fn run(arguments: &args::Ui, flags: &ClusterFlags, output: &Output) ->
         }
     };
     output.say(&format!(
-        "listening on http://{}",
+        "listening on {}",
         page::serve(arguments.listen, data).await?
     ));
     std::future::pending().await

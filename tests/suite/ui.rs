@@ -1,11 +1,20 @@
 //! `repot ui`, in a real browser.
 
+use std::io::Read;
+
 use lab::{browse, wait_for};
 use serde_json::json;
 
-use crate::support::{Repot, Site, Tenant, http, objects::config_map, redis::Redis};
+use crate::support::{Repot, Running, Site, Tenant, http, objects::config_map, redis::Redis};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)></td><script>document.title='x'</script>";
+
+/// The address and the path of the URL that it prints.
+fn printed(ui: &mut Running) -> (String, String) {
+    let url = ui.address();
+    let (address, path) = url.split_at(url.find('/').expect("the URL has no token"));
+    (address.to_owned(), path.to_owned())
+}
 
 #[test]
 fn the_page_shows_a_migration_as_it_goes_and_markup_stays_text() {
@@ -16,9 +25,10 @@ fn the_page_shows_a_migration_as_it_goes_and_markup_stays_text() {
         .site
         .repot(&["ui", "--listen", "127.0.0.1:0"])
         .spawn();
-    let address = ui.address();
-    let data = || http::send(&address, b"GET /data HTTP/1.0\r\nHost: localhost\r\n\r\n").1;
-    let page = || browse(&format!("http://{address}/"), &[]).unwrap();
+    let (address, root) = printed(&mut ui);
+    let request = format!("GET {root}data HTTP/1.0\r\nHost: localhost\r\n\r\n");
+    let data = || http::send(&address, request.as_bytes()).1;
+    let page = || browse(&format!("http://{address}{root}"), &[]).unwrap();
 
     let stuck = Redis::new().size("2Gi").image("redis:broken").orphan();
     tenant
@@ -61,27 +71,42 @@ fn the_page_shows_a_migration_as_it_goes_and_markup_stays_text() {
 }
 
 #[test]
-fn the_page_is_for_loopback_alone_and_only_reads() {
+fn the_page_is_for_whoever_has_its_url_on_loopback_and_only_reads() {
     Repot::new(&["ui", "--listen", "0.0.0.0:0"])
         .run()
         .exited(2)
         .says("127.0.0.1");
     let site = Site::new("ui-host");
     let mut ui = site.repot(&["ui", "--listen", "127.0.0.1:0"]).spawn();
-    let address = ui.address();
-    for (head, code) in [
-        (format!("GET /data HTTP/1.0\r\nHost: {address}"), 200),
+    let (address, root) = printed(&mut ui);
+    let (_, other) = printed(&mut site.repot(&["ui", "--listen", "127.0.0.1:0"]).spawn());
+    let (token, here) = (root.trim_matches('/'), "Host: localhost");
+    assert!(token.len() >= 32, "{token}");
+    for (line, header, code) in [
+        (format!("GET {root}data"), &*format!("Host: {address}"), 200),
+        (format!("GET /{token}"), here, 307),
         (
-            "GET /data HTTP/1.0\r\nHost: 127.0.0.1.example.com".to_owned(),
+            format!("GET {root}data"),
+            "Host: 127.0.0.1.example.com",
             421,
         ),
-        ("GET / HTTP/1.0".to_owned(), 421),
-        ("POST /data HTTP/1.0\r\nHost: localhost".to_owned(), 405),
+        (format!("GET {root}"), "Accept: */*", 421),
+        (format!("POST {root}data"), here, 405),
+        ("GET /".to_owned(), here, 403),
+        ("GET /data".to_owned(), here, 403),
+        ("GET //data".to_owned(), here, 403),
+        (format!("GET {other}data"), here, 403),
+        (format!("GET /{}/data", &token[..8]), here, 403),
     ] {
-        assert_eq!(
-            http::send(&address, format!("{head}\r\n\r\n").as_bytes()).0,
-            code,
-            "{head}"
-        );
+        let request = format!("{line} HTTP/1.0\r\n{header}\r\n\r\n");
+        let (status, body) = http::send(&address, request.as_bytes());
+        assert_eq!((status, body.contains(token)), (code, false), "{request}");
     }
+
+    let request = format!("GET {root} HTTP/1.0\r\n{here}\r\n\r\n");
+    let mut answer = String::new();
+    let mut stream = http::begin(&address, request.as_bytes());
+    stream.read_to_string(&mut answer).unwrap();
+    assert!(answer.contains("referrer-policy: no-referrer"), "{answer}");
+    assert!(!answer.contains("set-cookie"), "{answer}");
 }

@@ -1,27 +1,29 @@
-//! The read-only page. It is on loopback and has no accounts, so it answers no other site's name.
+//! The read-only page. Every user of the machine reaches loopback, so all its paths begin with a token.
+//! A cookie would not do: a browser sends it to every port of a host.
 
 use std::net::SocketAddr;
 
 use axum::{
     Router,
-    extract::{RawQuery, Request},
+    extract::{RawQuery, Request, State},
     http::{StatusCode, header},
     middleware::{self, Next},
-    response::{IntoResponse, Response},
+    response::{IntoResponse, Redirect, Response},
     routing::get,
 };
 use serde_json::Value;
+use subtle::ConstantTimeEq;
 
-use crate::model::finding::Finding;
+use crate::{model::finding::Finding, source::random_token};
 
 const POLICY: &str =
     "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
 
-/// Serves in the background. `data` takes the `NAMESPACE/NAME` of the sync that the viewer has chosen.
+/// Serves in the background, and gives its URL. `data` takes the `NAMESPACE/NAME` of the sync that the viewer has chosen.
 pub async fn serve<F: Future<Output = Value> + Send + 'static>(
     address: SocketAddr,
     data: impl Fn(String) -> F + Clone + Send + Sync + 'static,
-) -> Result<SocketAddr, Finding> {
+) -> Result<String, Finding> {
     let (listener, bound) = super::bind(&address.to_string()).await?;
     let file = |kind: &'static str, text: &'static str| {
         get(async move || {
@@ -37,22 +39,33 @@ pub async fn serve<F: Future<Output = Value> + Send + 'static>(
             data(query.unwrap_or_default()).await.to_string(),
         )
     };
+    let token = random_token();
+    let url = format!("http://{bound}/{token}/");
+    let to_index = Redirect::temporary(&format!("/{token}/"));
     let routes = Router::new()
-        .route("/", file("html", include_str!("index.html")))
-        .route("/page.css", file("css", include_str!("page.css")))
-        .route("/page.js", file("javascript", include_str!("page.js")))
+        .route("/{token}", get(async move || to_index))
+        .route("/{token}/", file("html", include_str!("index.html")))
+        .route("/{token}/page.css", file("css", include_str!("page.css")))
         .route(
-            "/timeline.js",
+            "/{token}/page.js",
+            file("javascript", include_str!("page.js")),
+        )
+        .route(
+            "/{token}/timeline.js",
             file("javascript", include_str!("timeline.js")),
         )
-        .route("/dom.js", file("javascript", include_str!("dom.js")))
-        .route("/data", get(data))
-        .layer(middleware::from_fn(screen));
+        .route(
+            "/{token}/dom.js",
+            file("javascript", include_str!("dom.js")),
+        )
+        .route("/{token}/data", get(data))
+        .layer(middleware::from_fn_with_state(token, screen));
     tokio::spawn(axum::serve(listener, routes).into_future());
-    Ok(bound)
+    Ok(url)
 }
 
-async fn screen(request: Request, next: Next) -> Response {
+/// Lets only the token in, and under no other site's name.
+async fn screen(State(token): State<String>, request: Request, next: Next) -> Response {
     let authority = request
         .headers()
         .get(header::HOST)
@@ -71,7 +84,13 @@ async fn screen(request: Request, next: Next) -> Response {
         )
             .into_response();
     }
+    let given = request.uri().path().split('/').nth(1).unwrap_or_default();
+    if !bool::from(given.as_bytes().ct_eq(token.as_bytes())) {
+        let remedy = "open the whole URL that repot ui has printed\n";
+        return (StatusCode::FORBIDDEN, remedy).into_response();
+    }
     let headers = [
+        (header::REFERRER_POLICY, "no-referrer"),
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-store"),

@@ -57,7 +57,7 @@ async function refresh() {
   /** @type {Data} */
   const data = await fetch(`data?${location.hash.slice(1)}`)
     .then((answer) => answer.json())
-    .catch(() => ({ syncs: [], guard: [], problems: ["repot ui does not answer."] }));
+    .catch(() => ({ syncs: [], guard: [], problems: ["repot ui does not answer. After a restart, open the new URL that it prints."] }));
   // A page that is drawn again loses the viewer's selection.
   const isMoving = data.history?.timelines.some((it) => !it.ended);
   const gist = JSON.stringify({ ...data, now: isMoving ? data.now : 0 });
