@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     model::{finding::Finding, object::ObjectId},
-    plan::{Effect, Plan, Sequel},
+    plan::{Effect, Plan, Sequel, Task},
 };
 
 /// How many repairs in a row are made at once.
@@ -44,16 +44,21 @@ impl Row {
 impl Fights {
     /// Takes out of a plan the repairs that are not due.
     pub fn temper(&mut self, plan: &mut Plan) {
+        let put_off = self.temper_stages(&mut plan.stages);
+        if let Sequel::Finish { expected, .. } = &mut plan.sequel {
+            expected.retain(|object| !put_off.contains(&object.id()));
+        }
+    }
+
+    /// Gives the objects whose repairs it has taken out.
+    pub fn temper_stages(&mut self, stages: &mut [Vec<Task>]) -> BTreeSet<ObjectId> {
         let now = Instant::now();
         self.0
             .retain(|_, row| std::mem::take(&mut row.is_put_off) || now < row.last + CALM);
         let mut put_off = BTreeSet::new();
-        for task in plan.stages.iter().flatten() {
+        for task in stages.iter().flatten() {
             let id = task.write.target.id();
-            let Effect::Apply {
-                drift: Some(drift), ..
-            } = &task.effect
-            else {
+            let Some(drift) = drift(task) else {
                 self.0.remove(&id);
                 continue;
             };
@@ -72,12 +77,10 @@ impl Fights {
                 (row.repairs, row.last) = (row.repairs + 1, now);
             }
         }
-        for stage in &mut plan.stages {
+        for stage in stages {
             stage.retain(|task| !put_off.contains(&task.write.target.id()));
         }
-        if let Sequel::Finish { expected, .. } = &mut plan.sequel {
-            expected.retain(|it| !put_off.contains(&it.id()));
-        }
+        put_off
     }
 
     /// When a repair is due, or a fight is over.
@@ -112,5 +115,14 @@ impl Fights {
         };
         let fights = self.0.values().filter(|it| it.is_fight()).map(describe);
         fights.map(|it| it.remedy("stop the other writer, take the field out of Git, or set repot.dev/conflicts: yield")).collect()
+    }
+}
+
+/// What makes a task a repair.
+fn drift(task: &Task) -> Option<&Finding> {
+    match &task.effect {
+        Effect::Apply { drift, .. } => drift.as_ref(),
+        Effect::Recreate(creation) => drift(creation),
+        _ => None,
     }
 }

@@ -346,3 +346,28 @@ fn a_claim_that_is_being_deleted_under_its_pod_is_named() {
     site.apply(&redis.objects())
         .says("claims are being deleted, and go when their pods do: data-redis-1");
 }
+
+#[test]
+fn a_fight_backs_off_too_while_another_object_cannot_be_restored() {
+    let site = Site::new("fight-blocked");
+    let maps = ["a", "b"].map(|name| config_map(name, json!({"k": "1"})));
+    let mut repot = site
+        .repot(&["sync", "--name", "app", "--interval", "1h", "--dir", "app"])
+        .file("app/app.yaml", documents(&maps.each_ref()))
+        .spawn();
+    repot.wait_until_it_says("healthy");
+    let frozen = json!({"immutable": true, "data": {"k": "2"}});
+    site.ns.patch("configmaps", "b", frozen);
+    repot.wait_until_it_says("forbids changing data");
+
+    let fight = || {
+        let began = std::time::Instant::now();
+        (site.ns).patch("configmaps", "a", json!({"data": {"k": "theirs"}}));
+        site.wait_until("configmaps", "a", "/data/k", "1");
+        began
+    };
+    let third = std::iter::repeat_with(fight).nth(2).unwrap();
+    fight();
+    assert!(third.elapsed().as_secs() >= 2);
+    repot.wait_until_it_says("again after each repair");
+}

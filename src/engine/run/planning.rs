@@ -50,17 +50,20 @@ impl Run<'_> {
             is_rewritten,
         };
         let mut plan = match decide(cluster, |seen| plan::plan(seen, input)).await {
-            Err(refusal @ Trouble::Refused(_)) if self.is_accepted => {
-                for stage in decide(cluster, |seen| plan::repairs(seen, input))
-                    .await
-                    .unwrap_or_default()
-                {
+            Err(Trouble::Refused(mut problems)) if self.is_accepted => {
+                let repairs = decide(cluster, |seen| plan::repairs(seen, input)).await;
+                let repairs = repairs.map(|mut stages| {
+                    fights.lock().temper_stages(&mut stages);
+                    stages
+                });
+                problems.extend(fights.lock().findings());
+                for stage in repairs.unwrap_or_default() {
                     self.executor
                         .run_stage(&stage, &mut state.inventory, &self.interrupt.stop)
                         .await?;
                 }
                 store.save().await?;
-                return Err(refusal.into());
+                return Err(Trouble::Refused(problems).into());
             }
             plan => plan?,
         };
