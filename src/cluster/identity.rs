@@ -1,70 +1,274 @@
 //! Which cluster to speak to, and as whom: found as kubectl finds it.
 
-use std::path::PathBuf;
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
+use http::Uri;
 use kube::{
     Config,
-    config::{self, KubeConfigOptions, KubeconfigError},
+    config::{self, AuthInfo},
 };
+use serde_json::json;
 
+use super::{
+    connection::Connection,
+    credentials::User,
+    kubeconfig::{Context, Files},
+};
 use crate::model::{
     digest,
-    finding::{Finding, root_cause},
+    finding::{Finding, list, root_cause},
 };
 
+const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
 /// The user's choice of a kubeconfig, and of a context in it.
+#[derive(Default)]
 pub struct Kubeconfig {
     pub file: Option<PathBuf>,
     pub context: Option<String>,
 }
 
-pub struct Identity(pub(super) Config);
+/// What else decides.
+struct Surroundings {
+    /// The variable `KUBECONFIG`.
+    listed: Option<OsString>,
+    home: PathBuf,
+    /// It is known only in a pod that has a service account.
+    pod_namespace: Option<String>,
+}
+
+pub struct Identity {
+    pub(super) connection: Arc<Connection>,
+    namespace: String,
+}
+
+/// Where the cluster and the user are written down.
+enum Place {
+    Pod,
+    Context(Vec<PathBuf>, Files, Context),
+}
 
 impl Identity {
+    /// Signs in.
     pub async fn load(choice: Kubeconfig) -> Result<Self, Finding> {
-        let is_implicit = choice.file.is_none() && choice.context.is_none();
-        let file = choice
-            .file
-            .map_or_else(config::Kubeconfig::read, config::Kubeconfig::read_from);
-        let options = KubeConfigOptions {
-            context: choice.context,
-            ..KubeConfigOptions::default()
-        };
-        let config = match file {
-            Ok(file) => Config::from_custom_kubeconfig(file, &options).await,
-            Err(absent @ (KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath))
-                if is_implicit =>
-            {
-                Config::incluster().or(Err(absent))
+        let (place, namespace) = find(choice, &Surroundings::read())?;
+        let (mut config, user) = match place {
+            Place::Pod => {
+                let config = Config::incluster().map_err(|error| {
+                    Finding::new(format!("cannot use the pod's service account: {error}"))
+                })?;
+                let user = User::new(config.auth_info.clone(), String::new(), Vec::new())?;
+                (config, user)
             }
-            Err(error) => Err(error),
+            Place::Context(paths, files, context) => {
+                let config = configure(&files, &context)?;
+                // No credential travels in the clear.
+                let is_secure = config.cluster_url.scheme_str() == Some("https");
+                let entry = is_secure.then(|| config.auth_info.clone());
+                let user = User::new(entry.unwrap_or_default(), context.user, paths)?;
+                (config, user)
+            }
         };
-        config.map(Self).map_err(|error| {
-            let cause = match &error {
-                KubeconfigError::ReadConfig(error, path) => {
-                    format!("cannot read the kubeconfig {}: {error}", path.display())
-                }
-                // The parser would quote the lines around the fault, which hold credentials.
-                KubeconfigError::Parse(_) => {
-                    "the kubeconfig is not valid YAML, or not a kubeconfig".to_owned()
-                }
-                other => format!("cannot use the kubeconfig: {}", root_cause(other)),
-            };
-            Finding::new(cause).remedy("set --kubeconfig or KUBECONFIG, and --context")
+        config.auth_info = impersonation(config.auth_info);
+        Ok(Self {
+            connection: Arc::new(Box::pin(Connection::open(config, user)).await?),
+            namespace,
         })
     }
 
     pub fn namespace(&self) -> &str {
-        &self.0.default_namespace
+        &self.namespace
     }
 
     pub fn impersonates(&self) -> bool {
-        self.0.auth_info.impersonate.is_some()
+        self.connection.config.auth_info.impersonate.is_some()
     }
 
     /// A short name for the cluster that is the same from inside and from outside it.
     pub fn fingerprint(&self) -> String {
-        let authority = self.0.root_cert.as_ref().and_then(|bundle| bundle.first());
-        authority.map_or_else(|| digest(&self.0.cluster_url.to_string()), digest)[..8].to_owned()
+        let config = &self.connection.config;
+        let authority = config.root_cert.as_ref().and_then(|bundle| bundle.first());
+        authority.map_or_else(|| digest(&config.cluster_url.to_string()), digest)[..8].to_owned()
+    }
+}
+
+impl Surroundings {
+    fn read() -> Self {
+        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let is_pod = variable("KUBERNETES_SERVICE_HOST").is_some()
+            && variable("KUBERNETES_SERVICE_PORT").is_some()
+            && Path::new(ACCOUNT).join("token").is_file();
+        let mounted = || {
+            let text = fs::read_to_string(Path::new(ACCOUNT).join("namespace")).ok()?;
+            Some(text.trim().to_owned()).filter(|name| !name.is_empty())
+        };
+        let namespace = || variable("POD_NAMESPACE").or_else(mounted);
+        Self {
+            listed: env::var_os("KUBECONFIG").filter(|value| !value.is_empty()),
+            home: env::home_dir().unwrap_or_default(),
+            pod_namespace: is_pod.then(|| namespace().unwrap_or_else(|| "default".to_owned())),
+        }
+    }
+}
+
+/// Also gives the namespace. Whoever names a kubeconfig or a context never gets the pod's own cluster:
+/// kubectl would turn to it when all the named files are absent or empty, as after a secret failed to mount.
+fn find(choice: Kubeconfig, around: &Surroundings) -> Result<(Place, String), Finding> {
+    let listed = (around.listed.as_ref()).map(|value| env::split_paths(value).collect());
+    let named: Option<Vec<_>> = choice.file.map(|file| vec![file]).or(listed);
+    let is_named = named.is_some();
+    let paths = named.unwrap_or_else(|| vec![around.home.join(".kube/config")]);
+    let files = Files::read(&paths)?;
+    let chosen = choice.context.as_deref().filter(|name| !name.is_empty());
+    let context = match (chosen.or(files.current_context()), &around.pod_namespace) {
+        (None, Some(namespace)) if !is_named => return Ok((Place::Pod, namespace.clone())),
+        _ if files.is_empty() => {
+            let paths = list(paths.iter().map(|path| path.display()));
+            let cause = format!("cannot read the kubeconfig {paths}: there is no such file");
+            return Err(Finding::new(cause).remedy(match around.pod_namespace {
+                None => "name one with --kubeconfig",
+                Some(_) => "name one with --kubeconfig, or for this pod's own cluster leave out KUBECONFIG, --kubeconfig and --context",
+            }));
+        }
+        (None, _) => {
+            let problem = files.lacks("current context");
+            return Err(problem.remedy(files.choice_of_contexts()));
+        }
+        (Some(name), _) => files.context(name)?,
+    };
+    let namespace = (context.namespace.as_deref())
+        .or(around.pod_namespace.as_deref())
+        .unwrap_or("default")
+        .to_owned();
+    Ok((Place::Context(paths, files, context), namespace))
+}
+
+fn configure(files: &Files, context: &Context) -> Result<Config, Finding> {
+    let unusable = |cause: &str| {
+        let name = &context.cluster;
+        Finding::new(format!(
+            "cannot use the cluster {name:?} of the kubeconfig: {cause}"
+        ))
+    };
+    let cluster = files.cluster(&context.cluster)?;
+    let only = json!({
+        "clusters": [{"name": "it", "cluster": cluster}],
+        "users": [{"name": "it", "user": files.user(&context.user)?}],
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "current-context": "it",
+    });
+    let only: config::Kubeconfig =
+        serde_json::from_value(only).expect("kube reads what it has written");
+    let mut config = Config::try_from(only).map_err(|error| unusable(&error.to_string()))?;
+    if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
+        return Err(unusable("its server is no URL").remedy("begin it with https://"));
+    }
+    if config.accept_invalid_certs && config.root_cert.is_some() {
+        let cause = "it has both a certificate authority and insecure-skip-tls-verify";
+        return Err(unusable(cause).remedy("remove one"));
+    }
+    // The environment has no say in a cluster's own proxy.
+    config.proxy_url = match &cluster.proxy_url {
+        Some(url) => Some(url.parse().map_err(|error| unusable(&root_cause(&error)))?),
+        None => (config.proxy_url).filter(|_| takes_https_proxy(&config.cluster_url)),
+    };
+    Ok(config)
+}
+
+fn takes_https_proxy(server: &Uri) -> bool {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    server.scheme_str() == Some("https") && !is_loopback
+}
+
+/// All that kube gets to see of a user, since it would renew few of its credentials.
+fn impersonation(user: AuthInfo) -> AuthInfo {
+    AuthInfo {
+        impersonate: user.impersonate,
+        impersonate_uid: user.impersonate_uid,
+        impersonate_groups: user.impersonate_groups,
+        impersonate_user_extra: user.impersonate_user_extra,
+        ..AuthInfo::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn whole(name: &str, namespace: &str) -> String {
+        format!(
+            "current-context: {name}\n\
+             clusters: [{{name: {name}, cluster: {{server: 'https://{name}'}}}}]\n\
+             contexts: [{{name: {name}, context: {{cluster: {name}, namespace: '{namespace}'}}}}]\n"
+        )
+    }
+
+    /// What is chosen in a pod of the namespace `own`. `home` is the text of `~/.kube/config`.
+    fn chosen(listed: &str, home: Option<&str>, context: Option<&str>) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join(".kube")).unwrap();
+        let files = [
+            ("a", Some(whole("a", "shop"))),
+            ("b", Some(whole("b", ""))),
+            ("empty", Some(String::new())),
+            ("blank", Some("current-context: ''\nusers: null".to_owned())),
+            ("pointer", Some("current-context: b".to_owned())),
+            ("broken", Some("users: [".to_owned())),
+            (".kube/config", home.map(str::to_owned)),
+        ];
+        for (name, text) in files {
+            text.inspect(|text| fs::write(folder.path().join(name), text).unwrap());
+        }
+        let paths = listed.split(':').map(|name| folder.path().join(name));
+        let around = Surroundings {
+            listed: (!listed.is_empty()).then(|| env::join_paths(paths).unwrap()),
+            home: folder.path().to_owned(),
+            pod_namespace: Some("own".to_owned()),
+        };
+        let choice = Kubeconfig {
+            context: context.map(str::to_owned),
+            ..Kubeconfig::default()
+        };
+        match find(choice, &around) {
+            Ok((Place::Pod, namespace)) => format!("the pod, {namespace}"),
+            Ok((Place::Context(.., context), namespace)) => {
+                format!("cluster {}, {namespace}", context.cluster)
+            }
+            Err(problem) => problem.cause,
+        }
+    }
+
+    #[test]
+    fn a_pod_uses_its_own_cluster_only_if_nothing_names_another() {
+        let a = whole("a", "shop");
+        for (listed, home, context, expected) in [
+            ("", None, None, "the pod, own"),
+            ("", Some(""), None, "the pod, own"),
+            ("", Some(&*a), None, "cluster a, shop"),
+            ("", Some("users: ["), None, "not valid YAML"),
+            ("", Some("kind: Pod"), None, "not a kubeconfig"),
+            ("", Some("current-context: x"), None, "no context \"x\""),
+            ("", None, Some("a"), "no such file"),
+            ("absent:a", None, None, "cluster a, shop"),
+            ("a:absent", None, None, "cluster a, shop"),
+            ("empty:blank:a:b", None, None, "cluster a, shop"),
+            ("pointer:a:b", None, None, "cluster b, own"),
+            ("absent:a:b", None, Some("b"), "cluster b, own"),
+            ("absent", Some(&*a), None, "no such file"),
+            ("empty", None, None, "no current context"),
+            ("a:broken", None, None, "not valid YAML"),
+            (".kube:a", None, None, "cannot read the kubeconfig"),
+        ] {
+            let found = chosen(listed, home, context);
+            assert!(found.contains(expected), "{listed} {home:?}: {found}");
+        }
     }
 }

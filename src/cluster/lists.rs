@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Cluster, Depth, Reply,
+    Cluster, Depth, METADATA_LIST, Reply,
     transport::{self, Call},
     typed,
 };
@@ -54,9 +54,7 @@ impl Cluster {
         }
         let accept = match depth {
             Depth::Whole => transport::JSON,
-            Depth::Metadata => {
-                "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-            }
+            Depth::Metadata => METADATA_LIST,
         };
         let call = Call {
             query,

@@ -1,10 +1,15 @@
 //! The API server, spoken to in raw JSON.
 
 mod batch;
+mod connection;
+mod credentials;
+mod dial;
 mod discovery;
 mod identity;
+mod kubeconfig;
 mod lease;
 mod lists;
+mod plugin;
 mod transport;
 mod turn;
 mod watch;
@@ -27,12 +32,14 @@ use discovery::Discovery;
 pub use identity::{Identity, Kubeconfig};
 use lease::Fence;
 pub use lease::Lease;
-use transport::{Call, Transport};
+use transport::{Call, Patience, Transport};
 pub use turn::{Queue, Turn};
 pub use watch::Sighting;
 
 const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 /// Why work on the cluster stopped short.
 #[derive(Debug)]
@@ -134,12 +141,9 @@ impl Cluster {
         uri: &str,
         accept: Option<http::HeaderValue>,
     ) -> Result<(http::response::Parts, axum::body::Bytes), String> {
-        let request = accept
-            .into_iter()
-            .fold(http::Request::get(uri), |request, it| {
-                request.header(http::header::ACCEPT, it)
-            });
-        self.transport.raw(request, Vec::new()).await
+        let accept = accept.as_ref().and_then(|value| value.to_str().ok());
+        let answer = self.transport.relay(uri, accept.unwrap_or("*/*")).await;
+        answer.map_err(|problem| problem.cause)
     }
 
     /// The server's version, and each of its API versions, alone and with each of its kinds.
@@ -216,7 +220,10 @@ impl Cluster {
                 spec[key] = user[theirs].clone();
             }
         }
-        let review = Call::write(Method::POST, transport::JSON, &json!({"spec": spec}));
+        let review = Call {
+            patience: Patience::Read,
+            ..Call::write(Method::POST, transport::JSON, &json!({"spec": spec}))
+        };
         let target = Kind::of(
             "authorization.k8s.io/v1",
             if user.is_some() {

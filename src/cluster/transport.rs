@@ -1,15 +1,20 @@
 //! One HTTP exchange with the API server.
 
-use std::time::Duration;
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use axum::body::Bytes;
-use backon::{ExponentialBuilder, Retryable};
-use http::{HeaderValue, Method, Request, header};
-use kube::{Client, client::Body};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use http::{Method, Request, Response, StatusCode, header, response::Parts};
+use kube::client::Body;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Identity, Reply, Trouble, lease::Fence};
+use super::{
+    Identity, Reply, Trouble,
+    connection::{Connection, Session},
+    dial::Proxy,
+    lease::Fence,
+};
 use crate::model::{
     finding::{Finding, root_cause},
     request::{Cause, Refusal},
@@ -17,9 +22,36 @@ use crate::model::{
 
 pub const JSON: &str = "application/json";
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const AGENT: &str = concat!("repot/", env!("CARGO_PKG_VERSION"));
 /// Longer than the 30 seconds that admission webhooks may take.
 const TIMEOUT: Duration = Duration::from_secs(40);
+
+/// How a request waits for a server that is busy.
+#[derive(Clone, Copy)]
+pub enum Patience {
+    /// It changes nothing, so it grows no staler for the wait.
+    Read,
+    /// It rests on a plan, which is soon better made again.
+    Write,
+    /// It must get through before the Lease expires, whatever wait the server asks for.
+    Lease,
+}
+
+impl Patience {
+    fn repeats(self, code: u16) -> usize {
+        match (self, code) {
+            (Self::Read, 429) => 10,
+            _ => 4,
+        }
+    }
+
+    fn longest_wait(self) -> Duration {
+        match self {
+            Self::Read | Self::Write => TIMEOUT,
+            Self::Lease => Duration::from_secs(1),
+        }
+    }
+}
 
 pub struct Call {
     pub method: Method,
@@ -35,6 +67,7 @@ pub struct Call {
     pub decode: fn(&[u8]) -> serde_json::Result<Value>,
     /// They are confirmed before each attempt, since a Lease may be lost between two.
     pub fences: Vec<Fence>,
+    pub patience: Patience,
 }
 
 impl Call {
@@ -50,6 +83,7 @@ impl Call {
             warns: false,
             decode: |bytes| serde_json::from_slice(bytes),
             fences: Vec::new(),
+            patience: Patience::Read,
         }
     }
 
@@ -58,7 +92,18 @@ impl Call {
             method,
             content_type,
             body: serde_json::to_vec(body).expect("plain data has a JSON form"),
+            patience: Patience::Write,
             ..Self::read(JSON)
+        }
+    }
+
+    fn uri(&self, path: &str) -> String {
+        let query = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(&self.query)
+            .finish();
+        match self.subresource {
+            Some(subresource) => format!("{path}/{subresource}?{query}"),
+            None => format!("{path}?{query}"),
         }
     }
 
@@ -74,15 +119,22 @@ pub struct Answer {
     pub warnings: Vec<String>,
 }
 
-enum Failure {
-    Fenced(Trouble),
-    Silence(String),
+pub enum Failure {
+    Trouble(Trouble),
+    /// With the wait that the server has asked for.
     Refusal(Refusal, Option<Duration>),
+}
+
+impl From<Finding> for Failure {
+    fn from(problem: Finding) -> Self {
+        Self::Trouble(Trouble::Passing(problem))
+    }
 }
 
 #[derive(Clone)]
 pub struct Transport {
-    pub client: Client,
+    connection: Arc<Connection>,
+    /// Its address, and that of the proxy on the way.
     server: String,
     /// The user that every request impersonates.
     pub user: Option<String>,
@@ -90,153 +142,205 @@ pub struct Transport {
 
 impl Transport {
     pub fn new(identity: &Identity) -> Result<Self, Finding> {
-        let mut config = identity.0.clone();
-        // kube would retry an eviction that a disruption budget refuses.
-        config.default_retry = false;
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        config.headers.push((
-            header::USER_AGENT,
-            HeaderValue::from_static(concat!("repot/", env!("CARGO_PKG_VERSION"))),
-        ));
-        let server = config
-            .cluster_url
-            .to_string()
-            .trim_end_matches('/')
-            .to_owned();
-        let client = Client::try_from(config).map_err(|error| {
-            Finding::new(format!("cannot use the kubeconfig: {}", root_cause(&error)))
-        })?;
+        let connection = identity.connection.clone();
+        let address = |uri: &http::Uri| uri.to_string().trim_end_matches('/').to_owned();
+        let server = address(&connection.config.cluster_url);
+        let server = match Proxy::of(&connection.config)? {
+            Some(proxy) => format!("{server} through the proxy {}", address(&proxy.address)),
+            None => server,
+        };
         Ok(Self {
-            client,
+            connection,
             server,
             user: None,
         })
     }
 
+    pub async fn send(&self, path: &str, call: &Call) -> Reply<Answer> {
+        // In a box, its state does not swell that of every caller.
+        let (head, body) = match Box::pin(self.insist(&call.uri(path), call)).await {
+            Ok(answer) => answer,
+            Err(Failure::Trouble(trouble)) => return Err(trouble),
+            Err(Failure::Refusal(refusal, _)) => {
+                let is_busy = matches!(refusal.code, 429 | 502 | 504) && refusal.budget().is_none();
+                if !is_busy {
+                    return Ok(Err(refusal));
+                }
+                let cause = format!(
+                    "the cluster at {} is busy: {}",
+                    self.server, refusal.message
+                );
+                return Err(Trouble::Passing(Finding::new(cause)));
+            }
+        };
+        let body = (call.decode)(&body)
+            .map_err(|_| Trouble::Passing(self.unreachable("its answer is not JSON")))?;
+        let quoted = texts(&head, header::WARNING)
+            .filter_map(|text| serde_json::from_str::<String>(text.splitn(3, ' ').nth(2)?).ok());
+        Ok(Ok(Answer {
+            body,
+            warnings: quoted.map(|warning| call.redact(&warning)).collect(),
+        }))
+    }
+
+    /// Another program's read and its whole answer, whatever its status.
+    pub async fn relay(&self, uri: &str, accept: &str) -> Result<(Parts, Bytes), Finding> {
+        let call = Call::read(JSON);
+        let mut waits = waits();
+        loop {
+            let (head, body) = self.exchange(uri, accept, &call).await?;
+            let failure = (!head.status.is_success()).then(|| refusal(&head, &body, &call));
+            let Some(wait) = failure.and_then(|failure| waits(&failure, call.patience)) else {
+                return Ok((head, body));
+            };
+            tokio::time::sleep(wait).await;
+        }
+    }
+
+    /// One try at an answer that goes on and on.
+    pub async fn stream(&self, path: &str, call: &Call) -> Result<Body, Failure> {
+        let opened = self.open(&call.uri(path), call.accept, call).await;
+        let (head, body) = opened.map_err(Failure::Trouble)?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let body = self.in_time(body.collect_bytes()).await?;
+        Err(refusal(&head, &body, call))
+    }
+
     /// Repeats a request that the server was too busy for. Every write is idempotent or has a
     /// precondition, so none can take effect twice.
-    pub async fn send(&self, path: &str, call: &Call) -> Reply<Answer> {
-        let is_worth_repeating = |failure: &Failure| match failure {
-            Failure::Refusal(it, _) => {
-                (it.code == 429 || it.code >= 500)
-                    && it.budget().is_none()
-                    && it.schema_errors().is_none()
-                    && !it.is_of_another_version()
+    async fn insist(&self, uri: &str, call: &Call) -> Result<(Parts, Bytes), Failure> {
+        let mut waits = waits();
+        loop {
+            let exchange = self.exchange(uri, call.accept, call).await;
+            let (head, body) = exchange.map_err(Failure::Trouble)?;
+            if head.status.is_success() {
+                return Ok((head, body));
             }
-            Failure::Fenced(_) | Failure::Silence(_) => false,
-        };
-        let backoff = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(100))
-            .with_max_times(4)
-            .with_jitter();
-        let exchange = (|| self.exchange(path, call))
-            .retry(backoff)
-            .when(is_worth_repeating)
-            .adjust(|failure, delay| match failure {
-                Failure::Refusal(_, Some(asked)) => delay.map(|_| TIMEOUT.min(*asked)),
-                _ => delay,
-            });
-        let passing = |cause: String| Err(Trouble::Passing(Finding::new(cause)));
-        match exchange.await {
-            Ok(answer) => Ok(Ok(answer)),
-            Err(Failure::Fenced(trouble)) => Err(trouble),
-            Err(Failure::Silence(cause)) => passing(format!(
-                "cannot reach the cluster at {}: {cause}",
-                self.server
-            )),
-            Err(Failure::Refusal(it, _)) => match it.code {
-                401 => passing(format!(
-                    "the cluster at {} does not accept the credentials",
-                    self.server
-                )),
-                429 | 502 | 504 if it.budget().is_none() => passing(format!(
-                    "the cluster at {} is busy: {}",
-                    self.server, it.message
-                )),
-                _ => Ok(Err(it)),
-            },
+            let failure = refusal(&head, &body, call);
+            tokio::time::sleep(waits(&failure, call.patience).ok_or(failure)?).await;
         }
     }
 
-    /// One request and its whole answer, or why there is none.
-    pub async fn raw(
+    async fn exchange(
         &self,
-        request: http::request::Builder,
-        body: Vec<u8>,
-    ) -> Result<(http::response::Parts, Bytes), String> {
-        let request = self
-            .user
-            .iter()
-            .fold(request, |it, user| it.header("Impersonate-User", user));
-        let request = request
-            .body(Body::from(body))
-            .map_err(|error| error.to_string())?;
-        let exchange = async {
-            let (head, body) = self.client.send(request).await?.into_parts();
-            kube::Result::Ok((head, body.collect_bytes().await?))
-        };
-        let answer = tokio::time::timeout(TIMEOUT, exchange)
-            .await
-            .map_err(|_| "it does not answer".to_owned())?;
-        answer.map_err(|error: kube::Error| root_cause(&error))
+        uri: &str,
+        accept: &str,
+        call: &Call,
+    ) -> Result<(Parts, Bytes), Trouble> {
+        let (head, body) = self.open(uri, accept, call).await?.into_parts();
+        let body = self.in_time(body.collect_bytes()).await;
+        Ok((head, body.map_err(Trouble::Passing)?))
     }
 
-    async fn exchange(&self, path: &str, call: &Call) -> Result<Answer, Failure> {
-        for fence in &call.fences {
-            fence.confirm().await.map_err(Failure::Fenced)?;
-        }
-        let query = url::form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(&call.query)
-            .finish();
-        let uri = format!(
-            "{path}{}?{query}",
-            call.subresource
-                .map(|it| format!("/{it}"))
-                .unwrap_or_default()
-        );
-        let request = Request::builder()
-            .method(&call.method)
-            .uri(&uri)
-            .header(header::ACCEPT, call.accept)
-            .header(header::CONTENT_TYPE, call.content_type);
-        let (head, body) = self
-            .raw(request, call.body.clone())
-            .await
-            .map_err(Failure::Silence)?;
-        tracing::debug!(method = %call.method, uri, status = head.status.as_u16(), "request");
-
-        let texts = |name| {
-            head.headers
-                .get_all(name)
-                .into_iter()
-                .map(|value| String::from_utf8_lossy(value.as_bytes()))
-        };
-        if head.status.is_success() {
-            let body = (call.decode)(&body)
-                .map_err(|_| Failure::Silence("its answer is not JSON".to_owned()))?;
-            let quoted = texts(header::WARNING)
-                .filter_map(|it| serde_json::from_str::<String>(it.splitn(3, ' ').nth(2)?).ok());
-            return Ok(Answer {
-                body,
-                warnings: quoted.map(|it| call.redact(&it)).collect(),
-            });
-        }
-        let mut refusal: Refusal = serde_json::from_slice(&body).unwrap_or_default();
-        refusal.code = head.status.as_u16();
-        if refusal.message.is_empty() {
-            refusal.message = head.status.to_string();
-        }
-        // The server's own validation of a Secret's fields quotes no value. A webhook may.
-        let is_validation = |cause: &Cause| !matches!(&*cause.field, "" | "patch");
-        if refusal.message.contains("denied") || !refusal.details.causes.iter().any(is_validation) {
-            refusal.message = call.redact(&refusal.message);
-            for cause in &mut refusal.details.causes {
-                cause.message = call.redact(&cause.message);
+    /// Tries once more if the credentials are refused and there are newer ones.
+    async fn open(&self, uri: &str, accept: &str, call: &Call) -> Result<Response<Body>, Trouble> {
+        let connection = &self.connection;
+        for is_last in [false, true] {
+            // In this order, since the Lease may be lost during a slow sign-in.
+            let session = connection.session().await.map_err(Trouble::Passing)?;
+            for fence in &call.fences {
+                fence.confirm().await?;
+            }
+            let response = self.request(&session, uri, accept, call).await;
+            let response = response.map_err(Trouble::Passing)?;
+            if response.status() != StatusCode::UNAUTHORIZED {
+                return Ok(response);
+            }
+            if is_last || !connection.renew(&session).await.map_err(Trouble::Passing)? {
+                break;
             }
         }
-        let retry_after = texts(header::RETRY_AFTER)
-            .find_map(|it| it.parse().ok())
-            .map(Duration::from_secs);
-        Err(Failure::Refusal(refusal, retry_after))
+        let cause = format!(
+            "the cluster at {} does not accept the credentials",
+            self.server
+        );
+        Err(Trouble::Passing(Finding::new(cause)))
     }
+
+    async fn request(
+        &self,
+        session: &Session,
+        uri: &str,
+        accept: &str,
+        call: &Call,
+    ) -> Result<Response<Body>, Finding> {
+        let mut request = Request::builder()
+            .method(&call.method)
+            .uri(uri)
+            .header(header::USER_AGENT, AGENT)
+            .header(header::ACCEPT, accept)
+            .header(header::CONTENT_TYPE, call.content_type);
+        if let Some(user) = &self.user {
+            request = request.header("Impersonate-User", user);
+        }
+        let request = (request.body(Body::from(call.body.clone())))
+            .map_err(|error| self.unreachable(&error.to_string()))?;
+        let response = self.in_time(session.send(request)).await?;
+        tracing::debug!(method = %call.method, uri, status = response.status().as_u16(), "request");
+        Ok(response)
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = kube::Result<T>>) -> Result<T, Finding> {
+        tokio::time::timeout(TIMEOUT, work)
+            .await
+            .map_err(|_| self.unreachable("it does not answer"))?
+            .map_err(|error| self.unreachable(&root_cause(&error)))
+    }
+
+    fn unreachable(&self, cause: &str) -> Finding {
+        Finding::new(format!(
+            "cannot reach the cluster at {}: {cause}",
+            self.server
+        ))
+    }
+}
+
+/// The wait after each failure of one request, for as long as it is worth repeating.
+fn waits() -> impl FnMut(&Failure, Patience) -> Option<Duration> {
+    let mut delays = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(100))
+        .with_max_delay(Duration::from_secs(1))
+        .without_max_times()
+        .with_jitter()
+        .build()
+        .enumerate();
+    move |failure, patience| {
+        let Failure::Refusal(refusal, asked) = failure else {
+            return None;
+        };
+        let (repeats, delay) = delays.next()?;
+        let is_worth_repeating = (refusal.code == 429 || refusal.code >= 500)
+            && refusal.budget().is_none()
+            && refusal.schema_errors().is_none()
+            && !refusal.is_of_another_version()
+            && repeats < patience.repeats(refusal.code);
+        is_worth_repeating.then(|| asked.unwrap_or(delay).min(patience.longest_wait()))
+    }
+}
+
+fn texts(head: &Parts, name: header::HeaderName) -> impl Iterator<Item = Cow<'_, str>> {
+    let values = head.headers.get_all(name).into_iter();
+    values.map(|value| String::from_utf8_lossy(value.as_bytes()))
+}
+
+fn refusal(head: &Parts, body: &[u8], call: &Call) -> Failure {
+    let mut refusal: Refusal = serde_json::from_slice(body).unwrap_or_default();
+    refusal.code = head.status.as_u16();
+    if refusal.message.is_empty() {
+        refusal.message = head.status.to_string();
+    }
+    // The server's own validation of a Secret's fields quotes no value. A webhook may.
+    let is_validation = |cause: &Cause| !matches!(&*cause.field, "" | "patch");
+    if refusal.message.contains("denied") || !refusal.details.causes.iter().any(is_validation) {
+        refusal.message = call.redact(&refusal.message);
+        for cause in &mut refusal.details.causes {
+            cause.message = call.redact(&cause.message);
+        }
+    }
+    let retry_after = texts(head, header::RETRY_AFTER)
+        .find_map(|it| it.parse().ok())
+        .map(Duration::from_secs);
+    Failure::Refusal(refusal, retry_after)
 }

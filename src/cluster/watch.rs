@@ -1,26 +1,37 @@
-//! Watches that outlast every failure.
+//! Watches that outlast every failure, and go on from where they were.
+//!
+//! kube's watcher neither tells when it has resumed nor heeds `Retry-After`, and never leaves a place that
+//! the server refuses at the start of a watch.
 
-use std::{fmt::Debug, pin::pin, time::Duration};
+use std::{io, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::StreamExt;
-use kube::{
-    Api, Resource,
-    api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta},
-    runtime::watcher::{self, Event},
-};
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::json;
+use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::Instant;
 
-use super::{Cluster, Depth, Trouble, typed};
+use super::{
+    Cluster, Depth, METADATA, METADATA_LIST, Trouble,
+    transport::{self, Call, Failure},
+    typed,
+};
 use crate::model::{
-    finding::{Finding, root_cause},
-    object::{Kind, Object},
+    finding::Finding,
+    object::{Json, Kind, Object, Target},
     request::Refusal,
 };
 
 /// The longest wait between two tries, and so the pace of whoever polls in place of a watch.
 const SLOWEST: Duration = Duration::from_secs(30);
+/// How many failures in a row are only an interruption.
+const TOLERATED: usize = 3;
+/// The server ends a watch after this long. One that lasts much longer has lost its connection.
+const TERM: Duration = Duration::from_secs(290);
+/// A watch that has lasted this long has worked, however it ends.
+const STEADY: Duration = Duration::from_secs(1);
+/// A page is held as whole trees of JSON, which take ten times the memory of its text.
+const PAGE: usize = 100;
 
 pub enum Sighting {
     /// A list begins, and anything may have changed since the last sighting.
@@ -30,8 +41,28 @@ pub enum Sighting {
     Live,
     Changed(Object),
     Deleted(Object),
-    /// The watch has failed, and will be tried again.
+    /// The watch has failed, and is likely to be back in a moment.
+    Interrupted,
+    /// The watch is refused or keeps failing, and will be tried again.
     Broken(Trouble),
+    /// The watch is back without a list, and tells of all that has happened in between.
+    Resumed,
+}
+
+struct Watch<'a, T> {
+    cluster: Cluster,
+    collection: Target,
+    selector: Option<&'a str>,
+    depth: Depth,
+    tell: T,
+    /// The `resourceVersion` up to which all has been told.
+    place: Option<String>,
+    /// Whether a failure is the last thing that it has told of.
+    is_down: bool,
+    /// Whether the present try has shown that watching works.
+    has_worked: bool,
+    /// The wait that the server has asked for.
+    asked: Option<Duration>,
 }
 
 impl Cluster {
@@ -42,98 +73,180 @@ impl Cluster {
         namespace: &str,
         selector: Option<&str>,
         depth: Depth,
-        mut tell: impl FnMut(Sighting),
+        tell: impl FnMut(Sighting),
     ) {
-        let own = self.apart(None, self.events.clone());
+        let watch = Watch {
+            cluster: self.apart(None, self.events.clone()),
+            collection: kind.at(namespace, ""),
+            selector,
+            depth,
+            tell,
+            place: None,
+            is_down: false,
+            has_worked: false,
+            asked: None,
+        };
+        watch.keep().await;
+    }
+}
+
+impl<T: FnMut(Sighting)> Watch<'_, T> {
+    async fn keep(mut self) {
         let backoff = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(500))
             .with_max_delay(SLOWEST)
             .without_max_times();
-        let mut delays = backoff.build();
-        let config = watcher::Config {
-            label_selector: selector.map(str::to_owned),
-            // A page is held as whole trees of JSON, which take ten times the memory of its text.
-            page_size: Some(100),
-            ..watcher::Config::default()
-        };
+        let mut delays = backoff.build().enumerate();
         loop {
-            let began = tokio::time::Instant::now();
-            let trouble = match depth {
-                Depth::Whole => {
-                    own.watch_once::<DynamicObject>(kind, namespace, &config, &mut tell)
-                        .await
-                }
-                Depth::Metadata => {
-                    own.watch_once::<PartialObjectMeta<DynamicObject>>(
-                        kind, namespace, &config, &mut tell,
-                    )
-                    .await
-                }
-            };
-            tell(Sighting::Broken(trouble));
-            if began.elapsed() > SLOWEST {
-                delays = backoff.build();
+            let had_place = self.place.is_some();
+            let ending = self.try_once().await;
+            let has_worked = std::mem::take(&mut self.has_worked);
+            if has_worked {
+                delays = backoff.build().enumerate();
             }
-            tokio::time::sleep(delays.next().unwrap_or(SLOWEST)).await;
-            own.forget_kinds().await;
+            let trouble = match ending {
+                Ok(()) if has_worked => continue,
+                Ok(()) => Trouble::Passing(Finding::new("the watch ends as soon as it begins")),
+                Err(trouble) => trouble,
+            };
+            let (earlier_failures, delay) = delays.next().unwrap_or((TOLERATED, SLOWEST));
+            let is_refused = matches!(trouble, Trouble::Refused(_));
+            let is_brief =
+                !is_refused && earlier_failures < TOLERATED && (had_place || self.place.is_some());
+            // Where a watch cannot be had, a list at each try stands in for it.
+            self.place.take_if(|_| is_refused || delay >= SLOWEST);
+            self.is_down = true;
+            (self.tell)(if is_brief {
+                Sighting::Interrupted
+            } else {
+                Sighting::Broken(trouble)
+            });
+            let asked = self.asked.take().unwrap_or_default();
+            tokio::time::sleep(delay.max(asked).min(SLOWEST)).await;
         }
     }
 
-    async fn watch_once<K>(
-        &self,
-        kind: &Kind,
-        namespace: &str,
-        config: &watcher::Config,
-        tell: &mut impl FnMut(Sighting),
-    ) -> Trouble
-    where
-        K: Resource<DynamicType = ApiResource, Scope = kube::core::DynamicResourceScope>,
-        K: Clone + Debug + Serialize + DeserializeOwned + Send + 'static,
-    {
-        let plural = match self.discovery.plural(&self.transport, kind).await {
-            Ok(Ok(plural)) => plural,
-            Ok(Err(refusal)) => return Trouble::Passing(refusal.finding()),
-            Err(trouble) => return trouble,
-        };
-        let version = kind.api_version.rsplit('/').next().unwrap_or_default();
-        let resource = ApiResource::from_gvk_with_plural(
-            &GroupVersionKind::gvk(kind.group(), version, &kind.name),
-            &plural,
-        );
-        let client = self.transport.client.clone();
-        let api = match namespace {
-            "" => Api::<K>::all_with(client, &resource),
-            _ => Api::namespaced_with(client, namespace, &resource),
-        };
-        let mut events = pin!(watcher::watcher(api, config.clone()));
-        let object = |it: K| typed(json!(it), kind);
-        while let Some(event) = events.next().await {
-            tell(match event {
-                Ok(Event::Init) => Sighting::Listing,
-                Ok(Event::InitApply(it)) => Sighting::Listed(object(it)),
-                Ok(Event::InitDone) => Sighting::Live,
-                Ok(Event::Apply(it)) => Sighting::Changed(object(it)),
-                Ok(Event::Delete(it)) => Sighting::Deleted(object(it)),
-                Err(error) => return trouble(&error),
-            });
+    async fn try_once(&mut self) -> Result<(), Trouble> {
+        if self.place.is_none() {
+            self.cluster.forget_kinds().await;
         }
-        Trouble::Passing(Finding::new("the watch has ended"))
+        let Cluster {
+            discovery,
+            transport,
+            ..
+        } = &self.cluster;
+        let path = (discovery.path(transport, &self.collection).await?)
+            .map_err(|refusal| Trouble::Passing(refusal.finding()))?;
+        if self.place.is_none() {
+            self.list(&path).await?;
+        }
+        self.follow(&path).await
+    }
+
+    async fn list(&mut self, path: &str) -> Result<(), Trouble> {
+        (self.tell)(Sighting::Listing);
+        let mut next = String::new();
+        loop {
+            let bounds = [("limit", PAGE.to_string()), ("continue", next.clone())];
+            let call = self.call(METADATA_LIST, bounds);
+            let answer = self.cluster.transport.send(path, &call).await?;
+            let mut page = answer.map_err(|refusal| self.refused(refusal))?.body;
+            for item in page["items"].as_array_mut().into_iter().flatten() {
+                (self.tell)(Sighting::Listed(typed(item.take(), &self.collection.kind)));
+            }
+            page["metadata"]["continue"].text().clone_into(&mut next);
+            if next.is_empty() {
+                self.place = Some(page["metadata"]["resourceVersion"].text().to_owned());
+                self.is_down = false;
+                (self.tell)(Sighting::Live);
+                return Ok(());
+            }
+        }
+    }
+
+    async fn follow(&mut self, path: &str) -> Result<(), Trouble> {
+        let query = [
+            ("watch", "true".to_owned()),
+            ("resourceVersion", self.place.clone().unwrap_or_default()),
+            ("allowWatchBookmarks", "true".to_owned()),
+            ("timeoutSeconds", TERM.as_secs().to_string()),
+        ];
+        let call = self.call(METADATA, query);
+        let body = match self.cluster.transport.stream(path, &call).await {
+            Ok(body) => axum::body::Body::new(body).into_data_stream(),
+            Err(Failure::Trouble(trouble)) => return Err(trouble),
+            Err(Failure::Refusal(refusal, asked)) => {
+                self.asked = asked;
+                return Err(self.refused(refusal));
+            }
+        };
+        if std::mem::take(&mut self.is_down) {
+            (self.tell)(Sighting::Resumed);
+        }
+        let began = Instant::now();
+        let mut lines = body.map_err(io::Error::other).into_async_read().lines();
+        let ending = loop {
+            let event = match tokio::time::timeout_at(began + TERM + SLOWEST, lines.next()).await {
+                Ok(None) => break Ok(()),
+                Ok(Some(Ok(line))) => serde_json::from_str(&line).ok(),
+                Ok(Some(Err(_))) | Err(_) => None,
+            };
+            let broken = || Trouble::Passing(Finding::new("the watch's connection has broken"));
+            if let Err(trouble) = event.ok_or_else(broken).and_then(|event| self.take(event)) {
+                break Err(trouble);
+            }
+        };
+        self.has_worked |= began.elapsed() > ending.as_ref().map_or(SLOWEST, |()| STEADY);
+        ending
+    }
+
+    fn take(&mut self, event: Event) -> Result<(), Trouble> {
+        let Event { r#type, object } = event;
+        let version = object["metadata"]["resourceVersion"].text().to_owned();
+        let kind = &self.collection.kind;
+        match r#type.as_str() {
+            "ADDED" | "MODIFIED" => (self.tell)(Sighting::Changed(typed(object, kind))),
+            "DELETED" => (self.tell)(Sighting::Deleted(typed(object, kind))),
+            "BOOKMARK" => {}
+            _ => return Err(self.refused(Refusal::deserialize(&object).unwrap_or_default())),
+        }
+        self.place = Some(version);
+        self.has_worked = true;
+        Ok(())
+    }
+
+    /// Gives up the place if the server has forgotten it, or has gone back to before it.
+    fn refused(&mut self, refusal: Refusal) -> Trouble {
+        let mut causes = refusal.details.causes.iter();
+        if matches!(refusal.code, 404 | 410)
+            || causes.any(|cause| cause.reason == "ResourceVersionTooLarge")
+        {
+            self.place = None;
+        }
+        match refusal.code {
+            400 | 403 | 405 => refusal.into(),
+            _ => Trouble::Passing(refusal.finding()),
+        }
+    }
+
+    fn call(
+        &self,
+        metadata: &'static str,
+        query: impl IntoIterator<Item = (&'static str, String)>,
+    ) -> Call {
+        let selector = (self.selector).map(|selector| ("labelSelector", selector.to_owned()));
+        Call {
+            query: query.into_iter().chain(selector).collect(),
+            ..Call::read(match self.depth {
+                Depth::Whole => transport::JSON,
+                Depth::Metadata => metadata,
+            })
+        }
     }
 }
 
-fn trouble(error: &watcher::Error) -> Trouble {
-    match error {
-        watcher::Error::InitialListFailed(kube::Error::Api(status))
-        | watcher::Error::WatchStartFailed(kube::Error::Api(status))
-            if matches!(status.code, 400 | 403 | 405) =>
-        {
-            Refusal {
-                code: status.code,
-                message: status.message.clone(),
-                ..Refusal::default()
-            }
-            .into()
-        }
-        other => Trouble::Passing(Finding::new(root_cause(other))),
-    }
+#[derive(Deserialize)]
+struct Event {
+    r#type: String,
+    object: Value,
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     Cluster, Depth, METADATA, Reply,
-    transport::{self, Call},
+    transport::{self, Call, Patience},
 };
 use crate::model::{
     fields, labels,
@@ -71,8 +71,13 @@ impl Cluster {
                 })
             };
         }
-        if !is_dry_run {
+        if is_dry_run {
+            call.patience = Patience::Read;
+        } else {
             call.fences.clone_from(&self.fences);
+            if target.kind == Kind::LEASE {
+                call.patience = Patience::Lease;
+            }
         }
         call.secrets = secrets(write);
         call.warns = matches!(write.action, Action::Apply { .. });

@@ -46,6 +46,8 @@ impl Catalog {
             }),
             Sighting::Deleted(it) => sender
                 .send_modify(|all| drop(all.get_or_insert_default().remove(&gitsync::id(&it)))),
+            Sighting::Interrupted => {}
+            Sighting::Resumed => events(Event::Reachability(Party::Cluster, None)),
             Sighting::Broken(trouble) => events(Event::Reachability(
                 Party::Cluster,
                 Some(unwatchable(trouble.into())),

@@ -126,7 +126,10 @@ impl Guard {
                             drop(stirred.send(place(&it)));
                         }
                         Sighting::Broken(trouble) => events(Event::Warning(Finding::from(trouble))),
-                        Sighting::Listing | Sighting::Live => {}
+                        Sighting::Listing
+                        | Sighting::Live
+                        | Sighting::Interrupted
+                        | Sighting::Resumed => {}
                     },
                 )
         });

@@ -44,6 +44,8 @@ struct Watch {
 
 #[derive(Default)]
 struct Audience {
+    /// Until the list is complete, when all become suspects, no change needs to be noticed.
+    has_listed: bool,
     is_live: bool,
     inboxes: Vec<Weak<Inbox>>,
 }
@@ -118,7 +120,9 @@ impl Audience {
     fn tell(&mut self, kind: &Kind, namespace: &str, sighting: &Sighting) {
         let inboxes = self.inboxes.iter().filter_map(Weak::upgrade);
         match sighting {
-            Sighting::Listing => self.is_live = false,
+            Sighting::Listing => (self.has_listed, self.is_live) = (false, false),
+            Sighting::Interrupted => self.is_live = false,
+            Sighting::Resumed => self.is_live = true,
             Sighting::Listed(_) => {}
             Sighting::Changed(object) | Sighting::Deleted(object) => {
                 let (target, live) = (
@@ -131,6 +135,7 @@ impl Audience {
             }
             Sighting::Live | Sighting::Broken(_) => {
                 self.is_live = matches!(sighting, Sighting::Live);
+                self.has_listed |= self.is_live;
                 for inbox in inboxes {
                     let is_inside =
                         |it: &&Target| it.kind == *kind && ["", &it.namespace].contains(&namespace);
@@ -212,8 +217,8 @@ impl Lookout {
                         .remove(collection)
                         .unwrap_or_else(|| self.watches.join(collection, &self.inbox))
                 });
-            // It may have changed since it was read. A watch that is not live yet will suspect all.
-            if !earlier.contains_key(&target) && watch.audience.lock().is_live {
+            // It may have changed since it was read. A watch that has yet to list will suspect all.
+            if !earlier.contains_key(&target) && watch.audience.lock().has_listed {
                 self.inbox.suspect([target]);
             }
         }

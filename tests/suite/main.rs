@@ -8,6 +8,7 @@
 mod adopt;
 mod apply;
 mod bad_input;
+mod busy;
 mod charts;
 mod claims;
 mod commands;
@@ -26,6 +27,7 @@ mod health;
 mod in_use;
 mod intent;
 mod interruption;
+mod kubeconfig;
 mod leave;
 mod load;
 mod losses;

@@ -11,7 +11,7 @@ use crate::credentials::{secret, write_certificates};
 use crate::process::{Folder, Port, Server};
 use crate::{audit, programs};
 
-const AUDITED_USER: &str = "admin";
+pub(crate) const AUDITED_USER: &str = "admin";
 
 pub(crate) struct ControlPlane {
     pub kubectl: PathBuf,
@@ -125,6 +125,7 @@ fn api_server(
         "--service-cluster-ip-range=10.96.0.0/16",
         "--tls-cert-file=server.crt",
         "--tls-private-key-file=server.key",
+        "--client-ca-file=ca.crt",
         "--token-auth-file=tokens.csv",
         "--authorization-mode=RBAC",
         "--service-account-issuer=https://kubernetes.default.svc",

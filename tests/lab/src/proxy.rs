@@ -1,4 +1,4 @@
-//! A proxy in front of the API server, which makes chosen writes go wrong.
+//! A proxy in front of the API server, which makes chosen requests go wrong.
 
 use std::io;
 use std::path::Path;
@@ -9,6 +9,7 @@ use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
 use http::StatusCode;
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -19,7 +20,8 @@ use tokio::task::JoinHandle;
 use crate::Lab;
 use crate::api::Api;
 
-/// A request that would change the cluster. Dry runs, reviews and a Lease's renewals are none.
+/// A request that would change the cluster. Dry runs, reviews and a Lease's renewals are none, except
+/// to [`Proxy::of_all`].
 #[derive(Clone, Debug)]
 pub struct Attempt {
     /// Counted from 0.
@@ -55,6 +57,8 @@ struct Shared {
     api: Api,
     ledger: Mutex<Ledger>,
     resumed: watch::Sender<bool>,
+    judges_all: bool,
+    cut: watch::Sender<()>,
 }
 
 /// Listens on loopback, without TLS, and acts as the user of [`Lab::kubeconfig`]. It stops on drop.
@@ -67,11 +71,22 @@ pub struct Proxy {
 impl Proxy {
     #[track_caller]
     pub fn start(lab: &Lab, rule: impl FnMut(&Attempt) -> Option<Fault> + Send + 'static) -> Self {
-        let started = lab.runtime.block_on(Self::listen(lab, Box::new(rule)));
+        let started = lab
+            .runtime
+            .block_on(Self::listen(lab, Box::new(rule), false));
         started.expect("cannot start the proxy")
     }
 
-    async fn listen(lab: &Lab, rule: Rule) -> Result<Self> {
+    /// Its rule sees every request, with the query in its line.
+    #[track_caller]
+    pub fn of_all(lab: &Lab, rule: impl FnMut(&Attempt) -> Option<Fault> + Send + 'static) -> Self {
+        let started = lab
+            .runtime
+            .block_on(Self::listen(lab, Box::new(rule), true));
+        started.expect("cannot start the proxy")
+    }
+
+    async fn listen(lab: &Lab, rule: Rule, judges_all: bool) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let config = json!({
             "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{}", listener.local_addr()?)}}],
@@ -89,6 +104,8 @@ impl Proxy {
             api: Api::connect(lab.kubeconfig()).await?,
             ledger,
             resumed: watch::Sender::new(false),
+            judges_all,
+            cut: watch::Sender::new(()),
         });
         let routes = Router::new().fallback(handle).with_state(shared.clone());
         Ok(Self {
@@ -105,6 +122,11 @@ impl Proxy {
     /// The attempts whose fault has taken effect.
     pub fn struck(&self) -> Vec<Attempt> {
         self.shared.ledger().struck.clone()
+    }
+
+    /// Ends the watches that are open.
+    pub fn cut_watches(&self) {
+        self.shared.cut.send_replace(());
     }
 
     /// Lets go of what is held, and holds nothing from now on.
@@ -125,11 +147,13 @@ impl Shared {
     }
 
     fn judge(&self, head: &http::request::Parts, body: &str) -> Option<(Fault, Attempt)> {
-        let line = format!("{} {}", head.method, head.uri.path());
+        let mut line = format!("{} {}", head.method, head.uri.path());
         let is_dry_run = head.uri.query().is_some_and(|it| it.contains("dryRun"))
             || body.contains(r#""dryRun":["All"]"#);
         let is_renewal = line.starts_with("PATCH") && line.contains("/leases/");
-        if head.method.is_safe() || is_dry_run || is_renewal || line.ends_with("reviews") {
+        if self.judges_all {
+            line = format!("{} {}", head.method, head.uri);
+        } else if head.method.is_safe() || is_dry_run || is_renewal || line.ends_with("reviews") {
             return None;
         }
         let mut ledger = self.ledger();
@@ -143,11 +167,21 @@ impl Shared {
     }
 
     async fn relay(&self, head: http::request::Parts, body: &[u8]) -> Response {
+        let is_watch = (head.uri.query()).is_some_and(|query| query.contains("watch=true"));
+        let mut cut = self.cut.subscribe();
+        let until_cut = move |body| {
+            let body = Body::new(body);
+            if !is_watch {
+                return body;
+            }
+            let cut = async move { cut.changed().await };
+            Body::from_stream(body.into_data_stream().take_until(cut))
+        };
         let relayed = self
             .api
             .relay(http::Request::from_parts(head, body.to_vec()))
             .await;
-        relayed.map_or_else(|_| broken(), |it| it.map(Body::new))
+        relayed.map_or_else(|_| broken(), |it| it.map(until_cut))
     }
 
     async fn hold(&self) {
