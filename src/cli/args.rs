@@ -119,6 +119,9 @@ pub struct Render {
     /// Take the name, the namespace and the Helm settings from the GitSync in this file
     #[arg(long, value_name = "FILE")]
     pub spec: Option<PathBuf>,
+    /// The GitSync to take, where that file has several
+    #[arg(long, value_parser = sync_name, requires = "spec")]
+    pub name: Option<String>,
     #[command(flatten)]
     pub rendering: RenderFlags,
 }

@@ -27,7 +27,7 @@ pub async fn run(
         let sync = arguments
             .spec
             .as_deref()
-            .map(|it| spec::find(it, None))
+            .map(|file| spec::find(file, arguments.name.as_deref()))
             .transpose()?
             .map(|it| it.object);
         let spec = sync

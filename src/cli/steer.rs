@@ -91,13 +91,13 @@ pub async fn pause(
     let sync = handle
         .annotate(&handle.get().await?, PAUSED, is_paused.then_some("true"))
         .await?;
-    if !is_paused && annotations::pause(&sync, None, "").is_some() {
-        return Err(
-            Finding::new(format!("it has a misspelt {PAUSED}, which pauses it too"))
-                .on(sync.id())
-                .remedy("remove that annotation")
-                .into(),
-        );
+    if !is_paused && let Some(pause) = annotations::pause(&sync, None, "") {
+        let cause = format!("it has a misspelt {PAUSED}, which pauses it too");
+        return Err(Finding {
+            cause,
+            ..pause.finding
+        }
+        .into());
     }
     print(&format!(
         "{} {}\n",

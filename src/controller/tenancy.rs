@@ -93,12 +93,10 @@ impl Tenancy {
         if self.hosts.is_empty() || self.hosts.iter().any(|it| it.admits(url)) {
             return Ok(());
         }
-        Err(Finding::new(format!(
-            "the host {}://{} is not allowed",
-            url.scheme(),
-            &url[url::Position::BeforeHost..url::Position::AfterPort]
-        ))
-        .remedy("use another, or have it added to the controller's --allow-host"))
+        let host = &url[url::Position::BeforeHost..url::Position::AfterPort];
+        let cause = format!("the host {}://{host} is not allowed", url.scheme());
+        let remedy = format!("use another, or have {host} added to the controller's --allow-host");
+        Err(Finding::new(cause).remedy(remedy))
     }
 }
 

@@ -185,9 +185,10 @@ impl Worker {
             // Its namespace is terminating or its access is gone, and nothing may wait for that.
             Err(Trouble::Refused(problems)) => {
                 let cause = format!("its state is left behind: {}", problems[0].headline());
-                events(Event::Warning(
-                    Finding::new(cause).remedy("if the namespace stays, run `repot leave`"),
-                ));
+                let SyncId { namespace, name } = &self.id;
+                let remedy =
+                    format!("if the namespace stays, run `repot leave {name} -n {namespace}`");
+                events(Event::Warning(Finding::new(cause).remedy(remedy)));
             }
             Err(passing) => return Err(passing),
         }

@@ -204,8 +204,7 @@ impl Executor<'_> {
     ) -> Result<(), Trouble> {
         let journal = &store.state.journals[index];
         if journal.undoing.is_some() {
-            let remedy =
-                "its pods run without their controller: remove the cause and run repot again";
+            let remedy = "its pods run without their controller: remove the cause and run repot again, which undoes the migration";
             return Err(Trouble::Refused(
                 findings.into_iter().map(|it| it.remedy(remedy)).collect(),
             ));
@@ -237,7 +236,7 @@ impl Executor<'_> {
     fn conclude(&mut self, journal: &Journal) -> Result<(), Trouble> {
         if let Some(refusal) = &journal.undoing {
             let refusal = Finding::new(format!("the migration was undone: {refusal}")).remedy(
-                "remove the cause; a sync tries again at the next commit, or after its timeout",
+                "remove the cause and apply again; a sync tries again at the next commit, or after its timeout",
             );
             (self.events)(Event::Warning(refusal.clone()));
             self.progress.undid(refusal.clone());

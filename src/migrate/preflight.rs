@@ -236,7 +236,7 @@ fn adopters(seen: &Observed, swap: &Swap) -> Reading<()> {
                 "{} selects its pods too ({selector}), and would adopt and delete them",
                 other.id()
             ))
-            .remedy("make the two selectors differ first")
+            .remedy("first delete that one, or give it a selector that misses these pods")
             .into())
         }))?;
     Ok(())
@@ -263,7 +263,7 @@ fn strangers(seen: &Observed, swap: &Swap) -> Reading<()> {
         "the new selector ({new}) also takes the pod {}, which {owner}",
         pod.name()
     ))
-    .remedy("add a label that only this workload's pods have")
+    .remedy("add to the selector a label that only this workload's pods have")
     .into())
 }
 

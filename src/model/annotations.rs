@@ -145,13 +145,15 @@ pub fn pause(live: &Object, manifest: Option<&Object>, manager: &str) -> Option<
             .and_then(|name| nearest(name, KEYS))
             == Some("paused")
     };
-    let is_braked = options.paused || faults.iter().any(|(key, _)| is_meant(key));
+    let misspelt = faults.iter().map(|(key, _)| key.as_str());
+    let mut brakes =
+        (options.paused.then_some(PAUSED).into_iter()).chain(misspelt.filter(|key| is_meant(key)));
     let lifted = || {
         manifest.is_some_and(|manifest| !Options::of(manifest).paused)
             && FieldSet::applied_by(live, manager).holds(&["metadata", "annotations", PAUSED])
     };
-    (is_braked && !lifted())
-        .then(|| Wait::new(live.id(), "paused").by_person("remove its repot.dev/paused annotation"))
+    let key = brakes.next().filter(|_| !lifted())?;
+    Some(Wait::new(live.id(), "paused").by_person(format!("remove its {key} annotation")))
 }
 
 fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result<T, Finding> {

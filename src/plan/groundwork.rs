@@ -133,7 +133,7 @@ fn check_owners(
     );
     Err(
         Finding::new(cause).remedy(if conflicts == Conflicts::Force {
-            "make the two manifests agree, or keep the object in one sync"
+            "first drop that field from the other sync's manifest, or keep the object in one sync"
         } else {
             "remove that field, or set repot.dev/conflicts: force"
         }),

@@ -160,8 +160,9 @@ impl<'a> Scene<'a> {
         let manager = &self.input.settings.manager();
         let form = traffic::until_recreated(subject.live, manifest, manager);
         let answer = self.seen.dry_run(Write::apply(&form, None, manager))?;
+        let unanswered = with_default_ports(&form);
         let moved = Subject {
-            change: Some((&form, answer.unwrap_or(&form))),
+            change: Some((&form, answer.unwrap_or(&unanswered))),
             ..*subject
         };
         match (traffic::passage(&moved, &self.lives)?, answer) {
@@ -173,6 +174,25 @@ impl<'a> Scene<'a> {
             (passage, _) => Ok(passage),
         }
     }
+}
+
+/// Stands in for the answer of a server that has refused the manifest.
+fn with_default_ports(manifest: &Object) -> Object {
+    manifest.edit(|body| {
+        let ports = body
+            .pointer_mut("/spec/ports")
+            .and_then(|ports| ports.as_array_mut());
+        for port in ports.into_iter().flatten() {
+            for (key, default) in [
+                ("targetPort", port["port"].clone()),
+                ("protocol", "TCP".into()),
+            ] {
+                if port[key].is_null() {
+                    port[key] = default;
+                }
+            }
+        }
+    })
 }
 
 pub fn can_move_traffic(it: &Assessed) -> bool {

@@ -47,7 +47,7 @@ impl Job<'_> {
                 Finding::new("there are Helm values, but it is no chart")
                     .at(Origin::file(&self.input.name()))
                     .remedy(
-                        "point the path at a folder with Chart.yaml, or name a chart in helm.chart",
+                        "point the path at a folder with Chart.yaml, or name a chart in helm.chart or --helm-chart",
                     ),
             );
         }

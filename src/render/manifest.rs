@@ -143,7 +143,7 @@ fn identity(body: &Value) -> Option<Fault> {
         return fault(
             "metadata.namespace",
             format!("the namespace {namespace} is not valid"),
-            "use lower-case letters, digits and inner hyphens",
+            "use at most 63 lower-case letters, digits and inner hyphens",
         );
     }
     None

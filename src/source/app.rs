@@ -105,8 +105,10 @@ impl App {
                 .map_err(|_| failed("its answer holds none").remedy("check the App's base URL")),
             401 => Err(failed(&format!("it does not accept {}", self.key.origin))
                 .remedy(format!("check that key, {} and the clock", self.id.origin))),
-            404 => Err(failed("it knows no such installation")
-                .remedy(format!("check {}", self.installation.origin))),
+            404 => Err(failed("it knows no such installation").remedy(format!(
+                "check {} and the App's base URL",
+                self.installation.origin
+            ))),
             _ => Err(failed(&response.status().to_string())),
         }
     }

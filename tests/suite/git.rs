@@ -21,7 +21,7 @@ use serde_json::json;
 use crate::support::{Project, Repot, Tenant};
 
 /// It serves HTTPS and SSH.
-static SECURE: LazyLock<Gitea> = LazyLock::new(|| Gitea::start_ssh().unwrap());
+pub static SECURE: LazyLock<Gitea> = LazyLock::new(|| Gitea::start_ssh().unwrap());
 
 /// As an editor on Windows would save it.
 fn mangled(text: &str) -> String {

@@ -49,6 +49,7 @@ mod recreate;
 mod reference;
 mod refusals;
 mod released;
+mod remedies;
 mod render;
 mod rescue;
 mod restarts;

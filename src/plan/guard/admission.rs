@@ -113,7 +113,9 @@ impl Update {
             .old
             .annotated(CAPTURE, Some(&self.digest()))
             .edit(|body| body["metadata"]["resourceVersion"] = self.new.resource_version().into());
-        Answer::Admit(admitted, Some(Finding::new("Kubernetes forbids this update, so repot will replace the StatefulSet under its running pods").remedy("`repot status` follows it")))
+        let cause = "Kubernetes forbids this update, so repot will replace the StatefulSet under its running pods";
+        let remedy = format!("`repot status -n {}` follows it", self.old.namespace());
+        Answer::Admit(admitted, Some(Finding::new(cause).remedy(remedy)))
     }
 
     /// The answer to an update that Kubernetes allows.
@@ -188,7 +190,7 @@ impl Update {
         seen: &Observed,
     ) -> Reading<Vec<(&'static str, &'static str, &'static str)>> {
         let namespace = self.old.namespace();
-        check_argo(seen, &self.old)?;
+        check_argo(seen, &self.old, &self.new)?;
         let plan = arrange(
             seen,
             namespace,
@@ -289,13 +291,15 @@ impl Update {
 }
 
 /// Argo CD takes an ownerless pod that has an Application's tracking label for one that has left Git.
-fn check_argo(seen: &Observed, set: &Object) -> Reading<()> {
+/// One that tracks by annotation does not, and that annotation may first come with this very update.
+fn check_argo(seen: &Observed, set: &Object, next: &Object) -> Reading<()> {
     let labels = workload::template_labels(set);
     let tracked: Vec<_> = ["app.kubernetes.io/instance", "argocd.argoproj.io/instance"]
         .iter()
         .filter_map(|key| labels.get(*key))
         .collect();
-    if tracked.is_empty() || set.annotation("argocd.argoproj.io/tracking-id").is_some() {
+    let is_annotated = |form: &Object| form.annotation("argocd.argoproj.io/tracking-id").is_some();
+    if tracked.is_empty() || is_annotated(set) || is_annotated(next) {
         return Ok(());
     }
     let prunes_them = |it: &&Object| {

@@ -42,6 +42,7 @@ impl Change<'_> {
         let mut pending = review.pending.unwrap_or_default();
         pending.since = seen.now()?.as_millisecond();
         pending.workloads = workloads.iter().map(|child| generation(child)).collect();
+        self.forget_answered(&sets, &mut pending);
         self.note_sets(seen, &sets, &mut pending)?;
         pending.sheltered.retain(|claim| !exposed.contains(claim));
         pending.sheltered.extend(exposed);
@@ -76,6 +77,20 @@ impl Change<'_> {
             }
         }
         Ok(members)
+    }
+
+    /// The new snapshots will not show how the operator has answered the earlier change: by a write
+    /// to a set, or by removing one together with its fields. So that answer is awaited no longer.
+    fn forget_answered(&self, sets: &[&Object], pending: &mut Pending) {
+        let is_changed = |set: &&Object| {
+            let before = pending.sets.get(set.name());
+            before.is_some_and(|before| (before.uid.clone(), before.generation) != generation(set))
+        };
+        if sets.iter().any(is_changed) {
+            pending.immutable.clear();
+        } else if !pending.retired.is_empty() {
+            (pending.immutable).retain(|pointer, _| self.live.pointer(pointer).is_some());
+        }
     }
 
     /// A set that an earlier change has removed stays known, so that it is no newcomer after a revert.

@@ -104,7 +104,7 @@ fn shelter(seen: &Observed, claim: &Object) -> Reading<Task> {
             claim.name(),
             refusal.message
         ))
-        .remedy("let repot patch claims, or have the set retain them with whenDeleted: Retain")
+        .remedy("let repot patch claims; or first have the set retain them, outside Git, with whenDeleted: Retain")
         .into()),
         _ => Ok(Task::groundwork(write, SHELTER)),
     }
