@@ -243,7 +243,9 @@ fn fetches_and_statuses_go_through_the_proxy_unless_the_host_is_exempt() {
 fn a_redirect_to_another_server_is_not_followed() {
     let project = Project::new("redirect");
     let (target, heads) = listen(answering("404 Not Found".into()));
-    let (url, _) = listen(answering(format!("301 Moved\r\nLocation: {target}/a.git")));
+    let (url, _) = listen(answering(format!(
+        "301 Moved\r\nLocation: {target}/a.git/info/refs?service=git-upload-pack"
+    )));
     let sync = project
         .site
         .repot(&["sync", "--once", "--name", "app", "--repo", &url]);

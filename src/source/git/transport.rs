@@ -9,7 +9,6 @@ use git2::{
     ErrorClass, ErrorCode, Repository,
     transport::{self, Transport},
 };
-use url::Url;
 
 use super::{Address, pace::Pace, ssh::Ssh, web::Web};
 use crate::{model::finding::Finding, source::Access};
@@ -59,12 +58,9 @@ impl<'a> Link<'a> {
             }
             Address::Local(_) => None,
         };
-        let url = match address {
-            // libgit2 takes a bare path with a colon for an SSH address.
-            Address::Local(path) => {
-                Url::from_file_path(path).map_or_else(|()| address.to_string(), Into::into)
-            }
-            _ => format!("{SCHEME}://remote"),
+        let url = match carrier {
+            Some(_) => format!("{SCHEME}://remote"),
+            None => address.to_string(),
         };
         let remote = repository.remote_anonymous(&url);
         let link = Self(remote.map_err(|it| Finding::new(it.message()))?);
