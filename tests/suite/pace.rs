@@ -22,8 +22,9 @@ fn a_migration_restarts_one_pod_at_a_time_whatever_max_unavailable_allows() {
     let first = site.applying(&next.objects()).unplanned();
     let (first, _proxy) = site.hold_at(first, ["PATCH", "/statefulsets/"]);
     site.crash(first);
-    site.apply(&next.objects()).says("one at a time");
+    let output = site.apply(&next.objects());
     let record = witness.finish();
+    output.says("one at a time");
     assert_eq!(record.restarted_pods(), ["redis-2", "redis-1", "redis-0"]);
     assert_eq!(record.min_endpoints("redis"), 2);
     assert_eq!(site.column(SETS, LIMIT), ["100%"]);

@@ -375,9 +375,19 @@ fn random_migrations_keep_the_promises_through_crashes_and_reverts() {
         .split_once("..")
         .map(|(first, end)| (first.parse::<u64>().unwrap(), end.parse().unwrap()))
         .unwrap();
-    let outcomes: Vec<_> = (first..end)
-        .map(|seed| (seed, std::panic::catch_unwind(|| run(seed)).ok()))
-        .collect();
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let share = |core| {
+        let seeds = (first..end).skip(core).step_by(cores);
+        let outcomes = seeds.map(|seed| (seed, std::panic::catch_unwind(|| run(seed)).ok()));
+        outcomes.collect::<Vec<_>>()
+    };
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..cores)
+            .map(|core| scope.spawn(move || share(core)))
+            .collect();
+        let shares = threads.into_iter().map(|thread| thread.join().unwrap());
+        shares.flatten().collect()
+    });
 
     assert_eq!(
         outcomes

@@ -34,6 +34,11 @@ impl<'a> Repository<'a> {
     pub(super) fn create(gitea: &'a Gitea, name: &str) -> Result<Self> {
         let settings = json!({"name": name, "private": true, "default_branch": "main"});
         gitea.call(Method::POST, "user/repos", Some(&settings))?;
+        // Each of these starts Gitea's program at every push, to guard branches that are not protected here.
+        let hooks = format!("data/gitea-repositories/{USER}/{name}.git/hooks");
+        for hook in ["pre-receive", "update"] {
+            fs::remove_file(gitea.folder.path().join(&hooks).join(hook))?;
+        }
         let repository = Self {
             gitea,
             api_path: format!("repos/{USER}/{name}"),
