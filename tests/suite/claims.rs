@@ -17,10 +17,10 @@ fn claim(size: &str) -> Value {
     object("v1", "PersistentVolumeClaim", "data", spec)
 }
 
-fn grow(site: &Site, name: &str, size: &str) {
-    let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
+fn grow(site: &Site, name: &str, request: &str) {
+    let patch = json!({"spec": {"resources": {"requests": {"storage": request}}}});
     site.ns.patch(CLAIMS, name, patch);
-    site.wait_until(CLAIMS, name, "/status/capacity/storage", size);
+    site.wait_until(CLAIMS, name, "/status/capacity/storage", request);
 }
 
 #[test]

@@ -12,8 +12,8 @@ fn a_migration_restarts_one_pod_at_a_time_whatever_max_unavailable_allows() {
     let lab = Lab::with_gates("MaxUnavailableStatefulSet=true").unwrap();
     let site = Site::on(&lab, "pace");
     let strategy = json!({"rollingUpdate": {"maxUnavailable": "100%"}});
-    let plain = Redis::new().spec("podManagementPolicy", "Parallel");
-    let old = plain.spec("updateStrategy", strategy.clone());
+    let parallel = Redis::new().spec("podManagementPolicy", "Parallel");
+    let old = parallel.spec("updateStrategy", strategy.clone());
     site.apply(&old.objects());
     let plan = |redis: &Redis| site.planning(&redis.objects()).run();
 
@@ -32,7 +32,7 @@ fn a_migration_restarts_one_pod_at_a_time_whatever_max_unavailable_allows() {
     plan(&next.image("redis:8")).says("restart 3 pods at once");
 
     // repot cannot give back a value that is not Git's.
-    let silent = plain.select("app", "cache").orphan();
+    let silent = parallel.select("app", "cache").orphan();
     site.apply(&silent.objects());
     let patch = json!({"spec": {"updateStrategy": strategy}});
     site.ns.patch(SETS, "redis", patch);

@@ -1,5 +1,6 @@
 //! What the server's refusals mean, and the remedies that go with them.
 
+use lab::{Fault, Proxy};
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -112,4 +113,33 @@ fn the_revert_of_a_migration_by_the_flag_asks_for_the_flag() {
     site.refuse(&old.objects())
         .says("give --strategy orphan again");
     flagged(&old).says("redis replaced");
+}
+
+#[test]
+fn a_server_that_names_each_immutable_field_leads_to_the_same_migration() {
+    let old = Redis::new().spec("replicas", 2);
+    let (site, next) = (old.deploy("named-fields"), old.hardest());
+    let fields = &[
+        "spec.selector",
+        "spec.volumeClaimTemplates",
+        "spec.serviceName",
+    ];
+    let proxy = Proxy::of_all(site.lab, move |request| {
+        let is_update =
+            request.line.starts_with("PATCH") && request.line.contains("/statefulsets/");
+        is_update.then_some(Fault::NameFields(fields))
+    });
+    let apply = |redis: &Redis| {
+        site.applying(&redis.objects())
+            .env("KUBECONFIG", proxy.kubeconfig())
+    };
+    site.refuse_run(apply(&next.annotate("strategy", "block")))
+        .says("forbids changing spec.selector, spec.serviceName, spec.volumeClaimTemplates")
+        .says("storage: 1Gi -> 2Gi");
+
+    let witness = site.ns.witness();
+    apply(&next).run().succeeded().says("redis replaced");
+    site.assert_is(&next);
+    assert_eq!(witness.finish().min_endpoints("redis"), 1);
+    assert!(proxy.struck().len() >= 2);
 }

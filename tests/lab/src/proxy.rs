@@ -43,6 +43,8 @@ pub enum Fault {
     Refuse(u16),
     /// As `Refuse(429)`, with a `Retry-After` of this many seconds.
     Busy(u64),
+    /// If the server forbids the update, its refusal names these fields, as it does from 1.37.
+    NameFields(&'static [&'static str]),
 }
 
 type Rule = Box<dyn FnMut(&Attempt) -> Option<Fault> + Send>;
@@ -227,7 +229,30 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response
             let header = [(http::header::RETRY_AFTER, seconds.to_string())];
             (StatusCode::TOO_MANY_REQUESTS, header).into_response()
         }
+        Fault::NameFields(fields) => {
+            let reply = shared.relay(head, &body).await;
+            if reply.status() != StatusCode::UNPROCESSABLE_ENTITY {
+                return reply;
+            }
+            strike();
+            name_fields(reply, fields)
+                .await
+                .unwrap_or_else(|_| broken())
+        }
     }
+}
+
+async fn name_fields(refusal: Response, fields: &[&str]) -> Result<Response> {
+    const IMMUTABLE: &str = r#"Invalid value: {"a":"b: c"}: field is immutable"#;
+    let (code, body) = (refusal.status(), refusal.into_body());
+    let mut status: serde_json::Value = serde_json::from_slice(&to_bytes(body, usize::MAX).await?)?;
+    let cause =
+        |field| json!({"reason": "FieldValueInvalid", "field": field, "message": IMMUTABLE});
+    status["details"]["causes"] = fields.iter().map(cause).collect();
+    let errors: Vec<_> = (fields.iter().map(|field| format!("{field}: {IMMUTABLE}"))).collect();
+    let (name, errors) = (&status["details"]["name"], errors.join(", "));
+    status["message"] = format!("StatefulSet.apps {name} is invalid: [{errors}]").into();
+    Ok((code, status.to_string()).into_response())
 }
 
 fn broken() -> Response {
