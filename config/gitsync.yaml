@@ -171,6 +171,7 @@ spec:
                     nullable: true
                     type: array
                   version:
+                    description: A version, or a range that is resolved at each interval.
                     nullable: true
                     type: string
                 type: object
@@ -396,6 +397,26 @@ spec:
                 description: The newest commit that was fetched.
                 nullable: true
                 type: string
+              charts:
+                description: The version in use of each chart that has a range.
+                items:
+                  description: The version that a chart's range has given.
+                  properties:
+                    name:
+                      type: string
+                    range:
+                      type: string
+                    repo:
+                      type: string
+                    version:
+                      type: string
+                  required:
+                  - name
+                  - range
+                  - repo
+                  - version
+                  type: object
+                type: array
               conditions:
                 description: Ready, Reconciling and Stalled, as kstatus reads them, and Degraded.
                 items:

@@ -170,6 +170,7 @@ impl Engine {
         provenance: Provenance<'_>,
         interrupt: &Interrupt,
     ) -> Result<Ending, Finding> {
+        self.cluster = self.cluster.hiding(render.secrets());
         let home = Kind::NAMESPACE.at("", &self.settings.id.namespace);
         if !self.was_healthy {
             self.cluster.forget_kinds().await;
@@ -210,7 +211,8 @@ impl Engine {
             is_rewritten: false,
             looks: &Looks::new(),
         };
-        match decide(&self.cluster, |seen| preview(seen, input)).await {
+        let cluster = self.cluster.hiding(render.secrets());
+        match decide(&cluster, |seen| preview(seen, input)).await {
             Err(Trouble::Refused(blocked)) => Ok(Preview {
                 revision: Some(render.revision.id().to_owned()),
                 blocked,

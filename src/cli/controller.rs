@@ -24,7 +24,7 @@ pub async fn run(
         selector: arguments.selector.filter(|it| !it.trim().is_empty()),
         max_repo_size: arguments.daemon.max_repo_size,
         profiles: render::profiles(arguments.profiles.profiles.as_deref())?,
-        render_timeout: arguments.limit.render_timeout,
+        render_limits: arguments.limit.into(),
         instance: instance(),
     };
     let metrics = Metrics::new()?;

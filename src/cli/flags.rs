@@ -22,6 +22,7 @@ use crate::{
         helm::Hooks,
         settings::{duration, is_dns_label, sync_name},
     },
+    render::Limits,
 };
 
 #[derive(Args)]
@@ -75,7 +76,7 @@ pub struct RenderFlags {
     /// A chart in that repository, to render beside the path's manifests
     #[arg(long, value_name = "NAME")]
     pub helm_chart: Option<String>,
-    /// The version of that chart
+    /// The version of that chart, or a range
     #[arg(long, value_name = "VERSION")]
     pub helm_version: Option<String>,
     #[command(flatten)]
@@ -86,7 +87,19 @@ pub struct RenderFlags {
 pub struct RenderLimit {
     /// How long one run of helm, kustomize or sops may take
     #[arg(long, default_value = "2m", value_name = "DURATION", value_parser = duration)]
-    pub render_timeout: Duration,
+    render_timeout: Duration,
+    /// How much memory one such run may take
+    #[arg(long, default_value = "768MiB", value_name = "SIZE")]
+    render_memory: ByteSize,
+}
+
+impl From<RenderLimit> for Limits {
+    fn from(flags: RenderLimit) -> Self {
+        Self {
+            time: flags.render_timeout,
+            memory: flags.render_memory,
+        }
+    }
 }
 
 #[derive(Args, Clone)]

@@ -123,10 +123,11 @@ async fn read(
         signers,
         Workspace::create(ByteSize(u64::MAX))?,
     )?;
-    let candidate = repository.read(None, Arc::new(renderer)).await?;
+    let candidate = repository.read_once(Arc::new(renderer)).await?;
     Ok(match candidate.content.clone() {
         Content::Rendered(render) => Ok((render, candidate.notices.clone())),
         Content::Invalid(problems) => Err(problems),
+        Content::Rendering => unreachable!("a read gives what has been rendered"),
         Content::Held(hold) => Err(vec![Finding::new(hold.message)]),
     })
 }

@@ -185,10 +185,8 @@ impl RenderFlags {
                 ));
             }
         };
-        (renderer.age_keys, renderer.timeout) = (
-            Credential::from_env("REPOT_AGE_KEY")?,
-            flags.limit.render_timeout,
-        );
+        (renderer.age_keys, renderer.limits) =
+            (Credential::from_env("REPOT_AGE_KEY")?, flags.limit.into());
         Ok(renderer)
     }
 }

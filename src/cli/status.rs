@@ -89,6 +89,7 @@ impl Row {
         });
         message
             .chain(migrations)
+            .chain(self.charts.iter().map(ToString::to_string))
             .chain(self.problems.iter().cloned())
             .collect()
     }

@@ -23,6 +23,7 @@ use serde_json::{Value, json};
 use crate::model::{
     event::{Event, Sink},
     finding::Finding,
+    manifest::SecretWords,
     object::{Json, Kind, Object, Target},
     observed::{Permission, Scope},
     request::Refusal,
@@ -80,6 +81,7 @@ pub struct Cluster {
     discovery: Arc<Discovery>,
     fences: Vec<Fence>,
     is_urgent: bool,
+    secrets: Arc<SecretWords>,
     events: Sink,
 }
 
@@ -90,6 +92,7 @@ impl Cluster {
             discovery: Arc::default(),
             fences: Vec::new(),
             is_urgent: false,
+            secrets: Arc::default(),
             events,
         })
     }
@@ -110,6 +113,14 @@ impl Cluster {
             discovery: Arc::default(),
             events,
             ..self.as_user(user)
+        }
+    }
+
+    /// A client that hides these words in what the server says of a write.
+    pub fn hiding(&self, secrets: SecretWords) -> Self {
+        Self {
+            secrets: Arc::new(secrets),
+            ..self.clone()
         }
     }
 

@@ -18,6 +18,7 @@ use super::{
 use crate::model::{
     finding::{Finding, root_cause},
     request::{Cause, Refusal},
+    secret::Mask,
 };
 
 pub const JSON: &str = "application/json";
@@ -108,9 +109,7 @@ impl Call {
     }
 
     fn redact(&self, text: &str) -> String {
-        self.secrets
-            .iter()
-            .fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+        Mask::new(&self.secrets).hide(text)
     }
 }
 

@@ -1,6 +1,5 @@
 //! Writes and dry runs, as requests.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use http::Method;
 use serde_json::{Value, json};
 
@@ -9,9 +8,10 @@ use super::{
     transport::{self, Call, Patience},
 };
 use crate::model::{
-    fields, labels,
+    fields,
     object::{Kind, Object, Target},
     request::{Action, Write},
+    secret,
 };
 
 impl Cluster {
@@ -80,6 +80,12 @@ impl Cluster {
             }
         }
         call.secrets = secrets(write);
+        let key = (
+            write.target.kind.name.to_string(),
+            write.target.name.clone(),
+        );
+        call.secrets
+            .extend(self.secrets.get(&key).into_iter().flatten().cloned());
         call.warns = matches!(write.action, Action::Apply { .. });
         Ok(self.send(&target, call).await?.map(Object::new))
     }
@@ -146,15 +152,8 @@ fn secrets(write: &Write) -> Vec<String> {
     if !body.is(&Kind::SECRET) {
         return Vec::new();
     }
-    let encoded = labels::read(&body.opened()["data"]).into_values();
-    let forms = encoded.flat_map(|value| {
-        [
-            String::from_utf8(STANDARD.decode(&value).unwrap_or_default()).unwrap_or_default(),
-            value,
-        ]
-    });
-    forms
-        .map(|form| form.trim().to_owned())
-        .filter(|form| form.len() > 3)
+    let body = body.opened();
+    secret::values(&body)
+        .flat_map(|value| secret::with_lines(&value))
         .collect()
 }

@@ -19,7 +19,7 @@ use crate::{
         annotations::Strategy,
         event::Migration,
         finding::Finding,
-        helm::Helm,
+        helm::{Helm, Resolution},
         object::Object,
         rules::Rule as ObjectRule,
         settings::{self, SUBDOMAIN, Settings, SyncId},
@@ -214,6 +214,9 @@ pub struct Status {
     pub reconcile_request: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub migrations: Vec<Migration>,
+    /// The version in use of each chart that has a range.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charts: Vec<Resolution>,
     /// Ready, Reconciling and Stalled, as kstatus reads them, and Degraded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]

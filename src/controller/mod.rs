@@ -40,6 +40,7 @@ use crate::{
         settings::SyncId,
     },
     observe::Watches,
+    render::Limits,
     report::{Metrics, log},
 };
 use catalog::Catalog;
@@ -56,7 +57,7 @@ pub struct Options {
     pub selector: Option<String>,
     pub max_repo_size: ByteSize,
     pub profiles: Arc<[Profile]>,
-    pub render_timeout: Duration,
+    pub render_limits: Limits,
     /// Names this process, and must be no other's name.
     pub instance: String,
 }
@@ -69,7 +70,7 @@ pub struct Controller {
     tenancy: Tenancy,
     max_repo_size: ByteSize,
     profiles: Arc<[Profile]>,
-    render_timeout: Duration,
+    render_limits: Limits,
     /// The Lease of this shard's leader.
     lease: Target,
     /// The syncs of this shard, and of every shard.
@@ -96,7 +97,7 @@ impl Controller {
             selector,
             max_repo_size,
             profiles,
-            render_timeout,
+            render_limits,
             instance,
         } = options;
         if identity.impersonates() {
@@ -127,7 +128,7 @@ impl Controller {
             tenancy,
             max_repo_size,
             profiles,
-            render_timeout,
+            render_limits,
             own,
             metrics,
             events,

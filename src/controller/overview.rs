@@ -14,7 +14,9 @@ use crate::{
         finding::Finding,
         guard::{self, Notice},
         health::{Health, Phase},
+        helm::Resolution,
         labels::Selector,
+        manifest::Render,
         object::{Json, Kind, Object},
         observed::Listing,
         settings::SyncId,
@@ -44,6 +46,8 @@ pub struct Row {
     pub applied_revision: Option<String>,
     pub attempted_revision: Option<String>,
     pub migrations: Vec<Migration>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub charts: Vec<Resolution>,
     pub problems: Vec<String>,
 }
 
@@ -159,6 +163,7 @@ impl Row {
             applied_revision: status.applied_revision,
             attempted_revision: status.attempted_revision,
             migrations: status.migrations,
+            charts: status.charts,
             problems: degraded.lines().map(str::to_owned).collect(),
         }
     }
@@ -180,6 +185,7 @@ impl Row {
                 Health::new(Phase::Stalled, "ClusterFailed", brief(&trouble.into())),
             ),
         };
+        let charts = state.render.iter().flat_map(Render::charts).collect();
         let revision = state.render.map(|it| it.revision.id().to_owned());
         Self {
             namespace: id.namespace,
@@ -191,6 +197,7 @@ impl Row {
             attempted_revision: revision,
             health,
             migrations: state.journals.iter().map(Journal::summary).collect(),
+            charts,
             problems: Vec::new(),
         }
     }

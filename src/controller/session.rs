@@ -123,9 +123,9 @@ impl Worker {
         secrets: &Secrets,
     ) -> Result<(), Finding> {
         let controller = self.controller.clone();
-        (renderer.is_tenant, renderer.timeout) = (
+        (renderer.is_tenant, renderer.limits) = (
             self.id.namespace != controller.tenancy.home,
-            controller.render_timeout,
+            controller.render_limits,
         );
         renderer.admit = Arc::new(move |url| controller.tenancy.admit(url));
         renderer.helm = spec.helm.clone().unwrap_or_default();

@@ -92,6 +92,7 @@ impl Board {
                 .migrations
                 .clone()
                 .unwrap_or_else(|| written.migrations.clone()),
+            charts: (standing.charts.as_ref().unwrap_or(&written.charts)).clone(),
             conditions: written.conditions.clone(),
         };
         let health = match self.overriding.clone().or_else(|| standing.health()) {

@@ -7,10 +7,13 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
 use walkdir::WalkDir;
 
-use super::{Candidate, Content, Home, off_the_runtime};
+use super::{Candidate, Content, Home, Patience};
 use crate::{
+    cluster::{Queue, Turn},
     model::{
         digest,
         event::{Event, Sink},
@@ -23,20 +26,25 @@ use crate::{
 
 /// The time between the two reads that have to agree.
 const APART: Duration = Duration::from_millis(500);
+/// The milliseconds by which a file's time may lag behind the clock.
+const TICK: i64 = 10;
 
 /// Reads until the folder has read the same twice, with no file half-written.
 pub async fn read(
     folder: &mut Folder,
     renderer: &Arc<Renderer>,
     events: &Sink,
+    patience: &mut Patience,
 ) -> Result<Arc<Candidate>, Finding> {
     let mut earlier = None;
     loop {
         if let Err(problem) = folder.aim() {
             events(Event::Warning(problem));
         }
-        let (path, renderer) = (folder.path.clone(), renderer.clone());
-        let candidate = off_the_runtime(move || render(path, &renderer)).await?;
+        let Some(candidate) = unless_changed(&folder.path, renderer.clone(), patience).await?
+        else {
+            continue;
+        };
         let is_steady =
             earlier.replace(candidate.revision.clone()).as_ref() == Some(&candidate.revision);
         match folder.being_written(render::is_read) {
@@ -49,6 +57,24 @@ pub async fn read(
         }
         tokio::time::sleep(APART).await;
     }
+}
+
+async fn unless_changed(
+    path: &Path,
+    renderer: Arc<Renderer>,
+    patience: &mut Patience,
+) -> Result<Option<Candidate>, Finding> {
+    let _turn = Turn::take(Queue::Render).await;
+    let began = Timestamp::now().as_millisecond() - TICK;
+    let has_changed = || {
+        let path = path.to_owned();
+        let changed = tokio::task::spawn_blocking(move || last_change(&path));
+        async move { changed.await.is_ok_and(|time| time >= began) }
+    };
+    let path = path.to_owned();
+    patience
+        .unless_overtaken(move |stop| render(path, &renderer, stop), None, has_changed)
+        .await
 }
 
 /// When a file of the folder, or a link that leads to it, was last changed, in milliseconds since 1970.
@@ -72,8 +98,9 @@ pub fn last_change(path: &Path) -> i64 {
         .unwrap_or_default()
 }
 
-fn render(path: PathBuf, renderer: &Renderer) -> Candidate {
-    let (revision, content, notices) = match renderer.render(&Input::Path(path.clone()), None) {
+fn render(path: PathBuf, renderer: &Renderer, stop: &CancellationToken) -> Candidate {
+    let input = Input::Path(path.clone());
+    let (revision, content, notices) = match renderer.render_until(&input, None, stop) {
         Ok((render, notices)) => (render.revision.clone(), Content::Rendered(render), notices),
         Err(problems) => {
             let headlines: Vec<_> = problems.iter().map(Finding::headline).collect();

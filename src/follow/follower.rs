@@ -29,6 +29,8 @@ pub struct Follower {
     position: Option<Position>,
     /// Whether it has said that the candidate stands back.
     has_stood_back: bool,
+    /// The revision that was introduced before its render had ended.
+    rendering: Option<Revision>,
     /// Whether a person has asked for this very run, as with `apply`.
     is_commanded: bool,
 }
@@ -57,6 +59,7 @@ impl Follower {
             events,
             position: None,
             has_stood_back: false,
+            rendering: None,
             is_commanded: false,
         }
     }
@@ -109,7 +112,12 @@ impl Follower {
     /// Makes one attempt, and tells whether the source's revision is healthy.
     pub async fn once(&mut self, mut source: Source, stop: &CancellationToken) -> bool {
         self.is_commanded = true;
-        let read = stop.run_until_cancelled(source.read(None)).await.flatten();
+        let events = self.events.clone();
+        let mut patience = source.patience(move |slow| events(Event::Started(slow.revision)));
+        let read = stop
+            .run_until_cancelled(source.read(None, &mut patience))
+            .await
+            .flatten();
         let (ask, questions) = mpsc::channel(1);
         let candidate = read.as_ref().map(|candidate| candidate.asking(&ask));
         let mut attempt = Box::pin(self.only_attempt(candidate.as_deref(), stop));
@@ -154,10 +162,15 @@ impl Follower {
             former: former.map(|known| known.revision),
             outlived: None,
         });
+        let rendering = matches!(candidate.content, Content::Rendering).then(|| revision.clone());
+        let has_started =
+            std::mem::replace(&mut self.rendering, rendering).as_ref() == Some(&revision);
         if let Content::Held(hold) = &candidate.content {
             return (self.events)(Event::Held(revision, hold.clone()));
         }
-        (self.events)(Event::Started(revision));
+        if !has_started {
+            (self.events)(Event::Started(revision));
+        }
         for notice in &candidate.notices {
             (self.events)(Event::Warning(notice.clone()));
         }

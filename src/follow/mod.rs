@@ -2,10 +2,11 @@
 
 mod folder;
 mod follower;
+mod patience;
 mod position;
 mod repository;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{mem::discriminant, path::PathBuf, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -23,6 +24,7 @@ use crate::{
     source::dir::Folder,
 };
 pub use follower::Follower;
+use patience::Patience;
 pub use repository::Repository;
 
 /// A burst of rings ends with this much silence, or else after `LONGEST_BURST`.
@@ -54,6 +56,8 @@ type Question = oneshot::Sender<Revision>;
 pub enum Content {
     Rendered(Arc<Render>),
     Invalid(Vec<Finding>),
+    /// Its render is slow, and has not ended.
+    Rendering,
     /// It may not be applied yet.
     Held(Health),
 }
@@ -83,15 +87,18 @@ impl Candidate {
     }
 
     fn is_valid(&self) -> bool {
-        !matches!(self.content, Content::Invalid(_))
+        matches!(self.content, Content::Rendered(_))
     }
 
     /// A folder keeps its revision when its objects only move, but reports must name their new places.
+    /// A commit gives other objects when a range gives another chart.
     fn differs_from(&self, other: &Self) -> bool {
         self.revision != other.revision
             || match (&self.content, &other.content) {
-                (Content::Rendered(a), Content::Rendered(b)) => !a.has_places_of(b),
-                _ => self.is_valid() != other.is_valid(),
+                (Content::Rendered(a), Content::Rendered(b)) => {
+                    !a.has_places_of(b) || a.charts() != b.charts()
+                }
+                (a, b) => discriminant(a) != discriminant(b),
             }
     }
 }
@@ -116,14 +123,18 @@ pub struct Source {
 }
 
 impl Source {
+    fn patience(&self, announce: impl Fn(Candidate) + Send + Sync + 'static) -> Patience {
+        Patience::new(self.bell.clone(), self.interval, announce)
+    }
+
     /// Gives `None`, having said why, if the source fails.
-    async fn read(&mut self, known: Newest) -> Newest {
+    async fn read(&mut self, known: Newest, patience: &mut Patience) -> Newest {
         let read = match &mut self.origin {
             Origin::Repository(repository) => {
-                let read = repository.read(known, self.renderer.clone());
+                let read = repository.read(known, &self.renderer, patience);
                 repository.remote.watch(read, &self.events).await
             }
-            Origin::Folder(it) => folder::read(it, &self.renderer, &self.events).await,
+            Origin::Folder(it) => folder::read(it, &self.renderer, &self.events, patience).await,
             Origin::Unusable(problem) => Err(problem.clone()),
         };
         (self.events)(Event::Reachability(
@@ -138,9 +149,13 @@ impl Source {
         let (mut delays, mut is_first) = (backoff(self.interval), true);
         let (ask, mut questions) = mpsc::channel(1);
         let mut question = None;
+        let early = newest.clone();
+        let mut patience =
+            self.patience(move |slow| drop(early.send_replace(Some(Arc::new(slow)))));
         loop {
             let known = newest.borrow().clone();
-            let read = self.read(known.clone()).await;
+            let read = self.read(known, &mut patience).await;
+            let known = newest.borrow().clone();
             // A render may have failed for want of a chart repository or of the cluster.
             let delay = if read.as_ref().is_some_and(|it| it.is_valid()) {
                 delays = backoff(self.interval);
@@ -171,8 +186,12 @@ impl Source {
 
     /// Looks only when asked, until nobody is left to ask.
     async fn serve(mut self, known: Newest, mut questions: mpsc::Receiver<Question>) {
+        let mut patience = self.patience(drop);
         while let Some(question) = questions.recv().await {
-            answer(Some(question), self.read(known.clone()).await);
+            answer(
+                Some(question),
+                self.read(known.clone(), &mut patience).await,
+            );
         }
     }
 
@@ -208,6 +227,9 @@ async fn in_turn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Finding> {
     let _turn = Turn::take(queue).await;
-    let done = tokio::task::spawn_blocking(work).await;
-    done.map_err(|error| Finding::new(format!("cannot read the source: {error}")))
+    tokio::task::spawn_blocking(work).await.map_err(unreadable)
+}
+
+fn unreadable(error: impl std::fmt::Display) -> Finding {
+    Finding::new(format!("cannot read the source: {error}"))
 }

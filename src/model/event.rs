@@ -5,7 +5,10 @@ use std::{fmt, sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{finding::Finding, health::Health, manifest::Revision, next::Wait, object::ObjectId};
+use super::{
+    finding::Finding, health::Health, helm::Resolution, manifest::Revision, next::Wait,
+    object::ObjectId,
+};
 
 /// Where events go. It must not block.
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;
@@ -27,6 +30,8 @@ pub enum Event {
     Drifted(Finding),
     /// The journals that are open now.
     Migrations(Vec<Migration>),
+    /// The versions that the ranges of the enforced revision have given.
+    Charts(Vec<Resolution>),
     /// A step of a migration or a repair was taken, as these words describe.
     Acted(ObjectId, String),
     /// One of a journal's steps is done, in the words of its plan.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt,
     io::Read,
     path::PathBuf,
 };
@@ -39,6 +40,7 @@ pub struct Helm {
     /// An http, https or oci URL of a chart repository.
     pub repo: Option<String>,
     pub chart: Option<String>,
+    /// A version, or a range that is resolved at each interval.
     pub version: Option<String>,
     /// A Secret with the keys username and password, for the host of repo.
     pub secret_ref: Option<SecretRef>,
@@ -68,11 +70,37 @@ pub struct Release {
     /// A digest of its objects and its hooks.
     pub output: String,
     pub is_upgrade: bool,
+    /// Its `.Release.Revision`. A state may have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charts: Vec<Resolution>,
     pub members: Vec<ObjectId>,
     /// In the order in which they run.
     pub hooks: Vec<Hook>,
     #[serde(default, skip_serializing_if = "Chance::is_empty")]
     pub chance: Chance,
+}
+
+/// The version that a chart's range has given.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Resolution {
+    pub name: String,
+    pub repo: String,
+    pub range: String,
+    pub version: String,
+}
+
+impl fmt::Display for Resolution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            name,
+            range,
+            version,
+            ..
+        } = self;
+        write!(f, "the chart {name} is at {version}, the newest of {range}")
+    }
 }
 
 /// What a release's random fields are made of.

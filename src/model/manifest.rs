@@ -7,8 +7,9 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     finding::{Finding, Origin},
-    helm::{Hook, Release},
+    helm::{Hook, Release, Resolution},
     object::{Json, Kind, Object, ObjectId},
+    secret::Mask,
 };
 
 /// The version of the manifests: a commit, or the content of plain files.
@@ -35,6 +36,9 @@ impl fmt::Display for Revision {
     }
 }
 
+/// The secret words of objects that are not Secrets, by their kind and name.
+pub type SecretWords = BTreeMap<(String, String), Vec<String>>;
+
 /// Every object of one revision.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Render {
@@ -53,17 +57,24 @@ impl Render {
         self.releases.iter().flat_map(|it| &it.hooks)
     }
 
-    /// The words that were encrypted in Git, by the kind and the name of the objects that hold them.
-    pub fn secrets(&self) -> BTreeMap<(String, String), Vec<String>> {
-        let mut secrets = BTreeMap::<_, Vec<_>>::new();
-        for it in self
-            .manifests
-            .iter()
-            .filter(|it| !it.secrets.is_empty())
-            .map(Packed::unpack)
-        {
-            let ObjectId { kind, name, .. } = it.object.id();
-            secrets.entry((kind, name)).or_default().extend(it.secrets);
+    /// The version that each chart with a range has in it.
+    pub fn charts(&self) -> Vec<Resolution> {
+        let releases = self.releases.iter();
+        releases
+            .flat_map(|release| release.charts.clone())
+            .collect()
+    }
+
+    pub fn secrets(&self) -> SecretWords {
+        let packed = self.manifests.iter().filter(|it| !it.secrets.is_empty());
+        let hooks = self.hooks().map(|hook| hook.manifest.clone());
+        let mut secrets = SecretWords::new();
+        for manifest in packed.map(Packed::unpack).chain(hooks) {
+            let ObjectId { kind, name, .. } = manifest.object.id();
+            secrets
+                .entry((kind, name))
+                .or_default()
+                .extend(manifest.secrets);
         }
         secrets
     }
@@ -101,7 +112,7 @@ pub struct Manifest {
     /// What its renderer has changed in it, for every report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
-    /// The words in it that were encrypted in Git. Those of a Secret are not listed.
+    /// The words in it that were encrypted in Git, or come from a Secret. Those of a Secret are not listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
     /// What a file holds, where `object` came from one.
@@ -243,8 +254,11 @@ impl Manifest {
     /// Attributes a finding to this object.
     pub fn blame(&self, mut finding: Finding) -> Finding {
         // The details may quote the live object, whose secrets are not known.
-        for secret in &self.secrets {
-            (finding.cause, finding.details) = (finding.cause.replace(secret, "***"), Vec::new());
+        if !self.secrets.is_empty() {
+            let mask = Mask::new(&self.secrets);
+            finding.cause = mask.hide(&finding.cause);
+            finding.remedy = finding.remedy.map(|remedy| mask.hide(&remedy));
+            finding.details.clear();
         }
         finding.at(self.origin.clone()).on(self.object.id())
     }

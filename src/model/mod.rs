@@ -21,6 +21,7 @@ pub mod quantity;
 pub mod request;
 pub mod resolved;
 pub mod rules;
+pub mod secret;
 pub mod settings;
 pub mod workload;
 

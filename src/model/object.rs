@@ -287,8 +287,19 @@ impl Object {
         self["status"]["observedGeneration"].number() >= self["metadata"]["generation"].number()
     }
 
-    /// A Secret with its `stringData` in `data`, as the server stores it.
+    /// The object with its bytes as the server stores them, so that equal bytes are equal text: base64
+    /// on one line, and a Secret's `stringData` in `data`.
     pub fn folded(mut self) -> Self {
+        let encoded = match self.group_kind() {
+            ("", "Secret") => "data",
+            ("", "ConfigMap") => "binaryData",
+            _ => return self,
+        };
+        for (key, text) in labels::read(&self[encoded]) {
+            if text.contains(['\r', '\n']) {
+                self.body_mut()[encoded][key] = text.replace(['\r', '\n'], "").into();
+            }
+        }
         if self.is(&Kind::SECRET) && self.get("stringData").is_some() {
             let plain = labels::read(&self["stringData"]);
             self.body_mut().forget("stringData");

@@ -4,9 +4,12 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use super::ownership::{LAST_APPLIED, TOEHOLD};
-use crate::model::object::{Json, Kind, Object};
+use crate::model::{
+    object::{Json, Kind, Object},
+    secret::Mask,
+};
 
-/// A unified diff. `secrets` are the words that were encrypted in Git.
+/// A unified diff. `secrets` are the words that were encrypted in Git, or come from a Secret.
 pub fn between(old: Option<&Object>, new: &Object, secrets: &[String]) -> String {
     let [mut before, mut after] = [old, Some(new)].map(|it| it.map_or(Value::Null, plain));
     if new.is(&Kind::SECRET) {
@@ -15,9 +18,13 @@ pub fn between(old: Option<&Object>, new: &Object, secrets: &[String]) -> String
             mask(before.pointer_mut(part), after.pointer_mut(part), &|_| true);
         }
     } else if !secrets.is_empty() {
+        let secrets = Mask::new(secrets);
         mask(Some(&mut before), Some(&mut after), &|text| {
-            secrets.iter().any(|it| text.contains(it))
+            secrets.covers(text)
         });
+        for body in [&mut before, &mut after] {
+            mask_keys(body, &secrets);
+        }
     }
     let [before, after] = [before, after].map(|it| {
         if it.is_null() {
@@ -93,5 +100,26 @@ fn mask(
         if let Some(value) = value.filter(hides) {
             *value = if differs { label } else { "***" }.into();
         }
+    }
+}
+
+fn mask_keys(value: &mut Value, secrets: &Mask) {
+    match value {
+        Value::Object(map) => {
+            for (key, mut inner) in std::mem::take(map) {
+                mask_keys(&mut inner, secrets);
+                let mut key = secrets.hide(&key);
+                while map.contains_key(&key) {
+                    key.push('*');
+                }
+                map.insert(key, inner);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                mask_keys(item, secrets);
+            }
+        }
+        _ => {}
     }
 }

@@ -10,6 +10,7 @@ use crate::model::{
     observed::{Observed, Reading},
     quantity::Quantity,
     request::Refusal,
+    secret::Mask,
 };
 
 const UNKNOWN: &str = "field not declared in schema";
@@ -53,9 +54,10 @@ pub fn findings(seen: &Observed, manifest: &Manifest, refusal: &Refusal) -> Read
         .filter(|cause| !cause.field.is_empty() && !cause.is_immutability());
     let findings: Vec<_> = causes
         .map(|cause| {
+            let message = Mask::new(&manifest.secrets).hide(&cause.message);
             manifest.blame_field(
                 &cause.field,
-                Finding::new(format!("{}: {}", cause.field, abridge(&cause.message))),
+                Finding::new(format!("{}: {}", cause.field, abridge(&message))),
             )
         })
         .collect();

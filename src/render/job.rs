@@ -1,19 +1,15 @@
 //! One render: every file and folder of an input, each read in its own way.
 
-use std::{
-    cell::RefCell,
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-};
+use std::{cell::RefCell, collections::BTreeMap, path::Path};
 
-use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Input, Rendered, Renderer, env,
     files::{File, Found},
     lfs, manifest,
-    program::Program,
+    program::{self, Ended, Program},
+    secrets::Secrets,
     sops,
     stage::Stage,
     yaml,
@@ -22,18 +18,27 @@ use crate::model::{
     digest,
     finding::{Finding, Origin},
     manifest::Manifest,
-    object::Kind,
 };
 
 pub struct Job<'a> {
     pub renderer: &'a Renderer,
     pub input: &'a Input,
-    /// The words that were decrypted, which no program's message may repeat.
-    pub secrets: RefCell<BTreeSet<String>>,
+    stop: &'a CancellationToken,
+    pub secrets: RefCell<Secrets>,
     pub notices: RefCell<Vec<Finding>>,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    pub fn new(renderer: &'a Renderer, input: &'a Input, stop: &'a CancellationToken) -> Self {
+        Self {
+            renderer,
+            input,
+            stop,
+            secrets: RefCell::default(),
+            notices: RefCell::default(),
+        }
+    }
+
     /// Gives every problem at once.
     pub fn finish(self) -> Result<Rendered, Vec<Finding>> {
         let (mut rendered, mut problems) = (Rendered::default(), Vec::new());
@@ -73,6 +78,10 @@ impl Job<'_> {
                 Err(more) => problems.extend(more),
             }
         }
+        // Some runs may fail without failing the render, so one that was stopped can look whole.
+        if self.stop.is_cancelled() {
+            return Err(vec![program::stopped()]);
+        }
         problems.extend(self.second_copies(&rendered));
         let mut first = BTreeMap::new();
         for manifest in &rendered.manifests {
@@ -88,7 +97,7 @@ impl Job<'_> {
                 .details(rendered.notices.iter().map(Finding::headline));
             problems.push(problem.at(Origin::file(&self.input.name())).remedy("give repot at least one manifest; of a folder it reads the .yaml, .yml and .json files"));
         }
-        self.list_secrets(&mut rendered);
+        self.list_decrypted(&mut rendered);
         rendered.notices.extend(self.notices.take());
         if problems.is_empty() {
             Ok(rendered)
@@ -108,28 +117,6 @@ impl Job<'_> {
             .filter(|(name, _)| !meant.contains(&name))
             .map(|(_, refusal)| refusal.clone())
             .collect()
-    }
-
-    /// Has each object name the decrypted words in it. A Secret is hidden whole.
-    fn list_secrets(&self, rendered: &mut Rendered) {
-        let (secrets, hooks) = (
-            self.secrets.borrow(),
-            rendered.releases.iter_mut().flat_map(|it| &mut it.hooks),
-        );
-        let manifests = rendered
-            .manifests
-            .iter_mut()
-            .chain(hooks.map(|it| &mut it.manifest));
-        for manifest in manifests.filter(|it| !secrets.is_empty() && !it.object.is(&Kind::SECRET)) {
-            let text = manifest.object.to_string();
-            let is_inside = |secret: &&String| {
-                let quoted = Value::from(secret.as_str()).to_string();
-                text.contains(&quoted[1..quoted.len() - 1])
-            };
-            // A value comes before its words, which would leave the rest of it in the open.
-            manifest.secrets = secrets.iter().filter(is_inside).cloned().collect();
-            manifest.secrets.sort_by_key(|it| Reverse(it.len()));
-        }
     }
 
     fn plain(&self, mut file: File) -> Result<Rendered, Vec<Finding>> {
@@ -224,13 +211,17 @@ impl Job<'_> {
         }
     }
 
+    pub fn execute(&self, program: Program, input: &[u8]) -> Result<Ended, Finding> {
+        program.run(input, self.renderer.limits, self.stop)
+    }
+
     /// Runs a program on staged files. Its errors name them as the user does.
     pub fn run(&self, program: Program, stage: &Stage) -> Result<String, Finding> {
         let checkout = match self.input {
             Input::Checkout { root, .. } => stage.mirror(root),
             _ => stage.mirror(&std::env::current_dir().unwrap_or_default()),
         };
-        let output = program.run(&[], self.renderer.timeout);
+        let output = self.execute(program, &[])?.output();
         let output = stage.pointers.judge(output).map_err(|it| {
             rewrite(it, |text| {
                 [&checkout, stage.root()]
@@ -246,16 +237,6 @@ impl Job<'_> {
             .clone()
             .filter(|_| sops::has_ciphertext(&output))
             .map_or(Ok(output), Err)
-    }
-
-    pub fn redact(&self, finding: Finding) -> Finding {
-        rewrite(finding, |text| {
-            self.secrets
-                .borrow()
-                .iter()
-                .rev()
-                .fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
-        })
     }
 
     /// A render blocks a thread of its own.

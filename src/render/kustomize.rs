@@ -12,13 +12,16 @@ use url::Url;
 use super::{
     Job, Rendered, files,
     program::{self, Program},
-    release::Source,
+    release::{Pass, Source},
     stage::{Stage, unwritable},
     yaml,
 };
 use crate::model::{
+    digest,
     finding::{Finding, Origin},
+    helm::Resolution,
     object::Json,
+    secret,
 };
 
 /// The keys whose values may be kustomizations, and those whose values configure built-in plugins.
@@ -58,6 +61,7 @@ struct Walk<'a> {
     seen: BTreeSet<PathBuf>,
     /// The release name and the version of its first chart.
     chart: Option<[String; 2]>,
+    resolved: Vec<Resolution>,
 }
 
 impl Job<'_> {
@@ -74,10 +78,16 @@ impl Job<'_> {
             stage: Stage::new(self).map_err(fault)?,
             seen: BTreeSet::new(),
             chart: None,
+            resolved: Vec::new(),
         };
         walk.kustomization(folder).map_err(fault)?;
-        let Walk { stage, chart, .. } = walk;
-        let build = |_: bool| {
+        let Walk {
+            stage,
+            chart,
+            resolved,
+            ..
+        } = walk;
+        let build = || {
             let home = self.home()?;
             let mut kustomize = Program::new("kustomize", home.path())?;
             kustomize.command.arg("build").arg(stage.mirror(folder));
@@ -100,16 +110,28 @@ impl Job<'_> {
             self.run(kustomize, &stage)
         };
         if let Some([name, version]) = &chart {
+            let versions = resolved.iter().map(|chart| &chart.version);
             return self.release(&Source {
                 name,
-                input: stage.digest(),
+                input: versions.fold(stage.digest(), |input, version| digest(&(input, version))),
                 origin: &origin,
                 version,
                 stage: stage.root(),
-                build: &build,
+                charts: resolved,
+                home_of_values: "valuesInline",
+                build: &|_: Pass| build(),
             });
         }
-        Self::objects(&build(false).map_err(fault)?, &origin)
+        Self::objects(&build().map_err(fault)?, &origin)
+    }
+}
+
+/// The entries of a kustomization's list, or the document itself if it configures the plugin behind that.
+fn entries<'a>(document: &'a Value, list: &str, plugin: &str) -> &'a [Value] {
+    if document["kind"] == plugin {
+        std::slice::from_ref(document)
+    } else {
+        document[list].items()
     }
 }
 
@@ -145,9 +167,62 @@ impl Walk<'_> {
     fn documents(&mut self, folder: &Path, name: &str, text: &str) -> Result<(), Finding> {
         for document in yaml::documents(name, text)? {
             self.value(folder, "", &document.value)
+                .and_then(|()| self.resolve_ranges(folder, &document.value))
                 .map_err(|it| it.at(Origin::file(name)))?;
+            self.hush_generators(folder, &document.value);
         }
         Ok(())
+    }
+
+    /// Kustomize pulls a chart that is not in its `chartHome`, at the newest version of its range.
+    fn resolve_ranges(&mut self, folder: &Path, document: &Value) -> Result<(), Finding> {
+        let home =
+            (document["helmGlobals"]["chartHome"].as_str()).or(document["chartHome"].as_str());
+        let home = folder.join(home.unwrap_or("charts"));
+        for chart in entries(document, "helmCharts", "HelmChartInflationGenerator") {
+            let [repo, name, range] = ["repo", "name", "version"].map(|key| chart[key].text());
+            let place = match range {
+                "" => home.join(name),
+                _ => home.join(format!("{name}-{range}")).join(name),
+            };
+            if !repo.is_empty() && !place.exists() {
+                self.resolved.extend(self.job.resolve(repo, name, range)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Kustomize quotes the sources of a Secret in its errors.
+    fn hush_generators(&self, folder: &Path, document: &Value) {
+        let value = |entry: &str| {
+            entry
+                .split_once('=')
+                .map_or(entry, |(_, value)| value)
+                .to_owned()
+        };
+        let root = self.stage.root().canonicalize().unwrap_or_default();
+        let read = |name: String| {
+            let copy = self.stage.mirror(&folder.join(name)).canonicalize().ok();
+            let copy = copy.filter(|copy| copy.starts_with(&root));
+            copy.and_then(|copy| fs::read(copy).ok())
+                .unwrap_or_default()
+        };
+        let mut values = Vec::new();
+        for generator in entries(document, "secretGenerator", "SecretGenerator") {
+            let texts = |key: &str| generator[key].items().iter().map(Json::text);
+            values.extend(texts("files").map(value).map(read));
+            values.extend(texts("literals").map(value).map(String::into_bytes));
+            for file in texts("envs").map(str::to_owned).map(read) {
+                values.extend(
+                    String::from_utf8_lossy(&file)
+                        .lines()
+                        .map(value)
+                        .map(String::into_bytes),
+                );
+            }
+        }
+        let words = values.iter().flat_map(|value| secret::with_lines(value));
+        self.job.secrets.borrow_mut().hushed.extend(words);
     }
 
     fn value(&mut self, folder: &Path, key: &str, value: &Value) -> Result<(), Finding> {

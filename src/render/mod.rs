@@ -13,13 +13,13 @@ mod profiles;
 mod program;
 mod release;
 mod scalar;
+mod secrets;
 mod sops;
 mod stage;
 mod steady;
 mod yaml;
 
 use std::{
-    cell::RefCell,
     collections::HashMap,
     ops::Range,
     path::Path,
@@ -27,8 +27,10 @@ use std::{
     time::Duration,
 };
 
+use bytesize::ByteSize;
 use parking_lot::Mutex;
 use tempfile::TempDir;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     cluster::Cluster,
@@ -45,7 +47,7 @@ use crate::{
 pub use files::{Input, is_read};
 use job::Job;
 pub use profiles::profiles;
-pub use stage::clean_up;
+pub use program::Limits;
 
 /// One sync's way of rendering.
 pub struct Renderer {
@@ -60,8 +62,7 @@ pub struct Renderer {
     pub cluster: Option<Cluster>,
     pub is_tenant: bool,
     pub admit: Admit,
-    /// For each run of a program.
-    pub timeout: Duration,
+    pub limits: Limits,
     /// The newest render, which may not have been stored.
     last: Mutex<Option<(Arc<Render>, Files)>>,
     cache: OnceLock<TempDir>,
@@ -105,7 +106,10 @@ impl Renderer {
             cluster: None,
             is_tenant: false,
             admit: Arc::new(|_| Ok(())),
-            timeout: Duration::from_mins(2),
+            limits: Limits {
+                time: Duration::from_mins(2),
+                memory: ByteSize::mib(768),
+            },
             last: Mutex::default(),
             cache: OnceLock::new(),
         }
@@ -118,19 +122,23 @@ impl Renderer {
         input: &Input,
         commit: Option<(Revision, String)>,
     ) -> Result<(Arc<Render>, Vec<Finding>), Vec<Finding>> {
+        self.render_until(input, commit, &CancellationToken::new())
+    }
+
+    /// As `render`. Its programs are ended when `stop` is cancelled.
+    pub fn render_until(
+        &self,
+        input: &Input,
+        commit: Option<(Revision, String)>,
+        stop: &CancellationToken,
+    ) -> Result<(Arc<Render>, Vec<Finding>), Vec<Finding>> {
         let Rendered {
             manifests,
             files,
             releases,
             notices,
             ..
-        } = Job {
-            renderer: self,
-            input,
-            secrets: RefCell::default(),
-            notices: RefCell::default(),
-        }
-        .finish()?;
+        } = Job::new(self, input, stop).finish()?;
         let (commit, subject) = commit.unzip();
         let revision = commit.unwrap_or_else(|| {
             Revision::Content(digest(
@@ -148,6 +156,19 @@ impl Renderer {
         });
         *self.last.lock() = Some((render.clone(), files));
         Ok((render, notices))
+    }
+
+    /// Whether each range of a render still gives the same version of its chart.
+    pub fn is_current(&self, render: &Render, stop: &CancellationToken) -> Result<bool, Finding> {
+        // It reads no file.
+        let job = Job::new(self, &Input::Stdin, stop);
+        for chart in render.charts() {
+            let newest = job.resolve(&chart.repo, &chart.name, &chart.range);
+            if newest.map_err(|problem| job.redact(problem))? != Some(chart) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// What a file with this digest gave last time, before any decrypted words were listed in it.
@@ -173,6 +194,12 @@ impl Renderer {
             .map_err(stage::unwritable)?;
         Ok(self.cache.get_or_init(|| new).path())
     }
+}
+
+/// Ends the renders that the end of the process cuts short, and removes their folders, which may hold plaintext.
+pub fn clean_up() {
+    program::end_all();
+    stage::remove_homes();
 }
 
 /// The objects of a text that is part of the program.

@@ -1,19 +1,29 @@
-//! Runs a renderer with an empty environment, and limits on its time and its output.
+//! Runs a renderer with an empty environment, and limits on its time, its memory and its output.
 
 use std::{
-    env,
+    env, fs,
     io::{Read, Write},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
     sync::mpsc,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
+
+use bytesize::ByteSize;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use crate::model::finding::Finding;
 
 const MAX_MIB: u64 = 64;
+/// How much of a program's complaint is looked at.
+const MOST_SAID: usize = 1 << 20;
+/// The time between two looks at whether to stop it.
+const GLANCE: Duration = Duration::from_millis(25);
+/// How many a program may keep busy.
+const CORES: u64 = 2;
 /// What a download needs of the environment.
 const NETWORK: [&str; 8] = [
     "HTTP_PROXY",
@@ -26,21 +36,54 @@ const NETWORK: [&str; 8] = [
     "SSL_CERT_DIR",
 ];
 
+/// The process groups that run, none of whose leaders has been waited for. It is `None` once the process ends.
+static GROUPS: Mutex<Option<Vec<u32>>> = Mutex::new(Some(Vec::new()));
+
+/// For each run of a program.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub time: Duration,
+    pub memory: ByteSize,
+}
+
 pub struct Program {
     name: &'static str,
     pub command: Command,
 }
 
+/// A program that has ended by itself.
+pub struct Ended {
+    name: &'static str,
+    pub code: Option<i32>,
+    stdout: Vec<u8>,
+    pub said: String,
+}
+
 pub fn find(name: &str) -> Result<PathBuf, Finding> {
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path)
-        .map(|it| it.join(name))
-        .find(|it| it.is_file())
-        .and_then(|it| std::path::absolute(it).ok());
+        .map(|folder| folder.join(name))
+        .find(|file| file.is_file())
+        .and_then(|file| std::path::absolute(file).ok());
     found.ok_or_else(|| {
         Finding::new(format!("it needs the program {name}, which is not on PATH"))
             .remedy(format!("install {name}, or use repot's image"))
     })
+}
+
+/// Ends every program with all that it has started, and lets no other begin.
+pub fn end_all() {
+    let mut groups = GROUPS.lock();
+    groups.take().into_iter().flatten().for_each(kill);
+}
+
+fn kill(group: u32) {
+    // SAFETY: it takes no pointer. The leader has not been waited for, so the group is still its own.
+    unsafe { libc::killpg(group.cast_signed(), libc::SIGKILL) };
+}
+
+pub fn stopped() -> Finding {
+    Finding::new("the render was stopped")
 }
 
 impl Program {
@@ -65,31 +108,82 @@ impl Program {
         self
     }
 
-    /// Gives its output. The error's details are what it said.
-    pub fn run(mut self, input: &[u8], timeout: Duration) -> Result<Vec<u8>, Finding> {
-        let failed = |how: &str| Finding::new(format!("{} {how}", self.name));
+    pub fn run(
+        mut self,
+        input: &[u8],
+        limits: Limits,
+        stop: &CancellationToken,
+    ) -> Result<Ended, Finding> {
+        let mut child = self.spawn(limits)?;
+        let read = self.exchange(&mut child, input, limits, stop);
+        if let Some(groups) = &mut *GROUPS.lock() {
+            groups.retain(|group| *group != child.id());
+        }
+        if read.is_err() {
+            kill(child.id());
+        }
+        let code = child.wait().ok().and_then(|status| status.code());
+        let [stdout, stderr] = read?;
+        let said = String::from_utf8_lossy(&stderr[..stderr.len().min(MOST_SAID)]).into_owned();
+        Ok(Ended {
+            name: self.name,
+            code,
+            stdout,
+            said,
+        })
+    }
+
+    fn failed(&self, how: &str) -> Finding {
+        Finding::new(format!("{} {how}", self.name))
+    }
+
+    /// Its own children inherit the limit on processor time, which ends those that outlive a killed repot.
+    fn spawn(&mut self, limits: Limits) -> Result<Child, Finding> {
+        let memory = limits.memory.as_u64();
+        let seconds = (limits.time.as_secs() + 1) * CORES * 2;
         self.command
+            // Go collects its garbage before the limit only if it is told of one.
+            .env("GOMEMLIMIT", (memory / 4 * 3).to_string())
+            .env("GOMAXPROCS", CORES.to_string())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        #[cfg(target_os = "linux")]
-        // SAFETY: `prctl` is a bare system call, which is safe between fork and exec.
+        // SAFETY: these are bare system calls, which are safe between fork and exec.
         unsafe {
-            self.command.pre_exec(|| {
+            self.command.pre_exec(move || {
+                #[cfg(target_os = "linux")]
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                let limit = libc::rlimit {
+                    rlim_cur: seconds,
+                    rlim_max: seconds,
+                };
+                // It fails where a lower limit holds already.
+                libc::setrlimit(libc::RLIMIT_CPU, &raw const limit);
                 Ok(())
             });
         }
-        let mut child = self
-            .command
-            .spawn()
-            .map_err(|error| failed(&format!("cannot be run: {error}")))?;
+        let mut groups = GROUPS.lock();
+        let groups = groups.as_mut().ok_or_else(stopped)?;
+        let child = self.command.spawn();
+        let child = child.map_err(|error| self.failed(&format!("cannot be run: {error}")))?;
+        groups.push(child.id());
+        Ok(child)
+    }
+
+    /// Gives it the input, and takes its stdout and its stderr.
+    fn exchange(
+        &self,
+        child: &mut Child,
+        input: &[u8],
+        Limits { time, memory }: Limits,
+        stop: &CancellationToken,
+    ) -> Result<[Vec<u8>; 2], Finding> {
         let (sender, streams) = mpsc::channel();
         let (stdin, input) = (child.stdin.take(), input.to_owned());
-        thread::spawn(move || stdin.map(|mut it| it.write_all(&input)));
+        thread::spawn(move || stdin.map(|mut pipe| pipe.write_all(&input)));
         let pipes: [Option<Box<dyn Read + Send>>; 2] = [
-            child.stdout.take().map(|it| Box::new(it) as _),
-            child.stderr.take().map(|it| Box::new(it) as _),
+            child.stdout.take().map(|pipe| Box::new(pipe) as _),
+            child.stderr.take().map(|pipe| Box::new(pipe) as _),
         ];
         for (index, pipe) in pipes.into_iter().flatten().enumerate() {
             let sender = sender.clone();
@@ -99,50 +193,67 @@ impl Program {
                 sender.send((index, bytes))
             });
         }
-        let (mut output, deadline) = (
-            [Vec::new(), Vec::new()],
-            std::time::Instant::now() + timeout,
-        );
-        let read = (0..2).try_for_each(|_| {
-            match streams
-                .recv_timeout(deadline.saturating_duration_since(std::time::Instant::now()))
-            {
-                Err(_) => Err(failed(&format!(
-                    "did not end within {}",
-                    humantime::format_duration(timeout)
-                ))
-                .remedy("raise --render-timeout, if it needs longer")),
-                Ok((_, bytes)) if bytes.len() as u64 > MAX_MIB << 20 => Err(failed(&format!(
-                    "wrote more than the limit of {MAX_MIB} MiB"
-                ))),
-                Ok((index, bytes)) => {
-                    output[index] = bytes;
-                    Ok(())
+        let (mut output, began) = ([None, None], Instant::now());
+        while output.contains(&None) {
+            match streams.recv_timeout(GLANCE) {
+                Ok((_, bytes)) if bytes.len() as u64 > MAX_MIB << 20 => {
+                    return Err(self.failed(&format!("wrote more than the limit of {MAX_MIB} MiB")));
                 }
+                Ok((index, bytes)) => output[index] = Some(bytes),
+                Err(_) if stop.is_cancelled() => return Err(stopped()),
+                Err(_) if began.elapsed() > time => {
+                    let how = format!("did not end within {}", humantime::format_duration(time));
+                    return Err(self
+                        .failed(&how)
+                        .remedy("raise --render-timeout, if it needs longer"));
+                }
+                Err(_) if memory_of(child.id()) > memory.as_u64() => {
+                    return Err(self
+                        .failed(&format!("needs more memory than the limit of {memory}"))
+                        .remedy("raise --render-memory, unless a template loops"));
+                }
+                Err(_) => {}
             }
-        });
-        if read.is_err() {
-            // SAFETY: it takes no pointer. The child has not been waited for, so the group is still its own.
-            unsafe { libc::killpg(child.id().cast_signed(), libc::SIGKILL) };
         }
-        let status = child.wait();
-        read?;
-        let [stdout, stderr] = output;
-        if status.is_ok_and(|it| it.success()) {
-            return Ok(stdout);
+        Ok(output.map(Option::unwrap_or_default))
+    }
+}
+
+/// The bytes that a process and its descendants have in use. No `setrlimit` can stand in for this look: Go
+/// reserves far more addresses than it uses, and Linux does not count what is then mapped over those.
+fn memory_of(process: u32) -> u64 {
+    let folder = PathBuf::from(format!("/proc/{process}"));
+    let status = fs::read_to_string(folder.join("status")).unwrap_or_default();
+    let own = status.lines().find_map(|line| {
+        let kib = line.strip_prefix("RssAnon:")?.trim_end_matches("kB");
+        kib.trim().parse::<u64>().ok()
+    });
+    let threads = fs::read_dir(folder.join("task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let children: String = threads
+        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+        .collect();
+    let children = children.split_whitespace().filter_map(|id| id.parse().ok());
+    own.unwrap_or_default() * 1024 + children.map(memory_of).sum::<u64>()
+}
+
+impl Ended {
+    /// The error has all that it said. A cut could go through a secret, so that waits until those are hidden.
+    pub fn output(self) -> Result<Vec<u8>, Finding> {
+        if self.code == Some(0) {
+            return Ok(self.stdout);
         }
-        let said = String::from_utf8_lossy(&stderr);
-        let mut lines = said
-            .lines()
-            .map(str::trim)
-            .filter(|it| {
-                !it.is_empty()
-                    && !it.starts_with("Use --debug")
-                    && !it.starts_with("level=")
-                    && !it.starts_with("# Warning")
-            })
-            .take(12)
-            .map(|it| format!("{:.600}", it.trim_start_matches("Error: ")));
-        Err(failed(&format!("failed: {}", lines.next().unwrap_or_default())).details(lines))
+        let is_noise = |line: &str| {
+            ["Use --debug", "level=", "# Warning"]
+                .iter()
+                .any(|start| line.starts_with(start))
+        };
+        let mut lines = (self.said.lines().map(str::trim))
+            .filter(|line| !line.is_empty() && !is_noise(line))
+            .map(|line| line.trim_start_matches("Error: ").to_owned());
+        let first = lines.next().unwrap_or_default();
+        Err(Finding::new(format!("{} failed: {first}", self.name)).details(lines))
     }
 }

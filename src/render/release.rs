@@ -5,15 +5,16 @@ use std::{collections::BTreeSet, path::Path};
 use super::{
     Job, Rendered,
     copies::{self, Install},
+    secrets,
     steady::{Past, spare_pods},
 };
 use crate::{
     model::{
         digest,
         finding::{Finding, Origin, list},
-        helm::{self, Chance, Hook, Hooks, Release, Stage},
+        helm::{self, Chance, Hook, Hooks, Release, Resolution, Stage},
         manifest::{Manifest, Packed, Render},
-        object::Object,
+        object::{Json, Object},
         observed::{Halt, all},
         settings::Settings,
     },
@@ -32,8 +33,49 @@ pub struct Source<'a> {
     pub version: &'a str,
     /// The folder with the private copy of its files.
     pub stage: &'a Path,
-    /// Renders it, for an upgrade or else for an install.
-    pub build: &'a dyn Fn(bool) -> Result<String, Finding>,
+    /// What its ranges have given. `input` depends on these versions.
+    pub charts: Vec<Resolution>,
+    /// Where a person can give it a value.
+    pub home_of_values: &'a str,
+    pub build: &'a dyn Fn(Pass) -> Result<String, Finding>,
+}
+
+/// One render of a chart.
+#[derive(Clone, Copy)]
+pub struct Pass {
+    pub is_upgrade: bool,
+    /// The same in all passes over one source.
+    pub revision: u64,
+    /// Whether lookups find other values in Secrets than the real ones.
+    pub has_decoys: bool,
+}
+
+/// What Helm has installed under a release's name.
+struct Installed {
+    /// The revision that runs.
+    deployed: u64,
+    newest: u64,
+    /// Whether the newest revision runs, and is of this very chart.
+    is_same: bool,
+}
+
+impl Source<'_> {
+    /// Charts tell their users to pass `--set`, which only Helm has.
+    fn blame(&self, mut problem: Finding) -> Vec<Finding> {
+        let names_set = |line: &String| line.contains("--set");
+        if names_set(&problem.cause) || problem.details.iter().any(names_set) {
+            let place = self.home_of_values;
+            problem.remedy = Some(format!(
+                "repot takes no values as flags: put them in {place}"
+            ));
+        }
+        vec![problem.at(self.origin.clone())]
+    }
+
+    fn objects(&self, pass: Pass) -> Result<Rendered, Vec<Finding>> {
+        let output = (self.build)(pass).map_err(|problem| self.blame(problem))?;
+        Job::objects(&output, self.origin)
+    }
 }
 
 fn part<'a>(render: &'a Render, name: &str, input: &str) -> Option<(&'a Release, Vec<Manifest>)> {
@@ -58,6 +100,11 @@ impl Job<'_> {
         let (renderer, fault) = (self.renderer, |it: Finding| {
             vec![it.at(source.origin.clone())]
         });
+        let resolved = source
+            .charts
+            .iter()
+            .map(|chart| Finding::new(chart.to_string()));
+        self.notices.borrow_mut().extend(resolved);
         let input = digest(&(&source.input, &renderer.namespace, renderer.helm.hooks));
         let state = match &renderer.cluster {
             Some(cluster) => {
@@ -75,7 +122,10 @@ impl Job<'_> {
         {
             return Ok(Rendered {
                 manifests: manifests.clone(),
-                releases: vec![(*release).clone()],
+                releases: vec![Release {
+                    charts: source.charts.clone(),
+                    ..(*release).clone()
+                }],
                 ..Rendered::default()
             });
         }
@@ -84,30 +134,14 @@ impl Job<'_> {
                 .iter()
                 .all(|hook| state.inventory.hooks.get(&hook.key) == Some(&Stage::Done))
         };
-        let (is_upgrade, is_as_installed) = match &stored {
-            Some((release, _)) => (release.is_upgrade || has_run(release), false),
-            None => self.installed_by_helm(source).map_err(fault)?,
-        };
-        let build = || Self::objects(&(source.build)(is_upgrade).map_err(fault)?, source.origin);
-        let mut output = build()?;
-        let chance = if renderer.cluster.is_some() {
-            let past = Past::of(stored.as_ref(), last.as_ref());
-            self.steady(
-                source,
-                &mut output.manifests,
-                &|| Ok(build()?.manifests),
-                &past,
-            )?
-        } else {
-            Chance::default()
-        };
-        if let Some((_, before)) = stored.as_ref().filter(|_| is_upgrade)
-            && let Ok(as_install) = (source.build)(false)
-                .map_err(fault)
-                .and_then(|it| Self::objects(&it, source.origin))
-        {
-            spare_pods(&mut output.manifests, &as_install.manifests, before);
-        }
+        let former = stored
+            .as_ref()
+            .map(|(release, _)| (*release, has_run(release)));
+        let (pass, is_as_installed) = self.next_pass(source, former).map_err(fault)?;
+        let is_upgrade = pass.is_upgrade;
+        let earlier = Past::of(stored.as_ref(), last.as_ref());
+        let before = stored.as_ref().map(|(_, manifests)| &manifests[..]);
+        let (mut output, chance) = self.output(source, pass, &earlier, before)?;
         let run = digest(
             &output
                 .manifests
@@ -146,11 +180,76 @@ impl Job<'_> {
             input,
             output: run,
             is_upgrade,
+            revision: Some(pass.revision),
+            charts: source.charts.clone(),
             members,
             hooks,
             chance,
         });
         Ok(output)
+    }
+
+    /// A chart's objects and hooks, which differ from those `before` only where they have to.
+    fn output(
+        &self,
+        source: &Source,
+        pass: Pass,
+        earlier: &Past,
+        before: Option<&[Manifest]>,
+    ) -> Result<(Rendered, Chance), Vec<Finding>> {
+        self.secrets.borrow_mut().looked_up.clear();
+        let mut output = source.objects(pass)?;
+        if self.renderer.cluster.is_none() {
+            return Ok((output, Chance::default()));
+        }
+        let build = |pass| source.objects(pass).map(|output| output.manifests);
+        let chance = self.steady(source, &mut output.manifests, &|| build(pass), earlier)?;
+        secrets::list_random(&mut output.manifests, &chance);
+        let with_decoys = Pass {
+            has_decoys: true,
+            ..pass
+        };
+        self.list_looked_up(&mut output.manifests, || build(with_decoys).ok());
+        if let Some(before) = before.filter(|_| pass.is_upgrade)
+            && let Ok(as_install) = build(Pass {
+                is_upgrade: false,
+                ..pass
+            })
+        {
+            spare_pods(&mut output.manifests, &as_install, before);
+        }
+        Ok((output, chance))
+    }
+
+    /// How to render a changed input, and whether Helm has installed this very chart. That is rendered as
+    /// it was, or the adoption alone could restart its pods. `stored` also tells whether its hooks have run.
+    fn next_pass(
+        &self,
+        source: &Source,
+        stored: Option<(&Release, bool)>,
+    ) -> Result<(Pass, bool), Finding> {
+        let (revision, is_as_installed) = match stored {
+            Some((release, false)) if !release.is_upgrade => (1, false),
+            Some((
+                Release {
+                    revision: Some(revision),
+                    ..
+                },
+                _,
+            )) => (revision + 1, false),
+            _ => match self.installed_by_helm(source)? {
+                Some(helm) if helm.is_same && stored.is_none() => (helm.deployed, true),
+                Some(helm) => (helm.newest + 1, false),
+                None if stored.is_some() => (2, false),
+                None => (1, false),
+            },
+        };
+        let pass = Pass {
+            is_upgrade: revision > 1,
+            revision,
+            has_decoys: false,
+        };
+        Ok((pass, is_as_installed))
     }
 
     /// The releases of which a first install of these objects would be a second copy.
@@ -178,11 +277,9 @@ impl Job<'_> {
         Self::wait(decide(cluster, |seen| copies::others(seen, &install)))
     }
 
-    /// Whether to render an upgrade of what Helm has installed, and whether that is this very chart. The
-    /// first revision of the same chart is rendered as it was, or the adoption alone could restart its pods.
-    fn installed_by_helm(&self, source: &Source) -> Result<(bool, bool), Finding> {
+    fn installed_by_helm(&self, source: &Source) -> Result<Option<Installed>, Finding> {
         let Some(cluster) = &self.renderer.cluster else {
-            return Ok((false, false));
+            return Ok(None);
         };
         let (namespace, home) = (&self.renderer.namespace, &self.renderer.sync.namespace);
         let deployed =
@@ -194,14 +291,19 @@ impl Job<'_> {
                 let mut deployed = lists.iter().flatten().filter_map(|records| {
                     Some((
                         helm::decode(helm::deployed(records)?)?,
-                        records.last()?["metadata"]["labels"]["status"] == "deployed",
+                        records.last()?["metadata"]["labels"].clone(),
                     ))
                 });
                 Ok(deployed.find(|(it, _)| it["namespace"] == **namespace))
             }))?;
-        Ok(deployed.map_or((false, false), |(it, is_newest)| {
-            let is_same = is_newest && it["chart"]["metadata"]["version"] == source.version;
-            (it["version"] != 1 || !is_same, is_same)
+        Ok(deployed.map(|(release, newest)| {
+            let deployed = release["version"].as_u64().unwrap_or(1);
+            Installed {
+                deployed,
+                newest: newest["version"].text().parse().unwrap_or(deployed),
+                is_same: newest["status"] == "deployed"
+                    && release["chart"]["metadata"]["version"] == source.version,
+            }
         }))
     }
 }

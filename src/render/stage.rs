@@ -32,8 +32,7 @@ pub struct Stage<'a> {
 
 static HOMES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
-/// Removes the folders of the renders that the end of the process cuts short. They may hold plaintext.
-pub fn clean_up() {
+pub fn remove_homes() {
     for home in HOMES.lock().drain(..) {
         let _ = fs::remove_dir_all(home);
     }

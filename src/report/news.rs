@@ -97,6 +97,7 @@ impl News {
             | Event::Overdue(_)
             | Event::Reachability(..)
             | Event::AwaitsPerson(_)
+            | Event::Charts(_)
             | Event::Migrations(_) => Vec::new(),
         }
     }

@@ -7,6 +7,7 @@ use crate::model::{
     event::{Event, Migration, Outcome, Party, Relapse},
     finding::Finding,
     health::{Health, Phase},
+    helm::Resolution,
     manifest::Revision,
 };
 
@@ -18,6 +19,8 @@ pub struct Standing {
     pub applied: Option<Revision>,
     /// `None` until the state has been read.
     pub migrations: Option<Vec<Migration>>,
+    /// `None` until a revision has been planned.
+    pub charts: Option<Vec<Resolution>>,
     pub outages: BTreeMap<Party, Finding>,
     pub relapse: Relapse,
     /// What is known of the attempted revision.
@@ -77,6 +80,7 @@ impl Standing {
                 }
             }
             Event::Relapsed(relapse) => self.relapse.clone_from(relapse),
+            Event::Charts(charts) => self.charts = Some(charts.clone()),
             Event::Migrations(open) => self.migrations = Some(open.clone()),
             Event::Reachability(party, Some(problem)) => {
                 drop(self.outages.insert(*party, problem.clone()));

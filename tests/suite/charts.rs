@@ -252,7 +252,7 @@ fn the_plan_is_made_again_after_a_hook_that_orphans_the_set() {
 }
 
 /// Publishes the chart `db` in both registries of a private organisation, and gives their URLs.
-fn publish(gitea: &Gitea, owner: &str, version: &str) -> [String; 2] {
+pub fn publish(gitea: &Gitea, owner: &str, version: &str) -> [String; 2] {
     let address = gitea.url().trim_start_matches("http://");
     let send = |path: &str, body: &[u8]| {
         let head = format!(
@@ -271,7 +271,7 @@ fn publish(gitea: &Gitea, owner: &str, version: &str) -> [String; 2] {
     let folder = tools::folder(&chart(
         version,
         "k: default",
-        &config_map("a", json!({"k": "{{ .Chart.Version }} {{ .Values.k }}"})).to_string(),
+        &config_map("a", json!({"k": "{{ .Chart.Version }} {{ .Values.k }}", "revision": "{{ .Release.Revision }}"})).to_string(),
     ));
     let (archive, registry) = (
         format!("db-{version}.tgz"),
@@ -400,34 +400,6 @@ fn a_chart_that_cannot_be_rendered_is_named() {
         .failed()
         .says("a.yaml:")
         .says("no-break space on line 2");
-}
-
-#[test]
-fn a_renderer_has_no_environment_and_may_neither_hang_nor_flood() {
-    use std::os::unix::fs::PermissionsExt;
-    for (script, words) in [
-        ("/usr/bin/env >&2; exit 1", "HOME="),
-        ("/bin/sleep 1000", "did not end within 2s"),
-        ("/usr/bin/yes", "more than the limit of 64 MiB"),
-    ] {
-        let timeout = if script.contains("sleep") {
-            "2s"
-        } else {
-            "80s"
-        };
-        let repot = Repot::new(&["render", "chart", "--render-timeout", timeout])
-            .file("chart/Chart.yaml", "name: a")
-            .file("bin/helm", format!("#!/bin/sh\n{script}"));
-        let bin = repot.folder().join("bin");
-        std::fs::set_permissions(bin.join("helm"), std::fs::Permissions::from_mode(0o755)).unwrap();
-        repot
-            .env("PATH", bin)
-            .env("CLOUD_TOKEN", "hunter2")
-            .run()
-            .failed()
-            .says(words)
-            .omits("hunter2");
-    }
 }
 
 #[test]

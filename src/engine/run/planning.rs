@@ -102,6 +102,9 @@ impl Run<'_> {
             state.is_rewritten = is_rewritten;
         }
         store.save().await?;
+        if is_valid {
+            events(Event::Charts(render.charts()));
+        }
         if is_valid && !std::mem::replace(&mut self.is_accepted, true) {
             events(Event::Accepted {
                 revision: render.revision.clone(),

@@ -1,4 +1,4 @@
-//! Gets charts from HTTP and OCI repositories, and a chart's dependencies by its `Chart.lock`.
+//! Gets charts from HTTP and OCI repositories, and finds the newest version in a range.
 
 use std::{
     fs,
@@ -10,213 +10,187 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use url::Url;
 
+use super::dependencies::version_of;
 use crate::{
-    model::{digest, finding::Finding, object::Json, settings::is_dns_label},
+    model::{digest, finding::Finding, helm::Resolution, secret},
     render::{
         Job,
-        program::Program,
-        stage::{Stage, unwritable, write},
+        program::Ended,
+        stage::{unwritable, write},
         yaml,
     },
 };
 
-fn is_exact(version: &str) -> bool {
-    let core = version
-        .trim_start_matches('v')
-        .split(['-', '+'])
-        .next()
-        .unwrap_or_default();
-    !version.contains(' ')
-        && core
-            .split('.')
-            .map(|it| it.parse::<u64>().is_ok())
+/// Docker Hub has several hosts, and its login is kept under none of them.
+const DOCKER_HUB: [&str; 3] = ["docker.io", "registry-1.docker.io", "index.docker.io"];
+const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
+
+/// A chart in a repository, and where its archive belongs.
+pub struct Remote {
+    pub place: PathBuf,
+    pub repo: String,
+    pub name: String,
+    pub version: String,
+}
+
+impl Remote {
+    pub fn new(place: PathBuf, repo: &str, name: &str, version: &str) -> Self {
+        Self {
+            place,
+            repo: repo.to_owned(),
+            name: name.to_owned(),
+            version: version.to_owned(),
+        }
+    }
+}
+
+pub fn is_exact(version: &str) -> bool {
+    let mut parts = version.trim_start_matches('v').split(['-', '+']);
+    let numbers = parts.next().unwrap_or_default().split('.');
+    !version.contains([' ', '|', ','])
+        && numbers
+            .map(|number| number.parse::<u64>().is_ok())
             .eq([true; 3])
 }
 
-impl Job<'_> {
-    /// The one document of a chart's file, or `null` if there is no such file.
-    pub(super) fn metadata(&self, file: &Path) -> Result<Value, Finding> {
-        if !file.exists() {
-            return Ok(Value::Null);
-        }
-        self.input.confine(file)?;
-        let file = self.input.read(file, false)?;
-        Ok(yaml::generated(&file.name, &file.text)?
-            .pop()
-            .map(|it| it.value)
-            .unwrap_or_default())
+/// The name under which Helm looks for a host's login.
+fn login_key(url: &Url) -> &str {
+    if url.scheme() == "oci" && DOCKER_HUB.contains(&url.authority()) {
+        DOCKER_HUB_KEY
+    } else {
+        url.authority()
     }
+}
 
+impl Job<'_> {
     /// The sync's login goes only to the host of its own repository, and never from HTTPS down to HTTP.
     fn login_for(&self, url: &Url) -> Result<Option<[SecretString; 2]>, Finding> {
-        let own = self
-            .renderer
-            .helm
-            .repo
-            .as_deref()
-            .and_then(|it| Url::parse(it).ok());
-        let is_own = own.is_some_and(|it| {
-            it.authority() == url.authority() && (url.scheme() != "http" || it.scheme() == "http")
-        });
+        let own = self.renderer.helm.repo.as_deref();
+        let is_own = own
+            .and_then(|repo| Url::parse(repo).ok())
+            .is_some_and(|own| {
+                (own.authority() == url.authority() || login_key(&own) == login_key(url))
+                    && (url.scheme() != "http" || own.scheme() == "http")
+            });
         let login = self.renderer.login.as_ref().filter(|_| is_own);
         login
             .map(|[username, password]| Ok([username.read()?, password.read()?]))
             .transpose()
     }
 
-    /// The archive of a chart, in this sync's own cache.
-    pub(super) fn pull(&self, repo: &str, chart: &str, version: &str) -> Result<PathBuf, Finding> {
-        let url = Url::parse(repo).ok().filter(|it| {
-            matches!(it.scheme(), "http" | "https" | "oci") && !it.authority().contains('@')
+    /// What Helm picks for a range today. It is `None` for an exact version.
+    pub(in crate::render) fn resolve(
+        &self,
+        repo: &str,
+        chart: &str,
+        range: &str,
+    ) -> Result<Option<Resolution>, Finding> {
+        if is_exact(range) {
+            return Ok(None);
+        }
+        let (into, home) = (self.download_folder()?, self.home()?);
+        let archive = self.download(repo, chart, range, into.path())?;
+        let mut helm = self.helm_program(home.path())?;
+        helm.command.args(["show", "chart"]).arg(&archive);
+        let shown = self.execute(helm, &[])?.output()?;
+        let metadata = yaml::generated(chart, &String::from_utf8_lossy(&shown))?.pop();
+        let version = version_of(&metadata.map(|document| document.value).unwrap_or_default());
+        fs::rename(archive, self.cached(repo, chart, &version)?).map_err(unwritable)?;
+        Ok(Some(Resolution {
+            name: chart.to_owned(),
+            repo: repo.to_owned(),
+            range: if range.is_empty() { "*" } else { range }.to_owned(),
+            version,
+        }))
+    }
+
+    /// Puts the archive of a chart in its place. Its version is no range.
+    pub(super) fn pull(&self, remote: &Remote) -> Result<(), Finding> {
+        let archive = self.cached(&remote.repo, &remote.name, &remote.version)?;
+        if !archive.exists() {
+            let into = self.download_folder()?;
+            let pulled = self.download(&remote.repo, &remote.name, &remote.version, into.path())?;
+            fs::rename(pulled, &archive).map_err(unwritable)?;
+        }
+        write(&remote.place, fs::read(archive).map_err(unwritable)?)
+    }
+
+    /// The place of a chart in this sync's own cache.
+    fn cached(&self, repo: &str, chart: &str, version: &str) -> Result<PathBuf, Finding> {
+        let name = format!("{}.tgz", digest(&(repo, chart, version)));
+        Ok(self.renderer.cache()?.join(name))
+    }
+
+    fn download_folder(&self) -> Result<tempfile::TempDir, Finding> {
+        tempfile::tempdir_in(self.renderer.cache()?).map_err(unwritable)
+    }
+
+    fn download(
+        &self,
+        repo: &str,
+        chart: &str,
+        version: &str,
+        into: &Path,
+    ) -> Result<PathBuf, Finding> {
+        let url = Url::parse(repo).ok().filter(|url| {
+            matches!(url.scheme(), "http" | "https" | "oci") && !url.authority().contains('@')
         });
         let url = url.ok_or_else(|| Finding::new(format!("the repository of the chart {chart} is not an http, https or oci URL without credentials")))?;
         (self.renderer.admit)(&url)?;
-        let archive = self
-            .renderer
-            .cache()?
-            .join(format!("{}.tgz", digest(&(repo, chart, version))));
-        if archive.exists() && is_exact(version) {
-            return Ok(archive);
-        }
-        let login = self.login_for(&url)?;
-        let [username, password] = login
-            .as_ref()
-            .map_or([""; 2], |it| it.each_ref().map(ExposeSecret::expose_secret));
-        self.secrets
-            .borrow_mut()
-            .extend(login.is_some().then(|| password.to_owned()));
-        let (home, into) = (
-            self.home()?,
-            tempfile::tempdir_in(self.renderer.cache()?).map_err(unwritable)?,
-        );
+        let home = self.home()?;
+        self.sign_in(repo, &url, home.path())?;
         let helm = |arguments: &[&str]| {
-            let mut helm = Program::new("helm", home.path())?.online();
+            let mut helm = self.helm_program(home.path())?.online();
             // The index of a large repository does not belong in memory.
             helm.command
                 .env("HELM_CONFIG_HOME", home.path())
-                .env("HELM_CACHE_HOME", into.path().join("cache"))
+                .env("HELM_CACHE_HOME", into.join("cache"))
                 .args(arguments);
-            helm.run(&[], self.renderer.timeout).map_err(|it| Finding {
+            let output = self.execute(helm, &[]).and_then(Ended::output);
+            output.map_err(|problem| Finding {
                 cause: format!(
                     "cannot fetch the chart {chart} {version} from {repo}: {}",
-                    it.cause
+                    problem.cause
                 ),
-                ..self.redact(it)
+                ..problem
             })
         };
-        let (destination, wanted) = (
-            format!("--destination={}", into.path().display()),
-            format!("--version={version}"),
-        );
+        let destination = format!("--destination={}", into.display());
+        let wanted = format!("--version={version}");
         if url.scheme() == "oci" {
-            let auths: Value = login
-                .iter()
-                .map(|_| {
-                    (
-                        url.authority(),
-                        json!({"auth": STANDARD.encode(format!("{username}:{password}"))}),
-                    )
-                })
-                .collect();
-            write(
-                &home.path().join("registry/config.json"),
-                json!({"auths": auths}).to_string(),
-            )?;
-            let plain = format!(
-                "--plain-http={}",
-                matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
-            );
-            helm(&[
-                "pull",
-                &format!("{}/{chart}", repo.trim_end_matches('/')),
-                &wanted,
-                &destination,
-                &plain,
-            ])?;
+            let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+            let source = format!("{}/{chart}", repo.trim_end_matches('/'));
+            let plain = format!("--plain-http={is_local}");
+            helm(&["pull", &source, &wanted, &destination, &plain])?;
         } else {
-            write(&home.path().join("repositories.yaml"), json!({"repositories": [{"name": "repo", "url": repo, "username": username, "password": password}]}).to_string())?;
             helm(&["repo", "update", "repo"])?;
             helm(&["pull", &format!("repo/{chart}"), &wanted, &destination])?;
         }
-        let pulled = fs::read_dir(&into)
-            .map_err(unwritable)?
-            .flatten()
-            .map(|it| it.path())
-            .find(|it| it.is_file());
-        fs::rename(pulled.unwrap_or_default(), &archive).map_err(unwritable)?;
-        Ok(archive)
+        let files = fs::read_dir(into).map_err(unwritable)?.flatten();
+        let pulled = files.map(|file| file.path()).find(|file| file.is_file());
+        Ok(pulled.unwrap_or_default())
     }
 
-    /// Copies a chart with its local dependencies, and lists where each remote one belongs.
-    pub(super) fn gather(
-        &self,
-        stage: &mut Stage,
-        chart: &Path,
-        to: &Path,
-        depth: usize,
-    ) -> Result<Vec<(PathBuf, [String; 3])>, Finding> {
-        stage.copy(chart, to)?;
-        let read = |names: [&str; 2]| -> Result<Vec<Value>, Finding> {
-            let [new, old] = names.map(|it| self.metadata(&chart.join(it)));
-            Ok([new?["dependencies"].items(), old?["dependencies"].items()].concat())
-        };
-        let (locked, mut remote) = (read(["Chart.lock", "requirements.lock"])?, Vec::new());
-        for dependency in read(["Chart.yaml", "requirements.yaml"])? {
-            let [name, repo, wanted] =
-                ["name", "repository", "version"].map(|key| dependency[key].text());
-            let entries = || {
-                locked
-                    .iter()
-                    .filter(|it| it["name"] == name)
-                    .map(|it| it["version"].text())
-            };
-            let version = entries()
-                .find(|it| *it == wanted)
-                .or(entries().next())
-                .unwrap_or(wanted);
-            if is_exact(wanted) && version.trim_start_matches('v') != wanted.trim_start_matches('v')
-            {
-                return Err(Finding::new(format!(
-                    "it asks for {name} {wanted}, and Chart.lock has {version}"
-                ))
-                .remedy("run `helm dependency update`, and commit Chart.lock"));
-            }
-            let (folder, archive) = (
-                to.join("charts").join(name),
-                format!("{name}-{version}.tgz"),
-            );
-            let is_packed = |file: &str| {
-                file == archive || (!is_exact(version) && file.starts_with(&format!("{name}-")))
-            };
-            let is_vendored = folder.exists()
-                || fs::read_dir(to.join("charts"))
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .any(|it| is_packed(&it.file_name().to_string_lossy()));
-            match repo.strip_prefix("file://") {
-                _ if !is_dns_label(&name.to_lowercase().replace(['_', '.'], "-")) => {
-                    return Err(Finding::new(format!("{name:?} is not the name of a chart")));
-                }
-                _ if is_vendored => {}
-                Some(_) if depth > 8 => {
-                    return Err(Finding::new("its local dependencies form a loop"));
-                }
-                Some(path) => {
-                    remote.extend(self.gather(stage, &chart.join(path), &folder, depth + 1)?);
-                }
-                None if repo.is_empty() => {
-                    return Err(Finding::new(format!(
-                        "its dependency {name} is not in charts/, and names no repository"
-                    )));
-                }
-                None => remote.push((
-                    to.join("charts")
-                        .join(format!("{name}-{}.tgz", digest(&version))),
-                    [repo, name, version].map(str::to_owned),
-                )),
-            }
+    /// Writes Helm's settings for a repository, with the login if it is to have it.
+    fn sign_in(&self, repo: &str, url: &Url, home: &Path) -> Result<(), Finding> {
+        let login = self.login_for(url)?;
+        let [username, password] = login.as_ref().map_or([""; 2], |parts| {
+            parts.each_ref().map(ExposeSecret::expose_secret)
+        });
+        let hushed = secret::whole(password.as_bytes());
+        self.secrets.borrow_mut().hushed.extend(hushed);
+        if url.scheme() != "oci" {
+            let entry =
+                json!({"name": "repo", "url": repo, "username": username, "password": password});
+            let settings = json!({"repositories": [entry]});
+            return write(&home.join("repositories.yaml"), settings.to_string());
         }
-        Ok(remote)
+        let auth = json!({"auth": STANDARD.encode(format!("{username}:{password}"))});
+        let keys = login.iter().flat_map(|_| [url.authority(), login_key(url)]);
+        let auths: Value = keys.map(|key| (key, auth.clone())).collect();
+        write(
+            &home.join("registry/config.json"),
+            json!({"auths": auths}).to_string(),
+        )
     }
 }

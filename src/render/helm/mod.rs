@@ -1,9 +1,13 @@
 //! Renders a chart with `helm template`.
 
+mod dependencies;
 mod fetch;
+mod revision;
+mod version;
 mod window;
 
 use std::{
+    cell::Cell,
     fs,
     path::{Path, PathBuf},
 };
@@ -12,17 +16,17 @@ use serde_json::json;
 
 use super::{
     Job, Rendered,
-    program::Program,
-    release::Source,
-    stage::{Stage, unwritable, write},
+    release::{Pass, Source},
+    stage::{Stage, write},
     yaml,
 };
 use crate::model::{
     digest,
     finding::{Finding, Origin},
-    helm::Helm,
+    helm::{Helm, Resolution},
     object::Json,
 };
+use fetch::Remote;
 
 impl Job<'_> {
     /// The values files of the sync's own chart.
@@ -61,22 +65,23 @@ impl Job<'_> {
         } else {
             "chart.tgz"
         });
-        let (wanted, version) = match (folder, &settings.repo, &settings.chart, &settings.version) {
-            (Some(folder), ..) => (
-                self.gather(&mut stage, folder, &chart, 0).map_err(fault)?,
-                self.metadata(&folder.join("Chart.yaml")).map_err(fault)?["version"]
-                    .text()
-                    .to_owned(),
-            ),
-            (None, Some(repo), Some(name), Some(version)) => (
-                vec![(chart.clone(), [repo, name, version].map(String::clone))],
-                version.clone(),
-            ),
+        let mut wanted = match (folder, &settings.repo, &settings.chart, &settings.version) {
+            (Some(folder), ..) => self.gather(&mut stage, folder, &chart, 0).map_err(fault)?,
+            (None, Some(repo), Some(name), Some(version)) => {
+                vec![Remote::new(chart.clone(), repo, name, version)]
+            }
             _ => {
                 return Err(fault(Finding::new(
                     "a chart from a repository needs helm.repo, helm.chart and helm.version",
                 )));
             }
+        };
+        let charts = self.pin(&mut wanted).map_err(fault)?;
+        let version = match folder {
+            Some(folder) => self.metadata(&folder.join("Chart.yaml")).map_err(fault)?["version"]
+                .text()
+                .to_owned(),
+            None => wanted[0].version.clone(),
         };
         let files = if inner.is_some() {
             Vec::new()
@@ -86,18 +91,25 @@ impl Job<'_> {
         let values = self
             .stage_values(&mut stage, &files, settings)
             .map_err(fault)?;
-        let build = |is_upgrade| {
-            for (place, [repo, name, version]) in wanted.iter().filter(|(place, _)| !place.exists())
-            {
-                write(
-                    place,
-                    fs::read(self.pull(repo, name, version)?).map_err(unwritable)?,
-                )?;
+        let home_of_values = if inner.is_some() {
+            "the chart's values.yaml"
+        } else {
+            "helm.values, or in a file of helm.valuesFiles or --helm-values-files"
+        };
+        let is_complete = Cell::new(false);
+        let build = |pass: Pass| {
+            if !is_complete.replace(true) {
+                wanted.iter().try_for_each(|remote| self.pull(remote))?;
+                if pass.revision > 1 {
+                    revision::set(&chart, pass.revision)?;
+                }
             }
-            self.template(&stage, name, &chart, &values, is_upgrade)
+            self.template(&stage, name, &chart, &values, pass)
                 .map_err(|problem| self.blame_values(problem, &files, &values))
         };
-        let sources: Vec<_> = wanted.iter().map(|(_, it)| it).collect();
+        let sources: Vec<_> = (wanted.iter())
+            .map(|remote| [&remote.repo, &remote.name, &remote.version])
+            .collect();
         let input = digest(&(
             stage.digest(),
             sources,
@@ -110,8 +122,22 @@ impl Job<'_> {
             origin: &origin,
             version: &version,
             stage: stage.root(),
+            charts,
+            home_of_values,
             build: &build,
         })
+    }
+
+    /// Puts today's version in the place of each range.
+    fn pin(&self, wanted: &mut [Remote]) -> Result<Vec<Resolution>, Finding> {
+        let mut charts = Vec::new();
+        for remote in wanted {
+            if let Some(chart) = self.resolve(&remote.repo, &remote.name, &remote.version)? {
+                remote.version.clone_from(&chart.version);
+                charts.push(chart);
+            }
+        }
+        Ok(charts)
     }
 
     /// The files to give to Helm, in order.
@@ -162,15 +188,15 @@ impl Job<'_> {
         name: &str,
         chart: &Path,
         values: &[PathBuf],
-        is_upgrade: bool,
+        pass: Pass,
     ) -> Result<String, Finding> {
         let home = self.home()?;
         let helm = |more: &[String]| {
-            let mut helm = Program::new("helm", home.path())?;
+            let mut helm = self.helm_program(home.path())?;
             helm.command.args([
                 "template",
                 "--include-crds",
-                &format!("--is-upgrade={is_upgrade}"),
+                &format!("--is-upgrade={}", pass.is_upgrade),
                 &format!("--namespace={}", self.renderer.namespace),
             ]);
             // A schema may refer to any file or URL.
@@ -190,7 +216,7 @@ impl Job<'_> {
             return helm(&[]);
         };
         let (window, kubeconfig) = (
-            Self::wait(window::open(cluster.clone()))?,
+            Self::wait(window::open(cluster.clone(), pass.has_decoys))?,
             home.path().join("kubeconfig"),
         );
         write(&kubeconfig, &window.kubeconfig)?;
@@ -202,7 +228,9 @@ impl Job<'_> {
             "--disable-openapi-validation".to_owned(),
             "--qps=200".to_owned(),
         ];
-        match helm(&[&flags[..], &online].concat()) {
+        let output = helm(&[&flags[..], &online].concat());
+        self.secrets.borrow_mut().look_up(&window.words.lock());
+        match output {
             // Helm cannot use the server for a chart whose own CRDs are yet to be installed.
             Err(problem) if problem.cause.contains("resource mapping not found") => {
                 self.notices.borrow_mut().push(Finding::new(format!("the release {name} has kinds that the cluster lacks, so its lookups found nothing")));

@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 use walkdir::WalkDir;
 
 use crate::{
@@ -102,7 +102,7 @@ impl Template {
         let original = fs::read(path).ok()?;
         let mut text = Vec::new();
         if is_archive(path) {
-            let mut tar = GzDecoder::new(&*original).take(LARGEST_ARCHIVE);
+            let mut tar = MultiGzDecoder::new(&*original).take(LARGEST_ARCHIVE);
             tar.read_to_end(&mut text).ok()?;
         } else {
             text.clone_from(&original);

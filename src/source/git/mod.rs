@@ -34,7 +34,7 @@ use crate::model::{
     manifest::Revision,
 };
 pub use address::Address;
-pub use checkout::Fault;
+pub use checkout::{Checkout, Fault};
 use pace::Pace;
 pub use signers::Signers;
 use transport::Link;

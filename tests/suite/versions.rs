@@ -1,0 +1,199 @@
+//! Which version of a chart is rendered, and as which revision.
+
+use std::{fs, path::Path};
+
+use serde_json::json;
+
+use crate::{
+    charts::publish,
+    support::{
+        GITSYNCS, Repot, Site, Tenant,
+        objects::config_map,
+        tools::{self, chart},
+    },
+};
+
+fn umbrella(range: &str, more: &str) -> String {
+    let dependency = format!("{{name: db, version: '{range}', repository: 'file://../db'{more}}}");
+    format!("apiVersion: v2\nname: all\nversion: 1.0.0\ndependencies: [{dependency}]\n")
+}
+
+#[test]
+fn a_lock_that_disagrees_with_its_chart_is_refused_until_helm_has_updated_it() {
+    let template = config_map("a", json!({"k": "db {{ .Chart.Version }}"})).to_string();
+    let folder = tools::folder(&[
+        ("db/templates/a.yaml", template),
+        ("all/Chart.yaml", umbrella("1.x.x", "")),
+    ]);
+    let all = folder.path().join("all");
+    let release = |version: &str| {
+        fs::write(
+            folder.path().join("db/Chart.yaml"),
+            &chart(version, "", "")[0].1,
+        )
+        .unwrap();
+    };
+    let ask = |range, more| fs::write(all.join("Chart.yaml"), umbrella(range, more)).unwrap();
+    let update = || tools::run("helm", &["dependency", "update"], &all, Path::new("")).succeeded();
+    let render = || {
+        Repot::new(&["render", &all.to_string_lossy()])
+            .equipped()
+            .run()
+    };
+    let unvendor = || fs::remove_dir_all(all.join("charts")).unwrap();
+    release("1.0.0");
+    update();
+    ask("2.x.x", "");
+    let vendored = render();
+    unvendor();
+    let built = render();
+    ask("1.x.x", ", alias: other");
+    let changed = render();
+    ask("1.x.x", "");
+    release("2.0.0");
+    let outgrown = render();
+    let outputs = [&vendored, &built, &changed, &outgrown];
+    assert_eq!(outputs.map(|output| output.code), [Some(1); 4]);
+    for output in [vendored, built] {
+        output
+            .says("it asks for db 2.x.x, and Chart.lock has 1.0.0")
+            .says("run `helm dependency update`");
+    }
+    changed.says("have changed since Chart.lock was written");
+    outgrown.says("it asks for db 1.x.x, and ../db has 2.0.0");
+
+    ask(">=2.0.0 <3", "");
+    update();
+    unvendor();
+    render().succeeded().says("db 2.0.0");
+}
+
+#[test]
+fn a_range_is_resolved_at_each_interval_and_shown_in_the_status() {
+    let tenant = Tenant::new("range");
+    let (gitea, owner) = (tenant.gitea, format!("{}-charts", tenant.namespace()));
+    let [_, registry] = publish(gitea, &owner, "1.0.0");
+    tenant.secret(
+        "charts",
+        json!({"username": gitea.user(), "password": gitea.token()}),
+    );
+    tenant.push(&config_map("beside", json!({})).to_string());
+    let helm =
+        json!({"repo": registry, "chart": "db", "version": "1.x", "secretRef": {"name": "charts"}});
+    tenant.declare("app", &json!({"helm": helm}));
+    let _controller = tenant.controller().equipped().spawn();
+    tenant.wait_for_value("1.0.0 default");
+
+    publish(gitea, &owner, "1.1.0");
+    let data = json!({"k": "1.1.0 default", "revision": "2"});
+    tenant.site.wait_until("configmaps", "a", "/data", data);
+    let charts = json!([{"name": "db", "repo": registry, "range": "1.x", "version": "1.1.0"}]);
+    tenant
+        .site
+        .wait_until(GITSYNCS, "app", "/status/charts", charts);
+    tenant.wait_until_ready("app");
+    let status = tenant.site.repot(&["status", "app"]).run();
+    status
+        .succeeded()
+        .says("the chart db is at 1.1.0, the newest of 1.x");
+}
+
+#[test]
+fn a_range_of_a_dependency_or_of_a_kustomization_moves_too() {
+    let site = Site::new("ranges");
+    let (gitea, owner) = (lab::Gitea::shared(), format!("{}-charts", site.ns.name()));
+    let [repo, _] = publish(gitea, &owner, "1.0.0");
+    let public = json!({"visibility": "public"}).to_string();
+    let head = format!(
+        "PATCH /api/v1/orgs/{owner} HTTP/1.0\r\nAuthorization: token {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{public}",
+        gitea.token(),
+        public.len()
+    );
+    crate::support::http::send(gitea.url().trim_start_matches("http://"), head.as_bytes());
+    let forms = [
+        ("Chart.yaml", format!("apiVersion: v2\nname: all\nversion: 1.0.0\ndependencies: [{{name: db, version: 1.x, repository: '{repo}'}}]")),
+        ("kustomization.yaml", format!("helmCharts: [{{name: db, releaseName: db, version: 1.x, repo: '{repo}'}}]")),
+    ]
+    .map(|file| (Site::new("ranges"), [file]));
+    let apply = || {
+        forms.each_ref().map(|(site, files)| {
+            site.applying_files(files).run().succeeded();
+            site.get("configmaps", "a")["data"]["k"].clone()
+        })
+    };
+    assert_eq!(apply(), ["1.0.0 default"; 2]);
+    publish(gitea, &owner, "1.1.0");
+    assert_eq!(apply(), ["1.1.0 default"; 2]);
+}
+
+#[test]
+fn the_revision_goes_on_from_helms_and_counts_changes_alone() {
+    let site = Site::new("revision");
+    let files = |value: &str| {
+        let counter = |name| config_map(name, json!({"k": "{{ .Release.Revision }}"})).to_string();
+        let mut files = chart("1.0.0", &format!("k: {value}"), &counter("a"));
+        files.push((
+            "charts/sub/Chart.yaml",
+            "name: sub\nversion: 1.0.0".to_owned(),
+        ));
+        files.push(("charts/sub/templates/z/z.yaml", counter("b")));
+        files
+    };
+    for command in ["install", "upgrade"] {
+        site.helm(&[command, "app", "."], &files("a")).succeeded();
+    }
+    let apply = |value: &str| {
+        let repot = site.applying_files(&files(value)).args(&["--adopt"]);
+        repot.run().succeeded();
+        ["a", "b"].map(|name| site.get("configmaps", name)["data"]["k"].clone())
+    };
+    assert_eq!(["a", "b", "b"].map(apply), [["2"; 2], ["3"; 2], ["3"; 2]]);
+}
+
+#[test]
+fn a_chart_that_asks_for_set_is_answered_with_a_remedy_that_works() {
+    let template = config_map(
+        "a",
+        json!({"k": "{{ required `add --set size=SIZE` .Values.size }}"}),
+    );
+    let render = || {
+        let files = chart("1.0.0", "", &template.to_string());
+        Repot::new(&["render", "."]).equipped().files(&files)
+    };
+    render().run().failed().says("--helm-values-files");
+    render()
+        .args(&["--helm-values-files", "mine.yaml"])
+        .file("mine.yaml", "size: large")
+        .run()
+        .succeeded()
+        .says("k: large");
+}
+
+/// The keys are those that Helm's registry client looks up. No registry is asked.
+#[test]
+fn the_login_of_docker_hub_is_under_the_key_that_helm_looks_for() {
+    let script =
+        "[ $1 = version ] || { /bin/cat $HELM_CONFIG_HOME/registry/config.json >&2; exit 1; }";
+    for (host, is_hub) in [
+        ("registry-1.docker.io", true),
+        ("docker.io", true),
+        ("hub.example", false),
+    ] {
+        let output = Repot::new(&[
+            "render",
+            ".",
+            "--helm-chart",
+            "db",
+            "--helm-version",
+            "1.0.0",
+        ])
+        .args(&["--helm-repo", &format!("oci://{host}/acme")])
+        .with_helm(script)
+        .env("REPOT_HELM_USERNAME", "me")
+        .env("REPOT_HELM_PASSWORD", "hunter2")
+        .run()
+        .failed()
+        .says(&format!("\"{host}\":"));
+        assert_eq!(output.has("\"https://index.docker.io/v1/\":"), is_hub);
+    }
+}
