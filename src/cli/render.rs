@@ -60,7 +60,8 @@ pub async fn run(
         Ok(rendered) => rendered,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
-    let manifests: Vec<_> = render.manifests.iter().map(Packed::unpack).collect();
+    let mut manifests: Vec<_> = render.manifests.iter().map(Packed::unpack).collect();
+    manifests.retain(|it| it.omission().map(|note| output.warn(note)).is_none());
     let notes = manifests
         .iter()
         .flat_map(|it| it.notes.iter().map(|note| it.blame(Finding::new(note))));

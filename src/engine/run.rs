@@ -129,7 +129,7 @@ impl<'a> Run<'a> {
                 Ok(None) => {
                     return Some(match self.engine.fights.lock().findings() {
                         fights if fights.is_empty() => {
-                            Outcome::Healthy(self.render.manifests.len())
+                            Outcome::Healthy(self.render.objects().count())
                         }
                         fights => Outcome::AwaitingPerson(fights),
                     });

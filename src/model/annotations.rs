@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     fields::FieldSet,
     finding::{Finding, nearest},
+    marks,
     next::Wait,
     object::Object,
 };
@@ -92,7 +93,7 @@ impl Options {
     pub fn read(self, object: &Object) -> (Self, Vec<(String, Finding)>) {
         let mut options = self;
         let mut faults = Vec::new();
-        if object.annotation("helm.sh/resource-policy") == Some("keep") {
+        if marks::is_kept_by_helm(object) {
             options.prune = Some(Prune::Disabled);
         }
         for (key, value) in object.annotations() {

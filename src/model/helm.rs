@@ -124,7 +124,29 @@ pub struct Hook {
     /// Names this run of it.
     pub key: String,
     pub runs_first: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_health: bool,
     pub manifest: Manifest,
+}
+
+/// When a hook runs. Its name is part of stored keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Phase {
+    Before,
+    /// Once all is applied.
+    After,
+    /// Once all is healthy.
+    Healthy,
+}
+
+impl Hook {
+    pub fn phase(&self) -> Phase {
+        match (self.runs_first, self.awaits_health) {
+            (true, _) => Phase::Before,
+            (false, false) => Phase::After,
+            (false, true) => Phase::Healthy,
+        }
+    }
 }
 
 /// How far a hook has come.
@@ -136,16 +158,7 @@ pub enum Stage {
     Done,
 }
 
-/// The words of an annotation that holds a list.
-pub fn words<'a>(object: &'a Object, key: &str) -> Vec<&'a str> {
-    object
-        .annotation(key)
-        .into_iter()
-        .flat_map(|it| it.split(','))
-        .map(str::trim)
-        .collect()
-}
-
+pub const HOOK: &str = "helm.sh/hook";
 /// The annotation in which Helm names an object's release.
 pub const RELEASE: &str = "meta.helm.sh/release-name";
 /// The owner of repot's copies of a release.

@@ -62,8 +62,9 @@ pub fn look(live: &Object, manager: &str) -> String {
         fields::has_manager(live, fields::SCRATCH),
         fields::added_by_hand(live, manager),
         fields::other_syncs(live, manager),
+        super::marks::ignored(live).is_some(),
     );
-    let is_marked = marks != (false, false, Vec::new(), Vec::new());
+    let is_marked = marks != (false, false, Vec::new(), Vec::new(), false);
     look_of(
         live.uid(),
         live,

@@ -8,6 +8,7 @@ use serde_json::{Value, value::RawValue};
 use super::{
     finding::{Finding, Origin},
     helm::{Hook, Release, Resolution},
+    marks::Role,
     object::{Json, Kind, Object, ObjectId},
     secret::Mask,
 };
@@ -50,11 +51,25 @@ pub struct Render {
     pub manifests: Vec<Packed>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub releases: Vec<Release>,
+    /// The runs of the hooks among the manifests, which are those of no chart.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<Hook>,
 }
 
 impl Render {
     pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
-        self.releases.iter().flat_map(|it| &it.hooks)
+        let of_charts = self.releases.iter().flat_map(|it| &it.hooks);
+        of_charts.chain(&self.hooks)
+    }
+
+    /// The manifests that are applied as objects of the sync.
+    pub fn objects(&self) -> impl Iterator<Item = &Packed> {
+        self.manifests.iter().filter(|it| it.aside().is_none())
+    }
+
+    /// The other manifests.
+    pub fn aside(&self) -> impl Iterator<Item = (Manifest, Role)> {
+        self.manifests.iter().filter_map(Packed::aside)
     }
 
     /// The version that each chart with a range has in it.
@@ -171,6 +186,12 @@ impl Packed {
         serde_json::from_str(self.json()).ok()
     }
 
+    fn aside(&self) -> Option<(Manifest, Role)> {
+        let manifest = Role::may_differ(self.json()).then(|| self.unpack())?;
+        let role = Role::of(&manifest.object);
+        (role != Role::Object).then_some((manifest, role))
+    }
+
     pub fn unpack(&self) -> Manifest {
         Manifest {
             object: Object::new(self.object.parse()),
@@ -261,6 +282,16 @@ impl Manifest {
             finding.details.clear();
         }
         finding.at(self.origin.clone()).on(self.object.id())
+    }
+
+    /// Why it is left out, if it is.
+    pub fn omission(&self) -> Option<Finding> {
+        let Role::Omitted(mark) = Role::of(&self.object) else {
+            return None;
+        };
+        Some(self.blame(Finding::new(format!(
+            "it is not applied or run: it has {mark}"
+        ))))
     }
 
     pub fn duplicate_of(&self, other: &Self) -> Finding {

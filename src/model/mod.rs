@@ -12,6 +12,7 @@ pub mod history;
 pub mod inventory;
 pub mod labels;
 pub mod manifest;
+pub mod marks;
 pub mod next;
 pub mod object;
 pub mod observed;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     annotations::{Options, Strategy},
+    marks,
     object::Object,
     profile::Profile,
     rules::Rule,
@@ -113,11 +114,13 @@ impl Settings {
         format!("repot/{}", self.id)
     }
 
-    /// What the object's annotations choose, and where they are silent, the rules.
+    /// What the object's annotations choose, and where they are silent, the rules, and then Argo CD's wave.
     pub fn options(&self, object: &Object) -> Options {
-        let ruled = self.rules.iter().fold(Options::default(), |options, rule| {
-            rule.amend(options, object)
-        });
+        let marked = Options {
+            wave: marks::wave(object).unwrap_or_default(),
+            ..Options::default()
+        };
+        let ruled = (self.rules.iter()).fold(marked, |options, rule| rule.amend(options, object));
         ruled.read(object).0
     }
 }

@@ -3,6 +3,8 @@
 //! Flux and Argo CD delete only what carries their marks, which go with their fields. Helm deletes what its
 //! release lists, so the release is copied and removed.
 
+mod variables;
+
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
@@ -10,11 +12,11 @@ use serde_json::json;
 
 pub use crate::model::helm::RELEASE;
 
-use super::{Input, Task, assess::Assessed, ownership, resolve};
+use super::{Input, Task, assess::Assessed, groundwork::Groundwork, ownership, resolve};
 use crate::model::{
     fields::{self, FieldSet},
     finding::{Finding, list},
-    helm, labels,
+    helm, labels, marks,
     object::{Json, Kind, Object, Target},
     observed::{Observed, Reading, all},
     request::Write,
@@ -52,8 +54,8 @@ fn flux_owners(live: &Object) -> impl Iterator<Item = Target> {
     })
 }
 
-/// Refuses another tool's object, unless the sync adopts and that tool has let go.
-pub fn check(seen: &Observed, input: Input, it: &Assessed, live: &Object) -> Reading<()> {
+/// The tool from which the object is adopted, if it is. Refuses that unless the sync adopts.
+fn deployer(input: Input, live: &Object) -> Reading<Option<&'static str>> {
     let is_held = fields::has_manager(live, &input.settings.manager())
         || !fields::other_syncs(live, "").is_empty();
     let marked = || {
@@ -71,7 +73,7 @@ pub fn check(seen: &Observed, input: Input, it: &Assessed, live: &Object) -> Rea
         })
         .filter(|_| !is_held)
     else {
-        return Ok(());
+        return Ok(None);
     };
     if !input.settings.adopt {
         return Err(Finding::new(format!(
@@ -80,6 +82,15 @@ pub fn check(seen: &Observed, input: Input, it: &Assessed, live: &Object) -> Rea
         .remedy("take it over with --adopt, or adopt: true")
         .into());
     }
+    Ok(Some(tool))
+}
+
+/// Refuses another tool's object, unless the sync adopts and that tool has let go.
+pub fn check(seen: &Observed, input: Input, it: &Assessed, live: &Object) -> Reading<()> {
+    let Some(tool) = deployer(input, live)? else {
+        return Ok(());
+    };
+    check_variables(seen, it, live)?;
     if live.is(&Kind::SECRET) {
         let owned = ownership::taken_over(live, &input.settings.manager())
             .into_iter()
@@ -93,6 +104,65 @@ pub fn check(seen: &Observed, input: Input, it: &Assessed, live: &Object) -> Rea
             return Err(Finding::new(format!("adopting it would change or remove {lost}")).remedy("adopt with the values and the version that run now, and change them afterwards").into());
         }
     }
+    check_claimants(seen, tool, live)
+}
+
+/// The write that adopts from a Kustomization an object whose content is to stay as it is.
+pub fn unchanged(
+    seen: &Observed,
+    input: Input,
+    it: &Assessed,
+    live: &Object,
+) -> Reading<Option<Task>> {
+    if kustomization(live).is_none() {
+        return Ok(None);
+    }
+    let Some(tool) = deployer(input, live)? else {
+        return Ok(None);
+    };
+    check_variables(seen, it, live)?;
+    check_claimants(seen, tool, live)?;
+    let taken = ownership::groundwork(live, live, &input.settings.manager());
+    let base = taken.as_ref().map_or(live, |taken| &taken.prepared);
+    let groundwork = Groundwork {
+        prepared: base.edit(|body| {
+            for key in ["name", "namespace"] {
+                body["metadata"]["labels"].forget(&format!("{}{key}", marks::FLUX));
+            }
+        }),
+        words: "take it over from Flux as it is".to_owned(),
+    };
+    Ok(Some(groundwork.task(live)))
+}
+
+fn kustomization(live: &Object) -> Option<Target> {
+    flux_owners(live).find(|owner| owner.kind.name == "Kustomization")
+}
+
+/// Refuses a manifest in which Flux has filled in variables.
+fn check_variables(seen: &Observed, it: &Assessed, live: &Object) -> Reading<()> {
+    let (manifest, owner) = (it.body.opened(), kustomization(live));
+    if (owner.is_none() && !fields::has_manager(live, "kustomize-controller"))
+        || marks::flux(&manifest, "substitute", "disabled").is_some()
+    {
+        return Ok(());
+    }
+    let owner = owner.map_or(Ok(None), |owner| seen.get(&owner))?;
+    let is_likely = owner.is_none_or(|owner| !owner["spec"]["postBuild"].is_null());
+    let filled = variables::filled(&manifest, live, is_likely);
+    let Some((path, _)) = filled.first() else {
+        return Ok(());
+    };
+    let names: BTreeSet<_> = filled.iter().map(|(_, name)| name).collect();
+    let finding = Finding::new(format!(
+        "Flux's postBuild has filled in {}, and repot would write that text over the live value",
+        list(names)
+    ))
+    .remedy("write the live value in Git; if the text is no variable, annotate it with kustomize.toolkit.fluxcd.io/substitute: disabled");
+    Err(it.manifest.blame_field(path, finding).into())
+}
+
+fn check_claimants(seen: &Observed, tool: &str, live: &Object) -> Reading<()> {
     let active = |claimant: &Object, remedy: &str| {
         Err(
             Finding::new(format!("the {} still claims it", claimant.id()))
@@ -143,7 +213,7 @@ pub fn releases(
 ) -> Reading<(Vec<Task>, Vec<Target>)> {
     let live = assessed
         .iter()
-        .filter(|it| input.settings.adopt && it.look.is_none())
+        .filter(|it| input.settings.adopt && it.look.is_none() && !it.is_left_alone)
         .filter_map(|it| it.live.as_ref());
     let places: BTreeSet<_> = live
         .filter_map(|it| {

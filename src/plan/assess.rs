@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{
     Effect, Input, Task, adopt, answer, conflicts, create, drift, forbidden, groundwork, group,
-    grown, intent, needs, node_ports, owned::Owned, replicas, resolve, sharing, spent::Spent,
-    storage, unchanged,
+    grown, intent, marks, needs, node_ports, owned::Owned, replicas, resolve, sharing,
+    spent::Spent, storage, unchanged,
 };
 use crate::{
     migrate::{Journal, classify, journal::Swap, pace},
@@ -45,6 +45,8 @@ pub struct Assessed {
     pub groundwork: Option<Task>,
     /// Whether the object is paused or being deleted, and so cannot be written yet.
     pub is_held: bool,
+    /// Whether another tool's mark keeps the manifest from an object that exists.
+    pub is_left_alone: bool,
     pub notes: Vec<Finding>,
     pub owned: Owned,
     /// The Services that have to give up a node port before this one can have it.
@@ -219,10 +221,14 @@ fn one(
         verdict: Verdict::Unchanged,
         groundwork: None,
         is_held: false,
+        is_left_alone: false,
         notes: Vec::new(),
         owned: Owned::default(),
         port_holders: Vec::new(),
     };
+    if !it.has_matched {
+        it.options.strategy = marks::strategy(&it)?;
+    }
     it.verdict = match &resolved.kind {
         Availability::Served => Verdict::Unchanged,
         Availability::Awaited(crd) => Verdict::Deferred(crd.clone()),
@@ -250,6 +256,9 @@ fn one(
         live.is_terminating() || annotations::pause(live, Some(manifest), manager).is_some()
     });
     if sealed.is_some() || it.live.as_ref().is_some_and(Object::is_terminating) {
+        return Ok(it);
+    }
+    if marks::leave_alone(seen, input, &mut it)? {
         return Ok(it);
     }
     let autoscaler = replicas::autoscaler(seen, &manifest.opened(), revision.autoscalers)?;

@@ -145,7 +145,7 @@ pub fn member(seen: &Observed, input: Input, it: &Assessed) -> Reading<(Member, 
     let (member, needs_journal) = enrolled;
     Ok((
         Member {
-            manifest: Some(it.body.clone()),
+            manifest: (!it.is_left_alone).then(|| it.body.clone()),
             ..member
         },
         needs_journal,

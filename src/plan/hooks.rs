@@ -1,13 +1,15 @@
-//! Runs a chart's hooks one after another, as Helm does. The inventory records how far each has come.
+//! Runs hooks one after another, as Helm does. The inventory records how far each has come.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
-use super::{Effect, Input, Task, recreate, refusal, resolve};
+use super::{Effect, Input, Task, assess::Assessed, recreate, refusal, resolve};
 use crate::{
     health,
     model::{
+        fields,
         finding::Finding,
-        helm::{self, Hook, Stage},
+        helm::{Hook, Phase, Stage},
+        marks::{self, Deletion},
         next::Wait,
         object::{Json, Kind, Object},
         observed::{Halt, Observed, Reading, all},
@@ -28,53 +30,147 @@ fn is_run(object: &Object) -> bool {
     object.is(&Kind::JOB) || object.is(&Kind::POD)
 }
 
-/// Refuses a hook that no other could make acceptable.
-pub fn validate(seen: &Observed, input: Input) -> Reading<()> {
-    all(input
-        .render
-        .hooks()
-        .filter(|it| !input.inventory.hooks.contains_key(&it.key))
-        .map(|hook| {
-            let body = resolve::placed(seen, &hook.manifest.object, &input.render.namespace)?;
-            match seen.dry_run(if is_run(&body) {
-                Write::create(&body, MANAGER)
-            } else {
-                Write::apply(&body, None, MANAGER)
-            })? {
-                Err(it)
-                    if it.is_unauthorized()
-                        || it.schema_errors().is_some()
-                        || matches!(it.code, 400 | 422) =>
-                {
-                    Err(Halt::Refuse(refusal::findings(seen, &hook.manifest, it)?))
-                }
-                _ => Ok(()),
+/// How far the revision's hooks have come. One that the enforced revision has among its manifests,
+/// and not among its hooks, has been applied as an object or skipped, and waits for the next change.
+pub fn ledger(input: Input) -> Ledger {
+    let is_settled = |hook: &Hook| {
+        let json = hook.manifest.object.json();
+        input.enforced.is_some_and(|enforced| {
+            enforced.hooks.is_empty() && enforced.manifests.iter().any(|it| it.json() == json)
+        })
+    };
+    let stage = |hook: &Hook| {
+        let stored = input.inventory.hooks.get(&hook.key).copied();
+        let stage = stored.or_else(|| is_settled(hook).then_some(Stage::Done))?;
+        Some((hook.key.clone(), stage))
+    };
+    input.render.hooks().filter_map(stage).collect()
+}
+
+/// The hooks of a phase that have yet to end.
+pub fn due<'a>(input: Input<'a>, phase: Phase, ledger: &Ledger) -> Vec<&'a Hook> {
+    let hooks = input.render.hooks();
+    hooks
+        .filter(|hook| hook.phase() == phase && ledger.get(&hook.key) != Some(&Stage::Done))
+        .collect()
+}
+
+/// Refuses a hook that no other could make acceptable, and no CRD of the revision.
+pub fn validate(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<()> {
+    let ledger = ledger(input);
+    let awaits_crd = |hook: &Hook| {
+        let kind = hook.manifest.object.kind();
+        (assessed.iter()).any(|crd| crd.next().is_some() && resolve::defines(&crd.body, &kind))
+    };
+    let hooks = input.render.hooks();
+    let fresh = hooks.filter(|hook| !ledger.contains_key(&hook.key) && !awaits_crd(hook));
+    all(fresh.map(|hook| {
+        let body = resolve::placed(seen, &hook.manifest.object, &input.render.namespace)?;
+        let live = seen.get_if_permitted(&body.target())?;
+        let (writes, replaced) = match live {
+            Some(live) if is_replaced(seen, &body, live)? => (
+                vec![Write::create(&body, MANAGER), Write::delete(live)],
+                Some(live),
+            ),
+            _ if is_run(&body) => (vec![Write::create(&body, MANAGER)], None),
+            _ => (vec![Write::apply(&body, None, MANAGER)], None),
+        };
+        for refusal in all(writes.into_iter().map(|write| seen.dry_run(write)))? {
+            let Err(refusal) = refusal else { continue };
+            let is_final = refusal.is_unauthorized()
+                || refusal.schema_errors().is_some()
+                || matches!(refusal.code, 400 | 422);
+            if is_final && !replaced.is_some_and(|live| recreate::is_in_its_own_way(refusal, live))
+            {
+                let findings = refusal::findings(seen, &hook.manifest, refusal)?;
+                return Err(Halt::Refuse(findings));
             }
-        }))?;
+        }
+        Ok(())
+    }))?;
     Ok(())
 }
 
-/// The next step of the hooks that run first, or of those that run last, unless all are done.
+/// Whether the object of a hook's last run is deleted before the next. If not, that is applied over it.
+fn is_replaced(seen: &Observed, body: &Object, live: &Object) -> Reading<bool> {
+    Ok(is_run(body) || (Deletion::of(body).before_creation && is_dispensable(seen, live)?))
+}
+
+/// Whether a hook's object can go without any data, or any sync's object, going with it.
+fn is_dispensable(seen: &Observed, live: &Object) -> Reading<bool> {
+    // What a pod owns are its ephemeral volumes.
+    if live.is(&Kind::POD) {
+        return Ok(true);
+    }
+    let is_held = !is_run(live) && !fields::other_syncs(live, MANAGER).is_empty();
+    if is_held || recreate::is_excluded(live) || live.is(&Kind::STATEFUL_SET) {
+        return Ok(false);
+    }
+    let claims = Halt::catch(seen.list(&Kind::CLAIM, live.namespace()))?.unwrap_or_default();
+    Ok(!claims.iter().any(|claim| claim.is_owned_by(live)))
+}
+
+/// The next step of what comes before the revision's objects, unless all of that is done.
+pub fn first(
+    seen: &Observed,
+    input: Input,
+    assessed: &[Assessed],
+    ledger: &mut Ledger,
+) -> Reading<Option<Step>> {
+    *ledger = self::ledger(input);
+    let hooks = due(input, Phase::Before, ledger);
+    if hooks.is_empty() {
+        return Ok(None);
+    }
+    let (mut tasks, mut waits) = (Vec::new(), Vec::new());
+    let is_early = |entry: &&Assessed| entry.groundwork.is_none() && precedes(entry, &hooks);
+    for entry in assessed.iter().filter(is_early) {
+        match (entry.task(&input.settings.manager()), &entry.live) {
+            (Some(task), _) => tasks.push(task),
+            (None, Some(_)) if entry.body.is(&Kind::CRD) => {
+                if let Some(crd) = seen.get(&entry.body.target())? {
+                    waits.extend(health::check(seen, crd)?);
+                }
+            }
+            _ => {}
+        }
+    }
+    if tasks.is_empty() && waits.is_empty() {
+        next(seen, input, Phase::Before, ledger)
+    } else {
+        Ok(Some((tasks, waits)))
+    }
+}
+
+/// Whether an object goes before these hooks: it is in a chart's `crds/`, or they need it.
+fn precedes(entry: &Assessed, hooks: &[&Hook]) -> bool {
+    let (body, origin) = (&entry.body, &entry.manifest.origin);
+    let mut hooks = hooks.iter().map(|hook| &hook.manifest.object);
+    let is_needed = if body.is(&Kind::CRD) {
+        // Only a program's output has no lines, and Kustomize does not tell where a CRD came from.
+        let is_template = Path::new(&origin.file).iter().any(|it| it == "templates");
+        (origin.line.is_none() && !is_template)
+            || hooks.any(|hook| resolve::defines(body, &hook.kind()))
+    } else if body.is(&Kind::NAMESPACE) {
+        hooks.any(|hook| hook.namespace() == body.name())
+    } else {
+        return false;
+    };
+    is_needed || marks::phases(body).contains(&Phase::Before)
+}
+
+/// The next step of a phase's hooks, unless all are done.
 pub fn next(
     seen: &Observed,
     input: Input,
-    runs_first: bool,
+    phase: Phase,
     ledger: &mut Ledger,
 ) -> Reading<Option<Step>> {
-    ledger.retain(|key, _| input.render.hooks().any(|it| it.key == *key));
-    let hooks: Vec<_> = input
-        .render
-        .hooks()
-        .filter(|it| it.runs_first == runs_first)
-        .collect();
-    if hooks
-        .iter()
-        .all(|it| ledger.get(&it.key) == Some(&Stage::Done))
-    {
+    if due(input, phase, ledger).is_empty() {
         return Ok(None);
     }
     let mut spent = Vec::new();
-    for hook in hooks {
+    for hook in input.render.hooks().filter(|hook| hook.phase() == phase) {
         let body = resolve::placed(seen, &hook.manifest.object, &input.render.namespace)?;
         let live = seen.get(&body.target())?;
         if let Some(step) = step(seen, hook, &body, live, ledger)
@@ -82,15 +178,13 @@ pub fn next(
         {
             return Ok(Some(step));
         }
-        let is_spent = (helm::words(&body, "helm.sh/hook-delete-policy")
-            .contains(&"hook-succeeded")
-            || !body["spec"][TTL].is_null())
-            && !recreate::is_excluded(&body)
-            && !body.is(&Kind::STATEFUL_SET);
-        spent.extend(
-            live.filter(|_| is_spent)
-                .map(|it| Task::groundwork(Write::delete(it), "delete the finished hook")),
-        );
+        if let Some(live) = live
+            && (Deletion::of(&body).after_success || !body["spec"][TTL].is_null())
+            && is_dispensable(seen, live)?
+        {
+            let deletion = Write::delete(live);
+            spent.push(Task::groundwork(deletion, "delete the finished hook"));
+        }
     }
     // The ledger is stored first, so a crash here leaves a finished hook, and runs none again.
     Ok(Some((spent, Vec::new())))
@@ -111,26 +205,16 @@ fn step(
             spec.forget(TTL);
         }
     });
+    let only = |task| (vec![task], Vec::new());
     let start = |live| {
-        (
-            vec![Task {
-                write: Write::apply(body, live, MANAGER),
-                effect: Effect::Hook(hook.key.clone()),
-            }],
-            Vec::new(),
-        )
-    };
-    let outcome = |live: &Object| {
-        let is_running = live.is(&Kind::POD)
-            && !matches!(
-                live["status"]["phase"].as_str(),
-                Some("Succeeded" | "Failed")
-            );
-        Halt::catch(if is_running {
-            Ok(Some(Wait::new(live.id(), "the hook is running")))
-        } else {
-            health::check(seen, live)
+        only(Task {
+            write: Write::apply(body, live, MANAGER),
+            effect: Effect::Hook(hook.key.clone()),
         })
+    };
+    let clear = |live, propagation| {
+        let deletion = Write::delete_as(live, propagation);
+        only(Task::groundwork(deletion, "delete the hook's last run"))
     };
     Ok(Some(match (stage, live) {
         (Some(Stage::Done), _) => return Ok(None),
@@ -138,36 +222,64 @@ fn step(
             reach(Stage::Done);
             return Ok(None);
         }
-        // Helm would delete it first, and with it whatever it holds.
-        (_, live) if !is_run(body) => start(live),
         (_, None) => {
             reach(Stage::Cleared);
             start(None)
         }
         (_, Some(live)) if live.is_terminating() => (Vec::new(), vec![health::terminating(live)]),
-        (None, Some(live)) => (
-            vec![Task::groundwork(
-                Write::delete_as(live, "Foreground"),
-                "delete the hook's last run",
-            )],
-            Vec::new(),
-        ),
-        (Some(_), Some(live)) => match outcome(live)? {
-            Ok(Some(wait)) => (Vec::new(), vec![wait]),
-            Ok(None) => {
+        (_, Some(live)) if !is_replaced(seen, body, live)? => start(Some(live)),
+        (None, Some(live)) if is_run(body) && is_dispensable(seen, live)? => {
+            clear(live, "Foreground")
+        }
+        (None, Some(live)) if is_run(body) => clear(live, "Orphan"),
+        // A controller may create it again at once, so one deletion has to do, unless that failed.
+        (None, Some(live)) => {
+            check_creation(seen, body, live)?;
+            reach(Stage::Cleared);
+            clear(live, "Background")
+        }
+        (Some(_), Some(live)) if !is_run(body) => {
+            if seen
+                .dry_run(Write::apply(body, Some(live), MANAGER))?
+                .is_ok()
+            {
+                start(Some(live))
+            } else {
+                check_creation(seen, body, live)?;
+                clear(live, "Background")
+            }
+        }
+        (Some(_), Some(live)) => {
+            let Some(wait) = outcome(seen, live)? else {
                 reach(Stage::Done);
                 return Ok(None);
-            }
-            Err(findings) => {
-                let explain = |it: Finding| {
-                    Finding {
-                        cause: format!("the hook {}", it.cause),
-                        ..it
-                    }
-                    .remedy("read its log; then push a fix, or delete it to run it again")
-                };
-                return Err(Halt::Refuse(findings.into_iter().map(explain).collect()));
-            }
-        },
+            };
+            (Vec::new(), vec![wait])
+        }
     }))
+}
+
+/// Pods may depend on the object, so it goes only if its successor will be admitted.
+fn check_creation(seen: &Observed, body: &Object, live: &Object) -> Reading<()> {
+    match seen.dry_run(Write::create(body, MANAGER))? {
+        Err(refusal) if !recreate::is_in_its_own_way(refusal, live) => {
+            Err(refusal.finding().into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What a Job or a Pod has yet to do. Refuses one that has failed.
+fn outcome(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
+    let has_ended = matches!(live["status"]["phase"].text(), "Succeeded" | "Failed");
+    if live.is(&Kind::POD) && !has_ended {
+        return Ok(Some(Wait::new(live.id(), "the hook is running")));
+    }
+    health::check(seen, live).map_err(|halt| {
+        halt.map_findings(|failure| {
+            let cause = format!("the hook {}", failure.cause);
+            Finding { cause, ..failure }
+                .remedy("read its log; then push a fix, or delete it to run it again")
+        })
+    })
 }

@@ -63,8 +63,10 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
                 entry.previous = replaced;
             }
         }
-        let matches =
-            matches!(it.verdict, Verdict::Unchanged) && it.groundwork.is_none() && !it.is_held;
+        let matches = matches!(it.verdict, Verdict::Unchanged)
+            && it.groundwork.is_none()
+            && !it.is_held
+            && !it.is_left_alone;
         match it.live.as_ref().filter(|_| matches) {
             Some(live) => entry.reseal(Seal::new(&it.digest, live, manager).proving(it.is_whole())),
             None => entry.seal = entry.seal.take().map(|seal| seal.proving(false)),

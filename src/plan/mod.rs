@@ -19,6 +19,7 @@ mod intent;
 mod inventory;
 mod leave;
 mod leftovers;
+mod marks;
 mod needs;
 mod node_ports;
 mod order;
@@ -63,6 +64,7 @@ use assess::Assessed;
 pub use drift::repairs;
 pub use inventory::learnt;
 pub use leave::leaving;
+pub use order::tier;
 pub use owned::shelter::abandoned;
 pub use prune::Pruning;
 pub use resolve::placed;
@@ -190,6 +192,7 @@ fn survey(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Reading
         .chain(kept)
         .chain(services::notes(seen, input, &assessed)?)
         .chain(rules::unused(&input.settings.rules, &objects))
+        .chain(marks::notes(input, &assessed))
         .collect();
 
     Ok(Survey {
@@ -242,8 +245,7 @@ fn is_home(input: Input, object: &Object) -> bool {
 fn with_home(input: Input) -> Render {
     let mut render = input.render.clone();
     if !render
-        .manifests
-        .iter()
+        .objects()
         .any(|it| is_home(input, &it.unpack().object))
     {
         let object = Object::new(

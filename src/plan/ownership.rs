@@ -6,6 +6,7 @@ use super::{Effect, Task, adopt, groundwork::Groundwork};
 use crate::model::{
     event::Change,
     fields::{self, FieldSet, SCRATCH},
+    marks,
     object::{Json, Object},
     request::Write,
 };
@@ -26,6 +27,15 @@ pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Groundw
     if body["spec"]["replicas"].is_null() {
         ours = ours.without(&REPLICAS);
     }
+
+    let kept = protections(live, body);
+    let is_tool = |entry: &&&Value| adopt::tool_of(entry["manager"].text()).is_some();
+    let keepers = taken.iter().filter(is_tool).filter_map(|entry| {
+        let own = FieldSet::of(entry).inside(&kept);
+        ours = ours.minus(&own);
+        fields::with_set(entry, &own)
+    });
+    let keepers: Vec<_> = keepers.collect();
 
     // An apply would take the toehold from its holder, since that value never equals the stored one.
     let toehold = FieldSet::of(&json!({"fieldsV1": {"f:metadata": {format!("f:{TOEHOLD}"): {}}}}));
@@ -55,11 +65,21 @@ pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Groundw
             entry["operation"] = "Apply".into();
             entry
         });
-    let entries: Vec<_> = others.cloned().chain(own).collect();
+    let entries: Vec<_> = others.cloned().chain(keepers).chain(own).collect();
     Some(Groundwork {
         prepared: live.edit(|body| body["metadata"]["managedFields"] = entries.into()),
         words: words.to_owned(),
     })
+}
+
+/// The marks against pruning that Git lacks. They stay with the tool that added them, or the first
+/// apply would remove them.
+fn protections(live: &Object, body: &Object) -> FieldSet {
+    let marks = marks::protections(live).into_iter();
+    marks
+        .filter(|mark| body["metadata"][mark.field][&mark.key].is_null())
+        .map(|mark| FieldSet::at(&["metadata", mark.field, &mark.key]))
+        .fold(FieldSet::default(), FieldSet::union)
 }
 
 /// Takes repot out of an object's owners. Unless another sync holds it, the fields go to the

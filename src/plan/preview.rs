@@ -18,7 +18,7 @@ use crate::{
     model::{
         event,
         finding::Finding,
-        helm::Stage,
+        helm::Phase,
         object::{Kind, ObjectId},
         observed::{Halt, Observed, Reading, all},
         workload::{is_workload, template},
@@ -119,7 +119,7 @@ fn rest(
         notes,
         ..
     } = survey(seen, input, assessed)?;
-    hooks::validate(seen, input)?;
+    hooks::validate(seen, input, &assessed)?;
     preview.migrations = rollouts(seen, input, &assessed, &journals)?;
     let released = pruning
         .tasks
@@ -141,10 +141,10 @@ fn rest(
             .chain(released)
             .map(removal),
     );
-    let due = input
-        .render
-        .hooks()
-        .filter(|it| input.inventory.hooks.get(&it.key) != Some(&Stage::Done));
+    let ledger = hooks::ledger(input);
+    let due = [Phase::Before, Phase::After, Phase::Healthy]
+        .into_iter()
+        .flat_map(|phase| hooks::due(input, phase, &ledger));
     preview.hooks = due
         .map(|it| Hook {
             object: it.manifest.object.id(),

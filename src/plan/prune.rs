@@ -15,6 +15,8 @@ use crate::{
         event::Change,
         fields,
         finding::Finding,
+        manifest::Manifest,
+        marks::{self, Role},
         next::Wait,
         object::{Kind, Object, ObjectId},
         observed::{Observed, Reading, all},
@@ -35,7 +37,7 @@ pub struct Pruning {
 
 enum Fate {
     Keep(Finding),
-    /// Another sync holds it.
+    /// Another sync holds it, or it has become a hook.
     Release,
     /// It is deleted once this wait is over.
     Await(Wait),
@@ -143,9 +145,14 @@ fn fates<'a>(
     assessed: &[Assessed],
     left: &'a [Object],
 ) -> Reading<Vec<(&'a Object, Fate)>> {
+    let aside = if left.is_empty() {
+        Vec::new()
+    } else {
+        aside(input)
+    };
     let mut fates: Vec<_> = left
         .iter()
-        .map(|object| (object, fate(input, object)))
+        .map(|object| (object, fate(input, &aside, object)))
         .collect();
     let mut reprieves = Census {
         seen,
@@ -197,10 +204,17 @@ fn check_deletion(seen: &Observed, object: &Object) -> Reading<()> {
 
 /// Whether an object that has left the revision is to be pruned, unless it is in use.
 pub fn is_due(input: Input, object: &Object) -> bool {
-    input.inventory.get(&object.id()).is_some() && fate(input, object).is_deletion()
+    input.inventory.get(&object.id()).is_some() && fate(input, &aside(input), object).is_deletion()
 }
 
-fn fate(input: Input, object: &Object) -> Fate {
+/// What Git still has, though not as objects of the sync.
+fn aside(input: Input) -> Vec<(Manifest, Role)> {
+    let hooks = input.render.hooks();
+    let hooks = hooks.map(|hook| (hook.manifest.clone(), Role::Hook));
+    input.render.aside().chain(hooks).collect()
+}
+
+fn fate(input: Input, aside: &[(Manifest, Role)], object: &Object) -> Fate {
     const BY_HAND: &str = "delete it when it is not needed";
     let settings = input.settings;
     let seal = input
@@ -217,11 +231,26 @@ fn fate(input: Input, object: &Object) -> Fate {
         ]
         .iter()
         .any(|kind| object.is(kind));
+    let is_its_manifest = |written: &Object| {
+        let namespace = Some(written.namespace()).filter(|it| !it.is_empty());
+        (written.group_kind(), written.name()) == (object.group_kind(), object.name())
+            && ["", namespace.unwrap_or(&input.render.namespace)].contains(&object.namespace())
+    };
+    let role = aside
+        .iter()
+        .find_map(|(manifest, role)| is_its_manifest(&manifest.object).then_some(role));
     // Nothing checks what kubectl writes, and a near miss may have been meant as a protection.
     let fault = Options::default().read(object).1.pop();
     match settings.options(object).prune {
         _ if !fields::other_syncs(object, &settings.manager()).is_empty() => Fate::Release,
+        _ if role == Some(&Role::Hook) => Fate::Release,
+        _ if let Some(Role::Omitted(mark)) = role => Fate::Keep(Finding::new(format!(
+            "left in the cluster as it is: its manifest has {mark}"
+        ))),
         _ if !settings.prune => keep("the sync does not prune", BY_HAND),
+        _ if let Some(mark) = marks::protections(object).pop() => {
+            keep(&format!("it has {mark}"), BY_HAND)
+        }
         _ if let Some((_, fault)) = fault => keep(&fault.cause, &fault.remedy.unwrap_or_default()),
         Some(Prune::Disabled) => keep("repot.dev/prune is disabled", BY_HAND),
         _ if object.is(&Kind::NAMESPACE) && object.name() == settings.id.namespace => {

@@ -51,7 +51,7 @@ pub fn deletion(seen: &Observed, live: &Object, body: &Object, manager: &str) ->
 
 /// Whether a creation was refused only for a name, an address, a port or a place in a quota that
 /// the old object will give up.
-fn is_in_its_own_way(refusal: &Refusal, live: &Object) -> bool {
+pub fn is_in_its_own_way(refusal: &Refusal, live: &Object) -> bool {
     let ports = live["spec"]["ports"]
         .items()
         .iter()

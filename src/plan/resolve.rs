@@ -20,8 +20,7 @@ pub fn resolve(
     enforced: Option<&Render>,
 ) -> Reading<Vec<Resolved>> {
     let kinds: Vec<_> = render
-        .manifests
-        .iter()
+        .objects()
         .filter_map(|it| Some((it.kind()?, it)))
         .collect();
     // Asked first, so that the manifests are unpacked only once.
@@ -32,7 +31,7 @@ pub fn resolve(
         .map(|(_, it)| it.unpack().object)
         .collect();
     let secrets = enforced.map(Render::secrets).unwrap_or_default();
-    let resolved = all(render.manifests.iter().map(|packed| {
+    let resolved = all(render.objects().map(|packed| {
         let mut manifest = packed.unpack();
         let ObjectId { kind, name, .. } = manifest.object.id();
         manifest

@@ -14,6 +14,7 @@ use crate::{
         annotations::{self, Options},
         finding::Finding,
         manifest::Manifest,
+        marks,
         next::Next,
         object::{Kind, ObjectId},
         observed::{Observed, Reading, all},
@@ -57,6 +58,7 @@ impl Expected {
         let has_status = health::has_status(&it.body)
             && spent.as_ref().is_none_or(Spent::is_open)
             && !is_own
+            && marks::unchecked_health(&it.body).is_none()
             && it.owned.journals.is_empty();
         (it.is_held || has_status).then(|| Self {
             manifest: it.manifest.clone(),

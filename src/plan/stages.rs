@@ -9,12 +9,14 @@ use super::{
     hooks::{self, Ledger, Step},
     leftovers, node_ports, order, services,
     settle::Expected,
+    waves,
 };
 use crate::{
     health,
     migrate::{Journal, journal},
     model::{
         finding::Finding,
+        helm::Phase,
         inventory::Inventory,
         next::Wait,
         object::{Json, Object, ObjectId},
@@ -32,7 +34,7 @@ pub fn before_validation(
     inventory: &mut Inventory,
 ) -> Reading<Option<Step>> {
     let manager = &input.settings.manager();
-    hooks::validate(seen, input)?;
+    hooks::validate(seen, input, assessed)?;
     let claimed = claimed(seen, assessed, manager)?;
     if !claimed.is_empty() {
         return Ok(Some((Vec::new(), claimed)));
@@ -70,7 +72,7 @@ impl Work<'_> {
             return Ok((order::stages(tasks), Sequel::Resume(waits)));
         }
         // A hook may change anything, so whatever follows it needs a new plan.
-        if let Some((tasks, waits)) = hooks::next(seen, input, true, ledger)? {
+        if let Some((tasks, waits)) = hooks::first(seen, input, assessed, ledger)? {
             return Ok((order::stages(tasks), Sequel::Resume(waits)));
         }
         let manager = &input.settings.manager();
@@ -107,23 +109,22 @@ impl Work<'_> {
         let expected: Vec<_> = direct()
             .filter_map(|it| Expected::of(it, input.settings))
             .collect();
-        // As with Helm, the last hooks do not wait for health: the pods may need them.
+        let mut gate = gate;
         if journals.is_empty() && !gate.holds_any() {
-            let mut scratch = ledger.clone();
-            if let Some((steps, waits)) = hooks::next(
-                seen,
-                input,
-                false,
-                if tasks.is_empty() {
-                    ledger
-                } else {
-                    &mut scratch
-                },
-            )? {
-                if tasks.is_empty() {
-                    tasks = steps;
+            for phase in [Phase::After, Phase::Healthy] {
+                if hooks::due(input, phase, ledger).is_empty() {
+                    continue;
                 }
-                return Ok((order::stages(tasks), Sequel::Resume(waits)));
+                if !tasks.is_empty() {
+                    return Ok((order::stages(tasks), Sequel::Resume(Vec::new())));
+                }
+                // Helm's last hooks do not wait for health: the pods may need them.
+                if phase == Phase::Healthy && !waves::is_healthy(seen, input, &expected)? {
+                    gate = Gate::LAST;
+                    break;
+                }
+                let (steps, waits) = hooks::next(seen, input, phase, ledger)?.unwrap_or_default();
+                return Ok((order::stages(steps), Sequel::Resume(waits)));
             }
         }
         journals.retain(|it| gate.admits(it.wave) || group::carries_on(input, it));

@@ -23,6 +23,8 @@ pub struct Gate(Option<i32>);
 
 impl Gate {
     pub const OPEN: Self = Self(None);
+    /// It admits every wave, and holds what follows the last.
+    pub const LAST: Self = Self(Some(i32::MAX));
 
     pub fn admits(self, wave: i32) -> bool {
         self.0.is_none_or(|open| wave <= open)
@@ -92,6 +94,12 @@ fn circle(journals: &[Journal], is_bound: impl Fn(&Prior) -> bool) -> Finding {
         .fold(finding, |finding, prior| finding.on(prior.last.id()))
 }
 
+/// A failure is reported by whoever follows the objects, once the revision has been accepted.
+pub fn is_healthy(seen: &Observed, input: Input, expected: &[Expected]) -> Reading<bool> {
+    let standing = Halt::catch(settle::standing(seen, expected, input.settings))?;
+    Ok(standing.is_ok_and(|it| it.open.is_empty() && !it.is_stale))
+}
+
 pub fn gate(
     seen: &Observed,
     input: Input,
@@ -120,12 +128,7 @@ pub fn gate(
             .filter(|it| it.options.wave == wave)
             .filter_map(|it| Expected::of(it, input.settings))
             .collect();
-        // A failure is reported by whoever follows the wave, once the revision has been accepted.
-        let is_healthy = || {
-            let standing = Halt::catch(settle::standing(seen, &expected, input.settings))?;
-            Reading::Ok(standing.is_ok_and(|it| it.open.is_empty() && !it.is_stale))
-        };
-        if busy.contains(&wave) || !is_healthy()? {
+        if busy.contains(&wave) || !is_healthy(seen, input, &expected)? {
             gate = Gate(Some(wave));
             break;
         }

@@ -8,12 +8,14 @@ use std::{
 
 use walkdir::{DirEntry, WalkDir};
 
+use super::ignores::{self, Ignores};
 use crate::model::finding::{Finding, Origin};
 
 const MAX_MIB: u64 = 16;
 /// Symlinks can make a small tree as large as they like.
 const MAX_TOTAL: (usize, usize) = (100_000, 128);
 const STDIN: &str = "<stdin>";
+const ARGO_SKIP: &str = "+argocd:skip-file-rendering";
 
 pub enum Input {
     Stdin,
@@ -30,6 +32,8 @@ pub enum Found {
     File(File),
     Kustomization(PathBuf),
     Chart(PathBuf),
+    /// A file from which someone may expect objects.
+    Skipped(Finding),
 }
 
 pub struct File {
@@ -72,14 +76,17 @@ impl Input {
                 read(Path::new(""), STDIN.to_owned(), Ok(io::stdin()), false).map(Found::File),
             ];
         }
-        let start = self.start();
+        let (start, mut ignores) = (self.start(), Ignores::of(self));
+        if let Err(problem) = self.refuse_overrides(&mut ignores) {
+            return vec![Err(problem)];
+        }
         let is_visible = |entry: &DirEntry| entry.depth() == 0 || !is_hidden(entry.path());
         let mut walk = WalkDir::new(start)
             .follow_links(true)
             .sort_by_file_name()
             .into_iter()
             .filter_entry(is_visible);
-        let (mut files, mut entries, mut bytes) = (Vec::new(), 0, 0);
+        let (mut files, mut entries, mut bytes, mut has_ignored) = (Vec::new(), 0, 0, false);
         while let Some(entry) = walk.next() {
             let (most_entries, most_mib) = MAX_TOTAL;
             entries += 1;
@@ -91,45 +98,85 @@ impl Input {
                     .at(Origin::file(&self.name()))
                     .remedy("split it between several syncs"))];
             }
-            match entry {
+            let (path, depth) = match &entry {
+                Ok(entry) => (entry.path(), entry.depth()),
+                Err(error) => (error.path().unwrap_or(Path::new("")), error.depth()),
+            };
+            let is_ignored = match ignores.has(path) {
+                Ok(is_ignored) => is_ignored && depth > 0,
+                Err(problem) => return vec![Err(problem)],
+            };
+            has_ignored |= is_ignored;
+            let found = match &entry {
+                // A later pattern may take back something in a folder that is ignored.
                 Ok(entry) if entry.file_type().is_dir() => {
-                    if let Some(found) = self
-                        .confine(entry.path())
-                        .map(|()| tool(entry.path()))
-                        .transpose()
-                    {
-                        files.push(found);
-                        walk.skip_current_dir();
-                    }
+                    let found = self.confine(path).and_then(|()| tool(path, &mut ignores));
+                    let found = found.transpose().inspect(|_| walk.skip_current_dir());
+                    found.filter(|found| found.is_ok() || !is_ignored)
                 }
-                Ok(entry)
-                    if entry.depth() == 0
-                        || (entry.file_type().is_file() && has_extension(entry.path())) =>
-                {
-                    let path = entry.path();
-                    files.push(self.confine(path).and_then(|()| {
-                        self.read(path, entry.depth() > 0)
-                            .inspect(|it| bytes += it.text.len())
-                            .map(Found::File)
-                    }));
-                }
-                Ok(_) => {}
-                Err(error) => {
-                    let path = error.path().unwrap_or(Path::new(""));
-                    let is_other_file =
-                        path.extension().is_some() && !has_extension(path) && path.is_symlink();
-                    if error.depth() == 0 || !(is_hidden(path) || is_other_file) {
-                        let cause = error.io_error().map_or_else(
-                            || "its symlinks form a loop".to_owned(),
-                            ToString::to_string,
-                        );
-                        files.push(Err(Finding::new(format!("cannot read it: {cause}"))
-                            .at(Origin::file(&self.name_of(path)))));
-                    }
-                }
+                _ if is_ignored => None,
+                Ok(entry) => self.file(entry).transpose(),
+                Err(error) => self.unreadable(path, error).map(Err),
+            };
+            if let Some(Ok(Found::File(file))) = &found {
+                bytes += file.text.len();
             }
+            files.extend(found);
+        }
+        if files.is_empty() && has_ignored {
+            let notice = Finding::new(format!("{} leaves its files out", ignores::FILE));
+            files.push(Ok(Found::Skipped(notice)));
         }
         files
+    }
+
+    /// Without the images and values that these files set, an apply would roll those back.
+    fn refuse_overrides(&self, ignores: &mut Ignores) -> Result<(), Finding> {
+        for entry in fs::read_dir(self.start()).into_iter().flatten().flatten() {
+            let (name, path) = (entry.file_name(), entry.path());
+            if name.to_string_lossy().starts_with(".argocd-source")
+                && has_extension(&path)
+                && !ignores.has(&path)?
+            {
+                return Err(Finding::new("repot does not follow Argo CD's parameter overrides")
+                    .at(Origin::file(&self.name_of(&path)))
+                    .remedy("move them into the kustomization or the values; then delete it, or list it in .sourceignore"));
+            }
+        }
+        Ok(())
+    }
+
+    fn file(&self, entry: &DirEntry) -> Result<Option<Found>, Finding> {
+        let (path, is_in_folder) = (entry.path(), entry.depth() > 0);
+        let finding = |cause: &str| Finding::new(cause).at(Origin::file(&self.name_of(path)));
+        if is_in_folder && !(entry.file_type().is_file() && has_extension(path)) {
+            let extension = path.extension().unwrap_or_default();
+            return Ok(extension.eq_ignore_ascii_case("jsonnet").then(|| {
+                let remedy = "commit its output as YAML or JSON, and list it in .sourceignore";
+                Found::Skipped(finding("skipped: repot does not evaluate Jsonnet").remedy(remedy))
+            }));
+        }
+        self.confine(path)?;
+        let file = self.read(path, is_in_folder)?;
+        let is_directive = |line: &str| line.starts_with('#') && line.contains(ARGO_SKIP);
+        let is_skipped = file.text.contains(ARGO_SKIP) && file.text.lines().any(is_directive);
+        Ok(Some(if is_in_folder && is_skipped {
+            Found::Skipped(finding(&format!("skipped: it has {ARGO_SKIP}")))
+        } else {
+            Found::File(file)
+        }))
+    }
+
+    /// The problem with an entry, unless it would not have been read anyway.
+    fn unreadable(&self, path: &Path, error: &walkdir::Error) -> Option<Finding> {
+        let is_other_file = path.extension().is_some() && !has_extension(path) && path.is_symlink();
+        (error.depth() == 0 || !(is_hidden(path) || is_other_file)).then(|| {
+            let cause = error.io_error().map_or_else(
+                || "its symlinks form a loop".to_owned(),
+                ToString::to_string,
+            );
+            Finding::new(format!("cannot read it: {cause}")).at(Origin::file(&self.name_of(path)))
+        })
     }
 
     pub fn read(&self, path: &Path, is_in_folder: bool) -> Result<File, Finding> {
@@ -169,19 +216,18 @@ pub fn kustomization(folder: &Path) -> Option<PathBuf> {
         .find(|it| it.is_file())
 }
 
-fn tool(folder: &Path) -> Option<Found> {
-    let kustomization = kustomization(folder).map(|_| Found::Kustomization(folder.to_owned()));
-    kustomization.or_else(|| {
-        folder
-            .join("Chart.yaml")
-            .is_file()
-            .then(|| Found::Chart(folder.to_owned()))
+fn tool(folder: &Path, ignores: &mut Ignores) -> Result<Option<Found>, Finding> {
+    let chart = folder.join("Chart.yaml");
+    Ok(match kustomization(folder) {
+        Some(file) if !ignores.has(&file)? => Some(Found::Kustomization(folder.to_owned())),
+        _ if chart.is_file() && !ignores.has(&chart)? => Some(Found::Chart(folder.to_owned())),
+        _ => None,
     })
 }
 
 /// Whether a file of this name is read when it is found in a folder.
 pub fn is_read(path: &Path) -> bool {
-    has_extension(path) && !is_hidden(path)
+    (has_extension(path) && !is_hidden(path)) || path.ends_with(ignores::FILE)
 }
 
 fn is_hidden(path: &Path) -> bool {

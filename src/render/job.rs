@@ -18,6 +18,7 @@ use crate::model::{
     digest,
     finding::{Finding, Origin},
     manifest::Manifest,
+    marks::Role,
 };
 
 pub struct Job<'a> {
@@ -69,6 +70,10 @@ impl<'a> Job<'a> {
             .map(|found| match found.map_err(|it| vec![it])? {
                 Found::File(file) if is_values(&file.path) => Ok(Rendered::default()),
                 Found::File(file) => self.plain(file),
+                Found::Skipped(notice) => Ok(Rendered {
+                    notices: vec![notice],
+                    ..Rendered::default()
+                }),
                 Found::Kustomization(folder) => self.kustomize(&folder),
                 Found::Chart(folder) => self.helm(Some(&folder)),
             });
@@ -86,8 +91,9 @@ impl<'a> Job<'a> {
         let mut first = BTreeMap::new();
         for manifest in &rendered.manifests {
             problems.extend(
-                first
-                    .insert(manifest.object.id(), manifest)
+                (Role::of(&manifest.object) == Role::Object)
+                    .then(|| first.insert(manifest.object.id(), manifest))
+                    .flatten()
                     .map(|other| manifest.duplicate_of(other))
                     .or_else(|| sops::check(manifest)),
             );

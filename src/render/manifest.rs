@@ -3,14 +3,17 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
-use super::yaml::Node;
+use super::{hooks, yaml::Node};
 use crate::model::{
     annotations::Options,
     finding::{Finding, Origin},
     manifest::Manifest,
+    marks::{self, Role},
     object::{Json, Kind, Object},
     settings::is_dns_label,
 };
+
+const NO_VARIABLES: &str = "write its value; repot fills in no variables";
 
 /// The path of a field, and what is wrong with it.
 type Fault = (String, Finding);
@@ -31,10 +34,7 @@ pub fn is_meant_as_one(document: &Node) -> bool {
 /// Adds a document's objects, or its problems.
 pub fn collect(
     file: &str,
-    Node {
-        mut value,
-        mut lines,
-    }: Node,
+    Node { value, mut lines }: Node,
     manifests: &mut Vec<Manifest>,
     problems: &mut Vec<Finding>,
 ) {
@@ -74,12 +74,21 @@ pub fn collect(
         return;
     }
 
-    let mut faults: Vec<Fault> = identity(&value).into_iter().collect();
-    let is_identified = faults.is_empty();
-    if is_identified {
-        contents(&mut value, &mut faults);
+    let mut object = Object::new(value);
+    if marks::is_local(&object) {
+        return;
     }
-    let manifest = Manifest::in_file(Object::new(value), origin, &lines);
+    if let Some(name) = hooks::provisional_name(&object, manifests) {
+        object.body_mut()["metadata"]["name"] = name.into();
+    }
+    let mut faults: Vec<Fault> = identity(&object).into_iter().collect();
+    let is_identified = faults.is_empty();
+    if is_identified && !matches!(Role::of(&object), Role::Omitted(_)) {
+        contents(object.body_mut(), &mut faults);
+        let unfollowed = marks::faults(&object).into_iter();
+        faults.extend(unfollowed.map(|(mark, fault)| (mark.path(), fault)));
+    }
+    let manifest = Manifest::in_file(object, origin, &lines);
     for (path, finding) in &faults {
         let finding = manifest.blame_field(path, finding.clone());
         problems.push(Finding {
@@ -139,6 +148,16 @@ fn identity(body: &Value) -> Option<Fault> {
             "leave out / and %",
         );
     }
+    // The server takes such a name for a role or a binding, which would replace the one that Flux made.
+    for (path, value) in [("metadata.name", name), ("metadata.namespace", namespace)] {
+        if value.text().contains("${") {
+            return fault(
+                path,
+                format!("{path} has a variable: {value}"),
+                NO_VARIABLES,
+            );
+        }
+    }
     if !namespace.text().is_empty() && !is_dns_label(namespace.text()) {
         return fault(
             "metadata.namespace",
@@ -194,13 +213,21 @@ fn contents(body: &mut Value, faults: &mut Vec<Fault>) {
                 .decode(value.text().replace(['\r', '\n'], ""))
                 .is_err()
             {
-                faults.push((
-                    format!("data[{key}]"),
-                    Finding::new(format!("data[{key}] is not base64"))
-                        .remedy("encode it, or move it to stringData"),
-                ));
+                faults.push((format!("data[{key}]"), not_base64(key, value.text())));
             }
         }
+    }
+}
+
+fn not_base64(key: &str, value: &str) -> Finding {
+    let name = value.strip_prefix("${").and_then(|it| it.strip_suffix('}'));
+    let is_name = |name: &&str| name.chars().all(|it| it.is_alphanumeric() || it == '_');
+    match name.filter(is_name) {
+        Some(_) => {
+            Finding::new(format!("data[{key}] is the variable {value}")).remedy(NO_VARIABLES)
+        }
+        None => Finding::new(format!("data[{key}] is not base64"))
+            .remedy("encode it, or move it to stringData"),
     }
 }
 

@@ -5,6 +5,8 @@ mod copies;
 mod env;
 mod files;
 mod helm;
+mod hooks;
+mod ignores;
 mod job;
 mod kustomize;
 mod lfs;
@@ -37,7 +39,7 @@ use crate::{
     model::{
         digest,
         finding::Finding,
-        helm::{Helm, Release},
+        helm::{Helm, Hooks, Release},
         manifest::{Manifest, Packed, Render, Revision},
         object::Object,
         settings::SyncId,
@@ -145,6 +147,10 @@ impl Renderer {
                 &manifests.iter().map(|it| &it.object).collect::<Vec<_>>(),
             ))
         });
+        let hooks = match self.helm.hooks {
+            Some(Hooks::Skip) => Vec::new(),
+            _ => hooks::among(&manifests),
+        };
         let mut manifests: Vec<_> = manifests.into_iter().map(Manifest::pack).collect();
         manifests.shrink_to_fit();
         let render = Arc::new(Render {
@@ -153,6 +159,7 @@ impl Renderer {
             namespace: self.namespace.clone(),
             manifests,
             releases,
+            hooks,
         });
         *self.last.lock() = Some((render.clone(), files));
         Ok((render, notices))

@@ -5,24 +5,23 @@ use std::{collections::BTreeSet, path::Path};
 use super::{
     Job, Rendered,
     copies::{self, Install},
-    secrets,
+    hooks, secrets,
     steady::{Past, spare_pods},
 };
 use crate::{
     model::{
         digest,
         finding::{Finding, Origin, list},
-        helm::{self, Chance, Hook, Hooks, Release, Resolution, Stage},
+        helm::{self, Chance, HOOK, Hooks, Release, Resolution, Stage},
         manifest::{Manifest, Packed, Render},
-        object::{Json, Object},
+        marks,
+        object::Json,
         observed::{Halt, all},
         settings::Settings,
     },
     observe::decide,
     state::{State, Store},
 };
-
-const HOOK: &str = "helm.sh/hook";
 
 pub struct Source<'a> {
     pub name: &'a str,
@@ -151,7 +150,9 @@ impl Job<'_> {
         );
         let hooks: Vec<_> = output
             .manifests
-            .extract_if(.., |it| it.object.annotation(HOOK).is_some())
+            .extract_if(.., |it| {
+                it.object.annotation(HOOK).is_some() && marks::withheld(&it.object).is_none()
+            })
             .collect();
         let hooks = match &stored {
             _ if renderer.helm.hooks == Some(Hooks::Skip)
@@ -167,7 +168,7 @@ impl Job<'_> {
             Some((release, _)) if release.output == run && has_run(release) => {
                 release.hooks.clone()
             }
-            _ => schedule(hooks, is_upgrade, &run),
+            _ => hooks::of_chart(hooks, is_upgrade, &run),
         };
         if stored.is_none() {
             output.originals = self
@@ -306,31 +307,4 @@ impl Job<'_> {
             }
         }))
     }
-}
-
-/// The install or upgrade hooks, in Helm's order. `run` names the objects that they come with.
-fn schedule(mut manifests: Vec<Manifest>, is_upgrade: bool, run: &str) -> Vec<Hook> {
-    let weight = |it: &Object| {
-        it.annotation("helm.sh/hook-weight")
-            .and_then(|it| it.trim().parse::<i64>().ok())
-            .unwrap_or_default()
-    };
-    manifests.sort_by_key(|it| (weight(&it.object), it.object.name().to_owned()));
-    let events = [("pre", true), ("post", false)].map(|(when, runs_first)| {
-        (
-            format!("{when}-{}", if is_upgrade { "upgrade" } else { "install" }),
-            runs_first,
-        )
-    });
-    let hooks = events.iter().flat_map(|(event, runs_first)| {
-        let due = manifests
-            .iter()
-            .filter(move |it| helm::words(&it.object, HOOK).contains(&&**event));
-        due.map(move |it| Hook {
-            key: digest(&(run, event, &it.object)),
-            runs_first: *runs_first,
-            manifest: it.clone(),
-        })
-    });
-    hooks.collect()
 }

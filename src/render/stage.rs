@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::{Job, lfs::Pointers, sops};
+use super::{Job, ignores::Ignores, lfs::Pointers, sops};
 use crate::model::{
     digest,
     finding::{Finding, Origin},
@@ -25,6 +25,7 @@ pub struct Stage<'a> {
     /// A digest of each file, by its name.
     files: BTreeMap<String, String>,
     bytes: u64,
+    ignores: Ignores<'a>,
     /// Why a file was left encrypted, if one was.
     pub undecrypted: Option<Finding>,
     pub pointers: Pointers,
@@ -78,6 +79,7 @@ impl<'a> Stage<'a> {
             folder: job.home()?,
             files: BTreeMap::new(),
             bytes: 0,
+            ignores: Ignores::of(job.input),
             undecrypted: None,
             pointers: Pointers::default(),
         })
@@ -100,7 +102,7 @@ impl<'a> Stage<'a> {
 
     /// Copies a file, or a folder with all in it.
     pub fn copy(&mut self, from: &Path, to: &Path) -> Result<(), Finding> {
-        let input = self.job.input;
+        let (input, values) = (self.job.input, self.job.values_files());
         for entry in WalkDir::new(from)
             .follow_links(true)
             .into_iter()
@@ -118,6 +120,14 @@ impl<'a> Stage<'a> {
                 )
             })?;
             let path = entry.path();
+            let is_exempt = entry.file_type().is_dir() || values.iter().any(|it| it == from);
+            if !is_exempt && self.ignores.has(path)? {
+                if entry.depth() > 0 {
+                    continue;
+                }
+                return Err(unreadable(path, &".sourceignore leaves it out")
+                    .remedy("take it back there with a pattern that starts with !"));
+            }
             input.confine(path)?;
             self.bytes += entry.metadata().map_or(0, |it| it.len());
             if self.files.len() > MAX.0 || self.bytes > MAX.1 << 20 {

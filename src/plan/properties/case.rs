@@ -123,6 +123,7 @@ impl Draft {
             revision: Revision::Content(annotations.to_string()),
             namespace: "ns".to_owned(),
             releases: Vec::new(),
+            hooks: Vec::new(),
             subject: None,
             manifests: [set, budget]
                 .into_iter()

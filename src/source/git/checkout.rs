@@ -129,12 +129,15 @@ impl Checkout {
         at: &Path,
     ) -> anyhow::Result<Option<Vec<(PathBuf, Oid)>>> {
         let (tree, objects) = (repository.find_commit(commit)?.tree()?, repository.odb()?);
-        let part = self
-            .scope
-            .take()
-            .and_then(|scope| Some((self_contained(repository, &tree, &scope)?, scope)));
-        let (tree, at) = part.unwrap_or((tree, at.to_owned()));
+        let part = self.scope.take().and_then(|scope| {
+            let above = ignore_files(&tree, &scope)?;
+            Some((self_contained(repository, &tree, &scope)?, scope, above))
+        });
+        let (tree, at, above) = part.unwrap_or((tree, at.to_owned(), Vec::new()));
         let (mut links, mut size) = (Vec::new(), 0);
+        for (_, blob) in &above {
+            size += objects.read_header(*blob)?.0 as u64;
+        }
         let walked = tree.walk(TreeWalkMode::PreOrder, |parent, entry| {
             if entry.kind() == Some(ObjectType::Commit) {
                 let name = String::from_utf8_lossy(entry.name_bytes());
@@ -163,6 +166,9 @@ impl Checkout {
         let tree = repository.find_tree(files.create_updated(repository, &tree)?)?;
         let (mut options, target) = (CheckoutBuilder::new(), self.root.join(at));
         fs::create_dir_all(&target)?;
+        for (path, blob) in above {
+            fs::write(self.root.join(path), repository.find_blob(blob)?.content())?;
+        }
         options
             .target_dir(&target)
             .force()
@@ -183,6 +189,23 @@ impl Checkout {
                 .at(Origin::file(&it.to_string_lossy()))
         })
     }
+}
+
+/// The `.sourceignore` files above a folder, which count inside it, if all are plain files.
+fn ignore_files(root: &Tree, folder: &Path) -> Option<Vec<(PathBuf, Oid)>> {
+    let paths = folder
+        .ancestors()
+        .skip(1)
+        .map(|above| above.join(".sourceignore"));
+    let entries = paths.filter_map(|path| Some((root.get_path(&path).ok()?, path)));
+    let plain = [FileMode::Blob, FileMode::BlobExecutable].map(i32::from);
+    entries
+        .map(|(entry, path)| {
+            plain
+                .contains(&entry.filemode())
+                .then(|| (path, entry.id()))
+        })
+        .collect()
 }
 
 /// The folder at a path, if it has no symlink, submodule, kustomization or chart.

@@ -71,8 +71,13 @@ pub fn job(image: &str) -> Value {
 }
 
 pub fn annotated(object: &Value, key: &str, value: &str) -> Value {
+    marked(object, &format!("repot.dev/{key}"), value)
+}
+
+/// With another tool's annotation.
+pub fn marked(object: &Value, key: &str, value: &str) -> Value {
     let mut object = object.clone();
-    object["metadata"]["annotations"][format!("repot.dev/{key}")] = value.into();
+    object["metadata"]["annotations"][key] = value.into();
     object
 }
 
