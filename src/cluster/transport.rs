@@ -17,7 +17,7 @@ use super::{
 };
 use crate::model::{
     finding::{Finding, root_cause},
-    request::{Cause, Refusal},
+    request::{BUDGET, Cause, Refusal},
     secret::Mask,
 };
 
@@ -330,9 +330,17 @@ fn refusal(head: &Parts, body: &[u8], call: &Call) -> Failure {
     if refusal.message.is_empty() {
         refusal.message = head.status.to_string();
     }
+    // A webhook that guards evictions says "not now" as a budget does, but gives no cause.
+    if (call.subresource, refusal.code) == (Some("eviction"), 429) && refusal.is_of_webhook() {
+        refusal.details.causes.push(Cause {
+            reason: BUDGET.to_owned(),
+            message: refusal.message.clone(),
+            ..Cause::default()
+        });
+    }
     // The server's own validation of a Secret's fields quotes no value. A webhook may.
-    let is_validation = |cause: &Cause| !matches!(&*cause.field, "" | "patch");
-    if refusal.message.contains("denied") || !refusal.details.causes.iter().any(is_validation) {
+    let names_a_field = |cause: &Cause| !matches!(&*cause.field, "" | "patch");
+    if !(refusal.is_validation() && refusal.details.causes.iter().any(names_a_field)) {
         refusal.message = call.redact(&refusal.message);
         for cause in &mut refusal.details.causes {
             cause.message = call.redact(&cause.message);
@@ -342,4 +350,29 @@ fn refusal(head: &Parts, body: &[u8], call: &Call) -> Failure {
         .find_map(|it| it.parse().ok())
         .map(Duration::from_secs);
     Failure::Refusal(refusal, retry_after)
+}
+
+#[test]
+fn a_webhook_that_puts_an_eviction_off_counts_as_a_budget() {
+    let webhook = r#"admission webhook "zones" denied the request: zone b is down"#;
+    for (subresource, message, is_budget) in [
+        (Some("eviction"), webhook, true),
+        (Some("eviction"), "Too many requests", false),
+        (None, webhook, false),
+    ] {
+        let (head, ()) = Response::builder()
+            .status(429)
+            .body(())
+            .unwrap()
+            .into_parts();
+        let body = serde_json::json!({"message": message}).to_string();
+        let call = Call {
+            subresource,
+            ..Call::read(JSON)
+        };
+        let Failure::Refusal(refusal, _) = refusal(&head, body.as_bytes(), &call) else {
+            panic!("no refusal");
+        };
+        assert_eq!(refusal.budget(), is_budget.then_some(message));
+    }
 }

@@ -1,48 +1,64 @@
-//! Refuses a migration whose evictions the server would never allow. A budget that is used up is
+//! Refuses a rollout whose evictions the server would never allow. A budget that is used up is
 //! no reason: the roll waits for it.
 
 use std::collections::BTreeMap;
 
 use super::{
     Journal,
-    journal::{Member, Swap},
-    restarts,
+    journal::{Errand, Member},
+    restarts::{self, Due},
 };
-use crate::model::{
-    finding::{Finding, list},
-    labels::{self, Labels, SelectorExt},
-    object::{Kind, Object},
-    observed::{Observed, Reading, all},
-    request::Write,
+use crate::{
+    health::rollout::Rollout,
+    model::{
+        finding::{Finding, list},
+        labels::{self, Labels, SelectorExt},
+        object::{Kind, Object},
+        observed::{Observed, Reading, all},
+        request::Write,
+    },
 };
 
 /// `written` are the budgets that the revision writes, each with its wave.
 pub fn check(seen: &Observed, journal: &Journal, written: &[(i32, &Object)]) -> Reading<()> {
-    let of_member = |(member, swap): (&Member, &Swap)| {
-        let mut due = restarts::of_member(seen, member, None)?;
-        due.retain(restarts::Due::is_eviction);
-        if due.is_empty() {
+    let of_member = |member: &Member| {
+        let pods = evicted(seen, member)?;
+        if pods.is_empty() {
             return Ok(());
         }
-        let live = seen.list(&Kind::BUDGET, swap.old.namespace())?;
+        let live = seen.list(&Kind::BUDGET, &member.target.namespace)?;
         let meanwhile = during(journal, live, written);
-        let objections = all(due.iter().map(|due| {
-            let labels = swap.relabel.applied_to(&due.pod.labels());
+        let objections = all(pods.into_iter().map(|pod| {
+            let relabel = member.swap.iter().map(|swap| &swap.relabel);
+            let labels = relabel.fold(pod.labels(), |labels, patch| patch.applied_to(&labels));
             match selecting(meanwhile.iter().copied(), &labels) {
-                names if names.len() > 1 => Ok(Some(overlap(due.pod, &names))),
+                names if names.len() > 1 => Ok(Some(overlap(pod, &names))),
                 // The revision mends that, and until it has, the server says nothing else.
-                _ if selecting(live, &due.pod.labels()).len() > 1 => Ok(None),
-                _ => try_to_evict(seen, due.pod),
+                _ if selecting(live, &pod.labels()).len() > 1 => Ok(None),
+                _ => try_to_evict(seen, pod),
             }
         }))?;
         let first = objections.into_iter().flatten().next();
-        first.map_or(Ok(()), |finding| Err(finding.on(swap.old.id()).into()))
+        first.map_or(Ok(()), |finding| Err(finding.on(member.target.id()).into()))
     };
-    let members = journal.members.iter();
-    all(members
-        .filter_map(|member| Some((member, member.swap.as_ref()?)))
-        .map(of_member))?;
+    all(journal.members.iter().map(of_member))?;
     Ok(())
+}
+
+/// The pods that a member may evict. A migration that is under way is past its preflight.
+fn evicted<'a>(seen: &'a Observed, member: &Member) -> Reading<Vec<&'a Object>> {
+    if member.swap.is_some() {
+        let due = restarts::of_member(seen, member, None)?.into_iter();
+        return Ok(due.filter(Due::is_eviction).map(|due| due.pod).collect());
+    }
+    // Which of them are due shows only once the set or its claims have been written.
+    match seen.get(&member.target)? {
+        Some(set) if member.errand == Some(Errand::Restart) => {
+            let rollout = Rollout::read(seen, set)?;
+            Ok(rollout.wanted().map(|(_, pod)| pod).collect())
+        }
+        _ => Ok(Vec::new()),
+    }
 }
 
 /// The budgets as they are while the journal's pods roll. One that has left Git is pruned only afterwards.

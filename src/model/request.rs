@@ -152,6 +152,9 @@ impl Write {
     }
 }
 
+/// The reason of a cause that puts an eviction off.
+pub const BUDGET: &str = "DisruptionBudget";
+
 /// The server's answer to a request that it would not carry out: a `Status`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
@@ -250,6 +253,10 @@ impl Refusal {
         self.code == 403 && self.message.contains("forbidden: User \"")
     }
 
+    pub fn is_of_webhook(&self) -> bool {
+        self.message.starts_with("admission webhook ")
+    }
+
     pub fn is_of_terminating_namespace(&self) -> bool {
         let mut causes = self.details.causes.iter();
         causes.any(|cause| cause.reason == "NamespaceTerminating")
@@ -319,7 +326,7 @@ impl Refusal {
             .details
             .causes
             .iter()
-            .find(|cause| cause.reason == "DisruptionBudget");
+            .find(|cause| cause.reason == BUDGET);
         cause.map(|cause| cause.message.as_str())
     }
 

@@ -129,14 +129,15 @@ impl Assessed {
         ));
     }
 
-    /// Whether `recreate` is about to delete the object, or may have.
+    /// Whether `recreate` is about to delete the object, or may have. A repair that has not begun does
+    /// not count: it may be put off, and must hold up nothing else.
     pub fn is_being_recreated(&self) -> bool {
         let asks_for_it = |it: Options| it.strategy == Some(Strategy::Recreate);
         match &self.live {
             Some(live) if live.is_terminating() => {
                 asks_for_it(Options::of(live)) || asks_for_it(self.options)
             }
-            _ => matches!(self.verdict, Verdict::Recreate(_)) && !self.is_held,
+            _ => matches!(self.verdict, Verdict::Recreate(_)) && !self.is_held && !self.has_matched,
         }
     }
 }

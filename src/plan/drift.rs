@@ -2,7 +2,7 @@
 
 use super::{
     Input, Task,
-    assess::{self, Assessed},
+    assess::{self, Assessed, Verdict},
     order, owned, ownership, services,
 };
 use crate::model::{
@@ -21,6 +21,10 @@ pub fn found(it: &Assessed, manager: &str) -> Option<Finding> {
     let Some(live) = &it.live else {
         return Some(it.manifest.blame(Finding::new("it was deleted")));
     };
+    if matches!(it.verdict, Verdict::Recreate(_)) {
+        let cause = "it was changed in a way that no update can undo";
+        return Some(it.manifest.blame(Finding::new(cause)));
+    }
     let next = it.next()?;
     let lost = FieldSet::applied_by(next, manager).minus(&FieldSet::applied_by(live, manager));
     let lost = lost.differing(live, next).leaves();

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Input, Pruning, Task, assess::Assessed, prune};
 use crate::model::{
+    annotations::Conflicts,
     finding::{Finding, list},
     object::{Json, Kind, Object},
     observed::{Observed, Reading, all},
@@ -77,7 +78,9 @@ fn gives_up(
     let Some(next) = revision.iter().find(|resolved| *resolved.id == id) else {
         return Ok(prune::is_due(input, holder));
     };
-    let apply = Write::apply(&next.manifest.object, None, &input.settings.manager());
+    let (manifest, settings) = (&next.manifest.object, input.settings);
+    let forces = settings.options(manifest).conflicts == Conflicts::Force;
+    let apply = Write::apply(manifest, None, &settings.manager()).forced(forces);
     Ok(seen.dry_run(apply)?.is_ok_and(|next| !holds(next, port)))
 }
 

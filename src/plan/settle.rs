@@ -26,7 +26,7 @@ pub use ward::{Diagnosis, Versions, Ward};
 pub struct Expected {
     manifest: Manifest,
     options: Options,
-    /// Whether the plan left it unfinished: it was paused or being deleted, or it was created with
+    /// Whether the plan left it unfinished: it was paused, being deleted or recreated, or it was created with
     /// a count that the sync has yet to give up.
     is_unfinished: bool,
     spent: Option<Spent>,
@@ -60,9 +60,11 @@ impl Expected {
             && !is_own
             && marks::unchecked_health(&it.body).is_none()
             && it.owned.journals.is_empty();
-        (it.is_held || has_status).then(|| Self {
+        let needs_another_plan = it.is_held || matches!(it.verdict, Verdict::Recreate(_));
+        (needs_another_plan || has_status).then(|| Self {
             manifest: it.manifest.clone(),
-            is_unfinished: it.is_held || (it.live.is_none() && it.body != it.manifest.object),
+            is_unfinished: needs_another_plan
+                || (it.live.is_none() && it.body != it.manifest.object),
             spent,
             owned: it.owned.clone(),
             options: Options {

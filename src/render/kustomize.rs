@@ -139,12 +139,10 @@ fn entries<'a>(document: &'a Value, list: &str, plugin: &str) -> &'a [Value] {
 fn is_remote(key: &str, text: &str) -> bool {
     let text = text.to_lowercase();
     let starts = |starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
-    let is_scp_like = text.split_once(':').is_some_and(|(server, _)| {
-        server
-            .split('/')
-            .next()
-            .is_some_and(|first| first.contains('@'))
-    });
+    let server = text.split(['/', ':']).next().unwrap_or_default();
+    // For GitHub it needs no colon.
+    let is_scp_like =
+        (server.contains('@') && text.contains(':')) || server.ends_with("@github.com");
     let is_clone = is_scp_like || starts(&["git::", "github.com/", "github.com:"]);
     text.contains("://")
         || starts(&["http:", "https:"])
@@ -342,5 +340,18 @@ impl Walk<'_> {
             )?;
         }
         Ok(())
+    }
+}
+
+#[test]
+fn a_base_is_remote_in_each_form_that_kustomize_clones() {
+    for (base, is_cloned) in [
+        ("git@example.com:acme/base", true),
+        ("git@github.com/acme/base", true),
+        ("github.com/acme/base", true),
+        ("v1@2024/base", false),
+        ("a:b.yaml", false),
+    ] {
+        assert_eq!(is_remote("resources", base), is_cloned, "{base}");
     }
 }

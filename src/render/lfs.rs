@@ -10,6 +10,7 @@ use crate::model::{
     labels,
     manifest::Manifest,
     object::Kind,
+    secret,
 };
 
 const LONGEST: usize = 1024;
@@ -68,15 +69,16 @@ pub fn check(name: &str, bytes: &[u8]) -> Result<(), Finding> {
 /// Finds what a program has taken from a remote base or chart, whose files repot never sees.
 pub fn check_output(manifest: &Manifest) -> Option<Finding> {
     let object = &manifest.object;
-    let is_secret = object.is(&Kind::SECRET);
-    let is_pointer = |(_, value): &(String, String)| {
-        let bytes = is_secret.then(|| STANDARD.decode(value.replace('\n', "")).ok());
-        oid(bytes.flatten().as_deref().unwrap_or(value.as_bytes())).is_some()
+    let pointer_in = |field: &str| {
+        let is_encoded = field == "binaryData" || (field == "data" && object.is(&Kind::SECRET));
+        labels::read(&object[field]).into_iter().find(|(_, value)| {
+            let bytes = is_encoded.then(|| secret::decode(value)).flatten();
+            oid(bytes.as_deref().unwrap_or(value.as_bytes())).is_some()
+        })
     };
-    let (key, _) = ["data", "stringData"]
+    let (key, _) = ["data", "stringData", "binaryData"]
         .into_iter()
-        .flat_map(|field| labels::read(&object[field]))
-        .find(is_pointer)?;
+        .find_map(pointer_in)?;
     let refusal = refusal(&format!("the file behind its key {key}"));
     Some(refusal.on(object.id()).at(manifest.origin.clone()))
 }
@@ -187,4 +189,18 @@ fn only_a_whole_pointer_is_one() {
     ] {
         assert_eq!(oid(text.as_bytes()).is_some(), is_pointer, "{text}");
     }
+}
+
+#[test]
+fn a_pointer_is_found_in_the_binary_data_of_a_program() {
+    let pointer = format!("version {}\noid sha256:{:064}\nsize 7\n", VERSIONS[0], 0);
+    let data = serde_json::json!({"store.jks": STANDARD.encode(pointer)});
+    let object = serde_json::json!({"apiVersion": "v1", "kind": "ConfigMap", "binaryData": data});
+    let found = check_output(&Manifest::new(object.into(), Origin::file("chart")));
+    assert!(
+        found
+            .unwrap()
+            .cause
+            .contains("store.jks is a Git LFS pointer")
+    );
 }

@@ -23,7 +23,9 @@ mod yaml;
 
 use std::{
     collections::HashMap,
+    fs::Permissions,
     ops::Range,
+    os::unix::fs::PermissionsExt,
     path::Path,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -197,6 +199,7 @@ impl Renderer {
         }
         let new = tempfile::Builder::new()
             .prefix("repot-")
+            .permissions(Permissions::from_mode(0o700))
             .tempdir()
             .map_err(stage::unwritable)?;
         Ok(self.cache.get_or_init(|| new).path())

@@ -371,3 +371,20 @@ fn a_fight_backs_off_too_while_another_object_cannot_be_restored() {
     assert!(third.elapsed().as_secs() >= 2);
     repot.wait_until_it_says("again after each repair");
 }
+
+#[test]
+fn a_fight_backs_off_too_where_each_repair_recreates_the_object() {
+    let site = Site::new("fight-recreated");
+    let map = annotated(&config_map("a", json!({"k": "1"})), "strategy", "recreate");
+    let mut repot = site
+        .repot(&["sync", "--name", "app", "--interval", "1h", "--dir", "app"])
+        .file("app/app.yaml", documents(&[&map]))
+        .spawn();
+    repot.wait_until_it_says("healthy");
+    for _ in 0..4 {
+        let frozen = json!({"immutable": true, "data": {"k": "2"}});
+        site.ns.patch("configmaps", "a", frozen);
+        site.wait_until("configmaps", "a", "/data/k", "1");
+    }
+    repot.wait_until_it_says("no update can undo, again after each repair");
+}

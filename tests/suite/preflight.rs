@@ -392,4 +392,14 @@ fn an_eviction_that_could_never_be_made_blocks_before_the_set_is_replaced() {
     site.refuse(&next.objects())
         .says("redis-0 could not be evicted");
     assert_eq!(site.evictions(), [""; 0]);
+
+    // The evictions that a migration by hand still owes are tried too.
+    site.ns.delete(SETS, "redis", "Orphan");
+    wait_for("the set to go", || {
+        site.ns.get(SETS, "redis").is_none().then_some(())
+    });
+    site.apply_with_kubectl(&[&next.set], &["--server-side"]);
+    site.wait_until(SETS, "redis", "/status/readyReplicas", 1);
+    site.refuse(&next.objects())
+        .says("redis-0 could not be evicted");
 }

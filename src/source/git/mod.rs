@@ -14,6 +14,7 @@ mod web;
 use std::{
     cell::Cell,
     fs,
+    os::unix::fs::PermissionsExt,
     path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
@@ -61,6 +62,7 @@ impl Workspace {
     pub fn create(limit: ByteSize) -> Result<Arc<Self>, Finding> {
         let folder = tempfile::Builder::new()
             .prefix("repot-")
+            .permissions(fs::Permissions::from_mode(0o700))
             .tempdir()
             .map_err(|error| {
                 Finding::new(format!("cannot create a folder for the clone: {error}"))
@@ -211,6 +213,8 @@ impl Remote {
                 cause: format!("cannot fetch {}: {}", self.address, it.cause),
                 ..it
             })?;
+        // To sign in is no part of the listing.
+        pace.start_listing();
         let (heads, default) = self.list(&mut link)?;
 
         let wanted = self.reference.as_deref().unwrap_or("HEAD");
@@ -372,4 +376,17 @@ impl Remote {
         };
         Finding::new(format!("cannot fetch {}: {}", self.address, cause.trim()))
     }
+}
+
+#[test]
+fn no_other_user_can_enter_a_clone() {
+    let workspace = Workspace::create(ByteSize::mib(1)).unwrap();
+    let mode = workspace
+        .folder
+        .path()
+        .metadata()
+        .unwrap()
+        .permissions()
+        .mode();
+    assert_eq!(mode & 0o077, 0);
 }

@@ -78,6 +78,10 @@ impl Pace {
         Self(Arc::new(Steps::new(Instant::now(), patience).into()))
     }
 
+    pub fn start_listing(&self) {
+        *self.0.lock() = Steps::new(Instant::now(), WHILE_LISTING);
+    }
+
     pub fn start_download(&self) {
         *self.0.lock() = Steps::new(Instant::now(), WHILE_DOWNLOADING);
     }
