@@ -123,6 +123,9 @@ pub struct SetBefore {
     pub revision: Option<(String, String)>,
     /// Whether its pods have since been seen to be lost.
     pub has_lost_pods: bool,
+    /// The size that each of its claims asked for.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sizes: BTreeMap<String, String>,
 }
 
 /// A workload that an operator has made for a custom resource.

@@ -175,6 +175,9 @@ fn a_set_that_has_vanished_or_is_back_on_other_volumes_is_red_until_that_is_acce
 fn claims_stay_sheltered_while_a_larger_disk_awaits_its_operator_and_no_longer_than_the_sync() {
     let (site, operator) = start("late-operator", &store());
     drop(operator);
+    // That an autoresizer has been there before is no answer.
+    let grown = json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}});
+    site.ns.patch(CLAIMS, "data-db-hot-0", grown);
     let larger = with(&store(), "/spec/pools/hot/disk", "2Gi");
     let mut repot = apply(&site, &larger).spawn();
     repot.wait_until_it_says("has yet to carry spec.pools.hot.disk");

@@ -43,12 +43,13 @@ impl Change<'_> {
         pending.since = seen.now()?.as_millisecond();
         pending.workloads = workloads.iter().map(|child| generation(child)).collect();
         self.forget_answered(&sets, &mut pending);
-        self.note_sets(seen, &sets, &mut pending)?;
+        let immutable = edit::immutable(self.live, self.next, &sets);
+        self.note_sets(seen, &sets, &mut pending, !immutable.is_empty())?;
         pending.sheltered.retain(|claim| !exposed.contains(claim));
         pending.sheltered.extend(exposed);
         let is_undone = |pointer: &str, old: &str| self.next.pointer(pointer) == Some(&old.into());
         (pending.immutable).retain(|pointer, old| !is_undone(pointer, old));
-        (pending.immutable).extend(edit::immutable(self.live, self.next, &sets));
+        pending.immutable.extend(immutable);
         (pending.dispensable).extend(edit::dispensable(self.live, self.next, &members));
         pending.lowers_count |= edit::lowers_count(self.live, self.manifest);
         Ok(Owned {
@@ -94,7 +95,14 @@ impl Change<'_> {
     }
 
     /// A set that an earlier change has removed stays known, so that it is no newcomer after a revert.
-    fn note_sets(&self, seen: &Observed, sets: &[&Object], pending: &mut Pending) -> Reading<()> {
+    /// Claims that have grown since an earlier change stay an answer, unless this one needs its own.
+    fn note_sets(
+        &self,
+        seen: &Observed,
+        sets: &[&Object],
+        pending: &mut Pending,
+        needs_answer: bool,
+    ) -> Reading<()> {
         if !self.is_repair {
             for former in pending.sets.values_mut() {
                 former.pods.clear();
@@ -105,6 +113,9 @@ impl Change<'_> {
         for (set, mut snapshot) in sets.iter().zip(snapshots) {
             let former = pending.sets.get(set.name());
             snapshot.has_lost_pods = former.is_some_and(|former| former.has_lost_pods);
+            if let Some(former) = former.filter(|_| !needs_answer) {
+                snapshot.sizes.clone_from(&former.sizes);
+            }
             pending.sets.insert(set.name().to_owned(), snapshot);
         }
         Ok(())
@@ -117,7 +128,15 @@ fn generation(workload: &Object) -> (String, i64) {
 }
 
 fn snapshot(seen: &Observed, set: &Object) -> Reading<SetBefore> {
-    let pods = Rollout::read(seen, set)?.pods.into_values();
+    let rollout = Rollout::read(seen, set)?;
+    let size = |claim: &Object| {
+        (
+            claim.name().to_owned(),
+            workload::requested(claim).to_string(),
+        )
+    };
+    let sizes = rollout.claims.iter().map(|used| size(used.claim)).collect();
+    let pods = rollout.pods.into_values();
     let revision = match set["status"]["updateRevision"].text() {
         name if name.is_empty() || set["spec"]["revisionHistoryLimit"] == 0 => None,
         name => Halt::catch(seen.metadata(&Kind::REVISION.at(set.namespace(), name)))?
@@ -133,5 +152,6 @@ fn snapshot(seen: &Observed, set: &Object) -> Reading<SetBefore> {
             .collect(),
         revision: revision.map(|revision| (revision.name().to_owned(), revision.uid().to_owned())),
         has_lost_pods: false,
+        sizes,
     })
 }

@@ -224,8 +224,14 @@ fn reaction(
         if !survey.is_quiet_for(seen, linger)? {
             return Ok(Some(Wait::new(set.id(), "its operator may yet change it")));
         }
-        has_reacted |= (rollout.claims.iter())
-            .any(|used| workload::requested(used.claim) != workload::requested(used.template));
+        // A claim may have been larger than its template before, as an autoresizer leaves it.
+        has_reacted |= rollout.claims.iter().any(|used| {
+            let (then, now) = (
+                before.sizes.get(used.claim.name()),
+                workload::requested(used.claim),
+            );
+            then.is_some_and(|then| *then != now.to_string())
+        });
         is_awaited |= options(seen, settings, set, resource)?.strategy != Some(Strategy::Ignore);
     }
     // However late it comes to such a change, it may answer by deleting the set.

@@ -184,7 +184,7 @@ fn ssh_works_once_each_message_is_followed_in_turn() {
 
     let message = plan(&other, &identity).failed().stderr;
     let arguments = between(&message, "`ssh-keyscan ", "`");
-    let scan = Command::new("ssh-keyscan")
+    let scan = Command::new(lab::ssh_keyscan_program().unwrap())
         .args(arguments.split(' '))
         .output();
     let hosts = other + &String::from_utf8(scan.unwrap().stdout).unwrap();

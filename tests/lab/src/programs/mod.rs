@@ -148,6 +148,11 @@ pub(crate) fn gpg() -> Result<PathBuf> {
     find("gpg", Package::Gnupg, GNUPG)
 }
 
+/// Installs OpenSSH if need be.
+pub fn ssh_keyscan_program() -> Result<PathBuf> {
+    find("ssh-keyscan", Package::Openssh, OPENSSH)
+}
+
 pub(crate) fn ssh_keygen() -> Result<PathBuf> {
     find("ssh-keygen", Package::Openssh, OPENSSH)
 }
