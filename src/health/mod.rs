@@ -19,7 +19,7 @@ use crate::model::{
     observed::{Observed, Reading},
 };
 pub use conditions::refusal;
-pub use kstatus::{can_relapse, has_status, reports_health, terminating};
+pub use kstatus::{can_relapse, failure, has_status, reports_health, terminating};
 use rollout::Rollout;
 
 /// For any kind but a StatefulSet, whose [`Rollout`] tells more.

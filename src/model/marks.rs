@@ -8,7 +8,7 @@ use std::fmt;
 use super::{
     finding::{Finding, nearest},
     helm::{HOOK, Phase},
-    object::{Kind, Object},
+    object::{Json, Kind, Object},
 };
 
 const ARGO: &str = "argocd.argoproj.io/";
@@ -16,6 +16,8 @@ const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
 const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 const SYNC_WAVE: &str = "argocd.argoproj.io/sync-wave";
 pub const FLUX: &str = "kustomize.toolkit.fluxcd.io/";
+/// Stands for the part of a hook's name that each run makes anew. No server accepts it.
+pub const ANY: char = '*';
 
 /// Every annotation that Argo CD reads on a deployed object, or writes there.
 const ARGO_KEYS: [&str; 16] = [
@@ -126,10 +128,15 @@ impl Role {
         if let Some(mark) = withheld(object) {
             return Self::Omitted(mark);
         }
-        // The revision cannot be validated without these, and a hook runs only after that.
-        let defines = object.is(&Kind::NAMESPACE) || object.is(&Kind::CRD);
         if !phases(object).is_empty() {
-            return if defines { Self::Object } else { Self::Hook };
+            // Whatever lasts may hold data or serve requests, and only an object is checked for that.
+            let is_endless = object.is(&Kind::POD)
+                && !matches!(
+                    object["spec"]["restartPolicy"].text(),
+                    "Never" | "OnFailure"
+                );
+            let is_hook = (is_run(object) && !is_endless) || is_generated(object);
+            return if is_hook { Self::Hook } else { Self::Object };
         }
         let hook = annotation(object, HOOK).or_else(|| annotation(object, ARGO_HOOK));
         // Helm 2 put `crd-install` on ordinary CRDs.
@@ -259,6 +266,32 @@ pub fn is_marked_as_hook(object: &Object) -> bool {
 
 pub fn has_helm_event(object: &Object, event: &str) -> bool {
     word(object, HOOK, &[event]).is_some()
+}
+
+/// Whether it is of a kind that runs to an end, and tells how that went.
+pub fn is_run(object: &Object) -> bool {
+    matches!(
+        object.group_kind(),
+        ("batch", "Job")
+            | ("", "Pod")
+            | ("argoproj.io", "Workflow")
+            | ("tekton.dev", "PipelineRun" | "TaskRun")
+    )
+}
+
+/// Whether a hook's manifest has `generateName` in place of a name.
+pub fn is_generated(hook: &Object) -> bool {
+    hook.name().contains(ANY) && hook["metadata"]["generateName"].is_string()
+}
+
+pub fn weight(hook: &Object) -> i64 {
+    let weight = hook.annotation("helm.sh/hook-weight").unwrap_or_default();
+    weight.trim().parse().unwrap_or_default()
+}
+
+/// Its place among the hooks, as Argo CD reads it.
+pub fn rank(hook: &Object) -> i64 {
+    wave(hook).map_or_else(|| weight(hook), i64::from)
 }
 
 /// When a hook outside a chart runs. Argo CD's annotation wins over Helm's.

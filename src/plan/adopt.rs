@@ -16,7 +16,9 @@ use super::{Input, Task, assess::Assessed, groundwork::Groundwork, ownership, re
 use crate::model::{
     fields::{self, FieldSet},
     finding::{Finding, list},
-    helm, labels, marks,
+    helm, labels,
+    manifest::Manifest,
+    marks,
     object::{Json, Kind, Object, Target},
     observed::{Observed, Reading, all},
     request::Write,
@@ -90,7 +92,7 @@ pub fn check(seen: &Observed, input: Input, it: &Assessed, live: &Object) -> Rea
     let Some(tool) = deployer(input, live)? else {
         return Ok(());
     };
-    check_variables(seen, it, live)?;
+    check_variables(seen, &it.manifest, &it.body, live)?;
     if live.is(&Kind::SECRET) {
         let owned = ownership::taken_over(live, &input.settings.manager())
             .into_iter()
@@ -107,6 +109,15 @@ pub fn check(seen: &Observed, input: Input, it: &Assessed, live: &Object) -> Rea
     check_claimants(seen, tool, live)
 }
 
+/// As `check`, for the last run of a hook outside a chart.
+pub fn check_hook(seen: &Observed, input: Input, hook: &Manifest, live: &Object) -> Reading<()> {
+    let Some(tool) = deployer(input, live)? else {
+        return Ok(());
+    };
+    check_variables(seen, hook, &hook.object, live)?;
+    check_claimants(seen, tool, live)
+}
+
 /// The write that adopts from a Kustomization an object whose content is to stay as it is.
 pub fn unchanged(
     seen: &Observed,
@@ -120,7 +131,7 @@ pub fn unchanged(
     let Some(tool) = deployer(input, live)? else {
         return Ok(None);
     };
-    check_variables(seen, it, live)?;
+    check_variables(seen, &it.manifest, &it.body, live)?;
     check_claimants(seen, tool, live)?;
     let taken = ownership::groundwork(live, live, &input.settings.manager());
     let base = taken.as_ref().map_or(live, |taken| &taken.prepared);
@@ -140,8 +151,13 @@ fn kustomization(live: &Object) -> Option<Target> {
 }
 
 /// Refuses a manifest in which Flux has filled in variables.
-fn check_variables(seen: &Observed, it: &Assessed, live: &Object) -> Reading<()> {
-    let (manifest, owner) = (it.body.opened(), kustomization(live));
+fn check_variables(
+    seen: &Observed,
+    written: &Manifest,
+    body: &Object,
+    live: &Object,
+) -> Reading<()> {
+    let (manifest, owner) = (body.opened(), kustomization(live));
     if (owner.is_none() && !fields::has_manager(live, "kustomize-controller"))
         || marks::flux(&manifest, "substitute", "disabled").is_some()
     {
@@ -159,7 +175,7 @@ fn check_variables(seen: &Observed, it: &Assessed, live: &Object) -> Reading<()>
         list(names)
     ))
     .remedy("write the live value in Git; if the text is no variable, annotate it with kustomize.toolkit.fluxcd.io/substitute: disabled");
-    Err(it.manifest.blame_field(path, finding).into())
+    Err(written.blame_field(path, finding).into())
 }
 
 fn check_claimants(seen: &Observed, tool: &str, live: &Object) -> Reading<()> {

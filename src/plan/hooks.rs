@@ -1,15 +1,16 @@
 //! Runs hooks one after another, as Helm does. The inventory records how far each has come.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
 
-use super::{Effect, Input, Task, assess::Assessed, recreate, refusal, resolve};
+use super::{Effect, Input, Task, adopt, assess::Assessed, prune, recreate, refusal, resolve};
 use crate::{
     health,
     model::{
+        annotations::{self, Options, Prune},
         fields,
         finding::Finding,
         helm::{Hook, Phase, Stage},
-        marks::{self, Deletion},
+        marks::{self, Deletion, is_run},
         next::Wait,
         object::{Json, Kind, Object},
         observed::{Halt, Observed, Reading, all},
@@ -20,15 +21,12 @@ use crate::{
 /// A hook's object is no part of the sync.
 const MANAGER: &str = "repot/hooks";
 
-const TTL: &str = "ttlSecondsAfterFinished";
+/// The fields by which a finished Job or Workflow goes by itself.
+const TTLS: [&str; 2] = ["ttlSecondsAfterFinished", "ttlStrategy"];
 
 pub type Ledger = BTreeMap<String, Stage>;
 /// What to write, and what to wait for.
 pub type Step = (Vec<Task>, Vec<Wait>);
-
-fn is_run(object: &Object) -> bool {
-    object.is(&Kind::JOB) || object.is(&Kind::POD)
-}
 
 /// How far the revision's hooks have come. One that the enforced revision has among its manifests,
 /// and not among its hooks, has been applied as an object or skipped, and waits for the next change.
@@ -67,6 +65,12 @@ pub fn validate(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading
     all(fresh.map(|hook| {
         let body = resolve::placed(seen, &hook.manifest.object, &input.render.namespace)?;
         let live = seen.get_if_permitted(&body.target())?;
+        // Helm leaves a chart's hooks behind unmarked, so no adoption covers them.
+        let is_loose = input.render.hooks.iter().any(|loose| loose.key == hook.key);
+        if let Some(live) = live.filter(|live| is_loose && !fields::has_manager(live, MANAGER)) {
+            adopt::check_hook(seen, input, &hook.manifest, live)
+                .map_err(|halt| halt.map_findings(|finding| hook.manifest.blame(finding)))?;
+        }
         let (writes, replaced) = match live {
             Some(live) if is_replaced(seen, &body, live)? => (
                 vec![Write::create(&body, MANAGER), Write::delete(live)],
@@ -93,70 +97,40 @@ pub fn validate(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading
 
 /// Whether the object of a hook's last run is deleted before the next. If not, that is applied over it.
 fn is_replaced(seen: &Observed, body: &Object, live: &Object) -> Reading<bool> {
-    Ok(is_run(body) || (Deletion::of(body).before_creation && is_dispensable(seen, live)?))
+    // A role has no immutable field, and running pods may have their rights from it.
+    let is_role = matches!(
+        body.group_kind(),
+        ("rbac.authorization.k8s.io", "Role" | "ClusterRole")
+    );
+    let is_asked = Deletion::of(body).before_creation && !is_role;
+    Ok(is_run(body) || (is_asked && is_dispensable(seen, live)?))
 }
 
-/// Whether a hook's object can go without any data, or any sync's object, going with it.
+/// Whether a hook's object can go without any data, any sync's object or what a workload uses going with it.
 fn is_dispensable(seen: &Observed, live: &Object) -> Reading<bool> {
     // What a pod owns are its ephemeral volumes.
     if live.is(&Kind::POD) {
         return Ok(true);
     }
-    let is_held = !is_run(live) && !fields::other_syncs(live, MANAGER).is_empty();
-    if is_held || recreate::is_excluded(live) || live.is(&Kind::STATEFUL_SET) {
+    let is_kept = !fields::other_syncs(live, MANAGER).is_empty()
+        || recreate::is_excluded(live)
+        || live.is(&Kind::STATEFUL_SET)
+        || !marks::protections(live).is_empty()
+        || Options::of(live).prune == Some(Prune::Disabled);
+    if !is_run(live) && (is_kept || prune::is_in_use(seen, live)?) {
         return Ok(false);
     }
     let claims = Halt::catch(seen.list(&Kind::CLAIM, live.namespace()))?.unwrap_or_default();
     Ok(!claims.iter().any(|claim| claim.is_owned_by(live)))
 }
 
-/// The next step of what comes before the revision's objects, unless all of that is done.
-pub fn first(
-    seen: &Observed,
-    input: Input,
-    assessed: &[Assessed],
-    ledger: &mut Ledger,
-) -> Reading<Option<Step>> {
-    *ledger = self::ledger(input);
-    let hooks = due(input, Phase::Before, ledger);
-    if hooks.is_empty() {
-        return Ok(None);
-    }
-    let (mut tasks, mut waits) = (Vec::new(), Vec::new());
-    let is_early = |entry: &&Assessed| entry.groundwork.is_none() && precedes(entry, &hooks);
-    for entry in assessed.iter().filter(is_early) {
-        match (entry.task(&input.settings.manager()), &entry.live) {
-            (Some(task), _) => tasks.push(task),
-            (None, Some(_)) if entry.body.is(&Kind::CRD) => {
-                if let Some(crd) = seen.get(&entry.body.target())? {
-                    waits.extend(health::check(seen, crd)?);
-                }
-            }
-            _ => {}
-        }
-    }
-    if tasks.is_empty() && waits.is_empty() {
-        next(seen, input, Phase::Before, ledger)
-    } else {
-        Ok(Some((tasks, waits)))
-    }
-}
-
-/// Whether an object goes before these hooks: it is in a chart's `crds/`, or they need it.
-fn precedes(entry: &Assessed, hooks: &[&Hook]) -> bool {
-    let (body, origin) = (&entry.body, &entry.manifest.origin);
-    let mut hooks = hooks.iter().map(|hook| &hook.manifest.object);
-    let is_needed = if body.is(&Kind::CRD) {
-        // Only a program's output has no lines, and Kustomize does not tell where a CRD came from.
-        let is_template = Path::new(&origin.file).iter().any(|it| it == "templates");
-        (origin.line.is_none() && !is_template)
-            || hooks.any(|hook| resolve::defines(body, &hook.kind()))
-    } else if body.is(&Kind::NAMESPACE) {
-        hooks.any(|hook| hook.namespace() == body.name())
-    } else {
-        return false;
-    };
-    is_needed || marks::phases(body).contains(&Phase::Before)
+/// What keeps a hook's live object from being written or deleted.
+fn hold(body: &Object, live: &Object) -> Option<Wait> {
+    let ignored = marks::ignored(live).map(|mark| {
+        Wait::new(live.id(), format!("the hook cannot run: it has {mark}"))
+            .by_person("remove that from the live object")
+    });
+    ignored.or_else(|| annotations::pause(live, Some(body), MANAGER))
 }
 
 /// The next step of a phase's hooks, unless all are done.
@@ -179,7 +153,9 @@ pub fn next(
             return Ok(Some(step));
         }
         if let Some(live) = live
-            && (Deletion::of(&body).after_success || !body["spec"][TTL].is_null())
+            && (Deletion::of(&body).after_success
+                || TTLS.iter().any(|ttl| !body["spec"][ttl].is_null()))
+            && hold(&body, live).is_none()
             && is_dispensable(seen, live)?
         {
             let deletion = Write::delete(live);
@@ -202,7 +178,9 @@ fn step(
     // A Job that could vanish by itself would leave its outcome unknown.
     let body = &body.edit(|it| {
         if let Some(spec) = it.get_mut("spec") {
-            spec.forget(TTL);
+            for ttl in TTLS {
+                spec.forget(ttl);
+            }
         }
     });
     let only = |task| (vec![task], Vec::new());
@@ -227,6 +205,9 @@ fn step(
             start(None)
         }
         (_, Some(live)) if live.is_terminating() => (Vec::new(), vec![health::terminating(live)]),
+        (None | Some(Stage::Cleared), Some(live)) if let Some(wait) = hold(body, live) => {
+            (Vec::new(), vec![wait])
+        }
         (_, Some(live)) if !is_replaced(seen, body, live)? => start(Some(live)),
         (None, Some(live)) if is_run(body) && is_dispensable(seen, live)? => {
             clear(live, "Foreground")
@@ -269,13 +250,17 @@ fn check_creation(seen: &Observed, body: &Object, live: &Object) -> Reading<()> 
     }
 }
 
-/// What a Job or a Pod has yet to do. Refuses one that has failed.
+/// What a run has yet to do. Refuses one that has failed.
 fn outcome(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
-    let has_ended = matches!(live["status"]["phase"].text(), "Succeeded" | "Failed");
-    if live.is(&Kind::POD) && !has_ended {
-        return Ok(Some(Wait::new(live.id(), "the hook is running")));
-    }
-    health::check(seen, live).map_err(|halt| {
+    // Tekton has a condition where a Pod and a Workflow have a phase.
+    let report = live.condition("Succeeded").unwrap_or(&live["status"]);
+    let outcome = match (report["phase"].text(), report["status"].text()) {
+        _ if live.is(&Kind::JOB) => health::check(seen, live),
+        ("Succeeded", _) | (_, "True") => Ok(None),
+        ("Failed" | "Error", _) | (_, "False") => Err(health::failure(live, report).into()),
+        _ => Ok(Some(Wait::new(live.id(), "the hook is running"))),
+    };
+    outcome.map_err(|halt| {
         halt.map_findings(|failure| {
             let cause = format!("the hook {}", failure.cause);
             Finding { cause, ..failure }

@@ -4,7 +4,7 @@ use super::{Input, adopt, assess::Assessed, recreate};
 use crate::model::{
     annotations::{Options, Restart, Strategy},
     finding::Finding,
-    marks::{self, Role},
+    marks::{self, Deletion, Role},
     observed::{Observed, Reading},
     workload::is_workload,
 };
@@ -66,7 +66,7 @@ pub fn leave_alone(seen: &Observed, input: Input, assessed: &mut Assessed) -> Re
     Ok(true)
 }
 
-/// Names the manifests that are not applied, and the objects whose health does not count.
+/// Names the manifests that are not applied or not run, and the objects whose health does not count.
 pub fn notes(input: Input, assessed: &[Assessed]) -> Vec<Finding> {
     let unchecked = assessed.iter().filter_map(|entry| {
         let mark = marks::unchecked_health(&entry.body)?;
@@ -78,5 +78,21 @@ pub fn notes(input: Input, assessed: &[Assessed]) -> Vec<Finding> {
         let skipped = || manifest.blame(Finding::new("the hook is skipped"));
         manifest.omission().or_else(|| is_skipped.then(skipped))
     });
-    unchecked.chain(skipped).collect()
+    let is_meant_to_pass = |entry: &&Assessed| {
+        !marks::phases(&entry.body).is_empty()
+            && (entry.body.kind().is_custom() || Deletion::of(&entry.body).after_success)
+    };
+    let lasting = assessed.iter().filter(is_meant_to_pass).map(|entry| {
+        let cause =
+            "it is an ordinary object, so its annotations neither run it again nor delete it";
+        entry.manifest.blame(Finding::new(cause))
+    });
+    let unawaited = (input.render.hooks().map(|hook| &hook.manifest))
+        .filter(|hook| hook.object.kind().is_custom() && !marks::is_run(&hook.object))
+        .map(|hook| {
+            hook.blame(Finding::new(
+                "the outcome of a hook of this kind is not verified",
+            ))
+        });
+    (unchecked.chain(skipped).chain(lasting).chain(unawaited)).collect()
 }

@@ -8,6 +8,7 @@ mod costs;
 mod create;
 mod diff;
 mod drift;
+mod early;
 mod forbidden;
 mod foreign;
 mod groundwork;

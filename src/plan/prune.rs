@@ -25,6 +25,7 @@ use crate::{
 };
 use contents::Deletions;
 use users::Census;
+pub use users::is_in_use;
 
 /// What to do next about those objects, once all of the revision is healthy.
 #[derive(Default)]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     Gate, Input, Pruning, Sequel, Task, adopt,
     assess::{Assessed, Verdict},
-    group,
+    early, group,
     hooks::{self, Ledger, Step},
     leftovers, node_ports, order, services,
     settle::Expected,
@@ -64,19 +64,36 @@ impl Work<'_> {
             input,
             assessed,
             left,
-            mut journals,
+            journals,
             gate,
             pruning,
         } = self;
+        // Any plan from here on accepts the revision, after which the last one cannot tell what has run.
+        *ledger = hooks::ledger(input);
         if let Some((tasks, waits)) = leftovers::sweep(seen, input, assessed, &journals)? {
             return Ok((order::stages(tasks), Sequel::Resume(waits)));
         }
+        let journalled = Journal::ids(&journals);
+        let due = hooks::due(input, Phase::Before, ledger);
+        let early = early::turn(input, assessed, &journalled, &due);
+        if !waves::is_healthy(seen, input, &early.awaited)? {
+            return Ok(finish(
+                input,
+                Vec::new(),
+                journals,
+                early.awaited,
+                Gate::FIRST,
+                pruning,
+            ));
+        }
+        if !early.tasks.is_empty() {
+            return Ok((order::stages(early.tasks), Sequel::Resume(Vec::new())));
+        }
         // A hook may change anything, so whatever follows it needs a new plan.
-        if let Some((tasks, waits)) = hooks::first(seen, input, assessed, ledger)? {
+        if let Some((tasks, waits)) = hooks::next(seen, input, Phase::Before, ledger)? {
             return Ok((order::stages(tasks), Sequel::Resume(waits)));
         }
         let manager = &input.settings.manager();
-        let journalled = Journal::ids(&journals);
         let direct = || {
             assessed
                 .iter()
@@ -127,17 +144,26 @@ impl Work<'_> {
                 return Ok((order::stages(steps), Sequel::Resume(waits)));
             }
         }
-        journals.retain(|it| gate.admits(it.wave) || group::carries_on(input, it));
-        Ok((
-            order::stages(tasks),
-            Sequel::Finish {
-                journals,
-                expected,
-                gate,
-                pruning,
-            },
-        ))
+        Ok(finish(input, tasks, journals, expected, gate, pruning))
     }
+}
+
+fn finish(
+    input: Input,
+    tasks: Vec<Task>,
+    mut journals: Vec<Journal>,
+    expected: Vec<Expected>,
+    gate: Gate,
+    pruning: Pruning,
+) -> (Vec<Vec<Task>>, Sequel) {
+    journals.retain(|journal| gate.admits(journal.wave) || group::carries_on(input, journal));
+    let sequel = Sequel::Finish {
+        journals,
+        expected,
+        gate,
+        pruning,
+    };
+    (order::stages(tasks), sequel)
 }
 
 /// The workloads that another sync is migrating. To create one from its manifest while it is absent

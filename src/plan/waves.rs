@@ -23,6 +23,8 @@ pub struct Gate(Option<i32>);
 
 impl Gate {
     pub const OPEN: Self = Self(None);
+    /// It holds every wave.
+    pub const FIRST: Self = Self(Some(i32::MIN));
     /// It admits every wave, and holds what follows the last.
     pub const LAST: Self = Self(Some(i32::MAX));
 

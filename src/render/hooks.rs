@@ -3,16 +3,13 @@
 use crate::{
     model::{
         digest,
-        helm::{Hook, Phase},
+        helm::{HOOK, Hook, Phase, Release},
         manifest::Manifest,
-        marks::{self, Role},
-        object::{Json, Object},
+        marks::{self, ANY, Deletion, Role},
+        object::{Json, Kind, Object},
     },
     plan,
 };
-
-/// Stands for the part of a name that each run makes anew. No server accepts it.
-const ANY: char = '*';
 
 /// Lets a hook with `generateName` be told from those before it until it is scheduled.
 pub fn provisional_name(hook: &Object, before: &[Manifest]) -> Option<String> {
@@ -32,13 +29,11 @@ pub fn provisional_name(hook: &Object, before: &[Manifest]) -> Option<String> {
 
 /// The name in its manifest, which is empty under `generateName`.
 fn written_name(hook: &Object) -> &str {
-    let is_generated = hook.name().contains(ANY) && hook["metadata"]["generateName"].is_string();
-    if is_generated { "" } else { hook.name() }
-}
-
-fn weight(hook: &Object) -> i64 {
-    let weight = hook.annotation("helm.sh/hook-weight").unwrap_or_default();
-    weight.trim().parse().unwrap_or_default()
+    if marks::is_generated(hook) {
+        ""
+    } else {
+        hook.name()
+    }
 }
 
 /// A generated name comes from the key and not from the server, so a run is found again after a crash.
@@ -57,33 +52,82 @@ fn run_of(manifest: &Manifest, key: String, phase: Phase) -> Hook {
     }
 }
 
+/// Takes the hooks out of a chart's output.
+pub fn extract(manifests: &mut Vec<Manifest>) -> Vec<Manifest> {
+    let ids: Vec<_> = manifests
+        .iter()
+        .map(|manifest| manifest.object.id())
+        .collect();
+    // A chart may have a hook stand in for one of its objects until that is applied.
+    let has_twin = |hook: &Object| {
+        let own = hook.id();
+        ids.iter().filter(|id| **id == own).count() > 1
+    };
+    let is_hook = |Manifest { object, .. }: &mut Manifest| match Role::of(object) {
+        Role::Hook => true,
+        _ if object.annotation(HOOK).is_none() || marks::withheld(object).is_some() => false,
+        Role::Object => !serves(object) || has_twin(object),
+        Role::Omitted(_) => true,
+    };
+    manifests.extract_if(.., is_hook).collect()
+}
+
+/// Whether it is a workload or a Service that is meant to last, and so needs the checks of an object.
+fn serves(object: &Object) -> bool {
+    let can_serve = object.group_kind().0 == "apps"
+        || object.is(&Kind::REPLICATION_CONTROLLER)
+        || object.is(&Kind::SERVICE);
+    object.is(&Kind::STATEFUL_SET) || (can_serve && !Deletion::of(object).after_success)
+}
+
 /// A chart's install or upgrade hooks, in Helm's order. `run` names the objects that they come with.
 pub fn of_chart(mut manifests: Vec<Manifest>, is_upgrade: bool, run: &str) -> Vec<Hook> {
-    manifests.sort_by_key(|hook| (weight(&hook.object), written_name(&hook.object).to_owned()));
+    let is_helms = |hook: &Object| hook.annotation(HOOK).is_some();
+    manifests.sort_by_key(|Manifest { object, .. }| {
+        let place = if is_helms(object) {
+            marks::weight
+        } else {
+            marks::rank
+        };
+        (place(object), written_name(object).to_owned())
+    });
     let action = if is_upgrade { "upgrade" } else { "install" };
     let mut hooks = Vec::new();
-    for (when, phase) in [("pre", Phase::Before), ("post", Phase::After)] {
+    for (when, phase) in [
+        ("pre", Phase::Before),
+        ("post", Phase::After),
+        ("healthy", Phase::Healthy),
+    ] {
         let event = format!("{when}-{action}");
-        let due = manifests
-            .iter()
-            .filter(|hook| marks::has_helm_event(&hook.object, &event));
+        let due = manifests.iter().filter(|Manifest { object, .. }| {
+            marks::has_helm_event(object, &event)
+                || (!is_helms(object) && marks::phases(object).contains(&phase))
+        });
         hooks.extend(due.map(|hook| run_of(hook, digest(&(run, &event, &hook.object)), phase)));
     }
     hooks
 }
 
 /// The hooks among a revision's manifests, in Argo CD's order. They run whenever any of it changes.
-pub fn among(manifests: &[Manifest]) -> Vec<Hook> {
+pub fn among(manifests: &[Manifest], releases: &[Release]) -> Vec<Hook> {
+    // A stored release may have Argo CD's hooks among its members. They wait for its next change.
+    let is_member = |hook: &Object| {
+        let id = hook.id();
+        releases.iter().any(|release| release.members.contains(&id))
+    };
     let mut loose: Vec<_> = manifests
         .iter()
-        .filter(|manifest| Role::of(&manifest.object) == Role::Hook)
+        .filter(|Manifest { object, .. }| Role::of(object) == Role::Hook && !is_member(object))
         .collect();
     if loose.is_empty() {
         return Vec::new();
     }
     loose.sort_by_key(|Manifest { object, .. }| {
-        let wave = marks::wave(object).map_or_else(|| weight(object), i64::from);
-        (wave, plan::tier(&object.kind()), object.name().to_owned())
+        (
+            marks::rank(object),
+            plan::tier(&object.kind()),
+            object.name().to_owned(),
+        )
     });
     let objects: Vec<_> = manifests.iter().map(|manifest| &manifest.object).collect();
     let revision = digest(&objects);

@@ -18,7 +18,7 @@ use crate::model::{
     digest,
     finding::{Finding, Origin},
     manifest::Manifest,
-    marks::Role,
+    marks::{self, Role},
 };
 
 pub struct Job<'a> {
@@ -88,16 +88,8 @@ impl<'a> Job<'a> {
             return Err(vec![program::stopped()]);
         }
         problems.extend(self.second_copies(&rendered));
-        let mut first = BTreeMap::new();
-        for manifest in &rendered.manifests {
-            problems.extend(
-                (Role::of(&manifest.object) == Role::Object)
-                    .then(|| first.insert(manifest.object.id(), manifest))
-                    .flatten()
-                    .map(|other| manifest.duplicate_of(other))
-                    .or_else(|| sops::check(manifest)),
-            );
-        }
+        problems.extend(self.duplicates(&rendered.manifests));
+        problems.extend(rendered.manifests.iter().filter_map(sops::check));
         if problems.is_empty() && rendered.manifests.is_empty() {
             let problem = Finding::new("it holds no objects")
                 .details(rendered.notices.iter().map(Finding::headline));
@@ -110,6 +102,26 @@ impl<'a> Job<'a> {
         } else {
             Err(problems.into_iter().map(|it| self.redact(it)).collect())
         }
+    }
+
+    fn duplicates<'m>(&self, manifests: &'m [Manifest]) -> Vec<Finding> {
+        let is_written = |Manifest { object, .. }: &&Manifest| {
+            !matches!(Role::of(object), Role::Omitted(_)) && !marks::is_generated(object)
+        };
+        let mut first = BTreeMap::new();
+        let duplicate = |manifest: &'m Manifest| {
+            let mut id = manifest.object.id();
+            // Without a cluster, the default namespace is not known.
+            if id.namespace.is_empty() && self.renderer.cluster.is_some() {
+                id.namespace.clone_from(&self.renderer.namespace);
+            }
+            Some(manifest.duplicate_of(first.insert(id, manifest)?))
+        };
+        manifests
+            .iter()
+            .filter(is_written)
+            .filter_map(duplicate)
+            .collect()
     }
 
     /// A second copy is meant where the settings say so, or where the revision has the first as well.

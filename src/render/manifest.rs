@@ -1,6 +1,5 @@
 //! Checks what can be known of a document without a cluster.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
 use super::{hooks, yaml::Node};
@@ -10,6 +9,7 @@ use crate::model::{
     manifest::Manifest,
     marks::{self, Role},
     object::{Json, Kind, Object},
+    secret,
     settings::is_dns_label,
 };
 
@@ -209,10 +209,7 @@ fn contents(body: &mut Value, faults: &mut Vec<Fault>) {
         strings(body.get_mut("stringData"), "stringData", faults);
         strings(body.get_mut("data"), "data", faults);
         for (key, value) in body["data"].as_object().into_iter().flatten() {
-            if STANDARD
-                .decode(value.text().replace(['\r', '\n'], ""))
-                .is_err()
-            {
+            if secret::decode(value.text()).is_none() {
                 faults.push((format!("data[{key}]"), not_base64(key, value.text())));
             }
         }

@@ -151,7 +151,7 @@ impl Renderer {
         });
         let hooks = match self.helm.hooks {
             Some(Hooks::Skip) => Vec::new(),
-            _ => hooks::among(&manifests),
+            _ => hooks::among(&manifests, &releases),
         };
         let mut manifests: Vec<_> = manifests.into_iter().map(Manifest::pack).collect();
         manifests.shrink_to_fit();

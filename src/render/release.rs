@@ -12,9 +12,8 @@ use crate::{
     model::{
         digest,
         finding::{Finding, Origin, list},
-        helm::{self, Chance, HOOK, Hooks, Release, Resolution, Stage},
+        helm::{self, Chance, Hooks, Release, Resolution, Stage},
         manifest::{Manifest, Packed, Render},
-        marks,
         object::Json,
         observed::{Halt, all},
         settings::Settings,
@@ -148,12 +147,7 @@ impl Job<'_> {
                 .map(|it| &it.object)
                 .collect::<Vec<_>>(),
         );
-        let hooks: Vec<_> = output
-            .manifests
-            .extract_if(.., |it| {
-                it.object.annotation(HOOK).is_some() && marks::withheld(&it.object).is_none()
-            })
-            .collect();
+        let hooks = hooks::extract(&mut output.manifests);
         let hooks = match &stored {
             _ if renderer.helm.hooks == Some(Hooks::Skip)
                 || is_as_installed

@@ -3,11 +3,13 @@
 //! Only the live object can tell a variable from a script's own `${x}`: Flux's Kustomization may
 //! be gone, and its values may lie in Secrets.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 use wildmatch::WildMatch;
 
-use crate::model::object::{Json, Kind, Object};
+use crate::model::{
+    object::{Json, Kind, Object},
+    secret,
+};
 
 /// The path of each field that the live object has in another form, with the variable's name.
 /// `is_likely` is unset where the Kustomization is known to have no `postBuild`.
@@ -28,7 +30,7 @@ fn decoded(object: &Object) -> Object {
     object.edit(|body| {
         let data = body.get_mut("data").and_then(Value::as_object_mut);
         for value in data.into_iter().flat_map(|data| data.values_mut()) {
-            let bytes = STANDARD.decode(value.text().replace(['\r', '\n'], ""));
+            let bytes = secret::decode(value.text());
             *value = String::from_utf8_lossy(&bytes.unwrap_or_default()).into();
         }
     })

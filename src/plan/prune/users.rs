@@ -239,6 +239,30 @@ impl Census<'_> {
     }
 }
 
+/// Whether a live workload or pod names the object or is served by it, or that cannot be told.
+pub fn is_in_use(seen: &Observed, object: &Object) -> Reading<bool> {
+    let subjects = object["subjects"].items();
+    if !references::can_be_named(object) && !selects_pods(object) && subjects.is_empty() {
+        return Ok(false);
+    }
+    let mut namespaces: BTreeSet<_> = (subjects.iter())
+        .filter_map(|subject| subject["namespace"].as_str())
+        .collect();
+    if namespaces.is_empty() {
+        namespaces.insert(object.namespace());
+    }
+    let id = object.id();
+    let needs_it = |user: &Object| {
+        let is_named = references::of(user).iter().any(|named| named.id() == id);
+        may_run(user) && (is_named || !serves(object, user).is_empty())
+    };
+    let kinds = references::USERS;
+    let lists = all(namespaces.iter().flat_map(|namespace| {
+        (kinds.iter()).map(move |kind| Halt::catch(seen.list(kind, namespace)))
+    }))?;
+    Ok((lists.into_iter()).any(|users| users.ok().is_none_or(|users| users.iter().any(needs_it))))
+}
+
 /// A finished Job or pod starts nothing more, and a Deployment keeps its ReplicaSets as history.
 fn may_run(object: &Object) -> bool {
     let has_ended = |condition| object.true_condition(condition).is_some();
