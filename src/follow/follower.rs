@@ -113,11 +113,16 @@ impl Follower {
     pub async fn once(&mut self, mut source: Source, stop: &CancellationToken) -> bool {
         self.is_commanded = true;
         let events = self.events.clone();
-        let mut patience = source.patience(move |slow| events(Event::Started(slow.revision)));
+        let (announce, announced) = watch::channel(None);
+        let mut patience = source.patience(move |slow| {
+            announce.send_replace(Some(slow.revision.clone()));
+            events(Event::Started(slow.revision));
+        });
         let read = stop
             .run_until_cancelled(source.read(None, &mut patience))
             .await
             .flatten();
+        self.rendering.clone_from(&announced.borrow());
         let (ask, questions) = mpsc::channel(1);
         let candidate = read.as_ref().map(|candidate| candidate.asking(&ask));
         let mut attempt = Box::pin(self.only_attempt(candidate.as_deref(), stop));

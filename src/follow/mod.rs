@@ -131,7 +131,7 @@ impl Source {
     async fn read(&mut self, known: Newest, patience: &mut Patience) -> Newest {
         let read = match &mut self.origin {
             Origin::Repository(repository) => {
-                let read = repository.read(known, &self.renderer, patience);
+                let read = repository.read(known, &self.renderer, &self.events, patience);
                 repository.remote.watch(read, &self.events).await
             }
             Origin::Folder(it) => folder::read(it, &self.renderer, &self.events, patience).await,

@@ -9,10 +9,14 @@ use std::{
 use git2::Oid;
 use tokio_util::sync::CancellationToken;
 
-use super::{Candidate, Content, Home, Newest, Patience, in_turn, off_the_runtime, unreadable};
+use super::{Candidate, Content, Home, Newest, Patience, in_turn, unreadable};
 use crate::{
     cluster::{Queue, Turn},
-    model::{finding::Finding, manifest::Revision},
+    model::{
+        event::{Event, Sink},
+        finding::Finding,
+        manifest::Revision,
+    },
     render::{Input, Renderer},
     source::git::{Checkout, Fault, Remote},
 };
@@ -38,13 +42,15 @@ impl Repository {
     /// The newest commit, however long its render takes.
     pub async fn read_once(&self, renderer: Arc<Renderer>) -> Result<Arc<Candidate>, Finding> {
         let mut patience = Patience::new(Arc::default(), Duration::MAX, drop);
-        self.read(None, &renderer, &mut patience).await
+        let events: Sink = Arc::new(drop);
+        self.read(None, &renderer, &events, &mut patience).await
     }
 
     pub(super) async fn read(
         &self,
         known: Newest,
         renderer: &Arc<Renderer>,
+        events: &Sink,
         patience: &mut Patience,
     ) -> Result<Arc<Candidate>, Finding> {
         loop {
@@ -52,10 +58,15 @@ impl Repository {
             let same = known
                 .as_ref()
                 .filter(|known| known.revision == revision(id));
-            if let Some(same) = same
-                && is_current(same, renderer).await?
-            {
-                return Ok(same.clone());
+            if let Some(same) = same {
+                match self
+                    .is_current(id, same, renderer, events, patience)
+                    .await?
+                {
+                    Some(true) => return Ok(same.clone()),
+                    Some(false) => {}
+                    None => continue,
+                }
             }
             // A commit that has a verdict keeps it while it is tried again.
             let meanwhile = same
@@ -74,6 +85,37 @@ impl Repository {
             .map(|url| url.authority().to_owned())
             .unwrap_or_default();
         in_turn(Queue::Fetch(server), move || remote.fetch()).await?
+    }
+
+    async fn has_left(&self, id: Oid) -> bool {
+        self.fetch().await.is_ok_and(|newest| newest != id)
+    }
+
+    /// Whether another render of a commit would give the same, unless a newer one comes first.
+    async fn is_current(
+        &self,
+        id: Oid,
+        candidate: &Candidate,
+        renderer: &Arc<Renderer>,
+        events: &Sink,
+        patience: &mut Patience,
+    ) -> Result<Option<bool>, Finding> {
+        let Content::Rendered(render) = &candidate.content else {
+            return Ok(Some(false));
+        };
+        if render.charts().is_empty() {
+            return Ok(Some(true));
+        }
+        let _turn = Turn::take(Queue::Render).await;
+        let (render, renderer) = (render.clone(), renderer.clone());
+        let check = move |stop: &CancellationToken| renderer.is_current(&render, stop);
+        let checked = patience.unless_overtaken(check, None, || self.has_left(id));
+        Ok(checked.await?.map(|(is_current, notices)| {
+            for notice in notices {
+                events(Event::Warning(notice));
+            }
+            is_current
+        }))
     }
 
     /// Checks a commit out and renders it, unless a newer one comes first.
@@ -100,9 +142,8 @@ impl Repository {
         };
         let render =
             move |stop: &CancellationToken| repository.render(id, &checkout, &renderer, stop);
-        let has_moved = || async move { self.fetch().await.is_ok_and(|newest| newest != id) };
         patience
-            .unless_overtaken(render, meanwhile, has_moved)
+            .unless_overtaken(render, meanwhile, || self.has_left(id))
             .await
     }
 
@@ -145,17 +186,4 @@ impl Repository {
 
 fn revision(id: Oid) -> Revision {
     Revision::Commit(id.to_string())
-}
-
-/// Whether another render of its commit would give the same.
-async fn is_current(candidate: &Candidate, renderer: &Arc<Renderer>) -> Result<bool, Finding> {
-    let Content::Rendered(render) = &candidate.content else {
-        return Ok(false);
-    };
-    if render.charts().is_empty() {
-        return Ok(true);
-    }
-    let (render, renderer, stop) = (render.clone(), renderer.clone(), CancellationToken::new());
-    let _guard = stop.clone().drop_guard();
-    off_the_runtime(move || renderer.is_current(&render, &stop)).await?
 }

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::{
     Job, Rendered, files,
-    program::{self, Program},
+    program::{self, Program, Purpose},
     release::{Pass, Source},
     stage::{Stage, unwritable},
     yaml,
@@ -62,6 +62,7 @@ struct Walk<'a> {
     /// The release name and the version of its first chart.
     chart: Option<[String; 2]>,
     resolved: Vec<Resolution>,
+    purpose: Purpose,
 }
 
 impl Job<'_> {
@@ -79,17 +80,20 @@ impl Job<'_> {
             seen: BTreeSet::new(),
             chart: None,
             resolved: Vec::new(),
+            purpose: Purpose::Render,
         };
         walk.kustomization(folder).map_err(fault)?;
         let Walk {
             stage,
             chart,
             resolved,
+            purpose,
             ..
         } = walk;
         let build = || {
             let home = self.home()?;
             let mut kustomize = Program::new("kustomize", home.path())?;
+            kustomize.purpose = purpose;
             kustomize.command.arg("build").arg(stage.mirror(folder));
             if !self.renderer.is_tenant {
                 // For git, which fetches remote bases.
@@ -184,6 +188,7 @@ impl Walk<'_> {
                 _ => home.join(format!("{name}-{range}")).join(name),
             };
             if !repo.is_empty() && !place.exists() {
+                self.purpose = Purpose::Download;
                 self.resolved.extend(self.job.resolve(repo, name, range)?);
             }
         }

@@ -22,7 +22,7 @@ mod steady;
 mod yaml;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     fs::Permissions,
     ops::Range,
     os::unix::fs::PermissionsExt,
@@ -70,6 +70,8 @@ pub struct Renderer {
     /// The newest render, which may not have been stored.
     last: Mutex<Option<(Arc<Render>, Files)>>,
     cache: OnceLock<TempDir>,
+    /// The chart repositories that are being asked, or have hung.
+    unanswered: Mutex<BTreeSet<String>>,
 }
 
 /// The place among the manifests of each plain file's, by a digest of the file.
@@ -116,6 +118,7 @@ impl Renderer {
             },
             last: Mutex::default(),
             cache: OnceLock::new(),
+            unanswered: Mutex::default(),
         }
     }
 
@@ -136,13 +139,17 @@ impl Renderer {
         commit: Option<(Revision, String)>,
         stop: &CancellationToken,
     ) -> Result<(Arc<Render>, Vec<Finding>), Vec<Finding>> {
+        let finished = Job::new(self, input, stop).finish();
+        if !stop.is_cancelled() {
+            self.unanswered.lock().clear();
+        }
         let Rendered {
             manifests,
             files,
             releases,
             notices,
             ..
-        } = Job::new(self, input, stop).finish()?;
+        } = finished?;
         let (commit, subject) = commit.unzip();
         let revision = commit.unwrap_or_else(|| {
             Revision::Content(digest(
@@ -167,17 +174,14 @@ impl Renderer {
         Ok((render, notices))
     }
 
-    /// Whether each range of a render still gives the same version of its chart.
-    pub fn is_current(&self, render: &Render, stop: &CancellationToken) -> Result<bool, Finding> {
+    /// Whether each range of a render still gives the same version of its chart, and which could not be resolved.
+    pub fn is_current(&self, render: &Render, stop: &CancellationToken) -> (bool, Vec<Finding>) {
+        self.unanswered.lock().clear();
         // It reads no file.
         let job = Job::new(self, &Input::Stdin, stop);
-        for chart in render.charts() {
-            let newest = job.resolve(&chart.repo, &chart.name, &chart.range);
-            if newest.map_err(|problem| job.redact(problem))? != Some(chart) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        let charts = render.charts();
+        let is_current = (charts.iter()).all(|chart| job.refresh(chart.clone()) == *chart);
+        (is_current, job.notices.take())
     }
 
     /// What a file with this digest gave last time, before any decrypted words were listed in it.

@@ -46,8 +46,41 @@ pub struct Limits {
     pub memory: ByteSize,
 }
 
+/// What a program is run for, which decides its share of the limits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Render,
+    /// Helm holds a repository's whole index in memory.
+    Download,
+    /// A download that the render can do without.
+    Refresh,
+}
+
+impl Purpose {
+    fn share_of(self, Limits { time, memory }: Limits) -> Limits {
+        Limits {
+            time: time / if self == Self::Refresh { 4 } else { 1 },
+            memory: ByteSize(
+                memory
+                    .0
+                    .saturating_mul(if self == Self::Render { 1 } else { 2 }),
+            ),
+        }
+    }
+
+    fn remedy_for_memory(self) -> &'static str {
+        match self {
+            Self::Render => "raise --render-memory, unless a template loops",
+            _ => {
+                "raise --render-memory, of which a download may take twice, or take the chart from an OCI registry, which has no index"
+            }
+        }
+    }
+}
+
 pub struct Program {
     name: &'static str,
+    pub purpose: Purpose,
     pub command: Command,
 }
 
@@ -96,7 +129,11 @@ impl Program {
             .env("TMPDIR", home)
             .current_dir(home)
             .process_group(0);
-        Ok(Self { name, command })
+        Ok(Self {
+            name,
+            purpose: Purpose::Render,
+            command,
+        })
     }
 
     pub fn online(mut self) -> Self {
@@ -115,7 +152,7 @@ impl Program {
         stop: &CancellationToken,
     ) -> Result<Ended, Finding> {
         let mut child = self.spawn(limits)?;
-        let read = self.exchange(&mut child, input, limits, stop);
+        let read = self.exchange(&mut child, input, self.purpose.share_of(limits), stop);
         if let Some(groups) = &mut *GROUPS.lock() {
             groups.retain(|group| *group != child.id());
         }
@@ -210,7 +247,7 @@ impl Program {
                 Err(_) if memory_of(child.id()) > memory.as_u64() => {
                     return Err(self
                         .failed(&format!("needs more memory than the limit of {memory}"))
-                        .remedy("raise --render-memory, unless a template loops"));
+                        .remedy(self.purpose.remedy_for_memory()));
                 }
                 Err(_) => {}
             }

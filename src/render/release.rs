@@ -39,10 +39,10 @@ pub struct Source<'a> {
 }
 
 /// One render of a chart.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Pass {
     pub is_upgrade: bool,
-    /// The same in all passes over one source.
+    /// It never falls from one pass over a source to the next.
     pub revision: u64,
     /// Whether lookups find other values in Secrets than the real ones.
     pub has_decoys: bool,
@@ -93,6 +93,11 @@ fn members(render: &Render, release: &Release) -> Vec<Manifest> {
         .collect()
 }
 
+fn output_digest(output: &Rendered) -> String {
+    let objects = output.manifests.iter().map(|manifest| &manifest.object);
+    digest(&objects.collect::<Vec<_>>())
+}
+
 impl Job<'_> {
     pub(super) fn release(&self, source: &Source) -> Result<Rendered, Vec<Finding>> {
         let (renderer, fault) = (self.renderer, |it: Finding| {
@@ -104,14 +109,7 @@ impl Job<'_> {
             .map(|chart| Finding::new(chart.to_string()));
         self.notices.borrow_mut().extend(resolved);
         let input = digest(&(&source.input, &renderer.namespace, renderer.helm.hooks));
-        let state = match &renderer.cluster {
-            Some(cluster) => {
-                Self::wait(Store::open(cluster, &renderer.sync))
-                    .map_err(fault)?
-                    .state
-            }
-            None => State::default(),
-        };
+        let state = self.state().map_err(fault)?;
         let last = renderer.last.lock().as_ref().map(|(it, _)| it.clone());
         let [stored, last] =
             [state.render.as_ref(), last.as_deref()].map(|it| part(it?, source.name, &input));
@@ -135,18 +133,19 @@ impl Job<'_> {
         let former = stored
             .as_ref()
             .map(|(release, _)| (*release, has_run(release)));
-        let (pass, is_as_installed) = self.next_pass(source, former).map_err(fault)?;
-        let is_upgrade = pass.is_upgrade;
+        let (next, is_as_installed) = self.next_pass(source, former).map_err(fault)?;
         let earlier = Past::of(stored.as_ref(), last.as_ref());
         let before = stored.as_ref().map(|(_, manifests)| &manifests[..]);
-        let (mut output, chance) = self.output(source, pass, &earlier, before)?;
-        let run = digest(
-            &output
-                .manifests
-                .iter()
-                .map(|it| &it.object)
-                .collect::<Vec<_>>(),
-        );
+        let build = |pass| self.output(source, pass, &earlier, before);
+        let unchanged = former.and_then(|(release, _)| {
+            let same = self.unchanged(release, next, build)?;
+            Some((same, release.is_upgrade, release.revision))
+        });
+        let ((mut output, chance), is_upgrade, revision) = match unchanged {
+            Some(unchanged) => unchanged,
+            None => (build(next)?, next.is_upgrade, Some(next.revision)),
+        };
+        let run = output_digest(&output);
         let hooks = hooks::extract(&mut output.manifests);
         let hooks = match &stored {
             _ if renderer.helm.hooks == Some(Hooks::Skip)
@@ -175,13 +174,42 @@ impl Job<'_> {
             input,
             output: run,
             is_upgrade,
-            revision: Some(pass.revision),
+            revision,
             charts: source.charts.clone(),
             members,
             hooks,
             chance,
         });
         Ok(output)
+    }
+
+    pub(super) fn state(&self) -> Result<State, Finding> {
+        let Some(cluster) = &self.renderer.cluster else {
+            return Ok(State::default());
+        };
+        Ok(Self::wait(Store::open(cluster, &self.renderer.sync))?.state)
+    }
+
+    /// The output of the stored release's own pass, if that is still the stored one. An edit that changes
+    /// nothing must not count as an upgrade, or the count alone would restart pods and run hooks.
+    fn unchanged(
+        &self,
+        stored: &Release,
+        next: Pass,
+        build: impl Fn(Pass) -> Result<(Rendered, Chance), Vec<Finding>>,
+    ) -> Option<(Rendered, Chance)> {
+        let pass = Pass {
+            is_upgrade: stored.is_upgrade,
+            revision: stored.revision.unwrap_or(1),
+            has_decoys: false,
+        };
+        let notices = self.notices.borrow().len();
+        let result = (pass != next).then(|| build(pass))?.ok();
+        let same = result.filter(|(output, _)| output_digest(output) == stored.output);
+        if same.is_none() {
+            self.notices.borrow_mut().truncate(notices);
+        }
+        same
     }
 
     /// A chart's objects and hooks, which differ from those `before` only where they have to.
@@ -200,11 +228,9 @@ impl Job<'_> {
         let build = |pass| source.objects(pass).map(|output| output.manifests);
         let chance = self.steady(source, &mut output.manifests, &|| build(pass), earlier)?;
         secrets::list_random(&mut output.manifests, &chance);
-        let with_decoys = Pass {
-            has_decoys: true,
-            ..pass
-        };
-        self.list_looked_up(&mut output.manifests, || build(with_decoys).ok());
+        self.list_looked_up(&mut output.manifests, |has_decoys| {
+            build(Pass { has_decoys, ..pass }).ok()
+        });
         if let Some(before) = before.filter(|_| pass.is_upgrade)
             && let Ok(as_install) = build(Pass {
                 is_upgrade: false,

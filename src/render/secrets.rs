@@ -1,6 +1,6 @@
 //! Follows secret values through a render: into its errors, and into objects that are not Secrets.
 
-use std::collections::BTreeSet;
+use std::{cell::LazyCell, collections::BTreeSet};
 
 use serde_json::Value;
 
@@ -65,32 +65,41 @@ impl Job<'_> {
     }
 
     /// Has each object of a chart name what it has from a live Secret. A template can make anything of a
-    /// value, so that is whatever differs in `with_decoys`, a render whose lookups find other values.
+    /// value, so that is whatever differs in `build(true)`, whose lookups find other values. What also differs
+    /// in a later `build(false)` is random or a time.
     pub(super) fn list_looked_up(
         &self,
         manifests: &mut [Manifest],
-        with_decoys: impl FnOnce() -> Option<Vec<Manifest>>,
+        build: impl Fn(bool) -> Option<Vec<Manifest>>,
     ) {
         let words = std::mem::take(&mut self.secrets.borrow_mut().looked_up);
         if words.is_empty() || !manifests.iter().any(is_open) {
             return;
         }
         let notices = self.notices.borrow().len();
-        let twins = with_decoys().unwrap_or_default();
-        self.notices.borrow_mut().truncate(notices);
+        let twins = build(true).unwrap_or_default();
+        let repeats = LazyCell::new(|| build(false).unwrap_or_default());
         let masks = masks(&words);
         for manifest in manifests.iter_mut().filter(|manifest| is_open(manifest)) {
             let id = manifest.object.id();
             let mut found = Differences::default();
             let suspect = match twins.iter().find(|twin| twin.object.id() == id) {
                 Some(twin) => {
-                    found.collect(&manifest.object, &twin.object, false);
-                    [found.values.join(","), found.keys.join(",")].join(",")
+                    let object = &manifest.object;
+                    found.collect(object, &twin.object, object, false);
+                    if !found.values.is_empty()
+                        && let Some(repeat) = repeats.iter().find(|other| other.object.id() == id)
+                    {
+                        found = Differences::default();
+                        found.collect(object, &twin.object, &repeat.object, false);
+                    }
+                    [found.values.join(","), found.suspects.join(",")].join(",")
                 }
                 None => manifest.object.json(),
             };
             add(manifest, inside(&masks, &suspect).chain(found.values));
         }
+        self.notices.borrow_mut().truncate(notices);
     }
 }
 
@@ -144,28 +153,31 @@ fn add(manifest: &mut Manifest, words: impl Iterator<Item = String>) {
 #[derive(Default)]
 struct Differences {
     values: Vec<String>,
-    keys: Vec<String>,
+    /// These are no secrets themselves, but may hold one.
+    suspects: Vec<String>,
 }
 
 impl Differences {
-    fn collect(&mut self, value: &Value, twin: &Value, is_annotation: bool) {
+    fn collect(&mut self, value: &Value, twin: &Value, repeat: &Value, is_annotation: bool) {
         match value {
             _ if value == twin => {}
             Value::Object(map) => {
                 for (key, inner) in map {
-                    self.keys
+                    self.suspects
                         .extend(twin.get(key).is_none().then(|| key.clone()));
-                    self.collect(inner, &twin[key], is_annotation || key == "annotations");
+                    let is_annotation = is_annotation || key == "annotations";
+                    self.collect(inner, &twin[key], &repeat[key], is_annotation);
                 }
             }
             Value::Array(items) => {
                 for (index, item) in items.iter().enumerate() {
-                    self.collect(item, &twin[index], false);
+                    self.collect(item, &twin[index], &repeat[index], false);
                 }
             }
+            _ if value != repeat => self.suspects.push(value.to_string()),
             // Most charts have such a checksum, which must not hide the changes of their workloads.
             Value::String(text) if is_annotation && is_sha_256(text) => {
-                self.keys.push(text.clone());
+                self.suspects.push(text.clone());
             }
             Value::String(text) if !text.is_empty() => self.values.push(text.clone()),
             Value::Number(number) => self.values.push(number.to_string()),

@@ -57,6 +57,40 @@ fn a_chart_that_outgrows_its_memory_is_told_so_and_renders_with_more() {
 }
 
 #[test]
+fn a_download_may_take_twice_the_memory_and_has_a_remedy_of_its_own() {
+    Repot::new(&["render", ".", "--render-memory", "8MiB"])
+        .args(&["--helm-repo", "http://127.0.0.1:1", "--helm-chart", "db"])
+        .args(&["--helm-version", "1.0.0"])
+        .with_helm("[ $1 = version ] || /usr/bin/tail /dev/zero")
+        .run()
+        .failed()
+        .says("needs more memory than the limit of 16")
+        .says("from an OCI registry");
+}
+
+#[test]
+fn a_slow_render_of_a_single_sync_is_announced_once() {
+    let (tenant, folder) = (Tenant::new("slow-once"), tempfile::tempdir().unwrap());
+    let (repository, gate) = (&tenant.repository, folder.path().join("gate"));
+    repository.push("Add", &borrowed(&chart("1.0.0", "", "")));
+    let script = format!(
+        "until [ -e {} ]; do /bin/sleep 0.1; done; echo '{}'",
+        gate.display(),
+        config_map("a", json!({}))
+    );
+    let mut sync = tenant
+        .site
+        .repot(&["sync", "--once", "--name", "app"])
+        .args(&["--repo", &repository.work_tree().to_string_lossy()])
+        .with_helm(&script)
+        .spawn();
+    sync.wait_until_it_says(": checking");
+    fs::write(gate, "").unwrap();
+    let output = sync.finish().succeeded().to_string();
+    assert_eq!(output.matches(": checking").count(), 1, "{output}");
+}
+
+#[test]
 fn a_helm_that_is_too_old_is_named() {
     let helm = |version: &str| {
         let object = config_map("a", json!({}));

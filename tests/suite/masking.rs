@@ -203,6 +203,25 @@ fn a_random_password_beside_its_secret_is_in_no_plan() {
         .omits("db://me:");
 }
 
+#[test]
+fn random_fields_and_times_beside_a_live_secret_are_no_secrets() {
+    let site = Site::new("random-open");
+    let fields = json!({
+        "rollme": "{{ randAlphaNum 5 }}", "at": "{{ now | unixEpoch }}", "image": "{{ .Values.image }}",
+    });
+    let template = documents(&[
+        &secret("db", json!({"password": "hunter2"})),
+        &config_map("a", fields),
+    ]);
+    let files = |image: &str| chart("1.0.0", &format!("image: {image}"), &template);
+    site.applying_files(&files("one")).run().succeeded();
+    planning(&site, &files("two"), "text")
+        .succeeded()
+        .says("image: one")
+        .says("image: two")
+        .omits("***");
+}
+
 /// What a `configMapGenerator` makes of these files.
 fn generate(files: &[(String, String)], keys: &str) -> Output {
     let names: Vec<_> = files.iter().map(|(name, _)| name).collect();

@@ -2,6 +2,7 @@
 
 use std::{fs, path::Path};
 
+use lab::wait_for;
 use serde_json::json;
 
 use crate::{
@@ -103,34 +104,106 @@ fn a_range_of_a_dependency_or_of_a_kustomization_moves_too() {
     let site = Site::new("ranges");
     let (gitea, owner) = (lab::Gitea::shared(), format!("{}-charts", site.ns.name()));
     let [repo, _] = publish(gitea, &owner, "1.0.0");
-    let public = json!({"visibility": "public"}).to_string();
-    let head = format!(
-        "PATCH /api/v1/orgs/{owner} HTTP/1.0\r\nAuthorization: token {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{public}",
-        gitea.token(),
-        public.len()
-    );
-    crate::support::http::send(gitea.url().trim_start_matches("http://"), head.as_bytes());
+    let make = |visibility: &str| {
+        let body = json!({"visibility": visibility}).to_string();
+        let head = format!(
+            "PATCH /api/v1/orgs/{owner} HTTP/1.0\r\nAuthorization: token {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+            gitea.token(),
+            body.len()
+        );
+        crate::support::http::send(gitea.url().trim_start_matches("http://"), head.as_bytes());
+    };
+    make("public");
     let forms = [
         ("Chart.yaml", format!("apiVersion: v2\nname: all\nversion: 1.0.0\ndependencies: [{{name: db, version: 1.x, repository: '{repo}'}}]")),
         ("kustomization.yaml", format!("helmCharts: [{{name: db, releaseName: db, version: 1.x, repo: '{repo}'}}]")),
     ]
-    .map(|file| (Site::new("ranges"), [file]));
+    .map(|file| (Site::new("ranges"), tools::folder(&[file])));
+    let applying = |site: &Site, path: &Path| {
+        let repot = site.repot(&["apply", &path.to_string_lossy(), "--name", "app"]);
+        repot.equipped().run().succeeded()
+    };
     let apply = || {
-        forms.each_ref().map(|(site, files)| {
-            site.applying_files(files).run().succeeded();
+        forms.each_ref().map(|(site, folder)| {
+            applying(site, folder.path());
             site.get("configmaps", "a")["data"]["k"].clone()
         })
     };
     assert_eq!(apply(), ["1.0.0 default"; 2]);
     publish(gitea, &owner, "1.1.0");
     assert_eq!(apply(), ["1.1.0 default"; 2]);
+
+    make("private");
+    for (site, folder) in &forms {
+        applying(site, folder.path()).says("the chart db stays at 1.1.0: cannot fetch");
+    }
+}
+
+/// `form` is 0 for an index, and 1 for a registry.
+fn checks_download_nothing_and_hold_up_no_commit(form: usize) {
+    let (tenant, folder) = (Tenant::new("outage"), tempfile::tempdir().unwrap());
+    let (gitea, owner) = (tenant.gitea, format!("{}-charts", tenant.namespace()));
+    let repo = &publish(gitea, &owner, "1.0.0")[form];
+    let login = json!({"username": gitea.user(), "password": gitea.token()});
+    tenant.secret("charts", login);
+    let beside = |value: &str| config_map("beside", json!({"k": value})).to_string();
+    tenant.push(&beside("a"));
+    let helm =
+        json!({"repo": repo, "chart": "db", "version": "1.x", "secretRef": {"name": "charts"}});
+    tenant.declare("app", &json!({"helm": helm}));
+    let [log, hangs] = ["log", "hangs"].map(|name| folder.path().join(name));
+    let script = format!(
+        "if [ -e {hangs} ]; then echo hung >>{log}; exec /bin/sleep 600; fi\n\
+         {helm} \"$@\"; code=$?; echo $1 $code >>{log}; exit $code",
+        hangs = hangs.display(),
+        log = log.display(),
+        helm = lab::helm_program().unwrap().display()
+    );
+    let controller = tenant.controller().args(&["--render-timeout", "40m"]);
+    let mut controller = controller.with_helm(&script).spawn();
+    let count = |line: &str| {
+        fs::read_to_string(&log)
+            .unwrap_or_default()
+            .matches(line)
+            .count()
+    };
+    let checks = || count(["search 0", "pull 1"][form]);
+    wait_for("two checks", || {
+        (checks() > 1 || count("pull 0") > 1).then_some(())
+    });
+    assert_eq!(count("pull 0"), 1);
+    assert!(!controller.output().has("stays at"));
+
+    fs::write(&hangs, "").unwrap();
+    wait_for("a check to hang", || (count("hung") > 0).then_some(()));
+    tenant.push(&beside("b"));
+    tenant
+        .site
+        .wait_until("configmaps", "beside", "/data/k", "b");
+    controller.wait_until_it_says("the chart db stays at 1.0.0");
+}
+
+#[test]
+fn checks_of_an_index_download_nothing_and_hold_up_no_commit() {
+    checks_download_nothing_and_hold_up_no_commit(0);
+}
+
+#[test]
+fn checks_of_a_registry_download_nothing_and_hold_up_no_commit() {
+    checks_download_nothing_and_hold_up_no_commit(1);
 }
 
 #[test]
 fn the_revision_goes_on_from_helms_and_counts_changes_alone() {
     let site = Site::new("revision");
     let files = |value: &str| {
-        let counter = |name| config_map(name, json!({"k": "{{ .Release.Revision }}"})).to_string();
+        let counter = |name| {
+            config_map(
+                name,
+                json!({"k": "{{ .Release.Revision }}", "value": "{{ .Values.k }}"}),
+            )
+            .to_string()
+        };
         let mut files = chart("1.0.0", &format!("k: {value}"), &counter("a"));
         files.push((
             "charts/sub/Chart.yaml",
@@ -147,7 +220,10 @@ fn the_revision_goes_on_from_helms_and_counts_changes_alone() {
         repot.run().succeeded();
         ["a", "b"].map(|name| site.get("configmaps", name)["data"]["k"].clone())
     };
-    assert_eq!(["a", "b", "b"].map(apply), [["2"; 2], ["3"; 2], ["3"; 2]]);
+    assert_eq!(
+        ["a", "b", "b # a comment"].map(apply),
+        [["2"; 2], ["3"; 2], ["3"; 2]]
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Gets charts from HTTP and OCI repositories, and finds the newest version in a range.
+//! Gets charts from HTTP and OCI repositories.
 
 use std::{
     fs,
@@ -8,16 +8,15 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use url::Url;
 
-use super::dependencies::version_of;
 use crate::{
-    model::{digest, finding::Finding, helm::Resolution, secret},
+    model::{digest, finding::Finding, secret},
     render::{
         Job,
-        program::Ended,
+        program::{Ended, Purpose},
         stage::{unwritable, write},
-        yaml,
     },
 };
 
@@ -62,6 +61,76 @@ fn login_key(url: &Url) -> &str {
     }
 }
 
+/// The runs of Helm that ask a repository for one chart. An index is fetched once for them all.
+pub struct Visit<'a> {
+    job: &'a Job<'a>,
+    repo: &'a str,
+    url: Url,
+    chart: &'a str,
+    /// Or a range.
+    version: &'a str,
+    purpose: Purpose,
+    folder: TempDir,
+}
+
+impl Visit<'_> {
+    pub fn is_oci(&self) -> bool {
+        self.url.scheme() == "oci"
+    }
+
+    pub fn helm(&self, arguments: &[&str]) -> Result<Vec<u8>, Finding> {
+        let Self {
+            job,
+            repo,
+            chart,
+            version,
+            ..
+        } = self;
+        let home = job.home()?;
+        job.sign_in(repo, &self.url, home.path())?;
+        let mut helm = job.helm_program(home.path())?.online();
+        helm.purpose = self.purpose;
+        // The index of a large repository does not belong in memory.
+        helm.command
+            .env("HELM_CONFIG_HOME", home.path())
+            .env("HELM_CACHE_HOME", self.folder.path().join("cache"))
+            .args(arguments);
+        let output = job.execute(helm, &[]).and_then(Ended::output);
+        output.map_err(|problem| Finding {
+            cause: format!(
+                "cannot fetch the chart {chart} {version} from {repo}: {}",
+                problem.cause
+            ),
+            ..problem
+        })
+    }
+
+    /// The archive lasts as long as the visit.
+    pub fn download(&self, version: &str) -> Result<PathBuf, Finding> {
+        let destination = format!("--destination={}", self.folder.path().display());
+        let wanted = format!("--version={version}");
+        if self.is_oci() {
+            let is_local = matches!(
+                self.url.host_str(),
+                Some("localhost" | "127.0.0.1" | "[::1]")
+            );
+            let source = format!("{}/{}", self.repo.trim_end_matches('/'), self.chart);
+            let plain = format!("--plain-http={is_local}");
+            self.helm(&["pull", &source, &wanted, &destination, &plain])?;
+        } else {
+            self.helm(&[
+                "pull",
+                &format!("repo/{}", self.chart),
+                &wanted,
+                &destination,
+            ])?;
+        }
+        let files = fs::read_dir(&self.folder).map_err(unwritable)?.flatten();
+        let pulled = files.map(|file| file.path()).find(|file| file.is_file());
+        Ok(pulled.unwrap_or_default())
+    }
+}
+
 impl Job<'_> {
     /// The sync's login goes only to the host of its own repository, and never from HTTPS down to HTTP.
     fn login_for(&self, url: &Url) -> Result<Option<[SecretString; 2]>, Finding> {
@@ -78,97 +147,58 @@ impl Job<'_> {
             .transpose()
     }
 
-    /// What Helm picks for a range today. It is `None` for an exact version.
-    pub(in crate::render) fn resolve(
-        &self,
-        repo: &str,
-        chart: &str,
-        range: &str,
-    ) -> Result<Option<Resolution>, Finding> {
-        if is_exact(range) {
-            return Ok(None);
-        }
-        let (into, home) = (self.download_folder()?, self.home()?);
-        let archive = self.download(repo, chart, range, into.path())?;
-        let mut helm = self.helm_program(home.path())?;
-        helm.command.args(["show", "chart"]).arg(&archive);
-        let shown = self.execute(helm, &[])?.output()?;
-        let metadata = yaml::generated(chart, &String::from_utf8_lossy(&shown))?.pop();
-        let version = version_of(&metadata.map(|document| document.value).unwrap_or_default());
-        fs::rename(archive, self.cached(repo, chart, &version)?).map_err(unwritable)?;
-        Ok(Some(Resolution {
-            name: chart.to_owned(),
-            repo: repo.to_owned(),
-            range: if range.is_empty() { "*" } else { range }.to_owned(),
-            version,
-        }))
-    }
-
     /// Puts the archive of a chart in its place. Its version is no range.
     pub(super) fn pull(&self, remote: &Remote) -> Result<(), Finding> {
         let archive = self.cached(&remote.repo, &remote.name, &remote.version)?;
         if !archive.exists() {
-            let into = self.download_folder()?;
-            let pulled = self.download(&remote.repo, &remote.name, &remote.version, into.path())?;
+            let visit = self.visit(
+                &remote.repo,
+                &remote.name,
+                &remote.version,
+                Purpose::Download,
+            )?;
+            let pulled = visit.download(&remote.version)?;
             fs::rename(pulled, &archive).map_err(unwritable)?;
         }
         write(&remote.place, fs::read(archive).map_err(unwritable)?)
     }
 
     /// The place of a chart in this sync's own cache.
-    fn cached(&self, repo: &str, chart: &str, version: &str) -> Result<PathBuf, Finding> {
-        let name = format!("{}.tgz", digest(&(repo, chart, version)));
-        Ok(self.renderer.cache()?.join(name))
-    }
-
-    fn download_folder(&self) -> Result<tempfile::TempDir, Finding> {
-        tempfile::tempdir_in(self.renderer.cache()?).map_err(unwritable)
-    }
-
-    fn download(
+    pub(super) fn cached(
         &self,
         repo: &str,
         chart: &str,
         version: &str,
-        into: &Path,
     ) -> Result<PathBuf, Finding> {
+        let name = format!("{}.tgz", digest(&(repo, chart, version)));
+        Ok(self.renderer.cache()?.join(name))
+    }
+
+    pub(super) fn visit<'a>(
+        &'a self,
+        repo: &'a str,
+        chart: &'a str,
+        version: &'a str,
+        purpose: Purpose,
+    ) -> Result<Visit<'a>, Finding> {
         let url = Url::parse(repo).ok().filter(|url| {
             matches!(url.scheme(), "http" | "https" | "oci") && !url.authority().contains('@')
         });
         let url = url.ok_or_else(|| Finding::new(format!("the repository of the chart {chart} is not an http, https or oci URL without credentials")))?;
         (self.renderer.admit)(&url)?;
-        let home = self.home()?;
-        self.sign_in(repo, &url, home.path())?;
-        let helm = |arguments: &[&str]| {
-            let mut helm = self.helm_program(home.path())?.online();
-            // The index of a large repository does not belong in memory.
-            helm.command
-                .env("HELM_CONFIG_HOME", home.path())
-                .env("HELM_CACHE_HOME", into.join("cache"))
-                .args(arguments);
-            let output = self.execute(helm, &[]).and_then(Ended::output);
-            output.map_err(|problem| Finding {
-                cause: format!(
-                    "cannot fetch the chart {chart} {version} from {repo}: {}",
-                    problem.cause
-                ),
-                ..problem
-            })
+        let visit = Visit {
+            job: self,
+            repo,
+            url,
+            chart,
+            version,
+            purpose,
+            folder: tempfile::tempdir_in(self.renderer.cache()?).map_err(unwritable)?,
         };
-        let destination = format!("--destination={}", into.display());
-        let wanted = format!("--version={version}");
-        if url.scheme() == "oci" {
-            let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-            let source = format!("{}/{chart}", repo.trim_end_matches('/'));
-            let plain = format!("--plain-http={is_local}");
-            helm(&["pull", &source, &wanted, &destination, &plain])?;
-        } else {
-            helm(&["repo", "update", "repo"])?;
-            helm(&["pull", &format!("repo/{chart}"), &wanted, &destination])?;
+        if !visit.is_oci() {
+            visit.helm(&["repo", "update", "repo"])?;
         }
-        let files = fs::read_dir(into).map_err(unwritable)?.flatten();
-        let pulled = files.map(|file| file.path()).find(|file| file.is_file());
-        Ok(pulled.unwrap_or_default())
+        Ok(visit)
     }
 
     /// Writes Helm's settings for a repository, with the login if it is to have it.

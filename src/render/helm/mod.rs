@@ -2,6 +2,7 @@
 
 mod dependencies;
 mod fetch;
+mod range;
 mod revision;
 mod version;
 mod window;
@@ -96,13 +97,14 @@ impl Job<'_> {
         } else {
             "helm.values, or in a file of helm.valuesFiles or --helm-values-files"
         };
-        let is_complete = Cell::new(false);
+        let staged_revision = Cell::new(None);
         let build = |pass: Pass| {
-            if !is_complete.replace(true) {
+            if staged_revision.get() != Some(pass.revision) {
                 wanted.iter().try_for_each(|remote| self.pull(remote))?;
                 if pass.revision > 1 {
                     revision::set(&chart, pass.revision)?;
                 }
+                staged_revision.set(Some(pass.revision));
             }
             self.template(&stage, name, &chart, &values, pass)
                 .map_err(|problem| self.blame_values(problem, &files, &values))
