@@ -72,6 +72,12 @@ fn status() -> Value {
             "alsoSelectedBy": "shop/repot-controller",
             "isQuestioned": true,
         },
+        "charts": [{
+            "name": "db",
+            "repo": "oci://registry.example.com/charts",
+            "range": "1.x",
+            "version": "1.2.0",
+        }],
         "migrations": [{"workloads": ["StatefulSet shop/db"], "held": ["Service shop/db"]}],
         "conditions": [{
             "type": "Ready",
