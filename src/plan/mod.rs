@@ -172,6 +172,7 @@ fn survey(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Reading
     let journals = group::journals(seen, input, &assessed)?;
     let gate = waves::gate(seen, input, &assessed, &journals)?;
     let (pruning, kept) = prune::plan(seen, input, &assessed, &left)?;
+    node_ports::check_distinct(&assessed)?;
     node_ports::check_given_up(&assessed, &pruning)?;
 
     let costs = all(assessed.iter().map(|it| costs::of(seen, it)))?.concat();

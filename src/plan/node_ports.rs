@@ -3,9 +3,15 @@
 //! No two can hold it at once, and pruning comes last. So the new Service is validated and applied
 //! without it, the old one serves until all else is healthy, and the plan after that moves the port.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
-use super::{Input, Pruning, Task, assess::Assessed, prune};
+use super::{
+    Input, Pruning, Task,
+    assess::{Assessed, Verdict},
+    prune,
+};
 use crate::model::{
     annotations::Conflicts,
     finding::{Finding, list},
@@ -60,8 +66,19 @@ pub fn postpone(
             assessed.port_holders.push(holder.id());
             assessed.notes.push(Finding::new(format!(
                 "it gets the node port {port} once {} has given it up, and for a moment neither has it",
+                holder.id())));
+        } else {
+            let cause = format!(
+                "the node port {port} is already allocated to {}",
                 holder.id()
-            )));
+            );
+            let remedy =
+                "choose another port, or have that Service give it up in an earlier commit";
+            let field = format!("spec.ports[{index}].nodePort");
+            return Err(assessed
+                .manifest
+                .blame_field(&field, Finding::new(cause).remedy(remedy))
+                .into());
         }
     }
     Ok(())
@@ -82,6 +99,36 @@ fn gives_up(
     let forces = settings.options(manifest).conflicts == Conflicts::Force;
     let apply = Write::apply(manifest, None, &settings.manager()).forced(forces);
     Ok(seen.dry_run(apply)?.is_ok_and(|next| !holds(next, port)))
+}
+
+/// Refuses two Services that ask for one port or address. Each passes its own dry run.
+pub fn check_distinct(assessed: &[Assessed]) -> Reading<()> {
+    let mut asked = HashMap::new();
+    let written = assessed
+        .iter()
+        .filter(|entry| !matches!(entry.verdict, Verdict::Unchanged));
+    all(written
+        .filter(|entry| entry.body.is(&Kind::SERVICE))
+        .map(|service| {
+            let manifest = service.manifest.object.opened();
+            let address = manifest["spec"]["clusterIP"]
+                .as_str()
+                .filter(|address| !["", "None"].contains(address));
+            let ports = held(&manifest).map(|port| format!("node port {port}"));
+            for wanted in ports.chain(address.map(|address| format!("address {address}"))) {
+                if let Some(other) = asked.insert(wanted.clone(), service.id())
+                    && other != *service.id
+                {
+                    let finding = Finding::new(format!("{other} asks for the {wanted} too"));
+                    return Err(service
+                        .manifest
+                        .blame(finding.remedy("give each its own"))
+                        .into());
+                }
+            }
+            Ok(())
+        }))?;
+    Ok(())
 }
 
 /// Refuses to wait for a Service that has left Git, and that pruning spares after all.

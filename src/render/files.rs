@@ -153,7 +153,12 @@ impl Input {
             let extension = path.extension().unwrap_or_default();
             return Ok(extension.eq_ignore_ascii_case("jsonnet").then(|| {
                 let remedy = "commit its output as YAML or JSON, and list it in .sourceignore";
-                Found::Skipped(finding("skipped: repot does not evaluate Jsonnet").remedy(remedy))
+                Found::Skipped(
+                    finding(
+                        "skipped: repot does not evaluate Jsonnet, so its objects count as removed",
+                    )
+                    .remedy(remedy),
+                )
             }));
         }
         self.confine(path)?;

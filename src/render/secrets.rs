@@ -36,11 +36,18 @@ impl Secrets {
 impl Job<'_> {
     pub(super) fn redact(&self, finding: Finding) -> Finding {
         let secrets = self.secrets.borrow();
-        let mask = Mask::new(secrets.decrypted.iter().chain(&secrets.hushed));
+
         let mut lines = [vec![finding.cause], finding.details].concat();
         // A value may run over several lines.
         let text = lines.join("\n");
-        let hidden = mask.hide(&without_quoted_secrets(&text));
+        let words = || secrets.decrypted.iter().chain(&secrets.hushed);
+        // A parser quotes what it could not read, which may be only a part of a value.
+        let quoted = text
+            .split(['\'', '"', '`'])
+            .map(|part| part.trim_end_matches("..."));
+        let is_secret = |part: &&str| words().any(|word| word.contains(part));
+        let parts: Vec<_> = quoted.filter(is_secret).map(str::to_owned).collect();
+        let hidden = Mask::new(words().chain(&parts)).hide(&without_quoted_secrets(&text));
         if hidden != text {
             lines = hidden.lines().map(str::to_owned).collect();
         }
@@ -80,22 +87,32 @@ impl Job<'_> {
         let twins = build(true).unwrap_or_default();
         let repeats = LazyCell::new(|| build(false).unwrap_or_default());
         let masks = masks(&words);
-        for manifest in manifests.iter_mut().filter(|manifest| is_open(manifest)) {
-            let id = manifest.object.id();
+        let count = manifests.len();
+        for (index, manifest) in manifests
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, manifest)| is_open(manifest))
+        {
+            let object = &manifest.object;
+            let counterpart = |others: &[Manifest]| {
+                let namesake = others.iter().find(|other| other.object.id() == object.id());
+                // Its name may be made from a value too.
+                let in_its_place = others.get(index).filter(|_| others.len() == count);
+                namesake.or(in_its_place).map(|other| other.object.clone())
+            };
             let mut found = Differences::default();
-            let suspect = match twins.iter().find(|twin| twin.object.id() == id) {
+            let suspect = match counterpart(&twins) {
                 Some(twin) => {
-                    let object = &manifest.object;
-                    found.collect(object, &twin.object, object, false);
+                    found.collect(object, &twin, object, false);
                     if !found.values.is_empty()
-                        && let Some(repeat) = repeats.iter().find(|other| other.object.id() == id)
+                        && let Some(repeat) = counterpart(&repeats)
                     {
                         found = Differences::default();
-                        found.collect(object, &twin.object, &repeat.object, false);
+                        found.collect(object, &twin, &repeat, false);
                     }
                     [found.values.join(","), found.suspects.join(",")].join(",")
                 }
-                None => manifest.object.json(),
+                None => object.json(),
             };
             add(manifest, inside(&masks, &suspect).chain(found.values));
         }
@@ -162,9 +179,15 @@ impl Differences {
         match value {
             _ if value == twin => {}
             Value::Object(map) => {
+                let mut others = twin.as_object().into_iter().flatten();
+                let has_other_key = others.any(|(key, _)| !map.contains_key(key));
                 for (key, inner) in map {
-                    self.suspects
-                        .extend(twin.get(key).is_none().then(|| key.clone()));
+                    match (twin.get(key), repeat.get(key)) {
+                        // The twin has another key in its place.
+                        (None, Some(_)) if has_other_key => self.values.push(key.clone()),
+                        (None, _) => self.suspects.push(key.clone()),
+                        (Some(_), _) => {}
+                    }
                     let is_annotation = is_annotation || key == "annotations";
                     self.collect(inner, &twin[key], &repeat[key], is_annotation);
                 }

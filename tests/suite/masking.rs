@@ -185,6 +185,22 @@ fn what_a_chart_has_from_a_live_secret_is_in_no_error_or_warning() {
 }
 
 #[test]
+fn a_part_of_a_secret_that_a_parser_quotes_or_a_key_that_is_made_of_it_is_masked() {
+    let site = Site::new("lookup-parts");
+    site.create(&secret("db", json!({"password": "*hunter2"})));
+    let config = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name:";
+    for rest in [
+        "a\ndata:\n  a: {{ $p }}",
+        "a\ndata:\n  {{ upper (substr 1 8 $p) }}: x",
+        "a-{{ sha256sum $p | trunc 8 }}\ndata:\n  a: {{ upper $p | quote }}",
+    ] {
+        let chart = chart("1.0.0", "", &format!("{LOOKUP}\n{config} {rest}"));
+        let output = planning(&site, &chart, "text");
+        output.says("***").omits("hunter2").omits("HUNTER2");
+    }
+}
+
+#[test]
 fn a_random_password_beside_its_secret_is_in_no_plan() {
     let site = Site::new("random-plan");
     let objects = [

@@ -55,3 +55,25 @@ fn a_service_takes_over_a_node_port_that_another_gives_up_in_any_wave() {
     site.refuse(&[&late, &exposed("b", 30_014)])
         .says("already allocated");
 }
+
+#[test]
+fn two_services_that_ask_for_one_port_or_address_block_their_revision() {
+    let site = Site::new("port-twice");
+    site.refuse(&[&exposed("a", 30_015), &exposed("b", 30_015)])
+        .says("asks for the node port 30015 too");
+    let [a, b] = ["a", "b"].map(|name| {
+        let mut service = service(name, json!({"app": "web"}));
+        service["spec"]["clusterIP"] = "10.96.0.77".into();
+        service
+    });
+    site.refuse(&[&a, &b])
+        .says("asks for the address 10.96.0.77 too");
+
+    site.apply(&[&exposed("a", 30_015), &exposed("b", 30_016)]);
+    site.refuse(&[&exposed("a", 30_016), &exposed("b", 30_015)])
+        .says("already allocated to Service")
+        .says("in an earlier commit");
+    site.apply(&[&exposed("a", 30_017), &exposed("b", 30_015)]);
+    site.apply(&[&exposed("a", 30_016), &exposed("b", 30_015)]);
+    assert_eq!(ports(&site), [30_016, 30_015]);
+}
