@@ -55,7 +55,7 @@ pub async fn run(arguments: &args::Status, flags: &ClusterFlags, output: &Output
         _ => {
             let lines = notices
                 .iter()
-                .map(|it| format!("{:?}: {}\n", it.state, printable(&brief(&it.finding()))));
+                .map(|it| format!("{}: {}\n", it.kind, printable(&brief(&it.finding()))));
             let guard = (!notices.is_empty())
                 .then(|| format!("The guard:\n  {}", lines.collect::<Vec<_>>().join("  ")));
             print(

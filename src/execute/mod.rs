@@ -17,7 +17,7 @@ use crate::{
     model::{
         event::{Event, Sink},
         finding::Finding,
-        helm::Stage,
+        helm::HookState,
         inventory::{Inventory, Seal, look},
         next::{Next, Wait},
         object::{Kind, Object, ObjectId},
@@ -234,7 +234,7 @@ fn record(
             events(Event::Acted(id, words.clone()));
         }
         Effect::Hook(key) => {
-            inventory.hooks.insert(key.clone(), Stage::Started);
+            inventory.hooks.insert(key.clone(), HookState::Started);
             progress.wrote(&id, key);
             events(Event::Acted(id, "run it as a hook".to_owned()));
         }

@@ -13,7 +13,7 @@ use crate::{
     },
     model::{
         event::Event,
-        history::{Mark, Timeline},
+        history::{StepRecord, Timeline},
     },
     observe::decide,
     state::Store,
@@ -45,7 +45,7 @@ impl Executor<'_> {
             .timeline(&journal.summary().workloads)
             .unwrap_or(&mut unrecorded);
         timeline.undone = journal.undoing.is_some();
-        let mark = |it: &Step, done| Mark {
+        let mark = |it: &Step, done| StepRecord {
             object: it.subject().to_string(),
             words: it.to_string(),
             done,

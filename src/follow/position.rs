@@ -34,11 +34,11 @@ impl Position {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::history::Entry;
+    use crate::model::history::RevisionRecord;
 
     #[test]
     fn a_source_is_behind_unless_it_has_something_new_or_has_gone_back() {
-        let entry = |(revision, accepted): (&str, i64)| Entry {
+        let entry = |(revision, accepted): (&str, i64)| RevisionRecord {
             revision: revision.to_owned(),
             subject: None,
             accepted,

@@ -10,7 +10,7 @@ use crate::{
     model::{
         event::Event,
         finding::Finding,
-        guard::{self, BOARD, MANAGER, Notice, State},
+        guard::{self, BOARD, MANAGER, Notice, NoticeKind},
         health::{Health, Phase},
         request::Write,
     },
@@ -68,7 +68,7 @@ impl Guard {
     async fn announce(&self, cluster: &Cluster, notice: &Notice) -> Result<(), Trouble> {
         log(None)(Event::Warning(notice.finding()));
         if let Some(subject) = cluster.get(&notice.object, Depth::Metadata).await?? {
-            let phase = if notice.state == State::Migrating {
+            let phase = if notice.kind == NoticeKind::Migrating {
                 Phase::Reconciling
             } else {
                 Phase::Stalled
@@ -80,7 +80,7 @@ impl Guard {
                 .join("\n");
             Recorder::start(cluster.clone(), &subject, &self.instance).record(&Health::new(
                 phase,
-                &format!("{:?}", notice.state),
+                &notice.kind.to_string(),
                 message,
             ));
         }

@@ -15,7 +15,7 @@ use crate::{
         digest,
         event::{Event, Sink},
         finding::Finding,
-        guard::{self, State},
+        guard::{self, NoticeKind},
         object::Object,
         settings::{Settings, SyncId},
     },
@@ -244,7 +244,7 @@ impl Keeper {
         .await?;
         // A migration that is still stuck keeps the reason that it was given.
         for (key, notice) in wanted.iter_mut().filter(|(_, it)| {
-            it.state == State::Migrating && waits.is_empty() && executor.progress.idle() > REST
+            it.kind == NoticeKind::Migrating && waits.is_empty() && executor.progress.idle() > REST
         }) {
             *notice = read.get(key).unwrap_or(notice).clone();
         }
@@ -252,14 +252,14 @@ impl Keeper {
             .post(&self.cluster, &self.namespace, |notices| {
                 // A refusal that has been posted or withdrawn since is the webhook's word.
                 notices.retain(|key, it| {
-                    it.state == State::Refused
+                    it.kind == NoticeKind::Refused
                         && (read.get(key) != Some(it) || wanted.contains_key(key))
                 });
                 notices.extend(
                     wanted
                         .clone()
                         .into_iter()
-                        .filter(|(_, it)| it.state != State::Refused),
+                        .filter(|(_, it)| it.kind != NoticeKind::Refused),
                 );
             })
             .await

@@ -16,7 +16,7 @@ use crate::{
     model::{
         annotations::{Options, Strategy},
         finding::{Finding, list},
-        guard::{Notice, Owner, State},
+        guard::{Notice, NoticeKind, Owner},
         health::{Health, Phase},
         object::{Json, Kind, Object},
         observed::Permission,
@@ -131,7 +131,7 @@ impl Review<'_> {
         let (cluster, old) = (&self.guard.cluster, &update.old);
         let refusal = decide(cluster, |seen| update.storage_refusal(seen)).await?;
         if self.has_effect() && (refusal.is_some() || update.is_by_writer()) {
-            let key = Notice::key(State::Refused, old.name());
+            let key = Notice::key(NoticeKind::Refused, old.name());
             let post = self
                 .guard
                 .post(cluster, old.namespace(), |notices| match &refusal {
@@ -192,7 +192,7 @@ impl Review<'_> {
             Err(passing) => return Err(passing),
         };
         if self.has_effect() {
-            let notice = Notice::new(State::Refused, &update.old, owner, finding.clone());
+            let notice = Notice::new(NoticeKind::Refused, &update.old, owner, finding.clone());
             {
                 let mut refusals = self.refusals.0.lock();
                 refusals.retain(|_, it| it.at.elapsed() < 3 * MEMORY);
@@ -207,7 +207,7 @@ impl Review<'_> {
             }
             // An operator in a loop may not have seen its resource's change yet. If it has, it will be back.
             if !last.is_some_and(|it| it.at.elapsed() < 3 * MEMORY && it.owner != notice.owner) {
-                let key = Notice::key(State::Refused, update.old.name());
+                let key = Notice::key(NoticeKind::Refused, update.old.name());
                 self.guard
                     .post(cluster, update.old.namespace(), |notices| {
                         drop(notices.insert(key.clone(), notice.clone()));

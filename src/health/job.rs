@@ -41,12 +41,12 @@ pub fn follow(seen: &Observed, job: &Target, uid: &str, known: &JobRun) -> Readi
         });
     let now = seen.now()?.as_millisecond();
     Ok(told.unwrap_or_else(|| match known {
-        JobRun::Missed { since } if now - since >= EVENT_LAG => JobRun::Failed(
+        JobRun::Missed(since) if now - since >= EVENT_LAG => JobRun::Failed(
             "it went before it was seen to succeed, and no Event that may be read tells its result"
                 .to_owned(),
         ),
-        JobRun::Missed { .. } => known.clone(),
-        _ => JobRun::Missed { since: now },
+        JobRun::Missed(_) => known.clone(),
+        _ => JobRun::Missed(now),
     }))
 }
 
@@ -66,7 +66,7 @@ pub fn check_gone(job: &Target, run: &JobRun) -> Reading<Option<Wait>> {
             .on(job.id())
             .remedy("change its manifest to run it again, or take it out of Git")
             .into()),
-        JobRun::Running | JobRun::Missed { .. } => Ok(Some(Wait::new(
+        JobRun::Running | JobRun::Missed(_) => Ok(Some(Wait::new(
             job.id(),
             "it is gone, and no Event has told its result yet",
         ))),

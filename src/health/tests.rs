@@ -189,9 +189,7 @@ fn a_job_that_is_gone_has_succeeded_only_if_something_says_so() {
         );
         job::follow(&seen, &target, "own", known).ok().unwrap()
     };
-    let missed = |seconds: i64| JobRun::Missed {
-        since: (NOW - seconds) * 1000,
-    };
+    let missed = |seconds: i64| JobRun::Missed((NOW - seconds) * 1000);
     let failed = || JobRun::Failed("DeadlineExceeded".to_owned());
     for (known, uid, reason, expected) in [
         (JobRun::Running, "own", "Completed", JobRun::Succeeded),

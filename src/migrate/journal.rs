@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
 use super::restarts::Policy;
 use crate::{
     model::{
@@ -17,8 +15,7 @@ use crate::{
 };
 
 /// A group of workloads that roll out together, and the Services that move with them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Journal {
     /// The field manager that wrote the journal, and the only one that may run it.
     pub manager: String,
@@ -29,7 +26,6 @@ pub struct Journal {
     /// The budgets and network policies that select the same pods.
     pub covers: Vec<Cover>,
     /// What other rollouts must have done before this one begins.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub priors: Vec<Prior>,
     /// Set where pods may have been relabelled although the old workloads stand.
     pub has_begun: bool,
@@ -37,8 +33,7 @@ pub struct Journal {
     pub undoing: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     pub target: Target,
     /// What is applied once the workload can take it. An undoing has none, nor has someone else's workload.
@@ -53,13 +48,11 @@ pub struct Member {
     pub stale_pods: Vec<String>,
     /// Whether the existing claims follow their templates.
     pub updates_claims: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub errand: Option<Errand>,
 }
 
 /// What is to be done to the pods of a set that repot has not replaced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Errand {
     /// Delete those that are outdated and failing.
     Mend,
@@ -68,8 +61,7 @@ pub enum Errand {
 }
 
 /// The replacement of one object by another of its name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Swap {
     pub old: Object,
     /// The finished replacement, with the `managedFields` that it is to have.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Journal;
 use crate::model::{
-    history::{Pod, Sample},
+    history::{PodSample, Sample},
     labels::demanding,
     object::{Json, Kind},
     observed::{Observed, Reading, all},
@@ -31,7 +31,7 @@ pub fn sample(seen: &Observed, journal: &Journal) -> Reading<Sample> {
         {
             sample.pods.insert(
                 pod.name().to_owned(),
-                Pod {
+                PodSample {
                     id: format!("{:.8}", pod.uid()),
                     ready: workload::is_ready(pod),
                 },

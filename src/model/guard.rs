@@ -1,8 +1,8 @@
 //! What the guard leaves in a workload's namespace, for itself, for syncs and for people.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{
     finding::Finding,
@@ -21,7 +21,7 @@ pub const HELD: &str = "guard.repot.dev/held-selector";
 pub const BOARD: &str = "guard.repot.dev/notices";
 
 /// A forbidden update that was admitted without effect.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Capture {
     /// The set as its writer would have left it, with its `managedFields`.
     pub set: Object,
@@ -29,8 +29,8 @@ pub struct Capture {
     pub replicas: i64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum State {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoticeKind {
     /// A forbidden update was turned away.
     Refused,
     /// It was captured, and cannot go on.
@@ -40,9 +40,9 @@ pub enum State {
     Held,
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Notice {
-    pub state: State,
+    pub kind: NoticeKind,
     pub object: Target,
     pub uid: String,
     pub owner: Option<Owner>,
@@ -51,11 +51,17 @@ pub struct Notice {
     pub remedy: Option<String>,
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Owner {
     pub uid: String,
     /// A refusal says nothing of the owner's later specs.
     pub generation: i64,
+}
+
+impl fmt::Display for NoticeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl Owner {
@@ -68,9 +74,14 @@ impl Owner {
 }
 
 impl Notice {
-    pub fn new(state: State, object: &Object, owner: Option<&Object>, finding: Finding) -> Self {
+    pub fn new(
+        kind: NoticeKind,
+        object: &Object,
+        owner: Option<&Object>,
+        finding: Finding,
+    ) -> Self {
         Self {
-            state,
+            kind,
             owner: owner.map(Owner::of),
             message: Finding {
                 object: finding.object.clone().filter(|it| **it != object.id()),
@@ -84,8 +95,8 @@ impl Notice {
         }
     }
 
-    pub fn key(state: State, name: &str) -> String {
-        format!("{state:?}.{name}").to_lowercase()
+    pub fn key(kind: NoticeKind, name: &str) -> String {
+        format!("{kind}.{name}").to_lowercase()
     }
 
     pub fn finding(&self) -> Finding {

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
     pub phase: Phase,
     /// One word in camel case, from a fixed set.
@@ -12,7 +12,7 @@ pub struct Health {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Ready,
     Reconciling,
@@ -26,7 +26,7 @@ impl Phase {
 
 impl fmt::Display for Phase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self:?}")
+        self.serialize(f)
     }
 }
 
@@ -41,14 +41,11 @@ impl Health {
 }
 
 /// What is known of a Job's result.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobRun {
     Running,
     /// It was found gone, with no result, at this many milliseconds since 1970.
-    Missed {
-        since: i64,
-    },
+    Missed(i64),
     Succeeded,
     Failed(String),
 }

@@ -61,8 +61,7 @@ pub enum Hooks {
 }
 
 /// The part of a render that came from one chart. It is used again for as long as its input stays the same.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug)]
 pub struct Release {
     pub name: String,
     /// A digest of its files and settings.
@@ -71,19 +70,16 @@ pub struct Release {
     pub output: String,
     pub is_upgrade: bool,
     /// Its `.Release.Revision`. A state may have none.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<u64>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub charts: Vec<Resolution>,
     pub members: Vec<ObjectId>,
     /// In the order in which they run.
     pub hooks: Vec<Hook>,
-    #[serde(default, skip_serializing_if = "Chance::is_empty")]
     pub chance: Chance,
 }
 
 /// The version that a chart's range has given.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
 pub struct Resolution {
     pub name: String,
     pub repo: String,
@@ -104,7 +100,7 @@ impl fmt::Display for Resolution {
 }
 
 /// What a release's random fields are made of.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Chance {
     /// The texts around the random parts of each field.
     pub patterns: BTreeMap<String, Vec<String>>,
@@ -113,25 +109,23 @@ pub struct Chance {
 }
 
 impl Chance {
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.patterns.is_empty()
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug)]
 pub struct Hook {
     /// Names this run of it.
     pub key: String,
     pub runs_first: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_health: bool,
     pub manifest: Manifest,
 }
 
-/// When a hook runs. Its name is part of stored keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Phase {
+/// When a hook runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookPhase {
     Before,
     /// Once all is applied.
     After,
@@ -140,18 +134,18 @@ pub enum Phase {
 }
 
 impl Hook {
-    pub fn phase(&self) -> Phase {
+    pub fn phase(&self) -> HookPhase {
         match (self.runs_first, self.awaits_health) {
-            (true, _) => Phase::Before,
-            (false, false) => Phase::After,
-            (false, true) => Phase::Healthy,
+            (true, _) => HookPhase::Before,
+            (false, false) => HookPhase::After,
+            (false, true) => HookPhase::Healthy,
         }
     }
 }
 
 /// How far a hook has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stage {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookState {
     /// Whatever has its name from now on is this run.
     Cleared,
     Started,

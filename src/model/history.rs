@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     health::Health,
     manifest::{Render, Revision},
@@ -15,48 +13,48 @@ const TIMELINES: usize = 5;
 const VALUES: usize = 4000;
 
 /// The newest come last.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct History {
-    pub revisions: Vec<Entry>,
+    pub revisions: Vec<RevisionRecord>,
     pub timelines: Vec<Timeline>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Entry {
+#[derive(Clone)]
+pub struct RevisionRecord {
     pub revision: String,
     pub subject: Option<String>,
     pub accepted: i64,
     pub health: Option<Health>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Timeline {
     pub workloads: Vec<String>,
-    pub steps: Vec<Mark>,
+    pub steps: Vec<StepRecord>,
     pub samples: Vec<Sample>,
     pub ended: Option<i64>,
     pub undone: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Mark {
+#[derive(Clone)]
+pub struct StepRecord {
     pub object: String,
     pub words: String,
     pub done: Option<i64>,
 }
 
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Sample {
     pub at: i64,
-    pub pods: BTreeMap<String, Pod>,
+    pub pods: BTreeMap<String, PodSample>,
     /// Each one's capacity.
     pub claims: BTreeMap<String, String>,
     /// Each Service's ready endpoints.
     pub endpoints: BTreeMap<String, usize>,
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pod {
+#[derive(Clone, PartialEq, Eq)]
+pub struct PodSample {
     /// The start of its UID, which tells it from its successor.
     pub id: String,
     pub ready: bool,
@@ -70,7 +68,7 @@ impl History {
             .last()
             .is_none_or(|it| it.revision != revision)
         {
-            self.revisions.push(Entry {
+            self.revisions.push(RevisionRecord {
                 revision,
                 subject: render.subject.clone(),
                 accepted: now,

@@ -12,12 +12,12 @@ use super::{
     digest,
     fields::{self, FieldSet},
     health::JobRun,
-    helm::Stage,
+    helm::HookState,
     object::{Kind, Object, ObjectId, Target},
 };
 
 /// The record that a live object once matched a manifest.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seal {
     pub uid: String,
     /// A digest of the manifest.
@@ -83,36 +83,28 @@ fn look_of(uid: &str, object: &Object, owned: &str, marks: Option<String>) -> St
 pub type Looks = HashMap<Target, String>;
 
 /// A change of a custom resource, and what its operator had made before it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pending {
     /// In milliseconds since 1970.
     pub since: i64,
     /// The generation of each workload, by its UID.
     pub workloads: BTreeMap<String, i64>,
     /// The StatefulSets, by their names.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sets: BTreeMap<String, SetBefore>,
     /// The claims that are kept from going with their set.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sheltered: Vec<Target>,
     /// The changed fields whose old value stands in an immutable field of those sets, with that value.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub immutable: BTreeMap<String, String>,
     /// Whether the manifest writes out a lower number than the resource had.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lowers_count: bool,
     /// The names of the workloads that the change may take away.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub dispensable: BTreeSet<String>,
     /// Those that it has taken away.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub retired: Vec<Member>,
+    pub retired: Vec<OwnedWorkload>,
 }
 
 /// A StatefulSet before a change of its custom resource.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SetBefore {
     pub uid: String,
     pub generation: i64,
@@ -124,14 +116,12 @@ pub struct SetBefore {
     /// Whether its pods have since been seen to be lost.
     pub has_lost_pods: bool,
     /// The size that each of its claims asked for.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sizes: BTreeMap<String, String>,
 }
 
 /// A workload that an operator has made for a custom resource.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Member {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OwnedWorkload {
     pub target: Target,
     pub uid: String,
     /// The volume of each claim in use.
@@ -140,29 +130,22 @@ pub struct Member {
     pub is_owned: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub target: Target,
     /// Absent until the object is first known to match a manifest.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seal: Option<Seal>,
     /// A digest of its manifest, for as long as it has one.
     pub manifest: Option<String>,
     /// A digest of the manifest before that one, by which a revert is known.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<String>,
     /// Set from a change of a custom resource until the revision is healthy.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
     /// A custom resource's workloads, as they last were with nothing lost.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub members: Vec<Member>,
+    pub members: Vec<OwnedWorkload>,
     /// The result of the Job that the seal names.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<JobRun>,
     /// The object's [`look`] when this run last saw it, unless it was absent.
-    #[serde(skip)]
     pub look: Option<String>,
 }
 
@@ -177,16 +160,16 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
-    objects: Objects,
+    pub objects: Objects,
     /// The hooks of the enforced revision that have begun, by their keys.
-    pub hooks: BTreeMap<String, Stage>,
+    pub hooks: BTreeMap<String, HookState>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "Vec<Entry>")]
-struct Objects(BTreeMap<ObjectId, Entry>);
+pub struct Objects(BTreeMap<ObjectId, Entry>);
 
 impl Inventory {
     pub fn get(&self, id: &ObjectId) -> Option<&Entry> {

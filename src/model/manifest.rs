@@ -14,8 +14,7 @@ use super::{
 };
 
 /// The version of the manifests: a commit, or the content of plain files.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Revision {
     Commit(String),
     Content(String),
@@ -41,7 +40,7 @@ impl fmt::Display for Revision {
 pub type SecretWords = BTreeMap<(String, String), Vec<String>>;
 
 /// Every object of one revision.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Render {
     pub revision: Revision,
     /// The first line of the commit's message.
@@ -49,10 +48,8 @@ pub struct Render {
     /// The place of objects that name no namespace.
     pub namespace: String,
     pub manifests: Vec<Packed>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub releases: Vec<Release>,
     /// The runs of the hooks among the manifests, which are those of no chart.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<Hook>,
 }
 
@@ -120,25 +117,22 @@ pub struct Lines {
 }
 
 /// An object as the user wrote it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Manifest {
     pub object: Object,
     pub origin: Origin,
     /// What its renderer has changed in it, for every report.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     /// The words in it that were encrypted in Git, or come from a Secret. Those of a Secret are not listed.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
     /// What a file holds, where `object` came from one.
-    #[serde(skip)]
-    written: Option<Written>,
+    pub written: Option<Written>,
 }
 
 /// An object as text, with the line of each value in the order of a walk.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent)]
-struct Written {
+pub struct Written {
     json: Arc<RawValue>,
     #[serde(skip)]
     lines: Arc<[u32]>,
@@ -166,14 +160,12 @@ impl Written {
 }
 
 /// A manifest at rest. As text it takes a tenth of the memory, and a sync rests most of the time.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Packed {
-    object: Written,
-    origin: Origin,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    notes: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    secrets: Vec<String>,
+    pub object: Written,
+    pub origin: Origin,
+    pub notes: Vec<String>,
+    pub secrets: Vec<String>,
 }
 
 impl Packed {

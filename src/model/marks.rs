@@ -7,7 +7,7 @@ use std::fmt;
 
 use super::{
     finding::{Finding, nearest},
-    helm::{HOOK, Phase},
+    helm::{HOOK, HookPhase},
     object::{Json, Kind, Object},
 };
 
@@ -295,8 +295,8 @@ pub fn rank(hook: &Object) -> i64 {
 }
 
 /// When a hook outside a chart runs. Argo CD's annotation wins over Helm's.
-pub fn phases(object: &Object) -> Vec<Phase> {
-    let of = |key, events: [(&[&str], Phase); 2]| -> Vec<_> {
+pub fn phases(object: &Object) -> Vec<HookPhase> {
+    let of = |key, events: [(&[&str], HookPhase); 2]| -> Vec<_> {
         let due = events
             .into_iter()
             .filter(|(names, _)| word(object, key, names).is_some());
@@ -305,8 +305,8 @@ pub fn phases(object: &Object) -> Vec<Phase> {
     let argo = of(
         ARGO_HOOK,
         [
-            (&["PreSync"], Phase::Before),
-            (&["PostSync"], Phase::Healthy),
+            (&["PreSync"], HookPhase::Before),
+            (&["PostSync"], HookPhase::Healthy),
         ],
     );
     match () {
@@ -315,8 +315,8 @@ pub fn phases(object: &Object) -> Vec<Phase> {
         () => of(
             HOOK,
             [
-                (&["pre-install", "pre-upgrade"], Phase::Before),
-                (&["post-install", "post-upgrade"], Phase::After),
+                (&["pre-install", "pre-upgrade"], HookPhase::Before),
+                (&["post-install", "post-upgrade"], HookPhase::After),
             ],
         ),
     }

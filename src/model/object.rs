@@ -13,8 +13,8 @@ use body::Body;
 
 /// A kind at one API version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Kind {
+    #[serde(rename = "apiVersion")]
     pub api_version: Cow<'static, str>,
     #[serde(rename = "kind")]
     pub name: Cow<'static, str>,
@@ -85,7 +85,9 @@ fn group_of(api_version: &str) -> &str {
 pub struct Target {
     #[serde(flatten)]
     pub kind: Kind,
+    #[serde(rename = "namespace")]
     pub namespace: String,
+    #[serde(rename = "name")]
     pub name: String,
 }
 
@@ -101,7 +103,7 @@ impl Target {
 }
 
 /// An object's identity, which is the same at every API version.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ObjectId {
     pub group: String,
     pub kind: String,

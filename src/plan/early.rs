@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use super::{Input, Task, assess::Assessed, resolve, settle::Expected};
 use crate::model::{
-    helm::{Hook, Phase},
+    helm::{Hook, HookPhase},
     marks,
     object::{Kind, ObjectId},
 };
@@ -54,7 +54,7 @@ pub fn turn(
 /// The place of an object that is marked as a first hook, is in a chart's `crds/`, or that these hooks need.
 fn rank(entry: &Assessed, hooks: &[&Hook]) -> Option<i64> {
     let (body, origin) = (&entry.body, &entry.manifest.origin);
-    let is_marked = marks::phases(body).contains(&Phase::Before);
+    let is_marked = marks::phases(body).contains(&HookPhase::Before);
     let mut hooks = hooks.iter().map(|hook| &hook.manifest.object);
     let is_needed = if body.is(&Kind::CRD) {
         // Only a program's output has no lines, and Kustomize does not tell where a CRD came from.

@@ -9,7 +9,7 @@ use crate::{
         annotations::{self, Options, Prune},
         fields,
         finding::Finding,
-        helm::{Hook, Phase, Stage},
+        helm::{Hook, HookPhase, HookState},
         marks::{self, Deletion, is_run},
         next::Wait,
         object::{Json, Kind, Object},
@@ -24,7 +24,7 @@ const MANAGER: &str = "repot/hooks";
 /// The fields by which a finished Job or Workflow goes by itself.
 const TTLS: [&str; 2] = ["ttlSecondsAfterFinished", "ttlStrategy"];
 
-pub type Ledger = BTreeMap<String, Stage>;
+pub type Ledger = BTreeMap<String, HookState>;
 /// What to write, and what to wait for.
 pub type Step = (Vec<Task>, Vec<Wait>);
 
@@ -39,17 +39,17 @@ pub fn ledger(input: Input) -> Ledger {
     };
     let stage = |hook: &Hook| {
         let stored = input.inventory.hooks.get(&hook.key).copied();
-        let stage = stored.or_else(|| is_settled(hook).then_some(Stage::Done))?;
+        let stage = stored.or_else(|| is_settled(hook).then_some(HookState::Done))?;
         Some((hook.key.clone(), stage))
     };
     input.render.hooks().filter_map(stage).collect()
 }
 
 /// The hooks of a phase that have yet to end.
-pub fn due<'a>(input: Input<'a>, phase: Phase, ledger: &Ledger) -> Vec<&'a Hook> {
+pub fn due<'a>(input: Input<'a>, phase: HookPhase, ledger: &Ledger) -> Vec<&'a Hook> {
     let hooks = input.render.hooks();
     hooks
-        .filter(|hook| hook.phase() == phase && ledger.get(&hook.key) != Some(&Stage::Done))
+        .filter(|hook| hook.phase() == phase && ledger.get(&hook.key) != Some(&HookState::Done))
         .collect()
 }
 
@@ -137,7 +137,7 @@ fn hold(body: &Object, live: &Object) -> Option<Wait> {
 pub fn next(
     seen: &Observed,
     input: Input,
-    phase: Phase,
+    phase: HookPhase,
     ledger: &mut Ledger,
 ) -> Reading<Option<Step>> {
     if due(input, phase, ledger).is_empty() {
@@ -195,17 +195,17 @@ fn step(
         only(Task::groundwork(deletion, "delete the hook's last run"))
     };
     Ok(Some(match (stage, live) {
-        (Some(Stage::Done), _) => return Ok(None),
-        (Some(Stage::Started), _) if !is_run(body) => {
-            reach(Stage::Done);
+        (Some(HookState::Done), _) => return Ok(None),
+        (Some(HookState::Started), _) if !is_run(body) => {
+            reach(HookState::Done);
             return Ok(None);
         }
         (_, None) => {
-            reach(Stage::Cleared);
+            reach(HookState::Cleared);
             start(None)
         }
         (_, Some(live)) if live.is_terminating() => (Vec::new(), vec![health::terminating(live)]),
-        (None | Some(Stage::Cleared), Some(live)) if let Some(wait) = hold(body, live) => {
+        (None | Some(HookState::Cleared), Some(live)) if let Some(wait) = hold(body, live) => {
             (Vec::new(), vec![wait])
         }
         (_, Some(live)) if !is_replaced(seen, body, live)? => start(Some(live)),
@@ -216,7 +216,7 @@ fn step(
         // A controller may create it again at once, so one deletion has to do, unless that failed.
         (None, Some(live)) => {
             check_creation(seen, body, live)?;
-            reach(Stage::Cleared);
+            reach(HookState::Cleared);
             clear(live, "Background")
         }
         (Some(_), Some(live)) if !is_run(body) => {
@@ -232,7 +232,7 @@ fn step(
         }
         (Some(_), Some(live)) => {
             let Some(wait) = outcome(seen, live)? else {
-                reach(Stage::Done);
+                reach(HookState::Done);
                 return Ok(None);
             };
             (Vec::new(), vec![wait])

@@ -18,7 +18,7 @@ use crate::{
     model::{
         event,
         finding::Finding,
-        helm::Phase,
+        helm::HookPhase,
         object::{Kind, ObjectId},
         observed::{Halt, Observed, Reading, all},
         workload::{is_workload, template},
@@ -142,7 +142,7 @@ fn rest(
             .map(removal),
     );
     let ledger = hooks::ledger(input);
-    let due = [Phase::Before, Phase::After, Phase::Healthy]
+    let due = [HookPhase::Before, HookPhase::After, HookPhase::Healthy]
         .into_iter()
         .flat_map(|phase| hooks::due(input, phase, &ledger));
     preview.hooks = due

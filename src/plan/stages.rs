@@ -16,7 +16,7 @@ use crate::{
     migrate::{Journal, journal},
     model::{
         finding::Finding,
-        helm::Phase,
+        helm::HookPhase,
         inventory::Inventory,
         next::Wait,
         object::{Json, Object, ObjectId},
@@ -74,7 +74,7 @@ impl Work<'_> {
             return Ok((order::stages(tasks), Sequel::Resume(waits)));
         }
         let journalled = Journal::ids(&journals);
-        let due = hooks::due(input, Phase::Before, ledger);
+        let due = hooks::due(input, HookPhase::Before, ledger);
         let early = early::turn(input, assessed, &journalled, &due);
         if !waves::is_healthy(seen, input, &early.awaited)? {
             return Ok(finish(
@@ -90,7 +90,7 @@ impl Work<'_> {
             return Ok((order::stages(early.tasks), Sequel::Resume(Vec::new())));
         }
         // A hook may change anything, so whatever follows it needs a new plan.
-        if let Some((tasks, waits)) = hooks::next(seen, input, Phase::Before, ledger)? {
+        if let Some((tasks, waits)) = hooks::next(seen, input, HookPhase::Before, ledger)? {
             return Ok((order::stages(tasks), Sequel::Resume(waits)));
         }
         let manager = &input.settings.manager();
@@ -128,7 +128,7 @@ impl Work<'_> {
             .collect();
         let mut gate = gate;
         if journals.is_empty() && !gate.holds_any() {
-            for phase in [Phase::After, Phase::Healthy] {
+            for phase in [HookPhase::After, HookPhase::Healthy] {
                 if hooks::due(input, phase, ledger).is_empty() {
                     continue;
                 }
@@ -136,7 +136,7 @@ impl Work<'_> {
                     return Ok((order::stages(tasks), Sequel::Resume(Vec::new())));
                 }
                 // Helm's last hooks do not wait for health: the pods may need them.
-                if phase == Phase::Healthy && !waves::is_healthy(seen, input, &expected)? {
+                if phase == HookPhase::Healthy && !waves::is_healthy(seen, input, &expected)? {
                     gate = Gate::LAST;
                     break;
                 }

@@ -3,7 +3,7 @@
 use crate::{
     model::{
         digest,
-        helm::{HOOK, Hook, Phase, Release},
+        helm::{HOOK, Hook, HookPhase, Release},
         manifest::Manifest,
         marks::{self, ANY, Deletion, Role},
         object::{Json, Kind, Object},
@@ -37,7 +37,7 @@ fn written_name(hook: &Object) -> &str {
 }
 
 /// A generated name comes from the key and not from the server, so a run is found again after a crash.
-fn run_of(manifest: &Manifest, key: String, phase: Phase) -> Hook {
+fn run_of(manifest: &Manifest, key: String, phase: HookPhase) -> Hook {
     let mut manifest = manifest.clone();
     if written_name(&manifest.object).is_empty() {
         let prefix = manifest.object["metadata"]["generateName"].text();
@@ -46,8 +46,8 @@ fn run_of(manifest: &Manifest, key: String, phase: Phase) -> Hook {
     }
     Hook {
         key,
-        runs_first: phase == Phase::Before,
-        awaits_health: phase == Phase::Healthy,
+        runs_first: phase == HookPhase::Before,
+        awaits_health: phase == HookPhase::Healthy,
         manifest,
     }
 }
@@ -94,9 +94,9 @@ pub fn of_chart(mut manifests: Vec<Manifest>, is_upgrade: bool, run: &str) -> Ve
     let action = if is_upgrade { "upgrade" } else { "install" };
     let mut hooks = Vec::new();
     for (when, phase) in [
-        ("pre", Phase::Before),
-        ("post", Phase::After),
-        ("healthy", Phase::Healthy),
+        ("pre", HookPhase::Before),
+        ("post", HookPhase::After),
+        ("healthy", HookPhase::Healthy),
     ] {
         let event = format!("{when}-{action}");
         let due = manifests.iter().filter(|Manifest { object, .. }| {

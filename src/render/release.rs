@@ -12,7 +12,7 @@ use crate::{
     model::{
         digest,
         finding::{Finding, Origin, list},
-        helm::{self, Chance, Hooks, Release, Resolution, Stage},
+        helm::{self, Chance, HookState, Hooks, Release, Resolution},
         manifest::{Manifest, Packed, Render},
         object::Json,
         observed::{Halt, all},
@@ -128,7 +128,7 @@ impl Job<'_> {
         let has_run = |it: &Release| {
             it.hooks
                 .iter()
-                .all(|hook| state.inventory.hooks.get(&hook.key) == Some(&Stage::Done))
+                .all(|hook| state.inventory.hooks.get(&hook.key) == Some(&HookState::Done))
         };
         let former = stored
             .as_ref()

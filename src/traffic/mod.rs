@@ -11,7 +11,6 @@ mod span;
 mod stand_in;
 mod steps;
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::model::{
@@ -46,7 +45,7 @@ pub struct Subject<'a> {
 }
 
 /// The forms that a Service takes around a rollout.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Move {
     pub uid: String,
     /// The selector and the ports that it had.
@@ -59,7 +58,7 @@ pub struct Move {
 }
 
 /// A passage over a temporary label, for pods whose own labels change under the Service.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bridge {
     /// Selects the pods before they are relabelled.
     pub from: Labels,
@@ -72,7 +71,7 @@ pub struct Bridge {
 }
 
 impl Move {
-    /// Names this move on the Service, so that no other's progress is taken for its own.
+    /// Names this move on the Service by its stored form, so that no other's progress is taken for its own.
     fn id(&self) -> String {
         digest(self)[..8].to_owned()
     }

@@ -5,7 +5,6 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Life, Passenger, Subject, cover, route, selectors, span::Way, steps::proof};
@@ -19,8 +18,7 @@ use crate::model::{
 };
 
 /// What a rollout waits for before its first write.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Prior {
     /// The last form of the object that would select the wrong pods.
     pub last: Object,

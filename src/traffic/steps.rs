@@ -224,8 +224,16 @@ impl Move {
         )
     }
 
+    /// An open journal finds its place by this label, so its text never changes.
     fn stamp(&self, form: Form) -> String {
-        format!("{}-{form:?}", self.id()).to_lowercase()
+        let word = match form {
+            Form::Old => "old",
+            Form::Held => "held",
+            Form::Marked => "marked",
+            Form::Relabelled => "relabelled",
+            Form::Released => "released",
+        };
+        format!("{}-{word}", self.id())
     }
 
     fn form(&self, form: Form, selector: &Labels) -> Object {

@@ -16,7 +16,7 @@ use crate::{
         digest,
         fields::{self, SCRATCH},
         finding::Finding,
-        guard::{CAPTURE, Capture, HELD, MANAGER, Notice, State},
+        guard::{CAPTURE, Capture, HELD, MANAGER, Notice, NoticeKind},
         labels::includes,
         object::{Json, Kind, Object},
         observed::{Halt, Observed, Reading, all},
@@ -143,7 +143,7 @@ impl Update {
             return Ok(None);
         };
         let (finding, owner) = (findings.remove(0), foreign::owner(seen, old)?);
-        let notice = Notice::new(State::Refused, old, owner, finding.clone());
+        let notice = Notice::new(NoticeKind::Refused, old, owner, finding.clone());
         Ok(Some((finding, notice)))
     }
 

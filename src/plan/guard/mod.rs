@@ -12,7 +12,7 @@ use crate::{
     model::{
         annotations::Options,
         finding::Finding,
-        guard::{self, CAPTURE, Capture, MANAGER, Notice, State},
+        guard::{self, CAPTURE, Capture, MANAGER, Notice, NoticeKind},
         next::Next,
         object::{Json, Kind, Object, ObjectId},
         observed::{Halt, Observed, Reading, all},
@@ -189,25 +189,25 @@ pub fn notices(
         );
         seen.get(&member.target)?
             .or(member.swap.as_ref().map(|it| &it.old))
-            .map(|it| notice(State::Migrating, it, finding))
+            .map(|it| notice(NoticeKind::Migrating, it, finding))
             .transpose()
     }))?;
     let blocked = all(blocked
         .iter()
-        .map(|(set, why)| notice(State::Blocked, set, why.clone())))?;
+        .map(|(set, why)| notice(NoticeKind::Blocked, set, why.clone())))?;
     let held = all(seen
         .list(&Kind::SERVICE, namespace)?
         .iter()
         .filter_map(|it| {
             Some(notice(
-                State::Held,
+                NoticeKind::Held,
                 it,
                 holds::explain(&guard::held_selector(it)?),
             ))
         }))?;
     let refusals = guard::notices(seen.get(&guard::board(namespace))?)
         .into_values()
-        .filter(|it| it.state == State::Refused);
+        .filter(|it| it.kind == NoticeKind::Refused);
     let refusals = all(refusals.map(|it| {
         let Some(set) = seen
             .get(&it.object)?
@@ -225,7 +225,7 @@ pub fn notices(
         .chain(blocked)
         .chain(held);
     Ok(notices
-        .map(|it| (Notice::key(it.state, &it.object.name), it))
+        .map(|it| (Notice::key(it.kind, &it.object.name), it))
         .collect())
 }
 

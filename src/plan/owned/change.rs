@@ -10,7 +10,7 @@ use crate::{
     health::rollout::Rollout,
     model::{
         annotations::Volumes,
-        inventory::{Member, Pending, SetBefore},
+        inventory::{OwnedWorkload, Pending, SetBefore},
         object::{Json, Kind, Object},
         observed::{Halt, Observed, Reading, all},
         settings::Settings,
@@ -67,9 +67,10 @@ impl Change<'_> {
         settings: &Settings,
         review: &Review,
         sets: &[&Object],
-    ) -> Reading<Vec<Member>> {
+    ) -> Reading<Vec<OwnedWorkload>> {
         let detaches = options(seen, settings, self.next, self.next)?.volumes == Volumes::Detach;
-        let may_go = |member: &Member| !self.is_repair && (detaches || member.volumes.is_empty());
+        let may_go =
+            |member: &OwnedWorkload| !self.is_repair && (detaches || member.volumes.is_empty());
         let mut members = review.members.clone();
         members.retain(|member| !(may_go(member) && review.has_vanished(member)));
         for set in sets {

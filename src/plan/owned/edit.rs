@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::shelter;
 use crate::model::{
-    inventory::Member,
+    inventory::OwnedWorkload,
     object::{Json, Object},
     quantity::Quantity,
     workload,
@@ -105,7 +105,7 @@ pub fn lowers_count(old: &Object, manifest: &Object) -> bool {
 
 /// The workloads that the edit may mean to take away. One with claims has to be named after what
 /// the edit removes or switches off, such as a pool, a component or the last shard.
-pub fn dispensable(old: &Object, new: &Object, members: &[Member]) -> BTreeSet<String> {
+pub fn dispensable(old: &Object, new: &Object, members: &[OwnedWorkload]) -> BTreeSet<String> {
     let mut words = Vec::new();
     for field in differences(old, new) {
         let numbers = field.lowered().into_iter().flatten().take(MOST_NUMBERED);
@@ -116,7 +116,7 @@ pub fn dispensable(old: &Object, new: &Object, members: &[Member]) -> BTreeSet<S
             words.extend(names.into_iter().flatten().map(str::to_owned));
         }
     }
-    let is_meant = |member: &&Member| {
+    let is_meant = |member: &&OwnedWorkload| {
         let own_part = member.target.name.replacen(old.name(), "", 1);
         let fits = |word: &String| member.volumes.is_empty() || is_named_after(&own_part, word);
         words.iter().any(fits)
@@ -176,7 +176,7 @@ mod tests {
 
     #[test]
     fn a_set_may_go_only_with_what_it_is_named_after() {
-        let members = ["db", "db-hot", "db-shard-2"].map(|name| Member {
+        let members = ["db", "db-hot", "db-shard-2"].map(|name| OwnedWorkload {
             target: Kind::STATEFUL_SET.at("", name),
             uid: String::new(),
             volumes: [(String::new(), String::new())].into(),

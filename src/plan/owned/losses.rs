@@ -10,7 +10,7 @@ use crate::{
     model::{
         annotations::{Strategy, Volumes},
         finding::{Finding, list},
-        inventory::{Member, Pending, SetBefore},
+        inventory::{OwnedWorkload, Pending, SetBefore},
         object::{Json, Kind, Object},
         observed::{Halt, Observed, Reading, all},
         settings::Settings,
@@ -24,7 +24,7 @@ const EDIT: &str = "change the resource's manifest, if only by an annotation";
 #[derive(Default)]
 pub struct Review {
     /// The records to keep.
-    pub members: Vec<Member>,
+    pub members: Vec<OwnedWorkload>,
     pub pending: Option<Pending>,
     /// The workloads that are absent, and that the operator may yet bring back.
     pub vanished: Vec<Finding>,
@@ -45,7 +45,7 @@ impl Review {
         seen: &Observed,
         settings: &Settings,
         resource: &Object,
-        known: &[Member],
+        known: &[OwnedWorkload],
         pending: Option<&Pending>,
     ) -> Reading<Self> {
         let children = children(seen, resource, &workload::KINDS)?;
@@ -83,14 +83,19 @@ impl Review {
         Ok(review)
     }
 
-    pub fn has_vanished(&self, member: &Member) -> bool {
+    pub fn has_vanished(&self, member: &OwnedWorkload) -> bool {
         let id = member.target.id();
         self.vanished
             .iter()
             .any(|finding| finding.object.as_deref() == Some(&id))
     }
 
-    fn judge_present(&mut self, family: &Family, known: &Member, live: &Object) -> Reading<()> {
+    fn judge_present(
+        &mut self,
+        family: &Family,
+        known: &OwnedWorkload,
+        live: &Object,
+    ) -> Reading<()> {
         let Family {
             seen,
             settings,
@@ -150,7 +155,7 @@ impl Review {
         Ok(())
     }
 
-    fn judge_absent(&mut self, family: &Family, known: &Member) {
+    fn judge_absent(&mut self, family: &Family, known: &OwnedWorkload) {
         let is_succeeded = |pending| {
             known.volumes.is_empty() && family.newcomer(&known.target.kind, pending).is_some()
         };
@@ -218,7 +223,7 @@ impl Family<'_> {
     }
 
     /// Some operators add and remove stateless workloads of their own accord, and report on the whole.
-    fn can_spare(&self, member: &Member) -> bool {
+    fn can_spare(&self, member: &OwnedWorkload) -> bool {
         let kind = &member.target.kind;
         *kind != Kind::STATEFUL_SET
             && self.resource.true_condition("Ready").is_some()
@@ -236,7 +241,7 @@ impl Family<'_> {
 }
 
 /// A workload as it is now.
-pub fn member(seen: &Observed, resource: &Object, live: &Object) -> Reading<Member> {
+pub fn member(seen: &Observed, resource: &Object, live: &Object) -> Reading<OwnedWorkload> {
     let mut volumes = BTreeMap::new();
     for used in workload::claims(seen, live)? {
         let volume = used.claim["spec"]["volumeName"].text();
@@ -244,7 +249,7 @@ pub fn member(seen: &Observed, resource: &Object, live: &Object) -> Reading<Memb
             volumes.insert(used.claim.name().to_owned(), volume.to_owned());
         }
     }
-    Ok(Member {
+    Ok(OwnedWorkload {
         target: live.target(),
         uid: live.uid().to_owned(),
         volumes,
@@ -253,7 +258,11 @@ pub fn member(seen: &Observed, resource: &Object, live: &Object) -> Reading<Memb
 }
 
 /// The claims that no longer give a replica its volume, apart from those that a scale-down has passed.
-fn lost_volumes<'a>(known: &'a Member, now: &Member, set: &Object) -> Vec<&'a String> {
+fn lost_volumes<'a>(
+    known: &'a OwnedWorkload,
+    now: &OwnedWorkload,
+    set: &Object,
+) -> Vec<&'a String> {
     let is_scaled_away = |claim: &str| {
         let ordinal = claim
             .rsplit('-')

@@ -14,7 +14,7 @@ use crate::{
     model::{
         annotations::{Options, Strategy, Volumes},
         finding::{Finding, list},
-        inventory::{Entry, Member, Pending},
+        inventory::{Entry, OwnedWorkload, Pending},
         object::{Kind, Object},
         observed::{Halt, Observed, Reading, all},
         settings::Settings,
@@ -30,7 +30,7 @@ pub use survey::children;
 #[derive(Clone, Default)]
 pub struct Owned {
     pub pending: Option<Pending>,
-    pub members: Vec<Member>,
+    pub members: Vec<OwnedWorkload>,
     /// What must be written before the resource is.
     pub precautions: Vec<Task>,
     pub journals: Vec<Journal>,

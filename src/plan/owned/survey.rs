@@ -6,7 +6,7 @@ use crate::{
     health::{self, pods, rollout::Rollout},
     migrate::classify::Forbidden,
     model::{
-        guard::{self, Notice, Owner, State},
+        guard::{self, Notice, NoticeKind, Owner},
         inventory::Pending,
         object::{Json, Kind, Object},
         observed::{Halt, Observed, Reading, all},
@@ -76,7 +76,7 @@ impl<'a> Survey<'a> {
         let is_current = |it: &Notice| {
             it.owner.as_ref().is_some_and(|owner| {
                 owner.uid == resource.uid()
-                    && (it.state != State::Refused
+                    && (it.kind != NoticeKind::Refused
                         || (*owner == Owner::of(resource)
                             && workloads.iter().any(|set| set.uid() == it.uid)))
             })
@@ -103,7 +103,7 @@ impl<'a> Survey<'a> {
     pub fn is_guarded(&self) -> bool {
         self.notices
             .iter()
-            .any(|it| matches!(it.state, State::Migrating | State::Blocked))
+            .any(|it| matches!(it.kind, NoticeKind::Migrating | NoticeKind::Blocked))
             || self
                 .workloads
                 .iter()

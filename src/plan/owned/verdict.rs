@@ -14,7 +14,7 @@ use crate::{
     model::{
         annotations::{self, Strategy},
         finding::{Finding, list},
-        guard::{self, State},
+        guard::{self, NoticeKind},
         next::{Next, Wait},
         object::{Kind, Object},
         observed::{Halt, Observed, Reading, all},
@@ -82,7 +82,7 @@ fn guarded(survey: &Survey, held: &str) -> Reading<Next> {
     let refusals = survey
         .notices
         .iter()
-        .filter(|it| matches!(it.state, State::Refused | State::Blocked));
+        .filter(|it| matches!(it.kind, NoticeKind::Refused | NoticeKind::Blocked));
     all(refusals.map(|it| -> Reading<()> {
         let held = if held.is_empty() {
             String::new()
@@ -98,7 +98,7 @@ fn guarded(survey: &Survey, held: &str) -> Reading<Next> {
     let wait = match survey
         .notices
         .iter()
-        .find(|it| it.state == State::Migrating)
+        .find(|it| it.kind == NoticeKind::Migrating)
     {
         Some(notice) => Wait::from(notice.finding()),
         None => Wait::new(

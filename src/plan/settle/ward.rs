@@ -9,7 +9,7 @@ use crate::{
         annotations::Options,
         finding::{Finding, Origin},
         guard,
-        inventory::{Inventory, Member},
+        inventory::{Inventory, OwnedWorkload},
         manifest::Manifest,
         next::Next,
         object::{Object, Target},
@@ -29,7 +29,7 @@ pub struct Ward {
     origin: Origin,
     secrets: Vec<String>,
     options: Options,
-    members: Vec<Member>,
+    members: Vec<OwnedWorkload>,
     /// The other objects whose changes can change its health.
     relatives: Vec<Target>,
 }

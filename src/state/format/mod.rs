@@ -1,5 +1,8 @@
 //! The stored form of a sync's state.
 
+mod tables;
+mod v1;
+
 use std::io::{Read, Write};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -16,8 +19,7 @@ const VERSION: u64 = 1;
 /// Whoever may write the Secret could make it unpack to any size.
 const LARGEST: u64 = 256 << 20;
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default)]
 pub struct State {
     pub inventory: Inventory,
     /// The newest render that passed validation.
@@ -25,7 +27,6 @@ pub struct State {
     /// A digest of the repository and the path that it came from, if it came from Git.
     pub source: Option<String>,
     /// The branch, tag or commit that named it there.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
     /// Whether it came by a force-push, or from another source than the one before.
     pub is_rewritten: bool,
@@ -100,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_state_of_each_format_opens_whole() {
-        let text = include_str!("../../tests/fixtures/state-1.json");
+        let text = include_str!("../../../tests/fixtures/state-1.json");
         let state = State::parse(&decompress(&compress(text.as_bytes())).unwrap()).unwrap();
         assert_eq!(state.journals[0].swaps().count(), 1);
         assert_eq!(state.render.as_ref().unwrap().hooks().count(), 1);

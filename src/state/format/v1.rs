@@ -1,0 +1,257 @@
+//! Format 1: every name that a sync or the guard stores, beside the field that holds its value.
+//!
+//! A text in quotes never changes. Stored digests are taken of these forms too, such as the label
+//! on a Service that is moving, so neither does the order of the rows. A new row has a test after `|`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+use super::{
+    State,
+    tables::{choices, records},
+};
+use crate::{
+    migrate::journal::{Errand, Journal, Member, Swap},
+    model::{
+        annotations::Restart,
+        finding::Origin,
+        guard::{Capture, Notice, NoticeKind, Owner},
+        health::{Health, JobRun, Phase},
+        helm::{Chance, Hook, HookPhase, HookState, Release, Resolution},
+        history::{History, PodSample, RevisionRecord, Sample, StepRecord, Timeline},
+        inventory::{Entry, Inventory, Objects, OwnedWorkload, Pending, Seal, SetBefore},
+        labels::{LabelPatch, Labels},
+        manifest::{Manifest, Packed, Render, Revision, Written},
+        object::{Object, ObjectId, Target},
+    },
+    traffic::{Bridge, Cover, Move, Prior},
+};
+
+#[expect(
+    clippy::trivially_copy_pass_by_ref,
+    reason = "serde passes a reference"
+)]
+fn is_false(value: &bool) -> bool {
+    !value
+}
+
+records! {
+    State {
+        "inventory" => inventory: Inventory,
+        "render" => render: Option<Render>,
+        "source" => source: Option<String>,
+        "reference" => reference: Option<String> | "Option::is_none",
+        "isRewritten" => is_rewritten: bool,
+        "isConcluded" => is_concluded: bool,
+        "health" => health: Option<Health>,
+        "journals" => journals: Vec<Journal>,
+        "history" => history: History,
+    };
+    Health { "phase" => phase: Phase, "reason" => reason: String, "message" => message: String, };
+    Origin { "file" => file: String, "line" => line: Option<usize>, };
+    ObjectId {
+        "group" => group: String,
+        "kind" => kind: String,
+        "namespace" => namespace: String,
+        "name" => name: String,
+    };
+
+    Journal {
+        "manager" => manager: String,
+        "wave" => wave: i32,
+        "members" => members: Vec<Member>,
+        "services" => services: Vec<Move>,
+        "covers" => covers: Vec<Cover>,
+        "priors" => priors: Vec<Prior> | "Vec::is_empty",
+        "hasBegun" => has_begun: bool,
+        "undoing" => undoing: Option<String>,
+    };
+    Member {
+        "target" => target: Target,
+        "manifest" => manifest: Option<Object>,
+        "forces" => forces: bool,
+        "swap" => swap: Option<Swap>,
+        "inherits" => inherits: bool,
+        "restart" => restart: Restart,
+        "stalePods" => stale_pods: Vec<String>,
+        "updatesClaims" => updates_claims: bool,
+        "errand" => errand: Option<Errand> | "Option::is_none",
+    };
+    Swap {
+        "old" => old: Object,
+        "new" => new: Object,
+        "fields" => fields: Vec<String>,
+        "relabel" => relabel: LabelPatch,
+        "relabelsRevisions" => relabels_revisions: bool,
+        "keepsPods" => keeps_pods: bool,
+        "replicaSets" => replica_sets: Vec<Swap>,
+        "stalePods" => stale_pods: Vec<String>,
+    };
+    Move {
+        "uid" => uid: String,
+        "old" => old: Value,
+        "first" => first: Object,
+        "bridge" => bridge: Option<Bridge>,
+        "last" => last: Object,
+    };
+    Bridge {
+        "from" => from: Labels,
+        "to" => to: Labels,
+        "kept" => kept: Labels,
+        "is_crossed" => is_crossed: bool,
+    };
+    Cover {
+        "old" => old: Value,
+        "first" => first: Object,
+        "is_late" => is_late: bool,
+        "last" => last: Object,
+    };
+    Prior {
+        "last" => last: Object,
+        "sibling" => sibling: Option<(ObjectId, Vec<Value>)>,
+        "isVital" => is_vital: bool,
+    };
+
+    Inventory { "objects" => objects: Objects, "hooks" => hooks: BTreeMap<String, HookState>, };
+    Entry {
+        "target" => target: Target,
+        "seal" => seal: Option<Seal> | "Option::is_none",
+        "manifest" => manifest: Option<String>,
+        "previous" => previous: Option<String> | "Option::is_none",
+        "pending" => pending: Option<Pending> | "Option::is_none",
+        "members" => members: Vec<OwnedWorkload> | "Vec::is_empty",
+        "run" => run: Option<JobRun> | "Option::is_none",
+    } without look;
+    Seal { "uid" => uid: String, "desired" => desired: String, "owned" => owned: Option<String>, };
+    Pending {
+        "since" => since: i64,
+        "workloads" => workloads: BTreeMap<String, i64>,
+        "sets" => sets: BTreeMap<String, SetBefore> | "BTreeMap::is_empty",
+        "sheltered" => sheltered: Vec<Target> | "Vec::is_empty",
+        "immutable" => immutable: BTreeMap<String, String> | "BTreeMap::is_empty",
+        "lowersCount" => lowers_count: bool | "is_false",
+        "dispensable" => dispensable: BTreeSet<String> | "BTreeSet::is_empty",
+        "retired" => retired: Vec<OwnedWorkload> | "Vec::is_empty",
+    };
+    SetBefore {
+        "uid" => uid: String,
+        "generation" => generation: i64,
+        "ordinals" => ordinals: Range<i64>,
+        "pods" => pods: BTreeSet<String>,
+        "revision" => revision: Option<(String, String)>,
+        "hasLostPods" => has_lost_pods: bool,
+        "sizes" => sizes: BTreeMap<String, String> | "BTreeMap::is_empty",
+    };
+    OwnedWorkload {
+        "target" => target: Target,
+        "uid" => uid: String,
+        "volumes" => volumes: BTreeMap<String, String>,
+        "isOwned" => is_owned: bool,
+    };
+
+    Render {
+        "revision" => revision: Revision,
+        "subject" => subject: Option<String>,
+        "namespace" => namespace: String,
+        "manifests" => manifests: Vec<Packed>,
+        "releases" => releases: Vec<Release> | "Vec::is_empty",
+        "hooks" => hooks: Vec<Hook> | "Vec::is_empty",
+    };
+    Packed {
+        "object" => object: Written,
+        "origin" => origin: Origin,
+        "notes" => notes: Vec<String> | "Vec::is_empty",
+        "secrets" => secrets: Vec<String> | "Vec::is_empty",
+    };
+    Manifest {
+        "object" => object: Object,
+        "origin" => origin: Origin,
+        "notes" => notes: Vec<String> | "Vec::is_empty",
+        "secrets" => secrets: Vec<String> | "Vec::is_empty",
+    } without written;
+    Release {
+        "name" => name: String,
+        "input" => input: String,
+        "output" => output: String,
+        "isUpgrade" => is_upgrade: bool,
+        "revision" => revision: Option<u64> | "Option::is_none",
+        "charts" => charts: Vec<Resolution> | "Vec::is_empty",
+        "members" => members: Vec<ObjectId>,
+        "hooks" => hooks: Vec<Hook>,
+        "chance" => chance: Chance | "Chance::is_empty",
+    };
+    Resolution {
+        "name" => name: String,
+        "repo" => repo: String,
+        "range" => range: String,
+        "version" => version: String,
+    };
+    Chance {
+        "patterns" => patterns: BTreeMap<String, Vec<String>>,
+        "proofs" => proofs: BTreeSet<String>,
+    };
+    Hook {
+        "key" => key: String,
+        "runsFirst" => runs_first: bool,
+        "awaitsHealth" => awaits_health: bool | "is_false",
+        "manifest" => manifest: Manifest,
+    };
+
+    History {
+        "revisions" => revisions: Vec<RevisionRecord>,
+        "timelines" => timelines: Vec<Timeline>,
+    };
+    RevisionRecord {
+        "revision" => revision: String,
+        "subject" => subject: Option<String>,
+        "accepted" => accepted: i64,
+        "health" => health: Option<Health>,
+    };
+    Timeline {
+        "workloads" => workloads: Vec<String>,
+        "steps" => steps: Vec<StepRecord>,
+        "samples" => samples: Vec<Sample>,
+        "ended" => ended: Option<i64>,
+        "undone" => undone: bool,
+    };
+    StepRecord { "object" => object: String, "words" => words: String, "done" => done: Option<i64>, };
+    Sample {
+        "at" => at: i64,
+        "pods" => pods: BTreeMap<String, PodSample>,
+        "claims" => claims: BTreeMap<String, String>,
+        "endpoints" => endpoints: BTreeMap<String, usize>,
+    };
+    PodSample { "id" => id: String, "ready" => ready: bool, };
+
+    Capture { "set" => set: Object, "replicas" => replicas: i64, };
+    Notice {
+        "state" => kind: NoticeKind,
+        "object" => object: Target,
+        "uid" => uid: String,
+        "owner" => owner: Option<Owner>,
+        "message" => message: String,
+        "details" => details: Vec<String>,
+        "remedy" => remedy: Option<String>,
+    };
+    Owner { "uid" => uid: String, "generation" => generation: i64, };
+}
+
+choices! {
+    Phase { "Ready" => Ready, "Reconciling" => Reconciling, "Stalled" => Stalled, "Paused" => Paused, };
+    Errand { "mend" => Mend, "restart" => Restart, };
+    JobRun {
+        "running" => Running,
+        "missed" => Missed(since: i64),
+        "succeeded" => Succeeded,
+        "failed" => Failed(why: String),
+    };
+    Revision { "commit" => Commit(id: String), "content" => Content(id: String), };
+    HookState { "Cleared" => Cleared, "Started" => Started, "Done" => Done, };
+    HookPhase { "Before" => Before, "After" => After, "Healthy" => Healthy, };
+    NoticeKind { "Refused" => Refused, "Blocked" => Blocked, "Migrating" => Migrating, "Held" => Held, };
+}
