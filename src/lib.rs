@@ -1,17 +1,23 @@
 //! repot syncs manifests from Git to Kubernetes, and replaces a StatefulSet under its running pods
 //! where Kubernetes forbids the update. The README describes the program.
 //!
-//! A module imports only from those listed above it. The first five are pure.
+//! A module imports only from those listed above it. Those down to `admission` are pure.
 
 mod model;
 
 mod health;
 
+mod ownership;
+
 mod traffic;
 
-mod migrate;
+mod rollout;
+
+mod operators;
 
 mod plan;
+
+mod admission;
 
 mod cluster;
 
@@ -29,7 +35,7 @@ mod report;
 
 mod engine;
 
-mod follow;
+mod sync;
 
 mod http;
 
@@ -38,5 +44,8 @@ mod controller;
 mod guard;
 
 mod cli;
+
+#[cfg(test)]
+mod simulation;
 
 pub use cli::main;

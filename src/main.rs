@@ -1,3 +1,5 @@
+
+
 fn main() -> std::process::ExitCode {
     repot::main()
 }

@@ -5,9 +5,9 @@ use anyhow::{Context, Result, bail};
 use super::{Exit, args::Apply, flags::ClusterFlags, output::Output, shutdown, spec::Chosen};
 use crate::{
     cluster::Cluster,
-    engine::{Engine, Interrupt, Provenance},
-    follow::off_the_runtime,
-    model::event::Outcome,
+    engine::{Interrupt, Provenance},
+    model::{Outcome, Settings},
+    sync::{Wiring, off_the_runtime},
 };
 
 pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> Result<Exit> {
@@ -16,22 +16,25 @@ pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> R
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
     chosen.notice().into_iter().for_each(|it| output.warn(it));
-    let connected = chosen
-        .resolve(cluster)
-        .await
-        .and_then(|(identity, settings)| {
-            Ok((
-                Cluster::new(&identity, output.sink(Some(&settings.id)))?,
-                settings,
-            ))
-        });
-    let settings = connected.as_ref().map_or(&chosen.settings, |(_, it)| it);
-    let mut renderer = arguments.rendering.renderer(
-        &chosen.spec,
-        settings.id.clone(),
-        &settings.target_namespace,
-    )?;
-    renderer.cluster = connected.as_ref().ok().map(|(it, _)| it.clone());
+    let resolved = chosen.resolve(cluster).await;
+    let Settings {
+        id,
+        target_namespace,
+        ..
+    } = resolved
+        .as_ref()
+        .map_or(&chosen.settings, |(_, settings)| settings);
+    let mut renderer =
+        (arguments.rendering).renderer(&chosen.spec, id.clone(), target_namespace)?;
+    // Bad files are reported even if there is no cluster.
+    let sync = resolved.and_then(|(identity, settings)| {
+        let reports = output.sink(Some(&settings.id));
+        let cluster = Cluster::new(&identity, reports.clone())?;
+        Ok(Wiring::new(cluster, settings, reports, None))
+    });
+    if let Ok(sync) = &sync {
+        renderer = sync.connect(renderer);
+    }
     let input = arguments.files.input();
     let interrupt = shutdown(output.sink(None))?;
     let read = interrupt
@@ -39,10 +42,7 @@ pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> R
         .await
         .context("interrupted")??
         .map_err(|it| output.fail(&it, Exit::Failed));
-    let engine = connected.map(|(cluster, settings)| {
-        let events = output.sink(Some(&settings.id));
-        Engine::new(cluster, settings, events)
-    });
+    let engine = sync.map(|sync| sync.engine());
 
     let Ok((render, notices)) = read else {
         // Bad files must not keep orphaned pods from their controller.

@@ -17,9 +17,7 @@ use url::Url;
 use crate::{
     cluster::{Identity, Kubeconfig},
     model::{
-        annotations::Strategy,
-        finding::Finding,
-        helm::Hooks,
+        Finding, Hooks, Strategy,
         settings::{duration, is_dns_label, sync_name},
     },
     render::Limits,

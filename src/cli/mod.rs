@@ -21,15 +21,14 @@ use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use self::{
+    args::{Arguments, Command},
+    output::Output,
+};
 use crate::{
-    model::{
-        event::{Event, Sink},
-        finding::Finding,
-    },
+    model::{Event, Finding, Sink},
     source::git,
 };
-use args::{Arguments, Command};
-use output::Output;
 
 /// How a command ended, when it has said all there is to say.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -13,11 +13,7 @@ use super::{
     args::{Arguments, Command, LogFormat},
 };
 use crate::{
-    model::{
-        event::{Event, Party, Sink},
-        finding::Finding,
-        settings::SyncId,
-    },
+    model::{Event, Finding, Party, Sink, SyncId},
     report::{Terminal, log},
 };
 

@@ -16,17 +16,12 @@ use super::{
 use crate::{
     cluster::{Cluster, Depth},
     controller::{gitsync::Spec, secrets::Secrets},
-    engine::Engine,
-    follow::{Content, off_the_runtime},
-    model::{
-        finding::{Finding, Origin},
-        manifest::{Manifest, Render},
-        object::Kind,
-    },
+    model::{Finding, Kind, Manifest, Origin, Render},
     plan::preview::Preview,
     render::{Input, Renderer},
     report,
     source::{Access, git::Workspace},
+    sync::{Content, Wiring, off_the_runtime},
 };
 
 pub async fn run(arguments: args::Plan, flags: &ClusterFlags, output: &Output) -> Result<Exit> {
@@ -56,17 +51,16 @@ pub async fn run(arguments: args::Plan, flags: &ClusterFlags, output: &Output) -
     } else {
         None
     };
-    let mut renderer =
+    let renderer =
         arguments
             .rendering
             .renderer(&chosen.spec, id.clone(), &settings.target_namespace)?;
-    renderer.cluster = Some(cluster.clone());
+    let sync = Wiring::new(cluster, settings, output.sink(None), None);
+    let renderer = sync.connect(renderer);
     let read = read(&arguments, &chosen.spec, secrets.as_ref(), renderer).await?;
     let preview = match read {
         Ok((render, notices)) => {
-            let mut preview = Engine::new(cluster, settings, output.sink(None))
-                .preview(&render)
-                .await?;
+            let mut preview = sync.engine().preview(&render).await?;
             preview.notes.extend(notices);
             preview
         }

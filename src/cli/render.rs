@@ -14,8 +14,8 @@ use crate::{
         gitsync::{self, Spec},
         install::Installation,
     },
-    follow::off_the_runtime,
-    model::{finding::Finding, manifest::Packed, settings::SyncId},
+    model::{Finding, Packed, SyncId},
+    sync::off_the_runtime,
 };
 
 pub async fn run(

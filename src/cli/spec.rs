@@ -9,19 +9,16 @@ use super::{
 use crate::{
     cluster::Identity,
     controller::gitsync::Spec,
-    follow::Repository,
     model::{
-        finding::{Finding, Origin, list},
-        helm::Helm,
-        manifest::{Manifest, Packed},
-        object::{Kind, Object},
-        settings::{Settings, SyncId, sync_name},
+        Finding, Helm, Kind, Manifest, Object, Origin, Packed, Settings, SyncId, list,
+        settings::sync_name,
     },
     render::{self, Input, Renderer},
     source::{
         Access, Credential,
         git::{Address, Remote, Signers, Workspace},
     },
+    sync::Repository,
 };
 
 pub struct Chosen {

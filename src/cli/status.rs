@@ -13,7 +13,7 @@ use super::{
 use crate::{
     cluster::Cluster,
     controller::overview::{Overview, Row},
-    model::finding::Finding,
+    model::Finding,
     report::{brief, cut, printable},
 };
 

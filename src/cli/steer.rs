@@ -21,14 +21,8 @@ use crate::{
     },
     engine::Engine,
     model::{
-        annotations::{self, PAUSED},
-        event::Event,
-        finding::Finding,
-        health::Phase,
-        next::Wait,
-        object::{Kind, Object},
-        request::Write,
-        settings::{Settings, SyncId},
+        Event, Finding, Kind, Object, Phase, Settings, SyncId, Wait, Write, annotations::PAUSED,
+        policy,
     },
 };
 
@@ -91,7 +85,7 @@ pub async fn pause(
     let sync = handle
         .annotate(&handle.get().await?, PAUSED, is_paused.then_some("true"))
         .await?;
-    if !is_paused && let Some(pause) = annotations::pause(&sync, None, "") {
+    if !is_paused && let Some(pause) = policy::pause(&sync, None, "") {
         let cause = format!("it has a misspelt {PAUSED}, which pauses it too");
         return Err(Finding {
             cause,

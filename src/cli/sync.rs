@@ -7,21 +7,15 @@ use std::sync::{
 
 use anyhow::Result;
 use secrecy::SecretString;
-use tokio::sync::{Notify, watch};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::{Exit, args, flags::ClusterFlags, output::Output, shutdown, spec::Chosen};
 use crate::{
     cluster::Cluster,
     controller::gitsync::{CommitStatus, SecretRef, Spec},
-    engine::Engine,
-    follow::{Follower, Origin, Source},
     http::{self, Host},
-    model::{
-        event::{Event, Sink},
-        finding::Finding,
-        settings::SyncId,
-    },
+    model::{Event, Finding, Sink, SyncId},
     observe::Watches,
     report::{Metrics, forge::Forge, to_all},
     source::{
@@ -29,6 +23,7 @@ use crate::{
         dir::Folder,
         git::{Address, Workspace},
     },
+    sync::{Follower, Origin, Source, Wiring},
 };
 
 const STATUS_TOKEN: &str = "REPOT_COMMIT_STATUS_TOKEN";
@@ -100,31 +95,19 @@ pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output)
         ));
     }
 
-    let events = to_all([reports].into_iter().chain(forge.as_ref().map(Forge::sink)));
-    let cluster = Cluster::new(&identity, events.clone())?;
-    let mut renderer =
-        arguments
-            .rendering
-            .renderer(&chosen.spec, id, &settings.target_namespace)?;
-    renderer.cluster = Some(cluster.clone());
-    let source = Source {
-        origin: parties.origin,
-        renderer: Arc::new(renderer),
-        interval: settings.interval,
-        bell,
-        events: events.clone(),
-    };
-
-    let (engine, stop) = (
-        Engine::new(cluster.clone(), settings, events.clone()),
-        shutdown(events.clone())?,
-    );
+    let cluster = Cluster::new(&identity, reports.clone())?;
+    let watches = Watches::new(&cluster, false);
+    let renderer = arguments
+        .rendering
+        .renderer(&chosen.spec, id, &settings.target_namespace)?;
+    let sync = Wiring::new(cluster, settings, reports, forge.as_ref());
+    let source = sync.source(parties.origin, renderer, bell);
+    let stop = shutdown(sync.events.clone())?;
     if arguments.once {
-        return Ok(once(source, Follower::new(engine, events), forge, &stop).await);
+        return Ok(once(source, Follower::new(sync.engine()), forge, &stop).await);
     }
-    let (announce, newest) = watch::channel(None);
-    let _poller = AbortOnDropHandle::new(tokio::spawn(source.poll(announce)));
-    Follower::new(engine.watching(&Watches::new(&cluster, false)), events)
+    let (newest, _poller) = source.start();
+    Follower::new(sync.engine().watching(&watches))
         .follow(newest, &stop)
         .await;
     if let Some(forge) = forge {

@@ -9,7 +9,7 @@ use crate::{
     cluster::Cluster,
     controller::overview::Overview,
     http::page,
-    model::{finding::Finding, settings::SyncId},
+    model::{Finding, SyncId},
     report::brief,
     state::Store,
 };

@@ -11,7 +11,7 @@ use super::{
     credentials::{Grant, User},
     dial,
 };
-use crate::model::finding::Finding;
+use crate::model::Finding;
 
 /// How long the outcome of a sign-in stands at least, so that a burst of requests runs a plugin once.
 const FRESH: Duration = Duration::from_secs(1);

@@ -13,7 +13,7 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use super::{kubeconfig::Files, plugin};
-use crate::model::finding::Finding;
+use crate::model::Finding;
 
 /// How often a token's or a certificate's file is read again.
 const REREAD: SignedDuration = SignedDuration::from_mins(1);

@@ -31,7 +31,7 @@ use rustls::{
 use tower::{BoxError, Service, ServiceBuilder};
 
 use super::credentials::Certificate;
-use crate::model::finding::{Finding, root_cause};
+use crate::model::{Finding, finding::root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -12,11 +12,7 @@ use super::{
     Reply,
     transport::{Call, JSON, Transport},
 };
-use crate::model::{
-    object::{Kind, Target},
-    observed::Scope,
-    request::Refusal,
-};
+use crate::model::{Kind, Refusal, Scope, Target};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 

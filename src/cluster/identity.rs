@@ -21,10 +21,7 @@ use super::{
     credentials::User,
     kubeconfig::{Context, Files},
 };
-use crate::model::{
-    digest,
-    finding::{Finding, list, root_cause},
-};
+use crate::model::{Finding, digest, finding::root_cause, list};
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 

@@ -10,10 +10,7 @@ use kube::config::{AuthInfo, Cluster};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use crate::model::{
-    finding::{Finding, list},
-    object::Json,
-};
+use crate::model::{Finding, Json, list};
 
 /// The keys whose values are relative to the file that holds them.
 const PATHS: [&str; 4] = [

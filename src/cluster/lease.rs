@@ -15,13 +15,7 @@ use tokio::sync::Mutex;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{Cluster, Depth, Trouble};
-use crate::model::{
-    event::{Event, Sink},
-    finding::Finding,
-    next::Wait,
-    object::{Json, Object, Target},
-    request::Write,
-};
+use crate::model::{Event, Finding, Json, Object, Sink, Target, Wait, Write};
 
 const DURATION: Duration = Duration::from_secs(12);
 const RENEWAL: Duration = Duration::from_secs(3);
@@ -33,13 +27,13 @@ const STANDBY: Duration = Duration::from_secs(1);
 const MANAGER: &str = "repot/lease";
 
 pub struct Lease {
-    claim: Arc<Claim>,
+    holding: Arc<Holding>,
     _renewer: AbortOnDropHandle<()>,
 }
 
 /// Lets a client write only while a Lease is held.
 #[derive(Clone)]
-pub struct Fence(Arc<Claim>);
+pub struct Fence(Arc<Holding>);
 
 impl Fence {
     /// Succeeds only if nobody else can have held the Lease since it was acquired.
@@ -48,7 +42,7 @@ impl Fence {
     }
 }
 
-struct Claim {
+struct Holding {
     cluster: Cluster,
     target: Target,
     holder: String,
@@ -66,13 +60,13 @@ enum Tenure {
 impl Lease {
     /// A Lease that is not held yet. One that names the same `holder` is taken over at once.
     pub fn new(cluster: &Cluster, target: Target, holder: String) -> Self {
-        let claim = Arc::new(Claim {
+        let holding = Arc::new(Holding {
             cluster: cluster.clone(),
             target,
             holder,
             tenure: Mutex::new(Tenure::Unknown),
         });
-        let shared = claim.clone();
+        let shared = holding.clone();
         let renewer = tokio::spawn(async move {
             loop {
                 tokio::time::sleep(RENEWAL).await;
@@ -83,22 +77,22 @@ impl Lease {
             }
         });
         Self {
-            claim,
+            holding,
             _renewer: AbortOnDropHandle::new(renewer),
         }
     }
 
     /// Takes the Lease if it is free. Whatever was read without it must then be read again.
     pub async fn acquire(&self) -> Result<(), Trouble> {
-        let (claim, tenure) = (&self.claim, &mut *self.claim.tenure.lock().await);
+        let (holding, tenure) = (&self.holding, &mut *self.holding.tenure.lock().await);
         if matches!(tenure, Tenure::Held(_, since) if since.elapsed() < TRUST) {
             return Ok(());
         }
         // Most often there is none.
-        if matches!(tenure, Tenure::Unknown) && claim.write(tenure, None).await.is_ok() {
+        if matches!(tenure, Tenure::Unknown) && holding.write(tenure, None).await.is_ok() {
             return Ok(());
         }
-        let live = claim.cluster.get(&claim.target, Depth::Whole).await??;
+        let live = holding.cluster.get(&holding.target, Depth::Whole).await??;
         if let Some(live) = &live {
             let since = match tenure {
                 Tenure::Watching(version, since) if version == live.resource_version() => *since,
@@ -112,17 +106,17 @@ impl Lease {
                 .unwrap_or(Timestamp::UNIX_EPOCH);
             let is_expired =
                 since.elapsed() >= DURATION || Timestamp::now().duration_since(renewed) > ABANDONED;
-            if !(is_expired || holder.is_empty() || holder == claim.holder) {
-                return Err(claim.contended(&format!("another runner holds it: {holder}")));
+            if !(is_expired || holder.is_empty() || holder == holding.holder) {
+                return Err(holding.contended(&format!("another runner holds it: {holder}")));
             }
         }
-        claim.write(tenure, live).await
+        holding.write(tenure, live).await
     }
 
     /// A client that writes only while this runner holds the Lease.
     pub fn fenced(&self) -> Cluster {
-        let mut cluster = self.claim.cluster.clone();
-        cluster.fences.push(Fence(self.claim.clone()));
+        let mut cluster = self.holding.cluster.clone();
+        cluster.fences.push(Fence(self.holding.clone()));
         cluster
     }
 
@@ -134,7 +128,7 @@ impl Lease {
         events: &Sink,
         work: impl Fn(Cluster) -> F,
     ) {
-        let name = &self.claim.target.name;
+        let name = &self.holding.target.name;
         while let Some(acquired) = stop.run_until_cancelled(self.acquire()).await {
             if let Err(trouble) = acquired {
                 events(Event::Waiting(vec![Wait::from(Finding::from(trouble))]));
@@ -152,17 +146,17 @@ impl Lease {
 
     /// Waits until someone else is known to have taken the Lease.
     async fn lost(&self) {
-        while matches!(*self.claim.tenure.lock().await, Tenure::Held(..)) {
+        while matches!(*self.holding.tenure.lock().await, Tenure::Held(..)) {
             tokio::time::sleep(RENEWAL / 6).await;
         }
     }
 
     /// If this fails, the Lease expires instead.
     pub async fn release(self) {
-        let mut tenure = self.claim.tenure.lock().await;
+        let mut tenure = self.holding.tenure.lock().await;
         if let Tenure::Held(live, _) = std::mem::replace(&mut *tenure, Tenure::Unknown) {
             let _ = self
-                .claim
+                .holding
                 .cluster
                 .write(&Write::delete_unchanged(&live, "Background"))
                 .await;
@@ -170,7 +164,7 @@ impl Lease {
     }
 }
 
-impl Claim {
+impl Holding {
     async fn confirm(&self) -> Result<(), Trouble> {
         self.renew_if_older(&mut *self.tenure.lock().await, TRUST)
             .await

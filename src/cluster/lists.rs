@@ -8,11 +8,7 @@ use super::{
     transport::{self, Call},
     typed,
 };
-use crate::model::{
-    fields,
-    object::{Json, Object},
-    observed::Listing,
-};
+use crate::model::{Json, Listing, Object, fields};
 
 #[derive(Default)]
 pub struct Page {

@@ -20,22 +20,20 @@ use std::sync::Arc;
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::model::{
-    event::{Event, Sink},
-    finding::Finding,
-    manifest::SecretWords,
-    object::{Json, Kind, Object, Target},
-    observed::{Permission, Scope},
-    request::Refusal,
+use self::{
+    discovery::Discovery,
+    lease::Fence,
+    transport::{Call, Retry, Transport},
 };
+use crate::model::{
+    Event, Finding, Json, Kind, Object, Permission, Refusal, Scope, SecretWords, Sink, Target,
+};
+
 pub use batch::Batch;
-use discovery::Discovery;
 pub use identity::{Identity, Kubeconfig};
-use lease::Fence;
 pub use lease::Lease;
-use transport::{Call, Patience, Transport};
 pub use turn::{Queue, Turn};
-pub use watch::Sighting;
+pub use watch::WatchEvent;
 
 const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
@@ -232,7 +230,7 @@ impl Cluster {
             }
         }
         let review = Call {
-            patience: Patience::Read,
+            retry: Retry::Read,
             ..Call::write(Method::POST, transport::JSON, &json!({"spec": spec}))
         };
         let target = Kind::of(

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::credentials::{Certificate, Credentials, Grant, bearer};
-use crate::model::{finding::Finding, object::Json};
+use crate::model::{Finding, Json};
 
 /// Long enough for a person to sign in with a browser.
 const TIMEOUT: Duration = Duration::from_mins(3);

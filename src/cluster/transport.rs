@@ -15,11 +15,7 @@ use super::{
     dial::Proxy,
     lease::Fence,
 };
-use crate::model::{
-    finding::{Finding, root_cause},
-    request::{BUDGET, Cause, Refusal},
-    secret::Mask,
-};
+use crate::model::{Cause, Finding, Mask, Refusal, finding::root_cause, refusal::BUDGET};
 
 pub const JSON: &str = "application/json";
 
@@ -29,7 +25,7 @@ const TIMEOUT: Duration = Duration::from_secs(40);
 
 /// How a request waits for a server that is busy.
 #[derive(Clone, Copy)]
-pub enum Patience {
+pub enum Retry {
     /// It changes nothing, so it grows no staler for the wait.
     Read,
     /// It rests on a plan, which is soon better made again.
@@ -38,7 +34,7 @@ pub enum Patience {
     Lease,
 }
 
-impl Patience {
+impl Retry {
     fn repeats(self, code: u16) -> usize {
         match (self, code) {
             (Self::Read, 429) => 10,
@@ -68,7 +64,7 @@ pub struct Call {
     pub decode: fn(&[u8]) -> serde_json::Result<Value>,
     /// They are confirmed before each attempt, since a Lease may be lost between two.
     pub fences: Vec<Fence>,
-    pub patience: Patience,
+    pub retry: Retry,
 }
 
 impl Call {
@@ -84,7 +80,7 @@ impl Call {
             warns: false,
             decode: |bytes| serde_json::from_slice(bytes),
             fences: Vec::new(),
-            patience: Patience::Read,
+            retry: Retry::Read,
         }
     }
 
@@ -93,7 +89,7 @@ impl Call {
             method,
             content_type,
             body: serde_json::to_vec(body).expect("plain data has a JSON form"),
-            patience: Patience::Write,
+            retry: Retry::Write,
             ..Self::read(JSON)
         }
     }
@@ -113,7 +109,7 @@ impl Call {
     }
 }
 
-pub struct Answer {
+pub struct Payload {
     pub body: Value,
     pub warnings: Vec<String>,
 }
@@ -155,7 +151,7 @@ impl Transport {
         })
     }
 
-    pub async fn send(&self, path: &str, call: &Call) -> Reply<Answer> {
+    pub async fn send(&self, path: &str, call: &Call) -> Reply<Payload> {
         // In a box, its state does not swell that of every caller.
         let (head, body) = match Box::pin(self.insist(&call.uri(path), call)).await {
             Ok(answer) => answer,
@@ -176,7 +172,7 @@ impl Transport {
             .map_err(|_| Trouble::Passing(self.unreachable("its answer is not JSON")))?;
         let quoted = texts(&head, header::WARNING)
             .filter_map(|text| serde_json::from_str::<String>(text.splitn(3, ' ').nth(2)?).ok());
-        Ok(Ok(Answer {
+        Ok(Ok(Payload {
             body,
             warnings: quoted.map(|warning| call.redact(&warning)).collect(),
         }))
@@ -189,7 +185,7 @@ impl Transport {
         loop {
             let (head, body) = self.exchange(uri, accept, &call).await?;
             let failure = (!head.status.is_success()).then(|| refusal(&head, &body, &call));
-            let Some(wait) = failure.and_then(|failure| waits(&failure, call.patience)) else {
+            let Some(wait) = failure.and_then(|failure| waits(&failure, call.retry)) else {
                 return Ok((head, body));
             };
             tokio::time::sleep(wait).await;
@@ -218,7 +214,7 @@ impl Transport {
                 return Ok((head, body));
             }
             let failure = refusal(&head, &body, call);
-            tokio::time::sleep(waits(&failure, call.patience).ok_or(failure)?).await;
+            tokio::time::sleep(waits(&failure, call.retry).ok_or(failure)?).await;
         }
     }
 
@@ -297,7 +293,7 @@ impl Transport {
 }
 
 /// The wait after each failure of one request, for as long as it is worth repeating.
-fn waits() -> impl FnMut(&Failure, Patience) -> Option<Duration> {
+fn waits() -> impl FnMut(&Failure, Retry) -> Option<Duration> {
     let mut delays = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(100))
         .with_max_delay(Duration::from_secs(1))
@@ -305,7 +301,7 @@ fn waits() -> impl FnMut(&Failure, Patience) -> Option<Duration> {
         .with_jitter()
         .build()
         .enumerate();
-    move |failure, patience| {
+    move |failure, retry| {
         let Failure::Refusal(refusal, asked) = failure else {
             return None;
         };
@@ -314,8 +310,8 @@ fn waits() -> impl FnMut(&Failure, Patience) -> Option<Duration> {
             && refusal.budget().is_none()
             && refusal.schema_errors().is_none()
             && !refusal.is_of_another_version()
-            && repeats < patience.repeats(refusal.code);
-        is_worth_repeating.then(|| asked.unwrap_or(delay).min(patience.longest_wait()))
+            && repeats < retry.repeats(refusal.code);
+        is_worth_repeating.then(|| asked.unwrap_or(delay).min(retry.longest_wait()))
     }
 }
 

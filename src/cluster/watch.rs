@@ -16,11 +16,7 @@ use super::{
     transport::{self, Call, Failure},
     typed,
 };
-use crate::model::{
-    finding::Finding,
-    object::{Json, Kind, Object, Target},
-    request::Refusal,
-};
+use crate::model::{Finding, Json, Kind, Object, Refusal, Target};
 
 /// The longest wait between two tries, and so the pace of whoever polls in place of a watch.
 const SLOWEST: Duration = Duration::from_secs(30);
@@ -33,7 +29,7 @@ const STEADY: Duration = Duration::from_secs(1);
 /// A page is held as whole trees of JSON, which take ten times the memory of its text.
 const PAGE: usize = 100;
 
-pub enum Sighting {
+pub enum WatchEvent {
     /// A list begins, and anything may have changed since the last sighting.
     Listing,
     Listed(Object),
@@ -73,7 +69,7 @@ impl Cluster {
         namespace: &str,
         selector: Option<&str>,
         depth: Depth,
-        tell: impl FnMut(Sighting),
+        tell: impl FnMut(WatchEvent),
     ) {
         let watch = Watch {
             cluster: self.apart(None, self.events.clone()),
@@ -90,7 +86,7 @@ impl Cluster {
     }
 }
 
-impl<T: FnMut(Sighting)> Watch<'_, T> {
+impl<T: FnMut(WatchEvent)> Watch<'_, T> {
     async fn keep(mut self) {
         let backoff = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(500))
@@ -117,9 +113,9 @@ impl<T: FnMut(Sighting)> Watch<'_, T> {
             self.place.take_if(|_| is_refused || delay >= SLOWEST);
             self.is_down = true;
             (self.tell)(if is_brief {
-                Sighting::Interrupted
+                WatchEvent::Interrupted
             } else {
-                Sighting::Broken(trouble)
+                WatchEvent::Broken(trouble)
             });
             let asked = self.asked.take().unwrap_or_default();
             tokio::time::sleep(delay.max(asked).min(SLOWEST)).await;
@@ -144,7 +140,7 @@ impl<T: FnMut(Sighting)> Watch<'_, T> {
     }
 
     async fn list(&mut self, path: &str) -> Result<(), Trouble> {
-        (self.tell)(Sighting::Listing);
+        (self.tell)(WatchEvent::Listing);
         let mut next = String::new();
         loop {
             let bounds = [("limit", PAGE.to_string()), ("continue", next.clone())];
@@ -152,13 +148,16 @@ impl<T: FnMut(Sighting)> Watch<'_, T> {
             let answer = self.cluster.transport.send(path, &call).await?;
             let mut page = answer.map_err(|refusal| self.refused(refusal))?.body;
             for item in page["items"].as_array_mut().into_iter().flatten() {
-                (self.tell)(Sighting::Listed(typed(item.take(), &self.collection.kind)));
+                (self.tell)(WatchEvent::Listed(typed(
+                    item.take(),
+                    &self.collection.kind,
+                )));
             }
             page["metadata"]["continue"].text().clone_into(&mut next);
             if next.is_empty() {
                 self.place = Some(page["metadata"]["resourceVersion"].text().to_owned());
                 self.is_down = false;
-                (self.tell)(Sighting::Live);
+                (self.tell)(WatchEvent::Live);
                 return Ok(());
             }
         }
@@ -181,7 +180,7 @@ impl<T: FnMut(Sighting)> Watch<'_, T> {
             }
         };
         if std::mem::take(&mut self.is_down) {
-            (self.tell)(Sighting::Resumed);
+            (self.tell)(WatchEvent::Resumed);
         }
         let began = Instant::now();
         let mut lines = body.map_err(io::Error::other).into_async_read().lines();
@@ -205,8 +204,8 @@ impl<T: FnMut(Sighting)> Watch<'_, T> {
         let version = object["metadata"]["resourceVersion"].text().to_owned();
         let kind = &self.collection.kind;
         match r#type.as_str() {
-            "ADDED" | "MODIFIED" => (self.tell)(Sighting::Changed(typed(object, kind))),
-            "DELETED" => (self.tell)(Sighting::Deleted(typed(object, kind))),
+            "ADDED" | "MODIFIED" => (self.tell)(WatchEvent::Changed(typed(object, kind))),
+            "DELETED" => (self.tell)(WatchEvent::Deleted(typed(object, kind))),
             "BOOKMARK" => {}
             _ => return Err(self.refused(Refusal::deserialize(&object).unwrap_or_default())),
         }

@@ -5,14 +5,9 @@ use serde_json::{Value, json};
 
 use super::{
     Cluster, Depth, METADATA, Reply,
-    transport::{self, Call, Patience},
+    transport::{self, Call, Retry},
 };
-use crate::model::{
-    fields,
-    object::{Kind, Object, Target},
-    request::{Action, Write},
-    secret,
-};
+use crate::model::{Action, Kind, Object, Target, Write, fields, secret};
 
 impl Cluster {
     pub async fn write(&self, write: &Write) -> Reply<Object> {
@@ -72,11 +67,11 @@ impl Cluster {
             };
         }
         if is_dry_run {
-            call.patience = Patience::Read;
+            call.retry = Retry::Read;
         } else {
             call.fences.clone_from(&self.fences);
             if target.kind == Kind::LEASE {
-                call.patience = Patience::Lease;
+                call.retry = Retry::Lease;
             }
         }
         call.secrets = secrets(write);

@@ -4,16 +4,11 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::sync::watch;
 
-use super::{Controller, catalog::Syncs, gitsync::Status};
+use super::{Controller, cache::Syncs, gitsync::Status};
 use crate::{
-    follow::{Candidate, Content, Home, Newest},
     http::Host,
-    model::{
-        finding::Finding,
-        health::{Health, Phase},
-        object::{Json, Object},
-        settings::SyncId,
-    },
+    model::{Finding, Health, Json, Object, Phase, SyncId},
+    sync::{Candidate, Content, Home, Newest},
 };
 
 #[derive(Clone, PartialEq, Eq)]
@@ -84,7 +79,7 @@ fn obstacle(all: &Syncs, id: &SyncId, candidate: &Candidate) -> Option<Obstacle>
         };
         let attempted = Status::of(other).attempted_revision;
         let (repo, reference) = (other["spec"]["repo"].text(), other["spec"]["ref"].as_str());
-        let is_same_branch = matches!(&candidate.home, Home::Repository(repository) if repository.remote.is_also(repo, reference, commit));
+        let is_same_branch = matches!(&candidate.home, Home::Repository(remote, _) if remote.is_also(repo, reference, commit));
         if is_same_branch && attempted.as_deref() != Some(commit) {
             return Some(Obstacle::Elsewhere(id, attempted));
         }

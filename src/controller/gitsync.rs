@@ -13,20 +13,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-pub use crate::model::settings::SecretRef;
 use crate::{
     model::{
-        annotations::Strategy,
-        event::Migration,
-        finding::Finding,
-        helm::{Helm, Resolution},
-        object::Object,
-        rules::Rule as ObjectRule,
-        settings::{self, SUBDOMAIN, Settings, SyncId},
+        Finding, Helm, Migration, Object, Resolution, Rule as ObjectRule, Settings, Strategy,
+        SyncId,
+        settings::{self, SUBDOMAIN},
     },
     report::forge::{self, Provider},
     source::{Access, git::Address},
 };
+
+pub use crate::model::settings::SecretRef;
 
 /// A new value has the sync start afresh, and comes back in its status.
 pub const RECONCILE: &str = "request.repot.dev/reconcile";

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::gitsync;
 use crate::{
-    model::object::{Json, Object},
+    model::{Json, Object},
     render,
 };
 

@@ -1,7 +1,7 @@
 //! Runs every `GitSync`, each in a task of its own, in whichever replica holds the leader's Lease.
 
-mod catalog;
-mod claim;
+mod assignment;
+mod cache;
 mod depends;
 pub mod gitsync;
 pub mod install;
@@ -27,26 +27,16 @@ use serde_json::json;
 use tokio::{sync::Notify, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
+use self::{assignment::Assignment, cache::SyncCache, gitsync::Spec, secrets::Secrets};
 use crate::{
     cluster::{Cluster, Identity, Lease},
     http::Host,
-    model::{
-        digest,
-        event::Sink,
-        finding::Finding,
-        object::{Kind, Object, Target},
-        profile::Profile,
-        request::Write,
-        settings::SyncId,
-    },
+    model::{Finding, Kind, Object, Profile, Sink, SyncId, Target, Write, digest},
     observe::Watches,
     render::Limits,
     report::{Metrics, log},
 };
-use catalog::Catalog;
-use claim::Claim;
-use gitsync::Spec;
-use secrets::Secrets;
+
 pub use tenancy::{HostPattern, Tenancy};
 
 const RESTART: Duration = Duration::from_secs(1);
@@ -74,8 +64,8 @@ pub struct Controller {
     /// The Lease of this shard's leader.
     lease: Target,
     /// The syncs of this shard, and of every shard.
-    own: Catalog,
-    all: Catalog,
+    own: SyncCache,
+    all: SyncCache,
     watches: Watches,
     metrics: Metrics,
     /// Of the syncs that run in this process.
@@ -113,11 +103,11 @@ impl Controller {
             shard => format!("repot-controller-{:.8}", digest(&shard)),
         };
         let namespace = watch_namespace.as_deref().unwrap_or_default();
-        let own = Catalog::start(&cluster, namespace, selector.as_deref(), log(None));
+        let own = SyncCache::start(&cluster, namespace, selector.as_deref(), log(None));
         Ok(Arc::new(Self {
             all: selector.map_or_else(
                 || own.clone(),
-                |_| Catalog::start(&cluster, namespace, None, log(None)),
+                |_| SyncCache::start(&cluster, namespace, None, log(None)),
             ),
             watches: Watches::new(&cluster, watch_namespace.is_none()),
             lease: Kind::LEASE.at(&tenancy.home, &name),
@@ -183,7 +173,7 @@ impl Controller {
                     }
                 }
                 syncs = unattended => for sync in syncs {
-                    let task = workers.spawn(Claim::new(self.clone(), cluster.clone(), &sync).attend(sync.clone()));
+                    let task = workers.spawn(Assignment::new(self.clone(), cluster.clone(), &sync).attend(sync.clone()));
                     running.insert(task.id(), gitsync::id(&sync));
                 }
             }

@@ -8,20 +8,12 @@ use serde::Serialize;
 use super::gitsync::{self, Status};
 use crate::{
     cluster::{Cluster, Depth, Trouble},
-    migrate::Journal,
     model::{
-        event::Migration,
-        finding::Finding,
-        guard::{self, Notice},
-        health::{Health, Phase},
-        helm::Resolution,
-        labels::Selector,
-        manifest::Render,
-        object::{Json, Kind, Object},
-        observed::Listing,
-        settings::SyncId,
+        Finding, Health, Json, Kind, Listing, Migration, Notice, Object, Phase, Render, Resolution,
+        Selector, SyncId, guard,
     },
     report::{UNHEALTHY, brief},
+    rollout::Journal,
     state::{self, Store},
 };
 

@@ -6,17 +6,12 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    claim::{self, run_by},
+    assignment::{self, run_by},
     worker::Worker,
 };
 use crate::{
     engine::Engine,
-    model::{
-        event::{Event, Party, Sink},
-        finding::Finding,
-        object::Object,
-        settings::Settings,
-    },
+    model::{Event, Finding, Object, Party, Settings, Sink},
 };
 
 /// No watch tells when a permission is granted.
@@ -53,14 +48,17 @@ impl Worker {
             self.rescue_as(account).await?;
         }
         let patch = json!({"status": {"runBy": {"serviceAccountName": account}}});
-        let reply = self.cluster.patch_status(sync, claim::MANAGER, patch).await;
+        let reply = self
+            .cluster
+            .patch_status(sync, assignment::MANAGER, patch)
+            .await;
         reply?.map(drop).map_err(|refusal| refusal.finding())
     }
 
     pub(super) async fn rescue_as(&self, account: &Value) -> Result<(), Finding> {
         let engine = self
             .plain_engine(account, &self.events)
-            .anchored(self.anchor.clone());
+            .with_finalizer(self.finalizer.clone());
         if let Some(open) = engine.rescue(&engine.state().await?.journals).await? {
             (self.events)(Event::Warning(open));
         }

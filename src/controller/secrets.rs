@@ -9,12 +9,8 @@ use serde_json::Value;
 use super::gitsync::{SecretRef, Spec};
 use crate::{
     cluster::{Cluster, Depth, Queue, Turn},
-    model::{
-        finding::{Finding, list},
-        labels,
-        object::{Kind, Object, Target},
-    },
-    observe::Lookout,
+    model::{Finding, Kind, Object, Target, labels, list},
+    observe::ChangeDetector,
     source::{
         Access, Admit, Credential, Keys,
         git::{Address, Signers},
@@ -158,7 +154,7 @@ impl Secrets {
     }
 
     /// Waits until another read gives other contents.
-    pub async fn changed(&self, cluster: &Cluster, lookout: &Lookout) {
+    pub async fn changed(&self, cluster: &Cluster, detector: &ChangeDetector) {
         let mut newest = None::<Self>;
         loop {
             let known = newest.as_ref().unwrap_or(self);
@@ -168,13 +164,13 @@ impl Secrets {
                 .read
                 .iter()
                 .filter_map(|(name, it)| Some((self.target(name), version(it.as_ref().ok()?))));
-            lookout.expect(readable.collect());
+            detector.expect(readable.collect());
             let patience = if known.read.values().all(Result::is_ok) {
                 Duration::MAX
             } else {
                 RETRY
             };
-            let _ = tokio::time::timeout(patience, lookout.changed()).await;
+            let _ = tokio::time::timeout(patience, detector.changed()).await;
 
             let _turn = Turn::take(Queue::Errand).await;
             let again = Self::read(

@@ -3,25 +3,19 @@
 use std::sync::Arc;
 
 use tokio::sync::watch;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
 
 use super::{depends, gitsync::Spec, secrets::Secrets, worker::Worker};
 use crate::{
-    engine::Engine,
-    follow::{Follower, Newest, Origin, Repository, Source},
-    model::{
-        event::{Event, Party, Sink},
-        finding::Finding,
-        health::{Health, Phase},
-        settings::Settings,
-    },
-    observe::Lookout,
+    model::{Event, Finding, Health, Party, Phase, Settings, Sink},
+    observe::ChangeDetector,
     render::Renderer,
-    report::{forge::Forge, to_all},
+    report::forge::Forge,
     source::{
         Access,
         git::{Remote, Workspace},
     },
+    sync::{Follower, Newest, Origin, Repository, Wiring},
 };
 
 pub fn paused() -> Health {
@@ -46,7 +40,7 @@ impl Worker {
             .tenancy
             .user(&self.id, spec.service_account_name.as_deref());
         let cluster = self.cluster.apart(user, self.events.clone());
-        let turn = self.anchor.turn().await;
+        let turn = self.finalizer.turn().await;
         let secrets = Secrets::of(&cluster, &self.id.namespace, spec).await;
         drop(turn);
 
@@ -65,36 +59,28 @@ impl Worker {
             .as_ref()
             .and_then(|it| secrets.required(&it.secret_ref, "token").err());
         (self.events)(Event::Reachability(Party::Webhook, webhook));
-        let events = to_all(
-            [self.events.clone()]
-                .into_iter()
-                .chain(forge.as_ref().map(Forge::sink)),
-        );
-
-        let (announce, announced) = watch::channel(None);
         let mut renderer = Renderer::new(self.id.clone(), &settings.target_namespace);
-        renderer.cluster = Some(cluster.clone());
-        let source = Source {
-            origin: self
-                .equip(&mut renderer, spec, &secrets)
-                .and_then(|()| self.repository(spec, &secrets))
-                .map_or_else(Origin::Unusable, Origin::Repository),
-            renderer: Arc::new(renderer),
-            interval: settings.interval,
-            bell: self.bell.clone(),
-            events: events.clone(),
-        };
-        let _poller = AbortOnDropHandle::new(tokio::spawn(source.poll(announce)));
-        let engine =
-            Engine::new(cluster.clone(), settings, events.clone()).anchored(self.anchor.clone());
+        let origin = self
+            .equip(&mut renderer, spec, &secrets)
+            .and_then(|()| self.repository(spec, &secrets))
+            .map_or_else(Origin::Unusable, Origin::Repository);
+        let sync = Wiring::new(
+            cluster.clone(),
+            settings,
+            self.events.clone(),
+            forge.as_ref(),
+        );
+        let (announced, _poller) = sync.source(origin, renderer, self.bell.clone()).start();
+        let engine = sync.engine().with_finalizer(self.finalizer.clone());
+        let events = sync.events;
 
         let (relay, relayed) = watch::channel(None);
-        let lookout = Lookout::new(&controller.watches, &cluster, events.clone(), |it| {
+        let detector = ChangeDetector::new(&controller.watches, &cluster, events.clone(), |it| {
             it.resource_version().to_owned()
         });
         let beside = async {
             tokio::select! {
-                () = secrets.changed(&cluster, &lookout) => interrupt.cancel(),
+                () = secrets.changed(&cluster, &detector) => interrupt.cancel(),
                 () = depends::relay(&controller, &self.id, announced.clone(), relay), if !is_paused => {}
             }
         };
@@ -102,7 +88,7 @@ impl Worker {
             if is_paused {
                 stand_still(announced.clone(), &events, &interrupt).await;
             } else {
-                Follower::new(engine.watching(&controller.watches), events.clone())
+                Follower::new(engine.watching(&controller.watches))
                     .follow(relayed, &interrupt)
                     .await;
             }

@@ -9,13 +9,8 @@ use tokio::sync::watch;
 use super::gitsync::{self, Condition, RECONCILE, Status};
 use crate::{
     cluster::{Cluster, Queue, Turn},
-    model::{
-        finding::Finding,
-        health::{Health, Phase},
-        manifest::Revision,
-        object::Object,
-    },
-    report::{Recorder, Standing, brief, cut},
+    model::{Finding, Health, Object, Phase, Revision},
+    report::{Recorder, SyncStatus, brief, cut},
 };
 
 const MANAGER: &str = "repot/controller";
@@ -29,7 +24,7 @@ const MESSAGE: usize = 32_768;
 #[derive(Clone)]
 pub struct Board {
     pub sync: Object,
-    pub standing: Standing,
+    pub standing: SyncStatus,
     /// What holds for the whole sync, whatever its revisions do.
     pub overriding: Option<Health>,
 }

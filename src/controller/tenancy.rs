@@ -6,7 +6,7 @@ use url::Url;
 
 use super::gitsync::Spec;
 use crate::{
-    model::{finding::Finding, settings::SyncId},
+    model::{Finding, SyncId},
     source::{Admit, git::Address},
 };
 

@@ -7,8 +7,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     Controller,
-    catalog::Syncs,
-    claim::other_runner,
+    assignment::other_runner,
+    cache::Syncs,
     gitsync::{self, FETCH, RECONCILE, Spec},
     rescue::former_account,
     session,
@@ -16,17 +16,10 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Depth, Trouble},
-    model::{
-        annotations,
-        event::{Event, Party, Sink},
-        finding::Finding,
-        health::{Health, Phase},
-        object::Object,
-        settings::{Settings, SyncId},
-    },
-    report::{Recorder, Standing, brief, forge::Backlog, log, to_all},
+    model::{Event, Finding, Health, Object, Party, Phase, Settings, Sink, SyncId, policy},
+    report::{Recorder, SyncStatus, brief, forge::Backlog, log, to_all},
     source::git::Workspace,
-    state::Anchor,
+    state::Finalizer,
 };
 
 pub struct Worker {
@@ -36,7 +29,7 @@ pub struct Worker {
     pub(super) id: SyncId,
     pub(super) events: Sink,
     pub(super) bell: Arc<Notify>,
-    pub(super) anchor: Anchor,
+    pub(super) finalizer: Finalizer,
     /// The clone, and the repository that it is of.
     pub(super) workspace: Option<(String, Arc<Workspace>)>,
     /// The statuses that the last session could not post, and the repository that they are for.
@@ -50,7 +43,7 @@ impl Worker {
         let id = gitsync::id(sync);
         let (board, shown) = watch::channel(Board {
             sync: sync.clone(),
-            standing: Standing::default(),
+            standing: SyncStatus::default(),
             overriding: None,
         });
         let recorder = Recorder::start(cluster.clone(), sync, &controller.instance);
@@ -67,7 +60,7 @@ impl Worker {
             .insert(id.clone(), Arc::downgrade(&bell));
         Self {
             events: to_all([log(Some(&id)), controller.metrics.sink(&id), own]),
-            anchor: Anchor::new(&cluster, sync),
+            finalizer: Finalizer::new(&cluster, sync),
             workspace: None,
             backlog: None,
             _status: AbortOnDropHandle::new(status),
@@ -129,7 +122,7 @@ impl Worker {
         };
         self.board.send_replace(Board {
             sync: sync.clone(),
-            standing: Standing::default(),
+            standing: SyncStatus::default(),
             overriding,
         });
         if sync["spec"]["commitStatus"].is_null() {
@@ -193,14 +186,14 @@ impl Worker {
             Err(passing) => return Err(passing),
         }
         match live {
-            Some(live) => Anchor::new(&self.cluster, &live).hold(false).await,
+            Some(live) => Finalizer::new(&self.cluster, &live).hold(false).await,
             None => Ok(()),
         }
     }
 }
 
 fn is_paused(sync: &Object) -> bool {
-    annotations::pause(sync, None, "").is_some()
+    policy::pause(sync, None, "").is_some()
 }
 
 /// All in a `GitSync` that makes a session outdated.

@@ -6,8 +6,8 @@ use std::{
 };
 
 use crate::{
-    model::{finding::Finding, object::ObjectId},
-    plan::{Effect, Plan, Sequel, Task},
+    model::{Effect, Finding, ObjectId, Task},
+    plan::{Followup, Plan},
 };
 
 /// How many repairs in a row are made at once.
@@ -45,7 +45,7 @@ impl Fights {
     /// Takes out of a plan the repairs that are not due.
     pub fn temper(&mut self, plan: &mut Plan) {
         let put_off = self.temper_stages(&mut plan.stages);
-        if let Sequel::Finish { expected, .. } = &mut plan.sequel {
+        if let Followup::Finish { expected, .. } = &mut plan.followup {
             expected.retain(|object| !put_off.contains(&object.id()));
         }
     }

@@ -8,10 +8,11 @@ use super::Engine;
 use crate::{
     cluster::Trouble,
     execute::{Executor, Progress},
-    migrate::Journal,
-    model::{event::Event, inventory::Inventory, next::Wait},
+    model::{Event, Inventory, Wait},
     observe::decide,
+    operators::shelter,
     plan,
+    rollout::Journal,
     state::Store,
 };
 
@@ -64,7 +65,7 @@ impl Engine {
             let tasks = decide(&self.cluster, |seen| {
                 let own =
                     plan::leaving(seen, &state.inventory, &self.settings.manager(), abandons)?;
-                let claims = plan::abandoned(seen, &state.inventory, &Inventory::default())?;
+                let claims = shelter::abandoned(seen, &state.inventory, &Inventory::default())?;
                 Ok([own, claims].concat())
             })
             .await?;

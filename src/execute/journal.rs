@@ -7,19 +7,13 @@ use k8s_openapi::jiff::Timestamp;
 use super::{Executor, Tick};
 use crate::{
     cluster::{Depth, Lease, Trouble},
-    migrate::{
-        Journal, amend,
-        journal::{Member, lease},
-        steps::{self, Demand},
-    },
-    model::{
-        event::{Change, Event},
-        finding::Finding,
-        next::{Next, Wait},
-        object::{Kind, Object, ObjectId},
-    },
+    model::{Change, Event, Finding, Kind, Next, Object, ObjectId, Wait},
     observe::decide,
-    plan::Gate,
+    plan::WaveLimit,
+    rollout::{
+        self, Demand, Journal, amend,
+        journal::{Member, lease},
+    },
     state::Store,
 };
 
@@ -36,13 +30,17 @@ enum Reach {
 impl Executor<'_> {
     /// Takes the next step of each journal, or all its critical ones, and closes those that are done.
     /// Of the journals that may take pods down, only the first has its turn.
-    pub async fn advance(&mut self, store: &mut Store, gate: Gate) -> Result<Vec<Tick>, Trouble> {
+    pub async fn advance(
+        &mut self,
+        store: &mut Store,
+        limit: WaveLimit,
+    ) -> Result<Vec<Tick>, Trouble> {
         let (mut ticks, mut index, mut ahead) = (Vec::new(), 0, None::<(ObjectId, bool)>);
         while let Some(journal) = store
             .state
             .journals
             .get(index)
-            .filter(|it| gate.admits(it.wave))
+            .filter(|it| limit.admits(it.wave))
         {
             let migrating: Vec<_> = journal
                 .members
@@ -131,7 +129,8 @@ impl Executor<'_> {
         loop {
             let journal = &store.state.journals[index];
             self.acquire_workloads(journal).await?;
-            let Some(turn) = decide(&self.client(), |seen| steps::next_step(journal, seen)).await?
+            let Some(step) =
+                decide(&self.client(), |seen| rollout::next_step(journal, seen)).await?
             else {
                 self.pass(store, index, usize::MAX, false);
                 self.sample(store, index).await;
@@ -142,19 +141,19 @@ impl Executor<'_> {
             self.pass(
                 store,
                 index,
-                turn.done,
-                matches!(turn.demand, Demand::Next(Next::Write(..))),
+                step.done,
+                matches!(step.demand, Demand::Next(Next::Write(..))),
             );
-            if reach == Reach::CriticalSteps && !turn.is_critical {
+            if reach == Reach::CriticalSteps && !step.is_critical {
                 return Ok(Tick::Moved);
             }
             if has_swaps {
                 // Any write may be the deletion, and may have landed without a reply.
                 self.is_exposed =
-                    turn.is_critical || matches!(turn.demand, Demand::Next(Next::Write(..)));
+                    step.is_critical || matches!(step.demand, Demand::Next(Next::Write(..)));
             }
-            let tick = match turn.demand {
-                Demand::Next(next) => self.take(&turn.subject, next).await,
+            let tick = match step.demand {
+                Demand::Next(next) => self.take(&step.subject, next).await,
                 Demand::Fail(findings) => Err(Trouble::Refused(findings)),
                 Demand::Revise(revised) => {
                     store.state.journals[index] = *revised;
@@ -162,7 +161,7 @@ impl Executor<'_> {
                 }
             };
             match tick {
-                _ if !turn.is_critical => return tick,
+                _ if !step.is_critical => return tick,
                 Err(Trouble::Passing(_)) => return tick,
                 Err(Trouble::Refused(findings))
                     if refused_since.get_or_insert_with(Instant::now).elapsed() > TOLERANCE =>

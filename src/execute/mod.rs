@@ -15,17 +15,11 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     cluster::{Batch, Cluster, Depth, Lease, Reply, Trouble},
     model::{
-        event::{Event, Sink},
-        finding::Finding,
-        helm::HookState,
-        inventory::{Inventory, Seal, look},
-        next::{Next, Wait},
-        object::{Kind, Object, ObjectId},
-        request::Write,
-        settings::Settings,
+        Effect, Event, Finding, HookState, Inventory, Kind, Next, Object, ObjectId, Seal, Settings,
+        Sink, Task, Wait, Write, inventory::look,
     },
-    plan::{Effect, Task},
 };
+
 pub use progress::Progress;
 
 const DELETE: &str = "delete it, to create it anew";

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::{finding::Finding, next::Wait, object::ObjectId};
+use crate::model::{Finding, ObjectId, Wait};
 
 pub struct Progress {
     reached: HashSet<(Option<ObjectId>, String)>,

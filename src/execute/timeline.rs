@@ -7,15 +7,9 @@ use k8s_openapi::jiff::Timestamp;
 use super::Executor;
 use crate::{
     cluster::Trouble,
-    migrate::{
-        sample::sample,
-        steps::{Step, steps},
-    },
-    model::{
-        event::Event,
-        history::{StepRecord, Timeline},
-    },
+    model::{Event, StepRecord, Timeline},
     observe::decide,
+    rollout::{Step, sample::sample, steps},
     state::Store,
 };
 
@@ -46,13 +40,13 @@ impl Executor<'_> {
             .unwrap_or(&mut unrecorded);
         timeline.undone = journal.undoing.is_some();
         let mark = |it: &Step, done| StepRecord {
-            object: it.subject().to_string(),
-            words: it.to_string(),
+            object: it.subject.to_string(),
+            words: it.words.clone(),
             done,
         };
         let (told, names) = (
             self.told.entry(journal.members[0].target.id()).or_default(),
-            steps.iter().map(ToString::to_string).collect(),
+            steps.iter().map(|step| step.words.clone()).collect(),
         );
         if told.steps != names {
             *told = Told {
@@ -63,8 +57,8 @@ impl Executor<'_> {
         timeline.steps.retain(|it| it.done.is_some());
         for step in steps.iter().take(done).skip(told.done) {
             told.done += 1;
-            if std::mem::take(&mut told.has_written) || step.is_listed() {
-                (self.events)(Event::Passed(step.subject(), step.to_string()));
+            if std::mem::take(&mut told.has_written) || step.is_listed {
+                (self.events)(Event::Passed(step.subject.clone(), step.words.clone()));
                 let new = mark(step, Some(now));
                 timeline.steps.retain(|it| {
                     (&it.object, &it.words) != (&new.object, &new.words) || it.done == new.done
@@ -77,7 +71,7 @@ impl Executor<'_> {
             steps
                 .iter()
                 .skip(told.done)
-                .filter(|it| it.is_listed())
+                .filter(|it| it.is_listed)
                 .map(|it| mark(it, None)),
         );
     }

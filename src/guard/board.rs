@@ -8,11 +8,8 @@ use super::Guard;
 use crate::{
     cluster::{Cluster, Depth, Trouble},
     model::{
-        event::Event,
-        finding::Finding,
-        guard::{self, BOARD, MANAGER, Notice, NoticeKind},
-        health::{Health, Phase},
-        request::Write,
+        Event, Finding, Health, Notice, NoticeKind, Phase, Write,
+        guard::{self, BOARD, MANAGER},
     },
     report::{Recorder, brief, log},
 };

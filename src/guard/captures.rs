@@ -10,11 +10,9 @@ use crate::{
     cluster::{Cluster, Depth, Trouble},
     health::pods,
     model::{
-        guard::{CAPTURE, Capture, MANAGER},
+        Capture, Json, Kind, Listing, Object, Write,
+        guard::{CAPTURE, MANAGER},
         labels,
-        object::{Json, Kind, Object},
-        observed::Listing,
-        request::Write,
     },
 };
 

@@ -14,10 +14,8 @@ use super::{Guard, review};
 use crate::{
     cluster::{Depth, Trouble},
     model::{
-        finding::Finding,
+        Finding, Json, Kind, Object, Write,
         guard::{LABEL, MANAGER},
-        object::{Json, Kind, Object},
-        request::Write,
     },
     source::random_token,
 };

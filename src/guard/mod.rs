@@ -6,7 +6,7 @@
 mod board;
 mod captures;
 mod identity;
-mod keeper;
+mod reconciler;
 mod review;
 mod server;
 
@@ -20,17 +20,16 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+use self::reconciler::Reconciler;
 use crate::{
-    cluster::{Cluster, Depth, Lease, Sighting},
+    cluster::{Cluster, Depth, Lease, WatchEvent},
     model::{
-        event::{Event, Sink},
-        finding::Finding,
+        Event, Finding, Json, Kind, Object, Sink,
         guard::{BOARD, CAPTURE, HELD},
-        object::{Json, Kind, Object},
     },
     report::log,
 };
-use keeper::Keeper;
+
 pub use server::serve;
 
 pub struct Guard {
@@ -71,13 +70,13 @@ impl Guard {
     async fn lead(self: &Arc<Self>, cluster: Cluster) {
         let (sender, mut stirred) = mpsc::unbounded_channel();
         let mut watches = std::pin::pin!(self.watch(&sender));
-        let (mut keepers, mut bells) = (JoinSet::new(), HashMap::<String, Arc<Notify>>::new());
+        let (mut reconcilers, mut bells) = (JoinSet::new(), HashMap::<String, Arc<Notify>>::new());
         loop {
             tokio::select! {
                 biased;
                 () = self.stop.cancelled() => break,
                 () = &mut watches => {}
-                Some(Ok(namespace)) = keepers.join_next() => {
+                Some(Ok(namespace)) = reconcilers.join_next() => {
                     if bells.remove(&namespace).is_some_and(|bell| bell.notified().now_or_never().is_some()) {
                         let _ = sender.send((namespace, true));
                     }
@@ -86,13 +85,13 @@ impl Guard {
                     Some(bell) => bell.notify_one(),
                     None if has_work && ["", &namespace].contains(&&*self.scope) => {
                         let bell = bells.entry(namespace.clone()).or_default().clone();
-                        keepers.spawn(Keeper::new(self.clone(), &cluster, namespace, bell).run());
+                        reconcilers.spawn(Reconciler::new(self.clone(), &cluster, namespace, bell).run());
                     }
                     None => {}
                 },
             }
         }
-        while keepers.join_next().await.is_some() {}
+        while reconcilers.join_next().await.is_some() {}
     }
 
     /// Names each namespace in which something has changed, and tells whether that is work in itself.
@@ -115,27 +114,26 @@ impl Guard {
         ];
         let events: &Sink = &log(None);
         let watches = collections.iter().map(|(kind, namespace, selector)| {
-            self.cluster
-                .watch(
-                    kind,
-                    namespace,
-                    *selector,
-                    Depth::Metadata,
-                    |sighting| match sighting {
-                        Sighting::Listed(it) | Sighting::Changed(it) | Sighting::Deleted(it) => {
-                            drop(stirred.send(place(&it)));
-                        }
-                        Sighting::Broken(trouble) => events(Event::Warning(Finding::from(trouble))),
-                        Sighting::Listing
-                        | Sighting::Live
-                        | Sighting::Interrupted
-                        | Sighting::Resumed => {}
-                    },
-                )
+            self.cluster.watch(
+                kind,
+                namespace,
+                *selector,
+                Depth::Metadata,
+                |event| match event {
+                    WatchEvent::Listed(it) | WatchEvent::Changed(it) | WatchEvent::Deleted(it) => {
+                        drop(stirred.send(place(&it)));
+                    }
+                    WatchEvent::Broken(trouble) => events(Event::Warning(Finding::from(trouble))),
+                    WatchEvent::Listing
+                    | WatchEvent::Live
+                    | WatchEvent::Interrupted
+                    | WatchEvent::Resumed => {}
+                },
+            )
         });
         let resumed = async {
             loop {
-                match keeper::unfinished(self).await {
+                match reconciler::unfinished(self).await {
                     Ok(namespaces) => {
                         return namespaces
                             .into_iter()

@@ -11,19 +11,15 @@ use serde_json::{Value, json};
 
 use super::{Guard, captures};
 use crate::{
+    admission::review::{self, Response, Update, UpdateKind},
     cluster::Trouble,
-    migrate::classify::Forbidden,
     model::{
-        annotations::{Options, Strategy},
-        finding::{Finding, list},
-        guard::{Notice, NoticeKind, Owner},
-        health::{Health, Phase},
-        object::{Json, Kind, Object},
-        observed::Permission,
+        Finding, Health, Json, Kind, Notice, NoticeKind, Object, Owner, Permission, Phase, Policy,
+        Strategy, list,
     },
     observe::decide,
-    plan::guard::admission::{self, Answer, Nature, Update},
     report::{Recorder, brief, printable},
+    rollout::classify::Forbidden,
 };
 
 /// What the webhook registers, in seconds.
@@ -59,8 +55,8 @@ impl Review<'_> {
         let say = |finding: &Finding| format!("repot: {}", printable(&brief(finding)));
         let mut response = json!({"uid": self.request["uid"], "allowed": true});
         match answer {
-            Ok(Answer::Pass) => {}
-            Ok(Answer::Admit(object, warning)) => {
+            Ok(Response::Pass) => {}
+            Ok(Response::Admit(object, warning)) => {
                 let patch = ["metadata", "spec"].map(
                     |key| json!({"op": "replace", "path": format!("/{key}"), "value": object[key]}),
                 );
@@ -68,7 +64,7 @@ impl Review<'_> {
                 response["patch"] = STANDARD.encode(json!(patch).to_string()).into();
                 response["warnings"] = warning.iter().map(say).collect();
             }
-            Ok(Answer::Deny(finding)) => {
+            Ok(Response::Deny(finding)) => {
                 response["allowed"] = false.into();
                 response["status"] = json!({"code": 403, "message": say(&finding)});
             }
@@ -96,17 +92,17 @@ impl Review<'_> {
         self.request["dryRun"] != true
     }
 
-    async fn answer(&self) -> Result<Answer, Trouble> {
+    async fn answer(&self) -> Result<Response, Trouble> {
         let (cluster, manager) = (
             &self.guard.cluster,
             self.request["options"]["fieldManager"].text(),
         );
         let [old, new] = ["oldObject", "object"].map(|key| Object::new(self.request[key].clone()));
         if manager.starts_with("repot/") || !new["spec"].is_object() {
-            return Ok(Answer::Pass);
+            return Ok(Response::Pass);
         }
         if !old.is_object() {
-            return decide(cluster, |seen| admission::creation(seen, &new)).await;
+            return decide(cluster, |seen| review::creation(seen, &new)).await;
         }
         let update = Update::new(old, new, manager);
         if update.new.is(&Kind::SERVICE) {
@@ -114,20 +110,20 @@ impl Review<'_> {
             return if self.has_effect() {
                 decide(cluster, |seen| update.of_service(seen)).await
             } else {
-                Ok(Answer::Pass)
+                Ok(Response::Pass)
             };
         }
         match decide(cluster, |seen| update.classify(seen)).await? {
-            Nature::Answered(answer) => Ok(answer),
-            Nature::Allowed => self.allowed(&update).await,
-            Nature::Forbidden(forbidden, options, owner) => {
-                self.forbidden(&update, &forbidden, options, owner.as_ref())
+            UpdateKind::Answered(answer) => Ok(answer),
+            UpdateKind::Allowed => self.allowed(&update).await,
+            UpdateKind::Forbidden(forbidden, policy, owner) => {
+                self.forbidden(&update, &forbidden, policy, owner.as_ref())
                     .await
             }
         }
     }
 
-    async fn allowed(&self, update: &Update) -> Result<Answer, Trouble> {
+    async fn allowed(&self, update: &Update) -> Result<Response, Trouble> {
         let (cluster, old) = (&self.guard.cluster, &update.old);
         let refusal = decide(cluster, |seen| update.storage_refusal(seen)).await?;
         if self.has_effect() && (refusal.is_some() || update.is_by_writer()) {
@@ -146,27 +142,27 @@ impl Review<'_> {
                 return Err(trouble);
             }
         }
-        Ok(refusal.map_or_else(|| update.allowed(), |(finding, _)| Answer::Deny(finding)))
+        Ok(refusal.map_or_else(|| update.allowed(), |(finding, _)| Response::Deny(finding)))
     }
 
     async fn forbidden(
         &self,
         update: &Update,
         forbidden: &Forbidden,
-        options: Options,
+        policy: Policy,
         owner: Option<&Object>,
-    ) -> Result<Answer, Trouble> {
+    ) -> Result<Response, Trouble> {
         let Guard { cluster, home, .. } = self.guard;
-        let is_orphan = options.strategy == Some(Strategy::Orphan);
+        let is_orphan = policy.strategy() == Strategy::Orphan;
         let refuse = |finding| {
             if is_orphan {
-                Answer::Deny(finding)
+                Response::Deny(finding)
             } else {
-                Answer::Pass
+                Response::Pass
             }
         };
         let key = format!(
-            "{} {options:?} {}",
+            "{} {policy:?} {}",
             update.digest(),
             self.request["userInfo"]["username"]
         );

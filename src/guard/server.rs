@@ -21,10 +21,7 @@ use super::{
 use crate::{
     cluster::Trouble,
     http,
-    model::{
-        event::{Event, Party},
-        finding::Finding,
-    },
+    model::{Event, Finding, Party},
     report::log,
 };
 

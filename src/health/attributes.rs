@@ -4,11 +4,7 @@ use k8s_openapi::jiff::SignedDuration;
 
 use super::pods;
 use crate::model::{
-    fields::{self, FieldSet},
-    finding::{Finding, list},
-    object::{Json, Object},
-    observed::{Observed, Reading},
-    workload::ATTRIBUTES,
+    FieldSet, Finding, Json, Object, Observed, Reading, fields, list, workload::ATTRIBUTES,
 };
 
 /// How long a driver may take to show that it has seen the request. Many cannot modify a volume, and never do.
@@ -64,7 +60,7 @@ pub fn caveat<'a>(claims: impl IntoIterator<Item = &'a Object>) -> Option<Findin
 fn a_claim_is_awaited_while_its_driver_answers_or_may_yet() {
     use serde_json::json;
 
-    use crate::model::observed::{Answer, Query};
+    use crate::model::{Answer, Query};
 
     let mut seen = Observed::default();
     seen.record(

@@ -13,13 +13,7 @@ use super::{
     kstatus::{UNSEEN, explain, failure},
     pods,
 };
-use crate::model::{
-    fields,
-    finding::Finding,
-    next::Wait,
-    object::{Json, Object},
-    observed::{Observed, Reading},
-};
+use crate::model::{Finding, Json, Object, Observed, Reading, Wait, fields};
 
 /// How long a refusal must stand.
 const FIRM: SignedDuration = SignedDuration::from_secs(5);

@@ -1,13 +1,7 @@
 //! The result of a Job, which has to outlast the Job where that has a time to live.
 
 use super::kstatus::explain;
-use crate::model::{
-    finding::Finding,
-    health::JobRun,
-    next::Wait,
-    object::{Json, Kind, Object, Target},
-    observed::{Halt, Observed, Reading},
-};
+use crate::model::{Finding, Halt, JobRun, Json, Kind, Object, Observed, Reading, Target, Wait};
 
 /// How many milliseconds an Event may come after its Job has gone.
 const EVENT_LAG: i64 = 15_000;

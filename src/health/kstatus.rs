@@ -3,13 +3,7 @@
 use serde_json::Value;
 
 use super::{attributes, conditions, pods};
-use crate::model::{
-    finding::{Finding, list},
-    next::Wait,
-    object::{Json, Kind, Object},
-    observed::{Observed, Reading},
-    workload,
-};
+use crate::model::{Finding, Json, Kind, Object, Observed, Reading, Wait, list, workload};
 
 pub const UNSEEN: &str = "its controller has not seen the change";
 

@@ -12,15 +12,11 @@ pub mod rollout;
 #[cfg(test)]
 mod tests;
 
-use crate::model::{
-    finding::Finding,
-    next::Wait,
-    object::{Json, Kind, Object},
-    observed::{Observed, Reading},
-};
+use self::rollout::Rollout;
+use crate::model::{Finding, Json, Kind, Object, Observed, Reading, Wait};
+
 pub use conditions::refusal;
 pub use kstatus::{can_relapse, failure, has_status, reports_health, terminating};
-use rollout::Rollout;
 
 /// For any kind but a StatefulSet, whose [`Rollout`] tells more.
 pub fn check(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {

@@ -3,10 +3,7 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::model::{
-    object::{Json, Object},
-    workload::is_ready,
-};
+use crate::model::{Json, Object, workload::is_ready};
 
 /// The reasons for which a container waits that time alone is unlikely to mend.
 const FAILING: [&str; 8] = [

@@ -7,11 +7,8 @@ use std::collections::BTreeMap;
 
 use super::{attributes, pods};
 use crate::model::{
-    finding::{Finding, list},
-    next::Wait,
-    object::{Json, Kind, Object},
-    observed::{Observed, Reading, all},
-    workload::{self, ATTRIBUTES, SetClaim, capacity, is_ready, ordinals, requested},
+    Finding, Json, Kind, Object, Observed, Reading, SetClaim, Wait, all, list,
+    workload::{self, ATTRIBUTES, capacity, is_ready, ordinals, requested},
 };
 
 pub fn has_old_subdomain(set: &Object, pod: &Object) -> bool {

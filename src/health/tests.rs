@@ -2,12 +2,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{check, check_owner, job};
-use crate::model::{
-    health::JobRun,
-    labels::Selector,
-    object::{Kind, Object},
-    observed::{Answer, Halt, Listing, Observed, Query},
-};
+use crate::model::{Answer, Halt, JobRun, Kind, Listing, Object, Observed, Query, Selector};
 
 const NOW: i64 = 1000;
 

@@ -11,7 +11,7 @@ use secrecy::SecretString;
 use tokio::net::TcpListener;
 
 use crate::{
-    model::{finding::Finding, settings::SyncId},
+    model::{Finding, SyncId},
     report::Metrics,
 };
 

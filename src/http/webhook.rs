@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use secrecy::SecretString;
 
 use super::{Host, proof::Proof};
-use crate::{model::settings::SyncId, report::Metrics};
+use crate::{model::SyncId, report::Metrics};
 
 /// GitHub sends no more.
 const LARGEST: u64 = 25 << 20;

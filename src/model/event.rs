@@ -5,10 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    finding::Finding, health::Health, helm::Resolution, manifest::Revision, next::Wait,
-    object::ObjectId,
-};
+use super::{Finding, Health, ObjectId, Resolution, Revision, Wait};
 
 /// Where events go. It must not block.
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;

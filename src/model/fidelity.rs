@@ -3,10 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use super::{
-    object::{Json, Object},
-    quantity::Quantity,
-};
+use super::{Json, Object, Quantity};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Gap {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::object::ObjectId;
+use super::ObjectId;
 
 /// A place in the user's files.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

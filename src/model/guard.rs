@@ -4,11 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::Serialize;
 
-use super::{
-    finding::Finding,
-    labels::{self, Labels},
-    object::{Json, Kind, Object, Target},
-};
+use super::{Finding, Json, Kind, Labels, Object, Target, labels};
 
 /// The label of a guarded namespace, with the value `enabled`.
 pub const LABEL: &str = "repot.dev/guard";

@@ -1,25 +1,16 @@
-//! Charts: how to render one, what a render remembers of it, and what Helm itself has stored.
+//! Charts: how to render one, and what a render remembers of it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    io::Read,
     path::PathBuf,
 };
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use flate2::read::GzDecoder;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{
-    labels,
-    manifest::Manifest,
-    object::{Json, Kind, Object, ObjectId},
-    observed::{Observed, Reading},
-    settings::SecretRef,
-};
+use super::{HookPhase, Manifest, ObjectId, settings::SecretRef};
 
 /// How to render the chart at path, or the one that repo and chart name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -123,16 +114,6 @@ pub struct Hook {
     pub manifest: Manifest,
 }
 
-/// When a hook runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HookPhase {
-    Before,
-    /// Once all is applied.
-    After,
-    /// Once all is healthy.
-    Healthy,
-}
-
 impl Hook {
     pub fn phase(&self) -> HookPhase {
         match (self.runs_first, self.awaits_health) {
@@ -150,53 +131,4 @@ pub enum HookState {
     Cleared,
     Started,
     Done,
-}
-
-pub const HOOK: &str = "helm.sh/hook";
-/// The annotation in which Helm names an object's release.
-pub const RELEASE: &str = "meta.helm.sh/release-name";
-/// The owner of repot's copies of a release.
-pub const COPY: &str = "repot";
-
-/// The Secrets in which `helm`, or `COPY`, keeps a release, the oldest first.
-pub fn records<'a>(
-    seen: &'a Observed,
-    namespace: &str,
-    owner: &str,
-    release: &str,
-) -> Reading<Vec<&'a Object>> {
-    let selector = labels::demanding(
-        &[("owner", owner), ("name", release)]
-            .map(|(key, value)| (key.to_owned(), value.to_owned()))
-            .into(),
-    );
-    let mut records: Vec<_> = seen
-        .select(&Kind::SECRET, namespace, selector)?
-        .iter()
-        .collect();
-    records.sort_by_key(|it| {
-        it["metadata"]["labels"]["version"]
-            .text()
-            .parse::<u64>()
-            .ok()
-    });
-    Ok(records)
-}
-
-/// The record of what runs.
-pub fn deployed<'a>(records: &[&'a Object]) -> Option<&'a Object> {
-    records
-        .iter()
-        .copied()
-        .rfind(|it| it["metadata"]["labels"]["status"] == "deployed")
-}
-
-pub fn decode(record: &Object) -> Option<Value> {
-    let packed = STANDARD
-        .decode(STANDARD.decode(record["data"]["release"].text()).ok()?)
-        .ok()?;
-    serde_json::from_reader(std::io::BufReader::new(
-        GzDecoder::new(&*packed).take(64 << 20),
-    ))
-    .ok()
 }

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    health::Health,
-    manifest::{Render, Revision},
-};
+use super::{Health, Render, Revision};
 
 const REVISIONS: usize = 10;
 const TIMELINES: usize = 5;

@@ -8,12 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
-    annotations::PREFIX,
-    digest,
-    fields::{self, FieldSet},
-    health::JobRun,
-    helm::HookState,
-    object::{Kind, Object, ObjectId, Target},
+    FieldSet, HookState, JobRun, Kind, Object, ObjectId, Target, annotations::PREFIX, digest,
+    fields,
 };
 
 /// The record that a live object once matched a manifest.

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Expression;
-pub use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::object::Json;
+use super::Json;
+
+pub use kube::core::{Selector, SelectorExt};
 
 pub type Labels = BTreeMap<String, String>;
 

@@ -5,109 +5,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
-use super::{
-    finding::{Finding, Origin},
-    helm::{Hook, Release, Resolution},
-    marks::Role,
-    object::{Json, Kind, Object, ObjectId},
-    secret::Mask,
-};
-
-/// The version of the manifests: a commit, or the content of plain files.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Revision {
-    Commit(String),
-    Content(String),
-}
-
-impl Revision {
-    pub fn id(&self) -> &str {
-        let (Self::Commit(id) | Self::Content(id)) = self;
-        id
-    }
-}
-
-impl fmt::Display for Revision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Commit(sha) => write!(f, "commit {sha:.8}"),
-            Self::Content(digest) => write!(f, "revision {digest:.8}"),
-        }
-    }
-}
-
-/// The secret words of objects that are not Secrets, by their kind and name.
-pub type SecretWords = BTreeMap<(String, String), Vec<String>>;
-
-/// Every object of one revision.
-#[derive(Clone, Debug)]
-pub struct Render {
-    pub revision: Revision,
-    /// The first line of the commit's message.
-    pub subject: Option<String>,
-    /// The place of objects that name no namespace.
-    pub namespace: String,
-    pub manifests: Vec<Packed>,
-    pub releases: Vec<Release>,
-    /// The runs of the hooks among the manifests, which are those of no chart.
-    pub hooks: Vec<Hook>,
-}
-
-impl Render {
-    pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
-        let of_charts = self.releases.iter().flat_map(|it| &it.hooks);
-        of_charts.chain(&self.hooks)
-    }
-
-    /// The manifests that are applied as objects of the sync.
-    pub fn objects(&self) -> impl Iterator<Item = &Packed> {
-        self.manifests.iter().filter(|it| it.aside().is_none())
-    }
-
-    /// The other manifests.
-    pub fn aside(&self) -> impl Iterator<Item = (Manifest, Role)> {
-        self.manifests.iter().filter_map(Packed::aside)
-    }
-
-    /// The version that each chart with a range has in it.
-    pub fn charts(&self) -> Vec<Resolution> {
-        let releases = self.releases.iter();
-        releases
-            .flat_map(|release| release.charts.clone())
-            .collect()
-    }
-
-    pub fn secrets(&self) -> SecretWords {
-        let packed = self.manifests.iter().filter(|it| !it.secrets.is_empty());
-        let hooks = self.hooks().map(|hook| hook.manifest.clone());
-        let mut secrets = SecretWords::new();
-        for manifest in packed.map(Packed::unpack).chain(hooks) {
-            let ObjectId { kind, name, .. } = manifest.object.id();
-            secrets
-                .entry((kind, name))
-                .or_default()
-                .extend(manifest.secrets);
-        }
-        secrets
-    }
-
-    /// Whether its objects were written in the same files and lines as the other's.
-    pub fn has_places_of(&self, other: &Self) -> bool {
-        let mut pairs = self.manifests.iter().zip(&other.manifests);
-        pairs.all(|(a, b)| a.origin == b.origin && a.object.lines == b.object.lines)
-    }
-
-    /// Another path of one commit gives other objects.
-    pub fn is_same(&self, other: &Self) -> bool {
-        self.revision == other.revision
-            && self.namespace == other.namespace
-            && self
-                .manifests
-                .iter()
-                .map(Packed::json)
-                .eq(other.manifests.iter().map(Packed::json))
-    }
-}
+use super::{Finding, Json, Kind, Mask, Object, Origin, Role};
 
 /// The line of a value, and of each value inside it by key or index.
 #[derive(Clone, Debug, Default)]
@@ -135,7 +33,7 @@ pub struct Manifest {
 pub struct Written {
     json: Arc<RawValue>,
     #[serde(skip)]
-    lines: Arc<[u32]>,
+    pub(super) lines: Arc<[u32]>,
 }
 
 impl fmt::Debug for Written {
@@ -178,7 +76,7 @@ impl Packed {
         serde_json::from_str(self.json()).ok()
     }
 
-    fn aside(&self) -> Option<(Manifest, Role)> {
+    pub(super) fn aside(&self) -> Option<(Manifest, Role)> {
         let manifest = Role::may_differ(self.json()).then(|| self.unpack())?;
         let role = Role::of(&manifest.object);
         (role != Role::Object).then_some((manifest, role))

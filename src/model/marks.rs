@@ -5,11 +5,7 @@
 
 use std::fmt;
 
-use super::{
-    finding::{Finding, nearest},
-    helm::{HOOK, HookPhase},
-    object::{Json, Kind, Object},
-};
+use super::{Finding, Json, Kind, Object, finding::nearest};
 
 const ARGO: &str = "argocd.argoproj.io/";
 const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
@@ -424,3 +420,15 @@ fn remove_or(nearest: Option<&str>, prefix: &str) -> String {
         |nearest| format!("remove it, or did you mean {prefix}{nearest}?"),
     )
 }
+
+/// When a hook runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookPhase {
+    Before,
+    /// Once all is applied.
+    After,
+    /// Once all is healthy.
+    Healthy,
+}
+
+pub const HOOK: &str = "helm.sh/hook";

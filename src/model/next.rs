@@ -1,6 +1,6 @@
 //! What a state machine asks for next.
 
-use super::{finding::Finding, object::ObjectId, request::Write};
+use super::{Finding, ObjectId, Write};
 
 pub enum Next {
     Done,

@@ -14,14 +14,8 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    fields,
-    finding::Finding,
-    inventory::look,
-    labels::{Selector, SelectorExt},
-    manifest::Render,
-    object::{Kind, Object, Target},
-    request::{Refusal, Write},
-    resolved::Resolved,
+    Finding, Kind, Manifest, Object, Refusal, Render, Resolved, Selector, SelectorExt, Target,
+    Write, fields, inventory::look,
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -347,6 +341,13 @@ impl Observed {
         self.answers
             .get(&query)
             .ok_or_else(|| Halt::Ask(vec![query]))
+    }
+}
+
+impl Manifest {
+    /// Attributes the problems of a decision to this object.
+    pub fn blaming<T>(&self, reading: Reading<T>) -> Reading<T> {
+        reading.map_err(|halt| halt.map_findings(|finding| self.blame(finding)))
     }
 }
 

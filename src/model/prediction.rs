@@ -1,10 +1,9 @@
 //! What the server would make of a manifest, also where another write has to come first.
 
 use super::{
-    fields::{self, FieldSet, SCRATCH},
-    object::{Object, at, put},
-    observed::{Observed, Reading},
-    request::{Refusal, Write},
+    FieldSet, Object, Observed, Reading, Refusal, Write,
+    fields::{self, SCRATCH},
+    json::{at, put},
 };
 
 const REPLICAS: &str = "spec.replicas";

@@ -6,7 +6,8 @@ use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Map, Value, json};
 
 use super::{
-    object::{Json, Object, at, put},
+    Json, Object,
+    json::{at, put},
     settings,
 };
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{finding::Finding, manifest::Manifest, object::ObjectId};
+use super::{Finding, Manifest, ObjectId};
 
 pub struct Resolved {
     pub id: Arc<ObjectId>,

@@ -3,11 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    annotations::{Conflicts, Options, Prune, Restart, Services, Strategy, Volumes},
-    finding::Finding,
-    object::Object,
-};
+use super::{Conflicts, Finding, Object, Prune, Restart, Services, Strategy, Volumes};
 
 /// The values of `repot.dev/` annotations for the objects that match. An object's own annotation
 /// wins over a rule, and a later rule over an earlier one.
@@ -16,14 +12,14 @@ use super::{
 pub struct Rule {
     #[serde(rename = "match")]
     objects: Match,
-    strategy: Option<Strategy>,
-    restart: Option<Restart>,
-    volumes: Option<Volumes>,
-    services: Option<Services>,
-    conflicts: Option<Conflicts>,
-    prune: Option<Prune>,
+    pub strategy: Option<Strategy>,
+    pub restart: Option<Restart>,
+    pub volumes: Option<Volumes>,
+    pub services: Option<Services>,
+    pub conflicts: Option<Conflicts>,
+    pub prune: Option<Prune>,
     /// A wave starts when the lower ones are healthy.
-    wave: Option<i32>,
+    pub wave: Option<i32>,
 }
 
 /// The objects that have every one of the given values.
@@ -37,7 +33,7 @@ struct Match {
 }
 
 impl Rule {
-    fn matches(&self, object: &Object) -> bool {
+    pub fn matches(&self, object: &Object) -> bool {
         let (wanted, (group, kind)) = (&self.objects, object.group_kind());
         let fits =
             |wanted: &Option<String>, it: &str| wanted.as_ref().is_none_or(|wanted| wanted == it);
@@ -45,22 +41,6 @@ impl Rule {
             && fits(&wanted.group, group)
             && fits(&wanted.namespace, object.namespace())
             && fits(&wanted.name, object.name())
-    }
-
-    pub fn amend(&self, options: Options, object: &Object) -> Options {
-        if !self.matches(object) {
-            return options;
-        }
-        Options {
-            strategy: self.strategy.or(options.strategy),
-            restart: self.restart.unwrap_or(options.restart),
-            volumes: self.volumes.unwrap_or(options.volumes),
-            services: self.services.unwrap_or(options.services),
-            conflicts: self.conflicts.unwrap_or(options.conflicts),
-            prune: self.prune.or(options.prune),
-            wave: self.wave.unwrap_or(options.wave),
-            paused: options.paused,
-        }
     }
 }
 

@@ -8,7 +8,7 @@ use base64::{
 };
 use serde_json::Value;
 
-use super::object::Json;
+use super::Json;
 
 const HIDDEN: &str = "***";
 /// A shorter word would be found in any text.

@@ -5,13 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    annotations::{Options, Strategy},
-    marks,
-    object::Object,
-    profile::Profile,
-    rules::Rule,
-};
+use super::{Object, Policy, Profile, Rule, Strategy};
 
 /// What tells one sync from every other in a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -114,13 +108,8 @@ impl Settings {
         format!("repot/{}", self.id)
     }
 
-    /// What the object's annotations choose, and where they are silent, the rules, and then Argo CD's wave.
-    pub fn options(&self, object: &Object) -> Options {
-        let marked = Options {
-            wave: marks::wave(object).unwrap_or_default(),
-            ..Options::default()
-        };
-        let ruled = (self.rules.iter()).fold(marked, |options, rule| rule.amend(options, object));
-        ruled.read(object).0
+    /// The policy of an object that is in Git.
+    pub fn policy(&self, object: &Object) -> Policy {
+        Policy::resolve(self.strategy, &self.rules, None, None, object)
     }
 }

@@ -4,12 +4,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::{
-    labels::{self, Labels, Selector},
-    object::{Json, Kind, Object},
-    observed::{Observed, Reading},
-    quantity::Quantity,
-};
+use super::{Json, Kind, Labels, Object, Observed, Quantity, Reading, Selector, labels};
 
 /// The fields of a claim's spec that decide what its volume is, and that no update can change.
 pub const FIXED_CLAIM_FIELDS: [&str; 3] = ["storageClassName", "accessModes", "volumeMode"];

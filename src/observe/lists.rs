@@ -7,11 +7,7 @@ use kube::core::Expression;
 
 use crate::{
     cluster::{Batch, Cluster, Depth, Trouble},
-    model::{
-        labels::Selector,
-        object::{Kind, Object, Target},
-        observed::{Answer, Listing, Observed, Query},
-    },
+    model::{Answer, Kind, Listing, Object, Observed, Query, Selector, Target},
 };
 
 /// From this many reads of one kind in one namespace, a list is cheaper.

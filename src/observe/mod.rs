@@ -1,22 +1,17 @@
 //! Answers the questions of pure decisions, with reads and dry runs.
 
+mod changes;
 mod lists;
-mod lookout;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     cluster::{Batch, Cluster, Depth, Trouble},
-    model::{
-        fidelity,
-        object::Object,
-        observed::{Answer, Halt, Observed, Query, Reading},
-        request::Write,
-    },
+    model::{Answer, Halt, Object, Observed, Query, Reading, Write, fidelity},
 };
 
-pub use lookout::{Lookout, Watches};
+pub use changes::{ChangeDetector, Watches};
 
 /// Runs a decision until it has every answer that it needs.
 pub async fn decide<T>(

@@ -1,14 +1,12 @@
 //! Names what a change costs, where Git has asked for that.
 
-use super::assess::{Assessed, Verdict};
+use super::assessed::{Assessed, Verdict};
 use crate::{
-    migrate::pace,
     model::{
-        finding::{Finding, list},
-        object::{Json, Kind, Object},
-        observed::{Observed, Reading},
+        Finding, Json, Kind, Object, Observed, Reading, list,
         workload::{self, is_workload, ordinals, template},
     },
+    rollout::pace,
 };
 
 pub fn of(seen: &Observed, assessed: &Assessed) -> Reading<Vec<Finding>> {

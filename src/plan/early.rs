@@ -2,27 +2,23 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use super::{Input, Task, assess::Assessed, resolve, settle::Expected};
-use crate::model::{
-    helm::{Hook, HookPhase},
-    marks,
-    object::{Kind, ObjectId},
-};
+use super::{assessed::Assessed, input::Input, resolve, settle::Expected};
+use crate::model::{Hook, HookPhase, Kind, ObjectId, Task, marks};
 
 /// What precedes the next hook. The tasks run once the awaited objects are healthy.
 #[derive(Default)]
-pub struct Turn {
+pub struct EarlyWork {
     pub awaited: Vec<Expected>,
     pub tasks: Vec<Task>,
 }
 
 /// `hooks` are those that have yet to run before the objects. What a journal writes stays in its wave.
-pub fn turn(
+pub fn work(
     input: Input,
     assessed: &[Assessed],
     journalled: &BTreeSet<ObjectId>,
     hooks: &[&Hook],
-) -> Turn {
+) -> EarlyWork {
     let manager = &input.settings.manager();
     let early: Vec<_> = assessed
         .iter()
@@ -37,18 +33,18 @@ pub fn turn(
     let busy = early.iter().filter(|(_, entry)| task(entry).is_some());
     let next_hook = hooks.first().map(|hook| marks::rank(&hook.manifest.object));
     let Some(now) = busy.map(|(rank, _)| *rank).chain(next_hook).min() else {
-        return Turn::default();
+        return EarlyWork::default();
     };
-    let mut turn = Turn::default();
+    let mut work = EarlyWork::default();
     for (rank, entry) in early {
         if let Some(task) = task(entry).filter(|_| rank == now) {
-            turn.tasks.extend(entry.owned.precautions.iter().cloned());
-            turn.tasks.push(task);
+            work.tasks.extend(entry.owned.precautions.iter().cloned());
+            work.tasks.push(task);
         } else if entry.live.is_some() && (rank < now || (rank == now && entry.is_held)) {
-            turn.awaited.extend(Expected::of(entry, input.settings));
+            work.awaited.extend(Expected::of(entry, input.settings));
         }
     }
-    turn
+    work
 }
 
 /// The place of an object that is marked as a first hook, is in a chart's `crds/`, or that these hooks need.

@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use super::{Effect, Input, Task, adopt, assess::Assessed, prune, recreate, refusal, resolve};
+use super::{
+    assessed::Assessed,
+    input::Input,
+    prune, recreate,
+    resolve::{self, refusal},
+};
 use crate::{
     health,
     model::{
-        annotations::{self, Options, Prune},
-        fields,
-        finding::Finding,
-        helm::{Hook, HookPhase, HookState},
-        marks::{self, Deletion, is_run},
-        next::Wait,
-        object::{Json, Kind, Object},
-        observed::{Halt, Observed, Reading, all},
-        request::Write,
+        Deletion, Effect, Finding, Halt, Hook, HookPhase, HookState, Json, Kind, Object, Observed,
+        Policy, Prune, Reading, Task, Wait, Write, all, fields,
+        marks::{self, is_run},
+        policy,
     },
+    ownership::adopt,
 };
 
 /// A hook's object is no part of the sync.
@@ -68,8 +69,14 @@ pub fn validate(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading
         // Helm leaves a chart's hooks behind unmarked, so no adoption covers them.
         let is_loose = input.render.hooks.iter().any(|loose| loose.key == hook.key);
         if let Some(live) = live.filter(|live| is_loose && !fields::has_manager(live, MANAGER)) {
-            adopt::check_hook(seen, input, &hook.manifest, live)
-                .map_err(|halt| halt.map_findings(|finding| hook.manifest.blame(finding)))?;
+            adopt::check(
+                seen,
+                input.settings,
+                &hook.manifest,
+                &hook.manifest.object,
+                live,
+            )
+            .map_err(|halt| halt.map_findings(|finding| hook.manifest.blame(finding)))?;
         }
         let (writes, replaced) = match live {
             Some(live) if is_replaced(seen, &body, live)? => (
@@ -116,7 +123,7 @@ fn is_dispensable(seen: &Observed, live: &Object) -> Reading<bool> {
         || recreate::is_excluded(live)
         || live.is(&Kind::STATEFUL_SET)
         || !marks::protections(live).is_empty()
-        || Options::of(live).prune == Some(Prune::Disabled);
+        || Policy::of(live).prune == Some(Prune::Disabled);
     if !is_run(live) && (is_kept || prune::is_in_use(seen, live)?) {
         return Ok(false);
     }
@@ -130,7 +137,7 @@ fn hold(body: &Object, live: &Object) -> Option<Wait> {
         Wait::new(live.id(), format!("the hook cannot run: it has {mark}"))
             .by_person("remove that from the live object")
     });
-    ignored.or_else(|| annotations::pause(live, Some(body), MANAGER))
+    ignored.or_else(|| policy::pause(live, Some(body), MANAGER))
 }
 
 /// The next step of a phase's hooks, unless all are done.

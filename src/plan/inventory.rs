@@ -3,15 +3,17 @@
 use std::collections::HashSet;
 
 use super::{
-    Input,
-    assess::{Assessed, Verdict},
-    group, owned, spent,
+    assessed::{Assessed, Verdict},
+    input::Input,
+    spent,
 };
-use crate::model::{
-    inventory::{Entry, Inventory, Seal, look},
-    object::{Kind, Object, ObjectId},
-    observed::{Halt, Observed, Reading, all},
-    settings::Settings,
+use crate::{
+    model::{
+        Entry, Halt, Inventory, Kind, Object, ObjectId, Observed, Reading, Seal, Settings, all,
+        inventory::look,
+    },
+    operators,
+    rollout::Journal,
 };
 
 /// The entries of these objects of which a look has found something to remember.
@@ -27,7 +29,7 @@ pub fn learnt(
         let next = Halt::catch(if entry.target.kind == Kind::JOB {
             spent::remembered(seen, entry)
         } else {
-            owned::remembered(seen, settings, entry)
+            operators::remembered(seen, settings, entry)
         })?;
         Ok(next.unwrap_or_default().filter(|next| next != entry))
     }))?;
@@ -59,7 +61,7 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
         // do not count.
         if entry.manifest != manifest && !(is_forbidden && entry.previous == manifest) {
             let replaced = std::mem::replace(&mut entry.manifest, manifest);
-            if is_forbidden || group::predecessor(input.journals, &it.id()).is_none() {
+            if is_forbidden || Journal::migrating(input.journals, &it.id()).is_none() {
                 entry.previous = replaced;
             }
         }

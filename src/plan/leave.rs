@@ -1,12 +1,12 @@
 //! Gives a sync's objects back, so that kubectl or another sync can go on from where it stopped.
 
-use super::{Task, ownership, services};
-use crate::model::{
-    annotations, fields,
-    inventory::Inventory,
-    object::{Kind, Object},
-    observed::{Halt, Observed, Permission, Reading, all},
-    workload::{self, is_workload},
+use crate::{
+    model::{
+        Halt, Inventory, Kind, Object, Observed, Permission, Reading, Task, all, fields, policy,
+        workload::{self, is_workload},
+    },
+    ownership::managers,
+    traffic,
 };
 
 /// The writes that are still to be made. None of them changes a spec.
@@ -22,13 +22,13 @@ pub fn leaving(
     let tasks = all(live.into_iter().flatten().map(|live| {
         let is_ours = fields::has_manager(live, manager) || is_touched(live);
         let own =
-            services::let_go(live).or_else(|| is_ours.then(|| ownership::release(live, manager)));
+            traffic::let_go(live).or_else(|| is_ours.then(|| managers::release(live, manager)));
         let tasks: Vec<_> = touched(seen, live)?
             .into_iter()
-            .map(|it| ownership::release(it, manager))
+            .map(|it| managers::release(it, manager))
             .chain(own)
             .collect();
-        match annotations::pause(live, None, manager) {
+        match policy::pause(live, None, manager) {
             Some(_) if skips_paused => Ok(Vec::new()),
             Some(pause) if !tasks.is_empty() => Err(pause.finding.into()),
             _ => Ok(tasks),

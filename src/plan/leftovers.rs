@@ -5,18 +5,18 @@
 
 use std::collections::BTreeSet;
 
-use super::{Input, Task, assess::Assessed, hooks::Step, services};
+use super::{
+    assessed::{Assessed, by_namespace},
+    hooks::Step,
+    input::Input,
+};
 use crate::{
-    migrate::{Journal, journal},
     model::{
-        finding::{Finding, list},
-        inventory::Inventory,
-        labels::SelectorExt,
-        object::{Json, Kind, Object},
-        observed::{Observed, Reading, all},
-        request::Write,
+        Finding, Inventory, Json, Kind, Object, Observed, Reading, SelectorExt, Task, Write, all,
+        list,
         workload::{self, is_workload},
     },
+    rollout::{Journal, journal},
     traffic::{self, FORM, Remains},
 };
 
@@ -34,7 +34,7 @@ pub fn lost<'a>(
     let is_suspect = |entry: &&&Assessed| {
         is_workload(&entry.body)
             && (has_marks || input.looks.is_empty() || !entry.has_matched || entry.next().is_some())
-            && !migrates(input.journals, entry)
+            && Journal::migrating(input.journals, &entry.id).is_none()
     };
     let leases = all(assessed.iter().filter(is_suspect).map(|entry| {
         let lease = seen.get_if_permitted(&journal::lease(&entry.body.target()))?;
@@ -51,7 +51,7 @@ pub fn keep_suspect(
     assessed: &[Assessed],
     inventory: &mut Inventory,
 ) -> Reading<()> {
-    let namespaces = services::by_namespace(assessed);
+    let namespaces = by_namespace(assessed);
     let lost = all(namespaces
         .values()
         .map(|assessed| lost(seen, input, assessed)))?;
@@ -68,7 +68,7 @@ pub fn sweep(
     assessed: &[Assessed],
     journals: &[Journal],
 ) -> Reading<Option<Step>> {
-    let namespaces = services::by_namespace(assessed);
+    let namespaces = by_namespace(assessed);
     let chores = namespaces
         .iter()
         .map(|(namespace, assessed)| chores(seen, input, namespace, assessed, journals));
@@ -106,7 +106,9 @@ fn chores(
         });
     remains.writes.extend(forgotten.filter_map(traffic::unmark));
     if remains.writes.is_empty() && remains.waits.is_empty() && !remains.is_needed {
-        let idle = lost.iter().filter(|(entry, _)| !migrates(journals, entry));
+        let idle = lost
+            .iter()
+            .filter(|(entry, _)| Journal::migrating(journals, &entry.id).is_none());
         remains.writes = idle.map(|(_, lease)| Write::delete(lease)).collect();
     }
     Ok(remains)
@@ -155,11 +157,4 @@ fn has_marks(assessed: &[&Assessed]) -> bool {
     let read = assessed.iter().filter(|entry| entry.look.is_none());
     read.filter_map(|entry| entry.live.as_ref())
         .any(|live| live.is(&Kind::SERVICE) && live.labels().contains_key(FORM))
-}
-
-fn migrates(journals: &[Journal], workload: &Assessed) -> bool {
-    let mut members = journals
-        .iter()
-        .filter_map(|journal| journal.member(&workload.id));
-    members.any(journal::Member::migrates)
 }

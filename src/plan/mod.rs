@@ -1,232 +1,78 @@
 //! Decides what a revision needs, and validates all of it before any of it is written.
 
-mod adopt;
-mod answer;
+mod analysis;
 mod assess;
-mod conflicts;
+mod assessed;
 mod costs;
-mod create;
-mod diff;
-mod drift;
 mod early;
-mod forbidden;
-mod foreign;
-mod groundwork;
-mod group;
-mod grown;
-pub mod guard;
 mod hooks;
-mod intent;
+mod input;
 mod inventory;
+mod journals;
 mod leave;
 mod leftovers;
-mod marks;
-mod needs;
 mod node_ports;
 mod order;
-mod owned;
-mod ownership;
 pub mod preview;
-#[cfg(test)]
-mod properties;
 mod prune;
 mod recreate;
-mod refusal;
-mod replicas;
 mod resolve;
-mod schema;
 mod services;
 pub mod settle;
-mod sharing;
 mod spent;
 mod stages;
-mod storage;
-mod unchanged;
+mod successions;
 mod waves;
 
-use serde_json::json;
-
-use crate::{
-    migrate::Journal,
-    model::{
-        event::Change,
-        finding::{Finding, Origin},
-        inventory::{Inventory, Looks},
-        manifest::{Manifest, Render},
-        next::Wait,
-        object::{Kind, Object},
-        observed::{Observed, Reading, all},
-        request::Write,
-        rules,
-        settings::Settings,
-    },
+use self::{
+    analysis::{Analysis, analyse},
+    stages::Work,
 };
-use assess::Assessed;
-pub use drift::repairs;
+use crate::{
+    model::{
+        Change, Effect, Finding, Inventory, Observed, Reading, Task, Write, all,
+        workload::is_workload,
+    },
+    operators::shelter,
+};
+
+pub use input::Input;
 pub use inventory::learnt;
 pub use leave::leaving;
 pub use order::tier;
-pub use owned::shelter::abandoned;
-pub use prune::Pruning;
 pub use resolve::placed;
-use settle::Expected;
-use stages::Work;
-pub use waves::Gate;
-
-/// What a plan is made from, beside the cluster.
-#[derive(Clone, Copy)]
-pub struct Input<'a> {
-    pub render: &'a Render,
-    /// The revision before it, whose secrets the live objects may still hold.
-    pub enforced: Option<&'a Render>,
-    pub inventory: &'a Inventory,
-    /// The journals that earlier runs left open.
-    pub journals: &'a [Journal],
-    pub settings: &'a Settings,
-    /// Whether the revision came by a force-push, or from another source than the last.
-    pub is_rewritten: bool,
-    pub looks: &'a Looks,
-}
+pub use stages::Followup;
+pub use waves::WaveLimit;
 
 pub struct Plan {
     /// The inventory to store before the first write.
     pub inventory: Inventory,
     /// The tasks of a stage run together, after those of the stage before.
     pub stages: Vec<Vec<Task>>,
-    pub sequel: Sequel,
+    pub followup: Followup,
     pub notes: Vec<Finding>,
 }
 
-/// What follows a plan's stages.
-pub enum Sequel {
-    /// The stages are only what the rest needs before it can be validated. Where there is none,
-    /// these are the reasons to wait.
-    Validate(Vec<Wait>),
-    /// The revision is valid, but the rest waits for a hook, or for an object that is being recreated.
-    Resume(Vec<Wait>),
-    Finish {
-        journals: Vec<Journal>,
-        /// The objects outside the journals that must become healthy.
-        expected: Vec<Expected>,
-        /// What it does not admit is left to a later plan. The journals among that are stored, for
-        /// what they inherit, but not run.
-        gate: Gate,
-        pruning: Pruning,
-    },
-}
-
-#[derive(Clone)]
-pub struct Task {
-    pub write: Write,
-    pub effect: Effect,
-}
-
-#[derive(Clone)]
-pub enum Effect {
-    /// Clears the way for an apply, as these words describe.
-    Groundwork(String),
-    /// Applies a manifest, or with `is_whole` unset, part of it.
-    Apply {
-        change: Change,
-        /// A digest of the manifest.
-        desired: String,
-        is_whole: bool,
-        /// What someone else has done that makes this necessary.
-        drift: Option<Finding>,
-    },
-    /// Starts the hook with this key.
-    Hook(String),
-    /// Ends the sync's part in an object.
-    Removal(Change),
-    /// Deletes an object. If it is gone at once, this task follows at once.
-    Recreate(Box<Task>),
-}
-
-impl Task {
-    fn groundwork(write: Write, words: &str) -> Self {
-        Self {
-            write,
-            effect: Effect::Groundwork(words.to_owned()),
-        }
-    }
-}
-
-/// All that a revision needs, whichever part of it comes first.
-struct Survey {
-    assessed: Vec<Assessed>,
-    left: Vec<Object>,
-    journals: Vec<Journal>,
-    gate: Gate,
-    pruning: Pruning,
-    notes: Vec<Finding>,
-}
-
-fn survey(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Reading<Survey> {
-    let owned = all(assessed.iter().map(|it| owned::plan(seen, input, it)))?;
-    assessed
-        .iter_mut()
-        .zip(owned)
-        .for_each(|(it, owned)| it.owned = owned);
-    let left = prune::left_behind(seen, input, &assessed)?;
-    let detached = storage::check_successions(seen, input, &assessed)?;
-    let journals = group::journals(seen, input, &assessed)?;
-    let gate = waves::gate(seen, input, &assessed, &journals)?;
-    let (pruning, kept) = prune::plan(seen, input, &assessed, &left)?;
-    node_ports::check_distinct(&assessed)?;
-    node_ports::check_given_up(&assessed, &pruning)?;
-
-    let costs = all(assessed.iter().map(|it| costs::of(seen, it)))?.concat();
-
-    let manager = input.settings.manager();
-    let notes = assessed.iter().flat_map(|it| {
-        let notes = it
-            .notes
-            .iter()
-            .cloned()
-            .chain(it.manifest.notes.iter().map(Finding::new))
-            .chain(drift::additions(it, &manager));
-        notes.map(|note| it.manifest.blame(note))
-    });
-    let objects = assessed.iter().map(|it| &it.body).chain(&left);
-    let notes = notes
-        .chain(costs)
-        .chain(detached)
-        .chain(kept)
-        .chain(services::notes(seen, input, &assessed)?)
-        .chain(rules::unused(&input.settings.rules, &objects))
-        .chain(marks::notes(input, &assessed))
-        .collect();
-
-    Ok(Survey {
-        assessed,
-        left,
-        journals,
-        gate,
-        pruning,
-        notes,
-    })
-}
-
 pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
-    let Survey {
+    let Analysis {
         assessed,
         left,
         journals,
-        gate,
+        limit,
         pruning,
         notes,
-    } = survey(seen, input, assess::all_of(seen, input)?)?;
+    } = analyse(seen, input, assess::all_of(seen, input)?)?;
     let mut inventory = inventory::next(input, &assessed, &left);
     leftovers::keep_suspect(seen, input, &assessed, &mut inventory)?;
-    let (stages, sequel) =
-        match stages::before_validation(seen, input, &assessed, gate, &mut inventory)? {
-            Some((tasks, waits)) => (order::stages(tasks), Sequel::Validate(waits)),
+    let (stages, followup) =
+        match stages::before_validation(seen, input, &assessed, limit, &mut inventory)? {
+            Some((tasks, waits)) => (order::stages(tasks), Followup::Validate(waits)),
             None => Work {
                 input,
                 assessed: &assessed,
                 left: &left,
                 journals,
-                gate,
+                limit,
                 pruning,
             }
             .stages(seen, &mut inventory.hooks)?,
@@ -234,35 +80,14 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
     Ok(Plan {
         inventory,
         stages,
-        sequel,
+        followup,
         notes,
     })
 }
 
-fn is_home(input: Input, object: &Object) -> bool {
-    object.is(&Kind::NAMESPACE) && object.name() == input.settings.id.namespace
-}
-
-/// The revision with the sync's own namespace in it.
-fn with_home(input: Input) -> Render {
-    let mut render = input.render.clone();
-    if !render
-        .objects()
-        .any(|it| is_home(input, &it.unpack().object))
-    {
-        let object = Object::new(
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": input.settings.id.namespace}}),
-        );
-        render
-            .manifests
-            .push(Manifest::new(object, Origin::file("--namespace")).pack());
-    }
-    render
-}
-
 /// The write that creates the sync's own namespace, once what can be validated without it has been.
 pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
-    let render = with_home(input);
+    let render = input.with_home();
     let assessed = assess::all_of(
         seen,
         Input {
@@ -272,7 +97,7 @@ pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
     )?;
     let home = assessed
         .iter()
-        .find(|it| is_home(input, &it.body))
+        .find(|it| input.is_home(&it.body))
         .expect("the render has the namespace");
     Ok(Task {
         write: Write::apply(&home.body, None, &input.settings.manager()),
@@ -283,4 +108,20 @@ pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
             drift: None,
         },
     })
+}
+
+/// The repairs that need nothing else, for when some other object of the enforced revision is refused.
+pub fn repairs(seen: &Observed, input: Input) -> Reading<Vec<Vec<Task>>> {
+    let (assessed, _) = assess::each_of(seen, input)?;
+    let changed = assessed.iter().filter(|entry| entry.next().is_some());
+    let tasks = all(changed.map(|entry| {
+        let needs_plan = match &entry.live {
+            // Only a whole plan shelters an operator's claims.
+            Some(live) if live.kind().is_custom() => shelter::is_needed(seen, live)?,
+            live => is_workload(&entry.body) && (live.is_none() || entry.can_move_traffic()),
+        };
+        let is_plain = entry.has_matched && entry.groundwork.is_none() && !needs_plan;
+        Ok(entry.task(&input.settings.manager()).filter(|_| is_plain))
+    }))?;
+    Ok(order::stages(tasks.into_iter().flatten()))
 }

@@ -8,17 +8,12 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::{
-    Input, Pruning, Task,
-    assess::{Assessed, Verdict},
-    prune,
+    assessed::{Assessed, Verdict},
+    input::Input,
+    prune::{self, Pruning},
 };
 use crate::model::{
-    annotations::Conflicts,
-    finding::{Finding, list},
-    object::{Json, Kind, Object},
-    observed::{Observed, Reading, all},
-    request::Write,
-    resolved::Resolved,
+    Conflicts, Finding, Json, Kind, Object, Observed, Reading, Resolved, Task, Write, all, list,
 };
 
 fn held(service: &Object) -> impl Iterator<Item = &Value> {
@@ -96,7 +91,7 @@ fn gives_up(
         return Ok(prune::is_due(input, holder));
     };
     let (manifest, settings) = (&next.manifest.object, input.settings);
-    let forces = settings.options(manifest).conflicts == Conflicts::Force;
+    let forces = settings.policy(manifest).conflicts == Conflicts::Force;
     let apply = Write::apply(manifest, None, &settings.manager()).forced(forces);
     Ok(seen.dry_run(apply)?.is_ok_and(|next| !holds(next, port)))
 }

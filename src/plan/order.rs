@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Task;
-use crate::model::object::Kind;
+use crate::model::{Kind, Task};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {

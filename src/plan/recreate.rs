@@ -2,12 +2,7 @@
 //!
 //! This needs no journal: once the object is gone, any plan of the revision creates it.
 
-use crate::model::{
-    finding::{Finding, list},
-    object::{Json, Kind, Object},
-    observed::{Observed, Reading},
-    request::{Refusal, Write},
-};
+use crate::model::{Finding, Json, Kind, Object, Observed, Reading, Refusal, Write, list};
 
 /// Whether an object holds data or defines other objects, or might.
 pub fn is_excluded(object: &Object) -> bool {

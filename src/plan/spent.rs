@@ -1,16 +1,8 @@
 //! A Job that its time to live has removed. It does not run again, and its result stands.
 
-use super::{Input, assess::Assessed};
 use crate::{
     health::job,
-    model::{
-        finding::Finding,
-        health::JobRun,
-        inventory::Entry,
-        next::Next,
-        object::{Kind, Target},
-        observed::{Observed, Reading},
-    },
+    model::{Entry, Finding, JobRun, Kind, Next, Object, Observed, Reading, Target},
 };
 
 #[derive(Clone)]
@@ -21,12 +13,11 @@ pub struct Spent {
 }
 
 impl Spent {
-    /// For an object that is absent.
-    pub fn of(input: Input, it: &Assessed) -> Option<Self> {
-        let is_spent = it.has_matched
-            && it.body.is(&Kind::JOB)
-            && !it.body["spec"]["ttlSecondsAfterFinished"].is_null();
-        let entry = input.inventory.get(&it.id).filter(|_| is_spent)?;
+    /// For an absent object that has matched this manifest.
+    pub fn of(entry: &Entry, manifest: &Object) -> Option<Self> {
+        if !manifest.is(&Kind::JOB) || manifest["spec"]["ttlSecondsAfterFinished"].is_null() {
+            return None;
+        }
         Some(Self {
             uid: entry.seal.as_ref()?.uid.clone(),
             run: entry.run.clone(),

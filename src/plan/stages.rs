@@ -3,34 +3,51 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Gate, Input, Pruning, Sequel, Task, adopt,
-    assess::{Assessed, Verdict},
-    early, group,
+    WaveLimit,
+    assessed::{Assessed, Verdict},
+    early,
     hooks::{self, Ledger, Step},
-    leftovers, node_ports, order, services,
+    input::Input,
+    leftovers, node_ports, order,
+    prune::Pruning,
     settle::Expected,
     waves,
 };
 use crate::{
     health,
-    migrate::{Journal, journal},
     model::{
-        finding::Finding,
-        helm::HookPhase,
-        inventory::Inventory,
-        next::Wait,
-        object::{Json, Object, ObjectId},
-        observed::{Observed, Reading, all},
-        workload::is_workload,
+        Finding, HookPhase, Inventory, Json, Object, ObjectId, Observed, Reading, Target, Task,
+        Wait, all, workload::is_workload,
     },
+    ownership::releases,
+    rollout::{Journal, journal},
+    traffic,
 };
+
+/// What follows a plan's stages.
+pub enum Followup {
+    /// The stages are only what the rest needs before it can be validated. Where there is none,
+    /// these are the reasons to wait.
+    Validate(Vec<Wait>),
+    /// The revision is valid, but the rest waits for a hook, or for an object that is being recreated.
+    Resume(Vec<Wait>),
+    Finish {
+        journals: Vec<Journal>,
+        /// The objects outside the journals that must become healthy.
+        expected: Vec<Expected>,
+        /// What it does not admit is left to a later plan. The journals among that are stored, for
+        /// what they inherit, but not run.
+        limit: WaveLimit,
+        pruning: Pruning,
+    },
+}
 
 /// What must happen before the revision counts as valid, if anything must.
 pub fn before_validation(
     seen: &Observed,
     input: Input,
     assessed: &[Assessed],
-    gate: Gate,
+    limit: WaveLimit,
     inventory: &mut Inventory,
 ) -> Reading<Option<Step>> {
     let manager = &input.settings.manager();
@@ -39,8 +56,8 @@ pub fn before_validation(
     if !claimed.is_empty() {
         return Ok(Some((Vec::new(), claimed)));
     }
-    let (adoption, strays) = adopt::releases(seen, input, assessed)?;
-    Ok(prelude(assessed, gate, manager).or_else(|| {
+    let (adoption, strays) = releases(seen, input, assessed)?;
+    Ok(prelude(assessed, limit, manager).or_else(|| {
         for target in &strays {
             inventory.enter(target);
         }
@@ -54,50 +71,54 @@ pub struct Work<'a> {
     pub assessed: &'a [Assessed],
     pub left: &'a [Object],
     pub journals: Vec<Journal>,
-    pub gate: Gate,
+    pub limit: WaveLimit,
     pub pruning: Pruning,
 }
 
 impl Work<'_> {
-    pub fn stages(self, seen: &Observed, ledger: &mut Ledger) -> Reading<(Vec<Vec<Task>>, Sequel)> {
+    pub fn stages(
+        self,
+        seen: &Observed,
+        ledger: &mut Ledger,
+    ) -> Reading<(Vec<Vec<Task>>, Followup)> {
         let Self {
             input,
             assessed,
             left,
             journals,
-            gate,
+            limit,
             pruning,
         } = self;
         // Any plan from here on accepts the revision, after which the last one cannot tell what has run.
         *ledger = hooks::ledger(input);
         if let Some((tasks, waits)) = leftovers::sweep(seen, input, assessed, &journals)? {
-            return Ok((order::stages(tasks), Sequel::Resume(waits)));
+            return Ok((order::stages(tasks), Followup::Resume(waits)));
         }
         let journalled = Journal::ids(&journals);
         let due = hooks::due(input, HookPhase::Before, ledger);
-        let early = early::turn(input, assessed, &journalled, &due);
+        let early = early::work(input, assessed, &journalled, &due);
         if !waves::is_healthy(seen, input, &early.awaited)? {
             return Ok(finish(
                 input,
                 Vec::new(),
                 journals,
                 early.awaited,
-                Gate::FIRST,
+                WaveLimit::FIRST,
                 pruning,
             ));
         }
         if !early.tasks.is_empty() {
-            return Ok((order::stages(early.tasks), Sequel::Resume(Vec::new())));
+            return Ok((order::stages(early.tasks), Followup::Resume(Vec::new())));
         }
         // A hook may change anything, so whatever follows it needs a new plan.
         if let Some((tasks, waits)) = hooks::next(seen, input, HookPhase::Before, ledger)? {
-            return Ok((order::stages(tasks), Sequel::Resume(waits)));
+            return Ok((order::stages(tasks), Followup::Resume(waits)));
         }
         let manager = &input.settings.manager();
         let direct = || {
             assessed
                 .iter()
-                .filter(|it| gate.admits_object(it) && !journalled.contains(&*it.id))
+                .filter(|it| limit.admits_object(it) && !journalled.contains(&*it.id))
         };
         let unjournalled = left
             .iter()
@@ -105,14 +126,14 @@ impl Work<'_> {
         let mut tasks: Vec<_> = direct()
             .filter_map(|it| it.task(manager))
             .chain(direct().flat_map(|it| it.owned.precautions.clone()))
-            .chain(unjournalled.filter_map(services::let_go))
+            .chain(unjournalled.filter_map(traffic::let_go))
             .collect();
         let recreated = || direct().filter(|it| it.is_being_recreated());
         if let Some(tier) = recreated().map(|it| order::tier(&it.body.kind())).min() {
             tasks.retain(|it| order::tier(&it.write.target.kind) <= tier);
             return Ok((
                 order::stages(tasks),
-                Sequel::Resume(
+                Followup::Resume(
                     recreated()
                         .filter_map(|it| it.live.as_ref())
                         .map(health::terminating)
@@ -121,30 +142,30 @@ impl Work<'_> {
             ));
         }
         if node_ports::frees_one(assessed, &tasks) {
-            return Ok((order::stages(tasks), Sequel::Resume(Vec::new())));
+            return Ok((order::stages(tasks), Followup::Resume(Vec::new())));
         }
         let expected: Vec<_> = direct()
             .filter_map(|it| Expected::of(it, input.settings))
             .collect();
-        let mut gate = gate;
-        if journals.is_empty() && !gate.holds_any() {
+        let mut limit = limit;
+        if journals.is_empty() && !limit.holds_any() {
             for phase in [HookPhase::After, HookPhase::Healthy] {
                 if hooks::due(input, phase, ledger).is_empty() {
                     continue;
                 }
                 if !tasks.is_empty() {
-                    return Ok((order::stages(tasks), Sequel::Resume(Vec::new())));
+                    return Ok((order::stages(tasks), Followup::Resume(Vec::new())));
                 }
                 // Helm's last hooks do not wait for health: the pods may need them.
                 if phase == HookPhase::Healthy && !waves::is_healthy(seen, input, &expected)? {
-                    gate = Gate::LAST;
+                    limit = WaveLimit::LAST;
                     break;
                 }
                 let (steps, waits) = hooks::next(seen, input, phase, ledger)?.unwrap_or_default();
-                return Ok((order::stages(steps), Sequel::Resume(waits)));
+                return Ok((order::stages(steps), Followup::Resume(waits)));
             }
         }
-        Ok(finish(input, tasks, journals, expected, gate, pruning))
+        Ok(finish(input, tasks, journals, expected, limit, pruning))
     }
 }
 
@@ -153,17 +174,17 @@ fn finish(
     tasks: Vec<Task>,
     mut journals: Vec<Journal>,
     expected: Vec<Expected>,
-    gate: Gate,
+    limit: WaveLimit,
     pruning: Pruning,
-) -> (Vec<Vec<Task>>, Sequel) {
-    journals.retain(|journal| gate.admits(journal.wave) || group::carries_on(input, journal));
-    let sequel = Sequel::Finish {
+) -> (Vec<Vec<Task>>, Followup) {
+    journals.retain(|journal| limit.admits(journal.wave) || input.carries_on(journal));
+    let followup = Followup::Finish {
         journals,
         expected,
-        gate,
+        limit,
         pruning,
     };
-    (order::stages(tasks), sequel)
+    (order::stages(tasks), followup)
 }
 
 /// The workloads that another sync is migrating. To create one from its manifest while it is absent
@@ -196,9 +217,13 @@ pub fn claimed(seen: &Observed, assessed: &[Assessed], manager: &str) -> Reading
 }
 
 /// The least that must be done before the whole revision can be validated, if anything must.
-fn prelude(assessed: &[Assessed], gate: Gate, manager: &str) -> Option<(Vec<Task>, Vec<Wait>)> {
+fn prelude(
+    assessed: &[Assessed],
+    limit: WaveLimit,
+    manager: &str,
+) -> Option<(Vec<Task>, Vec<Wait>)> {
     let deferred = assessed.iter().filter_map(|it| match &it.verdict {
-        Verdict::Deferred(needed) if gate.admits_object(it) => Some((it, needed)),
+        Verdict::Deferred(needed) if limit.admits_object(it) => Some((it, needed)),
         _ => None,
     });
     let (needed, mut waits): (BTreeSet<&ObjectId>, Vec<_>) = deferred
@@ -217,7 +242,7 @@ fn prelude(assessed: &[Assessed], gate: Gate, manager: &str) -> Option<(Vec<Task
     let doomed = doomed.filter(|live| live.is_terminating());
     waits.splice(..0, doomed.map(health::terminating));
     let concerned = assessed.iter().filter(|it| {
-        !it.is_held && ((needed.is_empty() && gate.admits_object(it)) || needed.contains(&*it.id))
+        !it.is_held && ((needed.is_empty() && limit.admits_object(it)) || needed.contains(&*it.id))
     });
     let tasks: Vec<_> = concerned
         .filter_map(|it| {
@@ -228,4 +253,21 @@ fn prelude(assessed: &[Assessed], gate: Gate, manager: &str) -> Option<(Vec<Task
         .flatten()
         .collect();
     (!tasks.is_empty() || !waits.is_empty()).then_some((tasks, waits))
+}
+
+/// The next writes that end the Helm releases of the revision's objects, and the objects that only those releases have.
+pub fn releases(
+    seen: &Observed,
+    input: Input,
+    assessed: &[Assessed],
+) -> Reading<(Vec<Task>, Vec<Target>)> {
+    if !input.settings.adopt {
+        return Ok(Default::default());
+    }
+    let read = assessed
+        .iter()
+        .filter(|entry| entry.look.is_none() && !entry.is_left_alone);
+    let live = read.filter_map(|entry| entry.live.as_ref());
+    let present = assessed.iter().map(|entry| &*entry.id).collect();
+    releases::end(seen, input.settings, live, &present)
 }

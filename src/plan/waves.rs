@@ -3,25 +3,21 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Input,
-    assess::{Assessed, Verdict},
+    assessed::{Assessed, Verdict},
+    input::Input,
     settle::{self, Expected},
 };
 use crate::{
-    migrate::Journal,
-    model::{
-        finding::{Finding, list},
-        object::ObjectId,
-        observed::{Halt, Observed, Reading},
-    },
-    traffic::Prior,
+    model::{Finding, Halt, ObjectId, Observed, Reading, list},
+    rollout::Journal,
+    traffic::Prerequisite,
 };
 
 /// The lowest wave that is not healthy yet, if a higher one waits for it.
 #[derive(Clone, Copy)]
-pub struct Gate(Option<i32>);
+pub struct WaveLimit(Option<i32>);
 
-impl Gate {
+impl WaveLimit {
     pub const OPEN: Self = Self(None);
     /// It holds every wave.
     pub const FIRST: Self = Self(Some(i32::MIN));
@@ -38,7 +34,7 @@ impl Gate {
 
     /// Drift is repaired in every wave: it starts nothing new.
     pub(super) fn admits_object(self, it: &Assessed) -> bool {
-        self.admits(it.options.wave) || (it.has_matched && matches!(it.verdict, Verdict::Apply(_)))
+        self.admits(it.policy.wave) || (it.has_matched && matches!(it.verdict, Verdict::Apply(_)))
     }
 }
 
@@ -50,11 +46,11 @@ pub fn sequence(mut rest: Vec<Journal>, assessed: &[Assessed]) -> Reading<Vec<Jo
     let mut ordered = Vec::<Journal>::new();
     while !rest.is_empty() {
         let open = Journal::ids(&rest);
-        let is_open = |prior: &Prior| open.contains(&prior.subject());
+        let is_open = |prior: &Prerequisite| open.contains(&prior.subject());
         let free = rest
             .iter()
             .position(|journal| !journal.priors.iter().any(is_open));
-        let is_bound = |prior: &Prior| prior.is_vital && is_open(prior);
+        let is_bound = |prior: &Prerequisite| prior.is_vital && is_open(prior);
         let free = free.or_else(|| {
             rest.iter()
                 .position(|journal| !journal.priors.iter().any(is_bound))
@@ -74,7 +70,7 @@ pub fn sequence(mut rest: Vec<Journal>, assessed: &[Assessed]) -> Reading<Vec<Jo
 
 fn wave_of(id: &ObjectId, journals: &[Journal], assessed: &[Assessed]) -> Option<i32> {
     let holds_it = |journal: &&Journal| journal.objects().any(|(target, _)| target.id() == *id);
-    let own = || Some(assessed.iter().find(|entry| *entry.id == *id)?.options.wave);
+    let own = || Some(assessed.iter().find(|entry| *entry.id == *id)?.policy.wave);
     journals
         .iter()
         .find(holds_it)
@@ -83,7 +79,7 @@ fn wave_of(id: &ObjectId, journals: &[Journal], assessed: &[Assessed]) -> Option
 }
 
 /// Refuses journals of which each waits for one of them.
-fn circle(journals: &[Journal], is_bound: impl Fn(&Prior) -> bool) -> Finding {
+fn circle(journals: &[Journal], is_bound: impl Fn(&Prerequisite) -> bool) -> Finding {
     let members = journals.iter().flat_map(|journal| &journal.members);
     let workloads = list(members.map(|member| member.target.id()));
     let finding = Finding::new(format!(
@@ -98,16 +94,16 @@ fn circle(journals: &[Journal], is_bound: impl Fn(&Prior) -> bool) -> Finding {
 
 /// A failure is reported by whoever follows the objects, once the revision has been accepted.
 pub fn is_healthy(seen: &Observed, input: Input, expected: &[Expected]) -> Reading<bool> {
-    let standing = Halt::catch(settle::standing(seen, expected, input.settings))?;
-    Ok(standing.is_ok_and(|it| it.open.is_empty() && !it.is_stale))
+    let readiness = Halt::catch(settle::readiness(seen, expected, input.settings))?;
+    Ok(readiness.is_ok_and(|it| it.open.is_empty() && !it.is_stale))
 }
 
-pub fn gate(
+pub fn limit(
     seen: &Observed,
     input: Input,
     assessed: &[Assessed],
     journals: &[Journal],
-) -> Reading<Gate> {
+) -> Reading<WaveLimit> {
     let journalled = Journal::ids(journals);
     // An object in a journal goes with that journal's wave.
     let direct = || assessed.iter().filter(|it| !journalled.contains(&*it.id));
@@ -116,35 +112,35 @@ pub fn gate(
     };
     let busy: BTreeSet<_> = direct()
         .filter(has_work)
-        .map(|it| it.options.wave)
+        .map(|it| it.policy.wave)
         .chain(journals.iter().map(|it| it.wave))
         .collect();
-    let waves: BTreeSet<_> = assessed.iter().map(|it| it.options.wave).collect();
+    let waves: BTreeSet<_> = assessed.iter().map(|it| it.policy.wave).collect();
 
-    let mut gate = Gate(None);
+    let mut limit = WaveLimit(None);
     for &wave in waves
         .iter()
         .filter(|wave| busy.last().is_some_and(|last| *wave < last))
     {
         let expected: Vec<_> = direct()
-            .filter(|it| it.options.wave == wave)
+            .filter(|it| it.policy.wave == wave)
             .filter_map(|it| Expected::of(it, input.settings))
             .collect();
         if busy.contains(&wave) || !is_healthy(seen, input, &expected)? {
-            gate = Gate(Some(wave));
+            limit = WaveLimit(Some(wave));
             break;
         }
     }
     let problems: Vec<_> = assessed
         .iter()
         .filter_map(|it| match &it.verdict {
-            Verdict::Doubtful(findings) if gate.admits(it.options.wave) => Some(findings.clone()),
+            Verdict::Doubtful(findings) if limit.admits(it.policy.wave) => Some(findings.clone()),
             _ => None,
         })
         .flatten()
         .collect();
     if problems.is_empty() {
-        Ok(gate)
+        Ok(limit)
     } else {
         Err(Halt::Refuse(problems))
     }

@@ -4,12 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use crate::{
     model::{
+        Finding, Halt, Json, Kind, Manifest, Object, ObjectId, Observed, Origin, Reading, all,
         fields,
-        finding::{Finding, Origin, list},
-        helm::{self, RELEASE},
-        manifest::Manifest,
-        object::{Json, Kind, Object, ObjectId},
-        observed::{Halt, Observed, Reading, all},
+        helm_records::{self, RELEASE},
+        list,
     },
     plan,
 };
@@ -144,9 +142,9 @@ fn recorded_chart(seen: &Observed, name: &str, live: &Object) -> Reading<Option<
         live["metadata"]["labels"]["helm.toolkit.fluxcd.io/namespace"].as_str(),
     ];
     let lists = all((places.into_iter().flatten())
-        .map(|namespace| Halt::catch(helm::records(seen, namespace, "helm", name))))?;
+        .map(|namespace| Halt::catch(helm_records::records(seen, namespace, "helm", name))))?;
     let mut records = lists.iter().flatten().filter_map(|records| records.last());
-    let release = records.find_map(|record| helm::decode(record));
+    let release = records.find_map(|record| helm_records::decode(record));
     Ok(release.map(|release| release["chart"]["metadata"]["name"].text().to_owned()))
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::{finding::Finding, manifest::Manifest, object::Json};
+use crate::model::{Finding, Json, Manifest};
 
 pub fn deduplicate(manifest: &mut Manifest) -> Result<(), Finding> {
     let (mut dropped, mut fault) = (Vec::new(), None);

@@ -9,7 +9,7 @@ use std::{
 use walkdir::{DirEntry, WalkDir};
 
 use super::ignores::{self, Ignores};
-use crate::model::finding::{Finding, Origin};
+use crate::model::{Finding, Origin};
 
 const MAX_MIB: u64 = 16;
 /// Symlinks can make a small tree as large as they like.

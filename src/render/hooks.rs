@@ -2,11 +2,8 @@
 
 use crate::{
     model::{
-        digest,
-        helm::{HOOK, Hook, HookPhase, Release},
-        manifest::Manifest,
-        marks::{self, ANY, Deletion, Role},
-        object::{Json, Kind, Object},
+        Deletion, Hook, HookPhase, Json, Kind, Manifest, Object, Release, Role, digest,
+        marks::{self, ANY, HOOK},
     },
     plan,
 };

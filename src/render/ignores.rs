@@ -12,7 +12,7 @@ use std::{
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::Input;
-use crate::model::finding::Finding;
+use crate::model::Finding;
 
 pub const FILE: &str = ".sourceignore";
 

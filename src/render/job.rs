@@ -14,12 +14,7 @@ use super::{
     stage::Stage,
     yaml,
 };
-use crate::model::{
-    digest,
-    finding::{Finding, Origin},
-    manifest::Manifest,
-    marks::{self, Role},
-};
+use crate::model::{Finding, Manifest, Origin, Role, digest, marks};
 
 pub struct Job<'a> {
     pub renderer: &'a Renderer,

@@ -16,13 +16,7 @@ use super::{
     stage::{Stage, unwritable},
     yaml,
 };
-use crate::model::{
-    digest,
-    finding::{Finding, Origin},
-    helm::Resolution,
-    object::Json,
-    secret,
-};
+use crate::model::{Finding, Json, Origin, Resolution, digest, secret};
 
 /// The keys whose values may be kustomizations, and those whose values configure built-in plugins.
 const BASES: [&str; 3] = ["resources", "bases", "components"];

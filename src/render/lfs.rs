@@ -5,13 +5,7 @@ use std::path::{Path, PathBuf};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use sha2::{Digest, Sha256};
 
-use crate::model::{
-    finding::{Finding, Origin},
-    labels,
-    manifest::Manifest,
-    object::Kind,
-    secret,
-};
+use crate::model::{Finding, Kind, Manifest, Origin, labels, secret};
 
 const LONGEST: usize = 1024;
 const VERSIONS: [&str; 3] = [

@@ -4,12 +4,7 @@ use serde_json::Value;
 
 use super::{hooks, yaml::Node};
 use crate::model::{
-    annotations::Options,
-    finding::{Finding, Origin},
-    manifest::Manifest,
-    marks::{self, Role},
-    object::{Json, Kind, Object},
-    secret,
+    Finding, Json, Kind, Manifest, Object, Origin, Role, marks, policy::Policy, secret,
     settings::is_dns_label,
 };
 
@@ -175,7 +170,7 @@ fn contents(body: &mut Value, faults: &mut Vec<Fault>) {
     );
     if faults.is_empty() {
         faults.extend(
-            Options::default()
+            Policy::default()
                 .read(&head)
                 .1
                 .into_iter()
@@ -241,7 +236,7 @@ fn metadata(holder: &mut Value, prefix: &str, faults: &mut Vec<Fault>) {
             .as_object()
             .into_iter()
             .flat_map(|map| map.keys());
-        for key in keys.filter(|key| Options::is_known(key) && path != "metadata.annotations") {
+        for key in keys.filter(|key| Policy::is_known(key) && path != "metadata.annotations") {
             let finding = Finding::new(format!("{key} has no effect in {path}"));
             faults.push((
                 format!("{path}[{key}]"),

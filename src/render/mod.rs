@@ -36,20 +36,16 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
+use self::job::Job;
 use crate::{
     cluster::Cluster,
     model::{
-        digest,
-        finding::Finding,
-        helm::{Helm, Hooks, Release},
-        manifest::{Manifest, Packed, Render, Revision},
-        object::Object,
-        settings::SyncId,
+        Finding, Helm, Hooks, Manifest, Object, Packed, Release, Render, Revision, SyncId, digest,
     },
     source::{Admit, Credential},
 };
+
 pub use files::{Input, is_read};
-use job::Job;
 pub use profiles::profiles;
 pub use program::Limits;
 

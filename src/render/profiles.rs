@@ -3,10 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use super::{Input, files::Found, yaml};
-use crate::model::{
-    finding::{Finding, Origin},
-    profile::Profile,
-};
+use crate::model::{Finding, Origin, Profile};
 
 const BUILT_IN: [&str; 3] = [
     include_str!("../../config/profiles/dragonfly.yaml"),

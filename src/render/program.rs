@@ -15,7 +15,7 @@ use bytesize::ByteSize;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::model::finding::Finding;
+use crate::model::Finding;
 
 const MAX_MIB: u64 = 64;
 /// How much of a program's complaint is looked at.

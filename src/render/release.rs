@@ -10,13 +10,8 @@ use super::{
 };
 use crate::{
     model::{
-        digest,
-        finding::{Finding, Origin, list},
-        helm::{self, Chance, HookState, Hooks, Release, Resolution},
-        manifest::{Manifest, Packed, Render},
-        object::Json,
-        observed::{Halt, all},
-        settings::Settings,
+        Chance, Finding, Halt, HookState, Hooks, Json, Manifest, Origin, Packed, Release, Render,
+        Resolution, Settings, all, digest, helm_records, list,
     },
     observe::decide,
     state::{State, Store},
@@ -303,20 +298,21 @@ impl Job<'_> {
             return Ok(None);
         };
         let (namespace, home) = (&self.renderer.namespace, &self.renderer.sync.namespace);
-        let deployed =
-            Self::wait(decide(cluster, |seen| {
-                // An adoption that was interrupted has left only the copies.
-                let lists = all([(namespace, "helm"), (home, helm::COPY)].map(
-                    |(place, owner)| Halt::catch(helm::records(seen, place, owner, source.name)),
-                ))?;
-                let mut deployed = lists.iter().flatten().filter_map(|records| {
-                    Some((
-                        helm::decode(helm::deployed(records)?)?,
-                        records.last()?["metadata"]["labels"].clone(),
-                    ))
-                });
-                Ok(deployed.find(|(it, _)| it["namespace"] == **namespace))
-            }))?;
+        let deployed = Self::wait(decide(cluster, |seen| {
+            // An adoption that was interrupted has left only the copies.
+            let lists = all([(namespace, "helm"), (home, helm_records::COPY)].map(
+                |(place, owner)| {
+                    Halt::catch(helm_records::records(seen, place, owner, source.name))
+                },
+            ))?;
+            let mut deployed = lists.iter().flatten().filter_map(|records| {
+                Some((
+                    helm_records::decode(helm_records::deployed(records)?)?,
+                    records.last()?["metadata"]["labels"].clone(),
+                ))
+            });
+            Ok(deployed.find(|(it, _)| it["namespace"] == **namespace))
+        }))?;
         Ok(deployed.map(|(release, newest)| {
             let deployed = release["version"].as_u64().unwrap_or(1);
             Installed {

@@ -5,13 +5,7 @@ use std::{cell::LazyCell, collections::BTreeSet};
 use serde_json::Value;
 
 use super::{Job, Rendered};
-use crate::model::{
-    finding::Finding,
-    helm::Chance,
-    manifest::Manifest,
-    object::{Json, Kind},
-    secret::{self, Mask, Squeezed},
-};
+use crate::model::{Chance, Finding, Json, Kind, Manifest, Mask, Squeezed, secret};
 
 /// The lines of an error that are shown, and the characters of each.
 const SHOWN: (usize, usize) = (12, 800);

@@ -12,10 +12,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::{Job, ignores::Ignores, lfs::Pointers, sops};
-use crate::model::{
-    digest,
-    finding::{Finding, Origin},
-};
+use crate::model::{Finding, Origin, digest};
 
 const MAX: (usize, u64) = (20_000, 128);
 

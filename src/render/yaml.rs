@@ -7,10 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::scalar;
-use crate::model::{
-    finding::{Finding, Origin},
-    manifest::Lines,
-};
+use crate::model::{Finding, Lines, Origin};
 
 const MAX_DEPTH: usize = 100;
 /// What a file's aliases may add up to, in values and in MiB of text.

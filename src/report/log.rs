@@ -8,7 +8,7 @@ use super::{
     news::{News, Tone},
     printable,
 };
-use crate::model::{event::Sink, settings::SyncId};
+use crate::model::{Sink, SyncId};
 
 /// Each record names `sync`, if there is one.
 pub fn log(sync: Option<&SyncId>) -> Sink {

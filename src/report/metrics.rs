@@ -8,12 +8,8 @@ use prometheus::{
     core::{Collector, MetricVec, MetricVecBuilder},
 };
 
-use super::{Standing, health};
-use crate::model::{
-    event::{Event, Party, Sink},
-    health::Phase,
-    settings::SyncId,
-};
+use super::{SyncStatus, health};
+use crate::model::{Event, Party, Phase, Sink, SyncId};
 
 /// Prometheus gives each target a `namespace` of its own.
 const SYNC: [&str; 2] = ["sync_namespace", "sync"];
@@ -144,7 +140,7 @@ impl Metrics {
             id: id.clone(),
             standing: Mutex::default(),
         };
-        meter.set(&Standing::default());
+        meter.set(&SyncStatus::default());
         // A counter that begins at 1 shows no increase.
         self.repairs.with_label_values(&meter.labels(&[]));
         Arc::new(move |event| meter.show(&event))
@@ -154,7 +150,7 @@ impl Metrics {
 struct Meter {
     metrics: Metrics,
     id: SyncId,
-    standing: Mutex<Standing>,
+    standing: Mutex<SyncStatus>,
 }
 
 impl Meter {
@@ -189,7 +185,7 @@ impl Meter {
         self.set(&standing);
     }
 
-    fn set(&self, standing: &Standing) {
+    fn set(&self, standing: &SyncStatus) {
         let set = |gauge: &IntGaugeVec, more: &[&str], value: usize| {
             gauge
                 .with_label_values(&self.labels(more))

@@ -6,20 +6,17 @@ mod metrics;
 mod news;
 pub mod plan;
 mod recorder;
-mod standing;
+mod status;
 mod terminal;
 
 use std::sync::Arc;
 
-use crate::model::{
-    event::{Conclusion, Outcome, Relapse, Sink},
-    finding::Finding,
-    health::{Health, Phase},
-};
+use crate::model::{Conclusion, Finding, Health, Outcome, Phase, Relapse, Sink};
+
 pub use log::log;
 pub use metrics::Metrics;
 pub use recorder::Recorder;
-pub use standing::Standing;
+pub use status::SyncStatus;
 pub use terminal::Terminal;
 
 /// The reason of a sync whose revision was green, and is not healthy now.

@@ -7,12 +7,7 @@ use std::{
 };
 
 use super::verdict;
-use crate::model::{
-    event::{Conclusion, Event, Outcome, Party, Relapse},
-    finding::Finding,
-    manifest::Revision,
-    next::Wait,
-};
+use crate::model::{Conclusion, Event, Finding, Outcome, Party, Relapse, Revision, Wait};
 
 /// A wait that ends sooner is not worth a line.
 const NOTABLE: Duration = Duration::from_millis(700);

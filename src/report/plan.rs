@@ -4,9 +4,9 @@ use console::Style;
 
 use super::{printable, terminal::block};
 use crate::{
-    migrate::forecast::Forecast,
-    model::finding::list,
+    model::list,
     plan::preview::{Change, Preview},
+    rollout::forecast::Forecast,
 };
 
 /// Under GitHub's limit on a comment, in characters.
@@ -100,6 +100,8 @@ fn migration(it: &Forecast) -> Vec<String> {
                 list(pods.iter().map(|it| &it.pod))
             ));
         }
+        let gates = workload.closed_gates.iter();
+        lines.extend(gates.map(|gate| format!("  a restart would now wait: {}", gate.cause)));
         for claims in workload
             .claims
             .chunk_by(|a, b| (&a.from, &a.to) == (&b.from, &b.to))

@@ -7,12 +7,7 @@ use tokio::sync::mpsc;
 use super::{UNHEALTHY, brief, printable};
 use crate::{
     cluster::{Cluster, Queue, Turn},
-    model::{
-        event::{Change, Event},
-        health::{Health, Phase},
-        object::{Kind, Object},
-        request::Write,
-    },
+    model::{Change, Event, Health, Kind, Object, Phase, Write},
 };
 
 /// The server's limit on a note, in bytes.

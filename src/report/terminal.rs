@@ -13,11 +13,7 @@ use super::{
     news::{News, Tone},
     printable,
 };
-use crate::model::{
-    event::{Event, Sink},
-    finding::Finding,
-    next::Wait,
-};
+use crate::model::{Event, Finding, Sink, Wait};
 
 const MOST_WAITS_SHOWN: usize = 8;
 

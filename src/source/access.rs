@@ -8,7 +8,7 @@ use secrecy::SecretString;
 use url::Url;
 
 use super::{Credential, Keys, app::App, tls::Tls};
-use crate::model::finding::Finding;
+use crate::model::Finding;
 
 /// Refuses the hosts that a sync may not reach.
 pub type Admit = Arc<dyn Fn(&Url) -> Result<(), Finding> + Send + Sync>;

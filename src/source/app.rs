@@ -16,7 +16,7 @@ use serde_json::json;
 use url::Url;
 
 use super::{Access, Credential, explain};
-use crate::model::finding::Finding;
+use crate::model::Finding;
 
 /// A token is not used in its last minutes, so that it outlasts a fetch.
 const MARGIN: SignedDuration = SignedDuration::from_mins(5);

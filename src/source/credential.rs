@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, env, fs, path::PathBuf};
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::model::finding::Finding;
+use crate::model::Finding;
 
 /// The contents of a Kubernetes Secret.
 pub struct Keys {

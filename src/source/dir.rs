@@ -14,7 +14,7 @@ use notify::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::model::finding::Finding;
+use crate::model::Finding;
 
 /// After this long without a write, a file counts as whole although it has not been seen to close.
 const PATIENCE: Duration = Duration::from_mins(1);

@@ -11,7 +11,9 @@ mod tls;
 pub use access::{Access, Admit, Login};
 pub use credential::{Credential, Keys};
 pub use redirect::{MOST_REDIRECTS, Redirect};
-use tls::explain;
+
+use self::tls::explain;
+
 pub use tls::tls_fault;
 
 /// A word that nobody can guess.

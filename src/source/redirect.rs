@@ -59,7 +59,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::model::finding::Finding;
+    use crate::model::Finding;
 
     #[test]
     fn credentials_follow_only_within_the_server_or_up_to_https() {

@@ -18,7 +18,7 @@ use rustls_platform_verifier::Verifier;
 use secrecy::ExposeSecret;
 
 use super::Credential;
-use crate::model::finding::{Finding, root_cause};
+use crate::model::{Finding, finding::root_cause};
 
 /// The object identifier of a subject's common name, with its tag and length.
 const COMMON_NAME: [u8; 5] = [0x06, 0x03, 0x55, 0x04, 0x03];

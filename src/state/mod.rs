@@ -3,7 +3,7 @@
 //! The state is gzipped JSON. What does not fit the head Secret goes into parts that are named after
 //! its digest, so they take effect only with the one write of the head.
 
-mod anchor;
+mod finalizer;
 mod format;
 
 use std::collections::BTreeSet;
@@ -14,17 +14,10 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::{Cluster, Depth, Trouble},
-    model::{
-        digest_of_json,
-        finding::Finding,
-        labels,
-        object::{Json, Kind, Object, Target},
-        observed::Listing,
-        request::Write,
-        settings::SyncId,
-    },
+    model::{Finding, Json, Kind, Listing, Object, SyncId, Target, Write, digest_of_json, labels},
 };
-pub use anchor::Anchor;
+
+pub use finalizer::Finalizer;
 pub use format::State;
 
 const MANAGER: &str = "repot/state";
@@ -37,7 +30,7 @@ const MOST_PARTS: usize = 256;
 /// The state as it is stored, and the means to change it.
 pub struct Store {
     pub state: State,
-    pub anchor: Option<Anchor>,
+    pub finalizer: Option<Finalizer>,
     cluster: Cluster,
     target: Target,
     sync: String,
@@ -60,22 +53,22 @@ impl Store {
             cluster: cluster.clone(),
             target,
             sync: sync.name.clone(),
-            anchor: None,
+            finalizer: None,
             head,
         })
     }
 
     /// Stores the state if it has changed, unless someone else has stored theirs since.
     pub async fn save(&mut self) -> Result<(), Trouble> {
-        let Some(anchor) = self.anchor.clone() else {
+        let Some(finalizer) = self.finalizer.clone() else {
             return self.write().await;
         };
         let is_open = !self.state.journals.is_empty();
         if is_open {
-            anchor.hold(true).await?;
+            finalizer.hold(true).await?;
         }
         self.write().await?;
-        anchor.hold(is_open).await
+        finalizer.hold(is_open).await
     }
 
     pub fn exists(&self) -> bool {

@@ -8,17 +8,14 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    Life, Subject,
-    life::Shape,
+    PodChange,
+    forms::{DIRECTIONS, Subject, pod_selectors},
+    pod_change::Shape,
     span::{Search, Way},
 };
 use crate::model::{
-    fields::changes_nothing,
-    finding::Finding,
-    labels::{self, Labels, SelectorExt},
-    object::{Json, Kind, Object, ObjectId},
-    observed::{Observed, Reading},
-    request::Write,
+    Finding, Json, Kind, Labels, Object, ObjectId, Observed, Reading, SelectorExt, Write,
+    fields::changes_nothing, labels,
 };
 
 /// The fields of a spec that say which pods it covers, and how.
@@ -29,9 +26,6 @@ pub const FIELDS: [&str; 5] = [
     "ingress",
     "egress",
 ];
-
-/// The lists of a policy's rules, each with the key of a rule's peers.
-const DIRECTIONS: [(&str, &str); 2] = [("ingress", "from"), ("egress", "to")];
 
 /// The forms that a budget or a policy takes around a rollout.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,41 +86,32 @@ fn covering(object: &Object, spec: &Value) -> Object {
     })
 }
 
-/// The pod selectors in the spec of a budget or a policy.
-pub fn selectors(spec: &Value) -> impl Iterator<Item = &Value> {
-    let peers = DIRECTIONS.iter().flat_map(|(direction, peers)| {
-        let rules = spec[direction].items().iter();
-        rules.flat_map(move |rule| rule[peers].items())
-    });
-    peers
-        .chain([spec])
-        .flat_map(|holder| [&holder["selector"], &holder["podSelector"]])
-        .filter(|selector| selector.is_object())
-}
-
 /// As `route`, for a budget or a policy.
-pub fn cover(subject: &Subject, lives: &[Life]) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
-    find(subject, lives, Way::Early).or_else(|finding| {
+pub fn cover(
+    subject: &Subject,
+    pod_changes: &[PodChange],
+) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
+    find(subject, pod_changes, Way::Early).or_else(|finding| {
         // Relabelled pods may satisfy both forms for a while, as when a key is renamed.
-        let selectors: Vec<_> = selectors(&subject.live["spec"])
+        let selectors: Vec<_> = pod_selectors(&subject.live["spec"])
             .map(labels::selector)
             .collect();
-        let relabelled = |life: &Life| match (life.before.clone(), life.relabelled.clone()) {
+        let relabelled = |life: &PodChange| match (life.before.clone(), life.relabelled.clone()) {
             (Some(before), Some(labels)) => {
                 let is_kept = selectors
                     .iter()
                     .all(|it| !it.matches(&before.labels) || it.matches(&labels));
-                is_kept.then(|| Life {
+                is_kept.then(|| PodChange {
                     before: Some(Shape { labels, ..before }),
                     ..life.clone()
                 })
             }
             _ => Some(life.clone()),
         };
-        let later: Option<Vec<_>> = lives.iter().map(relabelled).collect();
+        let later: Option<Vec<_>> = pod_changes.iter().map(relabelled).collect();
         later
-            .and_then(|lives| find(subject, &lives, Way::Late).ok().flatten())
-            .or_else(|| find(subject, lives, Way::Spanning).ok().flatten())
+            .and_then(|pod_changes| find(subject, &pod_changes, Way::Late).ok().flatten())
+            .or_else(|| find(subject, pod_changes, Way::Spanning).ok().flatten())
             .map(Some)
             .ok_or(finding)
     })
@@ -135,7 +120,7 @@ pub fn cover(subject: &Subject, lives: &[Life]) -> Result<Option<(Cover, Vec<Obj
 /// A cover, unless the manifest can be applied before the rollout like any other.
 fn find(
     subject: &Subject,
-    lives: &[Life],
+    pod_changes: &[PodChange],
     way: Way,
 ) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
     let next = subject.change.map_or(subject.live, |(_, next)| next);
@@ -145,13 +130,13 @@ fn find(
                 .iter()
                 .any(|key| cover.first["spec"][key] != next["spec"][key])
     };
-    Ok(forms(subject, lives, way)?.filter(|(cover, _)| is_needed(cover)))
+    Ok(forms(subject, pod_changes, way)?.filter(|(cover, _)| is_needed(cover)))
 }
 
 /// The forms around the rollouts that concern it, if any does. The first may be the last.
 pub fn forms(
     subject: &Subject,
-    lives: &[Life],
+    pod_changes: &[PodChange],
     way: Way,
 ) -> Result<Option<(Cover, Vec<ObjectId>)>, Finding> {
     let (manifest, next) = subject.change.unwrap_or((subject.live, subject.live));
@@ -165,7 +150,7 @@ pub fn forms(
         "podSelector"
     };
     let mut search = Search {
-        lives,
+        pod_changes,
         way,
         awaited: BTreeSet::new(),
     };

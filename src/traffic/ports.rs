@@ -2,11 +2,8 @@
 
 use serde_json::Value;
 
-use super::{WAIVER, life::Shape, selector::Choice};
-use crate::model::{
-    finding::Finding,
-    object::{Json, Object},
-};
+use super::{forms::WAIVER, pod_change::Shape, selector::Choice};
+use crate::model::{Finding, Json, Object};
 
 /// The ports for the time of the rollout, or `None` if the manifest's can be applied before it.
 ///

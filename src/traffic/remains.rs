@@ -3,16 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::{
-    FORM, selectors,
-    steps::{MARK, PROBE, is_held_by, proof, unmarking},
+    FORM,
+    forms::selectors,
+    pod_change::MARK,
+    steps::{PROBE, is_held_by, proof, unmarking},
 };
 use crate::model::{
+    Kind, Next, Object, Observed, Reading, Wait, Write,
     fields::{self, SCRATCH},
     labels,
-    next::{Next, Wait},
-    object::{Kind, Object},
-    observed::{Observed, Reading},
-    request::Write,
 };
 
 #[derive(Default)]

@@ -1,12 +1,16 @@
 //! Finds the selector that a Service can hold while its pods change.
 
-use super::{Bridge, Life, WAIVER, impasse, life::IDENTITY, steps::MARK};
+use super::{
+    PodChange,
+    forms::{Bridge, WAIVER},
+    pod_change::{IDENTITY, MARK, impasse},
+};
 use crate::model::{
-    finding::Finding,
-    labels::{Labels, demanding, includes, show},
+    Finding, Labels,
+    labels::{demanding, includes, show},
 };
 
-/// A Service's old and new selector, among the lives of its namespace.
+/// A Service's old and new selector, among the pods of its namespace.
 ///
 /// Labels that pods get at run time, such as `role: master`, can pass to any pod of a workload at
 /// any moment. So they are set aside: every pod that the rest selects counts as served.
@@ -16,19 +20,19 @@ pub struct Choice<'a> {
     new: Option<Labels>,
     kept: Labels,
     is_changed: bool,
-    lives: &'a [Life],
+    pod_changes: &'a [PodChange],
 }
 
 impl<'a> Choice<'a> {
-    pub fn new(old: &Labels, new: &Labels, lives: &'a [Life]) -> Self {
+    pub fn new(old: &Labels, new: &Labels, pod_changes: &'a [PodChange]) -> Self {
         let split = |selector: &Labels| -> (Labels, Labels) {
-            let is_selected = |life: &&Life| {
+            let is_selected = |life: &&PodChange| {
                 let shapes = life.before.iter().chain([&life.after]);
                 shapes
                     .into_iter()
                     .any(|shape| includes(&shape.labels, selector))
             };
-            let meant: Vec<_> = lives.iter().filter(is_selected).collect();
+            let meant: Vec<_> = pod_changes.iter().filter(is_selected).collect();
             selector
                 .clone()
                 .into_iter()
@@ -40,39 +44,39 @@ impl<'a> Choice<'a> {
                 .into_iter()
                 .filter(|(key, _)| IDENTITY.contains(&key.as_str())),
         );
-        let lives = if old.is_empty() { &[] } else { lives };
+        let pod_changes = if old.is_empty() { &[] } else { pod_changes };
         Self {
             old: fixed,
             new: (!new.is_empty()).then(|| split(new).1),
             kept,
             is_changed: old != new,
-            lives,
+            pod_changes,
         }
     }
 
-    pub fn serves(&self, life: &Life) -> bool {
+    pub fn serves(&self, life: &PodChange) -> bool {
         life.before
             .as_ref()
             .is_some_and(|shape| includes(&shape.labels, &self.old))
     }
 
-    pub fn wants(&self, life: &Life) -> bool {
+    pub fn wants(&self, life: &PodChange) -> bool {
         self.new
             .as_ref()
             .is_some_and(|new| includes(&life.after.labels, new))
     }
 
     pub fn serves_a_pod(&self) -> bool {
-        self.served().any(|life| life.pod.is_some())
+        self.served().any(|life| life.name.is_some())
     }
 
-    pub fn served(&self) -> impl Iterator<Item = &'a Life> {
-        self.lives.iter().filter(|life| self.serves(life))
+    pub fn served(&self) -> impl Iterator<Item = &'a PodChange> {
+        self.pod_changes.iter().filter(|life| self.serves(life))
     }
 
-    /// The lives that either selector touches at any time.
-    pub fn related(&self) -> impl Iterator<Item = &'a Life> {
-        self.lives.iter().filter(|life| {
+    /// The pods that either selector touches at any time.
+    pub fn related(&self) -> impl Iterator<Item = &'a PodChange> {
+        self.pod_changes.iter().filter(|life| {
             let mut selectors = [&self.old].into_iter().chain(&self.new);
             selectors.any(|selector| touches(selector, life))
         })
@@ -132,7 +136,7 @@ impl<'a> Choice<'a> {
             .filter(|selector| !selector.is_empty())
             .find_map(|selector| {
                 let mut strangers = self
-                    .lives
+                    .pod_changes
                     .iter()
                     .filter(|life| !self.serves(life) && !self.wants(life));
                 Some((selector, strangers.find(|life| touches(selector, life))?))
@@ -151,7 +155,8 @@ impl<'a> Choice<'a> {
             .map(|life| life.after.labels.clone())
             .unwrap_or_default();
         shared.retain(|key, value| {
-            let has_it = |life: &Life| life.after.labels.get(key) == Some(value) && life.keeps(key);
+            let has_it =
+                |life: &PodChange| life.after.labels.get(key) == Some(value) && life.keeps(key);
             is_fixed(key) && self.served().all(has_it)
         });
         let same_keys: Option<Labels> = self
@@ -161,7 +166,7 @@ impl<'a> Choice<'a> {
             .collect();
         let takes_a_stranger = |selector: &Labels| {
             let mut others = self
-                .lives
+                .pod_changes
                 .iter()
                 .filter(|life| !self.serves(life) && !self.wants(life));
             others.any(|life| includes(&life.after.labels, selector))
@@ -179,7 +184,9 @@ impl<'a> Choice<'a> {
     pub fn check_the_end(&self) -> Result<(), Finding> {
         let Some(new) = &self.new else { return Ok(()) };
         let lost = self.served().find(|life| !self.wants(life));
-        match lost.filter(|_| !self.is_changed || !self.lives.iter().any(|life| self.wants(life))) {
+        match lost
+            .filter(|_| !self.is_changed || !self.pod_changes.iter().any(|life| self.wants(life)))
+        {
             Some(life) => Err(Finding::new(format!(
                 "its selector {} would lose {}",
                 show(new),
@@ -210,7 +217,7 @@ impl<'a> Choice<'a> {
     fn is_safe(&self, selector: &Labels, span: Span) -> bool {
         let selects = |labels: &Labels| includes(labels, selector);
         let is_meant = |labels: &Labels| self.new.as_ref().is_some_and(|new| includes(labels, new));
-        let keeps_the_promise = |life: &Life| {
+        let keeps_the_promise = |life: &PodChange| {
             let (wanted, mut early, after) =
                 (self.wants(life), span.early(life), &life.after.labels);
             if self.serves(life) {
@@ -219,12 +226,13 @@ impl<'a> Choice<'a> {
             early.all(|labels| !selects(labels) || (wanted && is_meant(labels)))
                 && (wanted || !selects(after))
         };
-        !(selector.is_empty() && self.kept.is_empty()) && self.lives.iter().all(keeps_the_promise)
+        !(selector.is_empty() && self.kept.is_empty())
+            && self.pod_changes.iter().all(keeps_the_promise)
     }
 }
 
 /// Whether a selector takes the pod or its successor at any time.
-fn touches(selector: &Labels, life: &Life) -> bool {
+fn touches(selector: &Labels, life: &PodChange) -> bool {
     let mut states = Span::Throughout.early(life).chain([&life.after.labels]);
     states.any(|labels| includes(labels, selector))
 }
@@ -239,7 +247,7 @@ enum Span {
 
 impl Span {
     /// The labels that the running pod has in this span.
-    fn early(self, life: &Life) -> impl Iterator<Item = &Labels> {
+    fn early(self, life: &PodChange) -> impl Iterator<Item = &Labels> {
         let before = life.before.iter().filter(move |_| self == Self::Throughout);
         before.map(|shape| &shape.labels).chain(&life.relabelled)
     }

@@ -7,19 +7,31 @@ use std::{collections::BTreeMap, fmt};
 
 use serde_json::{Value, json};
 
-use super::{Life, Passenger, Subject, cover, route, selectors, span::Way, steps::proof};
-use crate::model::{
-    finding::Finding,
-    labels::{self, Labels, SelectorExt},
-    next::Next,
-    object::{Json, Kind, Object, ObjectId, Target},
-    observed::{Observed, Reading},
-    workload,
+use super::{
+    Cover, PodChange, cover,
+    forms::{Move, Subject, selectors},
+    route::route,
+    span::Way,
+    steps::proof,
 };
+use crate::model::{
+    Finding, Json, Kind, Labels, Next, Object, ObjectId, Observed, Reading, SelectorExt, Target,
+    labels, workload,
+};
+
+/// What has to be ordered around a rollout.
+pub enum TrafficChange {
+    Service(Move),
+    Cover(Cover),
+    Prerequisite(Prerequisite),
+}
+
+/// Changes, each with the workloads in whose rollout it has its place.
+pub type TrafficChanges = Vec<(TrafficChange, Vec<ObjectId>)>;
 
 /// What a rollout waits for before its first write.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Prior {
+pub struct Prerequisite {
     /// The last form of the object that would select the wrong pods.
     pub last: Object,
     /// The workload that must have no pod under these selectors. Without one, the object itself
@@ -29,7 +41,7 @@ pub struct Prior {
     pub is_vital: bool,
 }
 
-impl Prior {
+impl Prerequisite {
     /// The object whose change is awaited.
     pub fn subject(&self) -> ObjectId {
         let sibling = self.sibling.as_ref();
@@ -69,7 +81,7 @@ impl Prior {
     }
 }
 
-impl fmt::Display for Prior {
+impl fmt::Display for Prerequisite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.sibling {
             Some(_) => write!(
@@ -92,19 +104,17 @@ fn target(workload: &ObjectId) -> Target {
 
 /// How a Service, a budget or a policy gets through a revision: its own forms and the order of its
 /// siblings, each with the workloads in whose rollout it has its place.
-pub fn passage(
-    subject: &Subject,
-    lives: &[Life],
-) -> Result<Vec<(Passenger, Vec<ObjectId>)>, Finding> {
+pub fn passage(subject: &Subject, pod_changes: &[PodChange]) -> Result<TrafficChanges, Finding> {
     let (manifest, next) = subject.change.unwrap_or((subject.live, subject.live));
     let (old, new) = (selectors(subject.live), selectors(next));
-    let (solution, obstacle) = match solve(subject, lives, false) {
+    let (solution, obstacle) = match solve(subject, pod_changes, false) {
         Ok(None) => return Ok(Vec::new()),
         Ok(Some(solution)) => (solution, None),
         Err(finding) => {
-            let siblings = siblings(subject, next, lives);
-            let is_sibling = |life: &Life| life.owner.iter().any(|id| siblings.contains_key(id));
-            let others: Vec<_> = lives
+            let siblings = siblings(subject, next, pod_changes);
+            let is_sibling =
+                |life: &PodChange| life.owner.iter().any(|id| siblings.contains_key(id));
+            let others: Vec<_> = pod_changes
                 .iter()
                 .filter(|life| !is_sibling(life))
                 .cloned()
@@ -113,17 +123,17 @@ pub fn passage(
             (solution.ok_or_else(|| finding.clone())?, Some(finding))
         }
     };
-    let (passenger, held, awaited) = solution;
+    let (change, held, awaited) = solution;
     let prior = |sibling| {
-        Passenger::Prior(Prior {
+        TrafficChange::Prerequisite(Prerequisite {
             last: manifest.clone(),
             sibling,
             is_vital: obstacle.is_some(),
         })
     };
-    let mut passage = vec![(passenger, awaited.clone())];
-    for (id, lives) in siblings(subject, next, lives) {
-        match (sides(&lives, [&old, &held, &new]), &obstacle) {
+    let mut passage = vec![(change, awaited.clone())];
+    for (id, pod_changes) in siblings(subject, next, pod_changes) {
+        match (sides(&pod_changes, [&old, &held, &new]), &obstacle) {
             _ if awaited.contains(id) || subject.change.is_none() => {}
             ((true, true), Some(finding)) => return Err(finding.clone()),
             ((true, false), _) => {
@@ -137,22 +147,26 @@ pub fn passage(
     Ok(passage)
 }
 
-/// The passenger, the selectors that it holds during the rollout, and the workloads that it waits for.
-type Solution = (Passenger, Vec<Value>, Vec<ObjectId>);
+/// The change, the selectors that it holds during the rollout, and the workloads that it waits for.
+type Solution = (TrafficChange, Vec<Value>, Vec<ObjectId>);
 
 /// Where it `must_wait` for a sibling, even a manifest that needs no other form has its place in the rollout.
-fn solve(subject: &Subject, lives: &[Life], must_wait: bool) -> Result<Option<Solution>, Finding> {
+fn solve(
+    subject: &Subject,
+    pod_changes: &[PodChange],
+    must_wait: bool,
+) -> Result<Option<Solution>, Finding> {
     if !subject.live.is(&Kind::SERVICE) {
-        let found = match cover(subject, lives)? {
-            None if must_wait => cover::forms(subject, lives, Way::Early)?,
+        let found = match cover(subject, pod_changes)? {
+            None if must_wait => cover::forms(subject, pod_changes, Way::Early)?,
             found => found,
         };
         return Ok(found.map(|(cover, awaited)| {
             let held = selectors(&cover.first);
-            (Passenger::Cover(cover), held, awaited)
+            (TrafficChange::Cover(cover), held, awaited)
         }));
     }
-    Ok(route(subject, lives)?.map(|(service, awaited)| {
+    Ok(route(subject, pod_changes)?.map(|(service, awaited)| {
         let mut held = selectors(&service.first);
         held.extend(
             service
@@ -160,18 +174,18 @@ fn solve(subject: &Subject, lives: &[Life], must_wait: bool) -> Result<Option<So
                 .iter()
                 .map(|bridge| json!({"matchLabels": bridge.to})),
         );
-        (Passenger::Service(service), held, awaited)
+        (TrafficChange::Service(service), held, awaited)
     }))
 }
 
-/// The lives of each workload whose labels change, and that the subject means neither before nor after.
+/// The pods of each workload whose labels change, and that the subject means neither before nor after.
 fn siblings<'a>(
     subject: &Subject,
     next: &Object,
-    lives: &'a [Life],
-) -> BTreeMap<&'a ObjectId, Vec<&'a Life>> {
+    pod_changes: &'a [PodChange],
+) -> BTreeMap<&'a ObjectId, Vec<&'a PodChange>> {
     let mut workloads = BTreeMap::<_, Vec<_>>::new();
-    for life in lives.iter().filter(|_| subject.change.is_some()) {
+    for life in pod_changes.iter().filter(|_| subject.change.is_some()) {
         if let Some(owner) = &life.owner {
             workloads.entry(owner).or_default().push(life);
         }
@@ -183,26 +197,28 @@ fn siblings<'a>(
             .iter_mut()
             .filter_map(|selector| selector.get_mut("matchLabels"))
         {
-            for key in lives.iter().flat_map(|life| &life.run_time) {
+            for key in pod_changes.iter().flat_map(|life| &life.run_time) {
                 demanded.forget(key);
             }
         }
         selectors
     };
     let (old, new) = (lasting(subject.live), lasting(next));
-    let is_meant = |life: &&Life| {
+    let is_meant = |life: &&PodChange| {
         before(life).is_some_and(|labels| any_matches(&old, labels))
             || any_matches(&new, &life.after.labels)
     };
-    let changes = |life: &&Life| before(life) != Some(&life.after.labels);
-    workloads.retain(|_, lives| lives.iter().any(changes) && !lives.iter().any(is_meant));
+    let changes = |life: &&PodChange| before(life) != Some(&life.after.labels);
+    workloads.retain(|_, pod_changes| {
+        pod_changes.iter().any(changes) && !pod_changes.iter().any(is_meant)
+    });
     workloads
 }
 
 /// Whether a sibling must roll before the subject moves, and whether it must roll after.
-fn sides(lives: &[&Life], [old, held, new]: [&[Value]; 3]) -> (bool, bool) {
-    let hits = |state: fn(&Life) -> Option<&Labels>, selectors: &[Value]| {
-        let mut states = lives.iter().filter_map(|life| state(life));
+fn sides(pod_changes: &[&PodChange], [old, held, new]: [&[Value]; 3]) -> (bool, bool) {
+    let hits = |state: fn(&PodChange) -> Option<&Labels>, selectors: &[Value]| {
+        let mut states = pod_changes.iter().filter_map(|life| state(life));
         states.any(|labels| any_matches(selectors, labels))
     };
     let goes_first = hits(before, held) || hits(before, new) || hits(relabelled, new);
@@ -213,11 +229,11 @@ fn sides(lives: &[&Life], [old, held, new]: [&[Value]; 3]) -> (bool, bool) {
     (goes_first, goes_last)
 }
 
-fn before(life: &Life) -> Option<&Labels> {
+fn before(life: &PodChange) -> Option<&Labels> {
     life.before.as_ref().map(|shape| &shape.labels)
 }
 
-fn relabelled(life: &Life) -> Option<&Labels> {
+fn relabelled(life: &PodChange) -> Option<&Labels> {
     life.relabelled.as_ref()
 }
 
@@ -225,7 +241,7 @@ fn relabelled(life: &Life) -> Option<&Labels> {
     clippy::unnecessary_wraps,
     reason = "it is one of a life's three states"
 )]
-fn after(life: &Life) -> Option<&Labels> {
+fn after(life: &PodChange) -> Option<&Labels> {
     Some(&life.after.labels)
 }
 

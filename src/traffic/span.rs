@@ -4,12 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{Life, WAIVER, impasse};
-use crate::model::{
-    finding::Finding,
-    labels::{self, Labels, Selector, SelectorExt},
-    object::{Json, ObjectId},
-};
+use super::{PodChange, forms::WAIVER, pod_change::impasse};
+use crate::model::{Finding, Json, Labels, ObjectId, Selector, SelectorExt, labels};
 
 /// Where the selector for the rollout comes from, in the order of preference.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,13 +19,13 @@ pub enum Way {
 }
 
 pub struct Search<'a> {
-    pub lives: &'a [Life],
+    pub pod_changes: &'a [PodChange],
     pub way: Way,
     /// The workloads whose pods change under any of the selectors.
     pub awaited: BTreeSet<ObjectId>,
 }
 
-fn states(life: &Life) -> impl Iterator<Item = &Labels> {
+fn states(life: &PodChange) -> impl Iterator<Item = &Labels> {
     life.before
         .iter()
         .map(|it| &it.labels)
@@ -37,20 +33,20 @@ fn states(life: &Life) -> impl Iterator<Item = &Labels> {
         .chain([&life.after.labels])
 }
 
-fn covered_before(life: &Life, selector: &Selector) -> bool {
+fn covered_before(life: &PodChange, selector: &Selector) -> bool {
     life.before
         .as_ref()
         .is_some_and(|it| selector.matches(&it.labels))
 }
 
 impl Search<'_> {
-    fn changing(&self, selector: &Selector) -> impl Iterator<Item = &Life> {
-        let changes = |life: &&Life| {
+    fn changing(&self, selector: &Selector) -> impl Iterator<Item = &PodChange> {
+        let changes = |life: &&PodChange| {
             life.before.as_ref().is_some_and(|before| {
                 *before != life.after || life.relabelled.as_ref() != Some(&before.labels)
             })
         };
-        self.lives
+        self.pod_changes
             .iter()
             .filter(changes)
             .filter(move |life| !life.waived && covered_before(life, selector))
@@ -78,17 +74,17 @@ impl Search<'_> {
         let (old, new) = (labels::selector(old_json), labels::selector(new_json));
         let changing: Vec<_> = self.changing(&old).collect();
         // Until it is changed, a workload makes pods of its present template, whatever pods it has now.
-        let has_pods = |life: &&Life| {
-            self.lives
+        let has_pods = |life: &&PodChange| {
+            self.pod_changes
                 .iter()
-                .any(|it| it.pod.is_some() && it.owner == life.owner)
+                .any(|it| it.name.is_some() && it.owner == life.owner)
         };
         if !changing.iter().any(has_pods) {
             return Ok(new_json.clone());
         }
-        let is_wanted = |life: &Life| new.matches(&life.after.labels);
+        let is_wanted = |life: &PodChange| new.matches(&life.after.labels);
         if let Some(lost) = changing.iter().find(|life| !is_wanted(life))
-            && (old_json == new_json || !self.lives.iter().any(is_wanted))
+            && (old_json == new_json || !self.pod_changes.iter().any(is_wanted))
         {
             let remedy =
                 format!("make it match the new pods' labels, in the same revision; {WAIVER}");
@@ -99,7 +95,7 @@ impl Search<'_> {
         }
         let stranger = |candidate: &Value| {
             let held = labels::selector(candidate);
-            self.lives.iter().find(|life| {
+            self.pod_changes.iter().find(|life| {
                 !covered_before(life, &old)
                     && !is_wanted(life)
                     && states(life).any(|labels| held.matches(labels) && !old.matches(labels))
@@ -107,7 +103,7 @@ impl Search<'_> {
         };
         let is_safe = |candidate: &Value| {
             let held = labels::selector(candidate);
-            let keeps = |life: &&Life| {
+            let keeps = |life: &&PodChange| {
                 let mut early = life
                     .before
                     .iter()
@@ -181,8 +177,8 @@ fn widened(old: &Value, new: &Value) -> Value {
 }
 
 /// The keys that the pods have throughout, with every value that they take.
-fn spanning(lives: &[&Life]) -> Value {
-    let all: Vec<_> = lives.iter().flat_map(|it| states(it)).collect();
+fn spanning(pod_changes: &[&PodChange]) -> Value {
+    let all: Vec<_> = pod_changes.iter().flat_map(|it| states(it)).collect();
     all_of(
         all.first()
             .into_iter()

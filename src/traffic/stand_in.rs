@@ -3,12 +3,8 @@
 
 use serde_json::json;
 
-use super::{FORM, Life, cover, ports, routed, selector::Choice};
-use crate::model::{
-    fields::FieldSet,
-    labels,
-    object::{Json, Object, put},
-};
+use super::{FORM, PodChange, cover, forms::routed, ports, selector::Choice};
+use crate::model::{FieldSet, Json, Object, json::put, labels};
 
 /// The standing object, with the pods and ports of the manifest that is going to replace it.
 pub fn until_recreated(live: &Object, manifest: &Object, manager: &str) -> Object {
@@ -31,9 +27,9 @@ pub fn until_recreated(live: &Object, manifest: &Object, manager: &str) -> Objec
 }
 
 /// The forms in which a Service would keep the very pods that it has, the closest to its own first.
-pub fn following(live: &Object, lives: &[Life], manager: &str) -> Vec<Object> {
+pub fn following(live: &Object, pod_changes: &[PodChange], manager: &str) -> Vec<Object> {
     let selector = labels::read(&live["spec"]["selector"]);
-    let choice = Choice::new(&selector, &selector, lives);
+    let choice = Choice::new(&selector, &selector, pod_changes);
     let (standing, ports) = (applied(live, manager), ports::following(live, &choice));
     let form = |selector| routed(&standing, &json!({"selector": selector, "ports": ports}));
     choice.successors().into_iter().map(form).collect()

@@ -9,26 +9,25 @@ use std::fmt;
 
 use serde_json::json;
 
-use super::{Bridge, Move, routed};
+use super::{
+    forms::{Bridge, Move, routed},
+    pod_change::MARK,
+};
 use crate::model::{
-    fields::{FieldSet, SCRATCH, changes_nothing},
-    labels::{self, Labels, demanding, includes, show},
-    next::Next,
-    object::{Json, Kind, Object},
-    observed::{Observed, Reading},
-    request::Write,
+    FieldSet, Json, Kind, Labels, Next, Object, Observed, Reading, Task, Write,
+    fields::{SCRATCH, changes_nothing},
+    labels::{self, demanding, includes, show},
     workload::{is_active, is_ready},
 };
 
 /// The label that tells which form of which move a Service has.
 pub const FORM: &str = "repot.dev/move";
-/// What a bridge's label on pods has before the name of its Service.
-pub const MARK: &str = "bridge.repot.dev/";
+
 /// What a probe's name has before the start of its Service's UID.
 pub const PROBE: &str = "repot-probe-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Leg {
+pub enum ServiceStep {
     Hold,
     Mark,
     Probe(Form),
@@ -49,8 +48,8 @@ pub enum Form {
     Released,
 }
 
-impl Leg {
-    /// The legs of a bridge that come before the pods are relabelled.
+impl ServiceStep {
+    /// The steps of a bridge that come before the pods are relabelled.
     pub const APPROACH: [Self; 3] = [
         Self::Mark,
         Self::Probe(Form::Marked),
@@ -65,7 +64,7 @@ impl Leg {
     ];
 }
 
-impl fmt::Display for Leg {
+impl fmt::Display for ServiceStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Hold => "hold its selector and ports for the rollout",
@@ -82,7 +81,7 @@ impl fmt::Display for Leg {
 }
 
 impl Move {
-    pub fn next(&self, leg: Leg, seen: &Observed, manager: &str) -> Reading<Next> {
+    pub fn next(&self, step: ServiceStep, seen: &Observed, manager: &str) -> Reading<Next> {
         let live = seen
             .get(&self.last.target())?
             .filter(|live| live.uid() == self.uid);
@@ -90,16 +89,18 @@ impl Move {
         let apply =
             |body: &Object, words: String| Next::write(Write::apply(body, live, manager), words);
         Ok(
-            match (leg, self.bridge.as_ref().filter(|it| it.is_crossed), live) {
-                (Leg::Hold, ..) if reached == Form::Old => {
+            match (step, self.bridge.as_ref().filter(|it| it.is_crossed), live) {
+                (ServiceStep::Hold, ..) if reached == Form::Old => {
                     let selector = labels::read(&self.first["spec"]["selector"]);
                     apply(
                         &self.form(Form::Held, &selector),
-                        format!("{leg} ({})", show(&selector)),
+                        format!("{step} ({})", show(&selector)),
                     )
                 }
-                (Leg::Hold, _, Some(live)) if reached == Form::Held => proof(seen, live, &[])?,
-                (Leg::Mark, Some(bridge), _) if reached < Form::Relabelled => {
+                (ServiceStep::Hold, _, Some(live)) if reached == Form::Held => {
+                    proof(seen, live, &[])?
+                }
+                (ServiceStep::Mark, Some(bridge), _) if reached < Form::Relabelled => {
                     let mut unmarked = self.pods(seen, &bridge.from)?;
                     unmarked.extend(
                         self.pods(seen, &bridge.to)?
@@ -109,44 +110,46 @@ impl Move {
                     unmarked.retain(|pod| is_active(pod) && !includes(&pod.labels(), &self.mark()));
                     Next::writes(
                         unmarked.iter().map(|pod| self.marking(pod)),
-                        leg.to_string(),
+                        step.to_string(),
                     )
                 }
-                (Leg::Probe(form), Some(bridge), _) if reached < form => {
+                (ServiceStep::Probe(form), Some(bridge), _) if reached < form => {
                     self.probe(seen, form, bridge)?
                 }
-                (Leg::Point(form), Some(bridge), _) if reached < form => {
+                (ServiceStep::Point(form), Some(bridge), _) if reached < form => {
                     let mut selector = self.selector(form, bridge);
                     selector.extend(bridge.kept.clone());
                     apply(
                         &self.form(form, &selector),
-                        format!("{leg} ({})", show(&selector)),
+                        format!("{step} ({})", show(&selector)),
                     )
                 }
-                (Leg::Point(form), _, Some(live)) if reached == form => proof(seen, live, &[])?,
-                (Leg::Unmark, ..) => {
+                (ServiceStep::Point(form), _, Some(live)) if reached == form => {
+                    proof(seen, live, &[])?
+                }
+                (ServiceStep::Unmark, ..) => {
                     let marked = self.pods(seen, &self.mark())?;
                     Next::writes(
                         marked.iter().map(|pod| unmarking(pod, &self.mark_key())),
-                        leg.to_string(),
+                        step.to_string(),
                     )
                 }
-                (Leg::DropProbe, ..) => {
+                (ServiceStep::DropProbe, ..) => {
                     let probe =
                         seen.get(&self.probe_service(Form::Marked, &self.mark()).target())?;
                     Next::writes(
                         probe.filter(|it| !it.is_terminating()).map(Write::delete),
-                        leg.to_string(),
+                        step.to_string(),
                     )
                 }
-                (Leg::Release, _, Some(live)) if reached < Form::Released => {
+                (ServiceStep::Release, _, Some(live)) if reached < Form::Released => {
                     // The controller must know the new pods before it hears of a selector for them alone.
                     let mut pods = self.pods(seen, &labels::read(&live["spec"]["selector"]))?;
                     pods.retain(|pod| {
                         includes(&pod.labels(), &labels::read(&self.last["spec"]["selector"]))
                     });
                     match proof(seen, live, &pods)? {
-                        Next::Done => apply(&self.last, leg.to_string()),
+                        Next::Done => apply(&self.last, step.to_string()),
                         wait => wait,
                     }
                 }
@@ -201,7 +204,7 @@ impl Move {
             }
             other => Ok(Next::write(
                 Write::apply(&wanted, other, SCRATCH),
-                Leg::Probe(form).to_string(),
+                ServiceStep::Probe(form).to_string(),
             )),
         }
     }
@@ -312,4 +315,9 @@ pub fn proof(seen: &Observed, service: &Object, pods: &[&Object]) -> Reading<Nex
         service.id(),
         "the EndpointSlice controller has not seen the last step",
     ))
+}
+
+/// Ends the hold of a Service that left the revision in the middle of its move.
+pub fn let_go(left: &Object) -> Option<Task> {
+    unmark(left).map(|write| Task::groundwork(write, "remove a temporary label"))
 }

@@ -1,7 +1,10 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::labels::{LabelPatch, show};
+use crate::model::{
+    LabelPatch, Labels, Object,
+    labels::{self, show},
+};
 
 /// Reads `a=b,c=d`.
 fn parse(text: &str) -> Labels {
@@ -39,14 +42,14 @@ fn route_of(
     old: &Object,
     new: &Object,
     pods: &[Object],
-    workload: Workload,
+    workload: WorkloadChange,
 ) -> Result<Option<Move>, String> {
     let service = Subject {
         is_waived: false,
         live: old,
         change: (old != new).then_some((new, new)),
     };
-    route(&service, &lives(pods, &[workload]))
+    route(&service, &pod_changes(pods, &[workload]))
         .map(|it| it.map(|(it, _)| it))
         .map_err(|it| it.cause)
 }
@@ -75,7 +78,7 @@ fn a_selector_is_held_bridged_or_blocked() {
             pod(&live, run_time),
             pod(&set("other", stranger, &port), ""),
         ];
-        let workload = Workload {
+        let workload = WorkloadChange {
             is_waived: false,
             live: Some(live),
             next,
@@ -151,7 +154,7 @@ fn a_target_port_reaches_both_generations_or_is_blocked() {
     ] {
         let (live, next) = (set("db", "a=1", &before), set("db", "a=1", &after));
         let pods = [pod(&live, "")];
-        let workload = Workload {
+        let workload = WorkloadChange {
             is_waived: false,
             live: Some(live),
             next,
@@ -193,7 +196,7 @@ fn a_budget_covers_the_pods_that_a_reverted_template_could_still_make() {
         let pod = pod(&set("db", running, &port), "").edit(|body| {
             body["metadata"]["managedFields"] = json!([{"manager": "repot/scratch", "fieldsV1": {"f:metadata": {"f:labels": {"f:a": {}, "f:t": {}, "f:v": {}}}}}]);
         });
-        let workload = Workload {
+        let workload = WorkloadChange {
             is_waived: false,
             live: Some(set("db", before, &port)),
             next: set("db", after, &port),
@@ -207,7 +210,7 @@ fn a_budget_covers_the_pods_that_a_reverted_template_could_still_make() {
             live: &old,
             change: Some((&new, &new)),
         };
-        let (cover, _) = cover(&budget, &lives(&[pod], &[workload]))
+        let (cover, _) = cover(&budget, &pod_changes(&[pod], &[workload]))
             .unwrap()
             .unwrap();
         assert_eq!(

@@ -4,10 +4,7 @@ use super::{Run, Stop};
 use crate::{
     cluster::Trouble,
     engine::Provenance,
-    model::{
-        event::{Conclusion, Outcome},
-        finding::Finding,
-    },
+    model::{Conclusion, Finding, Outcome},
     report,
 };
 

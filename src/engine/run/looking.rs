@@ -4,7 +4,7 @@ use super::Run;
 use crate::{
     cluster::Trouble,
     engine::Engine,
-    model::observed::{Halt, Observed, Reading},
+    model::{Halt, Observed, Reading},
     observe::decide,
     plan::{self, settle::Expected},
     state::Store,

@@ -6,10 +6,11 @@ use super::{Run, Stop};
 use crate::{
     cluster::Trouble,
     engine::{Engine, Provenance},
-    migrate::Journal,
-    model::event::Event,
-    observe::{Lookout, decide},
-    plan::{self, Input, Plan, Sequel, Task},
+    model::{Event, Task},
+    observe::{ChangeDetector, decide},
+    operators::shelter,
+    plan::{self, Followup, Input, Plan},
+    rollout::Journal,
     state::{State, Store},
 };
 
@@ -18,7 +19,7 @@ impl Run<'_> {
     pub(super) async fn plan(
         &mut self,
         store: &mut Store,
-    ) -> Result<(Vec<Vec<Task>>, Sequel), Stop> {
+    ) -> Result<(Vec<Vec<Task>>, Followup), Stop> {
         let Engine {
             cluster,
             settings,
@@ -34,11 +35,11 @@ impl Run<'_> {
         }
         let looks = &self
             .engine
-            .lookout
+            .detector
             .as_ref()
             // An adoption reads the old tool's annotations until it is known to be over.
             .filter(|_| !settings.adopt || self.engine.was_healthy)
-            .map(Lookout::vouched)
+            .map(ChangeDetector::vouched)
             .unwrap_or_default();
         let input = Input {
             looks,
@@ -70,21 +71,21 @@ impl Run<'_> {
         fights.lock().temper(&mut plan);
         // The new inventory may be the first that does not know of these claims.
         let abandoned = decide(cluster, |seen| {
-            plan::abandoned(seen, &state.inventory, &plan.inventory)
+            shelter::abandoned(seen, &state.inventory, &plan.inventory)
         })
         .await?;
         if !abandoned.is_empty() {
             // Pruning was judged with the claims still sheltered, so it needs another plan.
-            return Ok((vec![abandoned], Sequel::Validate(Vec::new())));
+            return Ok((vec![abandoned], Followup::Validate(Vec::new())));
         }
         let Plan {
             inventory,
             stages,
-            sequel,
+            followup,
             notes,
         } = plan;
 
-        if let Sequel::Finish { journals, .. } = &sequel {
+        if let Followup::Finish { journals, .. } = &followup {
             if journals.iter().any(|it| it.swaps().next().is_some())
                 && let Some(refusal) = self.executor.progress.undone_within(settings.timeout)
             {
@@ -96,9 +97,9 @@ impl Run<'_> {
         state.inventory = inventory;
         let enforced = state.render.as_ref().map(|it| it.revision.clone());
         let overtaken = enforced.filter(|it| !state.is_concluded && *it != render.revision);
-        let is_valid = !matches!(sequel, Sequel::Validate(_));
+        let is_valid = !matches!(followup, Followup::Validate(_));
         if is_valid {
-            self.accept(state, matches!(sequel, Sequel::Finish { .. }));
+            self.accept(state, matches!(followup, Followup::Finish { .. }));
             state.is_rewritten = is_rewritten;
         }
         store.save().await?;
@@ -111,7 +112,7 @@ impl Run<'_> {
                 overtaken,
             });
         }
-        Ok((stages, sequel))
+        Ok((stages, followup))
     }
 
     /// Makes the revision the enforced one. `has_journals` tells whether the state's are its own.
@@ -189,8 +190,8 @@ impl Run<'_> {
     }
 
     /// What an open journal does to its objects is not drift.
-    pub(super) fn look_out(&self, state: &State) {
-        let Some(lookout) = &self.engine.lookout else {
+    pub(super) fn watch_for_drift(&self, state: &State) {
+        let Some(detector) = &self.engine.detector else {
             return;
         };
         let journalled = Journal::ids(&state.journals);
@@ -198,7 +199,7 @@ impl Run<'_> {
             .inventory
             .entries()
             .filter(|it| !journalled.contains(&it.target.id()));
-        lookout.expect(
+        detector.expect(
             entries
                 .map(|it| (it.target.clone(), it.look.clone()))
                 .collect(),

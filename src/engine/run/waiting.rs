@@ -5,11 +5,7 @@ use std::time::{Duration, Instant};
 use super::{ECHO, Run, Stop};
 use crate::{
     cluster::{Queue, Turn},
-    model::{
-        event::{Event, Outcome},
-        next::Wait,
-        object::Kind,
-    },
+    model::{Event, Kind, Outcome, Wait},
 };
 
 impl Run<'_> {

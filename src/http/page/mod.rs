@@ -14,7 +14,7 @@ use axum::{
 use serde_json::Value;
 use subtle::ConstantTimeEq;
 
-use crate::{model::finding::Finding, source::random_token};
+use crate::{model::Finding, source::random_token};
 
 const POLICY: &str =
     "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";

@@ -5,8 +5,8 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{FieldSet, entries, follow, segments, value_at};
-use crate::model::object::{Json, Object};
+use super::{entries, follow, segments, value_at};
+use crate::model::{FieldSet, Json, Object};
 
 impl FieldSet {
     pub fn of_all<'a>(entries: impl IntoIterator<Item = &'a Value>) -> Self {

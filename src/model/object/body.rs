@@ -12,7 +12,8 @@ use std::{
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::{Json, Labels, Object, SERVER_SET, Target, labels};
+use super::{SERVER_SET, labels};
+use crate::model::{Json, Labels, Object, Target};
 
 #[derive(Clone)]
 pub enum Body {

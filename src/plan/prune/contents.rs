@@ -4,17 +4,11 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::{
-    Fate, keep,
+    fate::{Fate, keep},
     owners::{self, Uids},
 };
 use crate::{
-    model::{
-        fields,
-        finding::{Finding, list},
-        next::Wait,
-        object::{Json, Kind, Object},
-        observed::{Halt, Observed, Reading, Scope, all},
-    },
+    model::{Finding, Halt, Json, Kind, Object, Observed, Reading, Scope, Wait, all, fields, list},
     plan::resolve,
 };
 

@@ -5,10 +5,7 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::{
-    object::{Json, Kind, Object},
-    observed::{Halt, Observed, Reading, Scope, all},
-};
+use crate::model::{Halt, Json, Kind, Object, Observed, Reading, Scope, all};
 
 /// Owner references may form a circle.
 const LONGEST_CHAIN: usize = 8;

@@ -2,10 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::{
-    object::{Json, Kind, Object, Target},
-    workload,
-};
+use crate::model::{Json, Kind, Object, Target, workload};
 
 pub const ACCOUNT: Kind = Kind::of("v1", "ServiceAccount");
 const CRON_JOB: Kind = Kind::of("batch/v1", "CronJob");

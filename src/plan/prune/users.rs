@@ -4,29 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Fate, keep, owners, references};
+use super::{
+    fate::{Fate, keep},
+    owners, references,
+};
 use crate::{
     model::{
-        annotations::Prune,
-        finding::{Finding, list},
-        labels::{self, SelectorExt},
-        next::Wait,
-        object::{Json, Kind, Object, ObjectId, Target},
-        observed::{Halt, Observed, Reading, all},
+        Finding, Halt, Json, Kind, Object, ObjectId, Observed, Prune, Reading, SelectorExt, Target,
+        Wait, all, labels, list,
         workload::{self, is_workload, template},
     },
     plan::{
-        Input,
-        assess::{Assessed, Verdict},
-        services::selects_pods,
+        assessed::{Assessed, Verdict},
+        input::Input,
     },
-    traffic,
+    traffic::{self, selects_pods},
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// A revision, and the objects that have left it.
-pub struct Census<'a> {
+pub struct Usage<'a> {
     pub seen: &'a Observed,
     pub input: Input<'a>,
     pub assessed: &'a [Assessed],
@@ -36,7 +34,7 @@ pub struct Census<'a> {
     pub doomed: &'a [&'a Object],
 }
 
-impl Census<'_> {
+impl Usage<'_> {
     /// Another fate for each of the doomed that cannot go now.
     pub fn reprieves(&self) -> Reading<BTreeMap<ObjectId, Fate>> {
         let may_be_needed = |object: &&Object| {
@@ -102,7 +100,7 @@ impl Census<'_> {
         candidates
             .iter()
             .filter(|object| ["", namespace].contains(&object.namespace()))
-            .filter(|object| self.input.settings.options(object).prune != Some(Prune::Enabled))
+            .filter(|object| self.input.settings.policy(object).prune != Some(Prune::Enabled))
             .map(|object| (object.id(), keep(&reason, remedy)))
             .collect()
     }

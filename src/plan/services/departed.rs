@@ -3,19 +3,17 @@
 //! No commit can mend its selector any more. So a Service follows its pods, which also keeps their
 //! old DNS names until the roll ends. A budget does not: beside a successor it would stop every eviction.
 
-use super::{Passage, Scene};
+use super::Surroundings;
 use crate::{
     model::{
-        fields,
-        finding::Finding,
-        labels::{self, SelectorExt, show},
-        object::{Kind, Object},
+        Finding, Kind, Object, SelectorExt, fields,
+        labels::{self, show},
     },
     plan::prune,
-    traffic::{self, Subject},
+    traffic::{self, Subject, TrafficChanges},
 };
 
-impl Scene<'_> {
+impl Surroundings<'_> {
     pub fn has_departed(&self, live: &Object) -> bool {
         let manager = &self.input.settings.manager();
         !self.by_id.contains_key(&live.id())
@@ -23,10 +21,10 @@ impl Scene<'_> {
             && fields::other_syncs(live, manager).is_empty()
     }
 
-    /// Its passage, and a note where it does not simply keep its pods.
-    pub fn see_off(&self, subject: &Subject) -> Result<(Passage, Option<Finding>), Finding> {
+    /// Its changes, and a note where it does not simply keep its pods.
+    pub fn see_off(&self, subject: &Subject) -> Result<(TrafficChanges, Option<Finding>), Finding> {
         let live = subject.live;
-        let loss = match traffic::passage(subject, &self.lives) {
+        let loss = match traffic::passage(subject, &self.pod_changes) {
             Ok(passage) => return Ok((passage, None)),
             Err(loss) => loss,
         };
@@ -48,17 +46,21 @@ impl Scene<'_> {
         ))
     }
 
-    fn follow(&self, subject: &Subject) -> Option<(Passage, Object)> {
+    fn follow(&self, subject: &Subject) -> Option<(TrafficChanges, Object)> {
         if !subject.live.is(&Kind::SERVICE) {
             return None;
         }
-        let forms = traffic::following(subject.live, &self.lives, &self.input.settings.manager());
+        let forms = traffic::following(
+            subject.live,
+            &self.pod_changes,
+            &self.input.settings.manager(),
+        );
         forms.into_iter().find_map(|form| {
             let moved = Subject {
                 change: Some((&form, &form)),
                 ..*subject
             };
-            Some((traffic::passage(&moved, &self.lives).ok()?, form))
+            Some((traffic::passage(&moved, &self.pod_changes).ok()?, form))
         })
     }
 
@@ -76,7 +78,7 @@ impl Scene<'_> {
             .filter(|body| body.is(&live.kind()))
             .flat_map(|body| parsed(&body.opened()))
             .collect();
-        self.lives.iter().all(|life| {
+        self.pod_changes.iter().all(|life| {
             let mut before = life.before.iter().map(|shape| &shape.labels);
             !before.any(|labels| old.iter().any(|selector| selector.matches(labels)))
                 || new

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::fetch::{Remote, is_exact};
 use crate::{
-    model::{digest, finding::Finding, object::Json, settings::is_dns_label},
+    model::{Finding, Json, digest, settings::is_dns_label},
     render::{
         Job,
         stage::{Stage, write},

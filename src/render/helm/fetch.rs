@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use url::Url;
 
 use crate::{
-    model::{digest, finding::Finding, secret},
+    model::{Finding, digest, secret},
     render::{
         Job,
         program::{Ended, Purpose},

@@ -15,19 +15,14 @@ use std::{
 
 use serde_json::json;
 
+use self::fetch::Remote;
 use super::{
     Job, Rendered,
     release::{Pass, Source},
     stage::{Stage, write},
     yaml,
 };
-use crate::model::{
-    digest,
-    finding::{Finding, Origin},
-    helm::{Helm, Resolution},
-    object::Json,
-};
-use fetch::Remote;
+use crate::model::{Finding, Helm, Json, Origin, Resolution, digest};
 
 impl Job<'_> {
     /// The values files of the sync's own chart.

@@ -12,7 +12,7 @@ use super::{
     fetch::{Visit, is_exact},
 };
 use crate::{
-    model::{finding::Finding, helm::Resolution, object::Json},
+    model::{Finding, Json, Resolution},
     render::{Job, program::Purpose, stage::unwritable, yaml},
 };
 

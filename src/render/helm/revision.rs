@@ -8,7 +8,7 @@ use std::{fs, io::Write, path::Path};
 use flate2::{Compression, write::GzEncoder};
 
 use crate::{
-    model::finding::Finding,
+    model::Finding,
     render::stage::{unwritable, write},
 };
 

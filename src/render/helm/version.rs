@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    model::finding::Finding,
+    model::Finding,
     render::{Job, program::Program},
 };
 

@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     cluster::Cluster,
-    model::{finding::Finding, object::Json, secret},
+    model::{Finding, Json, secret},
     source::random_token,
 };
 

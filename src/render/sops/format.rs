@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde_json::{Value, value::RawValue};
 
-use crate::{model::object::Json, render::yaml};
+use crate::{model::Json, render::yaml};
 
 /// The starts of the keys that name no key source, or age.
 const KEPT: [&str; 7] = [

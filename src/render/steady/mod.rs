@@ -13,23 +13,22 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use self::{
+    field::{Agreement, Field, Sightings},
+    pattern::Pattern,
+    probe::{Pair, Probes},
+};
 use super::{Job, release::Source};
 use crate::{
     model::{
-        finding::{Finding, list},
-        helm::{Chance, Release},
-        manifest::Manifest,
-        object::{Json, Object, ObjectId},
-        observed::all,
+        Chance, Finding, Json, Manifest, Object, ObjectId, Release, all, list,
         workload::is_workload,
     },
     observe::decide,
     plan,
 };
-use field::{Agreement, Field, Sightings};
-use pattern::Pattern;
+
 pub use pods::spare_pods;
-use probe::{Pair, Probes};
 
 /// What is known of a release from before this render.
 pub struct Past<'a> {

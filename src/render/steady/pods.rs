@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::by_id;
 use crate::model::{
-    manifest::Manifest,
+    Manifest,
     workload::{is_workload, template},
 };
 

@@ -13,11 +13,7 @@ use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 use walkdir::WalkDir;
 
 use crate::{
-    model::{
-        finding::Finding,
-        manifest::Manifest,
-        object::{Object, ObjectId},
-    },
+    model::{Finding, Manifest, Object, ObjectId},
     render::stage::{unwritable, write},
 };
 

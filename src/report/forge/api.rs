@@ -10,7 +10,7 @@ use url::Url;
 
 use super::{Contract, Page, Status, limits};
 use crate::{
-    model::finding::{Finding, root_cause},
+    model::{Finding, finding::root_cause},
     source::{Access, Login, MOST_REDIRECTS, Redirect, tls_fault},
 };
 

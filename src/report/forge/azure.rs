@@ -5,7 +5,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::{Contract, Page, Status, Subject, Words};
-use crate::{model::object::Json, source::Login};
+use crate::{model::Json, source::Login};
 
 const WORDS: Words = Words(["pending", "succeeded", "failed"]);
 /// That of Azure DevOps Server 2019. A server refuses a newer version than its own, and takes an older one.

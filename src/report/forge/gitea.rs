@@ -4,7 +4,7 @@ use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
 use super::{Contract, Page, Status, Subject, Words};
-use crate::model::object::Json;
+use crate::model::Json;
 
 const WORDS: Words = Words(["pending", "success", "failure"]);
 

@@ -6,7 +6,7 @@ use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
 use super::{Contract, Page, Status, Subject, Words};
-use crate::{model::object::Json, report::cut};
+use crate::{model::Json, report::cut};
 
 const WORDS: Words = Words(["pending", "success", "failure"]);
 

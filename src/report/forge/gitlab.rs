@@ -5,7 +5,7 @@ use reqwest::{Client, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
 use super::{Contract, Page, Status, Subject, Words};
-use crate::model::object::Json;
+use crate::model::Json;
 
 const WORDS: Words = Words(["pending", "success", "failed"]);
 

@@ -20,19 +20,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
+use self::{
+    api::Api,
+    poster::{Poster, When},
+};
 use super::{brief, cut, printable, verdict};
 use crate::{
-    model::{
-        event::{Conclusion, Event, Outcome, Sink},
-        finding::Finding,
-        manifest::Revision,
-        object::Json,
-    },
+    model::{Conclusion, Event, Finding, Json, Outcome, Revision, Sink},
     source::{Access, Login, git::Address},
 };
-use api::Api;
+
 pub use poster::Backlog;
-use poster::{Poster, When};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

@@ -3,7 +3,7 @@
 use url::Url;
 
 use super::Provider;
-use crate::{model::finding::Finding, source::git::Address};
+use crate::{model::Finding, source::git::Address};
 
 /// The repository's URL in the API, without a slash at the end.
 pub fn locate(provider: Provider, address: &Address, api: Option<&Url>) -> Result<Url, Finding> {

@@ -13,10 +13,7 @@ use super::{
     State, Status,
     api::{Api, Failure, Kind},
 };
-use crate::model::{
-    event::{Event, Party, Sink},
-    finding::Finding,
-};
+use crate::model::{Event, Finding, Party, Sink};
 
 /// How many commits' statuses are kept, for a forge that is down and to know what it has.
 const MEMORY: usize = 50;

@@ -9,7 +9,7 @@ use std::{
 use percent_encoding::percent_decode_str;
 use url::{Host, Position, Url};
 
-use crate::model::finding::Finding;
+use crate::model::Finding;
 
 /// The starts of tokens that are written in the place of a URL's user. The `GitSync`'s schema has them too.
 const TOKENS: [&str; 7] = [

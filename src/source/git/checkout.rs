@@ -12,7 +12,7 @@ use git2::{
 use tempfile::TempDir;
 
 use super::{Remote, submodule::Modules};
-use crate::model::finding::{Finding, Origin};
+use crate::model::{Finding, Origin};
 
 /// What a file or a folder takes on disk, however small it is.
 const BLOCK: u64 = 4096;

@@ -7,7 +7,7 @@ use ssh_key::{
 };
 use wildmatch::WildMatch;
 
-use crate::model::finding::Finding;
+use crate::model::Finding;
 
 /// The algorithms of a host key, by the name of its type.
 const ALGORITHMS: [(&str, &str); 5] = [

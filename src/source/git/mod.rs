@@ -28,17 +28,13 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
+use self::{pace::Pace, transport::Link};
 use super::Access;
-use crate::model::{
-    event::{Event, Sink},
-    finding::Finding,
-    manifest::Revision,
-};
+use crate::model::{Event, Finding, Revision, Sink};
+
 pub use address::Address;
 pub use checkout::{Checkout, Fault};
-use pace::Pace;
 pub use signers::Signers;
-use transport::Link;
 pub use transport::register_transport;
 
 const FETCHED: &str = "refs/repot/fetched";

@@ -10,7 +10,7 @@ use pgp::composed::SignedPublicKey;
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
 use super::openpgp;
-use crate::{model::finding::Finding, source::Keys};
+use crate::{model::Finding, source::Keys};
 
 #[derive(Clone)]
 pub enum Signers {

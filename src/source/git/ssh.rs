@@ -13,7 +13,7 @@ use url::Url;
 
 use super::{CONNECT_TIMEOUT, known_hosts::HostKeys, pace::Pace, transport::failure};
 use crate::{
-    model::finding::Finding,
+    model::Finding,
     source::{Access, Credential},
 };
 

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use super::{Address, Remote, Workspace};
-use crate::model::finding::Finding;
+use crate::model::Finding;
 
 /// The settings in `.gitmodules`, such as `submodule.NAME.url`.
 #[derive(Default)]

@@ -11,7 +11,7 @@ use git2::{
 };
 
 use super::{Address, pace::Pace, ssh::Ssh, web::Web};
-use crate::{model::finding::Finding, source::Access};
+use crate::{model::Finding, source::Access};
 
 const SCHEME: &str = "repot";
 

@@ -18,7 +18,7 @@ use url::Url;
 
 use super::{Address, pace::Pace, transport::failure};
 use crate::{
-    model::finding::{Finding, root_cause},
+    model::{Finding, finding::root_cause},
     source::{Access, Login, MOST_REDIRECTS, Redirect, explain},
 };
 

@@ -9,10 +9,8 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    migrate::Journal,
-    model::{
-        finding::Finding, health::Health, history::History, inventory::Inventory, manifest::Render,
-    },
+    model::{Finding, Health, History, Inventory, Render},
+    rollout::Journal,
 };
 
 const VERSION: u64 = 1;

@@ -16,20 +16,15 @@ use super::{
     tables::{choices, records},
 };
 use crate::{
-    migrate::journal::{Errand, Journal, Member, Swap},
     model::{
-        annotations::Restart,
-        finding::Origin,
-        guard::{Capture, Notice, NoticeKind, Owner},
-        health::{Health, JobRun, Phase},
-        helm::{Chance, Hook, HookPhase, HookState, Release, Resolution},
-        history::{History, PodSample, RevisionRecord, Sample, StepRecord, Timeline},
-        inventory::{Entry, Inventory, Objects, OwnedWorkload, Pending, Seal, SetBefore},
-        labels::{LabelPatch, Labels},
-        manifest::{Manifest, Packed, Render, Revision, Written},
-        object::{Object, ObjectId, Target},
+        Capture, Chance, Entry, Health, History, Hook, HookPhase, HookState, Inventory, JobRun,
+        LabelPatch, Labels, Manifest, Notice, NoticeKind, Object, ObjectId, Objects, Origin,
+        OwnedWorkload, Owner, Packed, Pending, Phase, PodSample, Release, Render, Resolution,
+        Restart, Revision, RevisionRecord, Sample, Seal, SetBefore, StepRecord, Target, Timeline,
+        Written,
     },
-    traffic::{Bridge, Cover, Move, Prior},
+    rollout::journal::{Journal, Member, PodWork, Swap},
+    traffic::{Bridge, Cover, Move, Prerequisite},
 };
 
 #[expect(
@@ -67,7 +62,7 @@ records! {
         "members" => members: Vec<Member>,
         "services" => services: Vec<Move>,
         "covers" => covers: Vec<Cover>,
-        "priors" => priors: Vec<Prior> | "Vec::is_empty",
+        "priors" => priors: Vec<Prerequisite> | "Vec::is_empty",
         "hasBegun" => has_begun: bool,
         "undoing" => undoing: Option<String>,
     };
@@ -80,7 +75,7 @@ records! {
         "restart" => restart: Restart,
         "stalePods" => stale_pods: Vec<String>,
         "updatesClaims" => updates_claims: bool,
-        "errand" => errand: Option<Errand> | "Option::is_none",
+        "errand" => pod_work: Option<PodWork> | "Option::is_none",
     };
     Swap {
         "old" => old: Object,
@@ -111,7 +106,7 @@ records! {
         "is_late" => is_late: bool,
         "last" => last: Object,
     };
-    Prior {
+    Prerequisite {
         "last" => last: Object,
         "sibling" => sibling: Option<(ObjectId, Vec<Value>)>,
         "isVital" => is_vital: bool,
@@ -243,7 +238,7 @@ records! {
 
 choices! {
     Phase { "Ready" => Ready, "Reconciling" => Reconciling, "Stalled" => Stalled, "Paused" => Paused, };
-    Errand { "mend" => Mend, "restart" => Restart, };
+    PodWork { "mend" => Mend, "restart" => Restart, };
     JobRun {
         "running" => Running,
         "missed" => Missed(since: i64),

@@ -1,0 +1,155 @@
+//! The guard's work in a namespace: its captured sets, its held Services, and the Services whose
+//! selector the sets' writers own.
+
+use std::collections::BTreeMap;
+
+use super::holds::{self, is_guarded};
+use crate::{
+    model::{
+        Capture, Finding, Halt, Json, Kind, Next, Object, ObjectId, Observed, Policy, Reading,
+        Strategy, all,
+        guard::{self, CAPTURE, MANAGER},
+    },
+    rollout::{self, Context, Intent, Journal, classify::Forbidden, foreign, journal::Swap},
+};
+
+#[derive(Default)]
+pub struct Agenda {
+    pub journals: Vec<Journal>,
+    /// The releases that wait for no rollout.
+    pub releases: Vec<(ObjectId, Next)>,
+    /// The sets whose captures cannot be carried out, and why.
+    pub blocked: Vec<(Object, Finding)>,
+}
+
+/// `captures` are the stored ones, by their digests. One counts only while its set carries that digest.
+pub fn agenda(
+    seen: &Observed,
+    namespace: &str,
+    captures: &BTreeMap<String, Capture>,
+    open: &[Journal],
+) -> Reading<Agenda> {
+    let sets = seen
+        .list(&Kind::STATEFUL_SET, namespace)?
+        .iter()
+        .filter(|it| !it.is_terminating());
+    let armed: Vec<_> = sets
+        .filter_map(|live| {
+            Some((
+                live,
+                captures
+                    .get(live.annotation(CAPTURE)?)
+                    .filter(|it| it.set.id() == live.id()),
+            ))
+        })
+        .collect();
+    let swaps = all(armed.iter().map(|(live, capture)| {
+        let lost = || {
+            Finding::new("its captured update is lost")
+                .remedy(format!(
+                    "remove the annotation {CAPTURE}, and send the update again"
+                ))
+                .into()
+        };
+        Halt::catch(capture.ok_or_else(lost).and_then(|it| swap(seen, live, it)))
+    }))?;
+    let (mut ready, mut blocked) = (Vec::new(), Vec::new());
+    for ((live, _), swap) in armed.into_iter().zip(swaps) {
+        match swap {
+            Ok(swap) => ready.push(swap),
+            Err(mut findings) => blocked.push((live.clone(), findings.remove(0))),
+        }
+    }
+    let agenda = match Halt::catch(arrange(seen, namespace, &ready, open))? {
+        Ok(agenda) => agenda,
+        Err(findings) => {
+            blocked.extend(ready.into_iter().map(|it| (it.old, findings[0].clone())));
+            arrange(seen, namespace, &[], open)?
+        }
+    };
+    Ok(Agenda { blocked, ..agenda })
+}
+
+pub fn swap(seen: &Observed, live: &Object, capture: &Capture) -> Reading<Swap> {
+    let new = capture.set.edit(|body| {
+        if live["spec"]["replicas"].number() != capture.replicas {
+            body["spec"]["replicas"] = live["spec"]["replicas"].clone();
+        }
+    });
+    // An earlier capture may have made the forbidden part of this one's change.
+    let fields =
+        Forbidden::between(live, &new).map_or_else(|| vec!["metadata".to_owned()], |it| it.fields);
+    foreign::swap(
+        seen,
+        live,
+        &new,
+        fields,
+        foreign::policy_by_cluster(seen, &new)?,
+        MANAGER,
+    )
+}
+
+pub fn arrange(
+    seen: &Observed,
+    namespace: &str,
+    swaps: &[Swap],
+    open: &[Journal],
+) -> Reading<Agenda> {
+    let sets = seen.list(&Kind::STATEFUL_SET, namespace)?.iter();
+    let intents = all(sets.filter(|live| !live.is_terminating()).map(|live| {
+        let swap = swaps.iter().find(|swap| swap.old.uid() == live.uid());
+        let policy = foreign::policy_by_cluster(seen, swap.map_or(live, |swap| &swap.new))?;
+        // Under `block`, nothing is done to the claims of a set that has not been captured.
+        let policy = Policy {
+            wave: 0,
+            ..policy.with_strategy(Strategy::Block)
+        };
+        Ok(Intent::foreign(live, swap, policy))
+    }))?;
+    let (captured, others): (Vec<_>, Vec<_>) =
+        intents.iter().partition(|intent| intent.swap.is_some());
+    foreign::check_selecting(
+        seen,
+        namespace,
+        &[Kind::BUDGET, Kind::NETWORK_POLICY],
+        &captured,
+    )?;
+    let pod_changes = foreign::pod_changes(seen, namespace, &[captured, others].concat(), open)?;
+    let (traffic, releases) = holds::decide(seen, namespace, swaps, open, &pod_changes)?;
+    let context = Context {
+        manager: MANAGER,
+        namespace,
+        open,
+        budgets: &[],
+    };
+    let mut journals = rollout::build(seen, &context, &intents, traffic)?;
+    journals.sort_by_key(|journal| !journal.members.iter().any(|member| member.inherits));
+    Ok(Agenda {
+        journals,
+        releases,
+        blocked: Vec::new(),
+    })
+}
+
+/// A digest of what others have asked for. While it stays the same, a plan holds.
+pub fn orders(seen: &Observed, namespace: &str) -> Reading<String> {
+    let lists = all([Kind::STATEFUL_SET, Kind::SERVICE].map(|kind| seen.list(&kind, namespace)))?;
+    let sets = lists[0].iter().map(|it| {
+        (
+            it.name(),
+            it.annotation(CAPTURE),
+            it["spec"]["template"]["metadata"]["labels"].to_string(),
+        )
+    });
+    let held = lists[1].iter().filter_map(|it| {
+        Some((
+            it.name(),
+            Some(it.annotation(guard::HELD)?),
+            it["metadata"]["annotations"]["repot.dev/services"].to_string(),
+        ))
+    });
+    Ok(crate::model::digest(&(
+        sets.chain(held).collect::<Vec<_>>(),
+        is_guarded(seen, namespace)?,
+    )))
+}

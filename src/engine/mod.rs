@@ -1,0 +1,323 @@
+//! One reconciliation: observe, plan and execute, until the plan is empty and all is healthy.
+
+mod fights;
+mod leave;
+mod monitor;
+mod run;
+
+use std::{collections::HashMap, path::Path, time::Duration};
+
+use futures::future::OptionFuture;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use self::{fights::Fights, monitor::HealthMonitor, run::Run};
+use crate::{
+    cluster::{Cluster, Depth, Trouble},
+    execute::{Executor, Progress},
+    model::{
+        Event, Finding, Kind, Looks, Outcome, Render, Revision, Settings, Sink, Wait, digest,
+        inventory::look,
+    },
+    observe::{ChangeDetector, Watches, decide},
+    plan::{
+        Input,
+        preview::{Preview, preview},
+        settle::{Expected, Monitored, Versions},
+    },
+    rollout::Journal,
+    source::git::Remote,
+    state::{Finalizer, State, Store},
+};
+
+pub struct Engine {
+    cluster: Cluster,
+    settings: Settings,
+    pub events: Sink,
+    finalizer: Option<Finalizer>,
+    detector: Option<ChangeDetector>,
+    monitor: Option<HealthMonitor>,
+    fights: Mutex<Fights>,
+    /// The clocks of revisions that are not healthy yet. To try one again does not reset its clock.
+    clocks: HashMap<Revision, Progress>,
+    /// Whether the last reconciliation ended healthy, so that what it learnt of the cluster may be kept.
+    was_healthy: bool,
+    /// The stored revision that a source's may replace. Any other may be newer than the source's.
+    replaceable: Option<Revision>,
+}
+
+/// Where a revision comes from.
+#[derive(Clone, Copy)]
+pub enum Provenance<'a> {
+    /// Files that a person has named, which replace whatever is stored.
+    Files,
+    /// A folder that is followed.
+    Folder,
+    /// A path in a repository.
+    Git(&'a Remote, &'a Path),
+    /// It is the newest that passed, and stands in for one that cannot be had.
+    State,
+}
+
+impl Provenance<'_> {
+    /// A digest of the repository and the path, and the ref, as the state keeps them.
+    fn address(self) -> Option<(String, String)> {
+        let Self::Git(remote, path) = self else {
+            return None;
+        };
+        let reference = remote.reference.as_deref().unwrap_or("HEAD");
+        let source = digest(&(remote.address.to_string(), path));
+        Some((source, reference.to_owned()))
+    }
+
+    /// Whether the stored revision came from this very ref and path. An old state names no ref.
+    pub fn is_branch_of(self, state: &State) -> bool {
+        self.address().is_some_and(|(source, reference)| {
+            state.source == Some(source)
+                && (state.reference.as_ref()).is_none_or(|stored| *stored == reference)
+        })
+    }
+}
+
+/// What ends the work on a revision early.
+pub struct Interrupt {
+    /// Ends a stage too, after the writes that are under way.
+    pub stop: CancellationToken,
+    /// Ends only a wait, or frequent commits would leave no time to write. `stop` cancels it too.
+    pub wait: CancellationToken,
+}
+
+impl Interrupt {
+    pub fn new(stop: &CancellationToken) -> Self {
+        Self {
+            stop: stop.clone(),
+            wait: stop.child_token(),
+        }
+    }
+}
+
+pub struct Ending {
+    /// `None` after an interruption.
+    pub outcome: Option<Outcome>,
+    /// Whether the revision has passed validation, now or earlier.
+    pub is_accepted: bool,
+    /// Whether it has stood back, because the stored revision is one that it does not know to be older.
+    pub is_superseded: bool,
+}
+
+impl Ending {
+    pub fn is_healthy(&self) -> bool {
+        matches!(self.outcome, Some(Outcome::Healthy(_)))
+    }
+}
+
+impl Engine {
+    pub fn new(cluster: Cluster, settings: Settings, events: Sink) -> Self {
+        Self {
+            cluster,
+            settings,
+            events,
+            finalizer: None,
+            detector: None,
+            monitor: None,
+            fights: Mutex::default(),
+            clocks: HashMap::new(),
+            was_healthy: false,
+            replaceable: None,
+        }
+    }
+
+    pub fn with_finalizer(self, finalizer: Finalizer) -> Self {
+        Self {
+            finalizer: Some(finalizer),
+            ..self
+        }
+    }
+
+    /// Has it notice drift, in a wait and through [`Self::drifted`], and there changes of health too.
+    pub fn watching(self, watches: &Watches) -> Self {
+        let manager = self.settings.manager();
+        let detector =
+            ChangeDetector::new(watches, &self.cluster, self.events.clone(), move |it| {
+                look(it, &manager)
+            });
+        let versions = ChangeDetector::new(watches, &self.cluster, self.events.clone(), |object| {
+            object.resource_version().to_owned()
+        });
+        Self {
+            detector: Some(detector),
+            monitor: Some(HealthMonitor::new(versions)),
+            ..self
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Works on a revision until it has an outcome, or is interrupted. The error is a cluster that
+    /// cannot be reached at the start, which says nothing of the revision.
+    pub async fn reconcile(
+        &mut self,
+        render: &Render,
+        provenance: Provenance<'_>,
+        interrupt: &Interrupt,
+    ) -> Result<Ending, Finding> {
+        self.cluster = self.cluster.hiding(render.secrets());
+        let home = Kind::NAMESPACE.at("", &self.settings.id.namespace);
+        if !self.was_healthy {
+            self.cluster.forget_kinds().await;
+        }
+        let has_home = self.was_healthy
+            || !matches!(self.cluster.get(&home, Depth::Metadata).await?, Ok(None));
+
+        let mut progress = self.clocks.remove(&render.revision).unwrap_or_default();
+        let ending = Run::new(self, render, provenance, &mut progress, interrupt, has_home)
+            .finish()
+            .await;
+        if !ending.is_superseded {
+            self.was_healthy = ending.is_healthy();
+        }
+        if ending.is_accepted && !matches!(provenance, Provenance::State) {
+            self.replaceable = Some(render.revision.clone());
+        }
+        if !ending.is_healthy() && !ending.is_superseded {
+            self.clocks.insert(render.revision.clone(), progress);
+        }
+        Ok(ending)
+    }
+
+    /// Lets a source's revision replace this one, for as long as it is the stored one.
+    pub fn allow_replacing(&mut self, stored: Option<Revision>) {
+        self.replaceable = stored;
+    }
+
+    /// What `reconcile` would do. It writes nothing.
+    pub async fn preview(&self, render: &Render) -> Result<Preview, Finding> {
+        let state = self.state().await?;
+        let input = Input {
+            render,
+            enforced: state.render.as_ref(),
+            inventory: &state.inventory,
+            journals: &state.journals,
+            settings: &self.settings,
+            is_rewritten: false,
+            looks: &Looks::new(),
+        };
+        let cluster = self.cluster.hiding(render.secrets());
+        match decide(&cluster, |seen| preview(seen, input)).await {
+            Err(Trouble::Refused(blocked)) => Ok(Preview {
+                revision: Some(render.revision.id().to_owned()),
+                blocked,
+                ..Preview::default()
+            }),
+            other => Ok(other?),
+        }
+    }
+
+    /// Waits until an object is no longer as the last reconciliation left it, or a fight needs a look.
+    /// Until then it reports the objects of a green revision that turn unhealthy, or recover.
+    pub async fn drifted(&self) {
+        let Some(monitor) = self.monitor.as_ref().filter(|_| self.was_healthy) else {
+            return self.changed().await;
+        };
+        tokio::select! {
+            biased;
+            () = self.changed() => {}
+            () = monitor.keep(self) => {}
+        }
+    }
+
+    fn begin_monitoring(
+        &self,
+        render: &Render,
+        healthy: &[Expected],
+        state: &State,
+        versions: Versions,
+    ) {
+        if let Some(monitor) = &self.monitor {
+            let monitored = healthy
+                .iter()
+                .filter_map(|object| Monitored::of(object, &state.inventory));
+            monitor.begin(&render.revision, monitored.collect(), versions);
+        }
+    }
+
+    async fn changed(&self) {
+        let (Some(detector), next) = (&self.detector, self.fights.lock().next_look()) else {
+            return std::future::pending().await;
+        };
+        match next {
+            Some(deadline) => {
+                drop(tokio::time::timeout_at(deadline.into(), detector.changed()).await);
+            }
+            None => detector.changed().await,
+        }
+    }
+
+    /// As `changed`, but a slow read is not given up.
+    async fn drifts_within(&self, time: Duration) -> bool {
+        let Some(detector) = &self.detector else {
+            tokio::time::sleep(time).await;
+            return false;
+        };
+        let is_stirred = tokio::time::timeout(time, detector.stirred()).await.is_ok();
+        (is_stirred && detector.has_changed().await) || self.fights.lock().is_due()
+    }
+
+    /// Forgets the clocks, as is right when a new revision has come.
+    pub fn reset_clocks(&mut self) {
+        self.clocks.clear();
+    }
+
+    pub async fn state(&self) -> Result<State, Finding> {
+        let _turn = OptionFuture::from(self.finalizer.as_ref().map(Finalizer::turn)).await;
+        Ok(Store::open(&self.cluster, &self.settings.id).await?.state)
+    }
+
+    /// Gives orphaned pods their controller back, with no revision to work on. It names what stays open.
+    pub async fn rescue(&self, journals: &[Journal]) -> Result<Option<Finding>, Finding> {
+        self.tell_of(journals);
+        let mut progress = Progress::default();
+        let mut executor =
+            Executor::new(&self.cluster, &self.settings, &self.events, &mut progress);
+        executor.is_exposed = journals.iter().any(|it| it.swaps().next().is_some());
+        let secured = if executor.is_exposed {
+            self.secure(&mut executor).await.map(drop)
+        } else {
+            Ok(())
+        };
+        executor.release().await;
+        secured?;
+        Ok(Journal::still_open(journals))
+    }
+
+    /// Takes the Lease, reads the state and finishes its critical steps.
+    async fn open(&self, executor: &mut Executor<'_>) -> Result<Store, Trouble> {
+        executor.acquire().await?;
+        let mut store = Store::open(&self.cluster, &self.settings.id).await?;
+        store.finalizer.clone_from(&self.finalizer);
+        executor.secure(&mut store).await?;
+        self.tell_of(&store.state.journals);
+        Ok(store)
+    }
+
+    /// As `open`, but it does not give up while pods may be without their controller.
+    async fn secure(&self, executor: &mut Executor<'_>) -> Result<Store, Trouble> {
+        loop {
+            match self.open(executor).await {
+                Err(Trouble::Passing(finding)) if executor.is_exposed => {
+                    (self.events)(Event::Waiting(vec![Wait::from(finding)]));
+                    tokio::time::sleep(executor.progress.pause().min(Duration::from_secs(1))).await;
+                }
+                other => return other,
+            }
+        }
+    }
+
+    fn tell_of(&self, journals: &[Journal]) {
+        (self.events)(Event::Migrations(
+            journals.iter().map(Journal::summary).collect(),
+        ));
+    }
+}

@@ -1,0 +1,314 @@
+//! The work on one revision, from its first plan to its outcome.
+//!
+//! The work is done in rounds, each of which starts from nothing but the stored state and the
+//! cluster. So the answer to a lost reply, a lost Lease and a crash is the same: another round.
+
+mod ending;
+mod looking;
+mod planning;
+mod waiting;
+
+use std::time::{Duration, Instant};
+
+use super::{Ending, Engine, Interrupt, Provenance};
+use crate::{
+    cluster::{Queue, Trouble, Turn},
+    execute::{Executor, Progress, Tick},
+    model::{Event, Finding, Inventory, Looks, Outcome, Render, Revision, Wait},
+    observe::decide,
+    plan::{self, Followup, Input, WaveLimit, settle},
+    state::Store,
+};
+
+/// How long after a write a refusal may be due to it: admission learns of a new CRD, Role or
+/// namespace a moment later.
+const ECHO: Duration = Duration::from_secs(3);
+
+/// A new plan takes back a migration that has not begun, so it waits until the present one is stuck.
+const STUCK: Duration = Duration::from_secs(5);
+
+/// Why a round ended before its revision was healthy.
+enum Stop {
+    Trouble(Trouble),
+    Stalled(Vec<Wait>),
+    Interrupted,
+    /// Another runner has stored this revision.
+    Superseded(Revision),
+}
+
+impl From<Trouble> for Stop {
+    fn from(trouble: Trouble) -> Self {
+        Self::Trouble(trouble)
+    }
+}
+
+pub struct Run<'a> {
+    engine: &'a Engine,
+    executor: Executor<'a>,
+    render: &'a Render,
+    provenance: Provenance<'a>,
+    interrupt: &'a Interrupt,
+    has_home: bool,
+    is_accepted: bool,
+    is_superseded: bool,
+    notes: Vec<Finding>,
+    /// The first is held until a wait that may be long, and each later one until the next wait.
+    turn: Option<Turn>,
+    /// The state after a round that left nothing to do, which is stored together with the verdict.
+    unsaved: Option<Store>,
+}
+
+impl<'a> Run<'a> {
+    /// `has_home` tells whether the sync's namespace exists.
+    pub fn new(
+        engine: &'a Engine,
+        render: &'a Render,
+        provenance: Provenance<'a>,
+        progress: &'a mut Progress,
+        interrupt: &'a Interrupt,
+        has_home: bool,
+    ) -> Self {
+        let executor = Executor::new(&engine.cluster, &engine.settings, &engine.events, progress);
+        Self {
+            engine,
+            executor,
+            render,
+            provenance,
+            interrupt,
+            has_home,
+            is_accepted: false,
+            is_superseded: false,
+            notes: Vec::new(),
+            turn: None,
+            unsaved: None,
+        }
+    }
+
+    pub async fn finish(mut self) -> Ending {
+        let mut outcome = match self.take_turn(Queue::Reconcile).await {
+            Ok(()) => self.rounds().await,
+            Err(stop) => self.outcome(stop),
+        };
+        if let Err(mut problems) = self.wind_up(outcome.as_ref()).await {
+            if let Some(Outcome::Failed {
+                problems: earlier, ..
+            }) = outcome
+            {
+                problems.retain(|it| !earlier.contains(it));
+                problems.extend(earlier);
+            }
+            outcome = Some(self.failed(problems));
+        }
+        let conclusion = outcome.clone().map(|it| self.conclusion(it));
+        self.executor.release().await;
+        if let Some(conclusion) = conclusion {
+            (self.engine.events)(Event::Concluded(conclusion));
+        }
+        Ending {
+            outcome,
+            is_accepted: self.is_accepted,
+            is_superseded: self.is_superseded,
+        }
+    }
+
+    async fn rounds(&mut self) -> Option<Outcome> {
+        loop {
+            let round = self.round().await;
+            let queue = if round.is_ok() {
+                Queue::Round
+            } else {
+                Queue::Look
+            };
+            let waits = match round {
+                Ok(None) => {
+                    return Some(match self.engine.fights.lock().findings() {
+                        fights if fights.is_empty() => {
+                            Outcome::Healthy(self.render.objects().count())
+                        }
+                        fights => Outcome::AwaitingPerson(fights),
+                    });
+                }
+                Ok(Some(waits)) => waits,
+                Err(Stop::Trouble(Trouble::Passing(_))) if self.interrupt.stop.is_cancelled() => {
+                    return None;
+                }
+                Err(Stop::Trouble(Trouble::Passing(finding))) => vec![Wait::from(finding)],
+                Err(Stop::Trouble(Trouble::Refused(_)))
+                    if self
+                        .executor
+                        .progress
+                        .since_write()
+                        .is_some_and(|it| it < ECHO) =>
+                {
+                    Vec::new()
+                }
+                Err(stop) => return self.outcome(stop),
+            };
+            if let Err(stop) = self.pause(waits, Duration::ZERO, queue).await {
+                return self.outcome(stop);
+            }
+        }
+    }
+
+    /// Gives `None` when the revision is healthy, and otherwise what the next round waits for.
+    async fn round(&mut self) -> Result<Option<Vec<Wait>>, Stop> {
+        let Engine {
+            cluster, settings, ..
+        } = self.engine;
+        cluster.forget_custom_kinds().await;
+        if !self.has_home {
+            let input = Input {
+                render: self.render,
+                enforced: None,
+                inventory: &Inventory::default(),
+                journals: &[],
+                settings,
+                is_rewritten: false,
+                looks: &Looks::new(),
+            };
+            self.executor
+                .found(&decide(cluster, |seen| plan::founding(seen, input)).await?)
+                .await?;
+            self.has_home = true;
+        }
+        let mut store = self.engine.open(&mut self.executor).await?;
+        let (stages, followup) = self.plan(&mut store).await?;
+
+        let (mut ran, was_idle) = (Ok(()), stages.is_empty());
+        for stage in stages {
+            if ran.is_ok() {
+                ran = self
+                    .executor
+                    .run_stage(&stage, &mut store.state.inventory, &self.interrupt.stop)
+                    .await;
+            }
+        }
+        if self.is_accepted {
+            self.watch_for_drift(&store.state);
+        }
+        let next = match ran {
+            Ok(()) => self.go_on(&mut store, followup, was_idle).await,
+            Err(trouble) => Err(trouble.into()),
+        };
+        if matches!(next, Ok(None)) {
+            self.unsaved = Some(store);
+        } else {
+            store.save().await?;
+        }
+        next
+    }
+
+    async fn go_on(
+        &mut self,
+        store: &mut Store,
+        followup: Followup,
+        was_idle: bool,
+    ) -> Result<Option<Vec<Wait>>, Stop> {
+        match followup {
+            Followup::Validate(waits) | Followup::Resume(waits) => {
+                Ok(Some(if was_idle { waits } else { Vec::new() }))
+            }
+            Followup::Finish {
+                expected,
+                limit,
+                pruning,
+                ..
+            } => {
+                if self.follow(store, &expected, limit).await? || limit.holds_any() {
+                    return Ok(Some(Vec::new()));
+                }
+                self.executor
+                    .run_stage(
+                        &pruning.tasks,
+                        &mut store.state.inventory,
+                        &self.interrupt.stop,
+                    )
+                    .await?;
+                Ok(Some(pruning.waits).filter(|it| !(it.is_empty() && pruning.tasks.is_empty())))
+            }
+        }
+    }
+
+    /// Runs the journals and waits for health. Tells whether that took any step or time, after
+    /// which only another plan can show that the cluster matches the revision.
+    async fn follow(
+        &mut self,
+        store: &mut Store,
+        expected: &[settle::Expected],
+        limit: WaveLimit,
+    ) -> Result<bool, Stop> {
+        let settings = &self.engine.settings;
+        let (planned, mut took_time) = (
+            Instant::now(),
+            store.state.journals.iter().any(|it| limit.admits(it.wave)),
+        );
+        let mut is_saved = false;
+        loop {
+            self.engine.tell_of(&store.state.journals);
+            let mut ticks = self.executor.advance(store, limit).await?;
+            if ticks.iter().any(|tick| !matches!(tick, Tick::Waiting(_)))
+                && !self.interrupt.wait.is_cancelled()
+            {
+                continue;
+            }
+            let looked = Instant::now();
+            let readiness = match self
+                .look(store, expected, |seen| {
+                    settle::readiness(seen, expected, settings)
+                })
+                .await
+            {
+                // Another object's failure is no reason to leave a rollout half done.
+                Err(Trouble::Refused(problems)) if !ticks.is_empty() => {
+                    for problem in problems {
+                        (self.engine.events)(Event::Warning(problem));
+                    }
+                    settle::Readiness::default()
+                }
+                readiness => readiness?,
+            };
+            for (subject, next) in readiness.open {
+                ticks.push(self.executor.take(&subject, next).await?);
+            }
+            if readiness.is_stale || (ticks.is_empty() && took_time) {
+                return Ok(true);
+            }
+            if ticks.is_empty() {
+                self.note(readiness.notes);
+                self.engine.begin_monitoring(
+                    self.render,
+                    expected,
+                    &store.state,
+                    readiness.versions,
+                );
+                return Ok(false);
+            }
+            took_time = true;
+            let cost = looked.elapsed();
+            if !std::mem::replace(&mut is_saved, true) {
+                store.save().await?;
+            }
+            let has_drifted = self
+                .pause(
+                    ticks.into_iter().filter_map(Tick::wait).collect(),
+                    cost,
+                    Queue::Look,
+                )
+                .await?;
+            let age = planned.elapsed();
+            let is_stuck = age.min(self.executor.progress.idle()) > STUCK
+                && age > self.engine.settings.interval;
+            if is_stuck || has_drifted {
+                return Ok(true);
+            }
+        }
+    }
+
+    fn note(&mut self, notes: Vec<Finding>) {
+        for note in notes {
+            if !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
+        }
+    }
+}

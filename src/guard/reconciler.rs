@@ -1,0 +1,261 @@
+//! Carries out the captures and holds of one namespace, in rounds that start from the cluster alone.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Notify;
+
+use super::{Guard, captures};
+use crate::{
+    admission,
+    cluster::{Cluster, Trouble},
+    execute::{Executor, Progress, Tick},
+    model::{Event, Finding, NoticeKind, Object, Settings, Sink, SyncId, digest, guard},
+    observe::decide,
+    plan::WaveLimit,
+    report::log,
+    state::{self, Store},
+};
+
+/// How long a plan is kept without progress, and how often a namespace that waits is looked at.
+const REST: Duration = Duration::from_secs(10);
+/// No sync's name has a dot.
+const PREFIX: &str = "guard.";
+
+pub struct Reconciler {
+    guard: Arc<Guard>,
+    cluster: Cluster,
+    namespace: String,
+    bell: Arc<Notify>,
+    settings: Settings,
+    events: Sink,
+}
+
+#[derive(PartialEq, Eq)]
+enum Left {
+    Nothing,
+    /// Notices or captures, which may go stale.
+    Traces,
+    Work,
+}
+
+/// The namespaces that have an open journal.
+pub async fn unfinished(guard: &Guard) -> Result<Vec<String>, Trouble> {
+    let mut namespaces = Vec::new();
+    for id in state::records(&guard.cluster, &guard.home)
+        .await?
+        .iter()
+        .filter(|it| it.name.starts_with(PREFIX))
+    {
+        let journals = Store::open(&guard.cluster, id).await?.state.journals;
+        namespaces.extend(
+            journals
+                .first()
+                .map(|it| it.members[0].target.namespace.clone()),
+        );
+    }
+    Ok(namespaces)
+}
+
+impl Reconciler {
+    pub fn new(guard: Arc<Guard>, cluster: &Cluster, namespace: String, bell: Arc<Notify>) -> Self {
+        let id = SyncId::new(
+            &guard.home,
+            &format!("{PREFIX}{namespace:.40}-{:.8}", digest(&namespace)),
+        );
+        // The leader's Lease admits one replica, so a new leader does not wait for this one's too.
+        let settings = Settings::new(id, guard.name());
+        let events = log(None);
+        Self {
+            cluster: cluster.apart(None, events.clone()),
+            guard,
+            namespace,
+            bell,
+            settings,
+            events,
+        }
+    }
+
+    /// Gives the namespace's name back when nothing is left to do there.
+    pub async fn run(self) -> String {
+        let (mut progress, mut orders) = (Progress::default(), String::new());
+        loop {
+            let mut executor =
+                Executor::new(&self.cluster, &self.settings, &self.events, &mut progress);
+            let left = loop {
+                match self.round(&mut executor, &mut orders).await {
+                    Ok(Left::Work) if !self.guard.stop.is_cancelled() => {}
+                    Ok(left) => break left,
+                    Err(trouble) => {
+                        (self.events)(Event::Warning(trouble.into()));
+                        tokio::time::sleep(executor.progress.pause()).await;
+                        if self.guard.stop.is_cancelled() && !executor.is_exposed {
+                            break Left::Work;
+                        }
+                    }
+                }
+            };
+            executor.release().await;
+            if left == Left::Nothing || self.guard.stop.is_cancelled() {
+                return self.namespace;
+            }
+            self.rest(REST).await;
+        }
+    }
+
+    async fn rest(&self, time: Duration) {
+        self.guard
+            .stop
+            .run_until_cancelled(tokio::time::timeout(time, self.bell.notified()))
+            .await;
+    }
+
+    async fn round(
+        &self,
+        executor: &mut Executor<'_>,
+        orders: &mut String,
+    ) -> Result<Left, Trouble> {
+        let Self {
+            cluster,
+            namespace,
+            settings,
+            ..
+        } = self;
+        cluster.forget_kinds().await;
+        let mut store = Store::open(cluster, &settings.id).await?;
+        if !store.state.journals.is_empty() {
+            executor.acquire().await?;
+            executor.secure(&mut store).await?;
+        }
+        let now = decide(cluster, |seen| admission::orders(seen, namespace)).await?;
+        if std::mem::replace(orders, now) != *orders {
+            executor.progress.restart();
+        }
+        let captures = captures::load(cluster, &self.guard.home, namespace).await?;
+        let mut agenda = decide(cluster, |seen| {
+            admission::agenda(seen, namespace, &captures, &store.state.journals)
+        })
+        .await?;
+        if let Some(refusal) = executor.progress.undone_within(settings.timeout) {
+            let undone = agenda
+                .journals
+                .extract_if(.., |it| it.swaps().next().is_some());
+            agenda.blocked.extend(undone.flat_map(|it| {
+                it.swaps()
+                    .map(|swap| (swap.old.clone(), refusal.clone()))
+                    .collect::<Vec<_>>()
+            }));
+        }
+        store.state.journals = agenda.journals;
+        store.save().await?;
+        let has_notices = self.publish(executor, &store, &agenda.blocked, &[]).await?;
+        let chores = decide(cluster, |seen| {
+            admission::tidy(seen, namespace, &store.state.journals)
+        })
+        .await?;
+        if store.state.journals.is_empty() && agenda.releases.is_empty() && chores.is_empty() {
+            if store.exists() {
+                store.remove().await?;
+            }
+            return Ok(if has_notices || !captures.is_empty() {
+                Left::Traces
+            } else {
+                Left::Nothing
+            });
+        }
+        executor.acquire().await?;
+        for (subject, next) in agenda.releases.into_iter().chain(chores) {
+            if !matches!(executor.take(&subject, next).await?, Tick::Moved) {
+                tokio::time::sleep(executor.progress.pause()).await;
+            }
+        }
+        self.follow(executor, &mut store, &agenda.blocked, orders)
+            .await?;
+        executor.secure(&mut store).await.map(|()| Left::Work)
+    }
+
+    /// Runs the journals until they are done or stuck, or until someone asks for something else.
+    async fn follow(
+        &self,
+        executor: &mut Executor<'_>,
+        store: &mut Store,
+        blocked: &[(Object, Finding)],
+        orders: &str,
+    ) -> Result<(), Trouble> {
+        let (
+            Self {
+                cluster, namespace, ..
+            },
+            planned,
+        ) = (self, Instant::now());
+        while !store.state.journals.is_empty() && !self.guard.stop.is_cancelled() {
+            let ticks = executor.advance(store, WaveLimit::OPEN).await?;
+            for (subject, next) in decide(cluster, |seen| {
+                admission::tidy(seen, namespace, &store.state.journals)
+            })
+            .await?
+            {
+                executor.take(&subject, next).await?;
+            }
+            if decide(cluster, |seen| admission::orders(seen, namespace)).await? != orders {
+                break;
+            }
+            let Some(waits) = ticks
+                .into_iter()
+                .map(Tick::wait)
+                .collect::<Option<Vec<_>>>()
+            else {
+                continue;
+            };
+            executor.progress.waits_for(&waits);
+            let findings: Vec<_> = waits.iter().map(|it| it.finding.clone()).collect();
+            (self.events)(Event::Waiting(waits));
+            if executor.progress.idle().min(planned.elapsed()) > REST {
+                self.publish(executor, store, blocked, &findings).await?;
+                break;
+            }
+            self.rest(executor.progress.pause()).await;
+        }
+        Ok(())
+    }
+
+    async fn publish(
+        &self,
+        executor: &Executor<'_>,
+        store: &Store,
+        blocked: &[(Object, Finding)],
+        waits: &[Finding],
+    ) -> Result<bool, Trouble> {
+        let (read, mut wanted) = decide(&self.cluster, |seen| {
+            let read = guard::notices(seen.get(&guard::board(&self.namespace))?);
+            Ok((
+                read,
+                admission::notices(seen, &self.namespace, &store.state.journals, blocked, waits)?,
+            ))
+        })
+        .await?;
+        // A migration that is still stuck keeps the reason that it was given.
+        for (key, notice) in wanted.iter_mut().filter(|(_, it)| {
+            it.kind == NoticeKind::Migrating && waits.is_empty() && executor.progress.idle() > REST
+        }) {
+            *notice = read.get(key).unwrap_or(notice).clone();
+        }
+        self.guard
+            .post(&self.cluster, &self.namespace, |notices| {
+                // A refusal that has been posted or withdrawn since is the webhook's word.
+                notices.retain(|key, it| {
+                    it.kind == NoticeKind::Refused
+                        && (read.get(key) != Some(it) || wanted.contains_key(key))
+                });
+                notices.extend(
+                    wanted
+                        .clone()
+                        .into_iter()
+                        .filter(|(_, it)| it.kind != NoticeKind::Refused),
+                );
+            })
+            .await
+    }
+}

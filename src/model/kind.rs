@@ -1,0 +1,114 @@
+//! What names an object: its kind, its address and its identity.
+
+use std::{borrow::Cow, fmt};
+
+use serde::{Deserialize, Serialize};
+
+/// A kind at one API version.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Kind {
+    #[serde(rename = "apiVersion")]
+    pub api_version: Cow<'static, str>,
+    #[serde(rename = "kind")]
+    pub name: Cow<'static, str>,
+}
+
+impl Kind {
+    pub const APPLICATION: Self = Self::of("argoproj.io/v1alpha1", "Application");
+    pub const AUTOSCALER: Self = Self::of("autoscaling/v2", "HorizontalPodAutoscaler");
+    pub const BUDGET: Self = Self::of("policy/v1", "PodDisruptionBudget");
+    pub const CLAIM: Self = Self::of("v1", "PersistentVolumeClaim");
+    pub const CONFIG_MAP: Self = Self::of("v1", "ConfigMap");
+    pub const CRD: Self = Self::of("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+    pub const DAEMON_SET: Self = Self::of("apps/v1", "DaemonSet");
+    pub const DEPLOYMENT: Self = Self::of("apps/v1", "Deployment");
+    pub const ENDPOINT_SLICE: Self = Self::of("discovery.k8s.io/v1", "EndpointSlice");
+    pub const EVENT: Self = Self::of("v1", "Event");
+    pub const GIT_SYNC: Self = Self::of("repot.dev/v1alpha1", "GitSync");
+    pub const JOB: Self = Self::of("batch/v1", "Job");
+    pub const LEASE: Self = Self::of("coordination.k8s.io/v1", "Lease");
+    pub const NAMESPACE: Self = Self::of("v1", "Namespace");
+    pub const NETWORK_POLICY: Self = Self::of("networking.k8s.io/v1", "NetworkPolicy");
+    pub const POD: Self = Self::of("v1", "Pod");
+    pub const QUOTA: Self = Self::of("v1", "ResourceQuota");
+    pub const REPLICA_SET: Self = Self::of("apps/v1", "ReplicaSet");
+    pub const REPLICATION_CONTROLLER: Self = Self::of("v1", "ReplicationController");
+    pub const REVISION: Self = Self::of("apps/v1", "ControllerRevision");
+    pub const SECRET: Self = Self::of("v1", "Secret");
+    pub const SERVICE: Self = Self::of("v1", "Service");
+    pub const STATEFUL_SET: Self = Self::of("apps/v1", "StatefulSet");
+    pub const STORAGE_CLASS: Self = Self::of("storage.k8s.io/v1", "StorageClass");
+    pub const VOLUME: Self = Self::of("v1", "PersistentVolume");
+
+    pub const fn of(api_version: &'static str, name: &'static str) -> Self {
+        Self {
+            api_version: Cow::Borrowed(api_version),
+            name: Cow::Borrowed(name),
+        }
+    }
+
+    pub fn group(&self) -> &str {
+        group_of(&self.api_version)
+    }
+
+    /// Whether Kubernetes itself does not define the kind. Some CRDs are under `k8s.io` too.
+    pub fn is_custom(&self) -> bool {
+        const BUILT_IN: &str = "admissionregistration apiextensions apiregistration certificates coordination \
+            discovery events flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
+        let is_listed = |stem: &str| BUILT_IN.split(' ').any(|it| it == stem);
+        self.group().contains('.') && !self.group().strip_suffix(".k8s.io").is_some_and(is_listed)
+    }
+
+    /// The object of this kind with that name. A cluster-wide object has an empty namespace.
+    pub fn at(&self, namespace: &str, name: &str) -> Target {
+        Target {
+            kind: self.clone(),
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
+    }
+}
+
+pub(super) fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// The address of a request: an object at one API version.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Target {
+    #[serde(flatten)]
+    pub kind: Kind,
+    #[serde(rename = "namespace")]
+    pub namespace: String,
+    #[serde(rename = "name")]
+    pub name: String,
+}
+
+impl Target {
+    pub fn id(&self) -> ObjectId {
+        ObjectId {
+            group: self.kind.group().to_owned(),
+            kind: self.kind.name.to_string(),
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+        }
+    }
+}
+
+/// An object's identity, which is the same at every API version.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ObjectId {
+    pub group: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{} {}", self.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
+        }
+    }
+}

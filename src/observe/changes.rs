@@ -1,0 +1,302 @@
+//! Notices changes of chosen objects, through metadata watches that keep no object.
+//!
+//! A watch only makes an object suspect. A read, with the identity of whoever looks out, decides. So
+//! a late event costs a request, and a broken watch turns into polling.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::decide;
+use crate::{
+    cluster::{Cluster, Depth, Queue, Trouble, Turn, WatchEvent},
+    model::{Event, Finding, Kind, Looks, Object, Sink, Target, all},
+};
+
+/// A kind in a namespace, or with an empty one, in all.
+type Collection = (Kind, String);
+/// What matters in an object's metadata, as a text to compare.
+type Look = Box<dyn Fn(&Object) -> String + Send + Sync>;
+
+/// One watch for each collection that anyone in this process looks out for.
+#[derive(Clone)]
+pub struct Watches {
+    cluster: Cluster,
+    is_cluster_wide: bool,
+    running: Arc<Mutex<HashMap<Collection, Weak<Watch>>>>,
+}
+
+struct Watch {
+    audience: Arc<Mutex<Audience>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Audience {
+    /// Until the list is complete, when all become suspects, no change needs to be noticed.
+    has_listed: bool,
+    is_live: bool,
+    inboxes: Vec<Weak<Inbox>>,
+}
+
+struct Inbox {
+    look: Look,
+    /// The look of each object, or `None` for one that is absent.
+    expected: Mutex<HashMap<Target, Option<String>>>,
+    /// Each with the number of times that it has been suspected.
+    suspects: Mutex<HashMap<Target, u64>>,
+    bell: Notify,
+    events: Sink,
+}
+
+pub struct ChangeDetector {
+    watches: Watches,
+    cluster: Cluster,
+    inbox: Arc<Inbox>,
+    joined: Mutex<HashMap<Collection, Arc<Watch>>>,
+}
+
+impl Watches {
+    /// `is_cluster_wide` gives each kind one watch, where otherwise each namespace has its own.
+    pub fn new(cluster: &Cluster, is_cluster_wide: bool) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            is_cluster_wide,
+            running: Arc::default(),
+        }
+    }
+
+    fn collection(&self, target: &Target) -> Collection {
+        let namespace = if self.is_cluster_wide {
+            ""
+        } else {
+            &target.namespace
+        };
+        (target.kind.clone(), namespace.to_owned())
+    }
+
+    fn join(&self, collection: &Collection, inbox: &Arc<Inbox>) -> Arc<Watch> {
+        let mut running = self.running.lock();
+        running.retain(|_, it| it.strong_count() > 0);
+        let watch = running
+            .get(collection)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| self.start(collection.clone()));
+        running.insert(collection.clone(), Arc::downgrade(&watch));
+        let inboxes = &mut watch.audience.lock().inboxes;
+        inboxes.retain(|it| it.strong_count() > 0 && it.as_ptr() != Arc::as_ptr(inbox));
+        inboxes.push(Arc::downgrade(inbox));
+        Arc::clone(&watch)
+    }
+
+    fn start(&self, (kind, namespace): Collection) -> Arc<Watch> {
+        let audience = Arc::<Mutex<Audience>>::default();
+        let (cluster, shared) = (self.cluster.clone(), audience.clone());
+        let task = tokio::spawn(async move {
+            let tell = |event| shared.lock().tell(&kind, &namespace, &event);
+            cluster
+                .watch(&kind, &namespace, None, Depth::Metadata, tell)
+                .await;
+        });
+        Arc::new(Watch {
+            audience,
+            _task: AbortOnDropHandle::new(task),
+        })
+    }
+}
+
+impl Audience {
+    fn tell(&mut self, kind: &Kind, namespace: &str, event: &WatchEvent) {
+        let inboxes = self.inboxes.iter().filter_map(Weak::upgrade);
+        match event {
+            WatchEvent::Listing => (self.has_listed, self.is_live) = (false, false),
+            WatchEvent::Interrupted => self.is_live = false,
+            WatchEvent::Resumed => self.is_live = true,
+            WatchEvent::Listed(_) => {}
+            WatchEvent::Changed(object) | WatchEvent::Deleted(object) => {
+                let (target, live) = (
+                    object.target(),
+                    Some(object).filter(|_| matches!(event, WatchEvent::Changed(_))),
+                );
+                for inbox in inboxes.filter(|it| it.differs(&target, live)) {
+                    inbox.suspect([target.clone()]);
+                }
+            }
+            WatchEvent::Live | WatchEvent::Broken(_) => {
+                self.is_live = matches!(event, WatchEvent::Live);
+                self.has_listed |= self.is_live;
+                for inbox in inboxes {
+                    let is_inside =
+                        |it: &&Target| it.kind == *kind && ["", &it.namespace].contains(&namespace);
+                    let inside: Vec<_> = inbox
+                        .expected
+                        .lock()
+                        .keys()
+                        .filter(is_inside)
+                        .cloned()
+                        .collect();
+                    if let (WatchEvent::Broken(Trouble::Refused(why)), [_, ..]) = (event, &*inside)
+                    {
+                        let cause = format!(
+                            "cannot watch {}, so a change takes up to 30s to notice: {}",
+                            kind.name, why[0].cause
+                        );
+                        (inbox.events)(Event::Warning(Finding {
+                            cause,
+                            ..why[0].clone()
+                        }));
+                    }
+                    inbox.suspect(inside);
+                }
+            }
+        }
+    }
+}
+
+impl Inbox {
+    fn differs(&self, target: &Target, live: Option<&Object>) -> bool {
+        self.expected
+            .lock()
+            .get(target)
+            .is_some_and(|it| *it != live.map(&self.look))
+    }
+
+    fn suspect(&self, targets: impl IntoIterator<Item = Target>) {
+        for target in targets {
+            *self.suspects.lock().entry(target).or_default() += 1;
+        }
+        self.bell.notify_waiters();
+    }
+}
+
+impl ChangeDetector {
+    /// `cluster` reads the suspects.
+    pub fn new(
+        watches: &Watches,
+        cluster: &Cluster,
+        events: Sink,
+        look: impl Fn(&Object) -> String + Send + Sync + 'static,
+    ) -> Self {
+        let inbox = Inbox {
+            look: Box::new(look),
+            expected: Mutex::default(),
+            suspects: Mutex::default(),
+            bell: Notify::new(),
+            events,
+        };
+        Self {
+            watches: watches.clone(),
+            cluster: cluster.clone(),
+            inbox: Arc::new(inbox),
+            joined: Mutex::default(),
+        }
+    }
+
+    /// Looks out for these objects from now on, and for no others.
+    pub fn expect(&self, expected: HashMap<Target, Option<String>>) {
+        let targets: Vec<_> = expected.keys().cloned().collect();
+        let earlier = std::mem::replace(&mut *self.inbox.expected.lock(), expected);
+        let mut joined = self.joined.lock();
+        let mut former = std::mem::take(&mut *joined);
+        for target in targets {
+            let watch = joined
+                .entry(self.watches.collection(&target))
+                .or_insert_with_key(|collection| {
+                    former
+                        .remove(collection)
+                        .unwrap_or_else(|| self.watches.join(collection, &self.inbox))
+                });
+            // It may have changed since it was read. A watch that has yet to list will suspect all.
+            if !earlier.contains_key(&target) && watch.audience.lock().has_listed {
+                self.inbox.suspect([target]);
+            }
+        }
+    }
+
+    /// Looks out for these too. One that is new counts as changed, unless it is absent.
+    pub fn expect_also(&self, mut targets: Vec<Target>) {
+        let known = self.inbox.expected.lock();
+        targets.retain(|target| !known.contains_key(target));
+        if !targets.is_empty() {
+            let mut expected = known.clone();
+            drop(known);
+            expected.extend(targets.into_iter().map(|target| (target, None)));
+            self.expect(expected);
+        }
+    }
+
+    /// Waits until `has_changed` has something to read.
+    pub async fn stirred(&self) {
+        loop {
+            let rung = self.inbox.bell.notified();
+            if !self.inbox.suspects.lock().is_empty() {
+                return;
+            }
+            rung.await;
+        }
+    }
+
+    pub async fn has_changed(&self) -> bool {
+        !self.changes().await.is_empty()
+    }
+
+    /// Reads the suspects, and gives those that have changed. One that cannot be read may have.
+    pub async fn changes(&self) -> Vec<Target> {
+        let _turn = Turn::take(Queue::Errand).await;
+        let suspects: Vec<_> = self.inbox.suspects.lock().clone().into_iter().collect();
+        let read = decide(&self.cluster, |seen| {
+            all(suspects
+                .iter()
+                .map(|(it, _)| Ok(seen.metadata(it)?.map(&self.inbox.look))))
+        })
+        .await
+        .ok();
+        let mut changes = Vec::new();
+        for (index, (target, count)) in suspects.iter().enumerate() {
+            let look = read.as_ref().and_then(|looks| looks[index].clone());
+            if let Some(expected) = self.inbox.expected.lock().get_mut(target)
+                && (std::mem::replace(expected, look) != *expected || read.is_none())
+            {
+                changes.push(target.clone());
+            }
+            // One that was suspected again during the read stays so.
+            let mut open = self.inbox.suspects.lock();
+            if open.get(target) == Some(count) {
+                open.remove(target);
+            }
+        }
+        self.inbox.suspects.lock().shrink_to_fit();
+        changes
+    }
+
+    /// The looks of the objects that a live watch has given no reason to doubt.
+    pub fn vouched(&self) -> Looks {
+        let live: Vec<_> = self
+            .joined
+            .lock()
+            .iter()
+            .filter(|(_, it)| it.audience.lock().is_live)
+            .map(|(it, _)| it.clone())
+            .collect();
+        let (expected, suspects) = (self.inbox.expected.lock(), self.inbox.suspects.lock());
+        let sure = expected.iter().filter(|(it, _)| {
+            !suspects.contains_key(it) && live.contains(&self.watches.collection(it))
+        });
+        sure.filter_map(|(it, look)| Some((it.clone(), look.clone()?)))
+            .collect()
+    }
+
+    pub async fn changed(&self) {
+        loop {
+            self.stirred().await;
+            if self.has_changed().await {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! A custom resource, judged by the workloads that it owns. Under `orphan`, the changes that its
+//! operator drops are migrated.
+
+mod change;
+mod edit;
+mod losses;
+mod owned;
+mod resource;
+pub mod shelter;
+mod survey;
+pub mod verdict;
+
+pub use owned::Owned;
+pub use resource::{Resource, remembered};
+pub use survey::children;

@@ -1,0 +1,45 @@
+//! A plan's part in a custom resource's workloads.
+
+use crate::{
+    model::{
+        Entry, Finding, Object, Observed, OwnedWorkload, Pending, Policy, Reading, Settings, Task,
+    },
+    rollout::{Journal, foreign},
+};
+
+#[derive(Clone, Default)]
+pub struct Owned {
+    pub pending: Option<Pending>,
+    pub members: Vec<OwnedWorkload>,
+    /// What must be written before the resource is.
+    pub precautions: Vec<Task>,
+    pub journals: Vec<Journal>,
+    /// Why a migration cannot be made. It fails the revision, but keeps none of it from being applied.
+    pub refusals: Vec<Finding>,
+}
+
+impl Owned {
+    pub fn stored(entry: Option<&Entry>) -> Self {
+        entry.map_or_else(Self::default, |entry| Self {
+            pending: entry.pending.clone(),
+            members: entry.members.clone(),
+            ..Self::default()
+        })
+    }
+}
+
+/// The policy of one of a resource's workloads.
+pub fn policy(
+    seen: &Observed,
+    settings: &Settings,
+    set: &Object,
+    resource: &Object,
+) -> Reading<Policy> {
+    foreign::policy(
+        seen,
+        set,
+        Some(resource),
+        settings.strategy,
+        &settings.rules,
+    )
+}

@@ -1,0 +1,202 @@
+//! What a revision does about one custom resource.
+
+use super::{
+    change::Change,
+    losses::Losses,
+    owned::{Owned, policy},
+    shelter,
+    survey::Survey,
+};
+use crate::{
+    model::{
+        Entry, Finding, Halt, Kind, Manifest, Object, Observed, Pending, Reading, Settings,
+        Strategy, Volumes, all,
+    },
+    rollout::{self, Context, Intent, Journal, classify::Forbidden, foreign},
+    traffic::SELECTING,
+};
+
+pub struct Resource<'a> {
+    pub written: &'a Manifest,
+    /// The manifest as it is applied.
+    pub body: &'a Object,
+    pub live: Option<&'a Object>,
+    /// What the revision makes of it, if it changes it.
+    pub next: Option<&'a Object>,
+    /// Whether a change only undoes drift.
+    pub is_repair: bool,
+    pub wave: i32,
+}
+
+impl Resource<'_> {
+    /// Adds to what is stored of its workloads. `open` are the journals of earlier runs.
+    pub fn plan(
+        &self,
+        seen: &Observed,
+        settings: &Settings,
+        open: &[Journal],
+        mut owned: Owned,
+    ) -> Reading<Owned> {
+        match (self.live, self.next) {
+            (None, Some(_)) => {
+                let pending = owned.pending.get_or_insert_default();
+                pending.since = seen.now()?.as_millisecond();
+                pending.workloads.clear();
+            }
+            (Some(live), Some(next)) if live.portable() != next.portable() => {
+                let change = Change {
+                    live,
+                    next,
+                    manifest: self.body,
+                    is_repair: self.is_repair,
+                };
+                return self.written.blaming(change.prepare(seen, settings, owned));
+            }
+            _ => match Halt::catch(self.journals(seen, settings, open, owned.pending.as_ref()))? {
+                Ok(journals) => owned.journals = journals,
+                Err(refusals) => owned.refusals = refusals,
+            },
+        }
+        Ok(owned)
+    }
+
+    /// What fails the revision, as far as that is known before it is applied.
+    pub fn failures(
+        &self,
+        seen: &Observed,
+        settings: &Settings,
+        owned: &Owned,
+    ) -> Reading<Vec<Finding>> {
+        let mut failures = owned.refusals.clone();
+        // A change may mend a loss.
+        if let Some(live) = self
+            .live
+            .filter(|_| self.next.is_none() && !owned.members.is_empty())
+        {
+            let review =
+                Losses::read(seen, settings, live, &owned.members, owned.pending.as_ref())?;
+            let lost = review.losses.into_iter().chain(review.vanished);
+            failures.extend(lost.map(|finding| self.written.blame(finding)));
+        }
+        Ok(failures)
+    }
+
+    /// What a change brings for its claims, and the forbidden changes that a profile foresees in its sets.
+    pub fn outlook(
+        &self,
+        seen: &Observed,
+        settings: &Settings,
+        owned: &Owned,
+    ) -> Reading<Vec<Finding>> {
+        let mut notes = Vec::from_iter(shelter::outlook(owned));
+        if let Some(next) = self.next.filter(|_| self.live.is_some()) {
+            let survey = Survey::read(seen, next, &settings.profiles, None)?;
+            notes.extend(all(survey.lagging.iter().map(|(set, lag)| {
+                let strategy = policy(seen, settings, set, next)?.strategy();
+                Ok(foreseen(set, lag, strategy))
+            }))?);
+        }
+        Ok(notes
+            .into_iter()
+            .map(|note| self.written.blame(note))
+            .collect())
+    }
+
+    fn journals(
+        &self,
+        seen: &Observed,
+        settings: &Settings,
+        open: &[Journal],
+        pending: Option<&Pending>,
+    ) -> Reading<Vec<Journal>> {
+        let Some(resource) = seen.get(&self.body.target())? else {
+            return Ok(Vec::new());
+        };
+        let survey = Survey::read(seen, resource, &settings.profiles, pending)?;
+        if survey.is_guarded() {
+            return Ok(Vec::new());
+        }
+        let manager = &settings.manager();
+        let is_due = survey.is_quiet_for(seen, survey.patience())?;
+        let decide = |live: &Object| -> Reading<_> {
+            let mut policy = policy(seen, settings, live, resource)?;
+            let lag = survey
+                .lagging
+                .iter()
+                .find(|(set, _)| set.uid() == live.uid());
+            let mut swap = None;
+            if let Some((_, lag)) = lag.filter(|_| is_due && policy.strategy() == Strategy::Orphan)
+            {
+                swap = Some(foreign::swap(
+                    seen,
+                    live,
+                    &lag.intended,
+                    lag.fields.clone(),
+                    policy,
+                    manager,
+                )?);
+                let intent = Intent::foreign(live, swap.as_ref(), policy);
+                foreign::check_selecting(seen, live.namespace(), &SELECTING, &[intent])?;
+            }
+            // Without a profile, nothing says that its operator leaves the claims alone.
+            policy.volumes = survey.profile.map_or(Volumes::Keep, |_| policy.volumes);
+            policy.wave = self.wave;
+            Ok((swap, policy))
+        };
+        let mut sets = survey.workloads.clone();
+        sets.retain(|live| live.is(&Kind::STATEFUL_SET) && !live.is_terminating());
+        let decisions = all(sets.iter().map(|live| {
+            decide(live).map_err(|halt| halt.map_findings(|finding| finding.on(live.id())))
+        }))?;
+        let intents = sets
+            .iter()
+            .zip(&decisions)
+            .map(|(live, (swap, policy))| Intent {
+                may_restart: true,
+                ..Intent::foreign(live, swap.as_ref(), *policy)
+            });
+        let context = Context {
+            manager,
+            namespace: resource.namespace(),
+            open,
+            budgets: &[],
+        };
+        rollout::build(seen, &context, &intents.collect::<Vec<_>>(), Vec::new())
+    }
+}
+
+fn foreseen(set: &Object, lag: &Forbidden, strategy: Strategy) -> Finding {
+    let (id, fields) = (set.id(), lag.names());
+    let cause = format!("it changes {fields} of {id}, which Kubernetes forbids");
+    let unless = "unless its operator replaces the set";
+    match strategy {
+        Strategy::Orphan => {
+            Finding::new(format!("{cause}; {unless}, repot will, and keep its pods"))
+        }
+        Strategy::Ignore => Finding::new(format!("{cause}, and which may be ignored")),
+        _ => Finding::new(format!("{cause}; {unless}, the revision will fail"))
+            .remedy("annotate it with repot.dev/strategy: orphan"),
+    }
+}
+
+/// The entry of a custom resource, with what has become of its workloads.
+pub fn remembered(seen: &Observed, settings: &Settings, entry: &Entry) -> Reading<Option<Entry>> {
+    if !entry.target.kind.is_custom() {
+        return Ok(None);
+    }
+    let Some(resource) = seen.get(&entry.target)? else {
+        return Ok(None);
+    };
+    let review = Losses::read(
+        seen,
+        settings,
+        resource,
+        &entry.members,
+        entry.pending.as_ref(),
+    )?;
+    Ok(Some(Entry {
+        members: review.members,
+        pending: review.pending,
+        ..entry.clone()
+    }))
+}

@@ -1,0 +1,81 @@
+//! All that a revision needs, whichever part of it comes first.
+
+use super::{
+    assess::marks,
+    assessed::Assessed,
+    costs,
+    input::Input,
+    journals, node_ports,
+    prune::{self, Pruning},
+    services, successions,
+    waves::{self, WaveLimit},
+};
+use crate::{
+    model::{Finding, Object, Observed, Reading, all, rules},
+    operators::Owned,
+    ownership::drift,
+    rollout::Journal,
+};
+
+pub struct Analysis {
+    pub assessed: Vec<Assessed>,
+    pub left: Vec<Object>,
+    pub journals: Vec<Journal>,
+    pub limit: WaveLimit,
+    pub pruning: Pruning,
+    pub notes: Vec<Finding>,
+}
+
+pub fn analyse(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Reading<Analysis> {
+    all(assessed.iter_mut().map(|entry| {
+        entry.owned = Owned::stored(input.inventory.get(&entry.id));
+        if let Some(resource) = entry.resource().filter(|_| !entry.is_held) {
+            entry.owned =
+                resource.plan(seen, input.settings, input.journals, entry.owned.clone())?;
+        }
+        Ok(())
+    }))?;
+    let left = prune::left_behind(seen, input, &assessed)?;
+    let detached = successions::check(seen, input, &assessed)?;
+    let journals = journals::of(seen, input, &assessed)?;
+    let limit = waves::limit(seen, input, &assessed, &journals)?;
+    let (pruning, kept) = prune::plan(seen, input, &assessed, &left)?;
+    node_ports::check_distinct(&assessed)?;
+    node_ports::check_given_up(&assessed, &pruning)?;
+
+    let costs = all(assessed.iter().map(|it| costs::of(seen, it)))?.concat();
+
+    let manager = input.settings.manager();
+    let notes = assessed.iter().flat_map(|it| {
+        let notes = it
+            .notes
+            .iter()
+            .cloned()
+            .chain(it.manifest.notes.iter().map(Finding::new))
+            .chain(drift::additions(
+                &it.manifest.object,
+                it.live.as_ref(),
+                it.next(),
+                &manager,
+            ));
+        notes.map(|note| it.manifest.blame(note))
+    });
+    let objects = assessed.iter().map(|it| &it.body).chain(&left);
+    let notes = notes
+        .chain(costs)
+        .chain(detached)
+        .chain(kept)
+        .chain(services::notes(seen, input, &assessed)?)
+        .chain(rules::unused(&input.settings.rules, &objects))
+        .chain(marks::notes(input, &assessed))
+        .collect();
+
+    Ok(Analysis {
+        assessed,
+        left,
+        journals,
+        limit,
+        pruning,
+        notes,
+    })
+}

@@ -1,0 +1,140 @@
+//! Follows the objects that need no journal until they are healthy.
+
+mod monitored;
+
+use super::{
+    assessed::{Assessed, Verdict},
+    spent::Spent,
+};
+use crate::{
+    health,
+    model::{
+        Finding, Kind, Manifest, Next, Object, ObjectId, Observed, Policy, Reading, Settings,
+        Target, all, marks, policy, workload,
+    },
+    operators::{self, Owned},
+    rollout::{restarts::RestartRules, roll},
+};
+
+pub use monitored::{Diagnosis, Monitored};
+
+pub struct Expected {
+    manifest: Manifest,
+    policy: Policy,
+    /// Whether the plan left it unfinished: it was paused, being deleted or recreated, or it was created with
+    /// a count that the sync has yet to give up.
+    is_unfinished: bool,
+    spent: Option<Spent>,
+    owned: Owned,
+}
+
+#[derive(Default)]
+pub struct Readiness {
+    /// The objects that are not healthy yet, and what each needs.
+    pub open: Vec<(ObjectId, Next)>,
+    /// Whether an object has gone or is no longer paused, so that it needs a new plan.
+    pub is_stale: bool,
+    pub notes: Vec<Finding>,
+    /// What the healthy objects were judged by.
+    pub versions: Versions,
+}
+
+impl Expected {
+    pub(super) fn of(it: &Assessed, settings: &Settings) -> Option<Self> {
+        // A sync whose own `GitSync` is in Git would wait for itself.
+        let is_own = it.id()
+            == Kind::GIT_SYNC
+                .at(&settings.id.namespace, &settings.id.name)
+                .id();
+        let spent = match &it.verdict {
+            Verdict::Spent(spent) => Some(spent.clone()),
+            _ => None,
+        };
+        let has_status = health::has_status(&it.body)
+            && spent.as_ref().is_none_or(Spent::is_open)
+            && !is_own
+            && marks::unchecked_health(&it.body).is_none()
+            && it.owned.journals.is_empty();
+        let needs_another_plan = it.is_held || matches!(it.verdict, Verdict::Recreate(_));
+        (needs_another_plan || has_status).then(|| Self {
+            manifest: it.manifest.clone(),
+            is_unfinished: needs_another_plan
+                || (it.live.is_none() && it.body != it.manifest.object),
+            spent,
+            owned: it.owned.clone(),
+            policy: it.policy,
+        })
+    }
+
+    /// The object and the workloads that it owns, if its health can change.
+    fn versions(&self, seen: &Observed) -> Reading<Versions> {
+        let manifest = &self.manifest.object;
+        if !health::can_relapse(manifest) {
+            return Ok(Vec::new());
+        }
+        let Some(live) = seen.get(&manifest.target())? else {
+            return Ok(Vec::new());
+        };
+        let mut objects = vec![live];
+        if live.kind().is_custom() {
+            objects.extend(operators::children(seen, live, &workload::KINDS)?);
+        }
+        let version = |object: &Object| (object.target(), object.resource_version().to_owned());
+        Ok(objects.into_iter().map(version).collect())
+    }
+
+    pub fn id(&self) -> ObjectId {
+        self.manifest.object.id()
+    }
+
+    fn check(&self, seen: &Observed, settings: &Settings) -> Reading<Option<(Next, Vec<Finding>)>> {
+        let manifest = &self.manifest.object;
+        if let Some(spent) = &self.spent {
+            let next = spent.check(seen, &manifest.target())?;
+            return Ok(next.map(|next| (next, Vec::new())));
+        }
+        let Some(live) = seen.get(&manifest.target())? else {
+            return Ok(None);
+        };
+        let next = match policy::pause(live, Some(manifest), &settings.manager()) {
+            Some(pause) => Next::Wait(pause),
+            None if self.is_unfinished && !live.is_terminating() => return Ok(None),
+            None if live.kind().is_custom() && !live.is_terminating() => {
+                return operators::verdict::check(seen, settings, live, &self.owned).map(Some);
+            }
+            None => roll::follow(seen, live, RestartRules::of(self.policy))?,
+        };
+        let notes = if matches!(next, Next::Done) {
+            health::notes(seen, live)?
+        } else {
+            Vec::new()
+        };
+        Ok(Some((next, notes)))
+    }
+}
+
+pub fn readiness(
+    seen: &Observed,
+    expected: &[Expected],
+    settings: &Settings,
+) -> Reading<Readiness> {
+    let checks = all(expected.iter().map(|it| {
+        it.check(seen, settings)
+            .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))
+    }))?;
+    let mut readiness = Readiness::default();
+    for (it, check) in expected.iter().zip(checks) {
+        match check {
+            None | Some((Next::Replan, _)) => readiness.is_stale = true,
+            Some((Next::Done, notes)) => {
+                readiness.notes.extend(notes);
+                readiness.versions.extend(it.versions(seen)?);
+            }
+            Some((next, _)) => readiness.open.push((it.id(), next)),
+        }
+    }
+    Ok(readiness)
+}
+
+/// Objects, each with the `resourceVersion` that was judged.
+pub type Versions = Vec<(Target, String)>;

@@ -1,0 +1,103 @@
+//! An object of a green revision, in as little memory as another look at its health takes.
+
+use serde_json::json;
+
+use super::Expected;
+use crate::{
+    health,
+    model::{
+        Finding, Halt, Inventory, Manifest, Next, Object, Observed, Origin, OwnedWorkload, Policy,
+        Reading, Settings, Target, guard,
+    },
+    operators::Owned,
+};
+
+#[derive(Clone)]
+pub struct Monitored {
+    target: Target,
+    origin: Origin,
+    secrets: Vec<String>,
+    policy: Policy,
+    members: Vec<OwnedWorkload>,
+    /// The other objects whose changes can change its health.
+    relatives: Vec<Target>,
+}
+
+pub enum Diagnosis {
+    Healthy,
+    Waiting(Finding),
+    Failed(Vec<Finding>),
+    /// It has gone, or needs a write.
+    NeedsPlan,
+}
+
+impl Monitored {
+    pub fn of(expected: &Expected, inventory: &Inventory) -> Option<Self> {
+        let manifest = &expected.manifest;
+        if !health::can_relapse(&manifest.object) || expected.spent.is_some() {
+            return None;
+        }
+        let members = &inventory.get(&expected.id())?.members;
+        let members: Vec<_> = (members.iter().filter(|member| member.is_owned))
+            .cloned()
+            .collect();
+        Some(Self {
+            target: manifest.object.target(),
+            origin: manifest.origin.clone(),
+            secrets: manifest.secrets.clone(),
+            policy: expected.policy,
+            relatives: members.iter().map(|member| member.target.clone()).collect(),
+            members,
+        })
+    }
+
+    /// The objects to watch for it.
+    pub fn triggers(&self) -> impl Iterator<Item = &Target> {
+        [&self.target].into_iter().chain(&self.relatives)
+    }
+
+    /// Judges it as a run would, and gives it back with the relatives that it has gained.
+    pub fn examine(&self, seen: &Observed, settings: &Settings) -> Reading<(Diagnosis, Self)> {
+        let expected = self.expected();
+        let blame = |finding| expected.manifest.blame(finding);
+        let diagnosis = match Halt::catch(expected.check(seen, settings))? {
+            Ok(Some((Next::Done, _))) => Diagnosis::Healthy,
+            Ok(Some((Next::Wait(wait), _))) => Diagnosis::Waiting(blame(wait.finding)),
+            Ok(None | Some((Next::Write(..) | Next::Replan, _))) => Diagnosis::NeedsPlan,
+            Err(findings) => Diagnosis::Failed(findings.into_iter().map(blame).collect()),
+        };
+        let versions = Halt::catch(expected.versions(seen))?.unwrap_or_default();
+        // A notice of the guard ends after the last change of its workload.
+        let board = (!self.members.is_empty() && !matches!(diagnosis, Diagnosis::Healthy))
+            .then(|| guard::board(&self.target.namespace));
+        let mut object = self.clone();
+        for target in versions.into_iter().map(|(target, _)| target).chain(board) {
+            if object.triggers().all(|known| *known != target) {
+                object.relatives.push(target);
+            }
+        }
+        Ok((diagnosis, object))
+    }
+
+    fn expected(&self) -> Expected {
+        let Target {
+            kind,
+            namespace,
+            name,
+        } = &self.target;
+        let metadata = json!({"namespace": namespace, "name": name});
+        let stub = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata});
+        let mut manifest = Manifest::new(Object::new(stub), self.origin.clone());
+        manifest.secrets.clone_from(&self.secrets);
+        Expected {
+            manifest,
+            policy: self.policy,
+            is_unfinished: false,
+            spent: None,
+            owned: Owned {
+                members: self.members.clone(),
+                ..Owned::default()
+            },
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Finds the workloads whose place another takes, for the storage check.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::{
+    assessed::{Assessed, by_namespace},
+    input::Input,
+    resolve::last_manifest,
+};
+use crate::{
+    model::{
+        Finding, Halt, Kind, Object, ObjectId, Observed, Reading, Volumes, all, labels,
+        workload::{self, is_workload, template_labels},
+    },
+    rollout::storage,
+};
+
+/// A workload that is not in the revision, and may hold data.
+struct Predecessor {
+    form: Object,
+    /// Whether the sync had it, and whether it had it until this revision.
+    was_ours: bool,
+    has_just_left: bool,
+}
+
+/// Refuses a workload that takes the name, the Service or the place of another, but not its storage.
+/// Under `volumes: detach` it gives a note.
+pub fn check(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Finding>> {
+    let namespaces = by_namespace(assessed);
+    let notes = namespaces
+        .iter()
+        .map(|(namespace, assessed)| successions(seen, input, namespace, assessed));
+    Ok(all(notes)?.concat())
+}
+
+fn successions(
+    seen: &Observed,
+    input: Input,
+    namespace: &str,
+    assessed: &[&Assessed],
+) -> Reading<Vec<Finding>> {
+    let moves_a_service = assessed
+        .iter()
+        .any(|it| it.body.is(&Kind::SERVICE) && (it.can_move_traffic() || it.live.is_none()));
+    let is_heir = |it: &&Assessed| {
+        is_workload(&it.body) && (moves_a_service || it.live.is_none() || it.can_move_traffic())
+    };
+    let heirs: Vec<_> = assessed.iter().copied().filter(is_heir).collect();
+    if heirs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let by_id: BTreeMap<_, _> = assessed.iter().map(|it| (it.id(), *it)).collect();
+    let predecessors = predecessors(seen, input, namespace, &by_id, &heirs)?;
+    if predecessors.is_empty() {
+        return Ok(Vec::new());
+    }
+    let claims = storage::stored(seen, namespace)?;
+    let befores = all(heirs.iter().map(|heir| seen.get(&heir.body.target())))?;
+    let forms: Vec<_> = heirs.iter().map(|heir| heir.body.opened()).collect();
+    let services = seen.list(&Kind::SERVICE, namespace)?;
+    let with_next = |live| {
+        (
+            live,
+            by_id
+                .get(&Object::id(live))
+                .and_then(|it| it.next())
+                .unwrap_or(live),
+        )
+    };
+
+    let notes = predecessors.iter().map(|old| {
+        let served = services.iter().filter(|live| selects(live, &old.form));
+        let served: Vec<_> = served.map(with_next).collect();
+        let succeeds =
+            |index: &usize| old.is_succeeded_by(&forms[*index], befores[*index], &served);
+        let successors: Vec<_> = (0..heirs.len()).filter(succeeds).collect();
+        // That a bystander, such as a backup, mounts the claims gives the Service nothing.
+        let seers: Vec<_> = successors.iter().map(|index| &forms[*index]).collect();
+        let lost = storage::unseen(&claims, &old.form, &seers);
+        let heirs = successors
+            .iter()
+            .map(|index| heirs[*index])
+            .filter(|_| !lost.is_empty());
+        all(heirs.map(|heir| match heir.policy.volumes {
+            Volumes::Detach => Ok(heir.manifest.blame(storage::detached(&lost))),
+            _ => Err(heir
+                .manifest
+                .blame(storage::refuse_successor(&old.form, &heir.body, &lost))
+                .into()),
+        }))
+    });
+    Ok(all(notes)?.concat())
+}
+
+impl Predecessor {
+    /// `served` has each Service of this one, as it is and as it will be.
+    fn is_succeeded_by(
+        &self,
+        new: &Object,
+        before: Option<&Object>,
+        served: &[(&Object, &Object)],
+    ) -> bool {
+        let (volumes, is_set) = (storage::volumes(new), new.is(&Kind::STATEFUL_SET));
+        let gains_a_service = served.iter().any(|(now, next)| {
+            // A Deployment may run beside someone else's workload, as a canary does.
+            let displaces = !volumes.is_empty() && !selects(next, &self.form);
+            selects(next, new)
+                && !before.is_some_and(|before| selects(now, before))
+                && (self.was_ours || is_set || displaces)
+        });
+        let has_its_templates =
+            is_set && self.form.is(&Kind::STATEFUL_SET) && volumes == storage::volumes(&self.form);
+        let is_alike =
+            has_its_templates || new["spec"]["selector"] == self.form["spec"]["selector"];
+        let takes_its_place =
+            (self.was_ours && new.name() == self.form.name()) || (self.has_just_left && is_alike);
+        gains_a_service || (before.is_none() && takes_its_place)
+    }
+}
+
+fn predecessors(
+    seen: &Observed,
+    input: Input,
+    namespace: &str,
+    revision: &BTreeMap<ObjectId, &Assessed>,
+    heirs: &[&Assessed],
+) -> Reading<Vec<Predecessor>> {
+    let manager = input.settings.manager();
+    // A sync may have permissions for its own kinds alone.
+    let strays = all(workload::KINDS
+        .iter()
+        .map(|kind| Halt::catch(seen.strays(kind, namespace, &manager))))?;
+    let strays = strays.into_iter().flatten().flatten().map(Object::target);
+    let held = input.inventory.entries().map(|entry| &entry.target);
+    let held = held.filter(|it| it.namespace == namespace && workload::KINDS.contains(&it.kind));
+    let outside: BTreeMap<_, _> = strays
+        .chain(held.cloned())
+        .map(|target| (target.id(), target))
+        .filter(|(id, _)| !revision.contains_key(id))
+        .collect();
+    let mut forms: Vec<_> = all(outside.iter().map(|(id, target)| match seen.get(target)? {
+        Some(live) => Ok(Some(live.clone())),
+        None => last_manifest(seen, input, id),
+    }))?
+    .into_iter()
+    .flatten()
+    .collect();
+    for heir in heirs.iter().filter(|heir| heir.live.is_none()) {
+        let mut traces = traces(seen, &heir.body.opened())?;
+        traces.retain(|set| !outside.contains_key(&set.id()) && !revision.contains_key(&set.id()));
+        forms.extend(traces);
+    }
+    forms.retain(|form| !storage::volumes(form).is_empty());
+    let predecessor = |form: Object| {
+        let entry = input.inventory.get(&form.id());
+        Predecessor {
+            was_ours: entry.is_some(),
+            has_just_left: entry.is_some_and(|entry| entry.manifest.is_some()),
+            form,
+        }
+    };
+    Ok(forms.into_iter().map(predecessor).collect())
+}
+
+/// The sets of which only claims are left, where a new set has none of its own. A claim has the name
+/// of its set, and the labels of its selector.
+fn traces(seen: &Observed, new: &Object) -> Reading<Vec<Object>> {
+    let Some(template) = workload::claim_templates(new).first() else {
+        return Ok(Vec::new());
+    };
+    let claims = Halt::catch(storage::stored(seen, new.namespace()))?.unwrap_or_default();
+    if claims
+        .iter()
+        .any(|claim| storage::is_mounted_by(claim, new))
+    {
+        return Ok(Vec::new());
+    }
+    let prefix = format!(
+        "{}-",
+        template["metadata"]["name"].as_str().unwrap_or_default()
+    );
+    let trace = |claim: &&Object| {
+        let (name, _) = claim.name().strip_prefix(&prefix)?.rsplit_once('-')?;
+        let set = new.edit(|body| {
+            body["metadata"]["name"] = name.into();
+            body["spec"]["template"]["metadata"]["labels"] = json!(claim.labels());
+        });
+        Some((name.to_owned(), set))
+    };
+    let sets: BTreeMap<_, _> = claims.iter().filter_map(trace).collect();
+    let absent = all(sets.into_values().map(|set| {
+        let is_absent = seen.metadata(&set.target())?.is_none();
+        Ok(is_absent.then_some(set))
+    }))?;
+    Ok(absent.into_iter().flatten().collect())
+}
+
+fn selects(service: &Object, workload: &Object) -> bool {
+    let selector = labels::read(&service["spec"]["selector"]);
+    !selector.is_empty() && labels::includes(&template_labels(workload), &selector)
+}

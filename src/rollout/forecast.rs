@@ -1,0 +1,213 @@
+//! What a journal is going to do, for people.
+
+use serde::Serialize;
+
+use super::{
+    Journal, claims,
+    gates::{self, Candidate},
+    journal::Member,
+    restarts::{self, By, Due, RestartCause, RestartRules},
+    sections::steps,
+    steps::Step,
+};
+use crate::{
+    model::{
+        Finding, Object, ObjectId, Observed, Reading, all,
+        labels::{self, show},
+        workload::{self, requested},
+    },
+    traffic::Move,
+};
+
+#[derive(Serialize)]
+pub struct Forecast {
+    pub workloads: Vec<WorkloadForecast>,
+    pub services: Vec<ServiceForecast>,
+    pub steps: Vec<ListedStep>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadForecast {
+    pub object: ObjectId,
+    pub forbidden_fields: Vec<String>,
+    pub restarts: Vec<PodRestart>,
+    pub claims: Vec<ClaimForecast>,
+    /// What would hold up the first pod that repot restarts, as the cluster is now.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub closed_gates: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+pub struct PodRestart {
+    pub pod: String,
+    pub reason: &'static str,
+    pub by: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct ClaimForecast {
+    pub name: String,
+    /// `None` for a new one.
+    pub from: Option<String>,
+    pub to: String,
+}
+
+#[derive(Serialize)]
+pub struct ServiceForecast {
+    pub object: ObjectId,
+    /// Each selector that it has, from the present one to the last.
+    pub selectors: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct ListedStep {
+    pub object: ObjectId,
+    pub action: String,
+}
+
+impl ListedStep {
+    fn of(step: &Step) -> Self {
+        Self {
+            object: step.subject.clone(),
+            action: step.words.clone(),
+        }
+    }
+}
+
+/// `predicted` gives what an ordinary apply makes of a workload.
+pub fn forecast<'a>(
+    seen: &Observed,
+    journal: &Journal,
+    predicted: impl Fn(&ObjectId) -> Option<&'a Object>,
+) -> Reading<Forecast> {
+    let workloads = all(journal
+        .members
+        .iter()
+        .map(|it| member(seen, it, predicted(&it.target.id()))))?;
+    let steps = steps(journal);
+    let listed = steps.iter().filter(|step| step.is_listed);
+    Ok(Forecast {
+        workloads,
+        services: journal.services.iter().map(service).collect(),
+        steps: listed.map(ListedStep::of).collect(),
+    })
+}
+
+/// The rollout of a StatefulSet that needs no journal before it is applied, if any of its pods restart.
+pub fn ordinary(
+    seen: &Observed,
+    set: &Member,
+    predicted: Option<&Object>,
+) -> Reading<Option<Forecast>> {
+    let due = restarts::of_member(seen, set, predicted)?;
+    if due.is_empty() {
+        return Ok(None);
+    }
+    let mends = due.iter().any(|due| due.reason == RestartCause::Failing);
+    Ok(Some(Forecast {
+        workloads: vec![restarting(seen, set, predicted, &due)?],
+        services: Vec::new(),
+        steps: Vec::from_iter(mends.then(|| ListedStep::of(&Step::mend(set)))),
+    }))
+}
+
+fn member(
+    seen: &Observed,
+    member: &Member,
+    predicted: Option<&Object>,
+) -> Reading<WorkloadForecast> {
+    let (swap, live) = (member.swap.as_ref(), seen.get(&member.target)?);
+    let due = restarts::of_member(seen, member, predicted)?;
+    let mut forecast = restarting(seen, member, predicted, &due)?;
+    let Some(new) = swap.map(|swap| &swap.new).or(predicted).or(live) else {
+        return Ok(forecast);
+    };
+    for it in workload::claims(seen, new)?
+        .iter()
+        .filter(|it| member.updates_claims && it.can_grow())
+    {
+        forecast.claims.push(ClaimForecast {
+            name: it.claim.name().to_owned(),
+            from: Some(requested(it.claim).to_string()),
+            to: requested(it.template).to_string(),
+        });
+    }
+    let added = claims::absent(seen, new, workload::ordinals(new))?;
+    forecast.claims.extend(added.iter().map(|it| ClaimForecast {
+        name: it.name().to_owned(),
+        from: None,
+        to: requested(it).to_string(),
+    }));
+
+    Ok(forecast)
+}
+
+/// The forecast of a workload, apart from its claims.
+fn restarting(
+    seen: &Observed,
+    member: &Member,
+    predicted: Option<&Object>,
+    due: &[Due],
+) -> Reading<WorkloadForecast> {
+    let swap = member.swap.as_ref();
+    let is_gated = |due: &&Due| due.by == By::Repot && due.reason != RestartCause::Recreate;
+    let mut closed_gates = Vec::new();
+    if let Some(&first) = due.iter().find(is_gated)
+        && let Some(workload) = seen.get(&member.target)?
+    {
+        let next = &swap
+            .map(|swap| &swap.new)
+            .or(predicted)
+            .unwrap_or(workload)
+            .opened();
+        let rules = RestartRules::of_member(member);
+        let closed = gates::closed(
+            seen,
+            Candidate {
+                workload,
+                next,
+                rules,
+                first,
+                due,
+            },
+        );
+        closed_gates = all(closed.map(|wait| Ok(wait?.finding)))?;
+    }
+    let describe = |due: &Due| PodRestart {
+        pod: due.pod.name().to_owned(),
+        reason: due.reason.words(),
+        by: due.by.words(),
+    };
+    Ok(WorkloadForecast {
+        object: member.target.id(),
+        forbidden_fields: swap.map(|swap| swap.fields.clone()).unwrap_or_default(),
+        restarts: due.iter().map(describe).collect(),
+        claims: Vec::new(),
+        closed_gates,
+    })
+}
+
+fn service(it: &Move) -> ServiceForecast {
+    let [old, first, last] = [
+        &it.old["selector"],
+        &it.first["spec"]["selector"],
+        &it.last["spec"]["selector"],
+    ]
+    .map(labels::read);
+    let bridge = it.bridge.iter().flat_map(|bridge| {
+        [it.mark(), bridge.to.clone()]
+            .map(|labels| labels.into_iter().chain(bridge.kept.clone()).collect())
+    });
+    let mut selectors: Vec<_> = [old, first]
+        .into_iter()
+        .chain(bridge)
+        .chain([last])
+        .map(|it| show(&it))
+        .collect();
+    selectors.dedup();
+    ServiceForecast {
+        object: it.last.id(),
+        selectors,
+    }
+}

@@ -1,0 +1,178 @@
+//! What is the same for every StatefulSet that someone else writes: an operator, Helm or another tool.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    Intent, Journal,
+    journal::Swap,
+    preflight, replacement,
+    storage::{self, Consent},
+};
+use crate::{
+    model::{
+        FieldSet, Halt, Json, Kind, Object, Observed, Policy, Reading, Rule, Scope, Services,
+        Strategy, all, fields, guard::CAPTURE,
+    },
+    ownership::managers::LAST_APPLIED,
+    traffic::{self, PodChange, Subject},
+};
+
+/// The metadata of an object's controller, or else of its first owner.
+pub fn owner<'a>(seen: &'a Observed, object: &Object) -> Reading<Option<&'a Object>> {
+    let Some(reference) = object
+        .controller()
+        .or(object["metadata"]["ownerReferences"].items().first())
+    else {
+        return Ok(None);
+    };
+    let Ok(kind) = Kind::deserialize(reference) else {
+        return Ok(None);
+    };
+    let namespace = if *seen.scope(&kind)? == Scope::Cluster {
+        ""
+    } else {
+        object.namespace()
+    };
+    Ok(seen
+        .metadata(&kind.at(namespace, reference["name"].text()))?
+        .filter(|it| it.uid() == reference["uid"]))
+}
+
+/// The policy of an object that is not in Git, under a sync's default and its rules.
+pub fn policy(
+    seen: &Observed,
+    object: &Object,
+    owner: Option<&Object>,
+    default: Strategy,
+    rules: &[Rule],
+) -> Reading<Policy> {
+    let namespace = Kind::NAMESPACE.at("", object.namespace());
+    let namespace = Halt::catch(seen.metadata(&namespace))?.unwrap_or_default();
+    Ok(Policy::resolve(default, rules, namespace, owner, object))
+}
+
+/// As `policy`, with the rules of the `GitSync` that applies the owner.
+pub fn policy_by_cluster(seen: &Observed, object: &Object) -> Reading<Policy> {
+    let owner = owner(seen, object)?;
+    let sync = owner.and_then(|it| fields::other_syncs(it, "").first()?.split_once('/'));
+    let sync = sync.map_or(Ok(None), |(namespace, name)| {
+        seen.get_if_permitted(&Kind::GIT_SYNC.at(namespace, name))
+    })?;
+    let strategy = sync.and_then(|it| Strategy::deserialize(&it["spec"]["strategy"]).ok());
+    let rules = sync
+        .and_then(|it| Vec::<Rule>::deserialize(&it["spec"]["rules"]).ok())
+        .unwrap_or_default();
+    policy(seen, object, owner, strategy.unwrap_or_default(), &rules)
+}
+
+/// The swap of a set for `new`, once it has passed its preflight.
+pub fn swap(
+    seen: &Observed,
+    live: &Object,
+    new: &Object,
+    fields: Vec<String>,
+    policy: Policy,
+    manager: &str,
+) -> Reading<Swap> {
+    let new = fields::with_owners(&new.annotated(CAPTURE, None));
+    let swap = replacement::swap(
+        seen,
+        live,
+        new,
+        fields,
+        policy.with_strategy(Strategy::Orphan),
+        manager,
+    )?;
+    check_storage(seen, live, &swap.new, policy)?;
+    preflight::swap(seen, &swap, policy.volumes, false)?;
+    Ok(swap)
+}
+
+pub fn check_storage(seen: &Observed, old: &Object, new: &Object, policy: Policy) -> Reading<()> {
+    let check = |writes_replicas| {
+        let consent = Consent {
+            volumes: policy.volumes,
+            writes_replicas,
+        };
+        storage::check(seen, old, new, consent).map(drop)
+    };
+    match writes_replicas(old, new) {
+        Some(is_written) => check(is_written),
+        None if new["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] != "Delete" => {
+            check(true)
+        }
+        None => {
+            check(true)?;
+            let remedy = "an update cannot show whether a count of 1 is written or blank: if you mean it, run kubectl scale first";
+            check(false).map_err(|halt| halt.map_findings(|finding| finding.remedy(remedy)))
+        }
+    }
+}
+
+/// Whether the writer has written the count out, if that can be known. The server gives a blank one
+/// the default of 1: after it has recorded the owners of an apply, but before those of any other write.
+fn writes_replicas(old: &Object, new: &Object) -> Option<bool> {
+    if new["spec"]["replicas"] != 1 || fields::entries(new).is_empty() {
+        return Some(true);
+    }
+    let mut owners = fields::entries(new)
+        .iter()
+        .filter(|entry| FieldSet::of(entry).holds(&["spec", "replicas"]))
+        .peekable();
+    if owners.peek().is_none() {
+        return Some(false);
+    }
+    if new.controller().is_some() || owners.any(|entry| entry["operation"] == "Apply") {
+        return Some(true);
+    }
+    let applied = new
+        .annotation(LAST_APPLIED)
+        .filter(|text| old.annotation(LAST_APPLIED) != Some(text))?;
+    let manifest: Value = serde_json::from_str(applied).ok()?;
+    Some(!manifest["spec"]["replicas"].is_null())
+}
+
+/// Refuses rollouts that would take pods from an object of these kinds, none of which repot may change.
+pub fn check_selecting(
+    seen: &Observed,
+    namespace: &str,
+    kinds: &[Kind],
+    intents: &[Intent],
+) -> Reading<()> {
+    let pod_changes = &pod_changes(seen, namespace, intents, &[])?;
+    let lists = all(kinds.iter().map(|kind| seen.list(kind, namespace)))?;
+    all(lists
+        .into_iter()
+        .flatten()
+        .filter(|it| !it.is_terminating())
+        .map(|live| {
+            let subject = Subject {
+                live,
+                change: None,
+                is_waived: Policy::of(live).services == Services::Immediate,
+            };
+            let checked = if live.is(&Kind::SERVICE) {
+                traffic::route(&subject, pod_changes).map(drop)
+            } else {
+                traffic::cover(&subject, pod_changes).map(drop)
+            };
+            checked.map_err(|it| it.on(live.id()).into())
+        }))?;
+    Ok(())
+}
+
+/// What Services see of each pod in the namespace, under these intents.
+pub fn pod_changes(
+    seen: &Observed,
+    namespace: &str,
+    intents: &[Intent],
+    open: &[Journal],
+) -> Reading<Vec<PodChange>> {
+    let change = |intent: &Intent| intent.change(Some(intent.workload), open);
+    let changes: Vec<_> = intents.iter().filter_map(change).collect();
+    Ok(traffic::pod_changes(
+        seen.list(&Kind::POD, namespace)?,
+        &changes,
+    ))
+}

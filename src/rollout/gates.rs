@@ -1,0 +1,132 @@
+//! What may keep repot from taking a pod down. Every eviction and every deletion passes this list.
+
+use super::restarts::{Due, RestartCause, RestartRules};
+use crate::{
+    health::{pods, rollout::Rollout},
+    model::{
+        Json, Kind, Next, Object, Observed, Reading, Restart, Wait, Write, policy,
+        workload::{self, is_ready},
+    },
+};
+
+/// A pod that is next, among all that are due.
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
+    /// The workload as it runs.
+    pub workload: &'a Object,
+    /// The form whose settings count: the same, or in a plan, the one that it is going to have.
+    pub next: &'a Object,
+    pub rules: RestartRules<'a>,
+    pub first: Due<'a>,
+    pub due: &'a [Due<'a>],
+}
+
+/// A gate gives its reason while it is closed. It only reads, so a plan can ask it too.
+type Gate = fn(&Observed, Candidate) -> Reading<Option<Wait>>;
+
+const GATES: &[Gate] = &[paused, peers, grown];
+
+/// The reason of each gate that is closed. A gate is asked only when the iterator comes to it.
+pub fn closed<'a>(
+    seen: &'a Observed,
+    candidate: Candidate<'a>,
+) -> impl Iterator<Item = Reading<Wait>> {
+    GATES
+        .iter()
+        .filter_map(move |gate| gate(seen, candidate).transpose())
+}
+
+/// The last gate is the budget. The server checks it together with the eviction, and a refusal
+/// becomes the reason to wait. It refuses to evict from a set that is down, however little the pod
+/// does, so a failing pod is deleted.
+pub fn take_down(due: Due) -> Next {
+    if due.reason == RestartCause::Failing {
+        let words = format!("delete the outdated, failing {}", pods::explain(due.pod));
+        return Next::write(Write::delete(due.pod), words);
+    }
+    Next::write(Write::evict(due.pod), format!("evict {}", due.pod.name()))
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "it has the type of a gate")]
+fn paused(_: &Observed, candidate: Candidate) -> Reading<Option<Wait>> {
+    Ok(policy::pause(candidate.next, None, ""))
+}
+
+/// Every other pod is available. A failing pod serves nobody, and waits for none.
+fn peers(seen: &Observed, candidate: Candidate) -> Reading<Option<Wait>> {
+    if candidate.first.reason == RestartCause::Failing {
+        return Ok(None);
+    }
+    if !candidate.workload.is(&Kind::STATEFUL_SET) {
+        return shortfall(seen, candidate.workload, candidate.due.len());
+    }
+    let (set, pod) = (candidate.workload, candidate.first.pod);
+    let (rollout, now) = (Rollout::read(seen, set)?, seen.now()?);
+    // Two outdated pods that are not ready would wait for each other.
+    let is_down_too = |other: &Object| {
+        let is_due = candidate.due.iter().any(|due| due.pod.uid() == other.uid());
+        is_due && !is_ready(other) && !is_ready(pod)
+    };
+    let awaited: Vec<_> = rollout
+        .wanted()
+        .map(|(_, other)| other)
+        .filter(|other| other.uid() != pod.uid() && !is_down_too(other))
+        .filter(|other| !pods::is_available(other, set, now))
+        .collect();
+    // An ordered set creates no pod above one that is not ready.
+    let waits_for_it = |missing: &i64| {
+        let is_above = Some(*missing) > workload::ordinal(set.name(), pod.name());
+        is_above && workload::is_ordered(set) && !is_ready(pod)
+    };
+    let missing = rollout.missing().find(|missing| !waits_for_it(missing));
+    if awaited.is_empty() && missing.is_none() {
+        return Ok(None);
+    }
+    let reason = format!(
+        "{} is next to restart, once the other pods are available",
+        pod.name()
+    );
+    let missing = missing.map(|ordinal| format!("pod {}-{ordinal} does not exist", set.name()));
+    let why = missing.or_else(|| pods::explain_worst(awaited));
+    Ok(Some(Wait::new(set.id(), reason).because(why)))
+}
+
+/// Under `restart: all` a restart lets a file system follow its volume, so that has to grow first.
+fn grown(seen: &Observed, candidate: Candidate) -> Reading<Option<Wait>> {
+    let Candidate {
+        workload,
+        first,
+        rules,
+        ..
+    } = candidate;
+    if rules.restart != Restart::All || !first.is_eviction() || !workload.is(&Kind::STATEFUL_SET) {
+        return Ok(None);
+    }
+    let is_resizing = Rollout::read(seen, workload)?.growing().any(|growing| {
+        growing
+            .claim
+            .true_condition("FileSystemResizePending")
+            .is_none()
+            && growing.claim["status"]["phase"] == "Bound"
+    });
+    let cause = format!(
+        "{} is next to restart, once the volumes have grown",
+        first.pod.name()
+    );
+    Ok(is_resizing.then(|| Wait::new(workload.id(), cause)))
+}
+
+/// The wait of a Deployment or a DaemonSet that lacks a pod. Its status does not show an eviction at once.
+pub fn shortfall(seen: &Observed, live: &Object, left: usize) -> Reading<Option<Wait>> {
+    let selected = seen.select(&Kind::POD, live.namespace(), workload::selector(live))?;
+    let own = || selected.iter().filter(|pod| workload::runs(live, pod));
+    let now = seen.now()?;
+    let available = own()
+        .filter(|pod| pods::is_available(pod, live, now))
+        .count();
+    let scheduled = live["status"]["desiredNumberScheduled"].number();
+    let wanted = live["spec"]["replicas"].as_i64().unwrap_or(scheduled);
+    let is_short = usize::try_from(wanted).is_ok_and(|wanted| available < wanted);
+    let reason = format!("{left} pods are left to restart, and one is not back yet");
+    Ok(is_short.then(|| Wait::new(live.id(), reason).because(pods::explain_worst(own()))))
+}

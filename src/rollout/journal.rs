@@ -1,0 +1,164 @@
+//! The record of an intent. It holds no progress: that is read from the cluster.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    model::{Finding, Kind, LabelPatch, Migration, Object, ObjectId, Restart, Target, list},
+    traffic::{Cover, Move, Prerequisite},
+};
+
+/// A group of workloads that roll out together, and the Services that move with them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Journal {
+    /// The field manager that wrote the journal, and the only one that may run it.
+    pub manager: String,
+    /// The highest wave of its workloads.
+    pub wave: i32,
+    pub members: Vec<Member>,
+    pub services: Vec<Move>,
+    /// The budgets and network policies that select the same pods.
+    pub covers: Vec<Cover>,
+    /// What other rollouts must have done before this one begins.
+    pub priors: Vec<Prerequisite>,
+    /// Set where pods may have been relabelled although the old workloads stand.
+    pub has_begun: bool,
+    /// Set where the journal restores what a refused migration had changed: the refusal.
+    pub undoing: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub target: Target,
+    /// What is applied once the workload can take it. An undoing has none, nor has someone else's workload.
+    pub manifest: Option<Object>,
+    /// Whether that takes the fields of other managers.
+    pub forces: bool,
+    pub swap: Option<Swap>,
+    /// Whether an earlier journal replaced the workload, and its pods have yet to follow.
+    pub inherits: bool,
+    pub restart: Restart,
+    /// The UIDs of pods that are to be replaced although nothing in them shows it.
+    pub stale_pods: Vec<String>,
+    /// Whether the existing claims follow their templates.
+    pub updates_claims: bool,
+    pub pod_work: Option<PodWork>,
+}
+
+/// What is to be done to the pods of a set that repot has not replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodWork {
+    /// Delete those that are outdated and failing.
+    Mend,
+    /// Evict those that a change cannot otherwise reach.
+    Restart,
+}
+
+/// The replacement of one object by another of its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Swap {
+    pub old: Object,
+    /// The finished replacement, with the `managedFields` that it is to have.
+    pub new: Object,
+    /// The immutable fields in which the two differ.
+    pub fields: Vec<String>,
+    /// What the pods need to satisfy the new selector.
+    pub relabel: LabelPatch,
+    pub relabels_revisions: bool,
+    /// False under `recreate`.
+    pub keeps_pods: bool,
+    /// The swaps of a Deployment's ReplicaSets.
+    pub replica_sets: Vec<Swap>,
+    /// The UIDs of the pods that `restart: all` replaces once the swap is made.
+    pub stale_pods: Vec<String>,
+}
+
+/// The Lease that a sync holds while it migrates a workload.
+pub fn lease(workload: &Target) -> Target {
+    let name = format!(
+        "repot.{}.{}",
+        workload.kind.name.to_lowercase(),
+        workload.name
+    );
+    Kind::LEASE.at(&workload.namespace, &name)
+}
+
+impl Member {
+    pub fn migrates(&self) -> bool {
+        self.inherits || self.swap.is_some()
+    }
+
+    /// Whether repot may take its ready pods down. Only one such journal runs at a time.
+    pub fn evicts(&self) -> bool {
+        self.migrates() || self.pod_work == Some(PodWork::Restart)
+    }
+
+    /// What is left to do once the swap is made.
+    pub fn after_swap(&self) -> Self {
+        let own = self.swap.iter().flat_map(|swap| &swap.stale_pods);
+        let stale_pods = self.stale_pods.iter().chain(own).cloned().collect();
+        Self {
+            swap: None,
+            inherits: self.migrates(),
+            stale_pods,
+            ..self.clone()
+        }
+    }
+}
+
+impl Journal {
+    /// Every object that these journals hold.
+    pub fn ids(journals: &[Self]) -> BTreeSet<ObjectId> {
+        journals
+            .iter()
+            .flat_map(Self::objects)
+            .map(|(it, _)| it.id())
+            .collect()
+    }
+
+    /// The workload's part in a migration among these journals.
+    pub fn migrating<'a>(journals: &'a [Self], id: &ObjectId) -> Option<&'a Member> {
+        let mut members = journals.iter().filter_map(|journal| journal.member(id));
+        members.find(|member| member.migrates())
+    }
+
+    /// Names those that a run has left open, if there are any.
+    pub fn still_open(journals: &[Self]) -> Option<Finding> {
+        let open = list(Self::ids(journals));
+        (!journals.is_empty()).then(|| Finding::new(format!("a rollout is still open: {open}")))
+    }
+
+    /// Whether it only deletes failing pods. It then waits for no health, which may need a later hook.
+    pub fn only_mends(&self) -> bool {
+        self.objects().count() == 1 && self.members[0].pod_work == Some(PodWork::Mend)
+    }
+
+    pub fn swaps(&self) -> impl Iterator<Item = &Swap> {
+        self.members
+            .iter()
+            .filter_map(|member| member.swap.as_ref())
+    }
+
+    /// Every object that the journal applies, with the manifest that it ends as.
+    pub fn objects(&self) -> impl Iterator<Item = (Target, Option<&Object>)> {
+        let workloads = self
+            .members
+            .iter()
+            .map(|it| (it.target.clone(), it.manifest.as_ref()));
+        let others = self
+            .services
+            .iter()
+            .map(|it| &it.last)
+            .chain(self.covers.iter().map(|it| &it.last));
+        workloads.chain(others.map(|it| (it.target(), Some(it))))
+    }
+
+    pub fn summary(&self) -> Migration {
+        let mut workloads: Vec<_> = self.objects().map(|(it, _)| it.id().to_string()).collect();
+        let held = workloads.split_off(self.members.len());
+        Migration { workloads, held }
+    }
+
+    pub fn member(&self, id: &ObjectId) -> Option<&Member> {
+        self.members.iter().find(|member| member.target.id() == *id)
+    }
+}

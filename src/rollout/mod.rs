@@ -1,0 +1,38 @@
+//! Replaces a workload under its running pods. Nothing here knows of Git.
+//!
+//! [`classify`] names what Kubernetes forbids, [`replacement`] builds the new object, and
+//! [`preflight`] refuses what cannot end well. [`build`] records the intent in a [`Journal`],
+//! [`sections`] lists its steps, and [`next_step`] finds in the cluster the one that is next.
+
+pub mod amend;
+mod build;
+mod claims;
+pub mod classify;
+mod evictions;
+pub mod forecast;
+pub mod foreign;
+mod gates;
+pub mod journal;
+mod mounts;
+mod next_step;
+pub mod orphans;
+pub mod pace;
+pub mod permissions;
+pub mod preflight;
+mod quota;
+pub mod replacement;
+mod replica_sets;
+pub mod restarts;
+pub mod roll;
+pub mod sample;
+mod scratch;
+mod sections;
+mod steps;
+pub mod storage;
+mod swap;
+
+pub use build::{Context, Intent, build};
+pub use journal::Journal;
+pub use next_step::{Demand, next_step};
+pub use sections::steps;
+pub use steps::Step;

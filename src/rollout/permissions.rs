@@ -1,0 +1,103 @@
+//! What a journal's steps must be allowed to do.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Journal, claims,
+    journal::Member,
+    restarts::{self, By, RestartCause},
+};
+use crate::model::{Finding, Kind, Observed, Permission, Reading, all, list, workload};
+
+/// A verb, a group and a resource.
+type Right = (&'static str, &'static str, &'static str);
+
+pub fn check(seen: &Observed, namespace: &str, journals: &[Journal]) -> Reading<()> {
+    let members = journals.iter().flat_map(|journal| &journal.members);
+    let of_pods = all(members.map(|member| for_restarts(seen, member)))?.concat();
+    let needed: BTreeSet<_> = journals.iter().flat_map(untried).chain(of_pods).collect();
+    let permitted = all(needed.into_iter().map(|(verb, group, resource)| {
+        let allowed = seen.allows(Permission {
+            verb,
+            group,
+            resource,
+            namespace: namespace.to_owned(),
+        })?;
+        Ok((!allowed).then(|| format!("{verb} {resource}")))
+    }))?;
+    let denied: Vec<_> = permitted.into_iter().flatten().collect();
+    if !denied.is_empty() {
+        let cause = format!(
+            "the rollout needs permission to {} in the namespace {namespace}",
+            list(denied)
+        );
+        return Err(Finding::new(cause)
+            .remedy("grant it to the user that repot runs as")
+            .into());
+    }
+    Ok(())
+}
+
+/// What the steps of a journal do in the name of whoever asked for it.
+pub fn powers(seen: &Observed, journal: &Journal) -> Reading<Vec<Right>> {
+    let mut needed = Vec::new();
+    for (member, swap) in journal
+        .members
+        .iter()
+        .filter_map(|it| Some((it, it.swap.as_ref()?)))
+    {
+        needed.extend(["create", "delete"].map(|verb| (verb, "apps", "statefulsets")));
+        let touches_pods = !swap.relabel.is_empty() || !for_restarts(seen, member)?.is_empty();
+        needed.extend(touches_pods.then_some(("patch", "", "pods")));
+        needed.extend(
+            (member.updates_claims && !claims::updates(seen, &swap.old, &swap.new)?.is_empty())
+                .then_some(("patch", "", "persistentvolumeclaims")),
+        );
+    }
+    needed.extend((!journal.services.is_empty()).then_some(("patch", "", "services")));
+    Ok(needed)
+}
+
+/// The requests that a journal's steps may send, and that no dry run has tried.
+fn untried(journal: &Journal) -> Vec<Right> {
+    let mut needed = Vec::new();
+    if !journal.services.is_empty() {
+        needed.push(("list", "discovery.k8s.io", "endpointslices"));
+    }
+    if journal
+        .services
+        .iter()
+        .any(|service| service.bridge.is_some())
+    {
+        needed.push(("delete", "", "services"));
+    }
+    for swap in journal.swaps() {
+        needed.extend(
+            ["get", "create", "patch", "delete"]
+                .map(|verb| (verb, "coordination.k8s.io", "leases")),
+        );
+        if !workload::claim_templates(&swap.old).is_empty() {
+            needed.push(("patch", "", "persistentvolumeclaims"));
+        }
+        if !swap.replica_sets.is_empty() {
+            needed.push(("patch", "apps", "replicasets"));
+        }
+    }
+    needed
+}
+
+fn for_restarts(seen: &Observed, member: &Member) -> Reading<Vec<Right>> {
+    let is_set = member.target.kind == Kind::STATEFUL_SET;
+    let mut needed = Vec::new();
+    for due in restarts::of_member(seen, member, None)? {
+        if due.is_eviction() {
+            needed.push(("create", "", "pods/eviction"));
+        } else if due.by == By::Repot && is_set {
+            needed.push(("delete", "", "pods"));
+        }
+        if due.reason == RestartCause::Volume && member.evicts() {
+            needed.extend(["pods", "persistentvolumeclaims"].map(|made| ("create", "", made)));
+        }
+    }
+    Ok(needed)
+}

@@ -1,0 +1,329 @@
+//! Which pods of a workload must restart, why, and in what order. The plan prints this answer, and
+//! the run follows it.
+
+use serde_json::Value;
+
+use super::journal::{Member, PodWork};
+use crate::{
+    health::{
+        pods,
+        rollout::{Rollout, has_old_subdomain, lacks_volume},
+    },
+    model::{
+        Json, Kind, Object, Observed, Policy, Reading, Restart, Strategy, all,
+        workload::{self, is_ready, ordinals, template},
+    },
+};
+
+/// What repot may do to a workload's pods.
+#[derive(Clone, Copy)]
+pub struct RestartRules<'a> {
+    pub restart: Restart,
+    /// Whether the set is under `orphan`. Otherwise repot takes down only a pod that is failing.
+    pub evicts: bool,
+    /// The UIDs of pods to replace in any case.
+    pub stale_pods: &'a [String],
+}
+
+impl<'a> RestartRules<'a> {
+    pub fn of_member(member: &'a Member) -> Self {
+        Self {
+            restart: member.restart,
+            evicts: member.evicts(),
+            stale_pods: &member.stale_pods,
+        }
+    }
+
+    pub fn of(policy: Policy) -> Self {
+        Self {
+            restart: policy.restart,
+            evicts: policy.strategy() == Strategy::Orphan,
+            stale_pods: &[],
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Due<'a> {
+    pub pod: &'a Object,
+    pub reason: RestartCause,
+    pub by: By,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RestartCause {
+    Recreate,
+    /// The controller waits for an outdated pod to be ready, so a commit that mends it would never reach it.
+    Failing,
+    Volume,
+    Template,
+    Subdomain,
+    Asked,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum By {
+    Kubernetes,
+    Repot,
+    Operator,
+    You,
+}
+
+impl RestartCause {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Recreate => "recreate deletes them all at once",
+            Self::Failing => "a failure that the change may mend",
+            Self::Volume => "a new volume",
+            Self::Template => "a changed template",
+            Self::Subdomain => "a new serviceName",
+            Self::Asked => "repot.dev/restart: all",
+        }
+    }
+}
+
+impl By {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Kubernetes => "Kubernetes",
+            Self::Repot => "repot",
+            Self::Operator => "its operator",
+            Self::You => "you",
+        }
+    }
+}
+
+impl Due<'_> {
+    pub fn is_eviction(&self) -> bool {
+        self.by == By::Repot
+            && !matches!(self.reason, RestartCause::Failing | RestartCause::Recreate)
+    }
+}
+
+/// What a journal has to do for these restarts, if they need one.
+pub fn pod_work(due: &[Due], rules: RestartRules) -> Option<PodWork> {
+    // While a pod lacks a volume, repot creates the pods that the controller cannot reach.
+    let needs_repot =
+        |due: &Due| due.is_eviction() || (rules.evicts && due.reason == RestartCause::Volume);
+    if due.iter().any(needs_repot) {
+        return Some(PodWork::Restart);
+    }
+    let is_failing = |due: &Due| due.reason == RestartCause::Failing;
+    due.iter().any(is_failing).then_some(PodWork::Mend)
+}
+
+/// The restarts of a journal's workload. `predicted` is what an ordinary apply makes of it.
+pub fn of_member<'a>(
+    seen: &'a Observed,
+    member: &Member,
+    predicted: Option<&Object>,
+) -> Reading<Vec<Due<'a>>> {
+    let (swap, live) = (member.swap.as_ref(), seen.get(&member.target)?);
+    let Some(current) = live.or(swap.map(|swap| &swap.old)).or(predicted) else {
+        return Ok(Vec::new());
+    };
+    let next = swap.map(|swap| &swap.new).or(predicted).unwrap_or(current);
+    if swap.is_some_and(|swap| !swap.keeps_pods) {
+        let recreated = |pod| Due {
+            pod,
+            reason: RestartCause::Recreate,
+            by: By::Repot,
+        };
+        return Ok(running(seen, current, next)?
+            .into_iter()
+            .map(recreated)
+            .collect());
+    }
+    // A Deployment's ReplicaSets are relabelled with their pods, so new labels alone roll nothing.
+    let current = current.edit(|body| {
+        if let Some(swap) = swap.filter(|_| current.is(&Kind::DEPLOYMENT)) {
+            let labels = swap.relabel.applied_to(&workload::template_labels(current));
+            body["spec"]["template"]["metadata"]["labels"] = serde_json::json!(labels);
+        }
+    });
+    due(
+        seen,
+        &current,
+        next,
+        RestartRules::of_member(&member.after_swap()),
+    )
+}
+
+/// The pods of `current` that have to restart to become those of `next`, first one first.
+pub fn due<'a>(
+    seen: &'a Observed,
+    current: &Object,
+    next: &Object,
+    rules: RestartRules,
+) -> Reading<Vec<Due<'a>>> {
+    let pods = running(seen, current, next)?;
+    let judge = Judge {
+        current,
+        next,
+        rules,
+        pods: &pods,
+    };
+    let due = all(pods.iter().map(|pod| judge.due(seen, pod)))?;
+    let mut due: Vec<_> = due.into_iter().flatten().collect();
+    due.sort_by_key(|due| judge.rank(due));
+    Ok(due)
+}
+
+/// The pods that run now, apart from those that a scale-down removes.
+fn running<'a>(seen: &'a Observed, current: &Object, next: &Object) -> Reading<Vec<&'a Object>> {
+    let selected = seen.select(&Kind::POD, current.namespace(), workload::selector(current))?;
+    let stays = |pod: &&Object| {
+        let ordinal = workload::ordinal(next.name(), pod.name());
+        !next.is(&Kind::STATEFUL_SET) || ordinal.is_some_and(|n| ordinals(next).contains(&n))
+    };
+    let own = selected.iter().filter(|pod| workload::runs(current, pod));
+    Ok(own
+        .filter(|pod| workload::is_active(pod))
+        .filter(stays)
+        .collect())
+}
+
+/// The template that a set's pod was made from, if its ControllerRevision can be read.
+pub fn template_of(seen: &Observed, pod: &Object) -> Reading<Option<Value>> {
+    let revision = Kind::REVISION.at(pod.namespace(), workload::revision(pod));
+    Ok(seen.get_if_permitted(&revision)?.map(|revision| {
+        let mut template = revision["data"]["spec"]["template"].clone();
+        template.forget("$patch");
+        comparable(&template)
+    }))
+}
+
+/// Servers before 1.34 write an empty time into every template.
+pub fn comparable(template: &Value) -> Value {
+    let mut template = template.clone();
+    template["metadata"].forget("creationTimestamp");
+    template
+}
+
+struct Judge<'a> {
+    current: &'a Object,
+    next: &'a Object,
+    rules: RestartRules<'a>,
+    pods: &'a [&'a Object],
+}
+
+impl Judge<'_> {
+    fn due<'p>(&self, seen: &Observed, pod: &'p Object) -> Reading<Option<Due<'p>>> {
+        let (is_set, ordinal) = (self.next.is(&Kind::STATEFUL_SET), self.ordinal(pod));
+        let is_asked = self.rules.stale_pods.iter().any(|uid| uid == pod.uid());
+        let reason = if is_set && lacks_volume(self.next, ordinal, pod) {
+            RestartCause::Volume
+        } else if self.has_old_template(seen, pod)? {
+            RestartCause::Template
+        } else if is_set && has_old_subdomain(self.next, pod) {
+            RestartCause::Subdomain
+        } else if is_asked || (is_set && self.awaits_resize(seen, pod)?) {
+            RestartCause::Asked
+        } else {
+            return Ok(None);
+        };
+        let is_on_delete = self.next["spec"]["updateStrategy"]["type"] == "OnDelete";
+        let is_ours = !is_on_delete && self.rules.restart != Restart::Manual;
+        let may_evict = is_ours && (self.rules.evicts || !is_set);
+        let is_stuck = is_set && is_ours && reason != RestartCause::Asked && pods::is_failing(pod);
+        let (reason, by) = match reason {
+            _ if is_stuck && self.comes_back(pod) => (RestartCause::Failing, By::Repot),
+            RestartCause::Template if may_evict && self.halts_the_controller(pod) => {
+                (reason, By::Repot)
+            }
+            RestartCause::Template if !is_on_delete => (reason, By::Kubernetes),
+            _ if may_evict => (reason, By::Repot),
+            _ if is_on_delete && self.next.controller().is_some() => (reason, By::Operator),
+            _ => (reason, By::You),
+        };
+        Ok(Some(Due { pod, reason, by }))
+    }
+
+    /// One that is down already costs nothing, and would hold up the others. The controller stops
+    /// at the lowest pod that lacks a volume, and rolls a template from the highest.
+    fn rank(&self, due: &Due) -> (u8, i64) {
+        let ordinal = self.ordinal(due.pod);
+        match (due.reason, due.by) {
+            (RestartCause::Failing, _) => (0, ordinal),
+            (_, By::Kubernetes) => (3, -ordinal),
+            _ if !is_ready(due.pod) => (1, ordinal),
+            (RestartCause::Volume, _) => (2, ordinal),
+            _ => (4, -ordinal),
+        }
+    }
+
+    fn ordinal(&self, pod: &Object) -> i64 {
+        workload::ordinal(self.next.name(), pod.name()).unwrap_or_default()
+    }
+
+    fn has_old_template(&self, seen: &Observed, pod: &Object) -> Reading<bool> {
+        let is_changed = template(self.current) != template(self.next);
+        if !self.next.is(&Kind::STATEFUL_SET) {
+            return Ok(is_changed);
+        }
+        if self.ordinal(pod) < workload::first_rolling_ordinal(self.next) {
+            return Ok(false);
+        }
+        let newest = self.current["status"]["updateRevision"].as_str();
+        match newest.filter(|_| self.current.is_observed()) {
+            Some(newest) if newest == workload::revision(pod) => Ok(is_changed),
+            Some(_) if !is_changed => Ok(true),
+            // A revert spares the pods that have not rolled yet.
+            _ => Ok(template_of(seen, pod)?
+                .map_or(is_changed, |own| own != comparable(template(self.next)))),
+        }
+    }
+
+    /// Whether one of a pod's volumes has grown since it started, and its file system has not.
+    fn awaits_resize(&self, seen: &Observed, pod: &Object) -> Reading<bool> {
+        if self.rules.restart != Restart::All {
+            return Ok(false);
+        }
+        let (rollout, started) = (
+            Rollout::read(seen, self.current)?,
+            pods::time(&pod["metadata"]["creationTimestamp"]),
+        );
+        let growing = rollout
+            .growing()
+            .filter(|claim| claim.ordinal == self.ordinal(pod));
+        let mut pending =
+            growing.filter_map(|it| it.claim.true_condition("FileSystemResizePending"));
+        Ok(pending.any(|condition| started < pods::time(&condition["lastTransitionTime"])))
+    }
+
+    /// An ordered set rolls nothing while one of its pods runs without being ready.
+    fn halts_the_controller(&self, pod: &Object) -> bool {
+        self.next.is(&Kind::STATEFUL_SET)
+            && workload::is_ordered(self.next)
+            && pod["status"]["phase"] == "Running"
+            && !is_ready(pod)
+            && self.comes_back_new(pod)
+    }
+
+    /// Whether the controller would replace the pod at once, and from the newest template.
+    fn comes_back(&self, pod: &Object) -> bool {
+        let below = ordinals(self.next).start..self.ordinal(pod);
+        let ready_below = self
+            .pods
+            .iter()
+            .filter(|other| is_ready(other) && below.contains(&self.ordinal(other)));
+        let has_its_turn =
+            !workload::is_ordered(self.next) || ready_below.count() == below.clone().count();
+        has_its_turn && self.comes_back_new(pod)
+    }
+
+    /// Without `rollingUpdate`, the controller recreates as many low ordinals from the old template
+    /// as it still has pods of it.
+    fn comes_back_new(&self, pod: &Object) -> bool {
+        let status = &self.next["status"];
+        let is_old = |pod: &Object| status["currentRevision"] == workload::revision(pod);
+        let mut above = self
+            .pods
+            .iter()
+            .filter(|other| self.ordinal(other) > self.ordinal(pod));
+        !self.next["spec"]["updateStrategy"]["rollingUpdate"].is_null()
+            || status["currentRevision"] == status["updateRevision"]
+            || !is_old(pod)
+            || !above.any(|other| is_old(other))
+    }
+}

@@ -1,0 +1,198 @@
+//! Carries out a workload's restarts, and follows it until it is healthy.
+
+use serde_json::{Value, json};
+
+use super::{
+    claims,
+    gates::{self, Candidate},
+    restarts::{self, By, Due, RestartCause, RestartRules},
+};
+use crate::{
+    health::{
+        self,
+        rollout::{Rollout, lacks_volume},
+    },
+    model::{
+        Json, Kind, Next, Object, Observed, Reading, Wait, Write,
+        fields::PODS,
+        list,
+        workload::{self, claim_templates, is_ready, template},
+    },
+};
+
+/// The next write or wait, or `Done` once an object is healthy, with every pod and claim as it
+/// describes them.
+pub(super) fn next(seen: &Observed, live: &Object, rules: RestartRules) -> Reading<Next> {
+    if !live.is(&Kind::STATEFUL_SET) || live.is_terminating() {
+        return after_kubernetes(seen, live, rules);
+    }
+    let rollout = Rollout::read(seen, live)?;
+    if !live.is_observed() {
+        return Ok(rollout.wait().into());
+    }
+    let due = restarts::due(seen, live, live, rules)?;
+    let Some(first) = due.first() else {
+        return Ok(resize_wait(&rollout).or_else(|| rollout.wait()).into());
+    };
+    if rules.evicts
+        && first.reason != RestartCause::Failing
+        && let Some(next) = fill_gap(seen, &rollout)?
+    {
+        return Ok(next);
+    }
+    let theirs = due.iter().filter(|due| due.by == first.by);
+    let names: Vec<_> = theirs.map(|due| due.pod.name()).collect();
+    let names = names.join(", ");
+    Ok(match first.by {
+        By::Repot => restart(seen, live, &due, rules)?,
+        By::Kubernetes => rollout.wait().into(),
+        By::Operator => Next::wait(
+            live.id(),
+            format!("its operator has yet to restart {names}"),
+        ),
+        By::You => Next::Wait(
+            Wait::new(
+                live.id(),
+                format!("pods need a restart that is left to you: {names}"),
+            )
+            .by_person("delete them in that order, each once the last one is ready"),
+        ),
+    })
+}
+
+/// As `next`, for an object that is in no journal. Only a journal may touch a pod, so that takes a new plan.
+pub fn follow(seen: &Observed, live: &Object, rules: RestartRules) -> Reading<Next> {
+    Ok(match next(seen, live, rules)? {
+        Next::Write(..) => Next::Replan,
+        other => other,
+    })
+}
+
+/// Deletes the failing pods that keep a change from reaching a set, and waits for nothing.
+pub(super) fn mend(seen: &Observed, live: &Object, rules: RestartRules) -> Reading<Next> {
+    if !live.is_observed() {
+        return Ok(Rollout::read(seen, live)?.wait().into());
+    }
+    let due = restarts::due(seen, live, live, rules)?;
+    match due.first() {
+        Some(first) if first.reason == RestartCause::Failing => restart(seen, live, &due, rules),
+        _ => Ok(Next::Done),
+    }
+}
+
+/// Any other kind rolls by itself. Under `restart: all`, repot then evicts the pods that are left.
+fn after_kubernetes(seen: &Observed, live: &Object, rules: RestartRules) -> Reading<Next> {
+    let wait = health::check(seen, live)?;
+    if wait.is_some() || rules.stale_pods.is_empty() {
+        return Ok(wait.into());
+    }
+    let due = restarts::due(seen, live, live, rules)?;
+    if due.first().is_none_or(|first| first.by != By::Repot) {
+        return Ok(gates::shortfall(seen, live, 0)?.into());
+    }
+    restart(seen, live, &due, rules)
+}
+
+/// Takes down the first pod that is due, once the gates are open and its volumes are there.
+fn restart(seen: &Observed, workload: &Object, due: &[Due], rules: RestartRules) -> Reading<Next> {
+    let first = due[0];
+    let candidate = Candidate {
+        workload,
+        next: workload,
+        rules,
+        first,
+        due,
+    };
+    if let Some(wait) = gates::closed(seen, candidate).next() {
+        return wait.map(Next::Wait);
+    }
+    if let Some(ordinal) = workload::ordinal(workload.name(), first.pod.name())
+        && first.is_eviction()
+        && first.reason == RestartCause::Volume
+    {
+        let provision = claims::provide(seen, workload, ordinal)?;
+        if !matches!(provision, Next::Done) {
+            return Ok(provision);
+        }
+    }
+    Ok(gates::take_down(first))
+}
+
+/// Creates a missing pod that the controller cannot reach, because a lower one lacks a volume.
+fn fill_gap(seen: &Observed, rollout: &Rollout) -> Reading<Option<Next>> {
+    let set = rollout.set;
+    let choke = rollout
+        .wanted()
+        .find(|(n, pod)| !pod.is_terminating() && lacks_volume(set, *n, pod));
+    let Some(gap) = choke.and_then(|(choke, _)| rollout.missing().find(|n| *n > choke)) else {
+        return Ok(None);
+    };
+    if let creation @ Next::Write(..) = claims::provide(seen, set, gap)? {
+        return Ok(Some(creation));
+    }
+    let pod = pod(set, gap, set["status"]["updateRevision"].text()).edit(|body| {
+        body["metadata"]["ownerReferences"] = json!([{
+            "apiVersion": "apps/v1", "kind": "StatefulSet", "name": set.name(), "uid": set.uid(), "controller": true,
+        }]);
+    });
+    Ok(Some(Next::write(
+        Write::create(&pod, PODS),
+        format!("create the missing pod {}", pod.name()),
+    )))
+}
+
+/// An online resize passes through `FileSystemResizePending` too, so that alone evicts nothing.
+fn resize_wait(rollout: &Rollout) -> Option<Wait> {
+    let pending = rollout
+        .growing()
+        .filter(|it| it.claim.true_condition("FileSystemResizePending").is_some());
+    let names: Vec<_> = pending.map(|it| it.claim.name()).collect();
+    let is_rolled =
+        rollout.missing().next().is_none() && rollout.wanted().all(|(_, pod)| is_ready(pod));
+    (is_rolled && !names.is_empty()).then(|| {
+        Wait::new(
+            rollout.set.id(),
+            format!("file systems have yet to grow: {}", list(names)),
+        )
+        .by_person(
+            "if they stay so, delete their pods one at a time, or set repot.dev/restart: all",
+        )
+    })
+}
+
+/// The pod that a set's controller would create for an ordinal, without its owner.
+pub fn pod(set: &Object, ordinal: i64, revision: &str) -> Object {
+    let name = format!("{}-{ordinal}", set.name());
+    let mut pod = template(set).clone();
+    pod["apiVersion"] = "v1".into();
+    pod["kind"] = "Pod".into();
+    pod["metadata"]["name"] = name.as_str().into();
+    pod["metadata"]["namespace"] = set.namespace().into();
+    let labels = &mut pod["metadata"]["labels"];
+    labels["statefulset.kubernetes.io/pod-name"] = name.as_str().into();
+    labels["apps.kubernetes.io/pod-index"] = ordinal.to_string().into();
+    labels["controller-revision-hash"] = revision.into();
+
+    let from_claim = |it: &Value| {
+        let claim = claims::instance(set, it, ordinal);
+        json!({"name": it["metadata"]["name"], "persistentVolumeClaim": {"claimName": claim.name()}})
+    };
+    let is_shadowed = |volume: &Value| {
+        claim_templates(set)
+            .iter()
+            .any(|it| it["metadata"]["name"] == volume["name"])
+    };
+    let others = template(set)["spec"]["volumes"]
+        .items()
+        .iter()
+        .filter(|it| !is_shadowed(it))
+        .cloned();
+    pod["spec"]["volumes"] = claim_templates(set)
+        .iter()
+        .map(from_claim)
+        .chain(others)
+        .collect();
+    pod["spec"]["hostname"] = name.into();
+    pod["spec"]["subdomain"] = set["spec"]["serviceName"].clone();
+    Object::new(pod)
+}

@@ -1,0 +1,137 @@
+//! The order of a journal's steps. The plan, the run and the timeline all read this list.
+
+use super::{Journal, journal::Member, steps::Step, swap::Part};
+use crate::traffic::ServiceStep;
+
+pub struct Section<'a> {
+    pub mode: Mode,
+    pub steps: Vec<Step<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Once an old workload is gone it runs to its end, since pods are without their controller.
+    Atomic,
+    /// A timeout, a pause, a signal or a newer revision may end the run between two steps.
+    Interruptible,
+}
+
+pub fn sections(journal: &Journal) -> Vec<Section<'_>> {
+    let section = |mode, steps| Section { mode, steps };
+    if journal.only_mends() {
+        return vec![section(
+            Mode::Interruptible,
+            vec![Step::mend(&journal.members[0])],
+        )];
+    }
+    // An undoing waits for no pod, and is not over before the Services are as they were.
+    let ending = if journal.undoing.is_some() {
+        Mode::Atomic
+    } else {
+        Mode::Interruptible
+    };
+    vec![
+        section(Mode::Interruptible, prepare(journal)),
+        section(Mode::Atomic, replace(journal)),
+        section(ending, roll(journal)),
+    ]
+}
+
+/// The steps of all sections.
+pub fn steps(journal: &Journal) -> Vec<Step<'_>> {
+    let sections = sections(journal).into_iter();
+    sections.flat_map(|section| section.steps).collect()
+}
+
+fn prepare(journal: &Journal) -> Vec<Step<'_>> {
+    let priors = journal.priors.iter();
+    let mut steps: Vec<_> = priors
+        .map(|prior| Step::follow(prior, &journal.manager))
+        .collect();
+    steps.extend(widen(journal, false));
+    steps.extend(services(journal, ServiceStep::Hold));
+    steps.extend(swaps(journal, Part::Retain).chain(swaps(journal, Part::Free)));
+    // Claims are changed while the old set stands, so that a refusal leaves it standing.
+    let growing = members(journal).filter(|member| member.updates_claims && member.swap.is_some());
+    steps.extend(growing.map(|member| Step::update_claims(member).only_before_the_swap(true)));
+    steps
+}
+
+fn replace(journal: &Journal) -> Vec<Step<'_>> {
+    let arrival = [Part::Create, Part::Own, Part::Adopt];
+    let mut steps: Vec<_> = swaps(journal, Part::Delete).collect();
+    steps.extend(replica_sets(journal, Part::Delete));
+    steps.extend(swaps(journal, Part::DeletePods));
+    steps.extend(
+        ServiceStep::APPROACH
+            .iter()
+            .flat_map(|step| services(journal, *step)),
+    );
+    steps.extend(swaps(journal, Part::Relabel));
+    steps.extend(replica_sets(journal, Part::Relabel));
+    steps.extend(widen(journal, true));
+    steps.extend(
+        ServiceStep::EXIT
+            .iter()
+            .flat_map(|step| services(journal, *step)),
+    );
+    steps.extend(arrival.iter().flat_map(|part| replica_sets(journal, *part)));
+    steps.extend(arrival.iter().flat_map(|part| swaps(journal, *part)));
+    steps
+}
+
+fn roll(journal: &Journal) -> Vec<Step<'_>> {
+    let manager = &journal.manager;
+    let mut steps: Vec<_> = members(journal)
+        .filter_map(|member| Step::apply(member, manager))
+        .collect();
+    // After a swap, this only catches up with claims that were made or bound in between.
+    let growing = members(journal).filter(|member| member.updates_claims);
+    steps.extend(growing.map(|member| Step::update_claims(member).listed(member.swap.is_none())));
+    steps.extend(members(journal).map(Step::roll));
+    if journal.objects().count() > journal.members.len() {
+        steps.extend(members(journal).map(|member| Step::await_all(member, journal)));
+    }
+    steps.extend(services(journal, ServiceStep::Release));
+    steps.extend(
+        journal
+            .covers
+            .iter()
+            .map(|cover| Step::narrow(cover, manager)),
+    );
+    steps
+}
+
+/// An undoing touches no pod or claim.
+fn members(journal: &Journal) -> impl Iterator<Item = &Member> {
+    journal.members.iter().filter(|_| journal.undoing.is_none())
+}
+
+fn widen(journal: &Journal, is_late: bool) -> impl Iterator<Item = Step<'_>> {
+    let covers = journal
+        .covers
+        .iter()
+        .filter(move |cover| cover.is_late == is_late);
+    covers.map(|cover| Step::widen(cover, &journal.manager))
+}
+
+fn services(journal: &Journal, step: ServiceStep) -> impl Iterator<Item = Step<'_>> {
+    let is_for_all = matches!(step, ServiceStep::Hold | ServiceStep::Release);
+    let services = journal
+        .services
+        .iter()
+        .filter(move |service| is_for_all || service.bridge.is_some());
+    services.map(move |service| Step::service(service, step, &journal.manager))
+}
+
+fn swaps(journal: &Journal, part: Part) -> impl Iterator<Item = Step<'_>> {
+    let swaps = journal.swaps().filter(move |swap| swap.has(part));
+    swaps.map(move |swap| Step::swap(swap, part, &journal.manager))
+}
+
+fn replica_sets(journal: &Journal, part: Part) -> impl Iterator<Item = Step<'_>> {
+    journal.swaps().flat_map(move |outer| {
+        let inner = outer.replica_sets.iter();
+        inner.map(move |swap| Step::replica_set(outer, swap, part, &journal.manager))
+    })
+}

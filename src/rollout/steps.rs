@@ -1,0 +1,199 @@
+//! The kinds of step that a journal can have.
+
+use std::fmt;
+
+use super::{
+    Journal, claims,
+    journal::{Member, Swap},
+    restarts::RestartRules,
+    roll,
+    scratch::RETENTION,
+    swap::{Occupant, Part},
+};
+use crate::{
+    health,
+    model::{
+        Next, Object, ObjectId, Observed, Reading, SetClaim, Wait, Write, fields::changes_nothing,
+        list,
+    },
+    traffic::{Cover, Move, Prerequisite, ServiceStep},
+};
+
+/// Gives `Done` once the cluster shows the step to be done.
+type Test<'a> = Box<dyn Fn(&Observed) -> Reading<Next> + Send + Sync + 'a>;
+
+pub struct Step<'a> {
+    pub subject: ObjectId,
+    pub words: String,
+    /// Whether a plan shows it. The others are safeguards that usually find nothing to do.
+    pub is_listed: bool,
+    /// Whether it counts as done once an old workload is gone.
+    is_only_before_the_swap: bool,
+    test: Test<'a>,
+}
+
+impl<'a> Step<'a> {
+    fn new(
+        subject: ObjectId,
+        words: impl fmt::Display,
+        test: impl Fn(&Observed) -> Reading<Next> + Send + Sync + 'a,
+    ) -> Self {
+        Self {
+            subject,
+            words: words.to_string(),
+            is_listed: true,
+            is_only_before_the_swap: false,
+            test: Box::new(test),
+        }
+    }
+
+    /// A step on a workload that has to exist.
+    fn on_live(
+        member: &'a Member,
+        words: &str,
+        test: impl Fn(&Observed, &Object) -> Reading<Next> + Send + Sync + 'a,
+    ) -> Self {
+        Self::new(member.target.id(), words, move |seen| {
+            let live = seen.get(&member.target)?;
+            live.map_or(Ok(Next::Replan), |live| test(seen, live))
+        })
+    }
+
+    pub fn listed(self, is_listed: bool) -> Self {
+        Self { is_listed, ..self }
+    }
+
+    pub fn only_before_the_swap(mut self, is_so: bool) -> Self {
+        self.is_only_before_the_swap = is_so;
+        self
+    }
+
+    pub fn next(&self, seen: &Observed, has_begun: bool) -> Reading<Next> {
+        if has_begun && self.is_only_before_the_swap {
+            return Ok(Next::Done);
+        }
+        (self.test)(seen)
+    }
+
+    pub fn follow(prior: &'a Prerequisite, manager: &'a str) -> Self {
+        Self::new(prior.subject(), prior, |seen| prior.next(seen, manager))
+            .only_before_the_swap(true)
+    }
+
+    pub fn widen(cover: &'a Cover, manager: &'a str) -> Self {
+        const WORDS: &str = "cover the old pods and the new";
+        Self::new(cover.last.id(), WORDS, |seen| {
+            Ok(Next::writes(cover.widen(seen, manager)?, WORDS))
+        })
+    }
+
+    pub fn narrow(cover: &'a Cover, manager: &'a str) -> Self {
+        const WORDS: &str = "narrow it to its manifest";
+        Self::new(cover.last.id(), WORDS, |seen| {
+            Ok(Next::writes(cover.narrow(seen, manager)?, WORDS))
+        })
+    }
+
+    pub fn service(service: &'a Move, step: ServiceStep, manager: &'a str) -> Self {
+        let test = move |seen: &Observed| service.next(step, seen, manager);
+        // A bridge's first form selects the old labels, which the pods may have lost by then.
+        let needs_old_labels = step == ServiceStep::Hold && service.bridge.is_some();
+        Self::new(service.last.id(), step, test).only_before_the_swap(needs_old_labels)
+    }
+
+    pub fn swap(swap: &'a Swap, part: Part, manager: &'a str) -> Self {
+        let test = move |seen: &Observed| swap.next(part, seen, manager);
+        let is_needed = !matches!(part, Part::Retain | Part::Free)
+            || swap.old["spec"][RETENTION]["whenDeleted"] == "Delete";
+        Self::new(swap.old.id(), swap.words(part), test).listed(is_needed)
+    }
+
+    /// A part of the swap of one of the ReplicaSets of the Deployment `outer`.
+    pub fn replica_set(outer: &'a Swap, swap: &'a Swap, part: Part, manager: &'a str) -> Self {
+        Self::new(swap.old.id(), swap.words(part), move |seen| {
+            match outer.occupant(seen, manager)? {
+                // A Deployment scales and deletes its ReplicaSets as soon as it is back.
+                Occupant::Replaced(_) => Ok(Next::Done),
+                _ => swap.next(part, seen, manager),
+            }
+        })
+    }
+
+    pub fn update_claims(member: &'a Member) -> Self {
+        let words = "bring its claims in line with their templates";
+        Self::new(member.target.id(), words, |seen| {
+            update_claims(seen, member)
+        })
+    }
+
+    pub fn apply(member: &'a Member, manager: &'a str) -> Option<Self> {
+        let manifest = member.manifest.as_ref()?;
+        let test = |seen: &Observed| apply(seen, manifest, member.forces, manager);
+        Some(Self::new(member.target.id(), APPLY, test))
+    }
+
+    pub fn roll(member: &'a Member) -> Self {
+        let words = "roll its pods, and verify them and their claims";
+        Self::on_live(member, words, |seen, live| {
+            roll::next(seen, live, RestartRules::of_member(&member.after_swap()))
+        })
+    }
+
+    pub fn mend(member: &'a Member) -> Self {
+        Self::on_live(member, "delete its outdated, failing pods", |seen, live| {
+            roll::mend(seen, live, RestartRules::of_member(member))
+        })
+    }
+
+    /// A partition or a pause ends a roll early, and the pods that it holds back need the old forms.
+    pub fn await_all(member: &'a Member, journal: &'a Journal) -> Self {
+        let step = Self::on_live(member, "wait until it holds no pod back", |seen, live| {
+            let held = list(journal.summary().held);
+            let wait = |reason| {
+                Wait::new(live.id(), format!("{reason}, so these stay held: {held}"))
+                    .by_person("finish or revert the rollout")
+            };
+            Ok(health::held_back(seen, live)?.map(wait).into())
+        });
+        step.listed(false)
+    }
+}
+
+fn update_claims(seen: &Observed, member: &Member) -> Reading<Next> {
+    let (old, new) = match (&member.swap, &member.manifest) {
+        (Some(swap), _) => (&swap.old, &swap.new),
+        (None, Some(manifest)) => (manifest, manifest),
+        (None, None) if let Some(live) = seen.get(&member.target)? => (live, live),
+        (None, None) => return Ok(Next::Done),
+    };
+    let (claims, writes): (Vec<_>, Vec<_>) = claims::updates(seen, old, new)?.into_iter().unzip();
+    let words = if claims.iter().any(SetClaim::can_grow) {
+        "grow its claims"
+    } else if claims.iter().any(SetClaim::can_change_attributes) {
+        "give its claims their attributes class"
+    } else {
+        "relabel its claims"
+    };
+    Ok(Next::writes(writes, words))
+}
+
+const APPLY: &str = "apply its manifest";
+
+fn apply(seen: &Observed, manifest: &Object, forces: bool, manager: &str) -> Reading<Next> {
+    let live = seen.get(&manifest.target())?;
+    let write = |live| Write::apply(manifest, live, manager).forced(forces);
+    Ok(match (live, seen.dry_run(write(None))?) {
+        (Some(live), _) if live.is_terminating() => health::check(seen, live)?.into(),
+        // The count has to be given up first, which a pause may have kept the plan from doing.
+        (Some(live), Ok(predicted))
+            if manifest["spec"]["replicas"].is_null()
+                && predicted["spec"]["replicas"] != live["spec"]["replicas"] =>
+        {
+            Next::Replan
+        }
+        (Some(live), Ok(predicted)) if changes_nothing(live, predicted, manager) => Next::Done,
+        (_, Ok(_)) => Next::write(write(live), APPLY),
+        (_, Err(refusal)) if refusal.is_stale() => Next::Replan,
+        (_, Err(refusal)) => return Err(refusal.finding().into()),
+    })
+}

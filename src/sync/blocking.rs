@@ -1,0 +1,24 @@
+//! Work that blocks, run in its turn beside the runtime.
+
+use crate::{
+    cluster::{Queue, Turn},
+    model::Finding,
+};
+
+pub async fn off_the_runtime<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Finding> {
+    in_turn(Queue::Render, work).await
+}
+
+pub async fn in_turn<T: Send + 'static>(
+    queue: Queue,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Finding> {
+    let _turn = Turn::take(queue).await;
+    tokio::task::spawn_blocking(work).await.map_err(unreadable)
+}
+
+pub fn unreadable(error: impl std::fmt::Display) -> Finding {
+    Finding::new(format!("cannot read the source: {error}"))
+}

@@ -1,0 +1,18 @@
+//! Keeps one sync going: a source announces candidates, and a follower gives them to the engine.
+
+mod blocking;
+mod candidate;
+mod folder;
+mod follower;
+mod poll;
+mod position;
+mod repository;
+mod slow_render;
+mod wiring;
+
+pub use blocking::off_the_runtime;
+pub use candidate::{Candidate, Content, Home, Newest};
+pub use follower::Follower;
+pub use poll::{Origin, Source};
+pub use repository::Repository;
+pub use wiring::Wiring;

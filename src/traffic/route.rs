@@ -1,0 +1,96 @@
+//! Decides how a Service gets through a revision.
+
+use serde_json::{Value, json};
+
+use super::{
+    PodChange,
+    forms::{Move, Subject, WAIVER, routed, routing, selectors},
+    ports, selector,
+};
+use crate::model::{Finding, Kind, Labels, ObjectId, labels};
+
+/// Refuses a manifest that takes the selector off a Service with pods. Its endpoints would freeze,
+/// and be wrong from the first restart on.
+pub fn check_selector_stays(service: &Subject, pod_changes: &[PodChange]) -> Result<(), Finding> {
+    let Some((_, next)) = service.change else {
+        return Ok(());
+    };
+    let old = labels::read(&service.live["spec"]["selector"]);
+    let is_dropped = next.is(&Kind::SERVICE) && selectors(next).is_empty();
+    if !is_dropped || service.is_waived || next["spec"]["type"] == "ExternalName" {
+        return Ok(());
+    }
+    let choice = selector::Choice::new(&old, &Labels::new(), pod_changes);
+    let served = choice
+        .served()
+        .find(|life| life.name.is_some() && !life.waived);
+    served.map_or(Ok(()), |life| {
+        let cause = format!("without a selector it would lose {}", life.describe());
+        Err(Finding::new(cause).remedy(format!(
+            "keep the selector {}; {WAIVER}",
+            labels::show(&old)
+        )))
+    })
+}
+
+/// Decides how a Service gets through a revision, given the changes of all pods in its namespace.
+///
+/// The answer is the move and the workloads whose rollout it waits for, or `None` where the Service
+/// can be applied like any other object.
+pub fn route(
+    service: &Subject,
+    pod_changes: &[PodChange],
+) -> Result<Option<(Move, Vec<ObjectId>)>, Finding> {
+    let (manifest, next) = service.change.unwrap_or((service.live, service.live));
+    let (old, new) = (
+        labels::read(&service.live["spec"]["selector"]),
+        labels::read(&next["spec"]["selector"]),
+    );
+    let choice = selector::Choice::new(&old, &new, pod_changes);
+
+    let waived = service.is_waived || choice.related().any(|it| it.waived);
+    // An ExternalName Service has no endpoints, whatever its selector says.
+    if waived
+        || [service.live, next]
+            .iter()
+            .any(|it| it["spec"]["type"] == "ExternalName")
+        || !choice.serves_a_pod()
+    {
+        return Ok(None);
+    }
+    choice.check_the_end()?;
+    // Pods that all go at once leave nothing to hold on to, and their successors may need the Service.
+    let goes_at_once = choice.served().all(|it| it.is_recreated);
+    let ((held, bridge), ports) = if goes_at_once {
+        ((new.clone(), None), None)
+    } else {
+        (
+            choice.decide()?,
+            ports::hold(service.live, manifest, next, &choice)?,
+        )
+    };
+
+    let mut awaited: Vec<_> = choice
+        .related()
+        .filter(|it| it.rolls)
+        .filter_map(|it| it.owner.clone())
+        .collect();
+    awaited.sort();
+    awaited.dedup();
+    if awaited.is_empty() || (old == new && ports.is_none()) {
+        return Ok(None);
+    }
+    let ports = ports.map_or_else(|| manifest["spec"]["ports"].clone(), Value::from);
+    let first = routed(manifest, &json!({"selector": held, "ports": ports}));
+    let (uid, old) = (service.live.uid().to_owned(), routing(service.live));
+    Ok(Some((
+        Move {
+            uid,
+            old,
+            first,
+            bridge,
+            last: manifest.clone(),
+        },
+        awaited,
+    )))
+}
