@@ -1,5 +1,3 @@
-
-
 fn main() -> std::process::ExitCode {
     repot::main()
 }

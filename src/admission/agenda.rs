@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use super::holds::{self, is_guarded};
 use crate::{
     model::{
-        Capture, Finding, Halt, Json, Kind, Next, Object, ObjectId, Observed, Policy, Reading,
-        Strategy, all,
+        Capture, Policy, Strategy,
         guard::{self, CAPTURE, MANAGER},
+        prelude::*,
     },
     rollout::{self, Context, Intent, Journal, classify::Forbidden, foreign, journal::Swap},
 };
@@ -19,7 +19,7 @@ pub struct Agenda {
     /// The releases that wait for no rollout.
     pub releases: Vec<(ObjectId, Next)>,
     /// The sets whose captures cannot be carried out, and why.
-    pub blocked: Vec<(Object, Finding)>,
+    pub blocked: Vec<(Workload, Finding)>,
 }
 
 /// `captures` are the stored ones, by their digests. One counts only while its set carries that digest.
@@ -29,29 +29,31 @@ pub fn agenda(
     captures: &BTreeMap<String, Capture>,
     open: &[Journal],
 ) -> Reading<Agenda> {
-    let sets = seen
-        .list(&Kind::STATEFUL_SET, namespace)?
+    let all_sets = seen.stateful_sets(namespace)?;
+    let sets = all_sets
         .iter()
-        .filter(|it| !it.is_terminating());
+        .filter(|workload| !workload.is_terminating());
     let armed: Vec<_> = sets
         .filter_map(|live| {
             Some((
                 live,
                 captures
                     .get(live.annotation(CAPTURE)?)
-                    .filter(|it| it.set.id() == live.id()),
+                    .filter(|capture| capture.set.id() == live.id()),
             ))
         })
         .collect();
     let swaps = all(armed.iter().map(|(live, capture)| {
         let lost = || {
-            Finding::new("its captured update is lost")
-                .remedy(format!(
-                    "remove the annotation {CAPTURE}, and send the update again"
-                ))
-                .into()
+            let cause = "its captured update is lost";
+            let remedy = format!("remove the annotation {CAPTURE}, and send the update again");
+            Reason::StateLost.finding(cause).remedy(remedy).into()
         };
-        Halt::catch(capture.ok_or_else(lost).and_then(|it| swap(seen, live, it)))
+        Halt::catch(
+            capture
+                .ok_or_else(lost)
+                .and_then(|capture| swap(seen, live, capture)),
+        )
     }))?;
     let (mut ready, mut blocked) = (Vec::new(), Vec::new());
     for ((live, _), swap) in armed.into_iter().zip(swaps) {
@@ -63,26 +65,30 @@ pub fn agenda(
     let agenda = match Halt::catch(arrange(seen, namespace, &ready, open))? {
         Ok(agenda) => agenda,
         Err(findings) => {
-            blocked.extend(ready.into_iter().map(|it| (it.old, findings[0].clone())));
+            blocked.extend(
+                ready
+                    .into_iter()
+                    .map(|swap| (swap.old, findings[0].clone())),
+            );
             arrange(seen, namespace, &[], open)?
         }
     };
     Ok(Agenda { blocked, ..agenda })
 }
 
-pub fn swap(seen: &Observed, live: &Object, capture: &Capture) -> Reading<Swap> {
+pub fn swap(seen: &Observed, live: &Workload, capture: &Capture) -> Reading<Swap> {
     let new = capture.set.edit(|body| {
-        if live["spec"]["replicas"].number() != capture.replicas {
+        if live.replicas().unwrap_or_default() != capture.replicas {
             body["spec"]["replicas"] = live["spec"]["replicas"].clone();
         }
     });
     // An earlier capture may have made the forbidden part of this one's change.
-    let fields =
-        Forbidden::between(live, &new).map_or_else(|| vec!["metadata".to_owned()], |it| it.fields);
+    let fields = Forbidden::between(live, &new)
+        .map_or_else(|| vec!["metadata".to_owned()], |forbidden| forbidden.fields);
     foreign::swap(
         seen,
         live,
-        &new,
+        new.as_workload(),
         fields,
         foreign::policy_by_cluster(seen, &new)?,
         MANAGER,
@@ -95,7 +101,7 @@ pub fn arrange(
     swaps: &[Swap],
     open: &[Journal],
 ) -> Reading<Agenda> {
-    let sets = seen.list(&Kind::STATEFUL_SET, namespace)?.iter();
+    let sets = seen.stateful_sets(namespace)?.iter();
     let intents = all(sets.filter(|live| !live.is_terminating()).map(|live| {
         let swap = swaps.iter().find(|swap| swap.old.uid() == live.uid());
         let policy = foreign::policy_by_cluster(seen, swap.map_or(live, |swap| &swap.new))?;
@@ -134,18 +140,18 @@ pub fn arrange(
 /// A digest of what others have asked for. While it stays the same, a plan holds.
 pub fn orders(seen: &Observed, namespace: &str) -> Reading<String> {
     let lists = all([Kind::STATEFUL_SET, Kind::SERVICE].map(|kind| seen.list(&kind, namespace)))?;
-    let sets = lists[0].iter().map(|it| {
+    let sets = lists[0].iter().map(|set| {
         (
-            it.name(),
-            it.annotation(CAPTURE),
-            it["spec"]["template"]["metadata"]["labels"].to_string(),
+            set.name(),
+            set.annotation(CAPTURE),
+            set["spec"]["template"]["metadata"]["labels"].to_string(),
         )
     });
-    let held = lists[1].iter().filter_map(|it| {
+    let held = lists[1].iter().filter_map(|service| {
         Some((
-            it.name(),
-            Some(it.annotation(guard::HELD)?),
-            it["metadata"]["annotations"]["repot.dev/services"].to_string(),
+            service.name(),
+            Some(service.annotation(guard::HELD)?),
+            service["metadata"]["annotations"]["repot.dev/services"].to_string(),
         ))
     });
     Ok(crate::model::digest(&(

@@ -4,11 +4,10 @@ use serde_json::json;
 
 use crate::{
     model::{
-        FieldSet, Finding, Json, Kind, Labels, Next, Object, ObjectId, Observed, Reading, Services,
-        Write, all, fields,
+        FieldSet, Services, fields,
         guard::{self, HELD, MANAGER, held_selector},
-        labels::{self, includes, show},
-        workload::is_ready,
+        labels::{includes, show},
+        prelude::*,
     },
     rollout::{Journal, foreign, journal::Swap},
     traffic::{self, FORM, PodChange, Subject, TrafficChange},
@@ -32,10 +31,10 @@ pub fn decide(
     open: &[Journal],
     pod_changes: &[PodChange],
 ) -> Reading<Courses> {
-    let services = seen
-        .list(&Kind::SERVICE, namespace)?
+    let all_services = seen.services(namespace)?;
+    let services = all_services
         .iter()
-        .filter(|it| !it.is_terminating());
+        .filter(|service| !service.is_terminating());
     let (mut changes, mut releases) = (Vec::new(), Vec::new());
     for action in all(services.map(|live| action(seen, live, swaps, open, pod_changes)))? {
         match action {
@@ -50,129 +49,104 @@ pub fn decide(
     Ok((changes, releases))
 }
 
-pub fn selector(service: &Object) -> Labels {
-    labels::read(&service["spec"]["selector"])
-}
-
 /// Whether one of the guard's moves is under way.
-pub fn is_moving(service: &Object) -> bool {
+pub fn is_moving(service: &Service) -> bool {
     FieldSet::applied_by(service, MANAGER).holds(&["metadata", "labels", FORM])
 }
 
 fn action(
     seen: &Observed,
-    live: &Object,
+    live: &Service,
     swaps: &[Swap],
     open: &[Journal],
     pod_changes: &[PodChange],
 ) -> Reading<ServiceAction> {
-    let (present, held) = (selector(live), held_selector(live));
-    let served = || {
-        pod_changes.iter().filter(|life| {
-            !present.is_empty()
-                && life
-                    .before
-                    .as_ref()
-                    .is_some_and(|it| includes(&it.labels, &present))
-        })
-    };
-    let captured: Vec<_> = swaps
-        .iter()
-        .filter(|swap| served().any(|life| life.owner == Some(swap.old.id())))
-        .collect();
+    let (present, held) = (live.selector(), held_selector(live));
+    let served = || pod_changes.iter().filter(|pod| was_selected(pod, &present));
+    let is_served = |swap: &&Swap| served().any(|pod| pod.owner == Some(swap.old.id()));
+    let captured: Vec<_> = swaps.iter().filter(is_served).collect();
     if held.is_none() && captured.is_empty() && !is_moving(live) {
         return Ok(ServiceAction::Stay);
     }
     let is_waived = foreign::policy_by_cluster(seen, live)?.services == Services::Immediate
-        || served().any(|it| it.waived)
+        || served().any(|pod| pod.waived)
         || (captured.is_empty() && !is_guarded(seen, live.namespace())?);
-    let previous = open
-        .iter()
-        .flat_map(|it| &it.services)
-        .find(|it| it.uid == live.uid() && is_moving(live))
-        .map(|it| selector(&it.last));
-    let pods = seen.list(&Kind::POD, live.namespace())?;
+    let mut moves = open.iter().flat_map(|journal| &journal.services);
+    let previous = moves.find(|service| service.uid == live.uid() && is_moving(live));
+    let previous = previous.map(|service| service.last.as_service().selector());
+    let translated = translation(live, &captured, pod_changes);
+    let candidates = [held, previous, Some(present.clone()), translated];
+    let pods = seen.pods(live.namespace())?;
     let mut refusal = None;
-    for wanted in [
-        held,
-        previous,
-        Some(present.clone()),
-        translation(live, &captured, pod_changes),
-    ]
-    .into_iter()
-    .flatten()
-    {
-        let mut last = live.stub();
-        last["metadata"].forget("uid");
-        last["spec"]["selector"] = json!(wanted);
-        let (last, next) = (
-            Object::new(last),
-            live.edit(|body| body["spec"]["selector"] = json!(wanted)),
-        );
-        match traffic::route(
-            &Subject {
-                live,
-                change: Some((&last, &next)),
-                is_waived,
-            },
-            pod_changes,
-        ) {
+    for wanted in candidates.into_iter().flatten() {
+        let last = selecting(live, &wanted);
+        let next = live.edit(|body| body["spec"]["selector"] = json!(wanted));
+        let subject = Subject {
+            live,
+            change: Some((&last, &next)),
+            is_waived,
+        };
+        let is_endpoint = |pod: &Pod| pod.is_ready() && includes(&pod.labels(), &wanted);
+        let is_harmless = wanted == present || is_waived || !served().any(|pod| pod.name.is_some());
+        match traffic::route(&subject, pod_changes) {
             Err(finding) => refusal = refusal.or(Some(finding)),
-            Ok(Some((mut passage, awaited))) if wanted != present => {
+            Ok(Some((mut change, awaited))) if wanted != present => {
                 // Its ports stay in the hands of its writer.
-                passage.first = passage.first.edit(|body| body["spec"].forget("ports"));
-                return Ok(ServiceAction::Move(
-                    Box::new(TrafficChange::Service(passage)),
-                    awaited,
-                ));
+                change.first = change.first.edit(|body| body["spec"].forget("ports"));
+                let change = Box::new(TrafficChange::Service(change));
+                return Ok(ServiceAction::Move(change, awaited));
             }
             Ok(_) if wanted == present && !is_moving(live) => return Ok(ServiceAction::Stay),
-            Ok(_)
-                if wanted == present
-                    || is_waived
-                    || !served().any(|it| it.name.is_some())
-                    || pods
-                        .iter()
-                        .any(|pod| is_ready(pod) && includes(&pod.labels(), &wanted)) =>
-            {
-                return Ok(ServiceAction::Release(Write::apply(
-                    &last,
-                    Some(live),
-                    MANAGER,
-                )));
+            Ok(_) if is_harmless || pods.iter().any(is_endpoint) => {
+                let write = Write::apply(&last, Some(live), MANAGER);
+                return Ok(ServiceAction::Release(write));
             }
             Ok(_) => {}
         }
     }
-    refusal
-        .filter(|_| !captured.is_empty())
-        .map_or(Ok(ServiceAction::Stay), |it| Err(it.on(live.id()).into()))
+    match refusal {
+        Some(refusal) if !captured.is_empty() => Err(refusal.on(live.id()).into()),
+        _ => Ok(ServiceAction::Stay),
+    }
+}
+
+fn was_selected(pod: &PodChange, selector: &Labels) -> bool {
+    let before = pod.before.as_ref();
+    !selector.is_empty() && before.is_some_and(|state| includes(&state.labels, selector))
+}
+
+/// A manifest of the Service that has nothing but this selector.
+fn selecting(live: &Service, selector: &Labels) -> Object {
+    let mut body = live.stub();
+    body["metadata"].forget("uid");
+    body["spec"]["selector"] = json!(selector);
+    Object::new(body)
 }
 
 /// A selector for the same pods under their new labels, for a Service whose writer may never get past the set.
-fn translation(live: &Object, captured: &[&Swap], pod_changes: &[PodChange]) -> Option<Labels> {
-    let (present, writers) = (selector(live), fields::owners(live, &SELECTOR));
-    let swap = captured.iter().find(|it| {
-        fields::owners(&it.new, &SELECTOR)
+fn translation(live: &Service, captured: &[&Swap], pod_changes: &[PodChange]) -> Option<Labels> {
+    let (present, writers) = (live.selector(), fields::owners(live, &SELECTOR));
+    let swap = captured.iter().find(|swap| {
+        fields::owners(&swap.new, &SELECTOR)
             .iter()
             .any(|writer| writers.contains(writer))
     })?;
-    let (served, others): (Vec<_>, Vec<_>) = pod_changes.iter().partition(|life| {
-        life.before
+    let (served, others): (Vec<_>, Vec<_>) = pod_changes.iter().partition(|pod| {
+        pod.before
             .as_ref()
-            .is_some_and(|it| includes(&it.labels, &present))
+            .is_some_and(|shape| includes(&shape.labels, &present))
     });
-    let first = served.iter().find(|it| it.name.is_some())?;
+    let first = served.iter().find(|pod| pod.name.is_some())?;
     let mut shared = first.after.labels.clone();
     shared.retain(|key, value| {
-        let is_steady = |life: &&PodChange| life.after.labels.get(key) == Some(value);
+        let is_steady = |pod: &&PodChange| pod.after.labels.get(key) == Some(value);
         (present.contains_key(key) || !selector_of(swap)[key].is_null())
             && served.iter().all(is_steady)
     });
     (!shared.is_empty()
         && !others
             .iter()
-            .any(|life| life.name.is_some() && includes(&life.after.labels, &shared)))
+            .any(|pod| pod.name.is_some() && includes(&pod.after.labels, &shared)))
     .then_some(shared)
 }
 
@@ -181,11 +155,12 @@ fn selector_of(swap: &Swap) -> &serde_json::Value {
 }
 
 pub fn explain(held: &Labels) -> Finding {
-    Finding::new(format!(
-        "it keeps its old selector until {} matches its pods",
-        show(held)
-    ))
-    .remedy("to apply that now, annotate it with repot.dev/services=immediate")
+    Reason::ServiceHeld
+        .finding(format!(
+            "it keeps its old selector until {} matches its pods",
+            show(held)
+        ))
+        .remedy("to apply that now, annotate it with repot.dev/services=immediate")
 }
 
 /// Gives each Service's fields back to its writer, whose next apply would conflict with the guard, and
@@ -195,13 +170,13 @@ pub fn tidy(
     namespace: &str,
     journals: &[Journal],
 ) -> Reading<Vec<(ObjectId, Next)>> {
-    let tidy = |live: &Object| {
+    let tidy = |live: &Service| {
         // A journal knows a released Service by the fields that the guard has in it.
         if !is_moving(live)
             && journals
                 .iter()
-                .flat_map(|it| &it.services)
-                .any(|it| it.uid == live.uid())
+                .flat_map(|journal| &journal.services)
+                .any(|service| service.uid == live.uid())
         {
             return None;
         }
@@ -209,27 +184,29 @@ pub fn tidy(
         let ours = FieldSet::applied_by(live, MANAGER);
         let kept = ours.clone().without(&["spec"]);
         if kept != ours {
-            let others = fields::entries(live)
-                .iter()
-                .filter(|it| it["manager"] != MANAGER && FieldSet::of(it).holds(&["spec"]));
-            let writer = others.max_by_key(|it| {
+            let others = fields::entries(live).iter().filter(|entry| {
+                entry["manager"] != MANAGER && FieldSet::of(entry).holds(&["spec"])
+            });
+            let writer = others.max_by_key(|entry| {
                 (
-                    FieldSet::of(it).holds(&["spec", "ports"]),
-                    it["time"].text(),
+                    FieldSet::of(entry).holds(&["spec", "ports"]),
+                    entry["time"].text(),
                 )
             });
-            let entries = fields::entries(live).iter().filter_map(|it| match it {
-                _ if it["manager"] == MANAGER => fields::with_set(it, &kept),
-                _ if Some(it) == writer => {
-                    fields::with_set(it, &FieldSet::of(it).union(ours.minus(&kept)))
-                }
-                _ => Some(it.clone()),
-            });
+            let entries = fields::entries(live)
+                .iter()
+                .filter_map(|entry| match entry {
+                    _ if entry["manager"] == MANAGER => fields::with_set(entry, &kept),
+                    _ if Some(entry) == writer => {
+                        fields::with_set(entry, &FieldSet::of(entry).union(ours.minus(&kept)))
+                    }
+                    _ => Some(entry.clone()),
+                });
             patch["metadata"]["managedFields"] = fields::for_patch(&entries.collect::<Vec<_>>());
         }
         if !is_moving(live)
             && live.annotation(HELD).is_some()
-            && held_selector(live).is_none_or(|it| it == selector(live))
+            && held_selector(live).is_none_or(|held| held == live.selector())
         {
             patch["metadata"]["annotations"] = json!({HELD: null});
         }
@@ -243,15 +220,11 @@ pub fn tidy(
             )
         })
     };
-    Ok(seen
-        .list(&Kind::SERVICE, namespace)?
-        .iter()
-        .filter_map(tidy)
-        .collect())
+    Ok(seen.services(namespace)?.iter().filter_map(tidy).collect())
 }
 
 pub fn is_guarded(seen: &Observed, namespace: &str) -> Reading<bool> {
     Ok(seen
         .metadata(&Kind::NAMESPACE.at("", namespace))?
-        .is_some_and(|it| it["metadata"]["labels"][guard::LABEL] == "enabled"))
+        .is_some_and(|live| live.label(guard::LABEL) == "enabled"))
 }

@@ -4,6 +4,7 @@ mod agenda;
 mod holds;
 mod notices;
 pub mod review;
+mod services;
 
 pub use agenda::{agenda, orders};
 pub use holds::tidy;

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use super::holds::{self, is_guarded};
 use crate::{
     model::{
-        Finding, Kind, Notice, NoticeKind, Object, Observed, Reading, all,
+        Notice, NoticeKind,
         guard::{self, CAPTURE},
+        prelude::*,
     },
     rollout::{Journal, foreign},
 };
@@ -16,70 +17,51 @@ pub fn notices(
     seen: &Observed,
     namespace: &str,
     journals: &[Journal],
-    blocked: &[(Object, Finding)],
+    blocked: &[(Workload, Finding)],
     waits: &[Finding],
 ) -> Reading<BTreeMap<String, Notice>> {
-    let notice = |state, object: &Object, finding| {
-        Ok(Notice::new(
-            state,
-            object,
-            foreign::owner(seen, object)?,
-            finding,
-        ))
-    };
-    let members = journals
-        .iter()
-        .flat_map(|it| &it.members)
-        .filter(|it| it.migrates());
-    let migrating = all(members.map(|member| {
+    let mut subjects: Vec<(NoticeKind, &Object, Finding)> = Vec::new();
+    let members = journals.iter().flat_map(|journal| &journal.members);
+    for member in members.filter(|member| member.migrates()) {
+        let id = member.target.id();
         let wait = waits
             .iter()
-            .find(|it| it.object.as_deref() == Some(&member.target.id()));
-        let finding = wait.map_or_else(
-            || Finding::new("the guard is replacing it under its pods"),
-            |it| Finding {
-                cause: format!("the guard waits: {}", it.cause),
-                ..it.clone()
-            },
-        );
-        seen.get(&member.target)?
-            .or(member.swap.as_ref().map(|it| &it.old))
-            .map(|it| notice(NoticeKind::Migrating, it, finding))
-            .transpose()
-    }))?;
-    let blocked = all(blocked
-        .iter()
-        .map(|(set, why)| notice(NoticeKind::Blocked, set, why.clone())))?;
-    let held = all(seen
-        .list(&Kind::SERVICE, namespace)?
-        .iter()
-        .filter_map(|it| {
-            Some(notice(
-                NoticeKind::Held,
-                it,
-                holds::explain(&guard::held_selector(it)?),
-            ))
-        }))?;
-    let refusals = guard::notices(seen.get(&guard::board(namespace))?)
-        .into_values()
-        .filter(|it| it.kind == NoticeKind::Refused);
-    let refusals = all(refusals.map(|it| {
-        let Some(set) = seen
-            .get(&it.object)?
-            .filter(|set| set.uid() == it.uid && set.annotation(CAPTURE).is_none())
-        else {
-            return Ok(None);
+            .find(|wait| wait.object.as_deref() == Some(&id));
+        let finding = match wait {
+            Some(wait) => wait.clone().after("the guard waits"),
+            None => Reason::Progressing.finding("the guard is replacing it under its pods"),
         };
-        let is_current = it.owner == foreign::owner(seen, set)?.map(guard::Owner::of);
-        Ok((is_current && is_guarded(seen, namespace)?).then_some(it))
+        let old = member.swap.as_ref().map(|swap| &swap.old);
+        if let Some(set) = seen.workload(&member.target)?.or(old) {
+            subjects.push((NoticeKind::Migrating, set, finding));
+        }
+    }
+    for (set, why) in blocked {
+        subjects.push((NoticeKind::Blocked, set, why.clone()));
+    }
+    for service in seen.services(namespace)? {
+        if let Some(held) = guard::held_selector(service) {
+            subjects.push((NoticeKind::Held, service, holds::explain(&held)));
+        }
+    }
+    let mut notices = all(subjects.into_iter().map(|(kind, object, finding)| {
+        let owner = foreign::owner(seen, object)?;
+        Ok(Notice::new(kind, object, owner, finding))
     }))?;
-    let notices = migrating
-        .into_iter()
-        .chain(refusals)
-        .flatten()
-        .chain(blocked)
-        .chain(held);
-    Ok(notices
-        .map(|it| (Notice::key(it.kind, &it.object.name), it))
-        .collect())
+    let earlier = guard::notices(seen.get(&guard::board(namespace))?).into_values();
+    let refusals = earlier.filter(|notice| notice.kind == NoticeKind::Refused);
+    let refusals = all(refusals.map(|notice| Ok(still_holds(seen, &notice)?.then_some(notice))))?;
+    notices.extend(refusals.into_iter().flatten());
+    let keyed = |notice: Notice| (Notice::key(notice.kind, &notice.object.name), notice);
+    Ok(notices.into_iter().map(keyed).collect())
+}
+
+fn still_holds(seen: &Observed, refusal: &Notice) -> Reading<bool> {
+    let set = seen.get(&refusal.object)?;
+    let Some(set) = set.filter(|set| set.uid() == refusal.uid) else {
+        return Ok(false);
+    };
+    Ok(set.annotation(CAPTURE).is_none()
+        && refusal.owner == foreign::owner(seen, set)?.map(guard::Owner::of)
+        && is_guarded(seen, set.namespace())?)
 }

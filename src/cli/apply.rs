@@ -2,30 +2,32 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::{Exit, args::Apply, flags::ClusterFlags, output::Output, shutdown, spec::Chosen};
+use super::{
+    args::ApplyArgs,
+    flags::ClusterFlags,
+    output::Output,
+    process::{Exit, shutdown},
+    spec::Chosen,
+};
 use crate::{
     cluster::Cluster,
     engine::{Interrupt, Provenance},
-    model::{Outcome, Settings},
+    model::Outcome,
     sync::{Wiring, off_the_runtime},
 };
 
-pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> Result<Exit> {
+pub async fn run(arguments: ApplyArgs, cluster: &ClusterFlags, output: &Output) -> Result<Exit> {
     let chosen = match Chosen::new(arguments.settings, cluster) {
         Ok(chosen) => chosen,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
-    chosen.notice().into_iter().for_each(|it| output.warn(it));
+    chosen.warn(output);
     let resolved = chosen.resolve(cluster).await;
-    let Settings {
-        id,
-        target_namespace,
-        ..
-    } = resolved
+    let settings = resolved
         .as_ref()
         .map_or(&chosen.settings, |(_, settings)| settings);
-    let mut renderer =
-        (arguments.rendering).renderer(&chosen.spec, id.clone(), target_namespace)?;
+    let (id, namespace) = (settings.id.clone(), &settings.target_namespace);
+    let mut renderer = arguments.rendering.renderer(&chosen.spec, id, namespace)?;
     // Bad files are reported even if there is no cluster.
     let sync = resolved.and_then(|(identity, settings)| {
         let reports = output.sink(Some(&settings.id));
@@ -41,7 +43,7 @@ pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> R
         .run_until_cancelled(off_the_runtime(move || renderer.render(&input, None)))
         .await
         .context("interrupted")??
-        .map_err(|it| output.fail(&it, Exit::Failed));
+        .map_err(|problems| output.fail(&problems, Exit::Failed));
     let engine = sync.map(|sync| sync.engine());
 
     let Ok((render, notices)) = read else {
@@ -59,11 +61,9 @@ pub async fn run(arguments: Apply, cluster: &ClusterFlags, output: &Output) -> R
     for notice in notices {
         output.warn(notice);
     }
-    match engine
-        .reconcile(&render, Provenance::Files, &Interrupt::new(&interrupt))
-        .await?
-        .outcome
-    {
+    let interrupt = Interrupt::new(&interrupt);
+    let reconciled = engine.reconcile(&render, Provenance::Files, &interrupt);
+    match reconciled.await?.outcome {
         Some(Outcome::Healthy(_)) => Ok(Exit::Done),
         Some(_) => Ok(Exit::Failed),
         None => bail!("interrupted before it was healthy"),

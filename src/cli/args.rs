@@ -53,35 +53,35 @@ pub struct Arguments {
 pub enum Command {
     /// Print the objects of a folder, a file or stdin, without a cluster
     #[command(after_help = "Example:\n  repot render overlays/prod -o json")]
-    Render(Render),
+    Render(RenderArgs),
     /// Show the diff and every migration step, and write nothing
     #[command(
         after_help = "Example:\n  repot plan deploy/ --name shop -n shop\n  repot plan --name shop -n shop --ref my-branch -o markdown"
     )]
-    Plan(Box<Plan>),
+    Plan(Box<PlanArgs>),
     /// Apply a folder, a file or stdin once, and wait until it is healthy
     #[command(after_help = "Example:\n  repot apply deploy/ --name shop -n shop --prune")]
-    Apply(Apply),
+    Apply(ApplyArgs),
     /// Follow a Git repository or a folder
     #[command(
         after_help = "Example:\n  REPOT_GIT_PASSWORD=$TOKEN repot sync --repo https://git.example.com/acme/deploy.git --name shop\n\nCredentials come from REPOT_… variables, or from the file that the same name with _FILE gives."
     )]
-    Sync(Box<Sync>),
+    Sync(Box<SyncArgs>),
     /// Run every GitSync in the cluster
     #[command(after_help = "Example:\n  repot controller -n repot-system --listen :8080")]
-    Controller(Controller),
+    Controller(ControllerArgs),
     /// Give the same migrations to operators, Helm, Flux and Argo CD, as an admission webhook
     #[command(after_help = "Example:\n  repot guard -n repot-system")]
-    Guard(Guard),
+    Guard(GuardArgs),
     /// Show the revisions, health and open migrations of the syncs
     #[command(after_help = "Example:\n  repot status -A")]
-    Status(Status),
+    Status(StatusArgs),
     /// Show the same in a read-only page, with a timeline of each migration
     #[command(after_help = "Example:\n  repot ui -n shop")]
-    Ui(Ui),
+    Ui(UiArgs),
     /// Have a GitSync fetch and apply now, and wait for the verdict
     #[command(after_help = "Example:\n  repot reconcile shop -n shop")]
-    Reconcile(Reconcile),
+    Reconcile(ReconcileArgs),
     /// Pause a GitSync
     #[command(after_help = "Example:\n  repot suspend shop -n shop")]
     Suspend(Named),
@@ -95,7 +95,7 @@ pub enum Command {
     #[command(
         after_help = "Example:\n  repot manifests --image registry.example.com/repot:0.1.0 | kubectl apply --server-side -f -\n\nThe namespace is repot-system, unless --namespace names another."
     )]
-    Manifests(Manifests),
+    Manifests(ManifestsArgs),
     /// Print a script that completes commands and flags
     #[command(
         after_help = "Example:\n  repot completions bash > ~/.local/share/bash-completion/completions/repot"
@@ -110,7 +110,7 @@ pub struct Files {
 }
 
 #[derive(Args)]
-pub struct Render {
+pub struct RenderArgs {
     #[command(flatten)]
     pub files: Files,
     /// YAML documents, or one JSON List
@@ -133,7 +133,7 @@ pub enum Format {
 }
 
 #[derive(Args)]
-pub struct Plan {
+pub struct PlanArgs {
     /// A folder, a file, or - for stdin [default: the repository of --repo, of --spec, or of the GitSync --name]
     #[arg(value_name = "PATH", conflicts_with_all = ["repo", "reference", "path", "verify"])]
     pub files: Option<PathBuf>,
@@ -159,7 +159,7 @@ pub enum PlanFormat {
 }
 
 #[derive(Args)]
-pub struct Ui {
+pub struct UiArgs {
     /// A loopback address
     #[arg(long, default_value = "127.0.0.1:7878", value_name = "ADDR", value_parser = loopback)]
     pub listen: SocketAddr,
@@ -169,7 +169,7 @@ pub struct Ui {
 }
 
 #[derive(Args)]
-pub struct Apply {
+pub struct ApplyArgs {
     #[command(flatten)]
     pub files: Files,
     #[command(flatten)]
@@ -186,7 +186,7 @@ pub enum LogFormat {
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("source").args(["repo", "dir", "spec"]).required(true).multiple(true))]
-pub struct Sync {
+pub struct SyncArgs {
     #[command(flatten)]
     pub git: GitFlags,
     /// A folder to follow, in place of a repository
@@ -219,7 +219,7 @@ pub struct Sync {
 }
 
 #[derive(Args)]
-pub struct Controller {
+pub struct ControllerArgs {
     #[command(flatten)]
     pub daemon: DaemonFlags,
     /// Run only the GitSyncs of this namespace
@@ -238,7 +238,7 @@ pub struct Controller {
 }
 
 #[derive(Args)]
-pub struct Guard {
+pub struct GuardArgs {
     /// Serve HTTPS at this HOST:PORT
     #[arg(long, default_value = ":8443", value_name = "ADDR")]
     pub listen: String,
@@ -254,7 +254,7 @@ pub struct Guard {
 }
 
 #[derive(Args)]
-pub struct Status {
+pub struct StatusArgs {
     /// One sync [default: all in the namespace]
     #[arg(value_parser = sync_name)]
     pub name: Option<String>,
@@ -279,7 +279,7 @@ pub struct Named {
 }
 
 #[derive(Args)]
-pub struct Reconcile {
+pub struct ReconcileArgs {
     #[command(flatten)]
     pub sync: Named,
     /// How long to wait for the verdict
@@ -288,7 +288,7 @@ pub struct Reconcile {
 }
 
 #[derive(Args)]
-pub struct Manifests {
+pub struct ManifestsArgs {
     /// Print only the CustomResourceDefinition
     #[arg(long, conflicts_with_all = ["image", "namespace_only", "guard"])]
     pub crds: bool,

@@ -2,7 +2,12 @@
 
 use anyhow::Result;
 
-use super::{Exit, args, flags::ClusterFlags, instance, output::Output, shutdown};
+use super::{
+    args,
+    flags::ClusterFlags,
+    output::Output,
+    process::{Exit, instance, shutdown},
+};
 use crate::{
     controller::{Controller, Options, Tenancy},
     http, render,
@@ -10,7 +15,7 @@ use crate::{
 };
 
 pub async fn run(
-    arguments: args::Controller,
+    arguments: args::ControllerArgs,
     cluster: &ClusterFlags,
     output: &Output,
 ) -> Result<Exit> {
@@ -21,7 +26,7 @@ pub async fn run(
             hosts: arguments.allow_host,
         },
         watch_namespace: arguments.watch_namespace,
-        selector: arguments.selector.filter(|it| !it.trim().is_empty()),
+        selector: arguments.selector.filter(|text| !text.trim().is_empty()),
         max_repo_size: arguments.daemon.max_repo_size,
         profiles: render::profiles(arguments.profiles.profiles.as_deref())?,
         render_limits: arguments.limit.into(),

@@ -152,10 +152,8 @@ impl ClusterFlags {
             context: self.context.clone(),
         })
         .await?;
-        let namespace = self
-            .namespace
-            .clone()
-            .unwrap_or_else(|| identity.namespace().to_owned());
+        let flagged = self.namespace.clone();
+        let namespace = flagged.unwrap_or_else(|| identity.namespace().to_owned());
         Ok((identity, namespace))
     }
 }
@@ -169,35 +167,30 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
 pub fn https(text: &str) -> Result<Url, &'static str> {
     Url::parse(text)
         .ok()
-        .filter(|it| {
-            it.scheme() == "https"
-                && it.path() == "/"
-                && it.query().is_none()
-                && !it.authority().contains('@')
+        .filter(|url| {
+            url.scheme() == "https"
+                && url.path() == "/"
+                && url.query().is_none()
+                && !url.authority().contains('@')
         })
         .ok_or("use https://HOST:PORT")
 }
 
 /// `recreate` is never a default.
 fn strategy() -> impl TypedValueParser<Value = Strategy> {
-    let words = PossibleValuesParser::new(
-        Strategy::CHOICES
-            .iter()
-            .filter(|it| it.1 != Strategy::Recreate)
-            .map(|it| it.0),
-    );
+    let defaults = Strategy::CHOICES
+        .iter()
+        .filter(|choice| choice.1 != Strategy::Recreate);
+    let words = PossibleValuesParser::new(defaults.map(|choice| choice.0));
     words.try_map(|word| {
-        Strategy::CHOICES
-            .iter()
-            .find(|it| it.0 == word)
-            .map(|it| it.1)
-            .ok_or("unknown strategy")
+        let chosen = Strategy::CHOICES.iter().find(|choice| choice.0 == word);
+        chosen.map(|choice| choice.1).ok_or("unknown strategy")
     })
 }
 
 pub fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse()
         .ok()
-        .filter(|it: &SocketAddr| it.ip().is_loopback())
+        .filter(|address: &SocketAddr| address.ip().is_loopback())
         .ok_or("the page has no accounts, so use 127.0.0.1:PORT or [::1]:PORT")
 }

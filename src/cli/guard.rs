@@ -4,13 +4,22 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Exit, args, flags::ClusterFlags, instance, output::Output, shutdown};
+use super::{
+    args,
+    flags::ClusterFlags,
+    output::Output,
+    process::{Exit, instance, shutdown},
+};
 use crate::{
     cluster::Cluster,
     guard::{self, Guard},
 };
 
-pub async fn run(arguments: args::Guard, cluster: &ClusterFlags, output: &Output) -> Result<Exit> {
+pub async fn run(
+    arguments: args::GuardArgs,
+    cluster: &ClusterFlags,
+    output: &Output,
+) -> Result<Exit> {
     let (identity, home) = cluster.resolve().await?;
     let guard = Arc::new(Guard {
         cluster: Cluster::new(&identity, output.sink(None))?,

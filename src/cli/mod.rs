@@ -7,6 +7,7 @@ mod flags;
 mod guard;
 mod output;
 mod plan;
+mod process;
 mod render;
 mod spec;
 mod status;
@@ -18,26 +19,14 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use self::{
     args::{Arguments, Command},
+    flags::ClusterFlags,
     output::Output,
+    process::{Exit, shutdown},
 };
-use crate::{
-    model::{Event, Finding, Sink},
-    source::git,
-};
-
-/// How a command ended, when it has said all there is to say.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Exit {
-    Done = 0,
-    Failed = 1,
-    WrongUsage = 2,
-    Changes = 3,
-}
+use crate::{model::prelude::*, source::git};
 
 /// Runs repot with the arguments of this process. Call it once, from `main`.
 #[must_use]
@@ -45,22 +34,16 @@ pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let output = Output::install(&arguments);
     let exit = run(arguments, &output).unwrap_or_else(|error| {
-        output.error(
-            &error
-                .downcast()
-                .unwrap_or_else(|other| Finding::new(format!("{other:#}"))),
-        );
+        output.error(&error.downcast().unwrap_or_else(|other| {
+            let cause = format!("{other:#}");
+            Reason::LocalFailure.finding(cause)
+        }));
         Exit::Failed
     });
     ExitCode::from(exit as u8)
 }
 
-fn run(
-    Arguments {
-        cluster, command, ..
-    }: Arguments,
-    output: &Output,
-) -> anyhow::Result<Exit> {
+fn run(arguments: Arguments, output: &Output) -> anyhow::Result<Exit> {
     #[expect(deprecated, reason = "kube and reqwest take the process's provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // SAFETY: only the runtime's threads use libgit2, and it starts below.
@@ -73,6 +56,7 @@ fn run(
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
+    let (command, cluster) = (arguments.command, arguments.cluster);
     // The others end at a safe point of their own.
     let is_brief = !matches!(
         command,
@@ -83,29 +67,7 @@ fn run(
             | Command::Leave(_)
     );
     let is_endless = matches!(command, Command::Ui(_));
-    let work = async {
-        match command {
-            Command::Plan(it) => plan::run(*it, &cluster, output).await,
-            Command::Ui(it) => ui::run(&it, &cluster, output).await,
-            Command::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Arguments::command(), "repot", &mut script);
-                output::print(&String::from_utf8_lossy(&script))
-            }
-            Command::Render(it) => render::run(&it, cluster.namespace.as_deref(), output).await,
-            Command::Manifests(it) => render::manifests(it, cluster.namespace, output),
-            Command::Apply(it) => apply::run(it, &cluster, output).await,
-            Command::Sync(it) => Box::pin(sync::run(*it, &cluster, output)).await,
-            Command::Controller(it) => controller::run(it, &cluster, output).await,
-            Command::Guard(it) => guard::run(it, &cluster, output).await,
-            Command::Status(it) => status::run(&it, &cluster, output).await,
-            Command::Reconcile(it) => steer::reconcile(&it, &cluster, output).await,
-            Command::Suspend(it) => steer::pause(&it.name, true, &cluster, output).await,
-            Command::Resume(it) => steer::pause(&it.name, false, &cluster, output).await,
-            Command::Leave(it) => steer::leave(&it.name, &cluster, output).await,
-        }
-    };
-    let work = Box::pin(work);
+    let work = Box::pin(dispatch(command, cluster, output));
     let exit = runtime.block_on(async {
         if !is_brief {
             return work.await;
@@ -125,37 +87,29 @@ fn run(
     exit
 }
 
-/// A name that no other process has. A container's host name and process id are the same after a
-/// restart, and in its neighbours.
-fn instance() -> String {
-    format!(
-        "{}/{}/{:08x}",
-        gethostname::gethostname().display(),
-        std::process::id(),
-        fastrand::u32(..)
-    )
-}
-
-/// A token that SIGTERM or SIGINT cancels. A second signal ends the process where it stands.
-fn shutdown(events: Sink) -> anyhow::Result<CancellationToken> {
-    let token = CancellationToken::new();
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    let cancelled = token.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-            if cancelled.is_cancelled() {
-                crate::render::clean_up();
-                std::process::exit(Exit::Failed as i32);
-            }
-            cancelled.cancel();
-            events(Event::Warning(Finding::new(
-                "stopping at the next safe point; the next run goes on from there",
-            )));
+async fn dispatch(
+    command: Command,
+    cluster: ClusterFlags,
+    output: &Output,
+) -> anyhow::Result<Exit> {
+    match command {
+        Command::Plan(given) => plan::run(*given, &cluster, output).await,
+        Command::Ui(given) => ui::run(&given, &cluster, output).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "repot", &mut script);
+            output::print(&String::from_utf8_lossy(&script))
         }
-    });
-    Ok(token)
+        Command::Render(given) => render::run(&given, cluster.namespace.as_deref(), output).await,
+        Command::Manifests(given) => render::manifests(given, cluster.namespace, output),
+        Command::Apply(given) => apply::run(given, &cluster, output).await,
+        Command::Sync(given) => Box::pin(sync::run(*given, &cluster, output)).await,
+        Command::Controller(given) => controller::run(given, &cluster, output).await,
+        Command::Guard(given) => guard::run(given, &cluster, output).await,
+        Command::Status(given) => status::run(&given, &cluster, output).await,
+        Command::Reconcile(given) => steer::reconcile(&given, &cluster, output).await,
+        Command::Suspend(given) => steer::pause(&given.name, true, &cluster, output).await,
+        Command::Resume(given) => steer::pause(&given.name, false, &cluster, output).await,
+        Command::Leave(given) => steer::leave(&given.name, &cluster, output).await,
+    }
 }

@@ -9,11 +9,11 @@ use tracing_subscriber::{
 };
 
 use super::{
-    Exit,
     args::{Arguments, Command, LogFormat},
+    process::Exit,
 };
 use crate::{
-    model::{Event, Finding, Party, Sink, SyncId},
+    model::{Party, prelude::*},
     report::{Terminal, log},
 };
 

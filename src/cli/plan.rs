@@ -7,16 +7,16 @@ use bytesize::ByteSize;
 use serde_json::json;
 
 use super::{
-    Exit,
     args::{self, PlanFormat},
     flags::ClusterFlags,
     output::{Output, print},
+    process::Exit,
     spec::Chosen,
 };
 use crate::{
     cluster::{Cluster, Depth},
     controller::{gitsync::Spec, secrets::Secrets},
-    model::{Finding, Kind, Manifest, Origin, Render},
+    model::prelude::*,
     plan::preview::Preview,
     render::{Input, Renderer},
     report,
@@ -24,28 +24,26 @@ use crate::{
     sync::{Content, Wiring, off_the_runtime},
 };
 
-pub async fn run(arguments: args::Plan, flags: &ClusterFlags, output: &Output) -> Result<Exit> {
+pub async fn run(arguments: args::PlanArgs, flags: &ClusterFlags, output: &Output) -> Result<Exit> {
     let (chosen, is_running) = match choose(&arguments, flags, output).await {
         Ok(chosen) => chosen,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
     if arguments.files.is_none() && arguments.git.repo.is_none() && chosen.spec.repo.is_empty() {
-        let problem = Finding::new("there is nothing to plan")
+        let problem = Reason::InvalidSettings
+            .finding("there is nothing to plan")
             .remedy("give a PATH, --repo or --spec, or the --name and namespace of a GitSync");
         return Ok(output.fail(&[problem], Exit::WrongUsage));
     }
     if chosen.spec.verify.is_some() && !is_running && arguments.git.verify.is_none() {
-        output.warn(
-            Finding::new("signatures are not checked")
-                .remedy("give the signers' keys with --verify"),
-        );
+        let cause = "signatures are not checked";
+        let remedy = "give the signers' keys with --verify";
+        output.warn(Reason::NotVerified.finding(cause).remedy(remedy));
     }
-    chosen.notice().into_iter().for_each(|it| output.warn(it));
+    chosen.warn(output);
     let (identity, settings) = chosen.resolve(flags).await?;
-    let (id, cluster) = (
-        settings.id.clone(),
-        Cluster::new(&identity, output.sink(None))?,
-    );
+    let id = settings.id.clone();
+    let cluster = Cluster::new(&identity, output.sink(None))?;
     let secrets = if is_running {
         Some(Secrets::of(&cluster, &id.namespace, &chosen.spec).await)
     } else {
@@ -88,7 +86,7 @@ pub async fn run(arguments: args::Plan, flags: &ClusterFlags, output: &Output) -
 /// `secrets` are those of a `GitSync` in the cluster. A host that it names gets those, and nothing of the
 /// user's own. The inner error is the revision's fault.
 async fn read(
-    arguments: &args::Plan,
+    arguments: &args::PlanArgs,
     spec: &Spec,
     secrets: Option<&Secrets>,
     mut renderer: Renderer,
@@ -110,7 +108,8 @@ async fn read(
         }
         None => Access::from_env()?,
     };
-    let signers = secrets.map(|it| it.signers(spec)).transpose()?.flatten();
+    let keyring = secrets.map(|secrets| secrets.signers(spec));
+    let signers = keyring.transpose()?.flatten();
     let repository = arguments.git.repository(
         spec,
         access,
@@ -122,13 +121,13 @@ async fn read(
         Content::Rendered(render) => Ok((render, candidate.notices.clone())),
         Content::Invalid(problems) => Err(problems),
         Content::Rendering => unreachable!("a read gives what has been rendered"),
-        Content::Held(hold) => Err(vec![Finding::new(hold.message)]),
+        Content::Held(hold) => Err(vec![Reason::Advice.finding(hold.message)]),
     })
 }
 
 /// Without `--spec`, a `GitSync` of that name gives the settings. It also tells whether one has.
 async fn choose(
-    arguments: &args::Plan,
+    arguments: &args::PlanArgs,
     flags: &ClusterFlags,
     output: &Output,
 ) -> Result<(Chosen, bool), Vec<Finding>> {
@@ -141,20 +140,18 @@ async fn choose(
             .get(&Kind::GIT_SYNC.at(&namespace, name), Depth::Whole)
             .await?)
     };
-    let running = running
-        .await
-        .map_err(|it| vec![it])?
-        .unwrap_or_else(|refusal| {
-            output.warn(Finding::new(format!(
-                "the settings of a GitSync, if there is one, are not used: {}",
-                refusal.message
-            )));
-            None
-        });
-    if let Some(it) = &running {
-        output.say(&format!("using the settings of the {}", it.id()));
+    let reply = running.await.map_err(|finding| vec![finding])?;
+    let running = reply.unwrap_or_else(|refusal| {
+        output.warn(Reason::Ignored.finding(format!(
+            "the settings of a GitSync, if there is one, are not used: {}",
+            refusal.message
+        )));
+        None
+    });
+    if let Some(sync) = &running {
+        output.say(&format!("using the settings of the {}", sync.id()));
     }
-    let manifest = running.map(|it| Manifest::new(it, Origin::file("the cluster")));
+    let manifest = running.map(|sync| Manifest::new(sync, Origin::file("the cluster")));
     Ok((
         Chosen::of(manifest.as_ref(), arguments.settings.clone(), flags)?,
         manifest.is_some(),

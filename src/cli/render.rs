@@ -4,9 +4,9 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{
-    Exit,
     args::{self, Format},
     output::{Output, print},
+    process::Exit,
     spec,
 };
 use crate::{
@@ -14,12 +14,12 @@ use crate::{
         gitsync::{self, Spec},
         install::Installation,
     },
-    model::{Finding, Packed, SyncId},
+    model::{Packed, prelude::*},
     sync::off_the_runtime,
 };
 
 pub async fn run(
-    arguments: &args::Render,
+    arguments: &args::RenderArgs,
     namespace: Option<&str>,
     output: &Output,
 ) -> Result<Exit> {
@@ -29,47 +29,36 @@ pub async fn run(
             .as_deref()
             .map(|file| spec::find(file, arguments.name.as_deref()))
             .transpose()?
-            .map(|it| it.object);
-        let spec = sync
-            .as_ref()
-            .map(Spec::of)
-            .transpose()
-            .map_err(|it| vec![it])?
-            .unwrap_or_default();
+            .map(|manifest| manifest.object);
+        let spec = sync.as_ref().map_or(Ok(Spec::default()), Spec::of);
+        let spec = spec.map_err(|invalid| vec![invalid.finding])?;
         let id = sync
             .as_ref()
             .map_or_else(|| SyncId::new("", "release-name"), gitsync::id);
-        let namespace = spec
-            .target_namespace
-            .as_deref()
-            .or(namespace)
-            .or(Some(&*id.namespace).filter(|it| !it.is_empty()))
+        let named = spec.target_namespace.as_deref().or(namespace);
+        let namespace = named
+            .or(Some(&*id.namespace).filter(|name| !name.is_empty()))
             .unwrap_or("default");
-        let (renderer, input) = (
-            arguments
-                .rendering
-                .renderer(&spec, id.clone(), namespace)
-                .map_err(|it| vec![it])?,
-            arguments.files.input(),
-        );
+        let made = arguments.rendering.renderer(&spec, id.clone(), namespace);
+        let renderer = made.map_err(|finding| vec![finding])?;
+        let input = arguments.files.input();
         off_the_runtime(move || renderer.render(&input, None))
             .await
-            .map_err(|it| vec![it])?
+            .map_err(|finding| vec![finding])?
     };
     let (render, notices) = match rendered.await {
         Ok(rendered) => rendered,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
     let mut manifests: Vec<_> = render.manifests.iter().map(Packed::unpack).collect();
-    manifests.retain(|it| it.omission().map(|note| output.warn(note)).is_none());
-    let notes = manifests
-        .iter()
-        .flat_map(|it| it.notes.iter().map(|note| it.blame(Finding::new(note))));
-    notices
-        .into_iter()
-        .chain(notes)
-        .for_each(|it| output.warn(it));
-    let objects: Vec<_> = manifests.iter().map(|it| &it.object).collect();
+    manifests.retain(|manifest| manifest.omission().map(|note| output.warn(note)).is_none());
+    let notes = manifests.iter().flat_map(|manifest| {
+        let written = manifest.notes.iter();
+        written.map(|note| manifest.blame(Reason::Advice.finding(note)))
+    });
+    let warnings = notices.into_iter().chain(notes);
+    warnings.for_each(|finding| output.warn(finding));
+    let objects: Vec<_> = manifests.iter().map(|manifest| &manifest.object).collect();
     print(&match arguments.output {
         Format::Json => format!(
             "{:#}\n",
@@ -80,7 +69,7 @@ pub async fn run(
 }
 
 pub fn manifests(
-    arguments: args::Manifests,
+    arguments: args::ManifestsArgs,
     namespace: Option<String>,
     output: &Output,
 ) -> Result<Exit> {
@@ -88,10 +77,9 @@ pub fn manifests(
         vec![gitsync::crd()]
     } else {
         if arguments.image.is_none() {
-            output.warn(
-                Finding::new("the image is a placeholder, since none is published")
-                    .remedy("build and push one, and name it with --image"),
-            );
+            let cause = "the image is a placeholder, since none is published";
+            let remedy = "build and push one, and name it with --image";
+            output.warn(Reason::Advice.finding(cause).remedy(remedy));
         }
         Installation {
             namespace,

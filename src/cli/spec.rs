@@ -4,15 +4,13 @@ use std::{path::Path, sync::Arc};
 
 use super::{
     flags::{ClusterFlags, GitFlags, RenderFlags, SettingFlags},
-    instance,
+    output::Output,
+    process::instance,
 };
 use crate::{
     cluster::Identity,
-    controller::gitsync::Spec,
-    model::{
-        Finding, Helm, Kind, Manifest, Object, Origin, Packed, Settings, SyncId, list,
-        settings::sync_name,
-    },
+    controller::gitsync::{Invalid, Spec},
+    model::{Helm, Packed, prelude::*, settings::sync_name},
     render::{self, Input, Renderer},
     source::{
         Access, Credential,
@@ -33,7 +31,7 @@ impl Chosen {
         let manifest = flags
             .spec
             .as_deref()
-            .map(|it| find(it, flags.name.as_deref()))
+            .map(|path| find(path, flags.name.as_deref()))
             .transpose()?;
         Self::of(manifest.as_ref(), flags, cluster)
     }
@@ -44,24 +42,17 @@ impl Chosen {
         flags: SettingFlags,
         cluster: &ClusterFlags,
     ) -> Result<Self, Vec<Finding>> {
-        let written = manifest.map(|it| &it.object);
-        // The cause begins with the field.
-        let blame = |it: Finding| {
-            manifest
-                .iter()
-                .map(|file| {
-                    file.blame_field(it.cause.split(':').next().unwrap_or_default(), it.clone())
-                })
-                .collect::<Vec<_>>()
+        let written = manifest.map(|manifest| &manifest.object);
+        let blame = |Invalid { field, finding }| match manifest {
+            Some(file) => vec![file.blame_field(&field, finding)],
+            None => vec![finding],
         };
-        let spec = written
-            .map(Spec::of)
-            .transpose()
-            .map_err(blame)?
-            .unwrap_or_default();
+        let spec = written.map_or(Ok(Spec::default()), Spec::of);
+        let spec = spec.map_err(blame)?;
         let name = match (flags.name, written) {
-            (None, Some(it)) => sync_name(it.name())
-                .map_err(|it| blame(Finding::new(format!("metadata.name: {it}"))))?,
+            (None, Some(sync)) => {
+                sync_name(sync.name()).map_err(|why| blame(Invalid::new("metadata.name", why)))?
+            }
             (name, _) => name.unwrap_or_default(),
         };
         let namespace = cluster
@@ -75,7 +66,7 @@ impl Chosen {
         let settings = Settings {
             target_namespace: flags.target_namespace.unwrap_or(base.target_namespace),
             profiles: render::profiles(flags.profiles.profiles.as_deref())
-                .map_err(|it| vec![it])?,
+                .map_err(|finding| vec![finding])?,
             adopt: flags.adopt.unwrap_or(base.adopt),
             prune: flags.prune.unwrap_or(base.prune),
             timeout: flags.timeout.unwrap_or(base.timeout),
@@ -97,7 +88,7 @@ impl Chosen {
     }
 
     /// Names the fields that only the controller acts on.
-    pub fn notice(&self) -> Option<Finding> {
+    pub fn warn(&self, output: &Output) {
         let fields = [
             (
                 "serviceAccountName",
@@ -105,9 +96,15 @@ impl Chosen {
             ),
             ("dependsOn", self.spec.depends_on.is_some()),
         ];
-        let set = list(fields.into_iter().filter(|it| it.1).map(|it| it.0));
-        (!set.is_empty())
-            .then(|| Finding::new(format!("only the controller follows the GitSync's {set}")))
+        let set = list(
+            fields
+                .iter()
+                .filter_map(|(name, is_set)| is_set.then_some(name)),
+        );
+        if !set.is_empty() {
+            let cause = format!("only the controller follows the GitSync's {set}");
+            output.warn(Reason::Ignored.finding(cause));
+        }
     }
 }
 
@@ -133,13 +130,8 @@ impl GitFlags {
             signers,
             workspace,
         );
-        Repository::new(
-            remote,
-            self.path
-                .clone()
-                .or(spec.path.clone())
-                .unwrap_or(".".into()),
-        )
+        let flagged = self.path.clone();
+        Repository::new(remote, flagged.or(spec.path.clone()).unwrap_or(".".into()))
     }
 
     pub fn address(&self, spec: &Spec) -> Result<Address, Finding> {
@@ -155,11 +147,9 @@ impl RenderFlags {
         sync: SyncId,
         namespace: &str,
     ) -> Result<Renderer, Finding> {
-        let (flags, written, mut renderer) = (
-            self.clone(),
-            spec.helm.clone().unwrap_or_default(),
-            Renderer::new(sync, namespace),
-        );
+        let flags = self.clone();
+        let written = spec.helm.clone().unwrap_or_default();
+        let mut renderer = Renderer::new(sync, namespace);
         renderer.helm = Helm {
             release_name: flags.helm_release_name.or(written.release_name),
             beside: flags.helm_beside.or(written.beside),
@@ -177,13 +167,12 @@ impl RenderFlags {
             (Some(username), Some(password)) => Some([username, password]),
             (None, None) => None,
             _ => {
-                return Err(Finding::new(
-                    "set both REPOT_HELM_USERNAME and REPOT_HELM_PASSWORD, or neither",
-                ));
+                return Err(Reason::InvalidCredential
+                    .finding("set both REPOT_HELM_USERNAME and REPOT_HELM_PASSWORD, or neither"));
             }
         };
-        (renderer.age_keys, renderer.limits) =
-            (Credential::from_env("REPOT_AGE_KEY")?, flags.limit.into());
+        renderer.age_keys = Credential::from_env("REPOT_AGE_KEY")?;
+        renderer.limits = flags.limit.into();
         Ok(renderer)
     }
 }
@@ -196,17 +185,17 @@ pub fn find(file: &Path, name: Option<&str>) -> Result<Manifest, Vec<Finding>> {
         .iter()
         .map(Packed::unpack)
         .collect();
-    syncs.retain(|it| it.object.is(&Kind::GIT_SYNC));
-    let names = list(syncs.iter().map(|it| it.object.name()));
+    syncs.retain(|manifest| manifest.object.is(&Kind::GIT_SYNC));
+    let names = list(syncs.iter().map(|manifest| manifest.object.name()));
     if syncs.len() > 1 {
-        syncs.retain(|it| Some(it.object.name()) == name);
+        syncs.retain(|manifest| Some(manifest.object.name()) == name);
     }
     let problem = match syncs.len() {
         1 => return Ok(syncs.remove(0)),
-        _ if names.is_empty() => Finding::new("it holds no GitSync"),
-        _ => {
-            Finding::new(format!("it holds the GitSyncs {names}")).remedy("choose one with --name")
-        }
+        _ if names.is_empty() => Reason::InvalidSettings.finding("it holds no GitSync"),
+        _ => Reason::InvalidSettings
+            .finding(format!("it holds the GitSyncs {names}"))
+            .remedy("choose one with --name"),
     };
     Err(vec![problem.at(Origin::file(&file.to_string_lossy()))])
 }

@@ -5,19 +5,23 @@ use comfy_table::{Table, presets::NOTHING};
 use serde_json::json;
 
 use super::{
-    Exit,
     args::{self, StatusFormat},
     flags::ClusterFlags,
     output::{Output, print},
+    process::Exit,
 };
 use crate::{
     cluster::Cluster,
     controller::overview::{Overview, Row},
-    model::Finding,
+    model::prelude::*,
     report::{brief, cut, printable},
 };
 
-pub async fn run(arguments: &args::Status, flags: &ClusterFlags, output: &Output) -> Result<Exit> {
+pub async fn run(
+    arguments: &args::StatusArgs,
+    flags: &ClusterFlags,
+    output: &Output,
+) -> Result<Exit> {
     let (identity, namespace) = flags.resolve().await?;
     let namespace = if arguments.all_namespaces {
         ""
@@ -44,18 +48,22 @@ pub async fn run(arguments: &args::Status, flags: &ClusterFlags, output: &Output
         format!("the namespace {namespace}")
     };
     match (&arguments.name, arguments.output) {
-        (Some(name), _) if rows.is_empty() => {
-            Err(Finding::new(format!("there is no sync {name} in {place}")).into())
-        }
+        (Some(name), _) if rows.is_empty() => Err(Reason::SyncNotFound
+            .finding(format!("there is no sync {name} in {place}"))
+            .into()),
         (_, StatusFormat::Json) => print(&format!("{:#}\n", json!(overview))),
         _ if rows.is_empty() && notices.is_empty() => {
             output.say(&format!("there is no sync in {place}"));
             Ok(Exit::Done)
         }
         _ => {
-            let lines = notices
-                .iter()
-                .map(|it| format!("{}: {}\n", it.kind, printable(&brief(&it.finding()))));
+            let lines = notices.iter().map(|notice| {
+                format!(
+                    "{}: {}\n",
+                    notice.kind,
+                    printable(&brief(&notice.finding()))
+                )
+            });
             let guard = (!notices.is_empty())
                 .then(|| format!("The guard:\n  {}", lines.collect::<Vec<_>>().join("  ")));
             print(
@@ -74,16 +82,12 @@ impl Row {
     /// All that the table has no room for.
     fn details(&self) -> Vec<String> {
         let is_cut = cut(&self.health.message, WIDTH) != self.health.message;
-        let message = self
-            .health
-            .message
-            .lines()
-            .filter(|_| is_cut)
-            .map(str::to_owned);
-        let migrations = self.migrations.iter().flat_map(|it| {
-            let held =
-                (!it.held.is_empty()).then(|| format!("held until then: {}", it.held.join(", ")));
-            [format!("rolling out: {}", it.workloads.join(", "))]
+        let lines = self.health.message.lines();
+        let message = lines.filter(|_| is_cut).map(str::to_owned);
+        let migrations = self.migrations.iter().flat_map(|migration| {
+            let held = (!migration.held.is_empty())
+                .then(|| format!("held until then: {}", migration.held.join(", ")));
+            [format!("rolling out: {}", migration.workloads.join(", "))]
                 .into_iter()
                 .chain(held)
         });
@@ -101,7 +105,7 @@ fn table(rows: &[Row]) -> String {
     let short = |revision: &Option<String>| {
         revision
             .as_ref()
-            .map_or("-".to_owned(), |it| format!("{it:.8}"))
+            .map_or("-".to_owned(), |id| format!("{id:.8}"))
     };
     let mut table = Table::new();
     table.load_style(NOTHING).set_header([
@@ -122,19 +126,19 @@ fn table(rows: &[Row]) -> String {
             &short(&row.attempted_revision),
             &message,
         ];
-        table.add_row(cells.map(|it| printable(it)));
+        table.add_row(cells.map(|cell| printable(cell)));
     }
     table
         .column_iter_mut()
-        .for_each(|it| _ = it.set_padding((0, 3)));
+        .for_each(|column| _ = column.set_padding((0, 3)));
     let mut lines = vec![table.trim_fmt()];
     for (row, details) in rows
         .iter()
-        .map(|it| (it, it.details()))
-        .filter(|(_, it)| !it.is_empty())
+        .map(|row| (row, row.details()))
+        .filter(|(_, lines)| !lines.is_empty())
     {
         lines.push(format!("\n{}/{}:", row.namespace, row.name));
-        lines.extend(details.iter().map(|it| format!("  {}", printable(it))));
+        lines.extend(details.iter().map(|line| format!("  {}", printable(line))));
     }
     lines.join("\n") + "\n"
 }

@@ -7,11 +7,10 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use super::{
-    Exit,
-    args::Reconcile,
+    args::ReconcileArgs,
     flags::ClusterFlags,
-    instance,
     output::{Output, print},
+    process::{Exit, instance},
 };
 use crate::{
     cluster::{Cluster, Depth, Trouble},
@@ -20,10 +19,7 @@ use crate::{
         overview::health,
     },
     engine::Engine,
-    model::{
-        Event, Finding, Kind, Object, Phase, Settings, SyncId, Wait, Write, annotations::PAUSED,
-        policy,
-    },
+    model::{Phase, annotations::PAUSED, policy, prelude::*},
 };
 
 const POLL: Duration = Duration::from_millis(300);
@@ -44,18 +40,14 @@ impl Handle {
     }
 
     async fn find(&self) -> Result<Option<Object>, Trouble> {
-        Ok(self
-            .cluster
-            .get(
-                &Kind::GIT_SYNC.at(&self.id.namespace, &self.id.name),
-                Depth::Whole,
-            )
-            .await??)
+        let target = Kind::GIT_SYNC.at(&self.id.namespace, &self.id.name);
+        Ok(self.cluster.get(&target, Depth::Whole).await??)
     }
 
     async fn get(&self) -> Result<Object, Finding> {
         let absent = || {
-            Finding::new(format!("there is no GitSync {}", self.id))
+            Reason::SyncNotFound
+                .finding(format!("there is no GitSync {}", self.id))
                 .remedy("`repot status -A` lists the syncs")
         };
         self.find().await?.ok_or_else(absent)
@@ -71,7 +63,7 @@ impl Handle {
         self.cluster
             .write(&Write::patch(sync, "repot/requests", patch))
             .await?
-            .map_err(|it| it.finding())
+            .map_err(|refusal| refusal.finding())
     }
 }
 
@@ -87,11 +79,7 @@ pub async fn pause(
         .await?;
     if !is_paused && let Some(pause) = policy::pause(&sync, None, "") {
         let cause = format!("it has a misspelt {PAUSED}, which pauses it too");
-        return Err(Finding {
-            cause,
-            ..pause.finding
-        }
-        .into());
+        return Err(pause.finding.with_cause(cause).into());
     }
     print(&format!(
         "{} {}\n",
@@ -101,20 +89,20 @@ pub async fn pause(
 }
 
 pub async fn reconcile(
-    arguments: &Reconcile,
+    arguments: &ReconcileArgs,
     flags: &ClusterFlags,
     output: &Output,
 ) -> Result<Exit> {
-    let (handle, events) = (
-        Handle::new(&arguments.sync.name, flags, output).await?,
-        output.sink(None),
-    );
+    let handle = Handle::new(&arguments.sync.name, flags, output).await?;
+    let events = output.sink(None);
     let request = Timestamp::now().to_string();
     let id = handle
         .annotate(&handle.get().await?, RECONCILE, Some(&request))
         .await?
         .id();
-    let mut waiting = Finding::new("no controller has taken up the request").on(id.clone());
+    let mut waiting = Reason::ControllerAbsent
+        .finding("no controller has taken up the request")
+        .on(id.clone());
     let verdict = async {
         loop {
             let sync = handle.get().await?;
@@ -137,13 +125,12 @@ pub async fn reconcile(
             humantime::format_duration(arguments.timeout),
             waiting.cause
         );
-        return Err(Finding { cause, ..waiting }.into());
+        return Err(waiting.with_cause(cause).into());
     };
     let verdict = verdict?;
     let mut lines = verdict.message.lines().map(str::to_owned);
-    let finding = Finding::new(lines.next().unwrap_or_default())
-        .details(lines)
-        .on(id);
+    let summary = Reason::Progressing.finding(lines.next().unwrap_or_default());
+    let finding = summary.details(lines).on(id);
     if verdict.phase != Phase::Ready {
         return Err(finding.into());
     }
@@ -155,7 +142,8 @@ pub async fn leave(name: &str, flags: &ClusterFlags, output: &Output) -> Result<
     let handle = Handle::new(name, flags, output).await?;
     // Whoever has only a sidecar may not be allowed to ask.
     if let Ok(Some(sync)) = handle.find().await {
-        return Err(Finding::new("the controller would take its objects again")
+        return Err(Reason::SyncRunning
+            .finding("the controller would take its objects again")
             .on(sync.id())
             .remedy("delete the GitSync, which does the same")
             .into());
@@ -168,17 +156,18 @@ pub async fn leave(name: &str, flags: &ClusterFlags, output: &Output) -> Result<
     let engine = Engine::new(handle.cluster, settings, events);
     match engine.leave(false).await {
         Ok(true) if is_back(&engine).await => {
-            return Err(
-                Finding::new("the sync is running, and has taken its objects again")
-                    .remedy("stop it first")
-                    .into(),
-            );
+            let cause = "the sync is running, and has taken its objects again";
+            let remedy = "stop it first";
+            return Err(Reason::SyncRunning.finding(cause).remedy(remedy).into());
         }
-        Ok(true) => output.result(&Finding::new(format!(
+        Ok(true) => output.result(&Reason::Advice.finding(format!(
             "the sync {} is gone, and its objects stay",
             handle.id
         ))),
-        Ok(false) => return Err(Finding::new(format!("there is no sync {}", handle.id)).into()),
+        Ok(false) => {
+            let cause = format!("there is no sync {}", handle.id);
+            return Err(Reason::SyncNotFound.finding(cause).into());
+        }
         Err(trouble) => return Err(Finding::from(trouble).into()),
     }
     Ok(Exit::Done)
@@ -187,5 +176,8 @@ pub async fn leave(name: &str, flags: &ClusterFlags, output: &Output) -> Result<
 /// A sync that runs sees its loss of the fields as drift.
 async fn is_back(engine: &Engine) -> bool {
     tokio::time::sleep(Duration::from_secs(2)).await;
-    engine.state().await.is_ok_and(|it| it.render.is_some())
+    engine
+        .state()
+        .await
+        .is_ok_and(|state| state.render.is_some())
 }

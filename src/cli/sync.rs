@@ -1,5 +1,6 @@
 //! `repot sync`
 
+use super::args::SyncArgs;
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},
@@ -10,12 +11,17 @@ use secrecy::SecretString;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{Exit, args, flags::ClusterFlags, output::Output, shutdown, spec::Chosen};
+use super::{
+    flags::ClusterFlags,
+    output::Output,
+    process::{Exit, shutdown},
+    spec::Chosen,
+};
 use crate::{
     cluster::Cluster,
     controller::gitsync::{CommitStatus, SecretRef, Spec},
     http::{self, Host},
-    model::{Event, Finding, Sink, SyncId},
+    model::prelude::*,
     observe::Watches,
     report::{Metrics, forge::Forge, to_all},
     source::{
@@ -43,23 +49,19 @@ struct Parties {
     webhook_token: Option<Credential>,
 }
 
-pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output) -> Result<Exit> {
+pub async fn run(arguments: SyncArgs, cluster: &ClusterFlags, output: &Output) -> Result<Exit> {
     let chosen = match Chosen::new(arguments.settings.clone(), cluster) {
         Ok(chosen) => chosen,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
-    chosen.notice().into_iter().for_each(|it| output.warn(it));
-    let (bell, workspace) = (
-        Arc::<Notify>::default(),
-        arguments
-            .dir
-            .is_none()
-            .then(|| Workspace::create(arguments.daemon.max_repo_size))
-            .transpose()?,
-    );
+    chosen.warn(output);
+    let bell = Arc::<Notify>::default();
+    let create = || Workspace::create(arguments.daemon.max_repo_size);
+    let workspace = arguments.dir.is_none().then(create).transpose()?;
+    let misused = |problem| Ok(output.fail(&[problem], Exit::WrongUsage));
     let parties = match Parties::new(&arguments, &chosen.spec, workspace, &bell) {
         Ok(parties) => parties,
-        Err(problem) => return Ok(output.fail(&[problem], Exit::WrongUsage)),
+        Err(problem) => return misused(problem),
     };
     let (identity, mut settings) = chosen.resolve(cluster).await?;
     settings.interval = arguments.interval.unwrap_or(settings.interval);
@@ -72,34 +74,26 @@ pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output)
         has_verdict: false.into(),
     });
     let reports = to_all([sidecar.sink(), metrics.sink(&id), output.sink(Some(&id))]);
-    let reference = arguments
-        .git
-        .reference
-        .as_deref()
-        .or(chosen.spec.reference.as_deref());
+    let flagged = arguments.git.reference.as_deref();
+    let reference = flagged.or(chosen.spec.reference.as_deref());
     let forge = parties.forge.map(|(wanted, address, access)| {
-        Forge::start(
-            wanted.settings(&address, reference, access, &identity.fingerprint(), &id)?,
-            reports.clone(),
-        )
+        let posting = wanted.settings(&address, reference, access, &identity.fingerprint(), &id)?;
+        Forge::start(posting, reports.clone())
     });
     let forge = match forge.transpose() {
         Ok(forge) => forge,
-        Err(problem) => return Ok(output.fail(&[problem], Exit::WrongUsage)),
+        Err(problem) => return misused(problem),
     };
     let _leading = metrics.lead();
     if let Some(address) = &arguments.daemon.listen {
-        output.say(&format!(
-            "listening on http://{}",
-            http::serve(address, sidecar, metrics).await?
-        ));
+        let address = http::serve(address, sidecar, metrics).await?;
+        output.say(&format!("listening on http://{address}"));
     }
 
     let cluster = Cluster::new(&identity, reports.clone())?;
     let watches = Watches::new(&cluster, false);
-    let renderer = arguments
-        .rendering
-        .renderer(&chosen.spec, id, &settings.target_namespace)?;
+    let namespace = &settings.target_namespace;
+    let renderer = arguments.rendering.renderer(&chosen.spec, id, namespace)?;
     let sync = Wiring::new(cluster, settings, reports, forge.as_ref());
     let source = sync.source(parties.origin, renderer, bell);
     let stop = shutdown(sync.events.clone())?;
@@ -107,9 +101,8 @@ pub async fn run(arguments: args::Sync, cluster: &ClusterFlags, output: &Output)
         return Ok(once(source, Follower::new(sync.engine()), forge, &stop).await);
     }
     let (newest, _poller) = source.start();
-    Follower::new(sync.engine().watching(&watches))
-        .follow(newest, &stop)
-        .await;
+    let mut follower = Follower::new(sync.engine().watching(&watches));
+    follower.follow(newest, &stop).await;
     if let Some(forge) = forge {
         forge.finish().await;
     }
@@ -137,15 +130,13 @@ async fn once(
 
 impl Parties {
     fn new(
-        arguments: &args::Sync,
+        arguments: &SyncArgs,
         spec: &Spec,
         workspace: Option<Arc<Workspace>>,
         bell: &Arc<Notify>,
     ) -> Result<Self, Finding> {
-        let (wanted, webhook_token) = (
-            commit_status(arguments, spec)?,
-            Credential::from_env("REPOT_WEBHOOK_TOKEN")?,
-        );
+        let wanted = commit_status(arguments, spec)?;
+        let webhook_token = Credential::from_env("REPOT_WEBHOOK_TOKEN")?;
         let Some(workspace) = workspace else {
             let folder = Folder::new(arguments.dir.clone().unwrap_or_default(), bell.clone())?;
             return Ok(Self {
@@ -158,16 +149,14 @@ impl Parties {
         let access = Access::from_env()?;
         let to_forge = access.to_forge(Credential::from_env(STATUS_TOKEN)?);
         if wanted.is_some() && !to_forge.has_login() {
-            return Err(Finding::new(format!(
-                "commit statuses need a token in {STATUS_TOKEN}"
-            )));
+            return Err(Reason::InvalidCredential
+                .finding(format!("commit statuses need a token in {STATUS_TOKEN}")));
         }
         let forge = wanted.map(|wanted| (wanted, address, to_forge));
         if spec.verify.is_some() && arguments.git.verify.is_none() {
-            return Err(Finding::new(
-                "--spec demands signed commits, and its Secrets are not read",
-            )
-            .remedy("give the signers' keys with --verify"));
+            return Err(Reason::InvalidSettings
+                .finding("--spec demands signed commits, and its Secrets are not read")
+                .remedy("give the signers' keys with --verify"));
         }
         Ok(Self {
             origin: Origin::Repository(arguments.git.repository(spec, access, None, workspace)?),
@@ -177,21 +166,26 @@ impl Parties {
     }
 }
 
-fn commit_status(arguments: &args::Sync, spec: &Spec) -> Result<Option<CommitStatus>, Finding> {
+fn commit_status(arguments: &SyncArgs, spec: &Spec) -> Result<Option<CommitStatus>, Finding> {
     let written = spec.commit_status.as_ref();
     let choose = |flag: Option<String>, field: fn(&CommitStatus) -> &Option<String>| {
-        flag.or(written.and_then(|it| field(it).clone()))
+        flag.or(written.and_then(|status| field(status).clone()))
     };
     let api_url = choose(
         arguments.commit_status_api_url.clone().map(Into::into),
-        |it| &it.api_url,
+        |status| &status.api_url,
     );
     let target_url = choose(
         arguments.commit_status_target_url.clone().map(Into::into),
-        |it| &it.target_url,
+        |status| &status.target_url,
     );
-    let context = choose(arguments.commit_status_context.clone(), |it| &it.context);
-    match arguments.commit_status.or(written.map(|it| it.provider)) {
+    let context = choose(arguments.commit_status_context.clone(), |status| {
+        &status.context
+    });
+    match arguments
+        .commit_status
+        .or(written.map(|status| status.provider))
+    {
         Some(provider) => Ok(Some(CommitStatus {
             provider,
             secret_ref: SecretRef::default(),
@@ -199,9 +193,9 @@ fn commit_status(arguments: &args::Sync, spec: &Spec) -> Result<Option<CommitSta
             context,
             target_url,
         })),
-        None if api_url.or(target_url).or(context).is_some() => Err(Finding::new(
-            "the --commit-status-… flags need --commit-status",
-        )),
+        None if api_url.or(target_url).or(context).is_some() => {
+            Err(Reason::InvalidSettings.finding("the --commit-status-… flags need --commit-status"))
+        }
         None => Ok(None),
     }
 }
@@ -219,8 +213,8 @@ impl Sidecar {
 
 impl Host for Sidecar {
     fn readiness(&self) -> Result<(), &'static str> {
-        self.has_verdict
-            .load(Ordering::Relaxed)
+        let has_verdict = self.has_verdict.load(Ordering::Relaxed);
+        has_verdict
             .then_some(())
             .ok_or("no revision has a verdict yet")
     }
@@ -232,7 +226,7 @@ impl Host for Sidecar {
     async fn webhook_token(&self, _: &SyncId) -> Result<SecretString, Finding> {
         self.token
             .as_ref()
-            .ok_or_else(|| Finding::new("it has no token"))?
+            .ok_or_else(|| Reason::InvalidCredential.finding("it has no token"))?
             .read()
     }
 

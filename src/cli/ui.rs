@@ -4,26 +4,20 @@ use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Exit, args, flags::ClusterFlags, output::Output};
+use super::{args, flags::ClusterFlags, output::Output, process::Exit};
 use crate::{
-    cluster::Cluster,
-    controller::overview::Overview,
-    http::page,
-    model::{Finding, SyncId},
-    report::brief,
+    cluster::Cluster, controller::overview::Overview, http::page, model::prelude::*, report::brief,
     state::Store,
 };
 
-pub async fn run(arguments: &args::Ui, flags: &ClusterFlags, output: &Output) -> Result<Exit> {
+pub async fn run(arguments: &args::UiArgs, flags: &ClusterFlags, output: &Output) -> Result<Exit> {
     let (identity, namespace) = flags.resolve().await?;
-    let (cluster, namespace) = (
-        Cluster::new(&identity, output.sink(None))?,
-        if arguments.all_namespaces {
-            String::new()
-        } else {
-            namespace
-        },
-    );
+    let cluster = Cluster::new(&identity, output.sink(None))?;
+    let namespace = if arguments.all_namespaces {
+        String::new()
+    } else {
+        namespace
+    };
     Overview::read(&cluster, &namespace, None).await?;
     let data = move |chosen: String| {
         let (cluster, namespace) = (cluster.clone(), namespace.clone());
@@ -47,13 +41,13 @@ async fn data(cluster: &Cluster, namespace: &str, chosen: &str) -> Result<Value,
     let ids = overview
         .syncs
         .iter()
-        .map(|it| SyncId::new(&it.namespace, &it.name));
+        .map(|row| SyncId::new(&row.namespace, &row.name));
     let mut data = json!(overview);
-    if let Some(id) = ids.min_by_key(|it| it.to_string() != chosen) {
+    if let Some(id) = ids.min_by_key(|id| id.to_string() != chosen) {
         data["chosen"] = id.to_string().into();
         match Store::open(cluster, &id).await {
             Ok(store) => data["history"] = json!(store.state.history),
-            Err(trouble) => overview.gaps.push(Finding::new(format!(
+            Err(trouble) => overview.gaps.push(Reason::NotVerified.finding(format!(
                 "the history of {id} is not shown: {}",
                 Finding::from(trouble)
             ))),

@@ -41,17 +41,21 @@ impl Connection {
     pub async fn open(config: Config, user: User) -> Result<Self, Finding> {
         let grant = user.sign_in(None).await?;
         let client = dial::client(&config, grant.credentials.certificate.as_ref())?;
+        Ok(Self::with(config, user, Session { client, grant }))
+    }
+
+    fn with(config: Config, user: User, session: Session) -> Self {
         let latest = Mutex::new(Latest {
-            session: Arc::new(Session { client, grant }),
+            session: Arc::new(session),
             is_refused: false,
             failure: None,
             tried: Instant::now(),
         });
-        Ok(Self {
+        Self {
             config,
             user,
             latest,
-        })
+        }
     }
 
     /// It may take as long as a person needs to sign in.
@@ -106,5 +110,19 @@ impl Session {
         let header = authorization.map(|value| (header::AUTHORIZATION, value));
         request.headers_mut().extend(header);
         self.client.send(request).await
+    }
+}
+
+#[cfg(test)]
+impl Connection {
+    /// One whose requests all go to this client.
+    pub async fn through(client: Client) -> Self {
+        let user = User::new(kube::config::AuthInfo::default(), String::new(), Vec::new()).unwrap();
+        let grant = user.sign_in(None).await.unwrap();
+        Self::with(
+            Config::new(http::Uri::from_static("http://model")),
+            user,
+            Session { client, grant },
+        )
     }
 }

@@ -13,7 +13,7 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use super::{kubeconfig::Files, plugin};
-use crate::model::Finding;
+use crate::model::prelude::*;
 
 /// How often a token's or a certificate's file is read again.
 const REREAD: SignedDuration = SignedDuration::from_mins(1);
@@ -49,7 +49,8 @@ impl User {
         let has_password = entry.username.is_some() || entry.password.is_some();
         if (has_token && has_password) || (entry.exec.is_some() && entry.auth_provider.is_some()) {
             let cause = format!("the user {name:?} of the kubeconfig has two ways to sign in");
-            return Err(Finding::new(cause).remedy("remove one"));
+            let remedy = "remove one";
+            return Err(Reason::InvalidKubeconfig.finding(cause).remedy(remedy));
         }
         Ok(Self {
             entry,
@@ -92,7 +93,10 @@ impl User {
         let certificate = chain.map(|chain| {
             let data = (entry.client_key_data.as_ref()).map(ExposeSecret::expose_secret);
             let key = pem("client-key", data, entry.client_key.as_deref())?;
-            let lack = || Finding::new("the kubeconfig has a client-certificate and no client-key");
+            let lack = || {
+                Reason::InvalidKubeconfig
+                    .finding("the kubeconfig has a client-certificate and no client-key")
+            };
             key.map(|key| Certificate { chain, key }).ok_or_else(lack)
         });
         Ok(Credentials {
@@ -105,7 +109,8 @@ impl User {
         let entry = &self.entry;
         let from_file = entry.token_file.as_ref().map(|path| {
             let token = String::from_utf8_lossy(&read("tokenFile", path)?).into_owned();
-            let lack = || Finding::new(format!("the tokenFile {path} is empty"));
+            let lack =
+                || Reason::InvalidKubeconfig.finding(format!("the tokenFile {path} is empty"));
             (!token.trim().is_empty()).then_some(token).ok_or_else(lack)
         });
         let header = match (from_file, &entry.token, &entry.username) {
@@ -128,7 +133,8 @@ impl User {
         if kind != "oidc" {
             let cause =
                 format!("the user {name:?} has the auth-provider {kind}, which kubectl lacks too");
-            return Err(Finding::new(cause).remedy("give it your cloud's exec plugin instead"));
+            let remedy = "give it your cloud's exec plugin instead";
+            return Err(Reason::InvalidKubeconfig.finding(cause).remedy(remedy));
         }
         let stored = Files::read(&self.kubeconfigs).and_then(|files| files.user(name));
         let is_same_client = |other: &AuthProviderConfig| {
@@ -139,10 +145,10 @@ impl User {
         let mut tokens = (stored.iter().chain([provider]))
             .filter_map(|provider| provider.config.get("id-token"))
             .filter_map(|token| Some((token.clone(), expiry(token)?)));
-        tokens.find(|(_, expiry)| Timestamp::now() < *expiry).ok_or_else(|| {
-            Finding::new(format!("the OIDC id-token of the user {name:?} has expired, or is not valid"))
-                .remedy("run kubectl version with this kubeconfig and context, which renews it, or sign in through an exec plugin such as kubelogin")
-        })
+        let cause = format!("the OIDC id-token of the user {name:?} has expired, or is not valid");
+        let remedy = "run kubectl version with this kubeconfig and context, which renews it, or sign in through an exec plugin such as kubelogin";
+        let valid = tokens.find(|(_, expiry)| Timestamp::now() < *expiry);
+        valid.ok_or_else(|| Reason::CredentialRefused.finding(cause).remedy(remedy))
     }
 }
 
@@ -153,13 +159,16 @@ fn expiry(jwt: &str) -> Option<Timestamp> {
 }
 
 fn pem(key: &str, data: Option<&str>, path: Option<&str>) -> Result<Option<Vec<u8>>, Finding> {
-    let garbled = |_| Finding::new(format!("the kubeconfig's {key}-data is not base64"));
+    let garbled =
+        |_| Reason::InvalidKubeconfig.finding(format!("the kubeconfig's {key}-data is not base64"));
     let decoded = data.map(|data| STANDARD.decode(data).map_err(garbled));
     decoded.or_else(|| Some(read(key, path?))).transpose()
 }
 
 fn read(key: &str, path: &str) -> Result<Vec<u8>, Finding> {
-    fs::read(path).map_err(|error| Finding::new(format!("cannot read the {key} {path}: {error}")))
+    fs::read(path).map_err(|error| {
+        Reason::InvalidKubeconfig.finding(format!("cannot read the {key} {path}: {error}"))
+    })
 }
 
 pub fn bearer(token: &str) -> Result<HeaderValue, Finding> {
@@ -167,8 +176,9 @@ pub fn bearer(token: &str) -> Result<HeaderValue, Finding> {
 }
 
 fn header(scheme: &str, secret: &str) -> Result<HeaderValue, Finding> {
-    let mut value = HeaderValue::try_from(format!("{scheme} {secret}"))
-        .map_err(|_| Finding::new("the cluster's token has a control character in it"))?;
+    let mut value = HeaderValue::try_from(format!("{scheme} {secret}")).map_err(|_| {
+        Reason::InvalidKubeconfig.finding("the cluster's token has a control character in it")
+    })?;
     value.set_sensitive(true);
     Ok(value)
 }

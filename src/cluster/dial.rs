@@ -31,7 +31,7 @@ use rustls::{
 use tower::{BoxError, Service, ServiceBuilder};
 
 use super::credentials::Certificate;
-use crate::model::{Finding, finding::root_cause};
+use crate::model::{finding::root_cause, prelude::*};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -141,5 +141,5 @@ where
 }
 
 fn unusable(cause: &str) -> Finding {
-    Finding::new(format!("cannot use the kubeconfig: {cause}"))
+    Reason::InvalidKubeconfig.finding(format!("cannot use the kubeconfig: {cause}"))
 }

@@ -12,7 +12,7 @@ use super::{
     Reply,
     transport::{Call, JSON, Transport},
 };
-use crate::model::{Kind, Refusal, Scope, Target};
+use crate::model::{Scope, prelude::*};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -33,8 +33,8 @@ impl Discovery {
 
     /// Kubernetes' own kinds change only with its version.
     pub async fn clear_custom(&self) {
-        self.0.lock().await.retain(|version, it| {
-            !it.is_empty()
+        self.0.lock().await.retain(|version, known| {
+            !known.is_empty()
                 && !Kind {
                     api_version: version.clone().into(),
                     name: "".into(),
@@ -45,10 +45,10 @@ impl Discovery {
 
     pub async fn scope(&self, transport: &Transport, kind: &Kind) -> Reply<Scope> {
         Ok(self.resources(transport, kind).await?.map(|all| {
-            match all.iter().find(|it| it.kind == kind.name) {
+            match all.iter().find(|resource| resource.kind == kind.name) {
                 Some(resource) if resource.namespaced => Scope::Namespaced,
                 Some(_) => Scope::Cluster,
-                None => Scope::Unknown(all.iter().map(|it| it.kind.clone()).collect()),
+                None => Scope::Unknown(all.iter().map(|resource| resource.kind.clone()).collect()),
             }
         }))
     }
@@ -62,12 +62,15 @@ impl Discovery {
             }
         }
         Ok(self.resources(transport, kind).await?.and_then(|all| {
-            let resource = all.iter().find(|it| it.kind == kind.name);
-            resource.map(|it| it.name.clone()).ok_or_else(|| Refusal {
-                code: 404,
-                message: format!("the cluster has no {} in {}", kind.name, kind.api_version),
-                ..Refusal::default()
-            })
+            let resource = all.iter().find(|resource| resource.kind == kind.name);
+            resource
+                .map(|resource| resource.name.clone())
+                .ok_or_else(|| Refusal {
+                    code: 404,
+                    is_of_unknown_kind: true,
+                    message: format!("the cluster has no {} in {}", kind.name, kind.api_version),
+                    ..Refusal::default()
+                })
         }))
     }
 
@@ -79,10 +82,8 @@ impl Discovery {
             name,
         } = target;
         Ok(self.plural(transport, kind).await?.map(|plural| {
-            let scope = (!namespace.is_empty())
-                .then_some(["namespaces", namespace])
-                .into_iter()
-                .flatten();
+            let prefix = (!namespace.is_empty()).then_some(["namespaces", namespace]);
+            let scope = prefix.into_iter().flatten();
             path(kind, scope.chain([plural.as_str(), name]))
         }))
     }
@@ -109,7 +110,7 @@ impl Discovery {
         };
         let resources: Arc<[Resource]> = resources
             .into_iter()
-            .filter(|it| !it.name.contains('/'))
+            .filter(|resource| !resource.name.contains('/'))
             .collect();
         known.insert(kind.api_version.to_string(), resources.clone());
         Ok(Ok(resources))
@@ -122,11 +123,8 @@ pub fn path<'a>(kind: &'a Kind, rest: impl IntoIterator<Item = &'a str>) -> Stri
     } else {
         "apis"
     };
-    let segments = [root]
-        .into_iter()
-        .chain(kind.api_version.splitn(2, '/'))
-        .chain(rest)
-        .filter(|it| !it.is_empty());
+    let prefix_parts = [root].into_iter().chain(kind.api_version.splitn(2, '/'));
+    let segments = prefix_parts.chain(rest).filter(|part| !part.is_empty());
     segments
         .flat_map(|segment| {
             ["/"]

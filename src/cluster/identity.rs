@@ -21,7 +21,7 @@ use super::{
     credentials::User,
     kubeconfig::{Context, Files},
 };
-use crate::model::{Finding, digest, finding::root_cause, list};
+use crate::model::{digest, finding::root_cause, prelude::*};
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -59,7 +59,8 @@ impl Identity {
         let (mut config, user) = match place {
             Place::Pod => {
                 let config = Config::incluster().map_err(|error| {
-                    Finding::new(format!("cannot use the pod's service account: {error}"))
+                    Reason::InvalidKubeconfig
+                        .finding(format!("cannot use the pod's service account: {error}"))
                 })?;
                 let user = User::new(config.auth_info.clone(), String::new(), Vec::new())?;
                 (config, user)
@@ -129,10 +130,13 @@ fn find(choice: Kubeconfig, around: &Surroundings) -> Result<(Place, String), Fi
         _ if files.is_empty() => {
             let paths = list(paths.iter().map(|path| path.display()));
             let cause = format!("cannot read the kubeconfig {paths}: there is no such file");
-            return Err(Finding::new(cause).remedy(match around.pod_namespace {
+            let remedy = match around.pod_namespace {
                 None => "name one with --kubeconfig",
-                Some(_) => "name one with --kubeconfig, or for this pod's own cluster leave out KUBECONFIG, --kubeconfig and --context",
-            }));
+                Some(_) => {
+                    "name one with --kubeconfig, or for this pod's own cluster leave out KUBECONFIG, --kubeconfig and --context"
+                }
+            };
+            return Err(Reason::InvalidKubeconfig.finding(cause).remedy(remedy));
         }
         (None, _) => {
             let problem = files.lacks("current context");
@@ -140,19 +144,16 @@ fn find(choice: Kubeconfig, around: &Surroundings) -> Result<(Place, String), Fi
         }
         (Some(name), _) => files.context(name)?,
     };
-    let namespace = (context.namespace.as_deref())
-        .or(around.pod_namespace.as_deref())
-        .unwrap_or("default")
-        .to_owned();
+    let named = (context.namespace.as_deref()).or(around.pod_namespace.as_deref());
+    let namespace = named.unwrap_or("default").to_owned();
     Ok((Place::Context(paths, files, context), namespace))
 }
 
 fn configure(files: &Files, context: &Context) -> Result<Config, Finding> {
     let unusable = |cause: &str| {
         let name = &context.cluster;
-        Finding::new(format!(
-            "cannot use the cluster {name:?} of the kubeconfig: {cause}"
-        ))
+        let cause = format!("cannot use the cluster {name:?} of the kubeconfig: {cause}");
+        Reason::InvalidKubeconfig.finding(cause)
     };
     let cluster = files.cluster(&context.cluster)?;
     let only = json!({
@@ -193,6 +194,16 @@ fn impersonation(user: AuthInfo) -> AuthInfo {
         impersonate_groups: user.impersonate_groups,
         impersonate_user_extra: user.impersonate_user_extra,
         ..AuthInfo::default()
+    }
+}
+
+#[cfg(test)]
+impl Identity {
+    pub async fn through(client: kube::Client) -> Self {
+        Self {
+            namespace: client.default_namespace().to_owned(),
+            connection: Arc::new(Connection::through(client).await),
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use kube::config::{AuthInfo, Cluster};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use crate::model::{Finding, Json, list};
+use crate::model::prelude::*;
 
 /// The keys whose values are relative to the file that holds them.
 const PATHS: [&str; 4] = [
@@ -74,7 +74,7 @@ impl Files {
 
     pub fn lacks(&self, what: &str) -> Finding {
         let paths = list(self.0.iter().map(|file| file.path.display()));
-        Finding::new(format!("the kubeconfig {paths} has no {what}"))
+        Reason::InvalidKubeconfig.finding(format!("the kubeconfig {paths} has no {what}"))
     }
 
     pub fn choice_of_contexts(&self) -> String {
@@ -98,20 +98,20 @@ impl File {
             Ok(bytes) => bytes,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => {
-                let cause = format!("cannot read the kubeconfig {shown}: {error}");
-                return Err(Finding::new(cause).remedy("name another with --kubeconfig"));
+                return Err(Reason::InvalidKubeconfig
+                    .finding(format!("cannot read the kubeconfig {shown}: {error}"))
+                    .remedy("name another with --kubeconfig"));
             }
         };
         // The parser would quote the lines around the fault, which hold credentials.
-        let content = serde_saphyr::from_multiple::<Value>(&encoding_rs::UTF_8.decode(&bytes).0)
+        let first = serde_saphyr::from_multiple::<Value>(&encoding_rs::UTF_8.decode(&bytes).0)
             .ok()
-            .map(|documents| documents.into_iter().next().unwrap_or_default())
-            .filter(is_kubeconfig)
-            .ok_or_else(|| {
-                let cause =
-                    format!("the kubeconfig {shown} is not valid YAML, or not a kubeconfig");
-                Finding::new(cause).remedy("mend it, or name another with --kubeconfig")
-            })?;
+            .map(|documents| documents.into_iter().next().unwrap_or_default());
+        let content = first.filter(is_kubeconfig).ok_or_else(|| {
+            let cause = format!("the kubeconfig {shown} is not valid YAML, or not a kubeconfig");
+            let remedy = "mend it, or name another with --kubeconfig";
+            Reason::InvalidKubeconfig.finding(cause).remedy(remedy)
+        })?;
         let path = path.to_owned();
         Ok(Some(Self { path, content }))
     }
@@ -119,9 +119,8 @@ impl File {
     fn entry<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Result<Option<T>, Finding> {
         let faulty = |fault: &str| {
             let path = self.path.display();
-            Finding::new(format!(
-                "the {kind} {name:?} of the kubeconfig {path} {fault}"
-            ))
+            let cause = format!("the {kind} {name:?} of the kubeconfig {path} {fault}");
+            Reason::InvalidKubeconfig.finding(cause)
         };
         let mut entries = (self.content[format!("{kind}s")].items().iter())
             .filter(|entry| entry["name"].text() == name);

@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{Cluster, Depth, Trouble};
-use crate::model::{Event, Finding, Json, Object, Sink, Target, Wait, Write};
+use crate::model::prelude::*;
 
 const DURATION: Duration = Duration::from_secs(12);
 const RENEWAL: Duration = Duration::from_secs(3);
@@ -100,10 +100,8 @@ impl Lease {
             };
             *tenure = Tenure::Watching(live.resource_version().to_owned(), since);
             let holder = live["spec"]["holderIdentity"].text();
-            let renewed = live["spec"]["renewTime"]
-                .text()
-                .parse()
-                .unwrap_or(Timestamp::UNIX_EPOCH);
+            let renew_time = live["spec"]["renewTime"].text();
+            let renewed = renew_time.parse().unwrap_or(Timestamp::UNIX_EPOCH);
             let is_expired =
                 since.elapsed() >= DURATION || Timestamp::now().duration_since(renewed) > ABANDONED;
             if !(is_expired || holder.is_empty() || holder == holding.holder) {
@@ -183,7 +181,11 @@ impl Holding {
 
     async fn write(&self, tenure: &mut Tenure, live: Option<Object>) -> Result<(), Trouble> {
         let sent = Instant::now();
-        let spec = json!({"holderIdentity": self.holder, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": format!("{:.6}", Timestamp::now())});
+        let spec = json!({
+            "holderIdentity": self.holder,
+            "leaseDurationSeconds": DURATION.as_secs(),
+            "renewTime": format!("{:.6}", Timestamp::now()),
+        });
         let write = Write::put(&self.target, live.as_ref(), MANAGER, json!({"spec": spec}));
         match self.cluster.write(&write).await? {
             Ok(live) => {
@@ -199,6 +201,6 @@ impl Holding {
     }
 
     fn contended(&self, cause: &str) -> Trouble {
-        Trouble::Passing(Finding::new(cause).on(self.target.id()))
+        Trouble::Passing(Reason::LeaseHeld.finding(cause).on(self.target.id()))
     }
 }

@@ -24,7 +24,7 @@ impl Cluster {
         Ok(self
             .read_list(listing, depth, Vec::new())
             .await?
-            .map(|it| it.objects))
+            .map(|page| page.objects))
     }
 
     /// The pages of a list show the collection at one moment. The first has an empty `start`.
@@ -84,8 +84,8 @@ fn compact(bytes: &[u8]) -> serde_json::Result<Value> {
         mut metadata,
         items,
     } = serde_json::from_slice(bytes)?;
-    let items = items.into_iter().flatten().map(|it| {
-        let mut item = serde_json::from_str(it.get())?;
+    let items = items.into_iter().flatten().map(|raw| {
+        let mut item = serde_json::from_str(raw.get())?;
         fields::compact(&mut item);
         Ok(item)
     });

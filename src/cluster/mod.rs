@@ -11,6 +11,7 @@ mod lease;
 mod lists;
 mod plugin;
 mod transport;
+mod trouble;
 mod turn;
 mod watch;
 mod writes;
@@ -25,13 +26,12 @@ use self::{
     lease::Fence,
     transport::{Call, Retry, Transport},
 };
-use crate::model::{
-    Event, Finding, Json, Kind, Object, Permission, Refusal, Scope, SecretWords, Sink, Target,
-};
+use crate::model::{Permission, Scope, SecretWords, prelude::*};
 
 pub use batch::Batch;
 pub use identity::{Identity, Kubeconfig};
 pub use lease::Lease;
+pub use trouble::{Reply, Trouble};
 pub use turn::{Queue, Turn};
 pub use watch::WatchEvent;
 
@@ -39,32 +39,6 @@ const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-
-/// Why work on the cluster stopped short.
-#[derive(Debug)]
-pub enum Trouble {
-    /// It may pass by itself. Nothing that was read before it can be trusted.
-    Passing(Finding),
-    Refused(Vec<Finding>),
-}
-
-impl From<Trouble> for Finding {
-    fn from(trouble: Trouble) -> Self {
-        match trouble {
-            Trouble::Passing(finding) => finding,
-            Trouble::Refused(mut findings) => findings.swap_remove(0),
-        }
-    }
-}
-
-impl From<Refusal> for Trouble {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(vec![refusal.finding()])
-    }
-}
-
-/// The server's answer or refusal, or the lack of either.
-pub type Reply<T> = Result<Result<T, Refusal>, Trouble>;
 
 /// How much of an object to read.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -137,11 +111,9 @@ impl Cluster {
 
     pub async fn schemas(&self, kind: &Kind) -> Reply<Object> {
         let path = format!("/openapi/v3{}", discovery::path(kind, []));
-        Ok(self
-            .transport
-            .send(&path, &Call::read(transport::JSON))
-            .await?
-            .map(|it| Object::new(it.body)))
+        let call = Call::read(transport::JSON);
+        let reply = self.transport.send(&path, &call);
+        Ok(reply.await?.map(|answer| Object::new(answer.body)))
     }
 
     /// Passes on another program's read.
@@ -175,12 +147,9 @@ impl Cluster {
                     );
                     let name = name.trim_start_matches('/');
                     apis.push(name.to_owned());
-                    apis.extend(
-                        version["resources"]
-                            .items()
-                            .iter()
-                            .map(|it| format!("{name}/{}", it["responseKind"]["kind"].text())),
-                    );
+                    apis.extend(version["resources"].items().iter().map(|resource| {
+                        format!("{name}/{}", resource["responseKind"]["kind"].text())
+                    }));
                 }
             }
         }
@@ -217,7 +186,13 @@ impl Cluster {
             namespace,
         } = permission;
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace});
+        let attributes = json!({
+            "verb": verb,
+            "group": group,
+            "resource": resource,
+            "subresource": subresource,
+            "namespace": namespace,
+        });
         let mut spec = json!({"resourceAttributes": attributes});
         if let Some(user) = user {
             for (key, theirs) in [
@@ -242,10 +217,8 @@ impl Cluster {
             },
         )
         .at("", "");
-        Ok(self
-            .send(&target, review)
-            .await?
-            .map(|review| review["status"]["allowed"] == true))
+        let reply = self.send(&target, review).await?;
+        Ok(reply.map(|review| review["status"]["allowed"] == true))
     }
 
     async fn send(&self, target: &Target, call: Call) -> Reply<Value> {
@@ -255,7 +228,9 @@ impl Cluster {
         };
         Ok(self.transport.send(&path, &call).await?.map(|answer| {
             for warning in answer.warnings.into_iter().filter(|_| call.warns) {
-                (self.events)(Event::Warning(Finding::new(warning).on(target.id())));
+                (self.events)(Event::Warning(
+                    Reason::ServerWarning.finding(warning).on(target.id()),
+                ));
             }
             answer.body
         }))

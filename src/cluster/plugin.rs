@@ -12,14 +12,16 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::credentials::{Certificate, Credentials, Grant, bearer};
-use crate::model::{Finding, Json};
+use crate::model::prelude::*;
 
 /// Long enough for a person to sign in with a browser.
 const TIMEOUT: Duration = Duration::from_mins(3);
 
 pub async fn run(exec: &ExecConfig) -> Result<Grant, Finding> {
     let program = exec.command.as_deref().unwrap_or_default();
-    let failed = |how: &str| Finding::new(format!("the kubeconfig's exec plugin {program} {how}"));
+    let failed = |how: &str| {
+        Reason::InvalidKubeconfig.finding(format!("the kubeconfig's exec plugin {program} {how}"))
+    };
     let is_interactive =
         exec.interactive_mode != Some(ExecInteractiveMode::Never) && io::stdin().is_terminal();
     if exec.interactive_mode == Some(ExecInteractiveMode::Always) && !is_interactive {

@@ -15,7 +15,7 @@ use super::{
     dial::Proxy,
     lease::Fence,
 };
-use crate::model::{Cause, Finding, Mask, Refusal, finding::root_cause, refusal::BUDGET};
+use crate::model::{Cause, Mask, finding::root_cause, prelude::*, refusal::BUDGET};
 
 pub const JSON: &str = "application/json";
 
@@ -161,11 +161,10 @@ impl Transport {
                 if !is_busy {
                     return Ok(Err(refusal));
                 }
-                let cause = format!(
+                return Err(Trouble::Passing(Reason::ClusterBusy.finding(format!(
                     "the cluster at {} is busy: {}",
                     self.server, refusal.message
-                );
-                return Err(Trouble::Passing(Finding::new(cause)));
+                ))));
             }
         };
         let body = (call.decode)(&body)
@@ -251,7 +250,7 @@ impl Transport {
             "the cluster at {} does not accept the credentials",
             self.server
         );
-        Err(Trouble::Passing(Finding::new(cause)))
+        Err(Trouble::Passing(Reason::CredentialRefused.finding(cause)))
     }
 
     async fn request(
@@ -285,22 +284,18 @@ impl Transport {
     }
 
     fn unreachable(&self, cause: &str) -> Finding {
-        Finding::new(format!(
-            "cannot reach the cluster at {}: {cause}",
-            self.server
-        ))
+        let cause = format!("cannot reach the cluster at {}: {cause}", self.server);
+        Reason::ClusterUnreachable.finding(cause)
     }
 }
 
 /// The wait after each failure of one request, for as long as it is worth repeating.
 fn waits() -> impl FnMut(&Failure, Retry) -> Option<Duration> {
-    let mut delays = ExponentialBuilder::new()
+    let backoff = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(100))
         .with_max_delay(Duration::from_secs(1))
-        .without_max_times()
-        .with_jitter()
-        .build()
-        .enumerate();
+        .without_max_times();
+    let mut delays = backoff.with_jitter().build().enumerate();
     move |failure, retry| {
         let Failure::Refusal(refusal, asked) = failure else {
             return None;
@@ -343,7 +338,7 @@ fn refusal(head: &Parts, body: &[u8], call: &Call) -> Failure {
         }
     }
     let retry_after = texts(head, header::RETRY_AFTER)
-        .find_map(|it| it.parse().ok())
+        .find_map(|text| text.parse().ok())
         .map(Duration::from_secs);
     Failure::Refusal(refusal, retry_after)
 }

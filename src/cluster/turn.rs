@@ -45,7 +45,7 @@ impl Turn {
         let longest = queue.longest();
         let turns = {
             let mut queues = QUEUES.lock();
-            queues.retain(|_, it| Arc::strong_count(it) > 1);
+            queues.retain(|_, turns| Arc::strong_count(turns) > 1);
             queues
                 .entry(queue.clone())
                 .or_insert_with(|| Arc::new(Semaphore::new(AT_ONCE)))

@@ -16,7 +16,7 @@ use super::{
     transport::{self, Call, Failure},
     typed,
 };
-use crate::model::{Finding, Json, Kind, Object, Refusal, Target};
+use crate::model::prelude::*;
 
 /// The longest wait between two tries, and so the pace of whoever polls in place of a watch.
 const SLOWEST: Duration = Duration::from_secs(30);
@@ -102,7 +102,9 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
             }
             let trouble = match ending {
                 Ok(()) if has_worked => continue,
-                Ok(()) => Trouble::Passing(Finding::new("the watch ends as soon as it begins")),
+                Ok(()) => Trouble::Passing(
+                    Reason::ClusterUnreachable.finding("the watch ends as soon as it begins"),
+                ),
                 Err(trouble) => trouble,
             };
             let (earlier_failures, delay) = delays.next().unwrap_or((TOLERATED, SLOWEST));
@@ -190,7 +192,11 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
                 Ok(Some(Ok(line))) => serde_json::from_str(&line).ok(),
                 Ok(Some(Err(_))) | Err(_) => None,
             };
-            let broken = || Trouble::Passing(Finding::new("the watch's connection has broken"));
+            let broken = || {
+                Trouble::Passing(
+                    Reason::ClusterUnreachable.finding("the watch's connection has broken"),
+                )
+            };
             if let Err(trouble) = event.ok_or_else(broken).and_then(|event| self.take(event)) {
                 break Err(trouble);
             }
@@ -199,8 +205,8 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
         ending
     }
 
-    fn take(&mut self, event: Event) -> Result<(), Trouble> {
-        let Event { r#type, object } = event;
+    fn take(&mut self, event: RawEvent) -> Result<(), Trouble> {
+        let RawEvent { r#type, object } = event;
         let version = object["metadata"]["resourceVersion"].text().to_owned();
         let kind = &self.collection.kind;
         match r#type.as_str() {
@@ -245,7 +251,7 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
 }
 
 #[derive(Deserialize)]
-struct Event {
+struct RawEvent {
     r#type: String,
     object: Value,
 }

@@ -7,7 +7,7 @@ use super::{
     Cluster, Depth, METADATA, Reply,
     transport::{self, Call, Retry},
 };
-use crate::model::{Action, Kind, Object, Target, Write, fields, secret};
+use crate::model::{Action, fields, prelude::*, secret};
 
 impl Cluster {
     pub async fn write(&self, write: &Write) -> Reply<Object> {
@@ -60,9 +60,9 @@ impl Cluster {
         if depth == Depth::Metadata && manager.is_some() {
             call.accept = METADATA;
             call.decode = |bytes| {
-                serde_json::from_slice(bytes).map(|mut it| {
-                    fields::compact(&mut it);
-                    it
+                serde_json::from_slice(bytes).map(|mut body| {
+                    fields::compact(&mut body);
+                    body
                 })
             };
         }
@@ -121,12 +121,17 @@ fn request(write: &Write, is_dry_run: bool) -> (Target, Call, Option<&String>) {
                 Some(manager),
             )
         }
-        Action::Delete(it) => (
-            Call::write(Method::DELETE, transport::JSON, &options(it)),
+        Action::Delete(given) => (
+            Call::write(Method::DELETE, transport::JSON, &options(given)),
             None,
         ),
-        Action::Evict(it) => {
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": target.name}, "deleteOptions": options(it)});
+        Action::Evict(given) => {
+            let eviction = json!({
+                "apiVersion": "policy/v1",
+                "kind": "Eviction",
+                "metadata": {"name": target.name},
+                "deleteOptions": options(given),
+            });
             (
                 Call {
                     subresource: Some("eviction"),

@@ -11,8 +11,8 @@ use tokio::time::{sleep, timeout};
 use super::{Controller, gitsync, worker::Worker};
 use crate::{
     cluster::Cluster,
-    model::{Event, Finding, Health, Json, Object, Phase, Sink, SyncId},
-    report::{Recorder, brief, log},
+    model::prelude::*,
+    report::{Recorder, log, stalled},
     state::Finalizer,
 };
 
@@ -157,7 +157,7 @@ impl Assignment {
 
     fn tell(&self, sync: &Object, problem: Finding) {
         Recorder::start(self.cluster.clone(), sync, &self.controller.instance)
-            .record(&Health::new(Phase::Stalled, "Overlap", brief(&problem)));
+            .record(&stalled("Overlap", &problem));
         (self.log)(Event::Warning(problem));
     }
 
@@ -171,8 +171,8 @@ impl Assignment {
         drop(turn);
         let (written, problem) = match reply {
             Ok(Ok(stored)) if run_by(&stored).is_null() => {
-                let problem =
-                    Finding::new("the CRD is older than this controller, and drops fields");
+                let problem = Reason::CrdOutdated
+                    .finding("the CRD is older than this controller, and drops fields");
                 let remedy = "apply the output of `repot manifests --crds`";
                 (self.log)(Event::Warning(problem.remedy(remedy)));
                 return Written::Never;
@@ -209,8 +209,9 @@ impl Assignment {
 
 /// A controller is named by its Lease.
 fn overlap(runner: &str, other: &str) -> Finding {
-    Finding::new(format!(
-        "two controllers overlap: {runner} runs this sync, and {other} selects it too"
-    ))
-    .remedy("give them a --selector or --watch-namespace each, so that no GitSync matches both")
+    Reason::ControllersOverlap
+        .finding(format!(
+            "two controllers overlap: {runner} runs this sync, and {other} selects it too"
+        ))
+        .remedy("give them a --selector or --watch-namespace each, so that no GitSync matches both")
 }

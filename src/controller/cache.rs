@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use super::gitsync;
 use crate::{
     cluster::{Cluster, Depth, WatchEvent},
-    model::{Event, Finding, Json, Kind, Object, Party, Sink, SyncId},
+    model::{Party, prelude::*},
 };
 
 pub type Syncs = BTreeMap<SyncId, Object>;
@@ -20,27 +20,25 @@ impl SyncCache {
     /// An empty namespace means all.
     pub fn start(cluster: &Cluster, namespace: &str, selector: Option<&str>, events: Sink) -> Self {
         let (sender, receiver) = watch::channel(None::<Syncs>);
-        let (cluster, namespace, selector) = (
-            cluster.clone(),
-            namespace.to_owned(),
-            selector.map(str::to_owned),
-        );
+        let cluster = cluster.clone();
+        let namespace = namespace.to_owned();
+        let selector = selector.map(str::to_owned);
         let mut listed = Syncs::new();
         let tell = move |event| match event {
             WatchEvent::Listing => listed.clear(),
-            WatchEvent::Listed(it) => drop(listed.insert(gitsync::id(&it), slim(&it))),
+            WatchEvent::Listed(sync) => drop(listed.insert(gitsync::id(&sync), slim(&sync))),
             WatchEvent::Live => {
                 sender.send_replace(Some(std::mem::take(&mut listed)));
                 events(Event::Reachability(Party::Cluster, None));
             }
-            WatchEvent::Changed(it) => sender.send_modify(|all| {
+            WatchEvent::Changed(sync) => sender.send_modify(|all| {
                 drop(
                     all.get_or_insert_default()
-                        .insert(gitsync::id(&it), slim(&it)),
+                        .insert(gitsync::id(&sync), slim(&sync)),
                 );
             }),
-            WatchEvent::Deleted(it) => sender
-                .send_modify(|all| drop(all.get_or_insert_default().remove(&gitsync::id(&it)))),
+            WatchEvent::Deleted(sync) => sender
+                .send_modify(|all| drop(all.get_or_insert_default().remove(&gitsync::id(&sync)))),
             WatchEvent::Interrupted => {}
             WatchEvent::Resumed => events(Event::Reachability(Party::Cluster, None)),
             WatchEvent::Broken(trouble) => events(Event::Reachability(
@@ -88,11 +86,8 @@ fn slim(sync: &Object) -> Object {
 }
 
 fn unwatchable(problem: Finding) -> Finding {
-    let finding = Finding {
-        cause: format!("cannot watch the GitSyncs: {}", problem.cause),
-        ..problem
-    };
-    if finding.cause.contains("has no GitSync") {
+    let finding = problem.after("cannot watch the GitSyncs");
+    if finding.reason == Reason::UnknownKind {
         return finding.remedy("apply the output of `repot manifests --crds`");
     }
     finding

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use super::{Controller, cache::Syncs, gitsync::Status};
 use crate::{
     http::Host,
-    model::{Finding, Health, Json, Object, Phase, SyncId},
+    model::{Health, Phase, prelude::*},
     sync::{Candidate, Content, Home, Newest},
 };
 
@@ -32,7 +32,7 @@ pub async fn relay(
         let newest = source.borrow_and_update().clone();
         let Some(candidate) = newest
             .clone()
-            .filter(|it| matches!(it.content, Content::Rendered(_)))
+            .filter(|newest| matches!(newest.content, Content::Rendered(_)))
         else {
             follower.send_replace(newest);
             continue;
@@ -43,7 +43,7 @@ pub async fn relay(
                 // A commit that has passed stays passed, whatever becomes of the others' health.
                 let has_passed = told == Some(None);
                 let now = obstacle(all, id, &candidate)
-                    .filter(|it| !has_passed || matches!(it, Obstacle::Cycle(_)));
+                    .filter(|obstacle| !has_passed || matches!(obstacle, Obstacle::Cycle(_)));
                 (told.as_ref() != Some(&now)).then_some(now)
             });
             let now = tokio::select! {
@@ -52,9 +52,9 @@ pub async fn relay(
             };
             follower.send_replace(Some(now.as_ref().map_or_else(
                 || candidate.clone(),
-                |it| {
+                |held| {
                     Arc::new(Candidate {
-                        content: it.content(),
+                        content: held.content(),
                         ..Candidate::clone(&candidate)
                     })
                 },
@@ -79,7 +79,10 @@ fn obstacle(all: &Syncs, id: &SyncId, candidate: &Candidate) -> Option<Obstacle>
         };
         let attempted = Status::of(other).attempted_revision;
         let (repo, reference) = (other["spec"]["repo"].text(), other["spec"]["ref"].as_str());
-        let is_same_branch = matches!(&candidate.home, Home::Repository(remote, _) if remote.is_also(repo, reference, commit));
+        let is_same_branch = match &candidate.home {
+            Home::Repository(remote, _) => remote.is_also(repo, reference, commit),
+            Home::Folder(_) => false,
+        };
         if is_same_branch && attempted.as_deref() != Some(commit) {
             return Some(Obstacle::Elsewhere(id, attempted));
         }
@@ -89,10 +92,8 @@ fn obstacle(all: &Syncs, id: &SyncId, candidate: &Candidate) -> Option<Obstacle>
 }
 
 fn dependencies(sync: &Object) -> impl Iterator<Item = SyncId> {
-    sync["spec"]["dependsOn"]
-        .items()
-        .iter()
-        .map(|it| SyncId::new(sync.namespace(), it["name"].text()))
+    let needs = sync["spec"]["dependsOn"].items().iter();
+    needs.map(|needed| SyncId::new(sync.namespace(), needed["name"].text()))
 }
 
 /// The names on a way from the end of `path` back to its start.
@@ -104,7 +105,7 @@ fn cycle(
     for next in dependencies(all.get(path.last()?)?) {
         path.push(next.clone());
         if next == path[0] {
-            return Some(path.iter().map(|it| it.name.clone()).collect());
+            return Some(path.iter().map(|id| id.name.clone()).collect());
         }
         if visited.insert(next)
             && let Some(found) = cycle(all, path, visited)
@@ -120,8 +121,8 @@ impl Obstacle {
     fn content(&self) -> Content {
         let (other, state) = match self {
             Self::Cycle(names) => {
-                let finding =
-                    Finding::new(format!("dependsOn forms a cycle: {}", names.join(" -> ")));
+                let finding = Reason::InvalidSettings
+                    .finding(format!("dependsOn forms a cycle: {}", names.join(" -> ")));
                 return Content::Invalid(vec![finding.remedy("remove one of these dependencies")]);
             }
             Self::Absent(other) => (other, "does not exist"),

@@ -5,7 +5,7 @@
     reason = "each printer column has the same keys"
 )]
 
-use std::path::PathBuf;
+use std::{fmt::Display, path::PathBuf};
 
 use kube::{CustomResource, CustomResourceExt, KubeSchema};
 use schemars::JsonSchema;
@@ -15,8 +15,8 @@ use url::Url;
 
 use crate::{
     model::{
-        Finding, Helm, Migration, Object, Resolution, Rule as ObjectRule, Settings, Strategy,
-        SyncId,
+        Helm, Migration, Resolution, Rule as ObjectRule, Strategy,
+        prelude::*,
         settings::{self, SUBDOMAIN},
     },
     report::forge::{self, Provider},
@@ -246,17 +246,15 @@ pub fn id(sync: &Object) -> SyncId {
 }
 
 impl Spec {
-    pub fn of(sync: &Object) -> Result<Self, Finding> {
+    pub fn of(sync: &Object) -> Result<Self, Invalid> {
         serde_path_to_error::deserialize::<&Value, _>(&sync["spec"])
             .map_err(|error| invalid(&error.path().to_string(), error.inner()))
     }
 
-    pub fn settings(&self, id: SyncId, runner: String) -> Result<Settings, Finding> {
+    pub fn settings(&self, id: SyncId, runner: String) -> Result<Settings, Invalid> {
         let duration = |field, text: &Option<String>| {
-            text.as_deref()
-                .map(settings::duration)
-                .transpose()
-                .map_err(|it| invalid(field, it))
+            let parsed = text.as_deref().map(settings::duration);
+            parsed.transpose().map_err(|why| invalid(field, why))
         };
         if self.strategy == Some(Strategy::Recreate) {
             return Err(invalid(
@@ -267,7 +265,7 @@ impl Spec {
         if self
             .target_namespace
             .as_deref()
-            .is_some_and(|it| !settings::is_dns_label(it))
+            .is_some_and(|name| !settings::is_dns_label(name))
         {
             return Err(invalid(
                 "targetNamespace",
@@ -275,11 +273,9 @@ impl Spec {
             ));
         }
         let default = Settings::new(id, runner);
+        let written_namespace = self.target_namespace.clone();
         Ok(Settings {
-            target_namespace: self
-                .target_namespace
-                .clone()
-                .unwrap_or(default.target_namespace),
+            target_namespace: written_namespace.unwrap_or(default.target_namespace),
             strategy: self.strategy.unwrap_or(default.strategy),
             rules: self.rules.clone().unwrap_or_default(),
             prune: self.prune.unwrap_or(default.prune),
@@ -302,10 +298,8 @@ impl CommitStatus {
         id: &SyncId,
     ) -> Result<forge::Settings<'a>, Finding> {
         let url = |field, text: &Option<String>| {
-            text.as_deref()
-                .map(Url::parse)
-                .transpose()
-                .map_err(|it| invalid(field, it))
+            let parsed = text.as_deref().map(Url::parse);
+            parsed.transpose().map_err(|error| invalid(field, error))
         };
         Ok(forge::Settings {
             provider: self.provider,
@@ -328,7 +322,26 @@ impl Status {
     }
 }
 
-fn invalid(field: &str, cause: impl std::fmt::Display) -> Finding {
-    let path = format!("spec.{field}");
-    Finding::new(format!("{}: {cause}", path.trim_end_matches('.')))
+fn invalid(field: &str, cause: impl Display) -> Invalid {
+    Invalid::new(format!("spec.{field}").trim_end_matches('.'), cause)
+}
+
+/// What is wrong with a field of a `GitSync`.
+pub struct Invalid {
+    pub field: String,
+    pub finding: Finding,
+}
+
+impl Invalid {
+    pub fn new(field: &str, cause: impl Display) -> Self {
+        let finding = Reason::InvalidSettings.finding(format!("{field}: {cause}"));
+        let field = field.to_owned();
+        Self { field, finding }
+    }
+}
+
+impl From<Invalid> for Finding {
+    fn from(invalid: Invalid) -> Self {
+        invalid.finding
+    }
 }

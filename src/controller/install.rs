@@ -32,12 +32,10 @@ impl Installation {
                 &[NAMESPACE, CLUSTER_RBAC, CONTROLLER][..],
             )
         };
-        let objects = texts
-            .iter()
-            .chain(self.has_guard.then_some(&GUARD))
-            .flat_map(|text| render::built_in(text));
+        let installed = texts.iter().chain(self.has_guard.then_some(&GUARD));
+        let objects = installed.flat_map(|text| render::built_in(text));
         crd.into_iter()
-            .chain(objects.map(|it| it.edit(|body| self.adapt(body))))
+            .chain(objects.map(|object| object.edit(|body| self.adapt(body))))
             .collect()
     }
 

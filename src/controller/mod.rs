@@ -24,14 +24,17 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use secrecy::SecretString;
 use serde_json::json;
-use tokio::{sync::Notify, task::JoinSet};
+use tokio::{
+    sync::Notify,
+    task::{JoinError, JoinSet},
+};
 use tokio_util::sync::CancellationToken;
 
 use self::{assignment::Assignment, cache::SyncCache, gitsync::Spec, secrets::Secrets};
 use crate::{
     cluster::{Cluster, Identity, Lease},
     http::Host,
-    model::{Finding, Kind, Object, Profile, Sink, SyncId, Target, Write, digest},
+    model::{Profile, digest, prelude::*},
     observe::Watches,
     render::Limits,
     report::{Metrics, log},
@@ -91,10 +94,9 @@ impl Controller {
             instance,
         } = options;
         if identity.impersonates() {
-            return Err(Finding::new(
-                "the kubeconfig impersonates a user, whose groups every tenant would get",
-            )
-            .remedy("use one without `as`"));
+            return Err(Reason::InvalidKubeconfig
+                .finding("the kubeconfig impersonates a user, whose groups every tenant would get")
+                .remedy("use one without `as`"));
         }
         let events = log(None);
         let cluster = Cluster::new(identity, events.clone())?;
@@ -142,19 +144,20 @@ impl Controller {
 
     async fn lead(self: &Arc<Self>, cluster: Cluster) {
         let _leading = self.metrics.lead();
-        let (mut own, mut workers, mut running) =
-            (self.own.clone(), JoinSet::new(), HashMap::new());
+        let mut own = self.own.clone();
+        let mut workers = JoinSet::new();
+        let mut running = HashMap::new();
         // The deleted syncs that someone else's finalizer keeps.
         let mut ended = Vec::<String>::new();
         loop {
             let unattended = own.find(|all| {
-                ended.retain(|uid| all.values().any(|it| it.uid() == uid));
-                let is_attended = |it: &Object| ended.iter().any(|uid| uid == it.uid());
+                ended.retain(|uid| all.values().any(|sync| sync.uid() == uid));
+                let is_attended = |sync: &Object| ended.iter().any(|uid| uid == sync.uid());
                 let attended: std::collections::HashSet<_> = running.values().collect();
                 let new: Vec<_> = all
                     .iter()
-                    .filter(|(id, it)| !attended.contains(id) && !is_attended(it))
-                    .map(|(_, it)| it.clone())
+                    .filter(|(id, sync)| !attended.contains(id) && !is_attended(sync))
+                    .map(|(_, sync)| sync.clone())
                     .collect();
                 (!new.is_empty()).then_some(new)
             });
@@ -162,10 +165,11 @@ impl Controller {
                 biased;
                 () = self.stop.cancelled() => break,
                 Some(end) = workers.join_next_with_id() => {
-                    let task = end.as_ref().map_or_else(tokio::task::JoinError::id, |(task, ())| *task);
+                    let task = end.as_ref().map_or_else(JoinError::id, |(task, ())| *task);
                     let sync = running.remove(&task).and_then(|id| own.get(&id));
+                    let deleted = sync.filter(Object::is_terminating);
                     match end {
-                        Ok(_) => ended.extend(sync.filter(Object::is_terminating).map(|it| it.uid().to_owned())),
+                        Ok(_) => ended.extend(deleted.map(|sync| sync.uid().to_owned())),
                         Err(panic) => {
                             tracing::error!("a sync has failed, and starts again: {panic}");
                             tokio::time::sleep(RESTART).await;
@@ -173,7 +177,8 @@ impl Controller {
                     }
                 }
                 syncs = unattended => for sync in syncs {
-                    let task = workers.spawn(Assignment::new(self.clone(), cluster.clone(), &sync).attend(sync.clone()));
+                    let assignment = Assignment::new(self.clone(), cluster.clone(), &sync);
+                    let task = workers.spawn(assignment.attend(sync.clone()));
                     running.insert(task.id(), gitsync::id(&sync));
                 }
             }
@@ -193,20 +198,18 @@ impl Host for Controller {
     fn takes_webhooks(&self, id: &SyncId) -> bool {
         self.all
             .get(id)
-            .is_some_and(|it| !it["spec"]["webhook"].is_null())
+            .is_some_and(|sync| !sync["spec"]["webhook"].is_null())
     }
 
     async fn webhook_token(&self, id: &SyncId) -> Result<SecretString, Finding> {
-        let gone = || Finding::new("it takes none any more");
+        let gone = || Reason::InvalidSettings.finding("it takes none any more");
         let spec = Spec::of(&self.all.get(id).ok_or_else(gone)?)?;
         let secret = spec.webhook.ok_or_else(gone)?.secret_ref;
         let cluster = self
             .cluster
             .as_user(self.tenancy.user(id, spec.service_account_name.as_deref()));
-        Secrets::read(&cluster, &id.namespace, vec![secret.name.clone()])
-            .await
-            .required(&secret, "token")?
-            .read()
+        let secrets = Secrets::read(&cluster, &id.namespace, vec![secret.name.clone()]);
+        secrets.await.required(&secret, "token")?.read()
     }
 
     async fn ring(&self, id: &SyncId) -> Result<(), Finding> {
@@ -223,6 +226,6 @@ impl Host for Controller {
             .write(&Write::patch(&sync, "repot/requests", patch))
             .await?
             .map(drop)
-            .map_err(|it| it.finding())
+            .map_err(|refusal| refusal.finding())
     }
 }

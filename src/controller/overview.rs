@@ -8,11 +8,8 @@ use serde::Serialize;
 use super::gitsync::{self, Status};
 use crate::{
     cluster::{Cluster, Depth, Trouble},
-    model::{
-        Finding, Health, Json, Kind, Listing, Migration, Notice, Object, Phase, Render, Resolution,
-        Selector, SyncId, guard,
-    },
-    report::{UNHEALTHY, brief},
+    model::{Health, Listing, Migration, Notice, Phase, Resolution, guard, prelude::*},
+    report::{UNHEALTHY, stalled},
     rollout::Journal,
     state::{self, Store},
 };
@@ -50,18 +47,17 @@ impl Overview {
         namespace: &str,
         name: Option<&str>,
     ) -> Result<Self, Finding> {
-        let is_wanted = |id: &SyncId| name.is_none_or(|it| it == id.name) && !id.name.contains('.');
+        let is_wanted =
+            |id: &SyncId| name.is_none_or(|name| name == id.name) && !id.name.contains('.');
         let listing = Listing {
             kind: Kind::GIT_SYNC,
             namespace: namespace.to_owned(),
             selector: Selector::default(),
         };
         let mut gaps = Vec::new();
+        let listed = cluster.list(&listing, Depth::Whole);
         let (syncs, stored) = match (
-            cluster
-                .list(&listing, Depth::Whole)
-                .await?
-                .map_err(Trouble::from),
+            listed.await?.map_err(Trouble::from),
             state::records(cluster, namespace).await,
         ) {
             (Err(trouble), Err(_)) => return Err(trouble.into()),
@@ -72,7 +68,7 @@ impl Overview {
         };
         let mut rows: BTreeMap<_, _> = syncs
             .iter()
-            .map(|it| (gitsync::id(it), Row::of_gitsync(it)))
+            .map(|sync| (gitsync::id(sync), Row::of_gitsync(sync)))
             .filter(|(id, _)| is_wanted(id))
             .collect();
         for id in stored.into_iter().filter(is_wanted) {
@@ -99,10 +95,8 @@ impl Overview {
 
 fn or_note<T: Default>(listed: Result<T, Trouble>, what: &str, gaps: &mut Vec<Finding>) -> T {
     listed.unwrap_or_else(|trouble| {
-        gaps.push(Finding::new(format!(
-            "{what} are not shown: {}",
-            Finding::from(trouble)
-        )));
+        let cause = format!("{what} are not shown: {}", Finding::from(trouble));
+        gaps.push(Reason::NotVerified.finding(cause));
         T::default()
     })
 }
@@ -113,11 +107,10 @@ async fn notices(cluster: &Cluster, namespace: &str) -> Result<Vec<Notice>, Trou
         namespace: namespace.to_owned(),
         selector: Expression::Exists(guard::BOARD.to_owned()).into(),
     };
-    Ok(cluster
-        .list(&listing, Depth::Whole)
-        .await??
+    let boards = cluster.list(&listing, Depth::Whole).await??;
+    Ok(boards
         .iter()
-        .flat_map(|it| guard::notices(Some(it)).into_values())
+        .flat_map(|board| guard::notices(Some(board)).into_values())
         .collect())
 }
 
@@ -132,7 +125,7 @@ pub fn health(sync: &Object) -> Health {
     };
     let phase = Phase::ALL
         .into_iter()
-        .find(|it| sync.true_condition(&it.to_string()).is_some());
+        .find(|phase| sync.true_condition(&phase.to_string()).is_some());
     Health::new(
         phase.unwrap_or(Phase::Paused),
         ready["reason"].text(),
@@ -145,7 +138,7 @@ impl Row {
         let status = Status::of(sync);
         let degraded = sync
             .true_condition("Degraded")
-            .map(|it| it["message"].text())
+            .map(|condition| condition["message"].text())
             .unwrap_or_default();
         Self {
             namespace: sync.namespace().to_owned(),
@@ -174,11 +167,11 @@ impl Row {
             }
             Err(trouble) => (
                 state::State::default(),
-                Health::new(Phase::Stalled, "ClusterFailed", brief(&trouble.into())),
+                stalled("ClusterFailed", &trouble.into()),
             ),
         };
         let charts = state.render.iter().flat_map(Render::charts).collect();
-        let revision = state.render.map(|it| it.revision.id().to_owned());
+        let revision = state.render.map(|render| render.revision.id().to_owned());
         Self {
             namespace: id.namespace,
             name: id.name,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     engine::Engine,
-    model::{Event, Finding, Object, Party, Settings, Sink},
+    model::{Party, prelude::*},
 };
 
 /// No watch tells when a permission is granted.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::gitsync::{SecretRef, Spec};
 use crate::{
     cluster::{Cluster, Depth, Queue, Turn},
-    model::{Finding, Kind, Object, Target, labels, list},
+    model::{labels, prelude::*},
     observe::ChangeDetector,
     source::{
         Access, Admit, Credential, Keys,
@@ -28,19 +28,21 @@ pub struct Secrets {
 
 impl Secrets {
     pub async fn of(cluster: &Cluster, namespace: &str, spec: &Spec) -> Self {
-        let forge = spec.commit_status.iter().map(|it| &it.secret_ref);
-        let named = spec
-            .secret_ref
-            .iter()
-            .chain(forge)
-            .chain(spec.verify.iter().map(|it| &it.secret_ref))
-            .chain(spec.helm.iter().flat_map(|it| &it.secret_ref))
-            .chain(spec.decryption.iter().map(|it| &it.secret_ref))
-            .chain(spec.webhook.iter().map(|it| &it.secret_ref));
+        let forge = spec.commit_status.iter().map(|status| &status.secret_ref);
+        let credentials = spec.secret_ref.iter().chain(forge);
+        let named = credentials
+            .chain(spec.verify.iter().map(|verify| &verify.secret_ref))
+            .chain(spec.helm.iter().flat_map(|helm| &helm.secret_ref))
+            .chain(
+                spec.decryption
+                    .iter()
+                    .map(|decryption| &decryption.secret_ref),
+            )
+            .chain(spec.webhook.iter().map(|webhook| &webhook.secret_ref));
         Self::read(
             cluster,
             namespace,
-            named.map(|it| it.name.clone()).collect(),
+            named.map(|secret| secret.name.clone()).collect(),
         )
         .await
     }
@@ -52,7 +54,7 @@ impl Secrets {
                 .get(&Kind::SECRET.at(namespace, &name), Depth::Whole)
                 .await
             {
-                Ok(answer) => answer.map_err(|it| it.finding()),
+                Ok(answer) => answer.map_err(|refusal| refusal.finding()),
                 Err(trouble) => Err(trouble.into()),
             };
             read.insert(name, secret);
@@ -64,14 +66,11 @@ impl Secrets {
     }
 
     pub fn access(&self, spec: &Spec, address: &Address, admit: Admit) -> Result<Access, Finding> {
-        let keys = spec
-            .secret_ref
-            .as_ref()
-            .map(|it| self.keys(it))
-            .transpose()?;
+        let stored_keys = spec.secret_ref.as_ref().map(|secret| self.keys(secret));
+        let keys = stored_keys.transpose()?;
         let access = Access::from_secret(keys.as_ref(), admit)?;
         if let Some(secret) = spec.secret_ref.as_ref().filter(|_| access.is_empty()) {
-            let is_ssh = address.url().is_some_and(|it| it.scheme() == "ssh");
+            let is_ssh = address.url().is_some_and(|url| url.scheme() == "ssh");
             self.required(secret, if is_ssh { "identity" } else { "password" })?;
         }
         Ok(access)
@@ -80,17 +79,17 @@ impl Secrets {
     pub fn signers(&self, spec: &Spec) -> Result<Option<Signers>, Finding> {
         spec.verify
             .as_ref()
-            .map(|it| Signers::from_secret(&self.keys(&it.secret_ref)?))
+            .map(|verify| Signers::from_secret(&self.keys(&verify.secret_ref)?))
             .transpose()
     }
 
     pub fn helm_login(&self, spec: &Spec) -> Result<Option<[Credential; 2]>, Finding> {
-        let secret = spec.helm.as_ref().and_then(|it| it.secret_ref.as_ref());
+        let secret = spec.helm.as_ref().and_then(|helm| helm.secret_ref.as_ref());
         secret
-            .map(|it| {
+            .map(|secret| {
                 Ok([
-                    self.required(it, "username")?,
-                    self.required(it, "password")?,
+                    self.required(secret, "username")?,
+                    self.required(secret, "password")?,
                 ])
             })
             .transpose()
@@ -99,7 +98,7 @@ impl Secrets {
     pub fn age_keys(&self, spec: &Spec) -> Result<Option<Credential>, Finding> {
         spec.decryption
             .as_ref()
-            .map(|it| self.joined(&it.secret_ref, ".agekey"))
+            .map(|decryption| self.joined(&decryption.secret_ref, ".agekey"))
             .transpose()
     }
 
@@ -108,7 +107,7 @@ impl Secrets {
         Ok(Keys {
             owner: self.target(&secret.name).id().to_string(),
             data: data
-                .map(|(key, it)| (key, STANDARD.decode(it).unwrap_or_default()))
+                .map(|(key, value)| (key, STANDARD.decode(value).unwrap_or_default()))
                 .collect(),
         })
     }
@@ -118,7 +117,9 @@ impl Secrets {
             let origin = format!("the key {key} of {}", self.target(&secret.name).id());
             Credential::new(origin, &STANDARD.decode(value).unwrap_or_default())
         });
-        credential.map(|it| it.read().map(|_| it)).transpose()
+        credential
+            .map(|credential| credential.read().map(|_| credential))
+            .transpose()
     }
 
     pub fn required(&self, secret: &SecretRef, key: &str) -> Result<Credential, Finding> {
@@ -129,7 +130,8 @@ impl Secrets {
             others
         };
         self.optional(secret, key)?.ok_or_else(|| {
-            Finding::new(format!("it has no key {key}"))
+            Reason::InvalidCredential
+                .finding(format!("it has no key {key}"))
                 .on(self.target(&secret.name).id())
                 .remedy(format!("add it; the keys there are: {has}"))
         })
@@ -140,7 +142,7 @@ impl Secrets {
         let mut text = String::new();
         for key in labels::read(self.data(secret)?)
             .keys()
-            .filter(|it| it.ends_with(ending))
+            .filter(|key| key.ends_with(ending))
         {
             text.extend([self.required(secret, key)?.read()?.expose_secret(), "\n"]);
         }
@@ -158,12 +160,14 @@ impl Secrets {
         let mut newest = None::<Self>;
         loop {
             let known = newest.as_ref().unwrap_or(self);
-            let version =
-                |it: &Option<Object>| it.as_ref().map(|it| it.resource_version().to_owned());
-            let readable = known
-                .read
-                .iter()
-                .filter_map(|(name, it)| Some((self.target(name), version(it.as_ref().ok()?))));
+            let version = |secret: &Option<Object>| {
+                secret
+                    .as_ref()
+                    .map(|secret| secret.resource_version().to_owned())
+            };
+            let readable = known.read.iter().filter_map(|(name, secret)| {
+                Some((self.target(name), version(secret.as_ref().ok()?)))
+            });
             detector.expect(readable.collect());
             let patience = if known.read.values().all(Result::is_ok) {
                 Duration::MAX
@@ -179,7 +183,8 @@ impl Secrets {
                 self.read.keys().cloned().collect(),
             )
             .await;
-            let data = |it: &Option<Object>| it.as_ref().map(|it| it["data"].clone());
+            let data =
+                |secret: &Option<Object>| secret.as_ref().map(|secret| secret["data"].clone());
             // A failure to read again is no reason to drop what works.
             let differs = |(old, new): (&Result<_, _>, &Result<_, _>)| {
                 new.as_ref()
@@ -196,7 +201,8 @@ impl Secrets {
         let id = self.target(&secret.name).id();
         match &self.read[&secret.name] {
             Ok(Some(secret)) => Ok(&secret["data"]),
-            Ok(None) => Err(Finding::new("it does not exist")
+            Ok(None) => Err(Reason::InvalidCredential
+                .finding("it does not exist")
                 .on(id)
                 .remedy("create it, or correct the secretRef")),
             Err(problem) => Err(problem.clone().on(id)),

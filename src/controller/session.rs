@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{depends, gitsync::Spec, secrets::Secrets, worker::Worker};
 use crate::{
-    model::{Event, Finding, Health, Party, Phase, Settings, Sink},
+    model::{Health, Party, Phase, prelude::*},
     observe::ChangeDetector,
     render::Renderer,
     report::forge::Forge,
@@ -44,21 +44,7 @@ impl Worker {
         let secrets = Secrets::of(&cluster, &self.id.namespace, spec).await;
         drop(turn);
 
-        let forge = self.forge(spec, &secrets).unwrap_or_else(|problem| {
-            (self.events)(Event::Reachability(Party::Forge, Some(problem)));
-            None
-        });
-        if let Some(forge) = &forge
-            && let Some((repo, backlog)) = self.backlog.take()
-            && repo == spec.repo
-        {
-            forge.inherit(backlog);
-        }
-        let webhook = spec
-            .webhook
-            .as_ref()
-            .and_then(|it| secrets.required(&it.secret_ref, "token").err());
-        (self.events)(Event::Reachability(Party::Webhook, webhook));
+        let forge = self.connect(spec, &secrets);
         let mut renderer = Renderer::new(self.id.clone(), &settings.target_namespace);
         let origin = self
             .equip(&mut renderer, spec, &secrets)
@@ -75,9 +61,10 @@ impl Worker {
         let events = sync.events;
 
         let (relay, relayed) = watch::channel(None);
-        let detector = ChangeDetector::new(&controller.watches, &cluster, events.clone(), |it| {
-            it.resource_version().to_owned()
-        });
+        let detector =
+            ChangeDetector::new(&controller.watches, &cluster, events.clone(), |secret| {
+                secret.resource_version().to_owned()
+            });
         let beside = async {
             tokio::select! {
                 () = secrets.changed(&cluster, &detector) => interrupt.cancel(),
@@ -102,6 +89,26 @@ impl Worker {
         }
     }
 
+    /// Starts to post commit statuses, and tells what keeps those or the webhook from working.
+    fn connect(&mut self, spec: &Spec, secrets: &Secrets) -> Option<Arc<Forge>> {
+        let forge = self.forge(spec, secrets).unwrap_or_else(|problem| {
+            (self.events)(Event::Reachability(Party::Forge, Some(problem)));
+            None
+        });
+        if let Some(forge) = &forge
+            && let Some((repo, backlog)) = self.backlog.take()
+            && repo == spec.repo
+        {
+            forge.inherit(backlog);
+        }
+        let webhook = spec
+            .webhook
+            .as_ref()
+            .and_then(|webhook| secrets.required(&webhook.secret_ref, "token").err());
+        (self.events)(Event::Reachability(Party::Webhook, webhook));
+        forge
+    }
+
     fn equip(
         &self,
         renderer: &mut Renderer,
@@ -109,10 +116,8 @@ impl Worker {
         secrets: &Secrets,
     ) -> Result<(), Finding> {
         let controller = self.controller.clone();
-        (renderer.is_tenant, renderer.limits) = (
-            self.id.namespace != controller.tenancy.home,
-            controller.render_limits,
-        );
+        renderer.is_tenant = self.id.namespace != controller.tenancy.home;
+        renderer.limits = controller.render_limits;
         renderer.admit = Arc::new(move |url| controller.tenancy.admit(url));
         renderer.helm = spec.helm.clone().unwrap_or_default();
         (renderer.login, renderer.age_keys) = (secrets.helm_login(spec)?, secrets.age_keys(spec)?);
@@ -121,10 +126,8 @@ impl Worker {
 
     fn repository(&mut self, spec: &Spec, secrets: &Secrets) -> Result<Repository, Finding> {
         let address = self.controller.tenancy.address(&self.id, spec)?;
-        let (access, signers) = (
-            secrets.access(spec, &address, self.controller.tenancy.gate())?,
-            secrets.signers(spec)?,
-        );
+        let access = secrets.access(spec, &address, self.controller.tenancy.gate())?;
+        let signers = secrets.signers(spec)?;
         let workspace = match self.workspace.take().filter(|(repo, _)| *repo == spec.repo) {
             Some((_, workspace)) => workspace,
             None => Workspace::create(self.controller.max_repo_size)?,
@@ -143,7 +146,7 @@ impl Worker {
         let of_git = spec
             .secret_ref
             .as_ref()
-            .and_then(|it| secrets.keys(it).ok());
+            .and_then(|secret| secrets.keys(secret).ok());
         let access = Access::from_forge_secret(
             &secrets.keys(&wanted.secret_ref)?,
             of_git.as_ref(),

@@ -1,4 +1,4 @@
-//! Keeps a `GitSync`'s status in line with its standing, and writes only what has changed.
+//! Keeps a `GitSync`'s status in line with how the sync stands, and writes only what has changed.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::gitsync::{self, Condition, RECONCILE, Status};
 use crate::{
     cluster::{Cluster, Queue, Turn},
-    model::{Finding, Health, Object, Phase, Revision},
+    model::{Health, Phase, prelude::*},
     report::{Recorder, SyncStatus, brief, cut},
 };
 
@@ -20,11 +20,11 @@ const RETRY: Duration = Duration::from_secs(2);
 /// The server's limit on a condition's message.
 const MESSAGE: usize = 32_768;
 
-/// A standing, and the version of the `GitSync` that it is about.
+/// How a sync stands, and the version of the `GitSync` that it is about.
 #[derive(Clone)]
 pub struct Board {
     pub sync: Object,
-    pub standing: SyncStatus,
+    pub sync_status: SyncStatus,
     /// What holds for the whole sync, whatever its revisions do.
     pub overriding: Option<Health>,
 }
@@ -34,7 +34,10 @@ pub async fn keep(cluster: Cluster, mut board: watch::Receiver<Board>, recorder:
     let mut written = Status::of(&board.borrow().sync);
     while board.changed().await.is_ok() {
         let now = board.borrow_and_update().clone();
-        let Some((status, health)) = now.status(&written).filter(|(it, _)| *it != written) else {
+        let Some((status, health)) = now
+            .status(&written)
+            .filter(|(status, _)| *status != written)
+        else {
             continue;
         };
         let turn = Turn::take(Queue::Errand).await;
@@ -42,7 +45,7 @@ pub async fn keep(cluster: Cluster, mut board: watch::Receiver<Board>, recorder:
         drop(turn);
         let problem = match reply {
             Ok(Err(refusal)) if refusal.is_stale() => continue,
-            Ok(answer) => answer.err().map(|it| it.finding()),
+            Ok(answer) => answer.err().map(|metadata| metadata.finding()),
             Err(trouble) => Some(Finding::from(trouble)),
         };
         if let Some(problem) = problem {
@@ -54,13 +57,10 @@ pub async fn keep(cluster: Cluster, mut board: watch::Receiver<Board>, recorder:
             tokio::time::sleep(RETRY).await;
             continue;
         }
-        let gist = |it: &Status| {
-            (
-                it.attempted_revision.clone(),
-                it.conditions
-                    .first()
-                    .map(|it| (it.reason.clone(), it.message.clone())),
-            )
+        let gist = |status: &Status| {
+            let ready = status.conditions.first();
+            let words = ready.map(|ready| (ready.reason.clone(), ready.message.clone()));
+            (status.attempted_revision.clone(), words)
         };
         if health.reason != PROGRESSING && gist(&status) != gist(&written) {
             recorder.record(&health);
@@ -76,73 +76,76 @@ impl Board {
     /// `None` while the written status is of this spec and this commit, and nothing newer is known.
     /// So a restart of the controller shows in no condition.
     fn status(&self, written: &Status) -> Option<(Status, Health)> {
-        let standing = &self.standing;
-        let id = |it: &Option<Revision>| it.as_ref().map(|it| it.id().to_owned());
+        let sync_status = &self.sync_status;
+        let id = |revision: &Option<Revision>| {
+            revision.as_ref().map(|revision| revision.id().to_owned())
+        };
         let mut status = Status {
             observed_generation: self.sync["metadata"]["generation"].as_i64(),
-            applied_revision: id(&standing.applied).or(written.applied_revision.clone()),
-            attempted_revision: id(&standing.attempted).or(written.attempted_revision.clone()),
+            applied_revision: id(&sync_status.applied).or(written.applied_revision.clone()),
+            attempted_revision: id(&sync_status.attempted).or(written.attempted_revision.clone()),
             reconcile_request: self.sync.annotation(RECONCILE).map(str::to_owned),
-            migrations: standing
+            migrations: sync_status
                 .migrations
                 .clone()
                 .unwrap_or_else(|| written.migrations.clone()),
-            charts: (standing.charts.as_ref().unwrap_or(&written.charts)).clone(),
+            charts: (sync_status.charts.as_ref().unwrap_or(&written.charts)).clone(),
             conditions: written.conditions.clone(),
         };
-        let health = match self.overriding.clone().or_else(|| standing.health()) {
+        let health = match self.overriding.clone().or_else(|| sync_status.health()) {
             Some(health) => health,
             None if status == *written
                 && written
                     .conditions
                     .first()
-                    .is_some_and(|it| it.reason != "Paused") =>
+                    .is_some_and(|condition| condition.reason != "Paused") =>
             {
                 return None;
             }
             None => Health::new(
                 Phase::Reconciling,
                 PROGRESSING,
-                standing
+                sync_status
                     .attempted
                     .as_ref()
-                    .map_or("fetching".to_owned(), |it| format!("applying {it}")),
+                    .map_or("fetching".to_owned(), |revision| {
+                        format!("applying {revision}")
+                    }),
             ),
         };
+        status.conditions = self.conditions(&health, written);
+        Some((status, health))
+    }
+
+    fn conditions(&self, health: &Health, written: &Status) -> Vec<Condition> {
         let condition = |name: &str, is_true: bool, reason: &str, message: &str| {
             let value = if is_true { "True" } else { "False" };
             let same = written
                 .conditions
                 .iter()
-                .find(|it| it.name == name && it.status == value);
+                .find(|condition| condition.name == name && condition.status == value);
             Condition {
                 name: name.to_owned(),
                 status: value.to_owned(),
                 reason: reason.to_owned(),
                 message: cut(message, MESSAGE),
-                observed_generation: status.observed_generation,
+                observed_generation: Some(self.sync.generation()),
                 last_transition_time: same.map_or_else(
                     || format!("{:.0}", Timestamp::now()),
-                    |it| it.last_transition_time.clone(),
+                    |condition| condition.last_transition_time.clone(),
                 ),
             }
         };
-        let Health {
-            phase,
-            reason,
-            message,
-        } = &health;
+        let (phase, reason, message) = (&health.phase, &health.reason, &health.message);
         let mut conditions = vec![condition("Ready", *phase == Phase::Ready, reason, message)];
         // kstatus wants these absent unless they are true.
         if matches!(phase, Phase::Reconciling | Phase::Stalled) {
             conditions.push(condition(&phase.to_string(), true, reason, message));
         }
-        let problems: Vec<_> = standing.side_problems().map(brief).collect();
-        conditions.extend(
-            (!problems.is_empty())
-                .then(|| condition("Degraded", true, "Problem", &problems.join("\n"))),
-        );
-        status.conditions = conditions;
-        Some((status, health))
+        let problems: Vec<_> = self.sync_status.side_problems().map(brief).collect();
+        if !problems.is_empty() {
+            conditions.push(condition("Degraded", true, "Problem", &problems.join("\n")));
+        }
+        conditions
     }
 }

@@ -6,7 +6,7 @@ use url::Url;
 
 use super::gitsync::Spec;
 use crate::{
-    model::{Finding, SyncId},
+    model::prelude::*,
     source::{Admit, git::Address},
 };
 
@@ -50,16 +50,18 @@ impl FromStr for HostPattern {
 
 impl HostPattern {
     fn admits(&self, url: &Url) -> bool {
-        let before = url.host_str().and_then(|it| it.strip_suffix(&self.host));
-        before.is_some_and(|it| {
+        let before = url
+            .host_str()
+            .and_then(|host| host.strip_suffix(&self.host));
+        before.is_some_and(|before| {
             if self.has_wildcard {
-                it.ends_with('.')
+                before.ends_with('.')
             } else {
-                it.is_empty()
+                before.is_empty()
             }
         }) && self
             .port
-            .is_none_or(|it| url.port_or_known_default() == Some(it))
+            .is_none_or(|port| url.port_or_known_default() == Some(port))
     }
 }
 
@@ -73,8 +75,9 @@ impl Tenancy {
     pub fn address(&self, id: &SyncId, spec: &Spec) -> Result<Address, Finding> {
         // A parse would look at this machine's files, and its error would tell of them.
         if Address::remote(&spec.repo).is_none() && id.namespace != self.home {
-            return Err(Finding::new("spec.repo is not an HTTP, HTTPS or SSH URL, and only a sync in the controller's namespace may use a local path")
-                .remedy("use the repository's clone URL"));
+            let cause = "spec.repo is not an HTTP, HTTPS or SSH URL, and only a sync in the controller's namespace may use a local path";
+            let remedy = "use the repository's clone URL";
+            return Err(Reason::TenantLimit.finding(cause).remedy(remedy));
         }
         let address: Address = spec.repo.parse()?;
         if let Some(url) = address.url() {
@@ -90,13 +93,13 @@ impl Tenancy {
     }
 
     pub fn admit(&self, url: &Url) -> Result<(), Finding> {
-        if self.hosts.is_empty() || self.hosts.iter().any(|it| it.admits(url)) {
+        if self.hosts.is_empty() || self.hosts.iter().any(|host| host.admits(url)) {
             return Ok(());
         }
         let host = &url[url::Position::BeforeHost..url::Position::AfterPort];
         let cause = format!("the host {}://{host} is not allowed", url.scheme());
         let remedy = format!("use another, or have {host} added to the controller's --allow-host");
-        Err(Finding::new(cause).remedy(remedy))
+        Err(Reason::TenantLimit.finding(cause).remedy(remedy))
     }
 }
 

@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Depth, Trouble},
-    model::{Event, Finding, Health, Object, Party, Phase, Settings, Sink, SyncId, policy},
-    report::{Recorder, SyncStatus, brief, forge::Backlog, log, to_all},
+    model::{Party, policy, prelude::*},
+    report::{Recorder, SyncStatus, forge::Backlog, log, stalled, to_all},
     source::git::Workspace,
     state::Finalizer,
 };
@@ -43,7 +43,7 @@ impl Worker {
         let id = gitsync::id(sync);
         let (board, shown) = watch::channel(Board {
             sync: sync.clone(),
-            standing: SyncStatus::default(),
+            sync_status: SyncStatus::default(),
             overriding: None,
         });
         let recorder = Recorder::start(cluster.clone(), sync, &controller.instance);
@@ -51,7 +51,7 @@ impl Worker {
         let shared = board.clone();
         let own: Sink = Arc::new(move |event| {
             recorder.show(&event);
-            shared.send_modify(|it| it.standing.show(&event));
+            shared.send_modify(|board| board.sync_status.show(&event));
         });
         let bell = Arc::<Notify>::default();
         controller
@@ -79,7 +79,7 @@ impl Worker {
         let (mut own, stop) = (self.controller.own.clone(), self.controller.stop.clone());
         let mut sync = self.board.borrow().sync.clone();
         while !stop.is_cancelled() {
-            match own.get(&self.id).filter(|it| it.uid() == sync.uid()) {
+            match own.get(&self.id).filter(|own| own.uid() == sync.uid()) {
                 Some(newest) if is_taken(&newest) => return,
                 Some(newest) if !newest.is_terminating() => sync = newest,
                 last => return Box::pin(self.end(last.as_ref().unwrap_or(&sync))).await,
@@ -89,7 +89,7 @@ impl Worker {
             let outdated = own.find(|all: &Syncs| {
                 let newest = all.get(&gitsync::id(&sync));
                 let asked = newest
-                    .and_then(|it| it.annotation(FETCH))
+                    .and_then(|sync| sync.annotation(FETCH))
                     .map(str::to_owned);
                 if std::mem::replace(&mut fetch, asked) != fetch {
                     bell.notify_one();
@@ -107,7 +107,7 @@ impl Worker {
 
     async fn serve(&mut self, sync: &Object, interrupt: &CancellationToken) {
         let is_paused = is_paused(sync);
-        let read = Spec::of(sync).and_then(|spec| {
+        let read = Spec::of(sync).map_err(Finding::from).and_then(|spec| {
             Ok((
                 Settings {
                     profiles: self.controller.profiles.clone(),
@@ -117,12 +117,12 @@ impl Worker {
             ))
         });
         let overriding = match &read {
-            Err(problem) => Some(Health::new(Phase::Stalled, "InvalidSpec", brief(problem))),
+            Err(problem) => Some(stalled("InvalidSpec", problem)),
             Ok(_) => is_paused.then(session::paused),
         };
         self.board.send_replace(Board {
             sync: sync.clone(),
-            standing: SyncStatus::default(),
+            sync_status: SyncStatus::default(),
             overriding,
         });
         if sync["spec"]["commitStatus"].is_null() {
@@ -148,11 +148,8 @@ impl Worker {
         let (events, stop) = (log(Some(&self.id)), &self.controller.stop);
         while let Err(trouble) = self.try_to_end(sync, &events).await {
             events(Event::Warning(trouble.into()));
-            if stop
-                .run_until_cancelled(tokio::time::sleep(Duration::from_secs(2)))
-                .await
-                .is_none()
-            {
+            let pause = stop.run_until_cancelled(tokio::time::sleep(Duration::from_secs(2)));
+            if pause.await.is_none() {
                 return;
             }
         }
@@ -160,8 +157,11 @@ impl Worker {
 
     async fn try_to_end(&self, sync: &Object, events: &Sink) -> Result<(), Trouble> {
         let live = self.cluster.get(&sync.target(), Depth::Metadata).await??;
-        let live = live.filter(|it| it.uid() == sync.uid());
-        if live.as_ref().is_some_and(|it| !it.is_terminating()) {
+        let live = live.filter(|live| live.uid() == sync.uid());
+        if live
+            .as_ref()
+            .is_some_and(|metadata| !metadata.is_terminating())
+        {
             return Ok(());
         }
         if let Some(former) = former_account(sync)
@@ -181,7 +181,9 @@ impl Worker {
                 let SyncId { namespace, name } = &self.id;
                 let remedy =
                     format!("if the namespace stays, run `repot leave {name} -n {namespace}`");
-                events(Event::Warning(Finding::new(cause).remedy(remedy)));
+                events(Event::Warning(
+                    Reason::LeftInCluster.finding(cause).remedy(remedy),
+                ));
             }
             Err(passing) => return Err(passing),
         }

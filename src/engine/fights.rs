@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    model::{Effect, Finding, ObjectId, Task},
+    model::{Effect, prelude::*},
     plan::{Followup, Plan},
 };
 
@@ -31,8 +31,8 @@ impl Row {
     fn due(&self) -> Instant {
         let doublings = self.repairs.checked_sub(PROMPT);
         self.last
-            + doublings.map_or(Duration::ZERO, |it| {
-                LONGEST.min(Duration::from_secs(2 << it.min(10)))
+            + doublings.map_or(Duration::ZERO, |count| {
+                LONGEST.min(Duration::from_secs(2 << count.min(10)))
             })
     }
 
@@ -85,36 +85,36 @@ impl Fights {
 
     /// When a repair is due, or a fight is over.
     pub fn next_look(&self) -> Option<Instant> {
-        let fights = self.0.values().filter(|it| it.is_fight());
-        let times = fights.map(|it| {
-            if it.is_put_off {
-                it.due()
+        let fights = self.0.values().filter(|row| row.is_fight());
+        let times = fights.map(|row| {
+            if row.is_put_off {
+                row.due()
             } else {
-                it.last + CALM
+                row.last + CALM
             }
         });
         // A time that has passed without a plan must not wake anyone again.
         times
             .min()
-            .map(|it| it.max(Instant::now() + Duration::from_millis(500)))
+            .map(|time| time.max(Instant::now() + Duration::from_millis(500)))
     }
 
     pub fn is_due(&self) -> bool {
         self.0
             .values()
-            .any(|it| it.is_put_off && it.due() <= Instant::now())
+            .any(|row| row.is_put_off && row.due() <= Instant::now())
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        let describe = |row: &Row| Finding {
-            cause: format!(
-                "{}, again after each repair, so repot restores it less and less often",
-                row.drift.cause
-            ),
-            ..row.drift.clone()
+        const AGAIN: &str = "again after each repair, so repot restores it less and less often";
+        const REMEDY: &str =
+            "stop the other writer, take the field out of Git, or set repot.dev/conflicts: yield";
+        let describe = |row: &Row| {
+            let fight = row.drift.clone().with_reason(Reason::Fight).remedy(REMEDY);
+            fight.with_cause(format!("{}, {AGAIN}", row.drift.cause))
         };
-        let fights = self.0.values().filter(|it| it.is_fight()).map(describe);
-        fights.map(|it| it.remedy("stop the other writer, take the field out of Git, or set repot.dev/conflicts: yield")).collect()
+        let rows = self.0.values();
+        rows.filter(|row| row.is_fight()).map(describe).collect()
     }
 }
 

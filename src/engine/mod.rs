@@ -15,10 +15,7 @@ use self::{fights::Fights, monitor::HealthMonitor, run::Run};
 use crate::{
     cluster::{Cluster, Depth, Trouble},
     execute::{Executor, Progress},
-    model::{
-        Event, Finding, Kind, Looks, Outcome, Render, Revision, Settings, Sink, Wait, digest,
-        inventory::look,
-    },
+    model::{Looks, Outcome, digest, inventory::look, prelude::*},
     observe::{ChangeDetector, Watches, decide},
     plan::{
         Input,
@@ -138,8 +135,8 @@ impl Engine {
     pub fn watching(self, watches: &Watches) -> Self {
         let manager = self.settings.manager();
         let detector =
-            ChangeDetector::new(watches, &self.cluster, self.events.clone(), move |it| {
-                look(it, &manager)
+            ChangeDetector::new(watches, &self.cluster, self.events.clone(), move |live| {
+                look(live, &manager)
             });
         let versions = ChangeDetector::new(watches, &self.cluster, self.events.clone(), |object| {
             object.resource_version().to_owned()
@@ -194,16 +191,8 @@ impl Engine {
 
     /// What `reconcile` would do. It writes nothing.
     pub async fn preview(&self, render: &Render) -> Result<Preview, Finding> {
-        let state = self.state().await?;
-        let input = Input {
-            render,
-            enforced: state.render.as_ref(),
-            inventory: &state.inventory,
-            journals: &state.journals,
-            settings: &self.settings,
-            is_rewritten: false,
-            looks: &Looks::new(),
-        };
+        let (state, looks) = (self.state().await?, Looks::new());
+        let input = self.input(render, &state, &looks);
         let cluster = self.cluster.hiding(render.secrets());
         match decide(&cluster, |seen| preview(seen, input)).await {
             Err(Trouble::Refused(blocked)) => Ok(Preview {
@@ -212,6 +201,18 @@ impl Engine {
                 ..Preview::default()
             }),
             other => Ok(other?),
+        }
+    }
+
+    fn input<'a>(&'a self, render: &'a Render, state: &'a State, looks: &'a Looks) -> Input<'a> {
+        Input {
+            render,
+            enforced: state.render.as_ref(),
+            inventory: &state.inventory,
+            journals: &state.journals,
+            settings: &self.settings,
+            is_rewritten: false,
+            looks,
         }
     }
 
@@ -281,7 +282,7 @@ impl Engine {
         let mut progress = Progress::default();
         let mut executor =
             Executor::new(&self.cluster, &self.settings, &self.events, &mut progress);
-        executor.is_exposed = journals.iter().any(|it| it.swaps().next().is_some());
+        executor.is_exposed = journals.iter().any(Journal::has_swaps);
         let secured = if executor.is_exposed {
             self.secure(&mut executor).await.map(drop)
         } else {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::Engine;
 use crate::{
     cluster::{Queue, Trouble, Turn},
-    model::{Event, Finding, Phase, Relapse, Revision, all},
+    model::{Phase, Relapse, prelude::*},
     observe::{ChangeDetector, decide},
     plan::settle::{Diagnosis, Monitored, Versions},
     report,

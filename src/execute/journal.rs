@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::{Executor, Tick};
 use crate::{
     cluster::{Depth, Lease, Trouble},
-    model::{Change, Event, Finding, Kind, Next, Object, ObjectId, Wait},
+    model::{Change, prelude::*},
     observe::decide,
     plan::WaveLimit,
     rollout::{
@@ -40,14 +40,10 @@ impl Executor<'_> {
             .state
             .journals
             .get(index)
-            .filter(|it| limit.admits(it.wave))
+            .filter(|journal| limit.admits(journal.wave))
         {
-            let migrating: Vec<_> = journal
-                .members
-                .iter()
-                .filter(|member| member.evicts())
-                .map(|member| member.target.id())
-                .collect();
+            let evicting = journal.members.iter().filter(|member| member.evicts());
+            let migrating: Vec<_> = evicting.map(|member| member.target.id()).collect();
             if let Some((first, for_person)) = ahead.as_ref().filter(|_| !migrating.is_empty()) {
                 let queued = |id| Wait {
                     for_person: *for_person,
@@ -68,7 +64,7 @@ impl Executor<'_> {
             }
             ticks.push(tick);
         }
-        if ticks.iter().any(|it| matches!(it, Tick::Waiting(_))) {
+        if ticks.iter().any(|tick| matches!(tick, Tick::Waiting(_))) {
             self.publish(store).await?;
         }
         Ok(ticks)
@@ -77,40 +73,24 @@ impl Executor<'_> {
     /// Brings every journal to a point where a new plan can take its place.
     pub async fn secure(&mut self, store: &mut Store) -> Result<(), Trouble> {
         for index in (0..store.state.journals.len()).rev() {
-            if self
-                .has_lost_its_namespace(&store.state.journals[index])
-                .await?
-            {
+            let journal = &store.state.journals[index];
+            if self.has_lost_its_namespace(journal).await? {
                 self.close(store, index).await?;
             } else {
-                self.acquire_workloads(&store.state.journals[index]).await?;
+                self.acquire_workloads(journal).await?;
             }
         }
-        while let Some(index) = store
-            .state
-            .journals
-            .iter()
-            .position(|it| it.swaps().next().is_some())
-        {
-            if matches!(
-                self.run(store, index, Reach::CriticalSteps).await?,
-                Tick::Done
-            ) {
+        while let Some(index) = store.state.journals.iter().position(Journal::has_swaps) {
+            if let Tick::Done = self.run(store, index, Reach::CriticalSteps).await? {
                 continue;
             }
-            match decide(&self.client(), |seen| {
-                amend::shelved(&store.state.journals[index], seen)
-            })
-            .await?
-            {
-                Ok(shelved) => store.state.journals[index] = shelved,
+            let journal = &store.state.journals[index];
+            match decide(&self.client(), |seen| amend::at_safe_point(journal, seen)).await? {
+                Ok(safe) => store.state.journals[index] = safe,
                 Err(write) => {
                     let subject = write.target.id();
-                    self.take(
-                        &subject,
-                        Next::write(write, "restore its claim retention policy"),
-                    )
-                    .await?;
+                    let next = Next::write(write, "restore its claim retention policy");
+                    self.take(&subject, next).await?;
                     tokio::time::sleep(self.progress.pause()).await;
                 }
             }
@@ -129,28 +109,22 @@ impl Executor<'_> {
         loop {
             let journal = &store.state.journals[index];
             self.acquire_workloads(journal).await?;
-            let Some(step) =
-                decide(&self.client(), |seen| rollout::next_step(journal, seen)).await?
-            else {
+            let step = decide(&self.client(), |seen| rollout::next_step(journal, seen)).await?;
+            let Some(step) = step else {
                 self.pass(store, index, usize::MAX, false);
                 self.sample(store, index).await;
                 let journal = self.close(store, index).await?;
                 return self.conclude(&journal).map(|()| Tick::Done);
             };
-            let has_swaps = journal.swaps().next().is_some();
-            self.pass(
-                store,
-                index,
-                step.done,
-                matches!(step.demand, Demand::Next(Next::Write(..))),
-            );
+            let has_swaps = journal.has_swaps();
+            let writes = matches!(step.demand, Demand::Next(Next::Write(..)));
+            self.pass(store, index, step.done, writes);
             if reach == Reach::CriticalSteps && !step.is_critical {
                 return Ok(Tick::Moved);
             }
             if has_swaps {
                 // Any write may be the deletion, and may have landed without a reply.
-                self.is_exposed =
-                    step.is_critical || matches!(step.demand, Demand::Next(Next::Write(..)));
+                self.is_exposed = step.is_critical || writes;
             }
             let tick = match step.demand {
                 Demand::Next(next) => self.take(&step.subject, next).await,
@@ -176,23 +150,24 @@ impl Executor<'_> {
                     tokio::time::sleep(self.progress.pause()).await;
                 }
                 Ok(Tick::Waiting(wait)) => {
-                    if self.progress.idle() > self.settings.timeout {
-                        let timeout = humantime::format_duration(self.settings.timeout);
-                        let cause = format!(
-                            "no progress for {timeout}, but its pods need their controller, so repot goes on: {}",
-                            wait.finding.cause
-                        );
-                        (self.events)(Event::Overdue(Finding {
-                            cause,
-                            ..wait.finding.clone()
-                        }));
-                    }
-                    (self.events)(Event::Waiting(vec![wait]));
+                    self.tell_of_critical(wait);
                     tokio::time::sleep(self.progress.pause()).await;
                 }
                 Ok(Tick::Moved | Tick::Done) => refused_since = None,
             }
         }
+    }
+
+    fn tell_of_critical(&self, wait: Wait) {
+        if self.progress.idle() > self.settings.timeout {
+            let timeout = humantime::format_duration(self.settings.timeout);
+            let cause = format!(
+                "no progress for {timeout}, but its pods need their controller, so repot goes on: {}",
+                wait.finding.cause
+            );
+            (self.events)(Event::Overdue(wait.finding.clone().with_cause(cause)));
+        }
+        (self.events)(Event::Waiting(vec![wait]));
     }
 
     async fn undo(
@@ -204,9 +179,8 @@ impl Executor<'_> {
         let journal = &store.state.journals[index];
         if journal.undoing.is_some() {
             let remedy = "its pods run without their controller: remove the cause and run repot again, which undoes the migration";
-            return Err(Trouble::Refused(
-                findings.into_iter().map(|it| it.remedy(remedy)).collect(),
-            ));
+            let advised = findings.into_iter().map(|finding| finding.remedy(remedy));
+            return Err(Trouble::Refused(advised.collect()));
         }
         store.state.journals[index] = decide(&self.client(), |seen| {
             amend::reversed(journal, &findings[0], seen)
@@ -228,15 +202,15 @@ impl Executor<'_> {
             }
         }
         store.save().await?;
-        self.is_exposed &= journal.swaps().next().is_none();
+        self.is_exposed &= !journal.has_swaps();
         Ok(journal)
     }
 
     fn conclude(&mut self, journal: &Journal) -> Result<(), Trouble> {
         if let Some(refusal) = &journal.undoing {
-            let refusal = Finding::new(format!("the migration was undone: {refusal}")).remedy(
-                "remove the cause and apply again; a sync tries again at the next commit, or after its timeout",
-            );
+            let remedy = "remove the cause and apply again; a sync tries again at the next commit, or after its timeout";
+            let cause = format!("the migration was undone: {refusal}");
+            let refusal = Reason::MigrationUndone.finding(cause).remedy(remedy);
             (self.events)(Event::Warning(refusal.clone()));
             self.progress.undid(refusal.clone());
             return Err(Trouble::Refused(vec![refusal]));
@@ -257,28 +231,18 @@ impl Executor<'_> {
 
     /// The holder is the sync, whose own Lease admits one runner. So a crash costs no second wait.
     async fn acquire_workloads(&mut self, journal: &Journal) -> Result<(), Trouble> {
-        for target in journal
-            .members
-            .iter()
-            .filter(|it| it.migrates())
-            .map(|it| &it.target)
-        {
+        for member in journal.members.iter().filter(|member| member.migrates()) {
+            let target = &member.target;
             let new = || Lease::new(self.cluster, lease(target), journal.manager.clone());
-            self.workload_leases
-                .entry(target.id())
-                .or_insert_with(new)
-                .acquire()
-                .await?;
+            let lease = self.workload_leases.entry(target.id()).or_insert_with(new);
+            lease.acquire().await?;
         }
         Ok(())
     }
 
     async fn has_lost_its_namespace(&self, journal: &Journal) -> Result<bool, Trouble> {
         let namespace = Kind::NAMESPACE.at("", &journal.members[0].target.namespace);
-        Ok(self
-            .cluster
-            .get(&namespace, Depth::Metadata)
-            .await?
-            .is_ok_and(|it| it.as_ref().is_none_or(Object::is_terminating)))
+        let reply = self.cluster.get(&namespace, Depth::Metadata).await?;
+        Ok(reply.is_ok_and(|live| live.as_ref().is_none_or(Object::is_terminating)))
     }
 }

@@ -14,10 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     cluster::{Batch, Cluster, Depth, Lease, Reply, Trouble},
-    model::{
-        Effect, Event, Finding, HookState, Inventory, Kind, Next, Object, ObjectId, Seal, Settings,
-        Sink, Task, Wait, Write, inventory::look,
-    },
+    model::{Effect, HookState, Inventory, Seal, inventory::look, prelude::*},
 };
 
 pub use progress::Progress;
@@ -177,8 +174,9 @@ impl<'a> Executor<'a> {
             Next::Done => return Ok(Tick::Done),
             Next::Wait(wait) => return Ok(Tick::Waiting(wait)),
             Next::Replan => {
+                let cause = "someone else has changed it";
                 return Err(Trouble::Passing(
-                    Finding::new("someone else has changed it").on(subject.clone()),
+                    Reason::ChangedMeanwhile.finding(cause).on(subject.clone()),
                 ));
             }
             Next::Write(writes, words) => (writes, words),
@@ -190,23 +188,23 @@ impl<'a> Executor<'a> {
         {
             let Err(refusal) = reply? else { continue };
             return match refusal.budget() {
-                Some(budget) => Ok(Tick::Waiting(pending().because([budget.to_owned()]))),
+                Some(budget) => {
+                    let wait = pending().with_reason(Reason::BudgetExhausted);
+                    Ok(Tick::Waiting(wait.because([budget.to_owned()])))
+                }
                 None if refusal.is_stale() => Ok(Tick::Waiting(pending())),
                 None => {
-                    let finding = Finding {
-                        cause: format!("cannot {words}: {}", refusal.message),
-                        ..refusal.finding()
-                    };
+                    let finding = refusal
+                        .finding()
+                        .with_cause(format!("cannot {words}: {}", refusal.message));
                     Err(Trouble::Refused(vec![finding.on(subject.clone())]))
                 }
             };
         }
         // A write that has to be repeated may be one that somebody undoes, and must not spin.
         if !self.progress.wrote(subject, &words) {
-            return Ok(Tick::Waiting(Wait::new(
-                subject.clone(),
-                format!("again: {words}"),
-            )));
+            let cause = format!("again: {words}");
+            return Ok(Tick::Waiting(Wait::new(subject.clone(), cause)));
         }
         (self.events)(Event::Acted(subject.clone(), words));
         Ok(Tick::Moved)
@@ -271,7 +269,8 @@ fn send<'a>(
         async move {
             let _slot = batch.slot().await;
             if halt.is_cancelled() {
-                let unsent = Finding::new("it was not sent").on(write.target.id());
+                let cause = "it was not sent";
+                let unsent = Reason::Interrupted.finding(cause).on(write.target.id());
                 return Err(Trouble::Passing(unsent));
             }
             cluster.write_briefly(write).await

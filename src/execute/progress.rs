@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::{Finding, ObjectId, Wait};
+use crate::model::prelude::*;
 
 pub struct Progress {
     reached: HashSet<(Option<ObjectId>, String)>,
@@ -74,10 +74,8 @@ impl Progress {
     /// The refusal for which a migration was lately undone. No dry run foresaw it, so to try again
     /// would leave the pods without their controller again.
     pub fn undone_within(&self, time: Duration) -> Option<&Finding> {
-        self.undone
-            .as_ref()
-            .filter(|(_, at)| at.elapsed() < time)
-            .map(|(it, _)| it)
+        let recent = self.undone.as_ref().filter(|(_, at)| at.elapsed() < time);
+        recent.map(|(finding, _)| finding)
     }
 
     /// The time that a sync waits for others does not count against it.
@@ -91,7 +89,7 @@ impl Progress {
 
     /// The time since the last write that was progress, if there has been one.
     pub fn since_write(&self) -> Option<Duration> {
-        self.last_write.map(|it| it.elapsed())
+        self.last_write.map(|time| time.elapsed())
     }
 
     /// How long to wait before looking again: the longer nothing has happened, the longer.

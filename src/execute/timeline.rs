@@ -28,52 +28,41 @@ pub struct Told {
 impl Executor<'_> {
     /// Notes that so many of a journal's steps are done, and whether the next one writes.
     pub(super) fn pass(&mut self, store: &mut Store, index: usize, done: usize, writes: bool) {
-        let (journal, now) = (
-            &store.state.journals[index],
-            Timestamp::now().as_millisecond(),
-        );
+        let journal = &store.state.journals[index];
+        let now = Timestamp::now().as_millisecond();
         let (steps, mut unrecorded) = (steps(journal), Timeline::default());
-        let timeline = store
-            .state
-            .history
-            .timeline(&journal.summary().workloads)
-            .unwrap_or(&mut unrecorded);
+        let recorded = store.state.history.timeline(&journal.summary().workloads);
+        let timeline = recorded.unwrap_or(&mut unrecorded);
         timeline.undone = journal.undoing.is_some();
-        let mark = |it: &Step, done| StepRecord {
-            object: it.subject.to_string(),
-            words: it.words.clone(),
+        let mark = |step: &Step, done| StepRecord {
+            object: step.subject.to_string(),
+            words: step.words.clone(),
             done,
         };
-        let (told, names) = (
-            self.told.entry(journal.members[0].target.id()).or_default(),
-            steps.iter().map(|step| step.words.clone()).collect(),
-        );
+        let told = self.told.entry(journal.members[0].target.id()).or_default();
+        let names = steps.iter().map(|step| step.words.clone()).collect();
         if told.steps != names {
             *told = Told {
                 steps: names,
                 ..Told::default()
             };
         }
-        timeline.steps.retain(|it| it.done.is_some());
+        timeline.steps.retain(|step| step.done.is_some());
         for step in steps.iter().take(done).skip(told.done) {
             told.done += 1;
             if std::mem::take(&mut told.has_written) || step.is_listed {
                 (self.events)(Event::Passed(step.subject.clone(), step.words.clone()));
                 let new = mark(step, Some(now));
-                timeline.steps.retain(|it| {
-                    (&it.object, &it.words) != (&new.object, &new.words) || it.done == new.done
+                timeline.steps.retain(|step| {
+                    (&step.object, &step.words) != (&new.object, &new.words)
+                        || step.done == new.done
                 });
                 timeline.steps.push(new);
             }
         }
         told.has_written |= writes && done == told.done;
-        timeline.steps.extend(
-            steps
-                .iter()
-                .skip(told.done)
-                .filter(|it| it.is_listed)
-                .map(|it| mark(it, None)),
-        );
+        let listed = steps.iter().skip(told.done).filter(|step| step.is_listed);
+        timeline.steps.extend(listed.map(|step| mark(step, None)));
     }
 
     pub(super) async fn sample(&self, store: &mut Store, index: usize) {

@@ -8,8 +8,9 @@ use super::Guard;
 use crate::{
     cluster::{Cluster, Depth, Trouble},
     model::{
-        Event, Finding, Health, Notice, NoticeKind, Phase, Write,
+        Health, Notice, NoticeKind, Phase,
         guard::{self, BOARD, MANAGER},
+        prelude::*,
     },
     report::{Recorder, brief, log},
 };
@@ -35,7 +36,7 @@ impl Guard {
                     let data: Value = old
                         .keys()
                         .chain(new.keys())
-                        .map(|key| (key, new.get(key).map(|it| json!(it).to_string())))
+                        .map(|key| (key, new.get(key).map(|notice| json!(notice).to_string())))
                         .collect();
                     Write::put(
                         &target,
@@ -49,16 +50,17 @@ impl Guard {
                 Err(refusal) if refusal.is_stale() => continue,
                 written => drop(written?),
             }
-            for (_, notice) in new
-                .iter()
-                .filter(|(key, it)| old.get(*key).is_none_or(|old| old.message != it.message))
-            {
+            for (_, notice) in new.iter().filter(|(key, notice)| {
+                old.get(*key)
+                    .is_none_or(|old| old.message != notice.message)
+            }) {
                 self.announce(cluster, notice).await?;
             }
             return Ok(!new.is_empty());
         }
+        let cause = "it keeps changing";
         Err(Trouble::Passing(
-            Finding::new("it keeps changing").on(target.id()),
+            Reason::ChangedMeanwhile.finding(cause).on(target.id()),
         ))
     }
 

@@ -8,11 +8,11 @@ use serde_json::json;
 
 use crate::{
     cluster::{Cluster, Depth, Trouble},
-    health::pods,
     model::{
-        Capture, Json, Kind, Listing, Object, Write,
+        Capture, Listing,
         guard::{CAPTURE, MANAGER},
         labels,
+        prelude::*,
     },
 };
 
@@ -63,13 +63,14 @@ pub async fn load(
             continue;
         };
         let digest = secret.name().trim_start_matches(PREFIX);
-        let is_old = pods::time(&secret["metadata"]["annotations"][STORED])
-            .is_none_or(|it| Timestamp::now().duration_since(it) > GRACE);
+        let is_old = secret["metadata"]["annotations"][STORED]
+            .time()
+            .is_none_or(|time| Timestamp::now().duration_since(time) > GRACE);
         if is_old
             && cluster
                 .get(&capture.set.target(), Depth::Metadata)
                 .await??
-                .is_none_or(|it| it.annotation(CAPTURE) != Some(digest))
+                .is_none_or(|set| set.annotation(CAPTURE) != Some(digest))
         {
             // One that was stored again since has a new version, and stays.
             let _ = cluster

@@ -14,8 +14,8 @@ use super::{Guard, review};
 use crate::{
     cluster::{Depth, Trouble},
     model::{
-        Finding, Json, Kind, Object, Write,
         guard::{LABEL, MANAGER},
+        prelude::*,
     },
     source::random_token,
 };
@@ -41,18 +41,16 @@ pub struct Certificate {
 }
 
 fn failed(error: impl std::fmt::Display) -> Trouble {
-    Trouble::Passing(Finding::new(format!("cannot issue a certificate: {error}")))
+    Trouble::Passing(Reason::LocalFailure.finding(format!("cannot issue a certificate: {error}")))
 }
 
 impl Certificate {
     fn issue(host: String, lifetime: Duration) -> Result<Self, rcgen::Error> {
-        let (key, mut parameters, now) = (
-            KeyPair::generate()?,
-            CertificateParams::new([host.clone()])?,
-            SystemTime::now(),
-        );
-        (parameters.not_before, parameters.not_after) =
-            ((now - BACKDATING).into(), (now + lifetime).into());
+        let key = KeyPair::generate()?;
+        let mut parameters = CertificateParams::new([host.clone()])?;
+        let now = SystemTime::now();
+        parameters.not_before = (now - BACKDATING).into();
+        parameters.not_after = (now + lifetime).into();
         Ok(Self {
             host,
             expires: now + lifetime,
@@ -71,13 +69,11 @@ impl Certificate {
 impl Guard {
     /// Renews the shared identity if that is due, and gives it with the certificate to serve.
     pub(super) async fn identity(&self) -> Result<(Identity, Certificate), Trouble> {
-        let (target, lifetime) = (
-            Kind::SECRET.at(&self.home, &self.name()),
-            self.certificate_lifetime,
-        );
+        let target = Kind::SECRET.at(&self.home, &self.name());
+        let lifetime = self.certificate_lifetime;
         let live = self.cluster.get(&target, Depth::Whole).await??;
-        let stored: Option<Identity> = live.as_ref().and_then(|it| {
-            serde_json::from_slice(&STANDARD.decode(it["data"][KEY].text()).ok()?).ok()
+        let stored: Option<Identity> = live.as_ref().and_then(|secret| {
+            serde_json::from_slice(&STANDARD.decode(secret["data"][KEY].text()).ok()?).ok()
         });
         let mut identity = match stored.clone() {
             Some(identity) => identity,
@@ -86,22 +82,27 @@ impl Guard {
                 certificates: Vec::new(),
             },
         };
-        let host = self.url.as_ref().and_then(|it| it.host_str()).map_or_else(
+        let named = self.url.as_ref().and_then(|url| url.host_str());
+        let host = named.map_or_else(
             || format!("{SERVICE}.{}.svc", self.home),
-            |it| it.trim_matches(['[', ']']).to_owned(),
+            |host| host.trim_matches(['[', ']']).to_owned(),
         );
-        identity.certificates.retain(|it| !it.left().is_zero());
-        if !identity
+        identity
             .certificates
-            .iter()
-            .any(|it| it.host == host && it.left() > lifetime / 2)
+            .retain(|certificate| !certificate.left().is_zero());
+        let mut certificates = identity.certificates.iter();
+        if !certificates
+            .any(|certificate| certificate.host == host && certificate.left() > lifetime / 2)
         {
             identity
                 .certificates
                 .push(Certificate::issue(host.clone(), lifetime).map_err(failed)?);
         }
         if stored.as_ref() != Some(&identity) {
-            let body = json!({"type": "repot.dev/guard", "data": {KEY: STANDARD.encode(json!(identity).to_string())}});
+            let body = json!({
+                "type": "repot.dev/guard",
+                "data": {KEY: STANDARD.encode(json!(identity).to_string())},
+            });
             self.cluster
                 .write(&Write::put(&target, live.as_ref(), MANAGER, body))
                 .await??;
@@ -109,7 +110,7 @@ impl Guard {
         let served = identity
             .certificates
             .iter()
-            .find(|it| it.host == host && it.left() > lifetime / 4)
+            .find(|certificate| certificate.host == host && certificate.left() > lifetime / 4)
             .cloned();
         Ok((
             identity,
@@ -124,25 +125,38 @@ impl Guard {
             Some(url) => json!({"url": format!("{}{path}", url.as_str().trim_end_matches('/'))}),
             None => json!({"service": {"namespace": self.home, "name": SERVICE, "path": path}}),
         };
-        client["caBundle"] = STANDARD
-            .encode(
-                identity
-                    .certificates
-                    .iter()
-                    .map(|it| it.pem.as_str())
-                    .collect::<String>(),
-            )
-            .into();
+        let pems = identity
+            .certificates
+            .iter()
+            .map(|certificate| certificate.pem.as_str());
+        client["caBundle"] = STANDARD.encode(pems.collect::<String>()).into();
         let mut namespaces = json!({LABEL: "enabled"});
         if !self.scope.is_empty() {
             namespaces["kubernetes.io/metadata.name"] = self.scope.as_str().into();
         }
-        let rule = |group: &str, resource: &str, operations: &[&str]| json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "operations": operations});
+        let rule = |group: &str, resource: &str, operations: &[&str]| {
+            json!({
+                "apiGroups": [group],
+                "apiVersions": ["v1"],
+                "resources": [resource],
+                "operations": operations,
+            })
+        };
         let home = self
             .cluster
             .get(&Kind::NAMESPACE.at("", &self.home), Depth::Metadata)
             .await??;
-        let owners: Value = home.iter().map(|it| json!({"apiVersion": "v1", "kind": "Namespace", "name": it.name(), "uid": it.uid()})).collect();
+        let owners: Value = home
+            .iter()
+            .map(|home| {
+                json!({
+                    "apiVersion": "v1",
+                    "kind": "Namespace",
+                    "name": home.name(),
+                    "uid": home.uid(),
+                })
+            })
+            .collect();
         let registration = Object::new(json!({
             "apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
             "metadata": {"name": format!("{}.{}", self.name(), self.home), "ownerReferences": owners},
@@ -156,8 +170,10 @@ impl Guard {
             .cluster
             .write(&Write::apply(&registration, None, MANAGER))
             .await?;
-        written.map(drop).map_err(|it| {
-            Trouble::Passing(Finding::new(it.message.replace(&identity.token, "***")))
+        written.map(drop).map_err(|refusal| {
+            Trouble::Passing(
+                Reason::ServerRefused.finding(refusal.message.replace(&identity.token, "***")),
+            )
         })
     }
 }

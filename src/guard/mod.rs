@@ -24,8 +24,8 @@ use self::reconciler::Reconciler;
 use crate::{
     cluster::{Cluster, Depth, Lease, WatchEvent},
     model::{
-        Event, Finding, Json, Kind, Object, Sink,
         guard::{BOARD, CAPTURE, HELD},
+        prelude::*,
     },
     report::log,
 };
@@ -77,7 +77,8 @@ impl Guard {
                 () = self.stop.cancelled() => break,
                 () = &mut watches => {}
                 Some(Ok(namespace)) = reconcilers.join_next() => {
-                    if bells.remove(&namespace).is_some_and(|bell| bell.notified().now_or_never().is_some()) {
+                    let bell = bells.remove(&namespace);
+                    if bell.is_some_and(|bell| bell.notified().now_or_never().is_some()) {
                         let _ = sender.send((namespace, true));
                     }
                 }
@@ -85,7 +86,8 @@ impl Guard {
                     Some(bell) => bell.notify_one(),
                     None if has_work && ["", &namespace].contains(&&*self.scope) => {
                         let bell = bells.entry(namespace.clone()).or_default().clone();
-                        reconcilers.spawn(Reconciler::new(self.clone(), &cluster, namespace, bell).run());
+                        let reconciler = Reconciler::new(self.clone(), &cluster, namespace, bell);
+                        reconcilers.spawn(reconciler.run());
                     }
                     None => {}
                 },
@@ -96,13 +98,16 @@ impl Guard {
 
     /// Names each namespace in which something has changed, and tells whether that is work in itself.
     async fn watch(&self, stirred: &mpsc::UnboundedSender<(String, bool)>) {
-        let place = |it: &Object| match it["metadata"]["labels"][captures::LABEL].text() {
-            _ if it.is(&Kind::NAMESPACE) => (it.name().to_owned(), false),
-            namespace if it.is(&Kind::SECRET) => (namespace.to_owned(), true),
+        let place = |object: &Object| match object.label(captures::LABEL) {
+            _ if object.is(&Kind::NAMESPACE) => (object.name().to_owned(), false),
+            namespace if object.is(&Kind::SECRET) => (namespace.to_owned(), true),
             _ => (
-                it.namespace().to_owned(),
-                it.is(&Kind::CONFIG_MAP)
-                    || it.annotation(CAPTURE).or(it.annotation(HELD)).is_some(),
+                object.namespace().to_owned(),
+                object.is(&Kind::CONFIG_MAP)
+                    || object
+                        .annotation(CAPTURE)
+                        .or(object.annotation(HELD))
+                        .is_some(),
             ),
         };
         let collections = [
@@ -120,8 +125,10 @@ impl Guard {
                 *selector,
                 Depth::Metadata,
                 |event| match event {
-                    WatchEvent::Listed(it) | WatchEvent::Changed(it) | WatchEvent::Deleted(it) => {
-                        drop(stirred.send(place(&it)));
+                    WatchEvent::Listed(object)
+                    | WatchEvent::Changed(object)
+                    | WatchEvent::Deleted(object) => {
+                        drop(stirred.send(place(&object)));
                     }
                     WatchEvent::Broken(trouble) => events(Event::Warning(Finding::from(trouble))),
                     WatchEvent::Listing
@@ -137,7 +144,7 @@ impl Guard {
                     Ok(namespaces) => {
                         return namespaces
                             .into_iter()
-                            .for_each(|it| drop(stirred.send((it, true))));
+                            .for_each(|name| drop(stirred.send((name, true))));
                     }
                     Err(trouble) => events(Event::Warning(trouble.into())),
                 }

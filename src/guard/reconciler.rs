@@ -12,7 +12,7 @@ use crate::{
     admission,
     cluster::{Cluster, Trouble},
     execute::{Executor, Progress, Tick},
-    model::{Event, Finding, NoticeKind, Object, Settings, Sink, SyncId, digest, guard},
+    model::{NoticeKind, digest, guard, prelude::*},
     observe::decide,
     plan::WaveLimit,
     report::log,
@@ -44,16 +44,13 @@ enum Left {
 /// The namespaces that have an open journal.
 pub async fn unfinished(guard: &Guard) -> Result<Vec<String>, Trouble> {
     let mut namespaces = Vec::new();
-    for id in state::records(&guard.cluster, &guard.home)
-        .await?
-        .iter()
-        .filter(|it| it.name.starts_with(PREFIX))
-    {
+    let records = state::records(&guard.cluster, &guard.home).await?;
+    for id in records.iter().filter(|id| id.name.starts_with(PREFIX)) {
         let journals = Store::open(&guard.cluster, id).await?.state.journals;
         namespaces.extend(
             journals
                 .first()
-                .map(|it| it.members[0].target.namespace.clone()),
+                .map(|journal| journal.members[0].target.namespace.clone()),
         );
     }
     Ok(namespaces)
@@ -117,12 +114,7 @@ impl Reconciler {
         executor: &mut Executor<'_>,
         orders: &mut String,
     ) -> Result<Left, Trouble> {
-        let Self {
-            cluster,
-            namespace,
-            settings,
-            ..
-        } = self;
+        let (cluster, namespace, settings) = (&self.cluster, &self.namespace, &self.settings);
         cluster.forget_kinds().await;
         let mut store = Store::open(cluster, &settings.id).await?;
         if !store.state.journals.is_empty() {
@@ -141,12 +133,13 @@ impl Reconciler {
         if let Some(refusal) = executor.progress.undone_within(settings.timeout) {
             let undone = agenda
                 .journals
-                .extract_if(.., |it| it.swaps().next().is_some());
-            agenda.blocked.extend(undone.flat_map(|it| {
-                it.swaps()
-                    .map(|swap| (swap.old.clone(), refusal.clone()))
-                    .collect::<Vec<_>>()
-            }));
+                .extract_if(.., |journal| journal.has_swaps());
+            for journal in undone {
+                let sets = journal.swaps().map(|swap| swap.old.clone());
+                agenda
+                    .blocked
+                    .extend(sets.map(|set| (set, refusal.clone())));
+            }
         }
         store.state.journals = agenda.journals;
         store.save().await?;
@@ -181,7 +174,7 @@ impl Reconciler {
         &self,
         executor: &mut Executor<'_>,
         store: &mut Store,
-        blocked: &[(Object, Finding)],
+        blocked: &[(Workload, Finding)],
         orders: &str,
     ) -> Result<(), Trouble> {
         let (
@@ -202,15 +195,12 @@ impl Reconciler {
             if decide(cluster, |seen| admission::orders(seen, namespace)).await? != orders {
                 break;
             }
-            let Some(waits) = ticks
-                .into_iter()
-                .map(Tick::wait)
-                .collect::<Option<Vec<_>>>()
-            else {
+            let outcomes = ticks.into_iter().map(Tick::wait);
+            let Some(waits) = outcomes.collect::<Option<Vec<_>>>() else {
                 continue;
             };
             executor.progress.waits_for(&waits);
-            let findings: Vec<_> = waits.iter().map(|it| it.finding.clone()).collect();
+            let findings: Vec<_> = waits.iter().map(|wait| wait.finding.clone()).collect();
             (self.events)(Event::Waiting(waits));
             if executor.progress.idle().min(planned.elapsed()) > REST {
                 self.publish(executor, store, blocked, &findings).await?;
@@ -225,7 +215,7 @@ impl Reconciler {
         &self,
         executor: &Executor<'_>,
         store: &Store,
-        blocked: &[(Object, Finding)],
+        blocked: &[(Workload, Finding)],
         waits: &[Finding],
     ) -> Result<bool, Trouble> {
         let (read, mut wanted) = decide(&self.cluster, |seen| {
@@ -237,23 +227,25 @@ impl Reconciler {
         })
         .await?;
         // A migration that is still stuck keeps the reason that it was given.
-        for (key, notice) in wanted.iter_mut().filter(|(_, it)| {
-            it.kind == NoticeKind::Migrating && waits.is_empty() && executor.progress.idle() > REST
+        for (key, notice) in wanted.iter_mut().filter(|(_, notice)| {
+            notice.kind == NoticeKind::Migrating
+                && waits.is_empty()
+                && executor.progress.idle() > REST
         }) {
             *notice = read.get(key).unwrap_or(notice).clone();
         }
         self.guard
             .post(&self.cluster, &self.namespace, |notices| {
                 // A refusal that has been posted or withdrawn since is the webhook's word.
-                notices.retain(|key, it| {
-                    it.kind == NoticeKind::Refused
-                        && (read.get(key) != Some(it) || wanted.contains_key(key))
+                notices.retain(|key, notice| {
+                    notice.kind == NoticeKind::Refused
+                        && (read.get(key) != Some(notice) || wanted.contains_key(key))
                 });
                 notices.extend(
                     wanted
                         .clone()
                         .into_iter()
-                        .filter(|(_, it)| it.kind != NoticeKind::Refused),
+                        .filter(|(_, notice)| notice.kind != NoticeKind::Refused),
                 );
             })
             .await

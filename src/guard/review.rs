@@ -13,10 +13,7 @@ use super::{Guard, captures};
 use crate::{
     admission::review::{self, Response, Update, UpdateKind},
     cluster::Trouble,
-    model::{
-        Finding, Health, Json, Kind, Notice, NoticeKind, Object, Owner, Permission, Phase, Policy,
-        Strategy, list,
-    },
+    model::{Health, Notice, NoticeKind, Owner, Permission, Phase, Policy, Strategy, prelude::*},
     observe::decide,
     report::{Recorder, brief, printable},
     rollout::classify::Forbidden,
@@ -30,10 +27,10 @@ const MEMORY: Duration = Duration::from_secs(2);
 
 /// The recent refusals, by all that they depend on.
 #[derive(Default)]
-pub struct Refusals(Mutex<HashMap<String, Refusal>>);
+pub struct Refusals(Mutex<HashMap<String, Remembered>>);
 
 #[derive(Clone)]
-struct Refusal {
+struct Remembered {
     at: Instant,
     owner: Option<Owner>,
     finding: Finding,
@@ -48,7 +45,7 @@ pub struct Review<'a> {
 
 impl Review<'_> {
     pub async fn respond(&self) -> Value {
-        let late = || Trouble::Passing(Finding::new("it took too long"));
+        let late = || Trouble::Passing(Reason::ClusterBusy.finding("it took too long"));
         let answer = tokio::time::timeout(DEADLINE, self.answer())
             .await
             .unwrap_or_else(|_| Err(late()));
@@ -69,7 +66,7 @@ impl Review<'_> {
                 response["status"] = json!({"code": 403, "message": say(&finding)});
             }
             Err(trouble) => {
-                let warning = say(&Finding::new(format!(
+                let warning = say(&Reason::NotVerified.finding(format!(
                     "the guard could not check this request: {}",
                     Finding::from(trouble)
                 )));
@@ -93,16 +90,14 @@ impl Review<'_> {
     }
 
     async fn answer(&self) -> Result<Response, Trouble> {
-        let (cluster, manager) = (
-            &self.guard.cluster,
-            self.request["options"]["fieldManager"].text(),
-        );
+        let cluster = &self.guard.cluster;
+        let manager = self.request["options"]["fieldManager"].text();
         let [old, new] = ["oldObject", "object"].map(|key| Object::new(self.request[key].clone()));
         if manager.starts_with("repot/") || !new["spec"].is_object() {
             return Ok(Response::Pass);
         }
         if !old.is_object() {
-            return decide(cluster, |seen| review::creation(seen, &new)).await;
+            return decide(cluster, |seen| review::creation(seen, new.as_workload())).await;
         }
         let update = Update::new(old, new, manager);
         if update.new.is(&Kind::SERVICE) {
@@ -134,7 +129,7 @@ impl Review<'_> {
                     Some((_, notice)) => drop(notices.insert(key.clone(), notice.clone())),
                     None if notices
                         .get(&key)
-                        .is_some_and(|it| it.object != old.target()) => {}
+                        .is_some_and(|notice| notice.object != old.target()) => {}
                     None => drop(notices.remove(&key)),
                 });
             // A refusal stands even if it cannot be told.
@@ -167,13 +162,19 @@ impl Review<'_> {
             self.request["userInfo"]["username"]
         );
         let last = self.refusals.0.lock().get(&key).cloned();
-        if let Some(last) = last.as_ref().filter(|it| it.at.elapsed() < MEMORY) {
+        if let Some(last) = last
+            .as_ref()
+            .filter(|refusal| refusal.at.elapsed() < MEMORY)
+        {
             return Ok(refuse(last.finding.clone()));
         }
         let checked = if is_orphan {
             self.preflight(update).await
         } else {
-            Err(Trouble::Refused(vec![Finding::new(format!("Kubernetes forbids changing {}", forbidden.names())).remedy("set repot.dev/strategy: orphan on it, its owner or its namespace, to replace it under its running pods")]))
+            let cause = format!("Kubernetes forbids changing {}", forbidden.names());
+            let remedy = "set repot.dev/strategy: orphan on it, its owner or its namespace, to replace it under its running pods";
+            let finding = Reason::UpdateForbidden.finding(cause).remedy(remedy);
+            Err(Trouble::Refused(vec![finding]))
         };
         let finding = match checked {
             Ok(()) => {
@@ -189,29 +190,37 @@ impl Review<'_> {
         };
         if self.has_effect() {
             let notice = Notice::new(NoticeKind::Refused, &update.old, owner, finding.clone());
-            {
-                let mut refusals = self.refusals.0.lock();
-                refusals.retain(|_, it| it.at.elapsed() < 3 * MEMORY);
-                refusals.insert(
-                    key,
-                    Refusal {
-                        at: Instant::now(),
-                        owner: notice.owner.clone(),
-                        finding: finding.clone(),
-                    },
-                );
-            }
-            // An operator in a loop may not have seen its resource's change yet. If it has, it will be back.
-            if !last.is_some_and(|it| it.at.elapsed() < 3 * MEMORY && it.owner != notice.owner) {
-                let key = Notice::key(NoticeKind::Refused, update.old.name());
-                self.guard
-                    .post(cluster, update.old.namespace(), |notices| {
-                        drop(notices.insert(key.clone(), notice.clone()));
-                    })
-                    .await?;
-            }
+            self.remember(key, notice, &finding, last).await?;
         }
         Ok(refuse(finding))
+    }
+
+    /// Keeps a refusal for the writer's next try, and posts it.
+    async fn remember(
+        &self,
+        key: String,
+        notice: Notice,
+        finding: &Finding,
+        last: Option<Remembered>,
+    ) -> Result<(), Trouble> {
+        let refusal = Remembered {
+            at: Instant::now(),
+            owner: notice.owner.clone(),
+            finding: finding.clone(),
+        };
+        let is_recent = |refusal: &Remembered| refusal.at.elapsed() < 3 * MEMORY;
+        self.refusals.0.lock().retain(|_, other| is_recent(other));
+        self.refusals.0.lock().insert(key, refusal);
+        // An operator in a loop may not have seen its resource's change yet. If it has, it will be back.
+        if last.is_some_and(|last| is_recent(&last) && last.owner != notice.owner) {
+            return Ok(());
+        }
+        let key = Notice::key(NoticeKind::Refused, &notice.object.name);
+        let (guard, namespace) = (self.guard, &notice.object.namespace);
+        let posted = guard.post(&guard.cluster, namespace, |notices| {
+            notices.insert(key.clone(), notice.clone());
+        });
+        posted.await.map(drop)
     }
 
     /// The guard lends its powers to nobody: the requester must have them too.
@@ -240,12 +249,13 @@ impl Review<'_> {
             return Ok(());
         }
         Err(Trouble::Refused(vec![
-            Finding::new(format!(
-                "{} may not {}, which its replacement takes",
-                user["username"].text(),
-                list(denied)
-            ))
-            .remedy("grant that, or send the update as another user"),
+            Reason::PermissionMissing
+                .finding(format!(
+                    "{} may not {}, which its replacement takes",
+                    user["username"].text(),
+                    list(denied)
+                ))
+                .remedy("grant that, or send the update as another user"),
         ]))
     }
 }

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     cluster::Trouble,
     http,
-    model::{Event, Finding, Party},
+    model::{Party, prelude::*},
     report::log,
 };
 
@@ -42,7 +42,9 @@ pub async fn serve(guard: &Arc<Guard>, address: &str) -> Result<SocketAddr, Find
         Err(Trouble::Refused(_)) => guard.identity().await?,
         other => other?,
     };
-    let unusable = |error: std::io::Error| Finding::new(format!("cannot serve HTTPS: {error}"));
+    let unusable = |error: std::io::Error| {
+        Reason::LocalFailure.finding(format!("cannot serve HTTPS: {error}"))
+    };
     let tls = RustlsConfig::from_pem(certificate.pem.into(), certificate.key.into())
         .await
         .map_err(unusable)?;
@@ -58,7 +60,7 @@ pub async fn serve(guard: &Arc<Guard>, address: &str) -> Result<SocketAddr, Find
             shared
                 .admit(&token, body)
                 .await
-                .map(|it| ([(CONTENT_TYPE, "application/json")], it.to_string()))
+                .map(|review| ([(CONTENT_TYPE, "application/json")], review.to_string()))
         }),
     );
     let listener = listener.into_std().map_err(unusable)?;

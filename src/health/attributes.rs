@@ -2,23 +2,19 @@
 
 use k8s_openapi::jiff::SignedDuration;
 
-use super::pods;
-use crate::model::{
-    FieldSet, Finding, Json, Object, Observed, Reading, fields, list, workload::ATTRIBUTES,
-};
+use crate::model::{ATTRIBUTES, FieldSet, fields, prelude::*};
 
 /// How long a driver may take to show that it has seen the request. Many cannot modify a volume, and never do.
 const FIRST_SIGN: SignedDuration = SignedDuration::from_secs(10);
 
-fn is_behind(claim: &Object) -> bool {
-    let (wanted, status) = (claim["spec"][ATTRIBUTES].text(), &claim["status"]);
-    !wanted.is_empty()
-        && status["phase"] == "Bound"
-        && status["currentVolumeAttributesClassName"] != wanted
+fn is_behind(claim: &Claim) -> bool {
+    let wanted = claim.attributes_class();
+    let current = &claim["status"]["currentVolumeAttributesClassName"];
+    !wanted.is_empty() && claim.is_bound() && current != wanted
 }
 
 /// The reason to wait for a claim, if there is one.
-pub fn wait(seen: &Observed, claim: &Object) -> Reading<Option<String>> {
+pub fn wait(seen: &Observed, claim: &Claim) -> Reading<Option<String>> {
     if !is_behind(claim) {
         return Ok(None);
     }
@@ -29,28 +25,26 @@ pub fn wait(seen: &Observed, claim: &Object) -> Reading<Option<String>> {
         "Infeasible" => "its driver refuses that class",
         _ => "its driver is at work",
     };
-    let (name, class) = (claim.name(), claim["spec"][ATTRIBUTES].text());
+    let (name, class) = (claim.name(), claim.attributes_class());
     Ok(Some(format!(
         "the claim {name} has yet to get the attributes class {class}: {why}"
     )))
 }
 
-fn was_just_asked(seen: &Observed, claim: &Object) -> Reading<bool> {
+fn was_just_asked(seen: &Observed, claim: &Claim) -> Reading<bool> {
     let writes = fields::entries(claim).iter();
-    let asked = writes
-        .filter(|entry| FieldSet::of(entry).holds(&["spec", ATTRIBUTES]))
-        .filter_map(|entry| pods::time(&entry["time"]))
-        .max();
+    let asking = writes.filter(|entry| FieldSet::of(entry).holds(&["spec", ATTRIBUTES]));
+    let asked = asking.filter_map(|entry| entry["time"].time()).max();
     let now = seen.now()?;
     Ok(asked.is_some_and(|asked| now.duration_since(asked).abs() < FIRST_SIGN))
 }
 
 /// Names the claims whose driver has not answered.
-pub fn caveat<'a>(claims: impl IntoIterator<Item = &'a Object>) -> Option<Finding> {
+pub fn caveat<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> Option<Finding> {
     let behind = claims.into_iter().filter(|claim| is_behind(claim));
-    let names = list(behind.map(Object::name));
+    let names = list(behind.map(|claim| claim.name()));
     (!names.is_empty()).then(|| {
-        Finding::new(format!(
+        Reason::NotVerified.finding(format!(
             "not verified: no driver has confirmed the attributes class of {names}"
         ))
     })
@@ -81,11 +75,14 @@ fn a_claim_is_awaited_while_its_driver_answers_or_may_yet() {
             "spec": {ATTRIBUTES: "gold"},
             "status": {"phase": "Bound", "currentVolumeAttributesClassName": current, "modifyVolumeStatus": {"status": sign}},
         }));
-        let found = wait(&seen, &claim).ok().unwrap().unwrap_or_default();
+        let found = wait(&seen, claim.as_claim())
+            .ok()
+            .unwrap()
+            .unwrap_or_default();
         assert!(
             found.contains(reason) && found.is_empty() == reason.is_empty(),
             "{found}"
         );
-        assert_eq!(caveat([&claim]).is_some(), is_named);
+        assert_eq!(caveat([claim.as_claim()]).is_some(), is_named);
     }
 }

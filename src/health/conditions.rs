@@ -9,11 +9,7 @@ use std::borrow::Cow;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{
-    kstatus::{UNSEEN, explain, failure},
-    pods,
-};
-use crate::model::{Finding, Json, Object, Observed, Reading, Wait, fields};
+use crate::model::{fields, prelude::*};
 
 /// How long a refusal must stand.
 const FIRM: SignedDuration = SignedDuration::from_secs(5);
@@ -110,7 +106,7 @@ fn generation(condition: &Value) -> Option<i64> {
 }
 
 fn is_stale(live: &Object, condition: &Value) -> bool {
-    generation(condition).is_some_and(|seen| seen < live["metadata"]["generation"].number())
+    generation(condition).is_some_and(|seen| seen < live.generation())
 }
 
 /// The gravest of the conditions that are not known to be about an earlier spec.
@@ -137,9 +133,9 @@ pub fn refusal(live: &Object) -> Option<String> {
 }
 
 /// `workloads` are those that it owns.
-pub fn check(seen: &Observed, live: &Object, workloads: &[&Object]) -> Reading<Option<Wait>> {
+pub fn check(seen: &Observed, live: &Object, workloads: &[&Workload]) -> Reading<Option<Wait>> {
     let wait = |reason: &str| Wait::new(live.id(), reason);
-    let is_behind = live["status"]["observedGeneration"].is_i64() && !live.is_observed();
+    let is_behind = live.reports_generation() && !live.is_observed();
     let has_stale =
         all(live).any(|condition| is_stale(live, &condition) && sign(live, &condition).is_some());
     Ok(match gravest(live) {
@@ -147,7 +143,7 @@ pub fn check(seen: &Observed, live: &Object, workloads: &[&Object]) -> Reading<O
         Some((Sign::Refusal, condition)) => {
             if is_firm(live, &condition, workloads, seen.now()?) {
                 let cause = format!("failed: {}", refusal(live).unwrap_or_default());
-                return Err(Finding::new(cause).on(live.id()).into());
+                return Err(Reason::Unhealthy.finding(cause).on(live.id()).into());
             }
             Some(wait("not reconciled").because(refusal(live)))
         }
@@ -173,24 +169,33 @@ fn lack(condition: &str) -> String {
 
 /// Whether the operator has had time to take a refusal back, since it made it, and since the spec or
 /// a workload last changed: the end of a rollout or a migration may be what it has waited for.
-fn is_firm(live: &Object, condition: &Value, workloads: &[&Object], now: Timestamp) -> bool {
+fn is_firm(live: &Object, condition: &Value, workloads: &[&Workload], now: Timestamp) -> bool {
     let last_write = |part: &str| {
         let writers = fields::entries(live).iter();
-        writers
-            .filter(|entry| entry["fieldsV1"].get(part).is_some())
-            .filter_map(|entry| pods::time(&entry["time"]))
-            .max()
+        let of_part = writers.filter(|entry| entry["fieldsV1"].get(part).is_some());
+        of_part.filter_map(|entry| entry["time"].time()).max()
     };
     let (asked, answered) = (last_write("f:spec"), last_write("f:status"));
-    let refused = pods::time(&condition["lastTransitionTime"]).or(answered);
+    let refused = condition["lastTransitionTime"].time().or(answered);
     let is_current = generation(condition).is_some()
         || answered >= asked
-        || (live["status"]["observedGeneration"].is_i64() && live.is_observed());
+        || (live.reports_generation() && live.is_observed());
     let patience = if is_current { FIRM } else { FIRM_IF_OLD };
     let writes = workloads.iter().flat_map(|owned| fields::entries(owned));
-    let worked = writes.filter_map(|entry| pods::time(&entry["time"])).max();
-    asked
-        .max(refused)
-        .max(worked)
-        .is_some_and(|since| now.duration_since(since) >= patience)
+    let worked = writes.filter_map(|entry| entry["time"].time()).max();
+    let latest = asked.max(refused).max(worked);
+    latest.is_some_and(|since| now.duration_since(since) >= patience)
+}
+
+pub const UNSEEN: &str = "its controller has not seen the change";
+
+pub fn explain(condition: &Value) -> String {
+    let parts = [condition["reason"].text(), condition["message"].text()];
+    let present = parts.into_iter().filter(|part| !part.is_empty());
+    present.collect::<Vec<_>>().join(": ")
+}
+
+pub fn failure(live: &Object, condition: &Value) -> Finding {
+    let cause = format!("failed: {}", explain(condition));
+    Reason::Unhealthy.finding(cause).on(live.id())
 }

@@ -1,7 +1,7 @@
 //! The result of a Job, which has to outlast the Job where that has a time to live.
 
-use super::kstatus::explain;
-use crate::model::{Finding, Halt, JobRun, Json, Kind, Object, Observed, Reading, Target, Wait};
+use super::conditions::explain;
+use crate::model::{JobRun, prelude::*};
 
 /// How many milliseconds an Event may come after its Job has gone.
 const EVENT_LAG: i64 = 15_000;
@@ -56,7 +56,8 @@ pub fn of(live: &Object) -> JobRun {
 pub fn check_gone(job: &Target, run: &JobRun) -> Reading<Option<Wait>> {
     match run {
         JobRun::Succeeded => Ok(None),
-        JobRun::Failed(why) => Err(Finding::new(format!("failed, and is gone: {why}"))
+        JobRun::Failed(why) => Err(Reason::Unhealthy
+            .finding(format!("failed, and is gone: {why}"))
             .on(job.id())
             .remedy("change its manifest to run it again, or take it out of Git")
             .into()),

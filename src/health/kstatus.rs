@@ -1,11 +1,11 @@
 //! The health of any kind, by the conventions of kstatus.
 
-use serde_json::Value;
-
-use super::{attributes, conditions, pods};
-use crate::model::{Finding, Json, Kind, Object, Observed, Reading, Wait, list, workload};
-
-pub const UNSEEN: &str = "its controller has not seen the change";
+use super::{
+    attributes,
+    conditions::{self, UNSEEN, explain, failure},
+    pods,
+};
+use crate::model::{Replicas, prelude::*};
 
 /// Whether health can depend on more than an object's existence.
 pub fn has_status(object: &Object) -> bool {
@@ -19,7 +19,7 @@ pub fn has_status(object: &Object) -> bool {
 /// Whether a healthy object can become unhealthy by its status alone.
 pub fn can_relapse(object: &Object) -> bool {
     object.kind().is_custom()
-        || workload::is_workload(object)
+        || object.is_workload()
         || matches!(
             object.group_kind(),
             ("", "Pod" | "PersistentVolumeClaim")
@@ -54,13 +54,12 @@ pub fn terminating(live: &Object) -> Wait {
         return Wait::new(live.id(), "terminating, so nothing can be created in it")
             .because(obstacles.map(|condition| condition["message"].text().to_owned()));
     }
-    let finalizers = live["metadata"]["finalizers"].items();
-    let held = (!finalizers.is_empty())
-        .then(|| format!("held by {}", list(finalizers.iter().map(Json::text))));
+    let finalizers = list(live.finalizers());
+    let held = (!finalizers.is_empty()).then(|| format!("held by {finalizers}"));
     Wait::new(live.id(), "being deleted").because(held)
 }
 
-pub fn check(seen: &Observed, live: &Object, workloads: &[&Object]) -> Reading<Option<Wait>> {
+pub fn check(seen: &Observed, live: &Object, workloads: &[&Workload]) -> Reading<Option<Wait>> {
     if is_snapshot(live) {
         return Ok(snapshot(live));
     }
@@ -70,31 +69,31 @@ pub fn check(seen: &Observed, live: &Object, workloads: &[&Object]) -> Reading<O
     let wait = |reason: &str| Some(Wait::new(live.id(), reason));
     let until = |name: &str| match live.condition(name) {
         Some(condition) if condition["status"] == "True" => None,
-        other => {
-            wait(&format!("not {}", name.to_lowercase())).map(|it| it.because(other.map(explain)))
-        }
+        other => wait(&format!("not {}", name.to_lowercase()))
+            .map(|wait| wait.because(other.map(explain))),
     };
-    let reports_generation =
-        live["status"]["observedGeneration"].is_i64() || live.group_kind().0 == "apps";
+    let reports_generation = live.reports_generation() || live.group_kind().0 == "apps";
     if reports_generation && !live.is(&Kind::REVISION) && !live.is_observed() {
         return Ok(wait(UNSEEN));
     }
     Ok(match live.group_kind() {
-        ("apps", "Deployment" | "DaemonSet" | "ReplicaSet") => replicated(seen, live)?,
+        ("apps", "Deployment" | "DaemonSet" | "ReplicaSet") => {
+            replicated(seen, live.as_workload())?
+        }
         ("batch", "Job") => match live.true_condition("Failed") {
             Some(failed) => return Err(failure(live, failed).into()),
             None if live["spec"]["suspend"] == true => None,
             None => until("Complete")
-                .map(|wait| explain_pods(seen, live, wait))
+                .map(|wait| explain_pods(seen, live.as_workload(), wait))
                 .transpose()?,
         },
-        ("", "Pod") => match live["status"]["phase"].text() {
+        ("", "Pod") => match live.as_pod().phase() {
             "Succeeded" => None,
             "Failed" => return Err(failure(live, &live["status"]).into()),
-            _ => pods::explain_worst([live])
+            _ => pods::explain_worst([live.as_pod()])
                 .map(|why| Wait::new(live.id(), "not ready").because([why])),
         },
-        ("", "PersistentVolumeClaim") => claim(seen, live)?,
+        ("", "PersistentVolumeClaim") => claim(seen, live.as_claim())?,
         ("apiextensions.k8s.io", "CustomResourceDefinition") => until("Established"),
         ("apiregistration.k8s.io", "APIService") => until("Available"),
         _ => conditions::check(seen, live, workloads)?,
@@ -110,56 +109,26 @@ fn snapshot(live: &Object) -> Option<Wait> {
 
 /// Why a healthy object is less than proven to work.
 pub fn caveat(live: &Object) -> Option<Finding> {
-    let cause = if live.is(&Kind::CLAIM) && live["status"]["phase"] != "Bound" {
+    let cause = if live.is(&Kind::CLAIM) && !live.as_claim().is_bound() {
         "not bound yet: its class waits for a pod that uses it"
-    } else if live.is(&Kind::DEPLOYMENT) && live["spec"]["paused"] == true {
+    } else if live.is(&Kind::DEPLOYMENT) && live.as_workload().is_paused() {
         "its rollout is paused, so its pods were not verified"
     } else if live.is(&Kind::CLAIM) {
-        return attributes::caveat([live]);
+        return attributes::caveat([live.as_claim()]);
     } else {
         return None;
     };
-    Some(Finding::new(cause))
+    Some(Reason::NotVerified.finding(cause))
 }
 
-pub fn explain(condition: &Value) -> String {
-    let parts = [condition["reason"].text(), condition["message"].text()];
-    parts
-        .into_iter()
-        .filter(|part| !part.is_empty())
-        .collect::<Vec<_>>()
-        .join(": ")
-}
-
-pub fn failure(live: &Object, condition: &Value) -> Finding {
-    Finding::new(format!("failed: {}", explain(condition))).on(live.id())
-}
-
-fn replicated(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
-    let count = |key: &str| live["status"][key].number();
-    let replicas = live["spec"]["replicas"].number();
-    let (wanted, present, updated, available) = match live.group_kind().1 {
-        "Deployment" if live["spec"]["paused"] == true => return Ok(None),
-        "Deployment" => (
-            replicas,
-            count("replicas"),
-            count("updatedReplicas"),
-            count("availableReplicas"),
-        ),
-        "DaemonSet" => (
-            count("desiredNumberScheduled"),
-            count("currentNumberScheduled"),
-            count("updatedNumberScheduled"),
-            count("numberAvailable"),
-        ),
-        _ => (
-            replicas,
-            count("replicas"),
-            count("replicas"),
-            count("availableReplicas"),
-        ),
-    };
-    if [present, updated, available] == [wanted; 3] {
+fn replicated(seen: &Observed, live: &Workload) -> Reading<Option<Wait>> {
+    let Replicas {
+        wanted,
+        present,
+        updated,
+        available,
+    } = live.counts();
+    if live.is_paused() || [present, updated, available] == [wanted; 3] {
         return Ok(None);
     }
     let reason = format!(
@@ -167,29 +136,25 @@ fn replicated(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
     );
     let mut wait =
         Wait::new(live.id(), reason).because(live.true_condition("ReplicaFailure").map(explain));
-    if live["spec"]["updateStrategy"]["type"] == "OnDelete" && updated < present {
-        wait = wait.by_person(
-            "it updates OnDelete, so delete its old pods, each once the last one is ready",
-        );
+    if live.is_on_delete() && updated < present {
+        let remedy = "it updates OnDelete, so delete its old pods, each once the last one is ready";
+        wait = wait.by_person(Reason::RestartLeftToYou, remedy);
     }
     explain_pods(seen, live, wait).map(Some)
 }
 
-fn explain_pods(seen: &Observed, owner: &Object, wait: Wait) -> Reading<Wait> {
-    let selected = seen.select(&Kind::POD, owner.namespace(), workload::selector(owner))?;
-    Ok(wait.because(pods::explain_worst(
-        selected.iter().filter(|pod| workload::runs(owner, pod)),
-    )))
+fn explain_pods(seen: &Observed, owner: &Workload, wait: Wait) -> Reading<Wait> {
+    Ok(wait.because(pods::explain_worst(owner.pods(seen)?)))
 }
 
-fn claim(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
-    if live["status"]["phase"] == "Bound" {
-        let (size, capacity) = (workload::requested(live), workload::capacity(live));
+fn claim(seen: &Observed, live: &Claim) -> Reading<Option<Wait>> {
+    if live.is_bound() {
+        let (size, capacity) = (live.requested(), live.capacity());
         let growth = (capacity < size).then(|| format!("growing from {capacity} to {size}"));
         let reason = growth.or(attributes::wait(seen, live)?);
         return Ok(reason.map(|reason| Wait::new(live.id(), reason)));
     }
-    let class = match live["spec"]["storageClassName"].text() {
+    let class = match live.class() {
         "" => None,
         name => seen.get_if_permitted(&Kind::STORAGE_CLASS.at("", name))?,
     };

@@ -13,10 +13,10 @@ pub mod rollout;
 mod tests;
 
 use self::rollout::Rollout;
-use crate::model::{Finding, Json, Kind, Object, Observed, Reading, Wait};
+use crate::model::prelude::*;
 
-pub use conditions::refusal;
-pub use kstatus::{can_relapse, failure, has_status, reports_health, terminating};
+pub use conditions::{failure, refusal};
+pub use kstatus::{can_relapse, has_status, reports_health, terminating};
 
 /// For any kind but a StatefulSet, whose [`Rollout`] tells more.
 pub fn check(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
@@ -24,7 +24,11 @@ pub fn check(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
 }
 
 /// As `check`, for a custom resource that owns these workloads. It does not judge them.
-pub fn check_owner(seen: &Observed, live: &Object, workloads: &[&Object]) -> Reading<Option<Wait>> {
+pub fn check_owner(
+    seen: &Observed,
+    live: &Object,
+    workloads: &[&Workload],
+) -> Reading<Option<Wait>> {
     if live.is_terminating() {
         return Ok(Some(kstatus::terminating(live)));
     }
@@ -32,19 +36,18 @@ pub fn check_owner(seen: &Observed, live: &Object, workloads: &[&Object]) -> Rea
 }
 
 /// Why a workload that passes as healthy still has pods of an earlier template, if it has.
-pub fn held_back(seen: &Observed, live: &Object) -> Reading<Option<String>> {
+pub fn held_back(seen: &Observed, live: &Workload) -> Reading<Option<String>> {
     if live.is(&Kind::STATEFUL_SET) {
         return Ok(Rollout::read(seen, live)?.held_back());
     }
-    let is_behind =
-        live["status"]["updatedReplicas"].number() < live["status"]["replicas"].number();
-    Ok((live["spec"]["paused"] == true && is_behind).then(|| "its rollout is paused".to_owned()))
+    let is_behind = live.counts().updated < live.counts().present;
+    Ok((live.is_paused() && is_behind).then(|| "its rollout is paused".to_owned()))
 }
 
 /// What a person should know about an object that passes as healthy.
 pub fn notes(seen: &Observed, live: &Object) -> Reading<Vec<Finding>> {
     let notes = if live.is(&Kind::STATEFUL_SET) {
-        Rollout::read(seen, live)?.notes()
+        Rollout::read(seen, live.as_workload())?.notes()
     } else {
         kstatus::caveat(live).into_iter().collect()
     };

@@ -3,33 +3,25 @@
 //! Its own status is green too early: after a replacement it counts every adopted pod as up to
 //! date, and it knows nothing of subdomains, volumes or capacity.
 
-use std::collections::BTreeMap;
+use std::{cmp::Ordering, collections::BTreeMap};
 
 use super::{attributes, pods};
-use crate::model::{
-    Finding, Json, Kind, Object, Observed, Reading, SetClaim, Wait, all, list,
-    workload::{self, ATTRIBUTES, capacity, is_ready, ordinals, requested},
-};
+use crate::model::{ATTRIBUTES, FIXED_CLAIM_FIELDS, SetClaim, prelude::*};
 
-pub fn has_old_subdomain(set: &Object, pod: &Object) -> bool {
-    pod["spec"]["subdomain"].text() != set["spec"]["serviceName"].text()
+pub fn has_old_subdomain(set: &Workload, pod: &Pod) -> bool {
+    pod.subdomain() != set.service_name()
 }
 
 /// Whether a pod was made before one of the set's claim templates.
-pub fn lacks_volume(set: &Object, ordinal: i64, pod: &Object) -> bool {
-    let volumes = pod["spec"]["volumes"].items();
-    workload::claim_templates(set).iter().any(|template| {
-        let claim = format!("{}-{ordinal}", workload::claim_stem(set, template));
-        !volumes
-            .iter()
-            .any(|volume| volume["persistentVolumeClaim"]["claimName"] == claim)
-    })
+pub fn lacks_volume(set: &Workload, ordinal: i64, pod: &Pod) -> bool {
+    let mut templates = set.claim_templates().iter();
+    templates.any(|template| !pod.has_claim(&format!("{}-{ordinal}", set.claim_stem(template))))
 }
 
 pub struct Rollout<'a> {
-    pub set: &'a Object,
+    pub set: &'a Workload,
     /// The set's pods by ordinal, those that a scale-down has yet to remove included.
-    pub pods: BTreeMap<i64, &'a Object>,
+    pub pods: BTreeMap<i64, &'a Pod>,
     pub claims: Vec<SetClaim<'a>>,
     /// The claims that are being deleted, which `claims` leaves out.
     doomed: Vec<SetClaim<'a>>,
@@ -38,19 +30,19 @@ pub struct Rollout<'a> {
 }
 
 impl<'a> Rollout<'a> {
-    pub fn read(seen: &'a Observed, set: &'a Object) -> Reading<Self> {
-        let selected = seen.select(&Kind::POD, set.namespace(), workload::selector(set))?;
+    pub fn read(seen: &'a Observed, set: &'a Workload) -> Reading<Self> {
+        let selected = set.selected(seen)?;
         let owned = selected.iter().filter(|pod| pod.is_controlled_by(set));
         let pods = owned
-            .filter_map(|pod| Some((workload::ordinal(set.name(), pod.name())?, pod)))
+            .filter_map(|pod| Some((set.ordinal_of(pod)?, pod)))
             .collect();
-        let (doomed, claims): (_, Vec<_>) = workload::all_claims(seen, set)?
-            .into_iter()
-            .partition(|it| it.claim.is_terminating());
+        let used_claims = set.all_claims(seen)?.into_iter();
+        let (doomed, claims): (_, Vec<_>) =
+            used_claims.partition(|used| used.claim.is_terminating());
         let in_use = claims
             .iter()
-            .filter(|it| ordinals(set).contains(&it.ordinal));
-        let modifications = all(in_use.map(|it| attributes::wait(seen, it.claim)))?;
+            .filter(|used| set.ordinals().contains(&used.ordinal));
+        let modifications = all(in_use.map(|used| attributes::wait(seen, used.claim)))?;
         Ok(Self {
             set,
             pods,
@@ -61,14 +53,16 @@ impl<'a> Rollout<'a> {
     }
 
     /// The pods that the set means to keep, lowest ordinal first.
-    pub fn wanted(&self) -> impl DoubleEndedIterator<Item = (i64, &'a Object)> {
+    pub fn wanted(&self) -> impl DoubleEndedIterator<Item = (i64, &'a Pod)> {
         self.pods
-            .range(ordinals(self.set))
+            .range(self.set.ordinals())
             .map(|(ordinal, pod)| (*ordinal, *pod))
     }
 
     pub fn missing(&self) -> impl Iterator<Item = i64> {
-        ordinals(self.set).filter(|ordinal| !self.pods.contains_key(ordinal))
+        self.set
+            .ordinals()
+            .filter(|ordinal| !self.pods.contains_key(ordinal))
     }
 
     fn explain_missing(&self) -> Option<String> {
@@ -79,15 +73,15 @@ impl<'a> Rollout<'a> {
     }
 
     /// Whether a pod is from an earlier template, and no partition holds it there.
-    fn has_old_template(&self, ordinal: i64, pod: &Object) -> bool {
-        ordinal >= workload::first_rolling_ordinal(self.set) && !self.is_on_update_revision(pod)
+    fn has_old_template(&self, ordinal: i64, pod: &Pod) -> bool {
+        ordinal >= self.set.first_rolling_ordinal() && !self.is_on_update_revision(pod)
     }
 
-    fn is_on_update_revision(&self, pod: &Object) -> bool {
-        self.set["status"]["updateRevision"] == workload::revision(pod)
+    fn is_on_update_revision(&self, pod: &Pod) -> bool {
+        self.set.update_revision() == Some(pod.revision())
     }
 
-    pub fn is_outdated(&self, ordinal: i64, pod: &Object) -> bool {
+    pub fn is_outdated(&self, ordinal: i64, pod: &Pod) -> bool {
         self.has_old_template(ordinal, pod)
             || has_old_subdomain(self.set, pod)
             || lacks_volume(self.set, ordinal, pod)
@@ -95,21 +89,21 @@ impl<'a> Rollout<'a> {
 
     /// The claims in use that have been asked for their template's size and do not have it yet.
     pub fn growing(&self) -> impl Iterator<Item = &SetClaim<'a>> {
-        self.claims.iter().filter(|it| {
-            ordinals(self.set).contains(&it.ordinal)
-                && capacity(it.claim) < requested(it.claim).min(requested(it.template))
+        self.claims.iter().filter(|used| {
+            self.set.ordinals().contains(&used.ordinal)
+                && used.claim.capacity() < used.claim.requested().min(used.template.requested())
         })
     }
 
     pub fn wait(&self) -> Option<Wait> {
-        let wait = |reason: String| Some(Wait::new(self.set.id(), reason));
+        let wait = |cause: String| Some(Wait::new(self.set.id(), cause));
         if !self.set.is_observed() {
             return wait("its controller has not seen the change".to_owned());
         }
-        let replicas = ordinals(self.set).count();
+        let replicas = self.set.ordinals().count();
         let done = self
             .wanted()
-            .filter(|(n, pod)| is_ready(pod) && !self.is_outdated(*n, pod))
+            .filter(|(n, pod)| pod.is_ready() && !self.is_outdated(*n, pod))
             .count();
         if done < replicas {
             let why = pods::explain_worst(self.wanted().map(|(_, pod)| pod))
@@ -117,7 +111,7 @@ impl<'a> Rollout<'a> {
             return wait(format!(
                 "{done} of {replicas} pods are up to date and ready"
             ))
-            .map(|it| it.because(why));
+            .map(|wait| wait.because(why));
         }
         if self.pods.len() > replicas {
             return wait(format!(
@@ -125,15 +119,14 @@ impl<'a> Rollout<'a> {
                 self.pods.len()
             ));
         }
-        let growing: Vec<_> = self.growing().map(|it| it.claim.name()).collect();
+        let growing: Vec<_> = self.growing().map(|used| used.claim.name()).collect();
         if !growing.is_empty() {
             return wait(format!("claims are growing: {}", list(growing)));
         }
         if let Some(reason) = self.modifications.first() {
             return wait(reason.clone());
         }
-        if self.set["status"]["availableReplicas"].number() < self.set["spec"]["replicas"].number()
-        {
+        if self.set.counts().available < self.set.counts().wanted {
             return wait("its pods have not all been ready for minReadySeconds".to_owned());
         }
         None
@@ -141,73 +134,61 @@ impl<'a> Rollout<'a> {
 
     /// The ways in which pods and claims differ from the set as Git allows them to.
     pub fn notes(&self) -> Vec<Finding> {
-        let sized = |order: std::cmp::Ordering| -> Vec<String> {
-            let odd = self
-                .claims
-                .iter()
-                .filter(|it| requested(it.claim).cmp(&requested(it.template)) == order);
-            odd.map(|it| format!("{} ({})", it.claim.name(), requested(it.claim)))
-                .collect()
-        };
-        let (larger, smaller) = (
-            sized(std::cmp::Ordering::Greater),
-            sized(std::cmp::Ordering::Less),
-        );
-
         let mut notes = Vec::new();
-        let doomed = self
-            .doomed
-            .iter()
-            .filter(|it| ordinals(self.set).contains(&it.ordinal));
-        let doomed = list(doomed.map(|it| it.claim.name()));
+        let terminating = self.doomed.iter();
+        let doomed = terminating.filter(|used| self.set.ordinals().contains(&used.ordinal));
+        let doomed = list(doomed.map(|used| used.claim.name()));
         if !doomed.is_empty() {
-            let note = Finding::new(format!(
-                "claims are being deleted, and go when their pods do: {doomed}"
-            ));
+            let cause = format!("claims are being deleted, and go when their pods do: {doomed}");
+            let note = Reason::ClaimsDeleted.finding(cause);
             notes.push(note.remedy(
                 "before a pod restarts, set its volume's persistentVolumeReclaimPolicy to Retain",
             ));
         }
-        if !larger.is_empty() {
-            notes.push(Finding::new(format!(
-                "claims stay larger than their template: {}",
-                list(larger)
-            )));
+        notes.extend(self.differences());
+        let held_back = self.held_back();
+        notes.extend(held_back.map(|cause| Reason::PodsHeldBack.finding(cause)));
+        notes
+    }
+
+    /// The ways in which claims differ from their templates.
+    fn differences(&self) -> Vec<Finding> {
+        let note = |how: &str, names: String| {
+            let cause = format!("claims {how} than their template: {names}");
+            (!names.is_empty()).then(|| Reason::ClaimsDiffer.finding(cause))
+        };
+        let mendable = |note: Finding| note.remedy(self.remedy_for_claims());
+        let claims = || self.claims.iter();
+        let sized = |order: Ordering| {
+            let odd = claims()
+                .filter(|used| used.claim.requested().cmp(&used.template.requested()) == order);
+            list(odd.map(|used| format!("{} ({})", used.claim.name(), used.claim.requested())))
+        };
+        let named = |test: &dyn Fn(&SetClaim) -> bool| {
+            list(
+                claims()
+                    .filter(|used| test(used))
+                    .map(|used| used.claim.name()),
+            )
+        };
+        let mut notes = Vec::from_iter(note("stay larger", sized(Ordering::Greater)));
+        notes.extend(note("stay smaller", sized(Ordering::Less)).map(mendable));
+        let behind = named(&|used| used.can_change_attributes());
+        notes.extend(note(&format!("keep another {ATTRIBUTES}"), behind).map(mendable));
+        notes.extend(attributes::caveat(claims().map(|used| used.claim)));
+        for key in FIXED_CLAIM_FIELDS {
+            let differing = named(&|used| {
+                let wanted = used.template["spec"].get(key);
+                wanted.is_some_and(|value| *value != used.claim["spec"][key])
+            });
+            notes.extend(note(&format!("keep another {key}"), differing));
         }
-        if !smaller.is_empty() {
-            let note = Finding::new(format!(
-                "claims stay smaller than their template: {}",
-                list(smaller)
-            ));
-            notes.push(note.remedy(self.remedy_for_claims()));
-        }
-        let behind = self.claims.iter().filter(|it| it.can_change_attributes());
-        let behind = list(behind.map(|it| it.claim.name()));
-        if !behind.is_empty() {
-            let cause = format!("claims keep another {ATTRIBUTES} than their template: {behind}");
-            notes.push(Finding::new(cause).remedy(self.remedy_for_claims()));
-        }
-        notes.extend(attributes::caveat(self.claims.iter().map(|it| it.claim)));
-        for key in workload::FIXED_CLAIM_FIELDS {
-            let differs = |it: &&SetClaim| {
-                it.template["spec"]
-                    .get(key)
-                    .is_some_and(|value| *value != it.claim["spec"][key])
-            };
-            let names = list(self.claims.iter().filter(differs).map(|it| it.claim.name()));
-            notes.extend((!names.is_empty()).then(|| {
-                Finding::new(format!(
-                    "claims keep another {key} than their template: {names}"
-                ))
-            }));
-        }
-        notes.extend(self.held_back().map(Finding::new));
         notes
     }
 
     /// Without a profile, repot leaves an operator's claims to the operator.
     fn remedy_for_claims(&self) -> &'static str {
-        if self.set["metadata"]["ownerReferences"].items().is_empty() {
+        if self.set.owners().is_empty() {
             "they follow it under repot.dev/strategy: orphan with repot.dev/volumes: expand"
         } else {
             "edit each claim with kubectl, or give the set's owner both a profile and repot.dev/strategy: orphan"
@@ -220,5 +201,117 @@ impl<'a> Rollout<'a> {
             .filter(|(_, pod)| !self.is_on_update_revision(pod));
         let names = list(held.map(|(_, pod)| pod.name()));
         (!names.is_empty()).then(|| format!("its partition holds {names} on an earlier template"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::scene::Scene;
+
+    #[test]
+    fn a_set_is_healthy_only_when_its_pods_and_claims_are_what_it_describes() {
+        let behind = "2 of 3 pods are up to date and ready";
+        let partition = json!({"spec.updateStrategy.rollingUpdate.partition": 1});
+        for (pods, fields, expected) in [
+            ("ok ok ok", json!({}), String::new()),
+            (
+                "ok ok ok",
+                json!({"metadata.generation": 2}),
+                "its controller has not seen the change".into(),
+            ),
+            ("old ok ok", json!({}), behind.into()),
+            ("old ok ok", partition, String::new()),
+            ("ok renamed ok", json!({}), behind.into()),
+            ("ok ok bare", json!({}), behind.into()),
+            (
+                "ok absent ok",
+                json!({}),
+                format!("{behind}; pod db-1 does not exist"),
+            ),
+            (
+                "unready failing",
+                json!({}),
+                "0 of 2 pods are up to date and ready; pod db-1: CrashLoopBackOff".into(),
+            ),
+            (
+                "ok ok ok",
+                json!({"spec.replicas": 2}),
+                "scaling down from 3 pods to 2".into(),
+            ),
+            (
+                "ok growing ok",
+                json!({}),
+                "claims are growing: data-db-1".into(),
+            ),
+            (
+                "ok absent+growing",
+                json!({"spec.replicas": 1}),
+                String::new(),
+            ),
+            (
+                "ok ok",
+                json!({"status.availableReplicas": 1}),
+                "its pods have not all been ready for minReadySeconds".into(),
+            ),
+        ] {
+            let scene = Scene::new(pods, &fields);
+            let wait = scene.decide(|seen| Ok(Rollout::read(seen, &scene.set)?.wait()));
+            let cause = wait.unwrap().map(|wait| wait.finding.cause);
+            assert_eq!(cause.unwrap_or_default(), expected, "{pods} {fields}");
+        }
+    }
+
+    #[test]
+    fn what_a_healthy_set_leaves_different_is_named() {
+        let templates = |spec| json!({"spec.volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": spec}]});
+        let size = |size| json!({"requests": {"storage": size}});
+        for (pods, fields, expected) in [
+            ("ok ok", json!({}), None),
+            (
+                "ok small",
+                json!({}),
+                Some((
+                    Reason::ClaimsDiffer,
+                    "claims stay smaller than their template: data-db-1 (1Gi)",
+                )),
+            ),
+            (
+                "ok small",
+                templates(json!({"resources": size("1Gi")})),
+                Some((
+                    Reason::ClaimsDiffer,
+                    "claims stay larger than their template: data-db-0 (2Gi)",
+                )),
+            ),
+            (
+                "ok",
+                templates(json!({"resources": size("2Gi"), "storageClassName": "fast"})),
+                Some((
+                    Reason::ClaimsDiffer,
+                    "claims keep another storageClassName than their template: data-db-0",
+                )),
+            ),
+            (
+                "old ok",
+                json!({"spec.updateStrategy.rollingUpdate.partition": 1}),
+                Some((
+                    Reason::PodsHeldBack,
+                    "its partition holds db-0 on an earlier template",
+                )),
+            ),
+        ] {
+            let scene = Scene::new(pods, &fields);
+            let notes = scene
+                .decide(|seen| Ok(Rollout::read(seen, &scene.set)?.notes()))
+                .unwrap();
+            let notes: Vec<_> = notes
+                .iter()
+                .map(|note| (note.reason, &*note.cause))
+                .collect();
+            assert_eq!(notes, Vec::from_iter(expected));
+        }
     }
 }

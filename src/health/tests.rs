@@ -2,7 +2,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{check, check_owner, job};
-use crate::model::{Answer, Halt, JobRun, Kind, Listing, Object, Observed, Query, Selector};
+use crate::model::{Answer, JobRun, Listing, Query, prelude::*};
 
 const NOW: i64 = 1000;
 
@@ -107,10 +107,8 @@ fn a_status_of_another_shape_is_read_too() {
         json!({"parents": [{"parentRef": {"name": parent}, "conditions": conditions}]})
     };
     let phase = |phase: &str| json!({"PostgresClusterStatus": phase});
-    let (http, snapshot) = (
-        "gateway.networking.k8s.io/HTTPRoute",
-        "snapshot.storage.k8s.io/VolumeSnapshot",
-    );
+    let http = "gateway.networking.k8s.io/HTTPRoute";
+    let snapshot = "snapshot.storage.k8s.io/VolumeSnapshot";
     #[rustfmt::skip]
     let cases = [
         (http, route("edge", "Accepted=False:NotAllowedByListeners@2"), "not accepted; NotAllowedByListeners"),
@@ -161,7 +159,10 @@ fn a_refusal_does_not_fail_just_after_a_workload_has_changed() {
     let live = resource("Any", &conditions("Reconciled=False@2"), [600, 500]);
     for (age, fails) in [(1, false), (6, true)] {
         let workload = resource("apps/StatefulSet", &Value::Null, [600, age]);
-        assert_eq!(check_owner(&at_now(), &live, &[&workload]).is_err(), fails);
+        assert_eq!(
+            check_owner(&at_now(), &live, &[workload.as_workload()]).is_err(),
+            fails
+        );
     }
 }
 

@@ -10,10 +10,7 @@ use axum::{Router, http::StatusCode, routing::get};
 use secrecy::SecretString;
 use tokio::net::TcpListener;
 
-use crate::{
-    model::{Finding, SyncId},
-    report::Metrics,
-};
+use crate::{model::prelude::*, report::Metrics};
 
 /// The process behind the routes.
 pub trait Host: Send + Sync + 'static {
@@ -39,13 +36,18 @@ pub async fn serve(
     let ready = async move || {
         host.readiness()
             .map(|()| "ok\n")
-            .map_err(|it| (StatusCode::SERVICE_UNAVAILABLE, format!("{it}\n")))
+            .map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")))
     };
     let metrics = async move || {
         let text = metrics
             .text()
-            .map_err(|it| (StatusCode::INTERNAL_SERVER_ERROR, it.to_string()));
-        text.map(|it| ([(http::header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], it))
+            .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
+        text.map(|text| {
+            (
+                [(http::header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
+                text,
+            )
+        })
     };
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
@@ -58,8 +60,9 @@ pub async fn serve(
 
 /// `:PORT` means every address.
 pub async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), Finding> {
-    let failed =
-        |error: std::io::Error| Finding::new(format!("cannot listen on {address}: {error}"));
+    let failed = |error: std::io::Error| {
+        Reason::LocalFailure.finding(format!("cannot listen on {address}: {error}"))
+    };
     let any_host = address
         .strip_prefix(':')
         .map(|port| format!("0.0.0.0:{port}"));

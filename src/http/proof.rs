@@ -50,7 +50,7 @@ impl Proof {
             mac.update(format!("{id}.{time}.").as_bytes());
             let signatures = header("webhook-signature")?
                 .split(' ')
-                .filter_map(|it| STANDARD.decode(it.strip_prefix("v1,")?).ok());
+                .filter_map(|word| STANDARD.decode(word.strip_prefix("v1,")?).ok());
             is_recent.then(|| Self::Signature(mac, signatures.collect()))
         };
         let gitlab = || is_token(headers.get("x-gitlab-token")?.as_bytes()).then_some(Self::Token);
@@ -58,7 +58,7 @@ impl Proof {
             let pair = STANDARD
                 .decode(header("authorization")?.strip_prefix("Basic ")?)
                 .ok()?;
-            is_token(pair.splitn(2, |it| *it == b':').nth(1)?).then_some(Self::Token)
+            is_token(pair.splitn(2, |byte| *byte == b':').nth(1)?).then_some(Self::Token)
         };
         gitlab().or_else(azure).or_else(standard).or_else(hub)
     }
@@ -74,7 +74,7 @@ impl Proof {
             Self::Token => true,
             Self::Signature(mac, signatures) => signatures
                 .iter()
-                .any(|it| mac.clone().verify_slice(it).is_ok()),
+                .any(|signature| mac.clone().verify_slice(signature).is_ok()),
         }
     }
 }

@@ -24,17 +24,17 @@ const SLOWEST: Duration = Duration::from_secs(30);
 const RATE: Quota =
     Quota::per_second(NonZeroU32::new(10).unwrap()).allow_burst(NonZeroU32::new(30).unwrap());
 
-type Answer = (StatusCode, &'static str);
-const UNPROVEN: Answer = (
+type Reply = (StatusCode, &'static str);
+const UNPROVEN: Reply = (
     StatusCode::UNAUTHORIZED,
     "the signature or token is missing or wrong\n",
 );
-const TOO_LARGE: Answer = (
+const TOO_LARGE: Reply = (
     StatusCode::PAYLOAD_TOO_LARGE,
     "the body is larger than 25 MiB\n",
 );
 
-const TOO_MANY: Answer = (StatusCode::TOO_MANY_REQUESTS, "too many requests\n");
+const TOO_MANY: Reply = (StatusCode::TOO_MANY_REQUESTS, "too many requests\n");
 
 struct Limits {
     reads: DefaultKeyedRateLimiter<SyncId>,
@@ -65,7 +65,7 @@ async fn receive(
     sync: SyncId,
     headers: &HeaderMap,
     body: Body,
-) -> Result<(), Answer> {
+) -> Result<(), Reply> {
     if !host.takes_webhooks(&sync) {
         return Err((
             StatusCode::NOT_FOUND,
@@ -106,7 +106,7 @@ async fn receive(
 }
 
 /// No body is kept, so strangers cannot fill the memory.
-async fn feed(proof: &mut Proof, body: Body) -> Result<(), Answer> {
+async fn feed(proof: &mut Proof, body: Body) -> Result<(), Reply> {
     let (mut chunks, mut size) = (body.into_data_stream(), 0);
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|_| (StatusCode::BAD_REQUEST, "the body is incomplete\n"))?;

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Health, ObjectId, Resolution, Revision, Wait};
+use super::{Health, Resolution, prelude::*};
 
 /// Where events go. It must not block.
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;
@@ -65,7 +65,8 @@ pub struct Migration {
     pub held: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Party {
     Cluster,
     Remote,
@@ -75,11 +76,12 @@ pub enum Party {
 
 impl fmt::Display for Party {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        self.serialize(f)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Change {
     Created,
     Configured,
@@ -91,7 +93,7 @@ pub enum Change {
 
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        self.serialize(f)
     }
 }
 

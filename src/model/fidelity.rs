@@ -67,10 +67,8 @@ fn counterpart<'a>(item: &Value, index: usize, items: &'a [Value]) -> &'a Value 
     };
     let is_namesake = |other: &&Value| item["name"].is_string() && other["name"] == item["name"];
     let whole = items.get(index).into_iter().chain(items).find(holds_it);
-    whole
-        .or_else(|| items.iter().find(is_namesake))
-        .or(items.get(index))
-        .unwrap_or(&Value::Null)
+    let matching = whole.or_else(|| items.iter().find(is_namesake));
+    matching.or(items.get(index)).unwrap_or(&Value::Null)
 }
 
 /// The server leaves such a value out, or takes it for a request for its default.

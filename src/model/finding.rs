@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::ObjectId;
+use super::{ObjectId, Reason};
 
 /// A place in the user's files.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +39,7 @@ impl fmt::Display for Origin {
 /// What is the matter, where, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Finding {
+    pub reason: Reason,
     pub origin: Option<Box<Origin>>,
     pub object: Option<Box<ObjectId>>,
     pub cause: String,
@@ -46,9 +47,10 @@ pub struct Finding {
     pub remedy: Option<String>,
 }
 
-impl Finding {
-    pub fn new(cause: impl Into<String>) -> Self {
-        Self {
+impl Reason {
+    pub fn finding(self, cause: impl Into<String>) -> Finding {
+        Finding {
+            reason: self,
             origin: None,
             object: None,
             cause: cause.into(),
@@ -56,7 +58,9 @@ impl Finding {
             remedy: None,
         }
     }
+}
 
+impl Finding {
     /// Sets the place, unless one is known already.
     pub fn at(mut self, origin: Origin) -> Self {
         self.origin.get_or_insert_with(|| Box::new(origin));
@@ -66,6 +70,20 @@ impl Finding {
     /// Sets the object, unless one is known already.
     pub fn on(mut self, object: ObjectId) -> Self {
         self.object.get_or_insert_with(|| Box::new(object));
+        self
+    }
+
+    pub fn with_reason(self, reason: Reason) -> Self {
+        Self { reason, ..self }
+    }
+
+    pub fn with_cause(self, cause: String) -> Self {
+        Self { cause, ..self }
+    }
+
+    /// Puts these words, and a colon, before the cause.
+    pub fn after(mut self, words: &str) -> Self {
+        self.cause = format!("{words}: {}", self.cause);
         self
     }
 
@@ -83,11 +101,8 @@ impl Finding {
     pub fn headline(&self) -> String {
         let origin = self.origin.iter().map(ToString::to_string);
         let object = self.object.iter().map(ToString::to_string);
-        origin
-            .chain(object)
-            .chain([self.cause.clone()])
-            .collect::<Vec<_>>()
-            .join(": ")
+        let parts = origin.chain(object).chain([self.cause.clone()]);
+        parts.collect::<Vec<_>>().join(": ")
     }
 }
 
@@ -101,10 +116,8 @@ impl std::error::Error for Finding {}
 
 /// The innermost cause of an error. Those around it say only which library passed it on.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |it| it.source())
-        .last()
-        .unwrap_or(error)
-        .to_string()
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.last().unwrap_or(error).to_string()
 }
 
 /// Joins names for a sentence, and counts those beyond the first ten.

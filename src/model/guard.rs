@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::Serialize;
 
-use super::{Finding, Json, Kind, Labels, Object, Target, labels};
+use super::{labels, prelude::*};
 
 /// The label of a guarded namespace, with the value `enabled`.
 pub const LABEL: &str = "repot.dev/guard";
@@ -64,7 +64,7 @@ impl Owner {
     pub fn of(owner: &Object) -> Self {
         Self {
             uid: owner.uid().to_owned(),
-            generation: owner["metadata"]["generation"].number(),
+            generation: owner.generation(),
         }
     }
 }
@@ -80,7 +80,7 @@ impl Notice {
             kind,
             owner: owner.map(Owner::of),
             message: Finding {
-                object: finding.object.clone().filter(|it| **it != object.id()),
+                object: finding.object.clone().filter(|id| **id != object.id()),
                 ..finding.clone()
             }
             .headline(),
@@ -96,9 +96,15 @@ impl Notice {
     }
 
     pub fn finding(&self) -> Finding {
+        let reason = match self.kind {
+            NoticeKind::Refused | NoticeKind::Blocked => Reason::UpdateForbidden,
+            NoticeKind::Migrating => Reason::Progressing,
+            NoticeKind::Held => Reason::ServiceHeld,
+        };
         Finding {
             remedy: self.remedy.clone(),
-            ..Finding::new(&self.message)
+            ..reason
+                .finding(&self.message)
                 .on(self.object.id())
                 .details(self.details.clone())
         }
@@ -111,7 +117,9 @@ pub fn board(namespace: &str) -> Target {
 
 /// The notices of a board, by their keys.
 pub fn notices(board: Option<&Object>) -> BTreeMap<String, Notice> {
-    let entries = board.into_iter().flat_map(|it| labels::read(&it["data"]));
+    let entries = board
+        .into_iter()
+        .flat_map(|board| labels::read(&board["data"]));
     entries
         .filter_map(|(key, text)| Some((key, serde_json::from_str(&text).ok()?)))
         .collect()
@@ -120,5 +128,5 @@ pub fn notices(board: Option<&Object>) -> BTreeMap<String, Notice> {
 pub fn held_selector(service: &Object) -> Option<Labels> {
     serde_json::from_str(service.annotation(HELD)?)
         .ok()
-        .filter(|it: &Labels| !it.is_empty())
+        .filter(|selector: &Labels| !selector.is_empty())
 }

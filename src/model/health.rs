@@ -1,5 +1,6 @@
 //! How a sync stands, in the terms of kstatus, and how a Job did.
 
+use super::{Finding, Reason};
 use std::fmt;
 
 use serde::Serialize;
@@ -10,6 +11,8 @@ pub struct Health {
     /// One word in camel case, from a fixed set.
     pub reason: String,
     pub message: String,
+    /// The reason of the finding that decides it.
+    pub finding: Option<Reason>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +39,13 @@ impl Health {
             phase,
             reason: reason.to_owned(),
             message: message.into(),
+            finding: None,
         }
+    }
+
+    pub fn due_to(self, finding: Option<&Finding>) -> Self {
+        let finding = finding.map(|finding| finding.reason);
+        Self { finding, ..self }
     }
 }
 

@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::read::GzDecoder;
 use serde_json::Value;
 
-use super::{Json, Kind, Object, Observed, Reading, labels};
+use super::{labels, prelude::*};
 
 /// The annotation in which Helm names an object's release.
 pub const RELEASE: &str = "meta.helm.sh/release-name";
@@ -26,16 +26,9 @@ pub fn records<'a>(
             .map(|(key, value)| (key.to_owned(), value.to_owned()))
             .into(),
     );
-    let mut records: Vec<_> = seen
-        .select(&Kind::SECRET, namespace, selector)?
-        .iter()
-        .collect();
-    records.sort_by_key(|it| {
-        it["metadata"]["labels"]["version"]
-            .text()
-            .parse::<u64>()
-            .ok()
-    });
+    let secrets = seen.select(&Kind::SECRET, namespace, selector)?;
+    let mut records: Vec<_> = secrets.iter().collect();
+    records.sort_by_key(|record| record.label("version").parse::<u64>().ok());
     Ok(records)
 }
 
@@ -44,7 +37,7 @@ pub fn deployed<'a>(records: &[&'a Object]) -> Option<&'a Object> {
     records
         .iter()
         .copied()
-        .rfind(|it| it["metadata"]["labels"]["status"] == "deployed")
+        .rfind(|record| record.label("status") == "deployed")
 }
 
 pub fn decode(record: &Object) -> Option<Value> {

@@ -60,11 +60,8 @@ pub struct PodSample {
 impl History {
     pub fn accept(&mut self, render: &Render, now: i64) {
         let revision = render.revision.id().to_owned();
-        if self
-            .revisions
-            .last()
-            .is_none_or(|it| it.revision != revision)
-        {
+        let newest = self.revisions.last();
+        if newest.is_none_or(|record| record.revision != revision) {
             self.revisions.push(RevisionRecord {
                 revision,
                 subject: render.subject.clone(),
@@ -85,29 +82,32 @@ impl History {
 
     /// Ends the timelines of all but these groups of workloads.
     pub fn end_others(&mut self, open: &[Vec<String>], now: i64) {
-        for timeline in self
-            .timelines
-            .iter_mut()
-            .filter(|it| !open.contains(&it.workloads))
-        {
+        let timelines = self.timelines.iter_mut();
+        for timeline in timelines.filter(|timeline| !open.contains(&timeline.workloads)) {
             timeline.ended.get_or_insert(now);
         }
     }
 
     /// The open timeline of these workloads. If there is none it is begun, unless all the others are open too.
     pub fn timeline(&mut self, workloads: &[String]) -> Option<&mut Timeline> {
-        let is_theirs = |it: &Timeline| it.ended.is_none() && it.workloads == workloads;
+        let is_theirs =
+            |timeline: &Timeline| timeline.ended.is_none() && timeline.workloads == workloads;
         if !self.timelines.iter().any(is_theirs) {
             if self.timelines.len() >= TIMELINES {
-                self.timelines
-                    .remove(self.timelines.iter().position(|it| it.ended.is_some())?);
+                self.timelines.remove(
+                    self.timelines
+                        .iter()
+                        .position(|timeline| timeline.ended.is_some())?,
+                );
             }
             self.timelines.push(Timeline {
                 workloads: workloads.to_owned(),
                 ..Timeline::default()
             });
         }
-        self.timelines.iter_mut().find(|it| is_theirs(it))
+        self.timelines
+            .iter_mut()
+            .find(|timeline| is_theirs(timeline))
     }
 }
 
@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn an_open_timeline_never_gives_way_to_another() {
         let mut history = History::default();
-        let begun = [0, 1, 2, 3, 4, 5, 0].map(|it| history.timeline(&[it.to_string()]).is_some());
+        let begun = [0, 1, 2, 3, 4, 5, 0].map(|n| history.timeline(&[n.to_string()]).is_some());
         assert_eq!(begun, [true, true, true, true, true, false, true]);
     }
 
@@ -160,7 +160,7 @@ mod tests {
         let counts: Vec<_> = timeline
             .samples
             .iter()
-            .map(|it| it.endpoints["a"])
+            .map(|sample| sample.endpoints["a"])
             .collect();
         assert_eq!(
             (

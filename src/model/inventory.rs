@@ -7,10 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{
-    FieldSet, HookState, JobRun, Kind, Object, ObjectId, Target, annotations::PREFIX, digest,
-    fields,
-};
+use super::{FieldSet, HookState, JobRun, annotations::PREFIX, digest, fields, prelude::*};
 
 /// The record that a live object once matched a manifest.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -207,12 +204,8 @@ impl Inventory {
 
 impl From<Vec<Entry>> for Objects {
     fn from(entries: Vec<Entry>) -> Self {
-        Self(
-            entries
-                .into_iter()
-                .map(|entry| (entry.target.id(), entry))
-                .collect(),
-        )
+        let keyed = entries.into_iter().map(|entry| (entry.target.id(), entry));
+        Self(keyed.collect())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reads and writes inside raw JSON.
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 /// Lenient readers for JSON in which an absent field means an empty one.
@@ -7,6 +8,7 @@ pub trait Json {
     fn text(&self) -> &str;
     fn items(&self) -> &[Value];
     fn number(&self) -> i64;
+    fn time(&self) -> Option<Timestamp>;
     /// Removes a key from a map, and does nothing to any other value.
     fn forget(&mut self, key: &str);
 }
@@ -22,6 +24,10 @@ impl Json for Value {
 
     fn number(&self) -> i64 {
         self.as_i64().unwrap_or_default()
+    }
+
+    fn time(&self) -> Option<Timestamp> {
+        self.text().parse().ok()
     }
 
     fn forget(&mut self, key: &str) {
@@ -48,4 +54,10 @@ pub fn put(body: &mut Value, field: &str, value: &Value) {
         Some(parent) if parent.is_object() || parent.is_null() => parent[last] = value.clone(),
         _ => {}
     }
+}
+
+/// The containers of a pod or a pod template, init containers included.
+pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    let lists = ["containers", "initContainers"].into_iter();
+    lists.flat_map(|key| pod["spec"][key].items())
 }

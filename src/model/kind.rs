@@ -55,7 +55,7 @@ impl Kind {
     pub fn is_custom(&self) -> bool {
         const BUILT_IN: &str = "admissionregistration apiextensions apiregistration certificates coordination \
             discovery events flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
-        let is_listed = |stem: &str| BUILT_IN.split(' ').any(|it| it == stem);
+        let is_listed = |stem: &str| BUILT_IN.split(' ').any(|group| group == stem);
         self.group().contains('.') && !self.group().strip_suffix(".k8s.io").is_some_and(is_listed)
     }
 

@@ -25,7 +25,7 @@ pub fn read(map: &Value) -> Labels {
 pub fn selector(value: &Value) -> Selector {
     let parsed = LabelSelector::deserialize(value)
         .ok()
-        .and_then(|it| Selector::try_from(it).ok());
+        .and_then(|selector| Selector::try_from(selector).ok());
     parsed.unwrap_or_else(|| {
         let key = "app".to_owned();
         [
@@ -63,10 +63,8 @@ impl LabelPatch {
     /// The least change after which all of `holders` satisfy `selector`. It takes its values from
     /// `model`, which satisfies the selector.
     pub fn to_satisfy(selector: &Selector, model: &Labels, holders: &[Labels]) -> Self {
-        let unmet = selector
-            .clone()
-            .into_iter()
-            .filter(|rule| !holders.iter().all(|it| rule.matches(it)));
+        let rules = selector.clone().into_iter();
+        let unmet = rules.filter(|rule| !holders.iter().all(|labels| rule.matches(labels)));
         let keys = unmet.map(|rule| match rule {
             Expression::In(key, _)
             | Expression::NotIn(key, _)
@@ -80,10 +78,8 @@ impl LabelPatch {
 
     /// The change that turns `old` into `new`.
     pub fn between(old: &Labels, new: &Labels) -> Self {
-        let changed = old
-            .keys()
-            .chain(new.keys())
-            .filter(|key| old.get(*key) != new.get(*key));
+        let keys = old.keys().chain(new.keys());
+        let changed = keys.filter(|key| old.get(*key) != new.get(*key));
         Self::copying(changed.cloned(), new)
     }
 

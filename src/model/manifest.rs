@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
-use super::{Finding, Json, Kind, Mask, Object, Origin, Role};
+use super::{Mask, Role, prelude::*};
 
 /// The line of a value, and of each value inside it by key or index.
 #[derive(Clone, Debug, Default)]
@@ -95,36 +95,28 @@ impl Packed {
 
 /// The values inside a value, each with its key or index.
 fn inside(value: &Value) -> impl Iterator<Item = (String, &Value)> {
-    let entries = value
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(key, it)| (key.clone(), it));
-    entries.chain(
-        value
-            .items()
-            .iter()
-            .enumerate()
-            .map(|(index, it)| (index.to_string(), it)),
-    )
+    let fields = value.as_object().into_iter().flatten();
+    let entries = fields.map(|(key, inner)| (key.clone(), inner));
+    let items = value.items().iter().enumerate();
+    entries.chain(items.map(|(index, inner)| (index.to_string(), inner)))
 }
 
 impl Lines {
     fn flatten(&self, value: &Value, into: &mut Vec<u32>) {
         into.push(self.line.try_into().unwrap_or_default());
-        for (key, it) in inside(value) {
+        for (key, inner) in inside(value) {
             self.inside
                 .get(&key)
                 .unwrap_or(&Self::default())
-                .flatten(it, into);
+                .flatten(inner, into);
         }
     }
 
     fn inflate(value: &Value, flat: &mut std::slice::Iter<u32>) -> Self {
         Self {
-            line: flat.next().map_or(0, |it| *it as usize),
+            line: flat.next().map_or(0, |line| *line as usize),
             inside: inside(value)
-                .map(|(key, it)| (key, Self::inflate(it, flat)))
+                .map(|(key, inner)| (key, Self::inflate(inner, flat)))
                 .collect(),
         }
     }
@@ -179,37 +171,33 @@ impl Manifest {
         let Role::Omitted(mark) = Role::of(&self.object) else {
             return None;
         };
-        Some(self.blame(Finding::new(format!(
-            "it is not applied or run: it has {mark}"
-        ))))
+        Some(
+            self.blame(Reason::Ignored.finding(format!("it is not applied or run: it has {mark}"))),
+        )
     }
 
     pub fn duplicate_of(&self, other: &Self) -> Finding {
-        self.blame(
-            Finding::new(format!("duplicate object: it is also at {}", other.origin))
-                .remedy("keep one of the two"),
-        )
+        let cause = format!("duplicate object: it is also at {}", other.origin);
+        let remedy = "keep one of the two";
+        self.blame(Reason::DuplicateObject.finding(cause).remedy(remedy))
     }
 
     /// Attributes a finding to a field, or to as much of its path as was written. The path is in
     /// either of the server's forms: `spec.ports[0].name` or `.spec.ports[port=80].name`.
     pub fn blame_field(&self, path: &str, finding: Finding) -> Finding {
-        let written = self
-            .written
-            .as_ref()
-            .map(Written::parse)
-            .unwrap_or_default();
+        let parsed = self.written.as_ref().map(Written::parse);
+        let written = parsed.unwrap_or_default();
         let all = Lines::inflate(
             &written,
             &mut self
                 .written
                 .as_ref()
-                .map_or([].iter(), |it| it.lines.iter()),
+                .map_or([].iter(), |written| written.lines.iter()),
         );
         let (mut value, mut lines, mut rest) = (&written, &all, path);
         let mut line = self.origin.line;
         while let Some((key, inner, after)) = step_into(value, rest) {
-            let Some(inner_lines) = lines.inside.get(&key).filter(|it| it.line > 0) else {
+            let Some(inner_lines) = lines.inside.get(&key).filter(|lines| lines.line > 0) else {
                 break;
             };
             (value, lines, rest, line) = (inner, inner_lines, after, Some(inner_lines.line));
@@ -239,24 +227,20 @@ pub fn without_field(object: &Object, path: &str) -> Object {
 
 /// Follows the first segment of a path: its key or index, its value, and the rest of the path.
 fn step_into<'v, 'p>(value: &'v Value, path: &'p str) -> Option<(String, &'v Value, &'p str)> {
-    if let Some((inside, rest)) = path.strip_prefix('[').and_then(|it| it.split_once(']')) {
+    if let Some((inside, rest)) = path.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         if let Some(inner) = value.get(inside) {
             return Some((inside.to_owned(), inner, rest));
         }
         let is_named = |item: &Value| {
-            inside
-                .split(',')
-                .filter_map(|pair| pair.split_once('='))
-                .all(|(key, wanted)| {
-                    item.get(key).is_none_or(|it| {
-                        it.to_string().trim_matches('"') == wanted.trim_matches('"')
-                    })
+            let mut pairs = inside.split(',').filter_map(|pair| pair.split_once('='));
+            pairs.all(|(key, wanted)| {
+                item.get(key).is_none_or(|value| {
+                    value.to_string().trim_matches('"') == wanted.trim_matches('"')
                 })
+            })
         };
-        let index = inside
-            .parse()
-            .ok()
-            .or_else(|| value.items().iter().position(is_named))?;
+        let position = inside.parse().ok();
+        let index = position.or_else(|| value.items().iter().position(is_named))?;
         return Some((index.to_string(), value.get(index)?, rest));
     }
     // A key may itself hold dots, as labels do, so the longest one that fits wins.

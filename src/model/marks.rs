@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use super::{Finding, Json, Kind, Object, finding::nearest};
+use super::{finding::nearest, prelude::*};
 
 const ARGO: &str = "argocd.argoproj.io/";
 const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
@@ -334,7 +334,7 @@ impl Deletion {
     pub fn of(hook: &Object) -> Self {
         let mut policies = words(hook, "helm.sh/hook-delete-policy");
         policies.extend(words(hook, "argocd.argoproj.io/hook-delete-policy"));
-        let has = |helm, argo| policies.iter().any(|it| it.is(helm) || it.is(argo));
+        let has = |helm, argo| policies.iter().any(|mark| mark.is(helm) || mark.is(argo));
         Self {
             before_creation: policies.is_empty()
                 || has("before-hook-creation", "BeforeHookCreation"),
@@ -354,21 +354,19 @@ pub fn faults(object: &Object) -> Vec<(Mark, Finding)> {
             (mark, remedy)
         }));
     let unfollowed = unfollowed.map(|(mark, remedy)| {
-        let fault = Finding::new(format!("repot does not follow {}", mark.key));
+        let fault = Reason::UnsupportedMark.finding(format!("repot does not follow {}", mark.key));
         (mark, fault.remedy(remedy))
     });
     let wave = annotation(object, SYNC_WAVE)
         .filter(|mark| !mark.value.is_empty() && wave(object).is_none())
         .map(|mark| {
-            let fault = Finding::new(format!("{SYNC_WAVE} is {:?}", mark.value));
+            let fault =
+                Reason::InvalidAnnotation.finding(format!("{SYNC_WAVE} is {:?}", mark.value));
             let remedy = "use a whole number, such as \"-1\" or \"2\"";
             (mark, fault.remedy(remedy))
         });
-    unfollowed
-        .chain(wave)
-        .chain(unknown_keys(object))
-        .chain(unknown_values(object))
-        .collect()
+    let faults = unfollowed.chain(wave).chain(unknown_keys(object));
+    faults.chain(unknown_values(object)).collect()
 }
 
 /// A later version of the tool may give such a key a meaning.
@@ -382,8 +380,10 @@ fn unknown_keys(object: &Object) -> Vec<(Mark, Finding)> {
             () if !is_argos => (ARGO, &ARGO_KEYS[..]),
             () => return None,
         };
-        let name = key.strip_prefix(prefix).filter(|it| !known.contains(it))?;
-        let fault = Finding::new(format!("repot does not follow {key}"));
+        let name = key
+            .strip_prefix(prefix)
+            .filter(|name| !known.contains(name))?;
+        let fault = Reason::UnsupportedMark.finding(format!("repot does not follow {key}"));
         let remedy = remove_or(nearest(name, known.iter().copied()), prefix);
         Some((annotation(object, key)?, fault.remedy(remedy)))
     };
@@ -394,7 +394,7 @@ fn unknown_values(object: &Object) -> Vec<(Mark, Finding)> {
     let fault = |mark: Mark, known: &[&str]| {
         known.iter().all(|value| !mark.is(value)).then(|| {
             let remedy = remove_or(nearest(&mark.value, known.iter().copied()), "");
-            let fault = Finding::new(format!("repot does not follow {mark}"));
+            let fault = Reason::UnsupportedMark.finding(format!("repot does not follow {mark}"));
             (mark, fault.remedy(remedy))
         })
     };

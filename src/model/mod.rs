@@ -23,14 +23,17 @@ pub mod policy;
 pub mod prediction;
 pub mod profile;
 pub mod quantity;
+mod reason;
 pub mod refusal;
 pub mod render;
 pub mod resolved;
 pub mod rules;
+#[cfg(test)]
+pub mod scene;
 pub mod secret;
 pub mod settings;
 pub mod task;
-pub mod workload;
+mod views;
 pub mod write;
 
 use ring::digest::SHA256;
@@ -58,6 +61,7 @@ pub use policy::Policy;
 pub use prediction::Predictor;
 pub use profile::Profile;
 pub use quantity::Quantity;
+pub use reason::Reason;
 pub use refusal::{Cause, Refusal};
 pub use render::{Render, Revision, SecretWords};
 pub use resolved::{Availability, Resolved};
@@ -65,8 +69,21 @@ pub use rules::Rule;
 pub use secret::{Mask, Squeezed};
 pub use settings::{Settings, SyncId};
 pub use task::{Effect, Task};
-pub use workload::SetClaim;
+pub use views::{
+    ATTRIBUTES, Claim, ClaimTemplate, FIXED_CLAIM_FIELDS, Pod, RETENTION, Replicas, Service,
+    SetClaim, WORKLOADS, Workload, ordinal,
+};
 pub use write::{Action, Write};
+
+/// The names that most files need.
+pub mod prelude {
+
+    pub use super::{
+        Claim, Event, Finding, Halt, Json, Kind, Labels, Manifest, Next, Object, ObjectId,
+        Observed, Origin, Pod, Reading, Reason, Refusal, Render, Revision, Selector, SelectorExt,
+        Service, Settings, Sink, SyncId, Target, Task, Wait, Workload, Write, all, list,
+    };
+}
 
 /// A short digest of a value's JSON form. Stored state holds these, so it must never change.
 pub fn digest(value: &impl Serialize) -> String {

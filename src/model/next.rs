@@ -1,6 +1,6 @@
 //! What a state machine asks for next.
 
-use super::{Finding, ObjectId, Write};
+use super::prelude::*;
 
 pub enum Next {
     Done,
@@ -26,8 +26,8 @@ impl Next {
         }
     }
 
-    pub fn wait(object: ObjectId, reason: impl Into<String>) -> Self {
-        Self::Wait(Wait::new(object, reason))
+    pub fn wait(object: ObjectId, cause: impl Into<String>) -> Self {
+        Self::Wait(Wait::new(object, cause))
     }
 }
 
@@ -59,8 +59,14 @@ impl From<Finding> for Wait {
 }
 
 impl Wait {
-    pub fn new(object: ObjectId, reason: impl Into<String>) -> Self {
-        Finding::new(reason).on(object).into()
+    pub fn new(object: ObjectId, cause: impl Into<String>) -> Self {
+        Reason::Progressing.finding(cause).on(object).into()
+    }
+
+    /// For a wait that is more than `Progressing`.
+    pub fn with_reason(mut self, reason: Reason) -> Self {
+        self.finding.reason = reason;
+        self
     }
 
     /// Adds an explanation that is no part of the milestone.
@@ -71,9 +77,9 @@ impl Wait {
         self
     }
 
-    pub fn by_person(self, remedy: impl Into<String>) -> Self {
+    pub fn by_person(self, reason: Reason, remedy: impl Into<String>) -> Self {
         Self {
-            finding: self.finding.remedy(remedy),
+            finding: self.finding.with_reason(reason).remedy(remedy),
             for_person: true,
             ..self
         }

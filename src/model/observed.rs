@@ -13,10 +13,7 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{
-    Finding, Kind, Manifest, Object, Refusal, Render, Resolved, Selector, SelectorExt, Target,
-    Write, fields, inventory::look,
-};
+use super::{Resolved, fields, inventory::look, prelude::*};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Query {
@@ -41,7 +38,7 @@ impl Query {
     /// The one object that it reads, if it reads one.
     pub fn target(&self) -> Option<&Target> {
         match self {
-            Self::Object(it) | Self::Metadata(it) | Self::Look(it, _) => Some(it),
+            Self::Object(target) | Self::Metadata(target) | Self::Look(target, _) => Some(target),
             _ => None,
         }
     }
@@ -62,7 +59,9 @@ impl Query {
             Self::Strays(_, manager) => {
                 object.controller().is_none() && fields::other_syncs(object, manager).is_empty()
             }
-            _ => self.target().is_some_and(|it| it.name == object.name()),
+            _ => self
+                .target()
+                .is_some_and(|target| target.name == object.name()),
         };
         match (self, answer) {
             (Self::Look(_, manager), answer) if is_meant => {
@@ -175,17 +174,17 @@ pub fn all<T>(readings: impl IntoIterator<Item = Reading<T>>) -> Reading<Vec<T>>
 #[derive(Default)]
 pub struct Observed {
     answers: HashMap<Query, Answer>,
-    resolution: Mutex<Option<Resolution>>,
+    resolution: Mutex<Option<ResolvedRender>>,
 }
 
 /// Resolved manifests, with all that they were made from beside the answers.
-struct Resolution {
+struct ResolvedRender {
     render: Render,
     enforced: Option<Render>,
     resolved: Arc<[Resolved]>,
 }
 
-impl Resolution {
+impl ResolvedRender {
     fn is_of(&self, render: &Render, enforced: Option<&Render>) -> bool {
         let is_same = |a: &Render, b: &Render| a.is_same(b) && a.has_places_of(b);
         is_same(&self.render, render)
@@ -217,7 +216,7 @@ impl Observed {
             return Ok(known.resolved.clone());
         }
         let resolved: Arc<[_]> = resolve(self, render, enforced)?.into();
-        *self.resolution.lock() = Some(Resolution {
+        *self.resolution.lock() = Some(ResolvedRender {
             render: render.clone(),
             enforced: enforced.cloned(),
             resolved: resolved.clone(),

@@ -1,10 +1,11 @@
 //! How an object may change, from all the places that have a say in it.
 
 use super::{
-    Conflicts, FieldSet, Finding, Object, Prune, Restart, Rule, Services, Strategy, Volumes, Wait,
+    Conflicts, FieldSet, Prune, Restart, Rule, Services, Strategy, Volumes,
     annotations::{PAUSED, PREFIX},
     finding::nearest,
     marks,
+    prelude::*,
 };
 
 const SWITCH: &[(&str, bool)] = &[("true", true), ("false", false)];
@@ -53,8 +54,8 @@ impl Policy {
             ..Self::default()
         };
         let matching = rules.iter().filter(|rule| rule.matches(in_git));
-        let ruled = matching.fold(namespace.into_iter().fold(default, annotate), Self::follow);
-        owner.into_iter().chain([object]).fold(ruled, annotate)
+        let by_rules = matching.fold(namespace.into_iter().fold(default, annotate), Self::follow);
+        owner.into_iter().chain([object]).fold(by_rules, annotate)
     }
 
     fn follow(self, rule: &Rule) -> Self {
@@ -117,13 +118,15 @@ impl Policy {
             "prune" => self.prune = Some(choose(name, value, Prune::CHOICES)?),
             "wave" => {
                 self.wave = value.parse().map_err(|_| {
-                    Finding::new(format!("{PREFIX}wave is {value:?}"))
+                    Reason::InvalidAnnotation
+                        .finding(format!("{PREFIX}wave is {value:?}"))
                         .remedy("use a whole number, such as \"-1\" or \"2\"")
                 })?;
             }
             "paused" => self.paused = choose(name, value, SWITCH)?,
             _ => {
-                let fault = Finding::new(format!("unknown annotation {PREFIX}{name}"));
+                let fault =
+                    Reason::InvalidAnnotation.finding(format!("unknown annotation {PREFIX}{name}"));
                 return Err(fault.remedy(suggest(name, &KEYS, PREFIX)));
             }
         }
@@ -149,23 +152,23 @@ pub fn pause(live: &Object, manifest: Option<&Object>, manager: &str) -> Option<
             && FieldSet::applied_by(live, manager).holds(&["metadata", "annotations", PAUSED])
     };
     let key = brakes.next().filter(|_| !lifted())?;
-    Some(Wait::new(live.id(), "paused").by_person(format!("remove its {key} annotation")))
+    let remedy = format!("remove its {key} annotation");
+    Some(Wait::new(live.id(), "paused").by_person(Reason::Paused, remedy))
 }
 
 fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result<T, Finding> {
-    let chosen = choices
-        .iter()
-        .find(|(word, _)| *word == value)
-        .map(|(_, choice)| *choice);
+    let found = choices.iter().find(|(word, _)| *word == value);
+    let chosen = found.map(|(_, choice)| *choice);
     chosen.ok_or_else(|| {
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-        Finding::new(format!("unknown value {value:?} of {PREFIX}{name}"))
+        Reason::InvalidAnnotation
+            .finding(format!("unknown value {value:?} of {PREFIX}{name}"))
             .remedy(suggest(value, &words, ""))
     })
 }
 
 fn suggest(word: &str, known: &[&str], prefix: &str) -> String {
-    let all: Vec<_> = known.iter().map(|it| format!("{prefix}{it}")).collect();
+    let all: Vec<_> = known.iter().map(|name| format!("{prefix}{name}")).collect();
     match nearest(word, known.iter().copied()) {
         Some(nearest) => format!("did you mean {prefix}{nearest}?"),
         None => format!("use one of {}", all.join(", ")),

@@ -1,9 +1,10 @@
 //! What the server would make of a manifest, also where another write has to come first.
 
 use super::{
-    FieldSet, Object, Observed, Reading, Refusal, Write,
+    FieldSet,
     fields::{self, SCRATCH},
     json::{at, put},
+    prelude::*,
 };
 
 const REPLICAS: &str = "spec.replicas";

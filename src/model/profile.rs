@@ -83,12 +83,10 @@ impl Profile {
     /// The name of each workload that the resource asks for, and its `{key}`.
     pub fn workloads<'a>(&self, resource: &'a Object) -> Vec<(String, &'a str)> {
         let keys: Vec<_> = match &self.each {
-            Some(path) => at(resource, path)
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(key, _)| key.as_str())
-                .collect(),
+            Some(path) => {
+                let pools = at(resource, path).as_object().into_iter().flatten();
+                pools.map(|(key, _)| key.as_str()).collect()
+            }
             None => vec![""],
         };
         keys.into_iter()
@@ -101,31 +99,31 @@ impl Profile {
 
     /// A live set with the resource's values in the mapped fields.
     pub fn intended(&self, resource: &Object, set: &Object) -> Option<Object> {
-        let (_, key) = self
-            .workloads(resource)
-            .into_iter()
-            .find(|(name, _)| name == set.name())?;
+        let workloads = self.workloads(resource);
+        let (_, key) = workloads.into_iter().find(|(name, _)| name == set.name())?;
         let read = |path: &str| {
-            path.split('.').fold(&**resource, |value, it| {
-                &value[if it == "{key}" { key } else { it }]
+            path.split('.').fold(&**resource, |value, step| {
+                &value[if step == "{key}" { key } else { step }]
             })
         };
         Some(set.edit(|body| {
-            for it in self
-                .fields
-                .iter()
-                .filter(|it| !it.unless.iter().any(|(path, value)| read(path) == value))
-            {
-                let is_on = it.when.as_deref().is_none_or(|path| !is_blank(read(path)));
+            for mapping in self.fields.iter().filter(|mapping| {
+                let mut exceptions = mapping.unless.iter();
+                !exceptions.any(|(path, value)| read(path) == value)
+            }) {
+                let is_on = mapping
+                    .when
+                    .as_deref()
+                    .is_none_or(|path| !is_blank(read(path)));
                 let claim = fill(
-                    it.claim.as_deref().unwrap_or_default(),
+                    mapping.claim.as_deref().unwrap_or_default(),
                     resource.name(),
                     key,
                 );
-                it.apply(
+                mapping.apply(
                     body,
                     &claim.replace("{set}", set.name()),
-                    Some(read(&it.from)).filter(|value| is_on && !is_blank(value)),
+                    Some(read(&mapping.from)).filter(|value| is_on && !is_blank(value)),
                 );
             }
         }))
@@ -143,8 +141,12 @@ impl Mapping {
         };
         match value {
             Some(Value::Array(templates)) if path == TEMPLATES => {
-                for it in templates {
-                    set_claim(body, it["metadata"]["name"].text(), Some(&it["spec"]));
+                for template in templates {
+                    set_claim(
+                        body,
+                        template["metadata"]["name"].text(),
+                        Some(&template["spec"]),
+                    );
                 }
             }
             _ if self.exact || value.is_some_and(Value::is_object) => {
@@ -178,8 +180,8 @@ fn set_claim(set: &mut Value, name: &str, spec: Option<&Value>) {
     let mut templates = at(set, TEMPLATES).items().to_vec();
     let position = templates
         .iter()
-        .position(|it| it["metadata"]["name"] == name);
-    match (spec.filter(|it| it.is_object()), position) {
+        .position(|template| template["metadata"]["name"] == name);
+    match (spec.filter(|spec| spec.is_object()), position) {
         (None, None) => return,
         (None, Some(index)) => drop(templates.remove(index)),
         (Some(spec), _) => {

@@ -36,10 +36,8 @@ impl Quantity {
         let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
 
         let rank = |units: [&str; 6]| {
-            (1_u8..)
-                .zip(units)
-                .find(|(_, it)| *it == suffix)
-                .map(|it| it.0)
+            let mut powers = (1_u8..).zip(units);
+            powers.find(|(_, unit)| *unit == suffix).map(|unit| unit.0)
         };
         let (twos, tens) = match (suffix, rank(BINARY), rank(DECIMAL)) {
             ("", ..) => (0, 0),

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::Finding;
+use super::prelude::*;
 
 /// The reason of a cause that puts an eviction off.
 pub const BUDGET: &str = "DisruptionBudget";
@@ -14,6 +14,9 @@ pub struct Refusal {
     pub code: u16,
     pub message: String,
     pub details: Box<Details>,
+    /// Whether discovery lacks the kind, so that no request was sent.
+    #[serde(skip)]
+    pub is_of_unknown_kind: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -34,6 +37,12 @@ pub struct Cause {
 }
 
 impl Cause {
+    /// Whether it says that another Service has one of these ports or addresses.
+    pub fn is_allocation_of(&self, held: &[String]) -> bool {
+        let is_named = held.iter().any(|value| self.message.contains(value));
+        is_named && self.message.contains("already allocated")
+    }
+
     /// Whether the value would be valid in a new object, given that the server's own validation has
     /// refused it. Only the end of the message is read, because its middle quotes the user's value.
     pub fn is_immutability(&self) -> bool {
@@ -62,7 +71,7 @@ impl Refusal {
                 .details
                 .causes
                 .iter()
-                .any(|it| it.field == "metadata.uid")
+                .any(|cause| cause.field == "metadata.uid")
     }
 
     /// Whether it comes from the server's own validation, and so from no policy or webhook. A
@@ -87,7 +96,8 @@ impl Refusal {
 
     /// Whether the fault may lie with what the live object has beside the manifest.
     pub fn may_be_of_the_merge(&self) -> bool {
-        let names_a_field = self.details.causes.iter().any(|it| !it.field.is_empty());
+        let mut causes = self.details.causes.iter();
+        let names_a_field = causes.any(|cause| !cause.field.is_empty());
         (self.code == 422 && names_a_field && !self.is_stale()) || self.is_of_another_version()
     }
 
@@ -114,6 +124,20 @@ impl Refusal {
         causes.any(|cause| cause.reason == "NamespaceTerminating")
     }
 
+    /// Whether a policy or a webhook has said no.
+    pub fn is_denial(&self) -> bool {
+        self.message.contains("denied")
+    }
+
+    /// Whether admission misses an object that the request refers to, such as an account.
+    pub fn lacks_a_reference(&self) -> bool {
+        self.code == 403 && self.message.ends_with("found")
+    }
+
+    pub fn is_of_a_quantity(&self) -> bool {
+        self.message.contains("quantit")
+    }
+
     pub fn is_quota(&self) -> bool {
         self.code == 403 && self.message.contains("exceeded quota")
     }
@@ -121,21 +145,17 @@ impl Refusal {
     /// Whether a quota refused it that has room once `freed` gives back so much of each resource.
     pub fn fits_quota(&self, freed: impl Fn(&str) -> usize) -> bool {
         let amounts = |label: &str| -> Vec<(&str, Option<usize>)> {
-            let list = self
-                .message
-                .split_once(label)
-                .and_then(|(_, rest)| rest.split(", ").next());
+            let halves = self.message.split_once(label);
+            let list = halves.and_then(|(_, rest)| rest.split(", ").next());
             list.into_iter()
-                .flat_map(|it| it.split(','))
-                .filter_map(|it| it.split_once('='))
+                .flat_map(|list| list.split(','))
+                .filter_map(|pair| pair.split_once('='))
                 .map(|(name, amount)| (name, amount.parse().ok()))
                 .collect()
         };
-        let (requested, used, limited) = (
-            amounts("requested: "),
-            amounts("used: "),
-            amounts("limited: "),
-        );
+        let requested = amounts("requested: ");
+        let used = amounts("used: ");
+        let limited = amounts("limited: ");
         let mut rows = requested.iter().zip(used).zip(limited);
         self.is_quota()
             && !requested.is_empty()
@@ -151,15 +171,12 @@ impl Refusal {
 
     /// The path and the other manager of each field that an apply without force would have taken.
     pub fn conflicts(&self) -> impl Iterator<Item = (&str, &str)> {
-        let causes = self
-            .details
-            .causes
-            .iter()
-            .filter(|it| it.reason == "FieldManagerConflict");
-        causes.map(|it| {
+        let all_causes = self.details.causes.iter();
+        let causes = all_causes.filter(|cause| cause.reason == "FieldManagerConflict");
+        causes.map(|cause| {
             (
-                it.field.as_str(),
-                it.message.split('"').nth(1).unwrap_or_default(),
+                cause.field.as_str(),
+                cause.message.split('"').nth(1).unwrap_or_default(),
             )
         })
     }
@@ -174,28 +191,35 @@ impl Refusal {
 
     /// The explanation of the disruption budget that refused an eviction.
     pub fn budget(&self) -> Option<&str> {
-        let cause = self
-            .details
-            .causes
-            .iter()
-            .find(|cause| cause.reason == BUDGET);
+        let mut causes = self.details.causes.iter();
+        let cause = causes.find(|cause| cause.reason == BUDGET);
         cause.map(|cause| cause.message.as_str())
     }
 
     pub fn finding(&self) -> Finding {
+        let message = &self.message;
         if self.is_of_terminating_namespace() {
-            return Finding::new(format!("its Namespace is terminating: {}", self.message)).remedy(
+            let cause = format!("its Namespace is terminating: {message}");
+            return Reason::NamespaceTerminating.finding(cause).remedy(
                 "try again once that is gone; `kubectl describe namespace` tells what holds it",
             );
         }
-        let finding = Finding::new(&self.message);
-        if self.is_unauthorized() {
-            return finding.remedy(if self.message.contains("system:serviceaccount:") {
-                "grant that permission to that service account, or name another"
-            } else {
-                "grant that permission to the user that repot runs as"
-            });
+        let reason = match () {
+            () if self.is_unauthorized() => Reason::PermissionMissing,
+            () if self.is_quota() => Reason::QuotaExceeded,
+            () if self.is_validation() => Reason::InvalidManifest,
+            () if self.is_of_unknown_kind => Reason::UnknownKind,
+            () if self.is_stale() => Reason::ChangedMeanwhile,
+            () => Reason::ServerRefused,
+        };
+        let remedy = if message.contains("system:serviceaccount:") {
+            "grant that permission to that service account, or name another"
+        } else {
+            "grant that permission to the user that repot runs as"
+        };
+        Finding {
+            remedy: self.is_unauthorized().then(|| remedy.to_owned()),
+            ..reason.finding(message)
         }
-        finding
     }
 }

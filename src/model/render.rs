@@ -46,13 +46,15 @@ pub struct Render {
 
 impl Render {
     pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
-        let of_charts = self.releases.iter().flat_map(|it| &it.hooks);
+        let of_charts = self.releases.iter().flat_map(|release| &release.hooks);
         of_charts.chain(&self.hooks)
     }
 
     /// The manifests that are applied as objects of the sync.
     pub fn objects(&self) -> impl Iterator<Item = &Packed> {
-        self.manifests.iter().filter(|it| it.aside().is_none())
+        self.manifests
+            .iter()
+            .filter(|packed| packed.aside().is_none())
     }
 
     /// The other manifests.
@@ -69,15 +71,14 @@ impl Render {
     }
 
     pub fn secrets(&self) -> SecretWords {
-        let packed = self.manifests.iter().filter(|it| !it.secrets.is_empty());
+        let manifests = self.manifests.iter();
+        let packed = manifests.filter(|packed| !packed.secrets.is_empty());
         let hooks = self.hooks().map(|hook| hook.manifest.clone());
         let mut secrets = SecretWords::new();
         for manifest in packed.map(Packed::unpack).chain(hooks) {
             let ObjectId { kind, name, .. } = manifest.object.id();
-            secrets
-                .entry((kind, name))
-                .or_default()
-                .extend(manifest.secrets);
+            let words = secrets.entry((kind, name));
+            words.or_default().extend(manifest.secrets);
         }
         secrets
     }

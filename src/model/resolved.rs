@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Finding, Manifest, ObjectId};
+use super::prelude::*;
 
 pub struct Resolved {
     pub id: Arc<ObjectId>,

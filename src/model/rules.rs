@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Conflicts, Finding, Object, Prune, Restart, Services, Strategy, Volumes};
+use super::{Conflicts, Prune, Restart, Services, Strategy, Volumes, prelude::*};
 
 /// The values of `repot.dev/` annotations for the objects that match. An object's own annotation
 /// wins over a rule, and a later rule over an earlier one.
@@ -35,8 +35,9 @@ struct Match {
 impl Rule {
     pub fn matches(&self, object: &Object) -> bool {
         let (wanted, (group, kind)) = (&self.objects, object.group_kind());
-        let fits =
-            |wanted: &Option<String>, it: &str| wanted.as_ref().is_none_or(|wanted| wanted == it);
+        let fits = |wanted: &Option<String>, actual: &str| {
+            wanted.as_ref().is_none_or(|wanted| wanted == actual)
+        };
         wanted.kind.eq_ignore_ascii_case(kind)
             && fits(&wanted.group, group)
             && fits(&wanted.namespace, object.namespace())
@@ -49,17 +50,16 @@ pub fn unused<'a>(
     rules: &[Rule],
     objects: &(impl Iterator<Item = &'a Object> + Clone),
 ) -> Vec<Finding> {
-    let unused = rules
-        .iter()
-        .enumerate()
-        .filter(|(_, rule)| !objects.clone().any(|it| rule.matches(it)));
+    let numbered = rules.iter().enumerate();
+    let unused = numbered.filter(|(_, rule)| !objects.clone().any(|object| rule.matches(object)));
     unused
         .map(|(index, rule)| {
-            Finding::new(format!(
-                "rules[{index}], for the kind {}, matches none of the sync's objects",
-                rule.objects.kind
-            ))
-            .remedy("correct its match, or remove it")
+            Reason::Ignored
+                .finding(format!(
+                    "rules[{index}], for the kind {}, matches none of the sync's objects",
+                    rule.objects.kind
+                ))
+                .remedy("correct its match, or remove it")
         })
         .collect()
 }

@@ -31,10 +31,8 @@ pub fn values(secret: &Value) -> impl Iterator<Item = Vec<u8>> {
 pub fn whole(value: &[u8]) -> Vec<String> {
     let text = str::from_utf8(value).ok().map(str::trim);
     let words = text.map(str::to_owned).into_iter();
-    words
-        .chain([STANDARD.encode(value)])
-        .filter(|word| word.len() >= SHORTEST)
-        .collect()
+    let forms = words.chain([STANDARD.encode(value)]);
+    forms.filter(|word| word.len() >= SHORTEST).collect()
 }
 
 /// The whole, and each line, since a message may quote one alone.

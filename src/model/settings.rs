@@ -61,7 +61,7 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let sensible = Duration::from_millis(1)..Duration::from_hours(24 * 366);
     humantime::parse_duration(text)
         .ok()
-        .filter(|it| sensible.contains(it))
+        .filter(|time| sensible.contains(time))
         .ok_or("use a duration above zero and up to a year, such as 30s, 10m or 1h30m")
 }
 

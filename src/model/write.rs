@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Object, Refusal, Target, fields::SCRATCH};
+use super::{fields::SCRATCH, prelude::*};
 
 /// One request that changes the cluster, or would.
 #[derive(Clone, PartialEq, Eq, Hash)]

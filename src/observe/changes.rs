@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::decide;
 use crate::{
     cluster::{Cluster, Depth, Queue, Trouble, Turn, WatchEvent},
-    model::{Event, Finding, Kind, Looks, Object, Sink, Target, all},
+    model::{Looks, prelude::*},
 };
 
 /// A kind in a namespace, or with an empty one, in all.
@@ -82,14 +82,12 @@ impl Watches {
 
     fn join(&self, collection: &Collection, inbox: &Arc<Inbox>) -> Arc<Watch> {
         let mut running = self.running.lock();
-        running.retain(|_, it| it.strong_count() > 0);
-        let watch = running
-            .get(collection)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| self.start(collection.clone()));
+        running.retain(|_, watch| watch.strong_count() > 0);
+        let known = running.get(collection).and_then(Weak::upgrade);
+        let watch = known.unwrap_or_else(|| self.start(collection.clone()));
         running.insert(collection.clone(), Arc::downgrade(&watch));
         let inboxes = &mut watch.audience.lock().inboxes;
-        inboxes.retain(|it| it.strong_count() > 0 && it.as_ptr() != Arc::as_ptr(inbox));
+        inboxes.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(inbox));
         inboxes.push(Arc::downgrade(inbox));
         Arc::clone(&watch)
     }
@@ -119,11 +117,9 @@ impl Audience {
             WatchEvent::Resumed => self.is_live = true,
             WatchEvent::Listed(_) => {}
             WatchEvent::Changed(object) | WatchEvent::Deleted(object) => {
-                let (target, live) = (
-                    object.target(),
-                    Some(object).filter(|_| matches!(event, WatchEvent::Changed(_))),
-                );
-                for inbox in inboxes.filter(|it| it.differs(&target, live)) {
+                let target = object.target();
+                let live = Some(object).filter(|_| matches!(event, WatchEvent::Changed(_)));
+                for inbox in inboxes.filter(|inbox| inbox.differs(&target, live)) {
                     inbox.suspect([target.clone()]);
                 }
             }
@@ -131,8 +127,9 @@ impl Audience {
                 self.is_live = matches!(event, WatchEvent::Live);
                 self.has_listed |= self.is_live;
                 for inbox in inboxes {
-                    let is_inside =
-                        |it: &&Target| it.kind == *kind && ["", &it.namespace].contains(&namespace);
+                    let is_inside = |target: &&Target| {
+                        target.kind == *kind && ["", &target.namespace].contains(&namespace)
+                    };
                     let inside: Vec<_> = inbox
                         .expected
                         .lock()
@@ -146,10 +143,7 @@ impl Audience {
                             "cannot watch {}, so a change takes up to 30s to notice: {}",
                             kind.name, why[0].cause
                         );
-                        (inbox.events)(Event::Warning(Finding {
-                            cause,
-                            ..why[0].clone()
-                        }));
+                        (inbox.events)(Event::Warning(why[0].clone().with_cause(cause)));
                     }
                     inbox.suspect(inside);
                 }
@@ -163,7 +157,7 @@ impl Inbox {
         self.expected
             .lock()
             .get(target)
-            .is_some_and(|it| *it != live.map(&self.look))
+            .is_some_and(|look| *look != live.map(&self.look))
     }
 
     fn suspect(&self, targets: impl IntoIterator<Item = Target>) {
@@ -252,7 +246,7 @@ impl ChangeDetector {
         let read = decide(&self.cluster, |seen| {
             all(suspects
                 .iter()
-                .map(|(it, _)| Ok(seen.metadata(it)?.map(&self.inbox.look))))
+                .map(|(target, _)| Ok(seen.metadata(target)?.map(&self.inbox.look))))
         })
         .await
         .ok();
@@ -280,14 +274,14 @@ impl ChangeDetector {
             .joined
             .lock()
             .iter()
-            .filter(|(_, it)| it.audience.lock().is_live)
-            .map(|(it, _)| it.clone())
+            .filter(|(_, watch)| watch.audience.lock().is_live)
+            .map(|(key, _)| key.clone())
             .collect();
         let (expected, suspects) = (self.inbox.expected.lock(), self.inbox.suspects.lock());
-        let sure = expected.iter().filter(|(it, _)| {
-            !suspects.contains_key(it) && live.contains(&self.watches.collection(it))
+        let sure = expected.iter().filter(|(target, _)| {
+            !suspects.contains_key(target) && live.contains(&self.watches.collection(target))
         });
-        sure.filter_map(|(it, look)| Some((it.clone(), look.clone()?)))
+        sure.filter_map(|(target, look)| Some((target.clone(), look.clone()?)))
             .collect()
     }
 

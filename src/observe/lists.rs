@@ -1,13 +1,14 @@
 //! Answers many reads of one collection with one list, of which it keeps only what was asked for.
 
-use std::collections::{HashMap, HashSet};
+use indexmap::{IndexMap, IndexSet};
+use std::collections::HashMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::core::Expression;
 
 use crate::{
     cluster::{Batch, Cluster, Depth, Trouble},
-    model::{Answer, Kind, Listing, Object, Observed, Query, Selector, Target},
+    model::{Answer, Listing, Query, prelude::*},
 };
 
 /// From this many reads of one kind in one namespace, a list is cheaper.
@@ -20,25 +21,23 @@ const PAGE_OF_OTHERS: usize = 250;
 
 type Collection = (Kind, String, Depth);
 
-/// Gives back the queries that need a request of their own. A user who may not list a collection
+/// Gives back the queries that need a request of their own, in an order that does not vary. A user who may not list a collection
 /// may still be allowed to get its objects.
-#[expect(
-    clippy::mutable_key_type,
-    reason = "to open a shelved object changes neither its hash nor its value"
-)]
 pub async fn answer(
     cluster: &Cluster,
-    queries: HashSet<Query>,
+    queries: IndexSet<Query>,
     seen: &mut Observed,
 ) -> Result<Vec<Query>, Trouble> {
-    let mut groups = HashMap::<_, Vec<_>>::new();
+    let mut groups = IndexMap::<_, Vec<_>>::new();
     for query in queries {
         groups.entry(collection(&query)).or_default().push(query);
     }
     let batch = &cluster.batch();
     let lists = stream::iter(groups).map(|(collection, queries)| async move {
         let is_worth_it = queries.len() >= WORTH_A_LIST
-            || queries.iter().any(|it| matches!(it, Query::Strays(..)));
+            || queries
+                .iter()
+                .any(|query| matches!(query, Query::Strays(..)));
         let answers = match collection.filter(|_| is_worth_it) {
             Some(collection) => {
                 let _slot = batch.slot().await;
@@ -63,10 +62,12 @@ pub async fn answer(
 
 fn collection(query: &Query) -> Option<Collection> {
     let (kind, namespace, depth) = match query {
-        Query::Object(it) => (&it.kind, &it.namespace, Depth::Whole),
-        Query::List(it) => (&it.kind, &it.namespace, Depth::Whole),
-        Query::Metadata(it) | Query::Look(it, _) => (&it.kind, &it.namespace, Depth::Metadata),
-        Query::Strays(it, _) => (&it.kind, &it.namespace, Depth::Metadata),
+        Query::Object(target) => (&target.kind, &target.namespace, Depth::Whole),
+        Query::List(listing) => (&listing.kind, &listing.namespace, Depth::Whole),
+        Query::Metadata(target) | Query::Look(target, _) => {
+            (&target.kind, &target.namespace, Depth::Metadata)
+        }
+        Query::Strays(listing, _) => (&listing.kind, &listing.namespace, Depth::Metadata),
         _ => return None,
     };
     Some((kind.clone(), namespace.clone(), depth))
@@ -127,7 +128,10 @@ impl<'a> Index<'a> {
         }
         let mut index = Self::default();
         for (number, query) in queries.iter().enumerate() {
-            let numbers = match (query.target(), demands(query).min_by_key(|it| uses[it])) {
+            let numbers = match (
+                query.target(),
+                demands(query).min_by_key(|label| uses[label]),
+            ) {
                 (Some(Target { name, .. }), _) => index.by_name.entry(name).or_default(),
                 (None, Some(rarest)) => index.by_label.entry(rarest).or_default(),
                 (None, None) => &mut index.others,
@@ -139,23 +143,23 @@ impl<'a> Index<'a> {
 
     fn concerning(&self, object: &Object) -> impl Iterator<Item = usize> {
         let labelled = object.labels().into_iter();
-        labelled
-            .filter_map(|it| self.by_label.get(&it))
-            .chain(self.by_name.get(object.name()))
-            .chain([&self.others])
-            .flatten()
-            .copied()
+        let specific = labelled
+            .filter_map(|label| self.by_label.get(&label))
+            .chain(self.by_name.get(object.name()));
+        specific.chain([&self.others]).flatten().copied()
     }
 }
 
 /// The labels that every object in a query's answer has.
 fn demands(query: &Query) -> impl Iterator<Item = (String, String)> {
     let selector = match query {
-        Query::List(it) => it.selector.clone(),
+        Query::List(listing) => listing.selector.clone(),
         _ => Selector::default(),
     };
-    selector.into_iter().filter_map(|it| match it {
-        Expression::Equal(key, value) => Some((key, value)),
-        _ => None,
-    })
+    selector
+        .into_iter()
+        .filter_map(|expression| match expression {
+            Expression::Equal(key, value) => Some((key, value)),
+            _ => None,
+        })
 }

@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     cluster::{Batch, Cluster, Depth, Trouble},
-    model::{Answer, Halt, Object, Observed, Query, Reading, Write, fidelity},
+    model::{Answer, Query, fidelity, prelude::*},
 };
 
 pub use changes::{ChangeDetector, Watches};
@@ -29,7 +29,7 @@ pub async fn decide<T>(
         let batch = &cluster.batch();
         let answers = stream::iter(rest).map(|query| async move {
             let _slot = batch.slot().await;
-            answer(cluster, &query).await.map(|it| (query, it))
+            answer(cluster, &query).await.map(|answer| (query, answer))
         });
         for (query, answer) in answers
             .buffer_unordered(Batch::WIDTH)
@@ -49,7 +49,7 @@ async fn answer(cluster: &Cluster, query: &Query) -> Result<Answer, Trouble> {
         Query::Look(target, _) => cluster
             .get(target, Depth::Metadata)
             .await?
-            .map(|it| query.answer(&it)),
+            .map(|live| query.answer(&live)),
         Query::List(listing) => cluster
             .list(listing, Depth::Whole)
             .await?
@@ -57,7 +57,7 @@ async fn answer(cluster: &Cluster, query: &Query) -> Result<Answer, Trouble> {
         Query::Strays(listing, _) => cluster
             .list(listing, Depth::Metadata)
             .await?
-            .map(|it| query.answer(&it)),
+            .map(|found| query.answer(&found)),
         Query::DryRun(write) => cluster
             .dry_run(write, Depth::Whole)
             .await?
@@ -66,7 +66,9 @@ async fn answer(cluster: &Cluster, query: &Query) -> Result<Answer, Trouble> {
         Query::Creation(body, manager) => cluster
             .dry_run(&Write::apply(body, None, manager), Depth::Whole)
             .await?
-            .map(|created| one(Some(created).filter(|it| !fidelity::gaps(body, it).is_empty()))),
+            .map(|created| {
+                one(Some(created).filter(|created| !fidelity::gaps(body, created).is_empty()))
+            }),
         Query::Access(permission) => cluster.allows(permission, None).await?.map(Answer::Allowed),
         Query::Scope(kind) => cluster.scope(kind).await?.map(Answer::Scope),
         Query::Schemas(kind) => cluster.schemas(kind).await?.map(Some).map(one),

@@ -9,10 +9,7 @@ use super::{
 };
 use crate::{
     health::rollout::Rollout,
-    model::{
-        Halt, Json, Kind, Object, Observed, OwnedWorkload, Pending, Reading, SetBefore, Settings,
-        Volumes, all, workload,
-    },
+    model::{OwnedWorkload, Pending, SetBefore, Volumes, WORKLOADS, prelude::*},
 };
 
 pub struct Change<'a> {
@@ -25,7 +22,7 @@ pub struct Change<'a> {
 
 impl Change<'_> {
     pub fn prepare(&self, seen: &Observed, settings: &Settings, owned: Owned) -> Reading<Owned> {
-        let workloads = children(seen, self.live, &workload::KINDS)?;
+        let workloads = children(seen, self.live, &WORKLOADS)?;
         let sets = shelter::sets(seen, self.live)?;
         if workloads.is_empty() && sets.is_empty() && owned.members.is_empty() {
             return Ok(owned);
@@ -63,7 +60,7 @@ impl Change<'_> {
         seen: &Observed,
         settings: &Settings,
         review: &Losses,
-        sets: &[&Object],
+        sets: &[&Workload],
     ) -> Reading<Vec<OwnedWorkload>> {
         let detaches = policy(seen, settings, self.next, self.next)?.volumes == Volumes::Detach;
         let may_go =
@@ -80,8 +77,8 @@ impl Change<'_> {
 
     /// The new snapshots will not show how the operator has answered the earlier change: by a write
     /// to a set, or by removing one together with its fields. So that answer is awaited no longer.
-    fn forget_answered(&self, sets: &[&Object], pending: &mut Pending) {
-        let is_changed = |set: &&Object| {
+    fn forget_answered(&self, sets: &[&Workload], pending: &mut Pending) {
+        let is_changed = |set: &&Workload| {
             let before = pending.sets.get(set.name());
             before.is_some_and(|before| (before.uid.clone(), before.generation) != generation(set))
         };
@@ -97,7 +94,7 @@ impl Change<'_> {
     fn note_sets(
         &self,
         seen: &Observed,
-        sets: &[&Object],
+        sets: &[&Workload],
         pending: &mut Pending,
         needs_answer: bool,
     ) -> Reading<()> {
@@ -120,32 +117,27 @@ impl Change<'_> {
     }
 }
 
-fn generation(workload: &Object) -> (String, i64) {
-    let generation = workload["metadata"]["generation"].number();
+fn generation(workload: &Workload) -> (String, i64) {
+    let generation = workload.generation();
     (workload.uid().to_owned(), generation)
 }
 
-fn snapshot(seen: &Observed, set: &Object) -> Reading<SetBefore> {
+fn snapshot(seen: &Observed, set: &Workload) -> Reading<SetBefore> {
     let rollout = Rollout::read(seen, set)?;
-    let size = |claim: &Object| {
-        (
-            claim.name().to_owned(),
-            workload::requested(claim).to_string(),
-        )
-    };
+    let size = |claim: &Claim| (claim.name().to_owned(), claim.requested().to_string());
     let sizes = rollout.claims.iter().map(|used| size(used.claim)).collect();
     let pods = rollout.pods.into_values();
-    let revision = match set["status"]["updateRevision"].text() {
+    let revision = match set.update_revision().unwrap_or_default() {
         name if name.is_empty() || set["spec"]["revisionHistoryLimit"] == 0 => None,
         name => Halt::catch(seen.metadata(&Kind::REVISION.at(set.namespace(), name)))?
             .unwrap_or_default(),
     };
     Ok(SetBefore {
         uid: set.uid().to_owned(),
-        generation: set["metadata"]["generation"].number(),
-        ordinals: workload::ordinals(set),
+        generation: set.generation(),
+        ordinals: set.ordinals(),
         pods: pods
-            .filter(|pod| workload::is_ready(pod))
+            .filter(|pod| pod.is_ready())
             .map(|pod| pod.uid().to_owned())
             .collect(),
         revision: revision.map(|revision| (revision.name().to_owned(), revision.uid().to_owned())),

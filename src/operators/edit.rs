@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::model::{Json, Object, OwnedWorkload, Quantity, workload};
+use crate::model::{ClaimTemplate, OwnedWorkload, Quantity, prelude::*};
 
 /// The most numbered workloads, such as shards, that a lower count is taken to remove.
 const MOST_NUMBERED: usize = 1000;
@@ -32,11 +32,11 @@ impl Difference<'_> {
     }
 
     /// A size or a class is known by its value, and anything else by its key too.
-    fn stands_in(&self, set: &Object) -> bool {
+    fn stands_in(&self, set: &Workload) -> bool {
         let last = self.pointer.rsplit('/').next().unwrap_or_default();
         let (key, spec) = (&last.replace("~1", "/").replace("~0", "~"), &set["spec"]);
-        let is_of_claims = |template: &Value| {
-            let (size, claim) = (workload::requested(template), &template["spec"]);
+        let is_of_claims = |template: &ClaimTemplate| {
+            let (size, claim) = (template.requested(), &template["spec"]);
             claim["storageClassName"] == *self.old
                 || claim["accessModes"].items().contains(self.old)
                 || claim["volumeMode"] == *self.old
@@ -44,7 +44,7 @@ impl Difference<'_> {
         };
         spec["selector"]["matchLabels"][key] == *self.old
             || (["podManagementPolicy", "serviceName"].contains(&&**key) && spec[key] == *self.old)
-            || (self.is_of_disk() && workload::claim_templates(set).iter().any(is_of_claims))
+            || (self.is_of_disk() && set.claim_templates().iter().any(is_of_claims))
     }
 
     /// Memory and scratch space may merely equal a disk's size.
@@ -120,8 +120,8 @@ pub fn dispensable(old: &Object, new: &Object, members: &[OwnedWorkload]) -> BTr
 }
 
 /// The changed fields whose old value stands in an immutable field of a set that takes its claims along.
-pub fn immutable(old: &Object, new: &Object, sets: &[&Object]) -> BTreeMap<String, String> {
-    let exposed = || sets.iter().filter(|set| takes_claims_along(set));
+pub fn immutable(old: &Object, new: &Object, sets: &[&Workload]) -> BTreeMap<String, String> {
+    let exposed = || sets.iter().filter(|set| set.takes_claims_along());
     let of_a_set = |field: Difference| {
         let text = field.old.as_str()?;
         let stands_in_one = exposed().any(|set| field.stands_in(set));
@@ -129,12 +129,6 @@ pub fn immutable(old: &Object, new: &Object, sets: &[&Object]) -> BTreeMap<Strin
     };
     let differences = differences(old, new).into_iter();
     differences.filter_map(of_a_set).collect()
-}
-
-pub const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
-
-pub fn takes_claims_along(set: &Object) -> bool {
-    set["spec"][RETENTION]["whenDeleted"] == "Delete"
 }
 
 #[cfg(test)]
@@ -169,7 +163,7 @@ mod tests {
             ("ephemeral-storage", "1Gi", "2Gi", false),
         ] {
             let [before, after] = [old, new].map(|value| resource(&json!({key: value})));
-            let fields = immutable(&before, &after, &[&set]);
+            let fields = immutable(&before, &after, &[set.as_workload()]);
             assert_eq!(!fields.is_empty(), is_immutable, "{key}: {old} to {new}");
         }
     }

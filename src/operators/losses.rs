@@ -7,10 +7,7 @@ use std::collections::BTreeMap;
 use super::{owned::policy, survey::children};
 use crate::{
     health::rollout::Rollout,
-    model::{
-        Finding, Halt, Json, Kind, Object, Observed, OwnedWorkload, Pending, Reading, SetBefore,
-        Settings, Strategy, Volumes, all, list, workload,
-    },
+    model::{OwnedWorkload, Pending, SetBefore, Strategy, Volumes, WORKLOADS, prelude::*},
 };
 
 const DETACH: &str = "or accept that with repot.dev/volumes: detach on the resource";
@@ -23,7 +20,7 @@ pub struct Losses {
     pub pending: Option<Pending>,
     /// The workloads that are absent, and that the operator may yet bring back.
     pub vanished: Vec<Finding>,
-    pub losses: Vec<Finding>,
+    pub failures: Vec<Finding>,
     pub notes: Vec<Finding>,
 }
 
@@ -32,7 +29,7 @@ struct Family<'a> {
     seen: &'a Observed,
     settings: &'a Settings,
     resource: &'a Object,
-    children: Vec<&'a Object>,
+    children: Vec<&'a Workload>,
 }
 
 impl Losses {
@@ -43,7 +40,7 @@ impl Losses {
         known: &[OwnedWorkload],
         pending: Option<&Pending>,
     ) -> Reading<Self> {
-        let children = children(seen, resource, &workload::KINDS)?;
+        let children = children(seen, resource, &WORKLOADS)?;
         let current = all(children.iter().map(|child| member(seen, resource, child)))?;
         let family = Family {
             seen,
@@ -65,7 +62,7 @@ impl Losses {
                 .iter()
                 .find(|live| live.target() == known.target && !live.is_terminating())
             {
-                Some(live) => review.judge_present(&family, known, live)?,
+                Some(live) => review.judge_present(&family, known, live.as_workload())?,
                 None => review.judge_absent(&family, known),
             }
         }
@@ -89,37 +86,26 @@ impl Losses {
         &mut self,
         family: &Family,
         known: &OwnedWorkload,
-        live: &Object,
+        live: &Workload,
     ) -> Reading<()> {
-        let Family {
-            seen,
-            settings,
-            resource,
-            ..
-        } = *family;
+        let (seen, settings, resource) = (family.seen, family.settings, family.resource);
         let mut now = member(seen, resource, live)?;
         if !live.is(&Kind::STATEFUL_SET) {
             self.members.push(now);
             return Ok(());
         }
-        let (rollout, policy) = (
-            Rollout::read(seen, live)?,
-            policy(seen, settings, live, resource)?,
-        );
-        if let Some(before) = self
-            .pending
-            .as_mut()
-            .and_then(|pending| pending.sets.get_mut(live.name()))
-        {
+        let rollout = Rollout::read(seen, live)?;
+        let policy = policy(seen, settings, live, resource)?;
+        let pending = self.pending.as_mut();
+        if let Some(before) = pending.and_then(|pending| pending.sets.get_mut(live.name())) {
             before.has_lost_pods |= has_lost_pods(seen, &rollout, before)?;
             if before.has_lost_pods {
-                let finding =
-                    Finding::new("its pods were lost: its operator took them down together")
-                        .on(live.id());
+                let cause = "its pods were lost: its operator took them down together";
+                let finding = Reason::PodsLost.finding(cause).on(live.id());
                 if policy.strategy() == Strategy::Recreate {
                     self.notes.push(finding);
                 } else {
-                    self.losses
+                    self.failures
                         .push(finding.remedy(format!("check its data, and then {EDIT}")));
                 }
             }
@@ -133,16 +119,13 @@ impl Losses {
                 list(lost)
             );
             let remedy = format!("bind claims of those names to the old volumes, {DETACH}");
-            self.losses
-                .push(Finding::new(cause).remedy(remedy).on(live.id()));
+            let finding = Reason::ClaimsLost.finding(cause);
+            self.failures.push(finding.remedy(remedy).on(live.id()));
             self.members.push(known.clone());
             return Ok(());
         }
         // The garbage collector may yet take the claims that name the former set as their owner.
-        let owners = rollout
-            .claims
-            .iter()
-            .flat_map(|used| used.claim["metadata"]["ownerReferences"].items());
+        let owners = rollout.claims.iter().flat_map(|used| used.claim.owners());
         if owners.into_iter().any(|owner| owner["uid"] == known.uid) {
             now.uid.clone_from(&known.uid);
         }
@@ -165,7 +148,8 @@ impl Losses {
                 0 => "",
                 _ => ", and set repot.dev/volumes: detach",
             };
-            let finding = Finding::new(format!("it has vanished from {}", family.resource.id()));
+            let finding =
+                Reason::PodsLost.finding(format!("it has vanished from {}", family.resource.id()));
             let remedy = format!(
                 "have its operator create it again; or if it is meant to be gone, {EDIT}{detach}"
             );
@@ -183,7 +167,7 @@ impl Losses {
         let newcomer = family.newcomer(&Kind::STATEFUL_SET, pending);
         for known in retired {
             let is_back =
-                |child: &&&Object| child.target() == known.target && !child.is_terminating();
+                |child: &&&Workload| child.target() == known.target && !child.is_terminating();
             // One that is back was not meant to go, and is judged as any other.
             if let Some(live) = family.children.iter().find(is_back) {
                 self.members.retain(|member| member.target != known.target);
@@ -196,11 +180,14 @@ impl Losses {
                 _ if claims.is_empty() => {}
                 Some(new) if !family.detaches()? => {
                     let cause = format!("{cause}, while {} starts on empty volumes", new.id());
-                    self.losses
-                        .push(Finding::new(cause).remedy(format!("keep the old name, {DETACH}")));
+                    let remedy = format!("keep the old name, {DETACH}");
+                    self.failures
+                        .push(Reason::StorageLeftBehind.finding(cause).remedy(remedy));
                 }
                 _ => self.notes.push(
-                    Finding::new(cause).remedy("delete those claims when they are not needed"),
+                    Reason::StorageLeftBehind
+                        .finding(cause)
+                        .remedy("delete those claims when they are not needed"),
                 ),
             }
             if let Some(pending) = &mut self.pending {
@@ -226,7 +213,7 @@ impl Family<'_> {
     }
 
     /// A workload that has come with the change.
-    fn newcomer(&self, kind: &Kind, pending: &Pending) -> Option<&Object> {
+    fn newcomer(&self, kind: &Kind, pending: &Pending) -> Option<&Workload> {
         self.children.iter().copied().find(|child| {
             child.is(kind)
                 && !pending.workloads.contains_key(child.uid())
@@ -236,11 +223,11 @@ impl Family<'_> {
 }
 
 /// A workload as it is now.
-pub fn member(seen: &Observed, resource: &Object, live: &Object) -> Reading<OwnedWorkload> {
+pub fn member(seen: &Observed, resource: &Object, live: &Workload) -> Reading<OwnedWorkload> {
     let mut volumes = BTreeMap::new();
-    for used in workload::claims(seen, live)? {
-        let volume = used.claim["spec"]["volumeName"].text();
-        if !volume.is_empty() && workload::ordinals(live).contains(&used.ordinal) {
+    for used in live.claims(seen)? {
+        let volume = used.claim.volume();
+        if !volume.is_empty() && live.ordinals().contains(&used.ordinal) {
             volumes.insert(used.claim.name().to_owned(), volume.to_owned());
         }
     }
@@ -256,14 +243,12 @@ pub fn member(seen: &Observed, resource: &Object, live: &Object) -> Reading<Owne
 fn lost_volumes<'a>(
     known: &'a OwnedWorkload,
     now: &OwnedWorkload,
-    set: &Object,
+    set: &Workload,
 ) -> Vec<&'a String> {
     let is_scaled_away = |claim: &str| {
-        let ordinal = claim
-            .rsplit('-')
-            .next()
-            .and_then(|digits| digits.parse().ok());
-        ordinal >= Some(workload::ordinals(set).end)
+        let mut parts = claim.rsplit('-');
+        let ordinal = parts.next().and_then(|digits| digits.parse().ok());
+        ordinal >= Some(set.ordinals().end)
     };
     let lost =
         (known.volumes.iter()).filter(|(claim, volume)| now.volumes.get(*claim) != Some(volume));
@@ -275,10 +260,9 @@ fn lost_volumes<'a>(
 /// A roll too ends with none of the old pods. But it leaves the revisions, and a ready pod at all times.
 fn has_lost_pods(seen: &Observed, rollout: &Rollout, before: &SetBefore) -> Reading<bool> {
     let set = rollout.set;
-    let selected = seen.select(&Kind::POD, set.namespace(), workload::selector(set))?;
-    let survives = |pod: &Object| before.pods.contains(pod.uid()) && !pod.is_terminating();
-    if before.pods.is_empty() || workload::ordinals(set).is_empty() || selected.iter().any(survives)
-    {
+    let selected = set.selected(seen)?;
+    let survives = |pod: &Pod| before.pods.contains(pod.uid()) && !pod.is_terminating();
+    if before.pods.is_empty() || set.ordinals().is_empty() || selected.iter().any(survives) {
         return Ok(false);
     }
     if set.uid() != before.uid
@@ -290,17 +274,15 @@ fn has_lost_pods(seen: &Observed, rollout: &Rollout, before: &SetBefore) -> Read
         }
     }
     // Under `OnDelete` it may be a person who deletes them. Orphans may have the labels of the former set.
-    let could_roll = before.pods.len() > 1 && workload::ordinals(set).count() > 1;
-    let is_on_delete = set["spec"]["updateStrategy"]["type"] == "OnDelete";
+    let could_roll = before.pods.len() > 1 && set.ordinals().count() > 1;
+    let is_on_delete = set.is_on_delete();
     if !could_roll
         || (is_on_delete && set.uid() == before.uid)
-        || rollout.pods.values().any(|pod| workload::is_ready(pod))
+        || rollout.pods.values().any(|pod| pod.is_ready())
     {
         return Ok(false);
     }
-    let mut named = seen
-        .list(&Kind::POD, set.namespace())?
-        .iter()
-        .filter(|pod| workload::ordinal(set.name(), pod.name()).is_some());
-    Ok(!named.any(|pod| survives(pod) || workload::is_ready(pod)))
+    let pods = seen.pods(set.namespace())?;
+    let mut named = pods.iter().filter(|pod| set.ordinal_of(pod).is_some());
+    Ok(!named.any(|pod| survives(pod) || pod.is_ready()))
 }

@@ -1,9 +1,7 @@
 //! A plan's part in a custom resource's workloads.
 
 use crate::{
-    model::{
-        Entry, Finding, Object, Observed, OwnedWorkload, Pending, Policy, Reading, Settings, Task,
-    },
+    model::{Entry, OwnedWorkload, Pending, Policy, prelude::*},
     rollout::{Journal, foreign},
 };
 

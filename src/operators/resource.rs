@@ -8,10 +8,7 @@ use super::{
     survey::Survey,
 };
 use crate::{
-    model::{
-        Entry, Finding, Halt, Kind, Manifest, Object, Observed, Pending, Reading, Settings,
-        Strategy, Volumes, all,
-    },
+    model::{Entry, Pending, Strategy, Volumes, prelude::*},
     rollout::{self, Context, Intent, Journal, classify::Forbidden, foreign},
     traffic::SELECTING,
 };
@@ -75,7 +72,7 @@ impl Resource<'_> {
         {
             let review =
                 Losses::read(seen, settings, live, &owned.members, owned.pending.as_ref())?;
-            let lost = review.losses.into_iter().chain(review.vanished);
+            let lost = review.failures.into_iter().chain(review.vanished);
             failures.extend(lost.map(|finding| self.written.blame(finding)));
         }
         Ok(failures)
@@ -96,10 +93,8 @@ impl Resource<'_> {
                 Ok(foreseen(set, lag, strategy))
             }))?);
         }
-        Ok(notes
-            .into_iter()
-            .map(|note| self.written.blame(note))
-            .collect())
+        let blamed = notes.into_iter().map(|note| self.written.blame(note));
+        Ok(blamed.collect())
     }
 
     fn journals(
@@ -118,23 +113,15 @@ impl Resource<'_> {
         }
         let manager = &settings.manager();
         let is_due = survey.is_quiet_for(seen, survey.patience())?;
-        let decide = |live: &Object| -> Reading<_> {
+        let decide = |live: &Workload| -> Reading<_> {
             let mut policy = policy(seen, settings, live, resource)?;
-            let lag = survey
-                .lagging
-                .iter()
-                .find(|(set, _)| set.uid() == live.uid());
+            let is_live = |(set, _): &&(&Workload, _)| set.uid() == live.uid();
+            let lag = survey.lagging.iter().find(is_live);
             let mut swap = None;
             if let Some((_, lag)) = lag.filter(|_| is_due && policy.strategy() == Strategy::Orphan)
             {
-                swap = Some(foreign::swap(
-                    seen,
-                    live,
-                    &lag.intended,
-                    lag.fields.clone(),
-                    policy,
-                    manager,
-                )?);
+                let (new, fields) = (lag.intended.as_workload(), lag.fields.clone());
+                swap = Some(foreign::swap(seen, live, new, fields, policy, manager)?);
                 let intent = Intent::foreign(live, swap.as_ref(), policy);
                 foreign::check_selecting(seen, live.namespace(), &SELECTING, &[intent])?;
             }
@@ -148,13 +135,11 @@ impl Resource<'_> {
         let decisions = all(sets.iter().map(|live| {
             decide(live).map_err(|halt| halt.map_findings(|finding| finding.on(live.id())))
         }))?;
-        let intents = sets
-            .iter()
-            .zip(&decisions)
-            .map(|(live, (swap, policy))| Intent {
-                may_restart: true,
-                ..Intent::foreign(live, swap.as_ref(), *policy)
-            });
+        let decided = sets.iter().zip(&decisions);
+        let intents = decided.map(|(live, (swap, policy))| Intent {
+            may_restart: true,
+            ..Intent::foreign(live, swap.as_ref(), *policy)
+        });
         let context = Context {
             manager,
             namespace: resource.namespace(),
@@ -165,16 +150,18 @@ impl Resource<'_> {
     }
 }
 
-fn foreseen(set: &Object, lag: &Forbidden, strategy: Strategy) -> Finding {
+fn foreseen(set: &Workload, lag: &Forbidden, strategy: Strategy) -> Finding {
     let (id, fields) = (set.id(), lag.names());
     let cause = format!("it changes {fields} of {id}, which Kubernetes forbids");
     let unless = "unless its operator replaces the set";
     match strategy {
-        Strategy::Orphan => {
-            Finding::new(format!("{cause}; {unless}, repot will, and keep its pods"))
+        Strategy::Orphan => Reason::AwaitsOperator
+            .finding(format!("{cause}; {unless}, repot will, and keep its pods")),
+        Strategy::Ignore => {
+            Reason::AwaitsOperator.finding(format!("{cause}, and which may be ignored"))
         }
-        Strategy::Ignore => Finding::new(format!("{cause}, and which may be ignored")),
-        _ => Finding::new(format!("{cause}; {unless}, the revision will fail"))
+        _ => Reason::AwaitsOperator
+            .finding(format!("{cause}; {unless}, the revision will fail"))
             .remedy("annotate it with repot.dev/strategy: orphan"),
     }
 }

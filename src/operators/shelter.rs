@@ -7,17 +7,17 @@
 use serde_json::{Value, json};
 
 use super::{
-    edit::{self, RETENTION, takes_claims_along},
+    edit,
     owned::{Owned, policy},
     survey::{FIRST_SIGN, Survey},
 };
 use crate::{
     health::rollout::Rollout,
     model::{
-        Entry, Finding, Halt, Inventory, Json, Kind, Next, Object, Observed, Pending, Reading,
-        Settings, Strategy, Target, Task, Wait, Write, all,
+        Entry, Inventory, Pending, Strategy,
         fields::{self, CLAIMS},
-        list, workload,
+        ordinal,
+        prelude::*,
     },
     rollout::foreign,
 };
@@ -29,28 +29,28 @@ const SHELTER: &str = "keep it from going with its StatefulSet, while an operato
 const GIVE_BACK: &str = "give its claims back to their StatefulSets";
 
 /// The StatefulSets that a resource owns, and others that its operator may delete with their claims.
-pub fn sets<'a>(seen: &'a Observed, resource: &Object) -> Reading<Vec<&'a Object>> {
-    let listed = Halt::catch(seen.list(&Kind::STATEFUL_SET, resource.namespace()))?;
+pub fn sets<'a>(seen: &'a Observed, resource: &Object) -> Reading<Vec<&'a Workload>> {
+    let listed = Halt::catch(seen.stateful_sets(resource.namespace()))?;
     let present = listed
         .unwrap_or_default()
         .iter()
         .filter(|set| !set.is_terminating());
     let sets = all(present.map(|set| {
         let is_its = set.is_owned_by(resource)
-            || (takes_claims_along(set) && is_related(seen, set, resource)?);
+            || (set.takes_claims_along() && is_related(seen, set, resource)?);
         Ok(is_its.then_some(set))
     }))?;
     Ok(sets.into_iter().flatten().collect())
 }
 
 /// Some operators put a resource of their own in between, and some set no owner at all.
-fn is_related(seen: &Observed, set: &Object, resource: &Object) -> Reading<bool> {
-    if set["metadata"]["ownerReferences"].items().is_empty() {
+fn is_related(seen: &Observed, set: &Workload, resource: &Object) -> Reading<bool> {
+    if set.owners().is_empty() {
         return Ok(set.namespace() == resource.namespace()
             && fields::other_syncs(set, "").is_empty()
             && edit::is_named_after(set.name(), resource.name()));
     }
-    let mut dependent = set;
+    let mut dependent: &Object = set;
     for _ in 0..MOST_GENERATIONS {
         match Halt::catch(foreign::owner(seen, dependent))?.unwrap_or_default() {
             Some(owner) if owner.is_owned_by(resource) => return Ok(true),
@@ -61,42 +61,42 @@ fn is_related(seen: &Observed, set: &Object, resource: &Object) -> Reading<bool>
     Ok(false)
 }
 
-fn exposed_claims<'a>(seen: &'a Observed, sets: &[&'a Object]) -> Reading<Vec<&'a Object>> {
+fn exposed_claims<'a>(seen: &'a Observed, sets: &[&'a Workload]) -> Reading<Vec<&'a Claim>> {
     let claims = all(sets.iter().map(|set| {
-        let claims = workload::claims(seen, set)?
-            .into_iter()
-            .map(|used| used.claim);
-        Ok(claims.filter(|claim| takes_claims_along(set) || claim.is_owned_by(set)))
+        let claims = set.claims(seen)?.into_iter().map(|used| used.claim);
+        Ok(claims.filter(|claim| set.takes_claims_along() || claim.is_owned_by(set)))
     }))?;
     Ok(claims.into_iter().flatten().collect())
 }
 
-fn is_sheltered(claim: &Object) -> bool {
+fn is_sheltered(claim: &Claim) -> bool {
     claim.is_owned_by(claim)
 }
 
 /// The claims that would go with these sets, and the writes that they still need.
-pub fn prepare(seen: &Observed, sets: &[&Object]) -> Reading<(Vec<Target>, Vec<Task>)> {
+pub fn prepare(seen: &Observed, sets: &[&Workload]) -> Reading<(Vec<Target>, Vec<Task>)> {
     let claims = exposed_claims(seen, sets)?;
     let unsheltered = claims.iter().filter(|claim| !is_sheltered(claim));
     let tasks = all(unsheltered.map(|claim| shelter(seen, claim)))?;
     Ok((claims.iter().map(|claim| claim.target()).collect(), tasks))
 }
 
-fn shelter(seen: &Observed, claim: &Object) -> Reading<Task> {
+fn shelter(seen: &Observed, claim: &Claim) -> Reading<Task> {
     let mut body = claim.stub();
     body["metadata"]["ownerReferences"] = json!([{
         "apiVersion": "v1", "kind": Kind::CLAIM.name, "name": claim.name(), "uid": claim.uid(),
     }]);
     let write = Write::apply(&Object::new(body), None, CLAIMS);
     match seen.dry_run(write.clone())? {
-        Err(refusal) if !refusal.is_stale() => Err(Finding::new(format!(
-            "if its operator answers the change by deleting the StatefulSet, the claim {} goes too, and repot cannot prevent that: {}",
-            claim.name(),
-            refusal.message
-        ))
-        .remedy("let repot patch claims; or first have the set retain them, outside Git, with whenDeleted: Retain")
-        .into()),
+        Err(refusal) if !refusal.is_stale() => {
+            let cause = format!(
+                "if its operator answers the change by deleting the StatefulSet, the claim {} goes too, and repot cannot prevent that: {}",
+                claim.name(),
+                refusal.message
+            );
+            let remedy = "let repot patch claims; or first have the set retain them, outside Git, with whenDeleted: Retain";
+            Err(Reason::ClaimsDeleted.finding(cause).remedy(remedy).into())
+        }
         _ => Ok(Task::groundwork(write, SHELTER)),
     }
 }
@@ -110,11 +110,10 @@ pub fn outlook(owned: &Owned) -> Option<Finding> {
     } else {
         ""
     };
-    (!claims.is_empty()).then(|| {
-        Finding::new(format!(
-            "repot will first keep {claims} from going with their StatefulSet, until its operator has reacted{exception}"
-        ))
-    })
+    let cause = format!(
+        "repot will first keep {claims} from going with their StatefulSet, until its operator has reacted{exception}"
+    );
+    (!claims.is_empty()).then(|| Reason::Preparation.finding(cause))
 }
 
 /// Whether a resource has claims that would go with their set.
@@ -129,9 +128,7 @@ pub fn end(seen: &Observed, settings: &Settings, survey: &Survey) -> Reading<Nex
     let mut claims = still_sheltered(seen, pending)?;
     // A state that was lost has not taken the marks with it.
     for set in &survey.workloads {
-        let used = workload::claims(seen, set)?
-            .into_iter()
-            .map(|used| used.claim);
+        let used = set.claims(seen)?.into_iter().map(|used| used.claim);
         claims.extend(
             used.filter(|claim| {
                 is_sheltered(claim) && !pending.sheltered.contains(&claim.target())
@@ -164,16 +161,13 @@ pub fn abandoned(seen: &Observed, stored: &Inventory, next: &Inventory) -> Readi
     Ok(writes.into_iter().flatten().map(task).collect())
 }
 
-fn still_sheltered<'a>(seen: &'a Observed, pending: &Pending) -> Reading<Vec<&'a Object>> {
+fn still_sheltered<'a>(seen: &'a Observed, pending: &Pending) -> Reading<Vec<&'a Claim>> {
     let claims = all(pending.sheltered.iter().map(|target| {
-        let listed = seen.list(&Kind::CLAIM, &target.namespace)?;
+        let listed = seen.claims(&target.namespace)?;
         Ok(listed.iter().find(|claim| claim.name() == target.name))
     }))?;
-    Ok(claims
-        .into_iter()
-        .flatten()
-        .filter(|claim| is_sheltered(claim))
-        .collect())
+    let existing = claims.into_iter().flatten();
+    Ok(existing.filter(|claim| is_sheltered(claim)).collect())
 }
 
 /// What the operator may yet do to a set.
@@ -185,12 +179,12 @@ fn reaction(
 ) -> Reading<Option<Wait>> {
     let resource = survey.resource;
     let (mut has_reacted, mut is_awaited) = (false, false);
-    for set in seen.list(&Kind::STATEFUL_SET, resource.namespace())? {
+    for set in seen.stateful_sets(resource.namespace())? {
         let Some(before) = pending.sets.get(set.name()) else {
             continue;
         };
         let rollout = Rollout::read(seen, set)?;
-        if set.uid() != before.uid || set["metadata"]["generation"] != before.generation {
+        if set.uid() != before.uid || set.generation() != before.generation {
             has_reacted = true;
             match rollout.wait() {
                 None => continue,
@@ -208,10 +202,7 @@ fn reaction(
         }
         // A claim may have been larger than its template before, as an autoresizer leaves it.
         has_reacted |= rollout.claims.iter().any(|used| {
-            let (then, now) = (
-                before.sizes.get(used.claim.name()),
-                workload::requested(used.claim),
-            );
+            let (then, now) = (before.sizes.get(used.claim.name()), used.claim.requested());
             then.is_some_and(|then| *then != now.to_string())
         });
         is_awaited |= policy(seen, settings, set, resource)?.strategy() != Strategy::Ignore;
@@ -219,35 +210,30 @@ fn reaction(
     // However late it comes to such a change, it may answer by deleting the set.
     let is_owed = is_awaited && !has_reacted && !pending.immutable.is_empty();
     Ok(is_owed.then(|| {
-        let fields = list(
-            pending
-                .immutable
-                .keys()
-                .map(|pointer| pointer[1..].replace('/', ".")),
-        );
-        Finding::new(format!(
-            "its operator has yet to carry {fields} to a StatefulSet or its claims"
-        ))
-        .remedy("see that the operator runs, revert the change, or set repot.dev/strategy: ignore")
-        .on(resource.id())
-        .into()
+        let pointers = pending.immutable.keys();
+        let fields = list(pointers.map(|pointer| pointer[1..].replace('/', ".")));
+        Reason::AwaitsOperator
+            .finding(format!(
+                "its operator has yet to carry {fields} to a StatefulSet or its claims"
+            ))
+            .remedy(
+                "see that the operator runs, revert the change, or set repot.dev/strategy: ignore",
+            )
+            .on(resource.id())
+            .into()
     }))
 }
 
-fn give_back(seen: &Observed, claim: &Object, pending: &Pending) -> Reading<Write> {
-    let sets = seen.list(&Kind::STATEFUL_SET, claim.namespace())?;
+fn give_back(seen: &Observed, claim: &Claim, pending: &Pending) -> Reading<Write> {
+    let sets = seen.stateful_sets(claim.namespace())?;
     // The collector may not have come to a set that is gone, and would take the claim for it.
     let stays = |owner: &&Value| {
-        let is_present = |set: &Object| owner["uid"] == set.uid() && !set.is_terminating();
+        let is_present = |set: &Workload| owner["uid"] == set.uid() && !set.is_terminating();
         owner["uid"] != claim.uid()
             && (owner["kind"] != "StatefulSet" || sets.iter().any(is_present))
     };
-    let owners: Vec<_> = claim["metadata"]["ownerReferences"]
-        .items()
-        .iter()
-        .filter(stays)
-        .collect();
-    let is_spent = |set: &Object| is_scaled_away(claim, set, pending);
+    let owners: Vec<_> = claim.owners().iter().filter(stays).collect();
+    let is_spent = |set: &Workload| is_scaled_away(claim, set, pending);
     Ok(
         if owners.is_empty() && !claim.is_terminating() && sets.iter().any(is_spent) {
             Write::delete_unchanged(claim, "Background")
@@ -259,20 +245,17 @@ fn give_back(seen: &Observed, claim: &Object, pending: &Pending) -> Reading<Writ
 
 /// Whether a count that Git writes out has scaled the set down past the claim, under
 /// `whenScaled: Delete`. But for the shelter, Kubernetes would have deleted it.
-fn is_scaled_away(claim: &Object, set: &Object, pending: &Pending) -> bool {
-    let Some(before) = pending
-        .sets
-        .get(set.name())
-        .filter(|before| before.uid == set.uid())
-    else {
+fn is_scaled_away(claim: &Claim, set: &Workload, pending: &Pending) -> bool {
+    let recorded = pending.sets.get(set.name());
+    let Some(before) = recorded.filter(|before| before.uid == set.uid()) else {
         return false;
     };
-    let (now, templates) = (workload::ordinals(set), workload::claim_templates(set));
-    let mut ordinals = templates.iter().filter_map(|template| {
-        workload::ordinal(&workload::claim_stem(set, template), claim.name())
-    });
+    let (now, templates) = (set.ordinals(), set.claim_templates());
+    let mut ordinals = templates
+        .iter()
+        .filter_map(|template| ordinal(&set.claim_stem(template), claim.name()));
     pending.lowers_count
-        && set["spec"][RETENTION]["whenScaled"] == "Delete"
+        && set.deletes_claims_when_scaled()
         && now.start == before.ordinals.start
         && ordinals.any(|ordinal| before.ordinals.contains(&ordinal) && !now.contains(&ordinal))
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use crate::{
-    health::{self, pods, rollout::Rollout},
+    health::{self, rollout::Rollout},
     model::{
-        Halt, Json, Kind, Notice, NoticeKind, Object, Observed, Owner, Pending, Profile, Reading,
-        all, guard, profile::PATIENCE, workload,
+        Notice, NoticeKind, Owner, Pending, Profile, WORKLOADS, guard, prelude::*,
+        profile::PATIENCE,
     },
     rollout::classify::Forbidden,
 };
@@ -18,9 +18,9 @@ pub struct Survey<'a> {
     pub resource: &'a Object,
     pub profile: Option<&'a Profile>,
     pub pending: Option<&'a Pending>,
-    pub workloads: Vec<&'a Object>,
+    pub workloads: Vec<&'a Workload>,
     /// The sets that differ from the resource in fields that its profile maps.
-    pub lagging: Vec<(&'a Object, Forbidden)>,
+    pub lagging: Vec<(&'a Workload, Forbidden)>,
     /// What the guard has to say of its workloads and Services.
     pub notices: Vec<Notice>,
 }
@@ -30,15 +30,14 @@ pub fn children<'a>(
     seen: &'a Observed,
     resource: &Object,
     kinds: &[Kind],
-) -> Reading<Vec<&'a Object>> {
+) -> Reading<Vec<&'a Workload>> {
     let lists = all(kinds
         .iter()
         .map(|kind| Halt::catch(seen.list(kind, resource.namespace()))))?;
-    Ok(lists
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|it| it.is_owned_by(resource))
+    let workloads = lists.into_iter().flatten().flatten();
+    Ok(workloads
+        .filter(|set| set.is_owned_by(resource))
+        .map(Object::as_workload)
         .collect())
 }
 
@@ -49,9 +48,9 @@ impl<'a> Survey<'a> {
         profiles: &'a [Profile],
         pending: Option<&'a Pending>,
     ) -> Reading<Self> {
-        let profile = profiles.iter().rfind(|it| it.fits(resource));
-        let workloads = children(seen, resource, &workload::KINDS)?;
-        let lag = |set: &&'a Object| {
+        let profile = profiles.iter().rfind(|profile| profile.fits(resource));
+        let workloads = children(seen, resource, &WORKLOADS)?;
+        let lag = |set: &&'a Workload| {
             Some((
                 *set,
                 Forbidden::between(set, &profile?.intended(resource, set)?)?,
@@ -59,7 +58,7 @@ impl<'a> Survey<'a> {
         };
         let lagging = workloads
             .iter()
-            .filter(|it| it.is(&Kind::STATEFUL_SET) && !it.is_terminating())
+            .filter(|workload| workload.is(&Kind::STATEFUL_SET) && !workload.is_terminating())
             .filter_map(lag)
             .collect();
         let may_have_notices = !resource.namespace().is_empty()
@@ -69,18 +68,16 @@ impl<'a> Survey<'a> {
         } else {
             None
         };
-        let is_current = |it: &Notice| {
-            it.owner.as_ref().is_some_and(|owner| {
+        let is_current = |notice: &Notice| {
+            notice.owner.as_ref().is_some_and(|owner| {
                 owner.uid == resource.uid()
-                    && (it.kind != NoticeKind::Refused
+                    && (notice.kind != NoticeKind::Refused
                         || (*owner == Owner::of(resource)
-                            && workloads.iter().any(|set| set.uid() == it.uid)))
+                            && workloads.iter().any(|set| set.uid() == notice.uid)))
             })
         };
-        let notices = guard::notices(board)
-            .into_values()
-            .filter(is_current)
-            .collect();
+        let posted = guard::notices(board);
+        let notices = posted.into_values().filter(is_current).collect();
         Ok(Self {
             resource,
             profile,
@@ -92,25 +89,27 @@ impl<'a> Survey<'a> {
     }
 
     pub fn patience(&self) -> Duration {
-        self.profile.and_then(|it| it.patience).unwrap_or(PATIENCE)
+        self.profile
+            .and_then(|profile| profile.patience)
+            .unwrap_or(PATIENCE)
     }
 
     /// Whether the guard has a set in hand, or is about to.
     pub fn is_guarded(&self) -> bool {
         self.notices
             .iter()
-            .any(|it| matches!(it.kind, NoticeKind::Migrating | NoticeKind::Blocked))
+            .any(|notice| matches!(notice.kind, NoticeKind::Migrating | NoticeKind::Blocked))
             || self
                 .workloads
                 .iter()
-                .any(|it| it.annotation(guard::CAPTURE).is_some())
+                .any(|workload| workload.annotation(guard::CAPTURE).is_some())
     }
 
     /// The workloads that have been written since the resource was.
-    pub fn changed(&self) -> impl Iterator<Item = &'a Object> {
-        let is_changed = |it: &&Object| {
+    pub fn changed(&self) -> impl Iterator<Item = &'a Workload> {
+        let is_changed = |workload: &&Workload| {
             self.pending.is_some_and(|before| {
-                before.workloads.get(it.uid()) != Some(&it["metadata"]["generation"].number())
+                before.workloads.get(workload.uid()) != Some(&workload.generation())
             })
         };
         self.workloads.iter().copied().filter(is_changed)
@@ -123,25 +122,27 @@ impl<'a> Survey<'a> {
             return Ok(true);
         };
         let now = seen.now()?.as_millisecond();
-        let activity = all(self.changed().map(|it| {
-            let wait = if it.is(&Kind::STATEFUL_SET) {
-                Rollout::read(seen, it)?.wait()
+        let activity = all(self.changed().map(|workload| {
+            let wait = if workload.is(&Kind::STATEFUL_SET) {
+                Rollout::read(seen, workload)?.wait()
             } else {
-                health::check(seen, it)?
+                health::check(seen, workload)?
             };
-            if wait.is_some() && !self.lagging.iter().any(|(set, _)| set.uid() == it.uid()) {
+            if wait.is_some()
+                && !self
+                    .lagging
+                    .iter()
+                    .any(|(set, _)| set.uid() == workload.uid())
+            {
                 return Ok(Some(now));
             }
-            let pods = seen
-                .select(&Kind::POD, it.namespace(), workload::selector(it))?
-                .iter();
-            let ready = pods
-                .filter_map(|pod| pods::time(&pod.true_condition("Ready")?["lastTransitionTime"]));
+            let pods = workload.selected(seen)?.iter();
+            let ready = pods.filter_map(Pod::ready_since);
             Ok(ready
                 .map(k8s_openapi::jiff::Timestamp::as_millisecond)
                 .max())
         }))?;
         let last = activity.into_iter().flatten().fold(pending.since, i64::max);
-        Ok(u64::try_from(now - last).is_ok_and(|it| Duration::from_millis(it) >= time))
+        Ok(u64::try_from(now - last).is_ok_and(|idle| Duration::from_millis(idle) >= time))
     }
 }

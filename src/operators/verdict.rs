@@ -10,10 +10,7 @@ use super::{
 };
 use crate::{
     health,
-    model::{
-        Finding, Halt, Kind, Next, NoticeKind, Object, Observed, Reading, Settings, Strategy, Wait,
-        all, guard, list, policy,
-    },
+    model::{NoticeKind, Strategy, guard, policy, prelude::*},
     rollout::{restarts::RestartRules, roll},
 };
 
@@ -37,8 +34,8 @@ pub fn check(
     };
     let held = list(
         held.iter()
-            .filter(|it| guard::held_selector(it).is_some())
-            .map(|it| it.name()),
+            .filter(|workload| guard::held_selector(workload).is_some())
+            .map(|workload| workload.name()),
     );
     let stages: [Stage; 9] = [
         &|_| guarded(&survey, &held),
@@ -47,11 +44,15 @@ pub fn check(
         &|notes| rolled(seen, settings, &survey, notes),
         &|_| Ok(health::check_owner(seen, resource, &survey.workloads)?.into()),
         &|_| {
-            Ok((!held.is_empty()).then(|| Wait::new(resource.id(), format!("the guard holds the old selector of the Service {held}")).by_person("make its pods match the new one, or annotate it with repot.dev/services=immediate")).into())
+            let cause = format!("the guard holds the old selector of the Service {held}");
+            let remedy =
+                "make its pods match the new one, or annotate it with repot.dev/services=immediate";
+            let wait = Wait::new(resource.id(), cause).by_person(Reason::ServiceHeld, remedy);
+            Ok((!held.is_empty()).then_some(wait).into())
         },
         &|notes| finished(seen, &survey, notes),
         &|_| shelter::end(seen, settings, &survey),
-        &|_| match &review.losses[..] {
+        &|_| match &review.failures[..] {
             [] => Ok(Next::Done),
             losses => Err(Halt::Refuse(losses.to_vec())),
         },
@@ -67,34 +68,28 @@ pub fn check(
             next => return Ok((next, Vec::new())),
         }
     }
-    Ok((
-        Next::Done,
-        notes.into_iter().map(|it| it.on(resource.id())).collect(),
-    ))
+    let placed = notes.into_iter().map(|finding| finding.on(resource.id()));
+    Ok((Next::Done, placed.collect()))
 }
 
 fn guarded(survey: &Survey, held: &str) -> Reading<Next> {
     let refusals = survey
         .notices
         .iter()
-        .filter(|it| matches!(it.kind, NoticeKind::Refused | NoticeKind::Blocked));
-    all(refusals.map(|it| -> Reading<()> {
+        .filter(|notice| matches!(notice.kind, NoticeKind::Refused | NoticeKind::Blocked));
+    all(refusals.map(|notice| -> Reading<()> {
         let held = if held.is_empty() {
             String::new()
         } else {
             format!("; the Service {held} is held")
         };
-        Err(Finding {
-            cause: format!("{}{held}", it.message),
-            ..it.finding()
-        }
-        .into())
+        Err(notice
+            .finding()
+            .with_cause(format!("{}{held}", notice.message))
+            .into())
     }))?;
-    let wait = match survey
-        .notices
-        .iter()
-        .find(|it| it.kind == NoticeKind::Migrating)
-    {
+    let mut notices = survey.notices.iter();
+    let wait = match notices.find(|notice| notice.kind == NoticeKind::Migrating) {
         Some(notice) => Wait::from(notice.finding()),
         None => Wait::new(
             survey.resource.id(),
@@ -133,18 +128,22 @@ fn propagated(
     if let Some((set, lag)) = survey.lagging.first()
         && !survey.is_quiet_for(seen, survey.patience())?
     {
-        return Ok(Next::wait(
-            set.id(),
-            format!("its operator has yet to change {}", lag.names()),
-        ));
+        let cause = format!("its operator has yet to change {}", lag.names());
+        return Ok(Next::wait(set.id(), cause));
     }
     if !owned.refusals.is_empty() {
         return Err(Halt::Refuse(owned.refusals.clone()));
     }
+    let remedy = "give it the strategy orphan, by a rule or an annotation, to replace the set under its running pods";
     let verdicts = all(survey.lagging.iter().map(|(set, lag)| {
-        let finding = Finding::new(format!("not propagated: its operator has not changed {} of the StatefulSet {}", lag.names(), set.name())).details(lag.changes(set));
-        match policy(seen, settings, set, survey.resource)?.strategy() { Strategy::Orphan => Ok(None), Strategy::Ignore => Ok(Some(finding)),
-            _ => Err(finding.remedy("give it the strategy orphan, by a rule or an annotation, to replace the set under its running pods").into()),
+        let (fields, name) = (lag.names(), set.name());
+        let lack = format!("its operator has not changed {fields} of the StatefulSet {name}");
+        let finding = Reason::NotPropagated.finding(lack).after("not propagated");
+        let finding = finding.details(lag.changes(set));
+        match policy(seen, settings, set, survey.resource)?.strategy() {
+            Strategy::Orphan => Ok(None),
+            Strategy::Ignore => Ok(Some(finding)),
+            _ => Err(finding.remedy(remedy).into()),
         }
     }))?;
     if verdicts.contains(&None) {
@@ -163,8 +162,10 @@ fn rolled(
     for live in &survey.workloads {
         let policy = policy(seen, settings, live, survey.resource)?;
         let rules = RestartRules::of(policy);
-        let next = policy::pause(live, None, "")
-            .map_or_else(|| roll::follow(seen, live, rules), |it| Ok(Next::Wait(it)))?;
+        let next = policy::pause(live, None, "").map_or_else(
+            || roll::follow(seen, live, rules),
+            |wait| Ok(Next::Wait(wait)),
+        )?;
         if !matches!(next, Next::Done) {
             return Ok(next);
         }
@@ -176,21 +177,17 @@ fn rolled(
 /// All is healthy. But so it is in the moment before the operator reacts.
 fn finished(seen: &Observed, survey: &Survey, notes: &mut Vec<Finding>) -> Reading<Next> {
     let resource = survey.resource;
-    let expected = survey
-        .profile
-        .map(|it| it.workloads(resource))
-        .unwrap_or_default();
-    let missing = list(
-        expected
-            .iter()
-            .map(|(name, _)| name)
-            .filter(|name| !survey.workloads.iter().any(|it| it.name() == *name)),
-    );
-    let is_accounted = resource["status"]["observedGeneration"].is_i64();
+    let profiled = survey.profile.map(|profile| profile.workloads(resource));
+    let expected = profiled.unwrap_or_default();
+    let missing = list(expected.iter().map(|(name, _)| name).filter(|name| {
+        let mut workloads = survey.workloads.iter();
+        !workloads.any(|workload| workload.name() == *name)
+    }));
+    let is_accounted = resource.reports_generation();
     let before = survey
         .pending
         .filter(|_| !is_accounted)
-        .map(|it| it.workloads.len());
+        .map(|pending| pending.workloads.len());
     let changed = survey.changed().count();
     let (patience, reason) = match before {
         _ if !missing.is_empty() => (
@@ -225,6 +222,6 @@ fn finished(seen: &Observed, survey: &Survey, notes: &mut Vec<Finding>) -> Readi
         }
         _ => return Ok(Next::Done),
     };
-    notes.push(Finding::new(caveat));
+    notes.push(Reason::NotVerified.finding(caveat));
     Ok(Next::Done)
 }

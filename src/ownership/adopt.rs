@@ -8,10 +8,7 @@ use super::{
     managers::{self, Groundwork, tool_of},
     variables,
 };
-use crate::model::{
-    FieldSet, Finding, Json, Kind, Manifest, Object, Observed, Reading, Settings, Target, Task,
-    fields, helm_records::RELEASE, labels, list, marks,
-};
+use crate::model::{FieldSet, fields, helm_records::RELEASE, labels, marks, prelude::*};
 
 const TRACKING: &str = "argocd.argoproj.io/tracking-id";
 const FLUX: [(&str, Kind); 2] = [
@@ -50,18 +47,16 @@ fn deployer(settings: &Settings, live: &Object) -> Reading<Option<&'static str>>
         .or_else(|| {
             fields::entries(live)
                 .iter()
-                .find_map(|it| tool_of(it["manager"].text()))
+                .find_map(|entry| tool_of(entry["manager"].text()))
         })
         .filter(|_| !is_held)
     else {
         return Ok(None);
     };
     if !settings.adopt {
-        return Err(Finding::new(format!(
-            "{tool} deployed it, and could still change or delete it"
-        ))
-        .remedy("take it over with --adopt, or adopt: true")
-        .into());
+        let cause = format!("{tool} deployed it, and could still change or delete it");
+        let remedy = "take it over with --adopt, or adopt: true";
+        return Err(Reason::OwnedByTool.finding(cause).remedy(remedy).into());
     }
     Ok(Some(tool))
 }
@@ -81,14 +76,19 @@ pub fn check(
     if live.is(&Kind::SECRET) {
         let owned = managers::taken_over(live, &settings.manager())
             .into_iter()
-            .fold(FieldSet::default(), |all, it| all.union(FieldSet::of(it)));
+            .fold(FieldSet::default(), |all, entry| {
+                all.union(FieldSet::of(entry))
+            });
         let is_lost = |key: &&String| {
             body["data"][key] != live["data"][key]
                 && (body["data"].get(key).is_some() || owned.holds(&["data", key]))
         };
         let lost = list(labels::read(&live["data"]).keys().filter(is_lost));
         if !lost.is_empty() {
-            return Err(Finding::new(format!("adopting it would change or remove {lost}")).remedy("adopt with the values and the version that run now, and change them afterwards").into());
+            let cause = format!("adopting it would change or remove {lost}");
+            let remedy =
+                "adopt with the values and the version that run now, and change them afterwards";
+            return Err(Reason::AdoptionChanges.finding(cause).remedy(remedy).into());
         }
     }
     check_claimants(seen, tool, live)
@@ -147,26 +147,27 @@ fn check_variables(
         return Ok(());
     };
     let names: BTreeSet<_> = filled.iter().map(|(_, name)| name).collect();
-    let finding = Finding::new(format!(
+    let cause = format!(
         "Flux's postBuild has filled in {}, and repot would write that text over the live value",
         list(names)
-    ))
-    .remedy("write the live value in Git; if the text is no variable, annotate it with kustomize.toolkit.fluxcd.io/substitute: disabled");
+    );
+    let remedy = "write the live value in Git; if the text is no variable, annotate it with kustomize.toolkit.fluxcd.io/substitute: disabled";
+    let finding = Reason::AdoptionChanges.finding(cause).remedy(remedy);
     Err(written.blame_field(path, finding).into())
 }
 
 fn check_claimants(seen: &Observed, tool: &str, live: &Object) -> Reading<()> {
     let active = |claimant: &Object, remedy: &str| {
-        Err(
-            Finding::new(format!("the {} still claims it", claimant.id()))
-                .remedy(remedy)
-                .into(),
-        )
+        let cause = format!("the {} still claims it", claimant.id());
+        Err(Reason::OwnedByTool.finding(cause).remedy(remedy).into())
     };
     for owner in flux_owners(live) {
-        if let Some(it) = seen.get(&owner)?.filter(|it| it["spec"]["suspend"] != true) {
+        if let Some(flux) = seen
+            .get(&owner)?
+            .filter(|flux| flux["spec"]["suspend"] != true)
+        {
             return active(
-                it,
+                flux,
                 "set its spec.suspend to true, and delete it once repot has taken over",
             );
         }
@@ -175,22 +176,20 @@ fn check_claimants(seen: &Observed, tool: &str, live: &Object) -> Reading<()> {
         let labels = live.labels();
         let tracked = live
             .annotation(TRACKING)
-            .and_then(|it| it.split(':').next());
+            .and_then(|id| id.split(':').next());
         let name = tracked.or_else(|| {
-            ["argocd.argoproj.io/instance", "app.kubernetes.io/instance"]
-                .iter()
-                .find_map(|key| labels.get(*key))
-                .map(String::as_str)
+            let mut keys = ["argocd.argoproj.io/instance", "app.kubernetes.io/instance"].iter();
+            keys.find_map(|key| labels.get(*key)).map(String::as_str)
         });
-        let claims = |it: &&Object| {
-            [it.name(), &format!("{}_{}", it.namespace(), it.name())]
+        let claims = |app: &&Object| {
+            [app.name(), &format!("{}_{}", app.namespace(), app.name())]
                 .map(Some)
                 .contains(&name)
-                && it.annotation("argocd.argoproj.io/skip-reconcile") != Some("true")
+                && app.annotation("argocd.argoproj.io/skip-reconcile") != Some("true")
         };
-        if let Some(it) = seen.list(&Kind::APPLICATION, "")?.iter().find(claims) {
+        if let Some(app) = seen.list(&Kind::APPLICATION, "")?.iter().find(claims) {
             return active(
-                it,
+                app,
                 "delete it and keep its objects: argocd app delete --cascade=false",
             );
         }

@@ -1,10 +1,7 @@
 //! Applies `repot.dev/conflicts` to the fields that another manager owns.
 
 use super::managers;
-use crate::model::{
-    Conflicts, Finding, Manifest, Object, Observed, Reading, Write, all, fields::SCRATCH,
-    manifest::without_field,
-};
+use crate::model::{Conflicts, fields::SCRATCH, manifest::without_field, prelude::*};
 
 /// Takes out of `body` the fields that it yields, and gives a note on each.
 pub fn resolve(
@@ -30,19 +27,15 @@ pub fn resolve(
     all(conflicts.map(|(path, other)| {
         let field = path.trim_start_matches('.');
         if choice == Conflicts::Fail {
-            let finding = Finding::new(format!(
+            let finding = Reason::FieldConflict.finding(format!(
                 "{field} belongs to the field manager {other}, which gave it another value"
             ));
-            return Err(written
-                .blame_field(
-                    path,
-                    finding
-                        .remedy("make the two agree, or set repot.dev/conflicts to force or yield"),
-                )
-                .into());
+            let remedy = "make the two agree, or set repot.dev/conflicts to force or yield";
+            return Err(written.blame_field(path, finding.remedy(remedy)).into());
         }
         *body = without_field(body, path);
-        let note = Finding::new(format!("{field} is left to the field manager {other}"));
+        let note =
+            Reason::FieldLeft.finding(format!("{field} is left to the field manager {other}"));
         Ok(written.blame_field(path, note))
     }))
 }

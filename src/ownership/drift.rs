@@ -1,7 +1,7 @@
 //! Names what others have done to the sync's objects.
 
 use super::managers;
-use crate::model::{FieldSet, Finding, Json, Object, fields, list};
+use crate::model::{FieldSet, fields, prelude::*};
 
 /// How `live` has come to differ from an unchanged manifest, whose apply would leave `next`.
 pub fn found(live: &Object, next: &Object, manager: &str) -> Option<Finding> {
@@ -18,7 +18,7 @@ pub fn found(live: &Object, next: &Object, manager: &str) -> Option<Finding> {
         [] => format!("{names} was removed"),
         _ => format!("{names} was changed by the field manager {}", list(takers)),
     };
-    Some(Finding::new(cause))
+    Some(Reason::Drift.finding(cause))
 }
 
 /// The fields that a person has added, which no apply removes.
@@ -28,27 +28,23 @@ pub fn additions(
     next: Option<&Object>,
     manager: &str,
 ) -> Vec<Finding> {
-    let added = next.or(live).map(|it| fields::added_by_hand(it, manager));
+    let added = next
+        .or(live)
+        .map(|object| fields::added_by_hand(object, manager));
     let note = |(by, set): (&str, FieldSet)| {
         // A field that the manifest has is in the hands of `repot.dev/conflicts`.
         let set = set.minus(&set.clone().within(manifest));
         (!set.is_empty()).then(|| {
-            Finding::new(format!(
-                "{} was added by {by}, and is left",
-                list(set.names())
-            ))
-            .remedy("add it to the manifest, or remove it with kubectl")
+            let cause = format!("{} was added by {by}, and is left", list(set.names()));
+            let remedy = "add it to the manifest, or remove it with kubectl";
+            Reason::FieldLeft.finding(cause).remedy(remedy)
         })
     };
     // What is taken over goes with the apply.
     let taken = live
-        .map(|it| managers::taken_over(it, manager))
+        .map(|live| managers::taken_over(live, manager))
         .unwrap_or_default();
     let is_left = |(by, _): &(&str, FieldSet)| taken.iter().all(|entry| entry["manager"] != *by);
-    added
-        .into_iter()
-        .flatten()
-        .filter(is_left)
-        .filter_map(note)
-        .collect()
+    let additions = added.into_iter().flatten();
+    additions.filter(is_left).filter_map(note).collect()
 }

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::model::{
-    Change, Effect, FieldSet, Json, Object, Task, Write,
+    Change, Effect, FieldSet,
     fields::{self, SCRATCH},
     marks,
+    prelude::*,
 };
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -35,7 +36,7 @@ pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Groundw
         .iter()
         .fold(before.clone(), |all, entry| all.union(written(live, entry)));
     // The last owner to drop `replicas` would reset it to 1. A field without an owner stays.
-    if body["spec"]["replicas"].is_null() {
+    if !body.has_replicas() {
         ours = ours.without(&REPLICAS);
     }
 
@@ -50,8 +51,8 @@ pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Groundw
 
     // An apply would take the toehold from its holder, since that value never equals the stored one.
     let toehold = FieldSet::of(&json!({"fieldsV1": {"f:metadata": {format!("f:{TOEHOLD}"): {}}}}));
-    let fellow = fields::entries(live).iter().find(|it| {
-        body["metadata"][TOEHOLD] == "" && ours.is_empty() && FieldSet::of(it).overlaps(&toehold)
+    let fellow = fields::entries(live).iter().find(|entry| {
+        body["metadata"][TOEHOLD] == "" && ours.is_empty() && FieldSet::of(entry).overlaps(&toehold)
     });
     if fellow.is_some() {
         ours = toehold;
@@ -66,9 +67,9 @@ pub fn groundwork(live: &Object, body: &Object, manager: &str) -> Option<Groundw
     let own = fields::applied_entry(live, manager)
         .or(taken.first().copied())
         .or(fellow);
-    let others = fields::entries(live)
-        .iter()
-        .filter(|it| it["manager"] != SCRATCH && it["manager"] != manager && !taken.contains(it));
+    let others = fields::entries(live).iter().filter(|entry| {
+        entry["manager"] != SCRATCH && entry["manager"] != manager && !taken.contains(entry)
+    });
     let own = own
         .and_then(|entry| fields::with_set(entry, &ours))
         .map(|mut entry| {
@@ -97,10 +98,8 @@ fn protections(live: &Object, body: &Object) -> FieldSet {
 /// server-side `kubectl apply`: one without an owner would outlive its removal from a manifest.
 pub fn release(live: &Object, manager: &str) -> Task {
     const HEIR: &str = "kubectl";
-    let (own, heir) = (
-        fields::applied_entry(live, manager),
-        fields::applied_entry(live, HEIR),
-    );
+    let own = fields::applied_entry(live, manager);
+    let heir = fields::applied_entry(live, HEIR);
     let bequest = own
         .filter(|_| fields::other_syncs(live, manager).is_empty())
         .and_then(|entry| {
@@ -111,17 +110,13 @@ pub fn release(live: &Object, manager: &str) -> Task {
             entry["manager"] = HEIR.into();
             Some(entry)
         });
-    let stays = |it: &&Value| {
-        it["manager"] != manager
-            && !fields::is_migration(it)
-            && !(bequest.is_some() && Some(*it) == heir)
+    let stays = |entry: &&Value| {
+        entry["manager"] != manager
+            && !fields::is_migration(entry)
+            && !(bequest.is_some() && Some(*entry) == heir)
     };
-    let entries: Vec<_> = fields::entries(live)
-        .iter()
-        .filter(stays)
-        .chain(&bequest)
-        .cloned()
-        .collect();
+    let staying = fields::entries(live).iter().filter(stays);
+    let entries: Vec<_> = staying.chain(&bequest).cloned().collect();
     let patch = json!({"metadata": {"managedFields": fields::for_patch(&entries)}});
     Task {
         write: Write::patch_unchanged(live, patch),
@@ -134,10 +129,10 @@ pub fn taken_over<'a>(live: &'a Object, manager: &str) -> Vec<&'a Value> {
     let is_new = fields::applied_entry(live, manager).is_none();
     fields::entries(live)
         .iter()
-        .filter(|it| {
+        .filter(|entry| {
             is_new
-                && it["subresource"].is_null()
-                && (is_kubectl_apply(it) || tool_of(it["manager"].text()).is_some())
+                && entry["subresource"].is_null()
+                && (is_kubectl_apply(entry) || tool_of(entry["manager"].text()).is_some())
         })
         .collect()
 }
@@ -155,16 +150,13 @@ fn is_kubectl_apply(entry: &Value) -> bool {
 fn written(live: &Object, entry: &Value) -> FieldSet {
     let last_applied = live
         .annotation(LAST_APPLIED)
-        .and_then(|it| serde_json::from_str::<Value>(it).ok());
-    match last_applied.filter(|it| it["metadata"].is_object() && entry["operation"] == "Update") {
+        .and_then(|text| serde_json::from_str::<Value>(text).ok());
+    match last_applied.filter(|last| last["metadata"].is_object() && entry["operation"] == "Update")
+    {
         Some(mut manifest) => {
             manifest["metadata"]["annotations"][LAST_APPLIED] = "".into();
-            for key in manifest["stringData"]
-                .as_object()
-                .cloned()
-                .unwrap_or_default()
-                .keys()
-            {
+            let written = manifest["stringData"].as_object();
+            for key in written.cloned().unwrap_or_default().keys() {
                 manifest["data"][key] = "".into();
             }
             FieldSet::of(entry).within(&manifest)

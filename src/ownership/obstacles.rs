@@ -7,10 +7,7 @@
 use serde_json::{Value, json};
 
 use super::managers::{self, Groundwork};
-use crate::model::{
-    Conflicts, FieldSet, Finding, Json, Kind, Object, Observed, Predictor, Reading, Refusal,
-    fields, json::at, list,
-};
+use crate::model::{Conflicts, FieldSet, Predictor, fields, json::at, prelude::*};
 
 fn removing(base: &Object, removed: &FieldSet, manifest: &Object, manager: &str) -> Groundwork {
     Groundwork {
@@ -31,7 +28,10 @@ pub fn needed(
 ) -> Reading<Option<Groundwork>> {
     let manifest = &manifest.opened();
     let mut groundwork = managers::groundwork(live, manifest, manager);
-    let mut base = groundwork.as_ref().map_or(live, |it| &it.prepared).clone();
+    let mut base = groundwork
+        .as_ref()
+        .map_or(live, |needed| &needed.prepared)
+        .clone();
     if let Some(alias) = stale_alias(&base, manifest, manager) {
         let taken = removing(&base, &alias, manifest, manager);
         base = taken.prepared.clone();
@@ -113,13 +113,13 @@ fn check_owners(
         "the manifest is valid, but not together with {}, which belongs to the field manager {other}",
         list(obstacles.names())
     );
-    Err(
-        Finding::new(cause).remedy(if conflicts == Conflicts::Force {
+    Err(Reason::FieldConflict
+        .finding(cause)
+        .remedy(if conflicts == Conflicts::Force {
             "first drop that field from the other sync's manifest, or keep the object in one sync"
         } else {
             "remove that field, or set repot.dev/conflicts: force"
-        }),
-    )
+        }))
 }
 
 /// The object with these fields, and all inside them, in the hands of `manager` alone.
@@ -133,7 +133,12 @@ fn taken_over(base: &Object, taken: &FieldSet, manifest: &Object, manager: &str)
     let ours = FieldSet::applied_by(base, manager)
         .union(inner.clone())
         .union(taken.clone());
-    let new = json!({"manager": manager, "operation": "Apply", "apiVersion": manifest["apiVersion"], "fieldsType": "FieldsV1"});
+    let new = json!({
+        "manager": manager,
+        "operation": "Apply",
+        "apiVersion": manifest["apiVersion"],
+        "fieldsType": "FieldsV1",
+    });
     let entries = others.chain(fields::with_set(own.unwrap_or(&new), &ours));
     base.edit(|body| body["metadata"]["managedFields"] = entries.collect())
 }

@@ -1,7 +1,7 @@
 //! Empty values in a manifest that a controller fills in.
 
 use super::managers;
-use crate::model::{FieldSet, Finding, Json, Object, fields, list};
+use crate::model::{FieldSet, fields, prelude::*};
 
 /// Leaves an empty value to the controller that has filled it in, unless it means something.
 pub fn leave(manifest: &mut Object, live: &Object, manager: &str) -> Vec<Finding> {
@@ -33,10 +33,11 @@ pub fn leave(manifest: &mut Object, live: &Object, manager: &str) -> Vec<Finding
             .where_value(live, |value| !fields::is_empty(value));
         if !filled.is_empty() {
             *manifest = manifest.edit(|body| filled.remove_from(body));
-            notes.push(Finding::new(format!(
+            let cause = format!(
                 "{} is empty in the manifest, and is left to the field manager {writer}, which has filled it in",
                 list(filled.names())
-            )));
+            );
+            notes.push(Reason::FieldLeft.finding(cause));
         }
     }
     notes

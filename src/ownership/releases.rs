@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::{adopt::flux_owners, managers};
 use crate::model::{
-    Finding, Json, Kind, Object, ObjectId, Observed, Reading, Scope, Settings, Target, Task, Write,
-    all,
+    Scope,
     helm_records::{self, RELEASE},
+    prelude::*,
 };
 
 /// The next writes that end the releases of the `live` objects, and the objects that only those
@@ -21,16 +21,16 @@ pub fn end<'a>(
     present: &BTreeSet<&ObjectId>,
 ) -> Reading<(Vec<Task>, Vec<Target>)> {
     let places: BTreeSet<_> = live
-        .filter_map(|it| {
+        .filter_map(|object| {
             Some((
-                it,
-                it.annotation(RELEASE)?,
-                it.annotation("meta.helm.sh/release-namespace")?,
+                object,
+                object.annotation(RELEASE)?,
+                object.annotation("meta.helm.sh/release-namespace")?,
             ))
         })
         // Flux stores a release beside its HelmRelease.
-        .flat_map(|(it, name, namespace)| {
-            flux_owners(it)
+        .flat_map(|(object, name, namespace)| {
+            flux_owners(object)
                 .map(|owner| owner.namespace)
                 .chain([namespace.to_owned()])
                 .map(move |storage| (storage, name))
@@ -60,11 +60,13 @@ fn release(
     let Some(newest) = records.last() else {
         return Ok(Default::default());
     };
-    let fault = |cause: &str, remedy: &str| Finding::new(cause).on(newest.id()).remedy(remedy);
-    if newest["metadata"]["labels"]["status"]
-        .text()
-        .starts_with("pending")
-    {
+    let fault = |cause: &str, remedy: &str| {
+        Reason::OwnedByTool
+            .finding(cause)
+            .on(newest.id())
+            .remedy(remedy)
+    };
+    if newest.label("status").starts_with("pending") {
         return Err(fault(
             "Helm is at work on this release",
             "let it finish, or roll it back",
@@ -81,12 +83,12 @@ fn release(
 
     let strays = all(listed
         .iter()
-        .filter(|it| !present.contains(&it.id()))
-        .map(|it| seen.metadata(it)))?;
+        .filter(|target| !present.contains(&target.id()))
+        .map(|target| seen.metadata(target)))?;
     let strays: Vec<_> = strays
         .into_iter()
         .flatten()
-        .filter(|it| it.annotation(RELEASE) == newest["metadata"]["labels"]["name"].as_str())
+        .filter(|stray| stray.annotation(RELEASE) == newest["metadata"]["labels"]["name"].as_str())
         .collect();
     let manager = &settings.manager();
     let mut tasks: Vec<_> = strays
@@ -94,37 +96,29 @@ fn release(
         .filter_map(|stray| Some(managers::groundwork(stray, stray, manager)?.task(stray)))
         .collect();
     for record in records {
-        let id = &settings.id;
-        let place = Kind::SECRET.at(
-            &id.namespace,
-            &format!(
-                "{}.{}.{}",
-                id.record_name(),
-                record.namespace(),
-                record.name()
-            ),
-        );
-        let mut copy = json!({"type": "repot.dev/helm-release", "data": record["data"], "metadata": {"labels": record.labels()}});
-        copy["metadata"]["labels"]["owner"] = helm_records::COPY.into();
-        let stored = seen.get(&place)?;
-        if stored.is_none_or(|it| it["data"] != record["data"]) {
-            tasks.push(Task::groundwork(
-                Write::put(&place, stored, "repot/state", copy),
-                "keep a copy of a Helm release",
-            ));
-        }
-        seen.dry_run(Write::delete(record))?
-            .map_err(|it| it.finding().on(record.id()))?;
+        tasks.extend(keep_copy(seen, &settings.id, record)?);
+        let deletion = seen.dry_run(Write::delete(record))?;
+        deletion.map_err(|refusal| refusal.finding().on(record.id()))?;
     }
     if tasks.is_empty() {
-        tasks.extend(records.iter().map(|it| {
-            Task::groundwork(
-                Write::delete_unchanged(it, "Background"),
-                "remove the Helm release, which keeps its objects",
-            )
+        tasks.extend(records.iter().map(|record| {
+            let words = "remove the Helm release, which keeps its objects";
+            Task::groundwork(Write::delete_unchanged(record, "Background"), words)
         }));
     }
-    Ok((tasks, strays.iter().map(|it| it.target()).collect()))
+    Ok((tasks, strays.iter().map(|stray| stray.target()).collect()))
+}
+
+fn keep_copy(seen: &Observed, id: &SyncId, record: &Object) -> Reading<Option<Task>> {
+    let name = [&id.record_name(), record.namespace(), record.name()].join(".");
+    let place = Kind::SECRET.at(&id.namespace, &name);
+    let mut copy = json!({"type": "repot.dev/helm-release", "data": record["data"]});
+    copy["metadata"]["labels"] = json!(record.labels());
+    copy["metadata"]["labels"]["owner"] = helm_records::COPY.into();
+    let stored = seen.get(&place)?;
+    let is_due = stored.is_none_or(|stored| stored["data"] != record["data"]);
+    let write = Write::put(&place, stored, "repot/state", copy);
+    Ok(is_due.then(|| Task::groundwork(write, "keep a copy of a Helm release")))
 }
 
 /// The objects of a stored release.
@@ -151,10 +145,8 @@ fn listed(seen: &Observed, record: &Object) -> Reading<Option<Vec<Target>>> {
     else {
         return Ok(None);
     };
-    let objects = heads
-        .iter()
-        .map(|it| Object::new(json!(it)))
-        .filter(|it| !it.name().is_empty());
+    let parsed = heads.iter().map(|head| Object::new(json!(head)));
+    let objects = parsed.filter(|object| !object.name().is_empty());
     let place = |object: Object| {
         let namespace = match object.namespace() {
             _ if *seen.scope(&object.kind())? == Scope::Cluster => "",

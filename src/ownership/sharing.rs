@@ -5,10 +5,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use crate::model::{
-    FieldSet, Finding, Halt, Json, Kind, Object, Observed, Reading, Settings, SyncId, all, fields,
-    list,
-};
+use crate::model::{FieldSet, fields, prelude::*};
 
 /// Refuses to change what another sync holds, unless this one goes first. The notes name those that must follow.
 pub fn check(
@@ -27,7 +24,7 @@ pub fn check(
             return Ok(None);
         }
         let names = list(lost.names());
-        let refusal = Finding::new(format!(
+        let refusal = Reason::SharedObject.finding(format!(
             "the sync {sync} holds it too, and differs in {names}"
         ));
         let remedy = "make the two manifests agree, or keep the object in one sync";
@@ -41,7 +38,7 @@ pub fn check(
         }
         let cause =
             format!("the sync {sync} holds it too, and fails until it has the same {names}");
-        Ok(Some(Finding::new(cause).remedy(remedy)))
+        Ok(Some(Reason::SharedObject.finding(cause).remedy(remedy)))
     }))?;
     Ok(notes.into_iter().flatten().collect())
 }

@@ -6,7 +6,7 @@
 use serde_json::Value;
 use wildmatch::WildMatch;
 
-use crate::model::{Json, Kind, Object, secret};
+use crate::model::{prelude::*, secret};
 
 /// The path of each field that the live object has in another form, with the variable's name.
 /// `is_likely` is unset where the Kustomization is known to have no `postBuild`.
@@ -76,7 +76,9 @@ impl Search {
         let gone: Vec<_> = expressions.into_iter().filter(is_gone).collect();
         let fits = |live: &&str| WildMatch::new(&pattern).matches(live);
         if !gone.is_empty() && (self.is_likely || candidates.iter().any(fits)) {
-            let named = gone.into_iter().map(|it| (path.to_owned(), name(it)));
+            let named = gone
+                .into_iter()
+                .map(|variable| (path.to_owned(), name(variable)));
             self.found.extend(named);
         }
     }
@@ -92,7 +94,7 @@ fn expressions(text: &str) -> (Vec<&str>, String) {
         let dollars = rest.len() - rest.trim_start_matches('$').len();
         let braces = rest[dollars..]
             .strip_prefix('{')
-            .and_then(|it| it.find('}'));
+            .and_then(|rest| rest.find('}'));
         let expression;
         (expression, rest) = rest.split_at(braces.map_or(dollars, |inside| dollars + inside + 2));
         if expression == "$" {

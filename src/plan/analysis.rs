@@ -11,7 +11,7 @@ use super::{
     waves::{self, WaveLimit},
 };
 use crate::{
-    model::{Finding, Object, Observed, Reading, all, rules},
+    model::{prelude::*, rules},
     operators::Owned,
     ownership::drift,
     rollout::Journal,
@@ -43,28 +43,32 @@ pub fn analyse(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Re
     node_ports::check_distinct(&assessed)?;
     node_ports::check_given_up(&assessed, &pruning)?;
 
-    let costs = all(assessed.iter().map(|it| costs::of(seen, it)))?.concat();
+    let costs = all(assessed.iter().map(|object| costs::of(seen, object)))?.concat();
 
     let manager = input.settings.manager();
-    let notes = assessed.iter().flat_map(|it| {
-        let notes = it
+    let notes = assessed.iter().flat_map(|object| {
+        let notes = object
             .notes
             .iter()
             .cloned()
-            .chain(it.manifest.notes.iter().map(Finding::new))
+            .chain(
+                object
+                    .manifest
+                    .notes
+                    .iter()
+                    .map(|cause| Reason::Advice.finding(cause)),
+            )
             .chain(drift::additions(
-                &it.manifest.object,
-                it.live.as_ref(),
-                it.next(),
+                &object.manifest.object,
+                object.live.as_ref(),
+                object.next(),
                 &manager,
             ));
-        notes.map(|note| it.manifest.blame(note))
+        notes.map(|note| object.manifest.blame(note))
     });
-    let objects = assessed.iter().map(|it| &it.body).chain(&left);
-    let notes = notes
-        .chain(costs)
-        .chain(detached)
-        .chain(kept)
+    let objects = assessed.iter().map(|object| &object.body).chain(&left);
+    let gathered = notes.chain(costs).chain(detached).chain(kept);
+    let notes = gathered
         .chain(services::notes(seen, input, &assessed)?)
         .chain(rules::unused(&input.settings.rules, &objects))
         .chain(marks::notes(input, &assessed))

@@ -5,8 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::spent::Spent;
 use crate::{
     model::{
-        Change, Conflicts, Effect, Finding, Manifest, Object, ObjectId, Policy, Refusal, Strategy,
-        Task, Write, fields::changes_nothing, workload::is_workload,
+        Change, Conflicts, Effect, Policy, Resolved, Strategy, fields::changes_nothing, prelude::*,
     },
     operators::{Owned, Resource},
     ownership::drift,
@@ -63,6 +62,28 @@ pub enum Verdict {
 }
 
 impl Assessed {
+    /// One of which nothing is known yet.
+    pub fn new(resolved: &Resolved, policy: Policy) -> Self {
+        Self {
+            id: resolved.id.clone(),
+            manifest: resolved.manifest.clone(),
+            policy,
+            has_matched: false,
+            digest: resolved.digest.clone(),
+            look: None,
+            body: resolved.manifest.object.clone(),
+            live: None,
+            former: None,
+            verdict: Verdict::Unchanged,
+            groundwork: None,
+            is_held: false,
+            is_left_alone: false,
+            notes: Vec::new(),
+            owned: Owned::default(),
+            port_holders: Vec::new(),
+        }
+    }
+
     pub fn id(&self) -> ObjectId {
         ObjectId::clone(&self.id)
     }
@@ -108,9 +129,9 @@ impl Assessed {
     fn drift(&self, manager: &str) -> Option<Finding> {
         let drift = match (&self.live, &self.verdict) {
             _ if !self.has_matched => return None,
-            (None, _) => Finding::new("it was deleted"),
+            (None, _) => Reason::Drift.finding("it was deleted"),
             (_, Verdict::Recreate(_)) => {
-                Finding::new("it was changed in a way that no update can undo")
+                Reason::Drift.finding("it was changed in a way that no update can undo")
             }
             (Some(live), _) => drift::found(live, self.next()?, manager)?,
         };
@@ -121,11 +142,11 @@ impl Assessed {
     pub fn intent(&self) -> Intent<'_> {
         let (swap, predicted) = match &self.verdict {
             Verdict::Replace(swap) => (Some(&**swap), None),
-            _ => (None, self.next()),
+            _ => (None, self.next().map(Object::as_workload)),
         };
         let is_plain = matches!(self.verdict, Verdict::Unchanged | Verdict::Apply(_));
         Intent {
-            workload: &self.body,
+            workload: self.body.as_workload(),
             written: Some(&self.manifest),
             applies: !self.is_left_alone,
             swap,
@@ -149,8 +170,9 @@ impl Assessed {
 
     pub fn can_move_traffic(&self) -> bool {
         match (&self.live, self.next()) {
-            (Some(live), Some(next)) if is_workload(live) => {
-                traffic::changes_shape(live, next) || matches!(self.verdict, Verdict::Replace(_))
+            (Some(live), Some(next)) if live.is_workload() => {
+                traffic::changes_shape(live.as_workload(), next.as_workload())
+                    || matches!(self.verdict, Verdict::Replace(_))
             }
             (Some(live), Some(next)) => live["spec"] != next["spec"],
             _ => matches!(self.verdict, Verdict::Recreate(_)) && selects_pods(&self.body),
@@ -159,24 +181,23 @@ impl Assessed {
 
     /// Lowers a `maxUnavailable` that Git writes. The first plan after the migration gives it back.
     pub fn roll_singly(&mut self) {
-        let Some(body) = pace::singly(&self.body) else {
+        let Some(body) = pace::singly(self.body.as_workload()) else {
             return;
         };
-        self.body = body;
+        self.body = body.0;
         if let Verdict::Replace(swap) = &mut self.verdict
             && let Some(new) = pace::singly(&swap.new)
         {
             swap.new = new;
         }
-        self.notes.push(Finding::new(
-            "its maxUnavailable is 1 for as long as it migrates, so that its pods restart one at a time",
-        ));
+        let cause = "its maxUnavailable is 1 for as long as it migrates, so that its pods restart one at a time";
+        self.notes.push(Reason::Advice.finding(cause));
     }
 
     /// Whether `recreate` is about to delete the object, or may have. A repair that has not begun does
     /// not count: it may be put off, and must hold up nothing else.
     pub fn is_being_recreated(&self) -> bool {
-        let asks_for_it = |it: Policy| it.strategy() == Strategy::Recreate;
+        let asks_for_it = |policy: Policy| policy.strategy() == Strategy::Recreate;
         match &self.live {
             Some(live) if live.is_terminating() => {
                 asks_for_it(Policy::of(live)) || asks_for_it(self.policy)
@@ -200,11 +221,9 @@ impl Verdict {
 pub fn by_namespace(assessed: &[Assessed]) -> BTreeMap<&str, Vec<&Assessed>> {
     let mut namespaces = BTreeMap::<_, Vec<_>>::new();
     for entry in assessed {
-        if is_workload(&entry.body) || selects_pods(&entry.body) {
-            namespaces
-                .entry(entry.body.namespace())
-                .or_default()
-                .push(entry);
+        if entry.body.is_workload() || selects_pods(&entry.body) {
+            let group = namespaces.entry(entry.body.namespace());
+            group.or_default().push(entry);
         }
     }
     namespaces

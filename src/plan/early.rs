@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use super::{assessed::Assessed, input::Input, resolve, settle::Expected};
-use crate::model::{Hook, HookPhase, Kind, ObjectId, Task, marks};
+use crate::model::{Hook, HookPhase, marks, prelude::*};
 
 /// What precedes the next hook. The tasks run once the awaited objects are healthy.
 #[derive(Default)]

@@ -11,10 +11,10 @@ use super::{
 use crate::{
     health,
     model::{
-        Deletion, Effect, Finding, Halt, Hook, HookPhase, HookState, Json, Kind, Object, Observed,
-        Policy, Prune, Reading, Task, Wait, Write, all, fields,
+        Deletion, Effect, Hook, HookPhase, HookState, Policy, Prune, fields,
         marks::{self, is_run},
         policy,
+        prelude::*,
     },
     ownership::adopt,
 };
@@ -35,7 +35,11 @@ pub fn ledger(input: Input) -> Ledger {
     let is_settled = |hook: &Hook| {
         let json = hook.manifest.object.json();
         input.enforced.is_some_and(|enforced| {
-            enforced.hooks.is_empty() && enforced.manifests.iter().any(|it| it.json() == json)
+            enforced.hooks.is_empty()
+                && enforced
+                    .manifests
+                    .iter()
+                    .any(|packed| packed.json() == json)
         })
     };
     let stage = |hook: &Hook| {
@@ -127,7 +131,7 @@ fn is_dispensable(seen: &Observed, live: &Object) -> Reading<bool> {
     if !is_run(live) && (is_kept || prune::is_in_use(seen, live)?) {
         return Ok(false);
     }
-    let claims = Halt::catch(seen.list(&Kind::CLAIM, live.namespace()))?.unwrap_or_default();
+    let claims = Halt::catch(seen.claims(live.namespace()))?.unwrap_or_default();
     Ok(!claims.iter().any(|claim| claim.is_owned_by(live)))
 }
 
@@ -135,7 +139,7 @@ fn is_dispensable(seen: &Observed, live: &Object) -> Reading<bool> {
 fn hold(body: &Object, live: &Object) -> Option<Wait> {
     let ignored = marks::ignored(live).map(|mark| {
         Wait::new(live.id(), format!("the hook cannot run: it has {mark}"))
-            .by_person("remove that from the live object")
+            .by_person(Reason::HookFailed, "remove that from the live object")
     });
     ignored.or_else(|| policy::pause(live, Some(body), MANAGER))
 }
@@ -155,7 +159,7 @@ pub fn next(
         let body = resolve::placed(seen, &hook.manifest.object, &input.render.namespace)?;
         let live = seen.get(&body.target())?;
         if let Some(step) = step(seen, hook, &body, live, ledger)
-            .map_err(|halt| halt.map_findings(|it| hook.manifest.blame(it)))?
+            .map_err(|halt| halt.map_findings(|finding| hook.manifest.blame(finding)))?
         {
             return Ok(Some(step));
         }
@@ -182,20 +186,13 @@ fn step(
 ) -> Reading<Option<Step>> {
     let stage = ledger.get(&hook.key).copied();
     let mut reach = |stage| ledger.insert(hook.key.clone(), stage);
-    // A Job that could vanish by itself would leave its outcome unknown.
-    let body = &body.edit(|it| {
-        if let Some(spec) = it.get_mut("spec") {
-            for ttl in TTLS {
-                spec.forget(ttl);
-            }
-        }
-    });
+    let body = &lasting(body);
     let only = |task| (vec![task], Vec::new());
+    let wait = |why| (Vec::new(), vec![why]);
     let start = |live| {
-        only(Task {
-            write: Write::apply(body, live, MANAGER),
-            effect: Effect::Hook(hook.key.clone()),
-        })
+        let write = Write::apply(body, live, MANAGER);
+        let effect = Effect::Hook(hook.key.clone());
+        only(Task { write, effect })
     };
     let clear = |live, propagation| {
         let deletion = Write::delete_as(live, propagation);
@@ -211,15 +208,13 @@ fn step(
             reach(HookState::Cleared);
             start(None)
         }
-        (_, Some(live)) if live.is_terminating() => (Vec::new(), vec![health::terminating(live)]),
-        (None | Some(HookState::Cleared), Some(live)) if let Some(wait) = hold(body, live) => {
-            (Vec::new(), vec![wait])
+        (_, Some(live)) if live.is_terminating() => wait(health::terminating(live)),
+        (None | Some(HookState::Cleared), Some(live)) if let Some(why) = hold(body, live) => {
+            wait(why)
         }
         (_, Some(live)) if !is_replaced(seen, body, live)? => start(Some(live)),
-        (None, Some(live)) if is_run(body) && is_dispensable(seen, live)? => {
-            clear(live, "Foreground")
-        }
-        (None, Some(live)) if is_run(body) => clear(live, "Orphan"),
+        (None, Some(run)) if is_run(body) && is_dispensable(seen, run)? => clear(run, "Foreground"),
+        (None, Some(run)) if is_run(body) => clear(run, "Orphan"),
         // A controller may create it again at once, so one deletion has to do, unless that failed.
         (None, Some(live)) => {
             check_creation(seen, body, live)?;
@@ -227,24 +222,31 @@ fn step(
             clear(live, "Background")
         }
         (Some(_), Some(live)) if !is_run(body) => {
-            if seen
-                .dry_run(Write::apply(body, Some(live), MANAGER))?
-                .is_ok()
-            {
+            let update = Write::apply(body, Some(live), MANAGER);
+            if seen.dry_run(update)?.is_ok() {
                 start(Some(live))
             } else {
                 check_creation(seen, body, live)?;
                 clear(live, "Background")
             }
         }
-        (Some(_), Some(live)) => {
-            let Some(wait) = outcome(seen, live)? else {
-                reach(HookState::Done);
-                return Ok(None);
-            };
-            (Vec::new(), vec![wait])
+        (Some(_), Some(live)) if let Some(why) = outcome(seen, live)? => wait(why),
+        (Some(_), Some(_)) => {
+            reach(HookState::Done);
+            return Ok(None);
         }
     }))
+}
+
+/// A Job that could vanish by itself would leave its outcome unknown.
+fn lasting(hook: &Object) -> Object {
+    hook.edit(|body| {
+        if let Some(spec) = body.get_mut("spec") {
+            for ttl in TTLS {
+                spec.forget(ttl);
+            }
+        }
+    })
 }
 
 /// Pods may depend on the object, so it goes only if its successor will be admitted.
@@ -270,8 +272,8 @@ fn outcome(seen: &Observed, live: &Object) -> Reading<Option<Wait>> {
     outcome.map_err(|halt| {
         halt.map_findings(|failure| {
             let cause = format!("the hook {}", failure.cause);
-            Finding { cause, ..failure }
-                .remedy("read its log; then push a fix, or delete it to run it again")
+            let failure = failure.with_reason(Reason::HookFailed).with_cause(cause);
+            failure.remedy("read its log; then push a fix, or delete it to run it again")
         })
     })
 }

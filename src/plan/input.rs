@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    model::{Inventory, Kind, Looks, Manifest, Object, ObjectId, Origin, Render, Settings},
+    model::{Inventory, Looks, prelude::*},
     rollout::Journal,
 };
 
@@ -26,10 +26,8 @@ impl Input<'_> {
     /// Whether a journal has a workload of one that is open.
     pub(super) fn carries_on(self, journal: &Journal) -> bool {
         let is_open = |id: ObjectId| self.journals.iter().any(|open| open.member(&id).is_some());
-        journal
-            .members
-            .iter()
-            .any(|member| is_open(member.target.id()))
+        let mut members = journal.members.iter();
+        members.any(|member| is_open(member.target.id()))
     }
 
     pub(super) fn is_home(self, object: &Object) -> bool {
@@ -39,10 +37,15 @@ impl Input<'_> {
     /// The revision with the sync's own namespace in it.
     pub(super) fn with_home(self) -> Render {
         let mut render = self.render.clone();
-        if !render.objects().any(|it| self.is_home(&it.unpack().object)) {
-            let object = Object::new(
-                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.settings.id.namespace}}),
-            );
+        if !render
+            .objects()
+            .any(|packed| self.is_home(&packed.unpack().object))
+        {
+            let object = Object::new(json!({
+                "apiVersion": "v1",
+                "kind": "Namespace",
+                "metadata": {"name": self.settings.id.namespace},
+            }));
             render
                 .manifests
                 .push(Manifest::new(object, Origin::file("--namespace")).pack());

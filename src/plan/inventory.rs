@@ -8,10 +8,7 @@ use super::{
     spent,
 };
 use crate::{
-    model::{
-        Entry, Halt, Inventory, Kind, Object, ObjectId, Observed, Reading, Seal, Settings, all,
-        inventory::look,
-    },
+    model::{Entry, Inventory, Seal, inventory::look, prelude::*},
     operators,
     rollout::Journal,
 };
@@ -39,38 +36,41 @@ pub fn learnt(
 pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
     let manager = &input.settings.manager();
     let left_ids: Vec<_> = left.iter().map(Object::id).collect();
-    let kept: HashSet<_> = assessed.iter().map(|it| &*it.id).chain(&left_ids).collect();
+    let present = assessed.iter().map(|object| &*object.id);
+    let kept: HashSet<_> = present.chain(&left_ids).collect();
     let mut inventory = input.inventory.clone();
     inventory.retain(|id| kept.contains(id));
     for object in left {
         let entry = inventory.enter(&object.target());
         (entry.manifest, entry.look) = (None, Some(look(object, manager)));
     }
-    for it in assessed {
-        let entry = inventory.enter(&it.body.target());
-        entry.pending.clone_from(&it.owned.pending);
-        entry.members.clone_from(&it.owned.members);
-        if it.look.is_some() {
-            entry.look.clone_from(&it.look);
+    for object in assessed {
+        let entry = inventory.enter(&object.body.target());
+        entry.pending.clone_from(&object.owned.pending);
+        entry.members.clone_from(&object.owned.members);
+        if object.look.is_some() {
+            entry.look.clone_from(&object.look);
             continue;
         }
-        entry.look = it.live.as_ref().map(|live| look(live, manager));
-        let manifest = Some(it.digest.clone());
-        let is_forbidden = matches!(it.verdict, Verdict::Replace(_) | Verdict::Recreate(_));
+        entry.look = object.live.as_ref().map(|live| look(live, manager));
+        let manifest = Some(object.digest.clone());
+        let is_forbidden = matches!(object.verdict, Verdict::Replace(_) | Verdict::Recreate(_));
         // A revert stays one until it has landed, and attempts to mend an open migration before it
         // do not count.
         if entry.manifest != manifest && !(is_forbidden && entry.previous == manifest) {
             let replaced = std::mem::replace(&mut entry.manifest, manifest);
-            if is_forbidden || Journal::migrating(input.journals, &it.id()).is_none() {
+            if is_forbidden || Journal::migrating(input.journals, &object.id()).is_none() {
                 entry.previous = replaced;
             }
         }
-        let matches = matches!(it.verdict, Verdict::Unchanged)
-            && it.groundwork.is_none()
-            && !it.is_held
-            && !it.is_left_alone;
-        match it.live.as_ref().filter(|_| matches) {
-            Some(live) => entry.reseal(Seal::new(&it.digest, live, manager).proving(it.is_whole())),
+        let matches = matches!(object.verdict, Verdict::Unchanged)
+            && object.groundwork.is_none()
+            && !object.is_held
+            && !object.is_left_alone;
+        match object.live.as_ref().filter(|_| matches) {
+            Some(live) => {
+                entry.reseal(Seal::new(&object.digest, live, manager).proving(object.is_whole()));
+            }
             None => entry.seal = entry.seal.take().map(|seal| seal.proving(false)),
         }
     }

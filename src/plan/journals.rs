@@ -6,7 +6,7 @@ use super::{
     services,
 };
 use crate::{
-    model::{Kind, Observed, Reading, all, workload::is_workload},
+    model::prelude::*,
     rollout::{self, Context, Journal},
 };
 
@@ -16,7 +16,7 @@ pub fn of(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<J
     let namespaces = by_namespace(assessed);
     let mut journals = all(namespaces.iter().map(|(namespace, assessed)| {
         let traffic = services::changes(seen, input, namespace, assessed)?;
-        let workloads = assessed.iter().filter(|entry| is_workload(&entry.body));
+        let workloads = assessed.iter().filter(|entry| entry.body.is_workload());
         let intents: Vec<_> = workloads.map(|entry| entry.intent()).collect();
         let budgets = assessed.iter().filter(|entry| entry.body.is(&Kind::BUDGET));
         let budgets = budgets.filter_map(|entry| Some((entry.policy.wave, entry.next()?)));
@@ -29,7 +29,11 @@ pub fn of(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<J
         rollout::build(seen, &context, &intents, traffic)
     }))?
     .concat();
-    journals.extend(assessed.iter().flat_map(|it| it.owned.journals.clone()));
+    journals.extend(
+        assessed
+            .iter()
+            .flat_map(|object| object.owned.journals.clone()),
+    );
     journals.sort_by_key(|journal| (journal.wave, !input.carries_on(journal)));
     super::waves::sequence(journals, assessed)
 }

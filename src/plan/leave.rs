@@ -1,10 +1,7 @@
 //! Gives a sync's objects back, so that kubectl or another sync can go on from where it stopped.
 
 use crate::{
-    model::{
-        Halt, Inventory, Kind, Object, Observed, Permission, Reading, Task, all, fields, policy,
-        workload::{self, is_workload},
-    },
+    model::{Inventory, Permission, fields, policy, prelude::*},
     ownership::managers,
     traffic,
 };
@@ -23,9 +20,9 @@ pub fn leaving(
         let is_ours = fields::has_manager(live, manager) || is_touched(live);
         let own =
             traffic::let_go(live).or_else(|| is_ours.then(|| managers::release(live, manager)));
-        let tasks: Vec<_> = touched(seen, live)?
+        let tasks: Vec<_> = touched(seen, live.as_workload())?
             .into_iter()
-            .map(|it| managers::release(it, manager))
+            .map(|object| managers::release(object, manager))
             .chain(own)
             .collect();
         match policy::pause(live, None, manager) {
@@ -35,15 +32,15 @@ pub fn leaving(
         }
     }))?;
     let mut tasks = tasks.concat();
-    tasks.sort_by_key(|it| it.write.target.id());
-    tasks.dedup_by_key(|it| it.write.target.id());
+    tasks.sort_by_key(|task| task.write.target.id());
+    tasks.dedup_by_key(|task| task.write.target.id());
     Ok(tasks)
 }
 
 /// The pods, claims and revisions of a workload that a migration has patched. It may have changed
 /// their labels and owners, so only their names tell whose they are.
-fn touched<'a>(seen: &'a Observed, workload: &Object) -> Reading<Vec<&'a Object>> {
-    if !is_workload(workload) {
+fn touched<'a>(seen: &'a Observed, workload: &Workload) -> Reading<Vec<&'a Object>> {
+    if !workload.is_workload() {
         return Ok(Vec::new());
     }
     let namespace = workload.namespace();
@@ -63,14 +60,15 @@ fn touched<'a>(seen: &'a Observed, workload: &Object) -> Reading<Vec<&'a Object>
         }
         Ok(Halt::catch(seen.list(&kind, namespace))?.unwrap_or_default())
     }))?;
-    let candidates = lists.into_iter().flatten().filter(|it| is_touched(it));
+    let objects = lists.into_iter().flatten();
+    let candidates = objects.filter(|object| is_touched(object));
     let own = all(candidates.map(|part| Ok(belongs(seen, part, workload)?.then_some(part))))?;
     Ok(own.into_iter().flatten().collect())
 }
 
 fn belongs(seen: &Observed, part: &Object, owner: &Object) -> Reading<bool> {
     if part.is(&Kind::POD) {
-        return Ok(workload::runs(owner, part));
+        return Ok(owner.as_workload().runs(part.as_pod()));
     }
     let (stem, _) = part.name().rsplit_once('-').unwrap_or_default();
     if part.is(&Kind::REVISION) {
@@ -80,11 +78,11 @@ fn belongs(seen: &Observed, part: &Object, owner: &Object) -> Reading<bool> {
     if !owner.is(&Kind::STATEFUL_SET) || !stem.ends_with(&format!("-{}", owner.name())) {
         return Ok(false);
     }
-    let is_its_maker = |set: &&Object| {
-        let mut templates = workload::claim_templates(set).iter();
-        templates.any(|template| workload::claim_stem(set, template) == stem)
+    let is_its_maker = |set: &&Workload| {
+        let mut templates = set.claim_templates().iter();
+        templates.any(|template| set.claim_stem(template) == stem)
     };
-    let sets = Halt::catch(seen.list(&Kind::STATEFUL_SET, owner.namespace()))?;
+    let sets = Halt::catch(seen.stateful_sets(owner.namespace()))?;
     let maker = sets.unwrap_or_default().iter().find(is_its_maker);
     Ok(maker.is_none_or(|maker| maker.name() == owner.name()))
 }

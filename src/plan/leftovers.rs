@@ -11,11 +11,7 @@ use super::{
     input::Input,
 };
 use crate::{
-    model::{
-        Finding, Inventory, Json, Kind, Object, Observed, Reading, SelectorExt, Task, Write, all,
-        list,
-        workload::{self, is_workload},
-    },
+    model::{Inventory, prelude::*},
     rollout::{Journal, journal},
     traffic::{self, FORM, Remains},
 };
@@ -32,7 +28,7 @@ pub fn lost<'a>(
 ) -> Reading<Vec<Lost<'a>>> {
     let (manager, has_marks) = (&input.settings.manager(), has_marks(assessed));
     let is_suspect = |entry: &&&Assessed| {
-        is_workload(&entry.body)
+        entry.body.is_workload()
             && (has_marks || input.looks.is_empty() || !entry.has_matched || entry.next().is_some())
             && Journal::migrating(input.journals, &entry.id).is_none()
     };
@@ -95,15 +91,12 @@ fn chores(
     let mut remains = traffic::remains(seen, namespace, manager)?;
     let mut known: BTreeSet<_> = Journal::ids(journals);
     known.extend(assessed.iter().map(|entry| entry.id()));
-    let forgotten = seen
-        .list(&Kind::SERVICE, namespace)?
-        .iter()
-        .filter(|service| {
-            let id = service.id();
-            traffic::is_held_by(service, manager)
-                && !known.contains(&id)
-                && input.inventory.get(&id).is_none()
-        });
+    let forgotten = seen.services(namespace)?.iter().filter(|service| {
+        let id = service.id();
+        traffic::is_held_by(service, manager)
+            && !known.contains(&id)
+            && input.inventory.get(&id).is_none()
+    });
     remains.writes.extend(forgotten.filter_map(traffic::unmark));
     if remains.writes.is_empty() && remains.waits.is_empty() && !remains.is_needed {
         let idle = lost
@@ -121,11 +114,12 @@ pub fn notes(seen: &Observed, input: Input, assessed: &[&Assessed]) -> Reading<V
     lost.retain(|(entry, _)| entry.live.is_none() && !entry.body.is(&Kind::STATEFUL_SET));
     let notes = all(lost.iter().map(|(entry, _)| {
         let strays = strays(seen, &entry.body.opened())?;
-        let cause = format!(
-            "the journal of its migration is lost, and it will not adopt {}",
-            list(strays.iter().map(|stray| stray.id()))
-        );
-        let note = Finding::new(cause).remedy("delete them once its own pods are ready");
+        let note = Reason::StateLost
+            .finding(format!(
+                "the journal of its migration is lost, and it will not adopt {}",
+                list(strays.iter().map(|stray| stray.id()))
+            ))
+            .remedy("delete them once its own pods are ready");
         Ok((!strays.is_empty()).then(|| entry.manifest.blame(note)))
     }))?;
     Ok(notes.into_iter().flatten().collect())
@@ -148,7 +142,8 @@ fn strays<'a>(seen: &'a Observed, owner: &Object) -> Reading<Vec<&'a Object>> {
         let generated_from = object["metadata"]["generateName"].text().strip_suffix('-');
         object.controller().is_none()
             && generated_from.unwrap_or(object.name()) == stem
-            && !(object.is(&adopted_kind) && workload::selector(owner).matches(&object.labels()))
+            && !(object.is(&adopted_kind)
+                && owner.as_workload().selector().matches(&object.labels()))
     };
     Ok(lists.into_iter().flatten().filter(is_stray).collect())
 }

@@ -29,10 +29,7 @@ use self::{
     stages::Work,
 };
 use crate::{
-    model::{
-        Change, Effect, Finding, Inventory, Observed, Reading, Task, Write, all,
-        workload::is_workload,
-    },
+    model::{Change, Effect, Inventory, prelude::*},
     operators::shelter,
 };
 
@@ -95,10 +92,8 @@ pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
             ..input
         },
     )?;
-    let home = assessed
-        .iter()
-        .find(|it| input.is_home(&it.body))
-        .expect("the render has the namespace");
+    let found = assessed.iter().find(|object| input.is_home(&object.body));
+    let home = found.expect("the render has the namespace");
     Ok(Task {
         write: Write::apply(&home.body, None, &input.settings.manager()),
         effect: Effect::Apply {
@@ -118,7 +113,7 @@ pub fn repairs(seen: &Observed, input: Input) -> Reading<Vec<Vec<Task>>> {
         let needs_plan = match &entry.live {
             // Only a whole plan shelters an operator's claims.
             Some(live) if live.kind().is_custom() => shelter::is_needed(seen, live)?,
-            live => is_workload(&entry.body) && (live.is_none() || entry.can_move_traffic()),
+            live => entry.body.is_workload() && (live.is_none() || entry.can_move_traffic()),
         };
         let is_plain = entry.has_matched && entry.groundwork.is_none() && !needs_plan;
         Ok(entry.task(&input.settings.manager()).filter(|_| is_plain))

@@ -12,20 +12,10 @@ use super::{
     input::Input,
     prune::{self, Pruning},
 };
-use crate::model::{
-    Conflicts, Finding, Json, Kind, Object, Observed, Reading, Resolved, Task, Write, all, list,
-};
+use crate::model::{Conflicts, Resolved, prelude::*};
 
-fn held(service: &Object) -> impl Iterator<Item = &Value> {
-    let ports = service["spec"]["ports"].items().iter();
-    ports
-        .map(|port| &port["nodePort"])
-        .chain([&service["spec"]["healthCheckNodePort"]])
-        .filter(|port| port.number() != 0)
-}
-
-fn holds(service: &Object, port: &Value) -> bool {
-    held(service).any(|own| own == port)
+fn holds(service: &Service, port: &Value) -> bool {
+    service.node_ports().any(|own| *port == own)
 }
 
 /// Leaves out of a Service the node ports that another is about to give up.
@@ -39,11 +29,16 @@ pub fn postpone(
         return Ok(());
     }
     let manifest = assessed.body.opened();
-    let ports = manifest["spec"]["ports"].items().iter().enumerate();
+    let ports = manifest.as_service().ports().iter().enumerate();
     let wanted = ports.map(|(index, port)| (index, &port["nodePort"]));
     let wanted: Vec<_> = wanted
         .filter(|(_, port)| port.number() != 0)
-        .filter(|(_, port)| !assessed.live.as_ref().is_some_and(|live| holds(live, port)))
+        .filter(|(_, port)| {
+            !assessed
+                .live
+                .as_ref()
+                .is_some_and(|live| holds(live.as_service(), port))
+        })
         .collect();
     if wanted.is_empty() {
         return Ok(());
@@ -52,16 +47,19 @@ pub fn postpone(
     let services = targets.filter(|target| target.kind == Kind::SERVICE);
     let services = all(services.map(|target| seen.get_if_permitted(target)))?;
     for (index, port) in wanted {
-        let holder = services.iter().flatten().find(|other| holds(other, port));
+        let mut existing = services.iter().flatten();
+        let holder = existing.find(|other| holds(other.as_service(), port));
         let Some(holder) = holder else { continue };
         if gives_up(seen, input, holder, port, revision)? {
             // With 0 the sync owns the field, and the server chooses or keeps its value.
             let unset = |body: &mut Value| body["spec"]["ports"][index]["nodePort"] = 0.into();
             assessed.body = assessed.body.edit(unset);
             assessed.port_holders.push(holder.id());
-            assessed.notes.push(Finding::new(format!(
+            let cause = format!(
                 "it gets the node port {port} once {} has given it up, and for a moment neither has it",
-                holder.id())));
+                holder.id()
+            );
+            assessed.notes.push(Reason::Disruption.finding(cause));
         } else {
             let cause = format!(
                 "the node port {port} is already allocated to {}",
@@ -72,7 +70,7 @@ pub fn postpone(
             let field = format!("spec.ports[{index}].nodePort");
             return Err(assessed
                 .manifest
-                .blame_field(&field, Finding::new(cause).remedy(remedy))
+                .blame_field(&field, Reason::PortTaken.finding(cause).remedy(remedy))
                 .into());
         }
     }
@@ -93,7 +91,9 @@ fn gives_up(
     let (manifest, settings) = (&next.manifest.object, input.settings);
     let forces = settings.policy(manifest).conflicts == Conflicts::Force;
     let apply = Write::apply(manifest, None, &settings.manager()).forced(forces);
-    Ok(seen.dry_run(apply)?.is_ok_and(|next| !holds(next, port)))
+    Ok(seen
+        .dry_run(apply)?
+        .is_ok_and(|next| !holds(next.as_service(), port)))
 }
 
 /// Refuses two Services that ask for one port or address. Each passes its own dry run.
@@ -109,16 +109,18 @@ pub fn check_distinct(assessed: &[Assessed]) -> Reading<()> {
             let address = manifest["spec"]["clusterIP"]
                 .as_str()
                 .filter(|address| !["", "None"].contains(address));
-            let ports = held(&manifest).map(|port| format!("node port {port}"));
+            let ports = manifest
+                .as_service()
+                .node_ports()
+                .map(|port| format!("node port {port}"));
             for wanted in ports.chain(address.map(|address| format!("address {address}"))) {
                 if let Some(other) = asked.insert(wanted.clone(), service.id())
                     && other != *service.id
                 {
-                    let finding = Finding::new(format!("{other} asks for the {wanted} too"));
-                    return Err(service
-                        .manifest
-                        .blame(finding.remedy("give each its own"))
-                        .into());
+                    let finding =
+                        Reason::PortTaken.finding(format!("{other} asks for the {wanted} too"));
+                    let remedy = "give each its own";
+                    return Err(service.manifest.blame(finding.remedy(remedy)).into());
                 }
             }
             Ok(())
@@ -138,7 +140,8 @@ pub fn check_given_up(assessed: &[Assessed], pruning: &Pruning) -> Reading<()> {
         }
         let cause =
             format!("it needs a node port of {spared}, which is paused or in use, and stays");
-        let finding = Finding::new(cause).remedy("delete that Service, or choose another port");
+        let remedy = "delete that Service, or choose another port";
+        let finding = Reason::PortTaken.finding(cause).remedy(remedy);
         Err(service.manifest.blame(finding).into())
     }))?;
     Ok(())

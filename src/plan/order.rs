@@ -32,10 +32,8 @@ pub fn tier(kind: &Kind) -> Tier {
 pub fn stages(tasks: impl IntoIterator<Item = Task>) -> Vec<Vec<Task>> {
     let mut stages = BTreeMap::<Tier, Vec<Task>>::new();
     for task in tasks {
-        stages
-            .entry(tier(&task.write.target.kind))
-            .or_default()
-            .push(task);
+        let stage = stages.entry(tier(&task.write.target.kind));
+        stage.or_default().push(task);
     }
     stages.into_values().collect()
 }

@@ -2,7 +2,7 @@
 //!
 //! This needs no journal: once the object is gone, any plan of the revision creates it.
 
-use crate::model::{Finding, Json, Kind, Object, Observed, Reading, Refusal, Write, list};
+use crate::model::prelude::*;
 
 /// Whether an object holds data or defines other objects, or might.
 pub fn is_excluded(object: &Object) -> bool {
@@ -14,27 +14,20 @@ pub fn is_excluded(object: &Object) -> bool {
 
 /// The deletion, once it and the creation have passed their dry runs.
 pub fn deletion(seen: &Observed, live: &Object, body: &Object, manager: &str) -> Reading<Write> {
-    let finalizers = live["metadata"]["finalizers"]
-        .items()
-        .iter()
-        .map(Json::text);
+    let finalizers = live.finalizers();
     let holding: Vec<_> = finalizers
-        .filter(|it| *it != "service.kubernetes.io/load-balancer-cleanup")
+        .filter(|name| *name != "service.kubernetes.io/load-balancer-cleanup")
         .collect();
     if !holding.is_empty() {
-        return Err(Finding::new(format!(
-            "the finalizer {} would hold its deletion",
-            list(holding)
-        ))
-        .remedy("have the finalizer's owner remove it first")
-        .into());
+        let cause = format!("the finalizer {} would hold its deletion", list(holding));
+        let remedy = "have the finalizer's owner remove it first";
+        return Err(Reason::FinalizerHolds.finding(cause).remedy(remedy).into());
     }
     if let Err(refusal) = seen.dry_run(Write::create(body, manager))?
         && !is_in_its_own_way(refusal, live)
     {
-        return Err(
-            Finding::new(format!("its replacement is not valid: {}", refusal.message)).into(),
-        );
+        let cause = format!("its replacement is not valid: {}", refusal.message);
+        return Err(Reason::InvalidReplacement.finding(cause).into());
     }
     let has_pods = [Kind::JOB, Kind::REPLICA_SET, Kind::REPLICATION_CONTROLLER]
         .iter()
@@ -47,13 +40,14 @@ pub fn deletion(seen: &Observed, live: &Object, body: &Object, manager: &str) ->
 /// Whether a creation was refused only for a name, an address, a port or a place in a quota that
 /// the old object will give up.
 pub fn is_in_its_own_way(refusal: &Refusal, live: &Object) -> bool {
-    let ports = live["spec"]["ports"]
-        .items()
+    let ports = live
+        .as_service()
+        .ports()
         .iter()
         .map(|port| &port["nodePort"])
         .chain([&live["spec"]["healthCheckNodePort"]]);
     let held: Vec<_> = ports
-        .map(|it| format!(": {it}:"))
+        .map(|port| format!(": {port}:"))
         .chain(
             live["spec"]["clusterIPs"]
                 .items()
@@ -61,16 +55,15 @@ pub fn is_in_its_own_way(refusal: &Refusal, live: &Object) -> bool {
                 .map(ToString::to_string),
         )
         .collect();
-    let is_held = |message: &str| {
-        message.contains("already allocated") && held.iter().any(|it| message.contains(it))
-    };
+
     let freed = |resource: &str| match resource {
         "services.loadbalancers" => usize::from(live["spec"]["type"] == "LoadBalancer"),
-        "services.nodeports" => live["spec"]["ports"]
-            .items()
-            .iter()
-            .filter(|it| !it["nodePort"].is_null())
-            .count(),
+        "services.nodeports" => {
+            let live_ports = live.as_service().ports().iter();
+            live_ports
+                .filter(|port| !port["nodePort"].is_null())
+                .count()
+        }
         _ => usize::from(
             resource.starts_with("count/")
                 || resource == format!("{}s", live.kind().name.to_lowercase()),
@@ -79,5 +72,5 @@ pub fn is_in_its_own_way(refusal: &Refusal, live: &Object) -> bool {
     let causes = &refusal.details.causes;
     refusal.code == 409
         || refusal.fits_quota(freed)
-        || (!causes.is_empty() && causes.iter().all(|it| is_held(&it.message)))
+        || (!causes.is_empty() && causes.iter().all(|cause| cause.is_allocation_of(&held)))
 }

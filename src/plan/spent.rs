@@ -2,7 +2,7 @@
 
 use crate::{
     health::job,
-    model::{Entry, Finding, JobRun, Kind, Next, Object, Observed, Reading, Target},
+    model::{Entry, JobRun, prelude::*},
 };
 
 #[derive(Clone)]
@@ -30,7 +30,8 @@ impl Spent {
             Some(JobRun::Succeeded) => "it has run and is gone",
             Some(_) => return None,
         };
-        Some(Finding::new(cause).remedy("change its manifest to run it again"))
+        let remedy = "change its manifest to run it again";
+        Some(Reason::NotVerified.finding(cause).remedy(remedy))
     }
 
     /// Whether it keeps its revision from being healthy.

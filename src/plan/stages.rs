@@ -15,10 +15,7 @@ use super::{
 };
 use crate::{
     health,
-    model::{
-        Finding, HookPhase, Inventory, Json, Object, ObjectId, Observed, Reading, Target, Task,
-        Wait, all, workload::is_workload,
-    },
+    model::{HookPhase, Inventory, prelude::*},
     ownership::releases,
     rollout::{Journal, journal},
     traffic,
@@ -65,6 +62,8 @@ pub fn before_validation(
     }))
 }
 
+type Stages = (Vec<Vec<Task>>, Followup);
+
 /// A valid revision's work.
 pub struct Work<'a> {
     pub input: Input<'a>,
@@ -76,141 +75,113 @@ pub struct Work<'a> {
 }
 
 impl Work<'_> {
-    pub fn stages(
-        self,
-        seen: &Observed,
-        ledger: &mut Ledger,
-    ) -> Reading<(Vec<Vec<Task>>, Followup)> {
-        let Self {
-            input,
-            assessed,
-            left,
-            journals,
-            limit,
-            pruning,
-        } = self;
+    pub fn stages(self, seen: &Observed, ledger: &mut Ledger) -> Reading<Stages> {
+        let (input, assessed) = (self.input, self.assessed);
         // Any plan from here on accepts the revision, after which the last one cannot tell what has run.
         *ledger = hooks::ledger(input);
-        if let Some((tasks, waits)) = leftovers::sweep(seen, input, assessed, &journals)? {
-            return Ok((order::stages(tasks), Followup::Resume(waits)));
+        if let Some((tasks, waits)) = leftovers::sweep(seen, input, assessed, &self.journals)? {
+            return Ok(resume(tasks, waits));
         }
-        let journalled = Journal::ids(&journals);
+        let journalled = Journal::ids(&self.journals);
         let due = hooks::due(input, HookPhase::Before, ledger);
         let early = early::work(input, assessed, &journalled, &due);
         if !waves::is_healthy(seen, input, &early.awaited)? {
-            return Ok(finish(
-                input,
-                Vec::new(),
-                journals,
-                early.awaited,
-                WaveLimit::FIRST,
-                pruning,
-            ));
+            return Ok(self.finish(Vec::new(), early.awaited, WaveLimit::FIRST));
         }
         if !early.tasks.is_empty() {
-            return Ok((order::stages(early.tasks), Followup::Resume(Vec::new())));
+            return Ok(resume(early.tasks, Vec::new()));
         }
         // A hook may change anything, so whatever follows it needs a new plan.
-        if let Some((tasks, waits)) = hooks::next(seen, input, HookPhase::Before, ledger)? {
-            return Ok((order::stages(tasks), Followup::Resume(waits)));
+        match hooks::next(seen, input, HookPhase::Before, ledger)? {
+            Some((tasks, waits)) => Ok(resume(tasks, waits)),
+            None => self.after_first_hooks(seen, ledger, &journalled),
         }
+    }
+
+    fn after_first_hooks(
+        self,
+        seen: &Observed,
+        ledger: &mut Ledger,
+        journalled: &BTreeSet<ObjectId>,
+    ) -> Reading<Stages> {
+        let (input, assessed, limit) = (self.input, self.assessed, self.limit);
         let manager = &input.settings.manager();
-        let direct = || {
-            assessed
-                .iter()
-                .filter(|it| limit.admits_object(it) && !journalled.contains(&*it.id))
-        };
-        let unjournalled = left
-            .iter()
-            .filter(|object| !journalled.contains(&object.id()));
-        let mut tasks: Vec<_> = direct()
-            .filter_map(|it| it.task(manager))
-            .chain(direct().flat_map(|it| it.owned.precautions.clone()))
-            .chain(unjournalled.filter_map(traffic::let_go))
-            .collect();
-        let recreated = || direct().filter(|it| it.is_being_recreated());
-        if let Some(tier) = recreated().map(|it| order::tier(&it.body.kind())).min() {
-            tasks.retain(|it| order::tier(&it.write.target.kind) <= tier);
-            return Ok((
-                order::stages(tasks),
-                Followup::Resume(
-                    recreated()
-                        .filter_map(|it| it.live.as_ref())
-                        .map(health::terminating)
-                        .collect(),
-                ),
-            ));
+        let is_direct =
+            |object: &&Assessed| limit.admits_object(object) && !journalled.contains(&*object.id);
+        let direct = || assessed.iter().filter(is_direct);
+        let mut tasks: Vec<_> = direct().filter_map(|object| object.task(manager)).collect();
+        tasks.extend(direct().flat_map(|object| object.owned.precautions.clone()));
+        let left = self.left.iter();
+        let unjournalled = left.filter(|object| !journalled.contains(&object.id()));
+        tasks.extend(unjournalled.filter_map(traffic::let_go));
+        let recreated = || direct().filter(|object| object.is_being_recreated());
+        let tiers = recreated().map(|object| order::tier(&object.body.kind()));
+        if let Some(tier) = tiers.min() {
+            tasks.retain(|task| order::tier(&task.write.target.kind) <= tier);
+            let doomed = recreated().filter_map(|object| object.live.as_ref());
+            return Ok(resume(tasks, doomed.map(health::terminating).collect()));
         }
         if node_ports::frees_one(assessed, &tasks) {
-            return Ok((order::stages(tasks), Followup::Resume(Vec::new())));
+            return Ok(resume(tasks, Vec::new()));
         }
-        let expected: Vec<_> = direct()
-            .filter_map(|it| Expected::of(it, input.settings))
-            .collect();
-        let mut limit = limit;
-        if journals.is_empty() && !limit.holds_any() {
+        let expected = direct().filter_map(|object| Expected::of(object, input.settings));
+        let expected: Vec<_> = expected.collect();
+        if self.journals.is_empty() && !limit.holds_any() {
             for phase in [HookPhase::After, HookPhase::Healthy] {
                 if hooks::due(input, phase, ledger).is_empty() {
                     continue;
                 }
                 if !tasks.is_empty() {
-                    return Ok((order::stages(tasks), Followup::Resume(Vec::new())));
+                    return Ok(resume(tasks, Vec::new()));
                 }
                 // Helm's last hooks do not wait for health: the pods may need them.
                 if phase == HookPhase::Healthy && !waves::is_healthy(seen, input, &expected)? {
-                    limit = WaveLimit::LAST;
-                    break;
+                    return Ok(self.finish(tasks, expected, WaveLimit::LAST));
                 }
                 let (steps, waits) = hooks::next(seen, input, phase, ledger)?.unwrap_or_default();
-                return Ok((order::stages(steps), Followup::Resume(waits)));
+                return Ok(resume(steps, waits));
             }
         }
-        Ok(finish(input, tasks, journals, expected, limit, pruning))
+        Ok(self.finish(tasks, expected, limit))
+    }
+
+    fn finish(mut self, tasks: Vec<Task>, expected: Vec<Expected>, limit: WaveLimit) -> Stages {
+        self.journals
+            .retain(|journal| limit.admits(journal.wave) || self.input.carries_on(journal));
+        let followup = Followup::Finish {
+            journals: self.journals,
+            expected,
+            limit,
+            pruning: self.pruning,
+        };
+        (order::stages(tasks), followup)
     }
 }
 
-fn finish(
-    input: Input,
-    tasks: Vec<Task>,
-    mut journals: Vec<Journal>,
-    expected: Vec<Expected>,
-    limit: WaveLimit,
-    pruning: Pruning,
-) -> (Vec<Vec<Task>>, Followup) {
-    journals.retain(|journal| limit.admits(journal.wave) || input.carries_on(journal));
-    let followup = Followup::Finish {
-        journals,
-        expected,
-        limit,
-        pruning,
-    };
-    (order::stages(tasks), followup)
+fn resume(tasks: Vec<Task>, waits: Vec<Wait>) -> Stages {
+    (order::stages(tasks), Followup::Resume(waits))
 }
 
 /// The workloads that another sync is migrating. To create one from its manifest while it is absent
 /// would lose its replica count.
 pub fn claimed(seen: &Observed, assessed: &[Assessed], manager: &str) -> Reading<Vec<Wait>> {
-    let is_written = |it: &&Assessed| it.next().is_some() || it.groundwork.is_some();
-    let written = assessed
-        .iter()
-        .filter(is_written)
-        .filter(|it| is_workload(&it.body));
-    let waits = all(written.map(|it| {
-        let lease = seen.get_if_permitted(&journal::lease(&it.body.target()))?;
+    let is_written = |object: &&Assessed| object.next().is_some() || object.groundwork.is_some();
+    let changed = assessed.iter().filter(is_written);
+    let written = changed.filter(|object| object.body.is_workload());
+    let waits = all(written.map(|object| {
+        let lease = seen.get_if_permitted(&journal::lease(&object.body.target()))?;
         let other = lease
             .map(|lease| lease["spec"]["holderIdentity"].text())
             .filter(|holder| *holder != manager);
         let remedy = || {
             format!(
                 "if that sync is gone for good, delete the {}",
-                journal::lease(&it.body.target()).id()
+                journal::lease(&object.body.target()).id()
             )
         };
         Ok(other.map(|other| {
-            Finding::new(format!("{other} is migrating it"))
-                .on(it.id())
-                .remedy(remedy())
-                .into()
+            let finding = Reason::MigrationOpen.finding(format!("{other} is migrating it"));
+            finding.on(object.id()).remedy(remedy()).into()
         }))
     }))?;
     Ok(waits.into_iter().flatten().collect())
@@ -222,33 +193,29 @@ fn prelude(
     limit: WaveLimit,
     manager: &str,
 ) -> Option<(Vec<Task>, Vec<Wait>)> {
-    let deferred = assessed.iter().filter_map(|it| match &it.verdict {
-        Verdict::Deferred(needed) if limit.admits_object(it) => Some((it, needed)),
+    let deferred = assessed.iter().filter_map(|object| match &object.verdict {
+        Verdict::Deferred(needed) if limit.admits_object(object) => Some((object, needed)),
         _ => None,
     });
     let (needed, mut waits): (BTreeSet<&ObjectId>, Vec<_>) = deferred
-        .map(|(it, needed)| {
-            (
-                needed,
-                Wait::new(
-                    it.id(),
-                    format!("it cannot be validated before {needed} is ready"),
-                ),
-            )
+        .map(|(object, needed)| {
+            let cause = format!("it cannot be validated before {needed} is ready");
+            (needed, Wait::new(object.id(), cause))
         })
         .unzip();
     let prerequisites = assessed.iter().filter(|entry| needed.contains(&*entry.id));
     let doomed = prerequisites.filter_map(|entry| entry.live.as_ref());
     let doomed = doomed.filter(|live| live.is_terminating());
     waits.splice(..0, doomed.map(health::terminating));
-    let concerned = assessed.iter().filter(|it| {
-        !it.is_held && ((needed.is_empty() && limit.admits_object(it)) || needed.contains(&*it.id))
+    let concerned = assessed.iter().filter(|object| {
+        !object.is_held
+            && ((needed.is_empty() && limit.admits_object(object)) || needed.contains(&*object.id))
     });
     let tasks: Vec<_> = concerned
-        .filter_map(|it| {
-            let task = (it.groundwork.clone())
-                .or_else(|| it.task(manager).filter(|_| !needed.is_empty()))?;
-            Some(it.owned.precautions.iter().cloned().chain([task]))
+        .filter_map(|object| {
+            let task = (object.groundwork.clone())
+                .or_else(|| object.task(manager).filter(|_| !needed.is_empty()))?;
+            Some(object.owned.precautions.iter().cloned().chain([task]))
         })
         .flatten()
         .collect();

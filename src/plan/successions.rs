@@ -10,16 +10,13 @@ use super::{
     resolve::last_manifest,
 };
 use crate::{
-    model::{
-        Finding, Halt, Kind, Object, ObjectId, Observed, Reading, Volumes, all, labels,
-        workload::{self, is_workload, template_labels},
-    },
+    model::{Volumes, WORKLOADS, labels, prelude::*},
     rollout::storage,
 };
 
 /// A workload that is not in the revision, and may hold data.
 struct Predecessor {
-    form: Object,
+    form: Workload,
     /// Whether the sync had it, and whether it had it until this revision.
     was_ours: bool,
     has_just_left: bool,
@@ -41,53 +38,54 @@ fn successions(
     namespace: &str,
     assessed: &[&Assessed],
 ) -> Reading<Vec<Finding>> {
-    let moves_a_service = assessed
-        .iter()
-        .any(|it| it.body.is(&Kind::SERVICE) && (it.can_move_traffic() || it.live.is_none()));
-    let is_heir = |it: &&Assessed| {
-        is_workload(&it.body) && (moves_a_service || it.live.is_none() || it.can_move_traffic())
+    let moves_a_service = assessed.iter().any(|object| {
+        object.body.is(&Kind::SERVICE) && (object.can_move_traffic() || object.live.is_none())
+    });
+    let is_heir = |object: &&Assessed| {
+        object.body.is_workload()
+            && (moves_a_service || object.live.is_none() || object.can_move_traffic())
     };
     let heirs: Vec<_> = assessed.iter().copied().filter(is_heir).collect();
     if heirs.is_empty() {
         return Ok(Vec::new());
     }
-    let by_id: BTreeMap<_, _> = assessed.iter().map(|it| (it.id(), *it)).collect();
+    let by_id: BTreeMap<_, _> = assessed
+        .iter()
+        .map(|object| (object.id(), *object))
+        .collect();
     let predecessors = predecessors(seen, input, namespace, &by_id, &heirs)?;
     if predecessors.is_empty() {
         return Ok(Vec::new());
     }
     let claims = storage::stored(seen, namespace)?;
-    let befores = all(heirs.iter().map(|heir| seen.get(&heir.body.target())))?;
-    let forms: Vec<_> = heirs.iter().map(|heir| heir.body.opened()).collect();
-    let services = seen.list(&Kind::SERVICE, namespace)?;
-    let with_next = |live| {
-        (
-            live,
-            by_id
-                .get(&Object::id(live))
-                .and_then(|it| it.next())
-                .unwrap_or(live),
-        )
-    };
+    let befores = all(heirs.iter().map(|heir| seen.workload(&heir.body.target())))?;
+    let opened = heirs.iter().map(|heir| Workload(heir.body.opened()));
+    let forms: Vec<_> = opened.collect();
+    let services = seen.services(namespace)?;
+    let next_form = |live: &Service| by_id.get(&live.id())?.next().map(Object::as_service);
 
     let notes = predecessors.iter().map(|old| {
         let served = services.iter().filter(|live| selects(live, &old.form));
-        let served: Vec<_> = served.map(with_next).collect();
+        let served: Vec<_> = served
+            .map(|live| (live, next_form(live).unwrap_or(live)))
+            .collect();
         let succeeds =
             |index: &usize| old.is_succeeded_by(&forms[*index], befores[*index], &served);
         let successors: Vec<_> = (0..heirs.len()).filter(succeeds).collect();
         // That a bystander, such as a backup, mounts the claims gives the Service nothing.
         let seers: Vec<_> = successors.iter().map(|index| &forms[*index]).collect();
         let lost = storage::unseen(&claims, &old.form, &seers);
-        let heirs = successors
-            .iter()
-            .map(|index| heirs[*index])
-            .filter(|_| !lost.is_empty());
+        let succeeding = successors.iter().map(|index| heirs[*index]);
+        let heirs = succeeding.filter(|_| !lost.is_empty());
         all(heirs.map(|heir| match heir.policy.volumes {
             Volumes::Detach => Ok(heir.manifest.blame(storage::detached(&lost))),
             _ => Err(heir
                 .manifest
-                .blame(storage::refuse_successor(&old.form, &heir.body, &lost))
+                .blame(storage::refuse_successor(
+                    &old.form,
+                    heir.body.as_workload(),
+                    &lost,
+                ))
                 .into()),
         }))
     });
@@ -98,9 +96,9 @@ impl Predecessor {
     /// `served` has each Service of this one, as it is and as it will be.
     fn is_succeeded_by(
         &self,
-        new: &Object,
-        before: Option<&Object>,
-        served: &[(&Object, &Object)],
+        new: &Workload,
+        before: Option<&Workload>,
+        served: &[(&Service, &Service)],
     ) -> bool {
         let (volumes, is_set) = (storage::volumes(new), new.is(&Kind::STATEFUL_SET));
         let gains_a_service = served.iter().any(|(now, next)| {
@@ -129,12 +127,13 @@ fn predecessors(
 ) -> Reading<Vec<Predecessor>> {
     let manager = input.settings.manager();
     // A sync may have permissions for its own kinds alone.
-    let strays = all(workload::KINDS
+    let strays = all(WORKLOADS
         .iter()
         .map(|kind| Halt::catch(seen.strays(kind, namespace, &manager))))?;
     let strays = strays.into_iter().flatten().flatten().map(Object::target);
     let held = input.inventory.entries().map(|entry| &entry.target);
-    let held = held.filter(|it| it.namespace == namespace && workload::KINDS.contains(&it.kind));
+    let held =
+        held.filter(|target| target.namespace == namespace && WORKLOADS.contains(&target.kind));
     let outside: BTreeMap<_, _> = strays
         .chain(held.cloned())
         .map(|target| (target.id(), target))
@@ -146,14 +145,15 @@ fn predecessors(
     }))?
     .into_iter()
     .flatten()
+    .map(Workload)
     .collect();
     for heir in heirs.iter().filter(|heir| heir.live.is_none()) {
-        let mut traces = traces(seen, &heir.body.opened())?;
+        let mut traces = traces(seen, heir.body.opened().as_workload())?;
         traces.retain(|set| !outside.contains_key(&set.id()) && !revision.contains_key(&set.id()));
         forms.extend(traces);
     }
     forms.retain(|form| !storage::volumes(form).is_empty());
-    let predecessor = |form: Object| {
+    let predecessor = |form: Workload| {
         let entry = input.inventory.get(&form.id());
         Predecessor {
             was_ours: entry.is_some(),
@@ -166,8 +166,8 @@ fn predecessors(
 
 /// The sets of which only claims are left, where a new set has none of its own. A claim has the name
 /// of its set, and the labels of its selector.
-fn traces(seen: &Observed, new: &Object) -> Reading<Vec<Object>> {
-    let Some(template) = workload::claim_templates(new).first() else {
+fn traces(seen: &Observed, new: &Workload) -> Reading<Vec<Workload>> {
+    let Some(template) = new.claim_templates().first() else {
         return Ok(Vec::new());
     };
     let claims = Halt::catch(storage::stored(seen, new.namespace()))?.unwrap_or_default();
@@ -177,11 +177,8 @@ fn traces(seen: &Observed, new: &Object) -> Reading<Vec<Object>> {
     {
         return Ok(Vec::new());
     }
-    let prefix = format!(
-        "{}-",
-        template["metadata"]["name"].as_str().unwrap_or_default()
-    );
-    let trace = |claim: &&Object| {
+    let prefix = format!("{}-", template.name());
+    let trace = |claim: &&Claim| {
         let (name, _) = claim.name().strip_prefix(&prefix)?.rsplit_once('-')?;
         let set = new.edit(|body| {
             body["metadata"]["name"] = name.into();
@@ -197,7 +194,7 @@ fn traces(seen: &Observed, new: &Object) -> Reading<Vec<Object>> {
     Ok(absent.into_iter().flatten().collect())
 }
 
-fn selects(service: &Object, workload: &Object) -> bool {
-    let selector = labels::read(&service["spec"]["selector"]);
-    !selector.is_empty() && labels::includes(&template_labels(workload), &selector)
+fn selects(service: &Service, workload: &Workload) -> bool {
+    let selector = service.selector();
+    !selector.is_empty() && labels::includes(&workload.template_labels(), &selector)
 }

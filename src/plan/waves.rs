@@ -7,11 +7,7 @@ use super::{
     input::Input,
     settle::{self, Expected},
 };
-use crate::{
-    model::{Finding, Halt, ObjectId, Observed, Reading, list},
-    rollout::Journal,
-    traffic::Prerequisite,
-};
+use crate::{model::prelude::*, rollout::Journal, traffic::Prerequisite};
 
 /// The lowest wave that is not healthy yet, if a higher one waits for it.
 #[derive(Clone, Copy)]
@@ -33,34 +29,37 @@ impl WaveLimit {
     }
 
     /// Drift is repaired in every wave: it starts nothing new.
-    pub(super) fn admits_object(self, it: &Assessed) -> bool {
-        self.admits(it.policy.wave) || (it.has_matched && matches!(it.verdict, Verdict::Apply(_)))
+    pub(super) fn admits_object(self, object: &Assessed) -> bool {
+        self.admits(object.policy.wave)
+            || (object.has_matched && matches!(object.verdict, Verdict::Apply(_)))
     }
 }
 
 /// Moves each journal behind those that it waits for, into a later wave if need be.
 pub fn sequence(mut rest: Vec<Journal>, assessed: &[Assessed]) -> Reading<Vec<Journal>> {
-    if rest.iter().all(|journal| journal.priors.is_empty()) {
+    if rest.iter().all(|journal| journal.prerequisites.is_empty()) {
         return Ok(rest);
     }
     let mut ordered = Vec::<Journal>::new();
     while !rest.is_empty() {
         let open = Journal::ids(&rest);
-        let is_open = |prior: &Prerequisite| open.contains(&prior.subject());
+        let is_open = |prerequisite: &Prerequisite| open.contains(&prerequisite.subject());
         let free = rest
             .iter()
-            .position(|journal| !journal.priors.iter().any(is_open));
-        let is_bound = |prior: &Prerequisite| prior.is_vital && is_open(prior);
+            .position(|journal| !journal.prerequisites.iter().any(is_open));
+        let is_bound = |prerequisite: &Prerequisite| prerequisite.is_vital && is_open(prerequisite);
         let free = free.or_else(|| {
             rest.iter()
-                .position(|journal| !journal.priors.iter().any(is_bound))
+                .position(|journal| !journal.prerequisites.iter().any(is_bound))
         });
         let mut journal = rest.remove(free.ok_or_else(|| circle(&rest, is_bound))?);
-        journal.priors.retain(|prior| !is_open(prior));
+        journal
+            .prerequisites
+            .retain(|prerequisite| !is_open(prerequisite));
         let waves = journal
-            .priors
+            .prerequisites
             .iter()
-            .filter_map(|prior| wave_of(&prior.subject(), &ordered, assessed));
+            .filter_map(|prerequisite| wave_of(&prerequisite.subject(), &ordered, assessed));
         journal.wave = waves.fold(journal.wave, i32::max);
         ordered.push(journal);
     }
@@ -82,20 +81,23 @@ fn wave_of(id: &ObjectId, journals: &[Journal], assessed: &[Assessed]) -> Option
 fn circle(journals: &[Journal], is_bound: impl Fn(&Prerequisite) -> bool) -> Finding {
     let members = journals.iter().flat_map(|journal| &journal.members);
     let workloads = list(members.map(|member| member.target.id()));
-    let finding = Finding::new(format!(
+    let cause = format!(
         "it would select the wrong pods unless these roll one after another, and other selectors tie them together: {workloads}"
-    ))
-    .remedy("change their labels in separate commits");
-    let priors = journals.iter().flat_map(|journal| &journal.priors);
-    priors
-        .filter(|prior| is_bound(prior))
-        .fold(finding, |finding, prior| finding.on(prior.last.id()))
+    );
+    let remedy = "change their labels in separate commits";
+    let finding = Reason::NoSafeOrder.finding(cause).remedy(remedy);
+    let prerequisites = journals.iter().flat_map(|journal| &journal.prerequisites);
+    prerequisites
+        .filter(|prerequisite| is_bound(prerequisite))
+        .fold(finding, |finding, prerequisite| {
+            finding.on(prerequisite.last.id())
+        })
 }
 
 /// A failure is reported by whoever follows the objects, once the revision has been accepted.
 pub fn is_healthy(seen: &Observed, input: Input, expected: &[Expected]) -> Reading<bool> {
     let readiness = Halt::catch(settle::readiness(seen, expected, input.settings))?;
-    Ok(readiness.is_ok_and(|it| it.open.is_empty() && !it.is_stale))
+    Ok(readiness.is_ok_and(|readiness| readiness.open.is_empty() && !readiness.is_stale))
 }
 
 pub fn limit(
@@ -106,16 +108,21 @@ pub fn limit(
 ) -> Reading<WaveLimit> {
     let journalled = Journal::ids(journals);
     // An object in a journal goes with that journal's wave.
-    let direct = || assessed.iter().filter(|it| !journalled.contains(&*it.id));
-    let has_work = |it: &&Assessed| {
-        !matches!(it.verdict, Verdict::Unchanged | Verdict::Spent(_)) || it.groundwork.is_some()
+    let direct = || {
+        assessed
+            .iter()
+            .filter(|object| !journalled.contains(&*object.id))
+    };
+    let has_work = |object: &&Assessed| {
+        !matches!(object.verdict, Verdict::Unchanged | Verdict::Spent(_))
+            || object.groundwork.is_some()
     };
     let busy: BTreeSet<_> = direct()
         .filter(has_work)
-        .map(|it| it.policy.wave)
-        .chain(journals.iter().map(|it| it.wave))
+        .map(|object| object.policy.wave)
+        .chain(journals.iter().map(|journal| journal.wave))
         .collect();
-    let waves: BTreeSet<_> = assessed.iter().map(|it| it.policy.wave).collect();
+    let waves: BTreeSet<_> = assessed.iter().map(|object| object.policy.wave).collect();
 
     let mut limit = WaveLimit(None);
     for &wave in waves
@@ -123,8 +130,8 @@ pub fn limit(
         .filter(|wave| busy.last().is_some_and(|last| *wave < last))
     {
         let expected: Vec<_> = direct()
-            .filter(|it| it.policy.wave == wave)
-            .filter_map(|it| Expected::of(it, input.settings))
+            .filter(|object| object.policy.wave == wave)
+            .filter_map(|object| Expected::of(object, input.settings))
             .collect();
         if busy.contains(&wave) || !is_healthy(seen, input, &expected)? {
             limit = WaveLimit(Some(wave));
@@ -133,8 +140,10 @@ pub fn limit(
     }
     let problems: Vec<_> = assessed
         .iter()
-        .filter_map(|it| match &it.verdict {
-            Verdict::Doubtful(findings) if limit.admits(it.policy.wave) => Some(findings.clone()),
+        .filter_map(|object| match &object.verdict {
+            Verdict::Doubtful(findings) if limit.admits(object.policy.wave) => {
+                Some(findings.clone())
+            }
             _ => None,
         })
         .flatten()

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use crate::{
     model::{
-        Finding, Halt, Json, Kind, Manifest, Object, ObjectId, Observed, Origin, Reading, all,
         fields,
         helm_records::{self, RELEASE},
-        list,
+        prelude::*,
     },
     plan,
 };
@@ -173,7 +172,7 @@ fn refusal(install: &Install, other: &str, objects: &[&Object]) -> Finding {
     } else {
         " and adopt it"
     };
-    Finding::new(cause)
+    Reason::OwnedByTool.finding(cause)
         .at(install.origin.clone())
         .details([format!("{other} has {}", list(names))])
         .remedy(format!(

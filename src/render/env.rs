@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::{Finding, Json, Manifest};
+use crate::model::prelude::*;
 
 pub fn deduplicate(manifest: &mut Manifest) -> Result<(), Finding> {
     let (mut dropped, mut fault) = (Vec::new(), None);
@@ -13,23 +13,22 @@ pub fn deduplicate(manifest: &mut Manifest) -> Result<(), Finding> {
             "/spec/jobTemplate/spec/template/spec",
         ] {
             for key in ["containers", "initContainers"] {
-                let containers = body
-                    .pointer_mut(&format!("{pod}/{key}"))
-                    .and_then(Value::as_array_mut)
-                    .into_iter()
-                    .flatten();
-                for entries in containers.filter_map(|it| it.get_mut("env")?.as_array_mut()) {
+                let list = body.pointer_mut(&format!("{pod}/{key}"));
+                let containers = list.and_then(Value::as_array_mut).into_iter().flatten();
+                for entries in
+                    containers.filter_map(|container| container.get_mut("env")?.as_array_mut())
+                {
                     for index in (0..entries.len()).rev() {
                         let name = entries[index]["name"].text().to_owned();
                         let Some(next) = entries[index + 1..]
                             .iter()
-                            .position(|it| it["name"] == name)
+                            .position(|entry| entry["name"] == name)
                         else {
                             continue;
                         };
                         if entries[index + 1..=index + 1 + next]
                             .iter()
-                            .any(|it| it["value"].text().contains(&format!("$({name})")))
+                            .any(|entry| entry["value"].text().contains(&format!("$({name})")))
                         {
                             fault = Some(name.clone());
                         }
@@ -41,12 +40,9 @@ pub fn deduplicate(manifest: &mut Manifest) -> Result<(), Finding> {
         }
     });
     if let Some(name) = fault {
-        return Err(manifest.blame(
-            Finding::new(format!(
-                "env has {name} twice, and $({name}) refers to the first"
-            ))
-            .remedy("set it once, through the chart's own value for it"),
-        ));
+        let cause = format!("env has {name} twice, and $({name}) refers to the first");
+        let remedy = "set it once, through the chart's own value for it";
+        return Err(manifest.blame(Reason::InvalidManifest.finding(cause).remedy(remedy)));
     }
     manifest.object = object;
     manifest.notes.extend(

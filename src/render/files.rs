@@ -9,7 +9,7 @@ use std::{
 use walkdir::{DirEntry, WalkDir};
 
 use super::ignores::{self, Ignores};
-use crate::model::{Finding, Origin};
+use crate::model::prelude::*;
 
 const MAX_MIB: u64 = 16;
 /// Symlinks can make a small tree as large as they like.
@@ -81,11 +81,8 @@ impl Input {
             return vec![Err(problem)];
         }
         let is_visible = |entry: &DirEntry| entry.depth() == 0 || !is_hidden(entry.path());
-        let mut walk = WalkDir::new(start)
-            .follow_links(true)
-            .sort_by_file_name()
-            .into_iter()
-            .filter_entry(is_visible);
+        let tree = WalkDir::new(start).follow_links(true).sort_by_file_name();
+        let mut walk = tree.into_iter().filter_entry(is_visible);
         let (mut files, mut entries, mut bytes, mut has_ignored) = (Vec::new(), 0, 0, false);
         while let Some(entry) = walk.next() {
             let (most_entries, most_mib) = MAX_TOTAL;
@@ -94,7 +91,8 @@ impl Input {
                 let cause = format!(
                     "it holds more than the limit of {most_entries} entries or {most_mib} MiB of manifests"
                 );
-                return vec![Err(Finding::new(cause)
+                return vec![Err(Reason::LimitExceeded
+                    .finding(cause)
                     .at(Origin::file(&self.name()))
                     .remedy("split it between several syncs"))];
             }
@@ -124,7 +122,7 @@ impl Input {
             files.extend(found);
         }
         if files.is_empty() && has_ignored {
-            let notice = Finding::new(format!("{} leaves its files out", ignores::FILE));
+            let notice = Reason::Ignored.finding(format!("{} leaves its files out", ignores::FILE));
             files.push(Ok(Found::Skipped(notice)));
         }
         files
@@ -138,9 +136,11 @@ impl Input {
                 && has_extension(&path)
                 && !ignores.has(&path)?
             {
-                return Err(Finding::new("repot does not follow Argo CD's parameter overrides")
+                let remedy = "move them into the kustomization or the values; then delete it, or list it in .sourceignore";
+                return Err(Reason::UnsupportedMark
+                    .finding("repot does not follow Argo CD's parameter overrides")
                     .at(Origin::file(&self.name_of(&path)))
-                    .remedy("move them into the kustomization or the values; then delete it, or list it in .sourceignore"));
+                    .remedy(remedy));
             }
         }
         Ok(())
@@ -148,7 +148,11 @@ impl Input {
 
     fn file(&self, entry: &DirEntry) -> Result<Option<Found>, Finding> {
         let (path, is_in_folder) = (entry.path(), entry.depth() > 0);
-        let finding = |cause: &str| Finding::new(cause).at(Origin::file(&self.name_of(path)));
+        let finding = |cause: &str| {
+            Reason::LimitExceeded
+                .finding(cause)
+                .at(Origin::file(&self.name_of(path)))
+        };
         if is_in_folder && !(entry.file_type().is_file() && has_extension(path)) {
             let extension = path.extension().unwrap_or_default();
             return Ok(extension.eq_ignore_ascii_case("jsonnet").then(|| {
@@ -180,7 +184,9 @@ impl Input {
                 || "its symlinks form a loop".to_owned(),
                 ToString::to_string,
             );
-            Finding::new(format!("cannot read it: {cause}")).at(Origin::file(&self.name_of(path)))
+            Reason::UnreadableFile
+                .finding(format!("cannot read it: {cause}"))
+                .at(Origin::file(&self.name_of(path)))
         })
     }
 
@@ -202,9 +208,10 @@ impl Input {
     pub fn confine(&self, path: &Path) -> Result<(), Finding> {
         match self {
             Self::Checkout { root, .. }
-                if !path.canonicalize().is_ok_and(|it| it.starts_with(root)) =>
+                if !path.canonicalize().is_ok_and(|path| path.starts_with(root)) =>
             {
-                Err(Finding::new("it leads out of the repository")
+                Err(Reason::PathEscapes
+                    .finding("it leads out of the repository")
                     .at(Origin::file(&self.name_of(path)))
                     .remedy("commit the files themselves"))
             }
@@ -217,8 +224,8 @@ impl Input {
 pub fn kustomization(folder: &Path) -> Option<PathBuf> {
     ["kustomization.yaml", "kustomization.yml", "Kustomization"]
         .into_iter()
-        .map(|it| folder.join(it))
-        .find(|it| it.is_file())
+        .map(|name| folder.join(name))
+        .find(|path| path.is_file())
 }
 
 fn tool(folder: &Path, ignores: &mut Ignores) -> Result<Option<Found>, Finding> {
@@ -241,10 +248,10 @@ fn is_hidden(path: &Path) -> bool {
 }
 
 fn has_extension(path: &Path) -> bool {
-    path.extension().is_some_and(|it| {
+    path.extension().is_some_and(|suffix| {
         ["yaml", "yml", "json"]
             .iter()
-            .any(|known| it.eq_ignore_ascii_case(known))
+            .any(|known| suffix.eq_ignore_ascii_case(known))
     })
 }
 
@@ -256,17 +263,18 @@ fn read(
 ) -> Result<File, Finding> {
     let limit = MAX_MIB << 20;
     let mut bytes = Vec::new();
-    let length = source.and_then(|it| it.take(limit + 1).read_to_end(&mut bytes));
-    if length
-        .map_err(|error| Finding::new(format!("cannot read it: {error}")).at(Origin::file(&name)))?
-        as u64
+    let length = source.and_then(|source| source.take(limit + 1).read_to_end(&mut bytes));
+    if length.map_err(|error| {
+        Reason::UnreadableFile
+            .finding(format!("cannot read it: {error}"))
+            .at(Origin::file(&name))
+    })? as u64
         > limit
     {
-        return Err(
-            Finding::new(format!("it is larger than the limit of {MAX_MIB} MiB"))
-                .at(Origin::file(&name))
-                .remedy("split it into several files"),
-        );
+        return Err(Reason::LimitExceeded
+            .finding(format!("it is larger than the limit of {MAX_MIB} MiB"))
+            .at(Origin::file(&name))
+            .remedy("split it into several files"));
     }
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(File {
@@ -281,7 +289,8 @@ fn read(
                 .position(|line| line.contains(char::REPLACEMENT_CHARACTER))
                 .unwrap_or_default()
                 + 1;
-            Err(Finding::new("it is not valid UTF-8")
+            Err(Reason::UnreadableFile
+                .finding("it is not valid UTF-8")
                 .at(Origin::line(&name, line))
                 .remedy("save it as UTF-8"))
         }

@@ -2,8 +2,9 @@
 
 use crate::{
     model::{
-        Deletion, Hook, HookPhase, Json, Kind, Manifest, Object, Release, Role, digest,
+        Deletion, Hook, HookPhase, Release, Role, digest,
         marks::{self, ANY, HOOK},
+        prelude::*,
     },
     plan,
 };
@@ -51,10 +52,8 @@ fn run_of(manifest: &Manifest, key: String, phase: HookPhase) -> Hook {
 
 /// Takes the hooks out of a chart's output.
 pub fn extract(manifests: &mut Vec<Manifest>) -> Vec<Manifest> {
-    let ids: Vec<_> = manifests
-        .iter()
-        .map(|manifest| manifest.object.id())
-        .collect();
+    let all_ids = manifests.iter().map(|manifest| manifest.object.id());
+    let ids: Vec<_> = all_ids.collect();
     // A chart may have a hook stand in for one of its objects until that is applied.
     let has_twin = |hook: &Object| {
         let own = hook.id();

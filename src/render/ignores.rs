@@ -35,7 +35,7 @@ impl<'a> Ignores<'a> {
         } else {
             let repository = start.ancestors().find(|above| above.join(".git").exists());
             let current = env::current_dir().ok();
-            let current = current.as_deref().filter(|it| start.starts_with(it));
+            let current = current.as_deref().filter(|path| start.starts_with(path));
             repository.or(current).unwrap_or(&start).to_owned()
         };
         Self {
@@ -55,7 +55,8 @@ impl<'a> Ignores<'a> {
             }
             let inside = path.strip_prefix(folder).unwrap_or(&path);
             let patterns = self.patterns_of(folder)?.iter().rev();
-            let mut matches = patterns.map(|it| it.matched_path_or_any_parents(inside, is_folder));
+            let mut matches =
+                patterns.map(|rules| rules.matched_path_or_any_parents(inside, is_folder));
             if let Some(last) = matches.find(|found| !found.is_none()) {
                 return Ok(last.is_ignore());
             }

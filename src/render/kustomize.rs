@@ -10,13 +10,15 @@ use serde_json::Value;
 use url::Url;
 
 use super::{
-    Job, Rendered, files,
+    files,
+    job::Job,
     program::{self, Program, Purpose},
     release::{Pass, Source},
+    renderer::Rendered,
     stage::{Stage, unwritable},
     yaml,
 };
-use crate::model::{Finding, Json, Origin, Resolution, digest, secret};
+use crate::model::{Resolution, digest, prelude::*, secret};
 
 /// The keys whose values may be kustomizations, and those whose values configure built-in plugins.
 const BASES: [&str; 3] = ["resources", "bases", "components"];
@@ -61,13 +63,12 @@ struct Walk<'a> {
 
 impl Job<'_> {
     pub(super) fn kustomize(&self, folder: &Path) -> Result<Rendered, Vec<Finding>> {
-        let origin = Origin::file(
-            &self
-                .input
-                .name_of(&files::kustomization(folder).unwrap_or_default()),
-        );
-        let fault = |it: Finding| vec![it.at(origin.clone())];
-        let folder = &folder.canonicalize().map_err(|it| fault(unwritable(it)))?;
+        let file = files::kustomization(folder).unwrap_or_default();
+        let origin = Origin::file(&self.input.name_of(&file));
+        let fault = |finding: Finding| vec![finding.at(origin.clone())];
+        let folder = &folder
+            .canonicalize()
+            .map_err(|error| fault(unwritable(error)))?;
         let mut walk = Walk {
             job: self,
             stage: Stage::new(self).map_err(fault)?,
@@ -77,24 +78,18 @@ impl Job<'_> {
             purpose: Purpose::Render,
         };
         walk.kustomization(folder).map_err(fault)?;
-        let Walk {
-            stage,
-            chart,
-            resolved,
-            purpose,
-            ..
-        } = walk;
+        let (stage, chart, resolved) = (walk.stage, walk.chart, walk.resolved);
         let build = || {
             let home = self.home()?;
             let mut kustomize = Program::new("kustomize", home.path())?;
-            kustomize.purpose = purpose;
+            kustomize.purpose = walk.purpose;
             kustomize.command.arg("build").arg(stage.mirror(folder));
             if !self.renderer.is_tenant {
                 // For git, which fetches remote bases.
                 kustomize = kustomize.online();
                 kustomize
                     .command
-                    .envs(env::var_os("PATH").map(|it| ("PATH", it)))
+                    .envs(env::var_os("PATH").map(|path| ("PATH", path)))
                     .arg("--load-restrictor=LoadRestrictionsNone");
             }
             if chart.is_some() {
@@ -164,7 +159,7 @@ impl Walk<'_> {
         for document in yaml::documents(name, text)? {
             self.value(folder, "", &document.value)
                 .and_then(|()| self.resolve_ranges(folder, &document.value))
-                .map_err(|it| it.at(Origin::file(name)))?;
+                .map_err(|finding| finding.at(Origin::file(name)))?;
             self.hush_generators(folder, &document.value);
         }
         Ok(())
@@ -192,10 +187,8 @@ impl Walk<'_> {
     /// Kustomize quotes the sources of a Secret in its errors.
     fn hush_generators(&self, folder: &Path, document: &Value) {
         let value = |entry: &str| {
-            entry
-                .split_once('=')
-                .map_or(entry, |(_, value)| value)
-                .to_owned()
+            let halves = entry.split_once('=');
+            halves.map_or(entry, |(_, value)| value).to_owned()
         };
         let root = self.stage.root().canonicalize().unwrap_or_default();
         let read = |name: String| {
@@ -229,13 +222,15 @@ impl Walk<'_> {
             self.charts(folder, value)?;
         }
         match value {
-            Value::Array(items) => items.iter().try_for_each(|it| self.value(folder, key, it)),
+            Value::Array(items) => items
+                .iter()
+                .try_for_each(|item| self.value(folder, key, item)),
             // Go matches keys without their case.
             Value::Object(map) => map
                 .iter()
-                .map(|(key, it)| (key.to_uppercase().to_lowercase(), it))
+                .map(|(key, inner)| (key.to_uppercase().to_lowercase(), inner))
                 .filter(|(key, _)| !OPAQUE.contains(&&**key))
-                .try_for_each(|(key, it)| self.value(folder, &key, it)),
+                .try_for_each(|(key, inner)| self.value(folder, &key, inner)),
             Value::String(text) if text.contains('\n') || text.starts_with('{') => {
                 if PLUGINS.contains(&key) {
                     self.documents(folder, "an inline plugin", text)
@@ -243,9 +238,11 @@ impl Walk<'_> {
                     Ok(())
                 }
             }
-            Value::String(text) if key == "files" => {
-                self.reference(folder, key, text.split_once('=').map_or(text, |(_, it)| it))
-            }
+            Value::String(text) if key == "files" => self.reference(
+                folder,
+                key,
+                text.split_once('=').map_or(text, |(_, file)| file),
+            ),
             Value::String(text)
                 if [&BASES[..], &PLUGINS, &FILES]
                     .iter()
@@ -259,10 +256,9 @@ impl Walk<'_> {
 
     fn charts(&mut self, folder: &Path, charts: &Value) -> Result<(), Finding> {
         if self.job.renderer.is_tenant {
-            return Err(
-                Finding::new("a tenant's kustomization may not use helmCharts")
-                    .remedy("give the chart a GitSync of its own"),
-            );
+            return Err(Reason::TenantLimit
+                .finding("a tenant's kustomization may not use helmCharts")
+                .remedy("give the chart a GitSync of its own"));
         }
         let first = &charts[0];
         self.chart.get_or_insert_with(|| {
@@ -270,13 +266,10 @@ impl Walk<'_> {
                 first.get("releaseName").unwrap_or(&first["name"]),
                 &first["version"],
             ]
-            .map(|it| it.text().to_owned())
+            .map(|value| value.text().to_owned())
         });
-        for url in charts
-            .items()
-            .iter()
-            .filter_map(|it| Url::parse(it["repo"].text()).ok())
-        {
+        let charts = charts.items().iter();
+        for url in charts.filter_map(|chart| Url::parse(chart["repo"].text()).ok()) {
             (self.job.renderer.admit)(&url)?;
         }
         self.reference(folder, "charthome", "charts")
@@ -285,15 +278,14 @@ impl Walk<'_> {
     fn reference(&mut self, folder: &Path, key: &str, text: &str) -> Result<(), Finding> {
         if is_remote(key, text) {
             if self.job.renderer.is_tenant {
-                return Err(Finding::new(
-                    "a tenant's kustomization may not have a remote reference",
-                )
-                .remedy("commit those files, or add them as a submodule"));
+                return Err(Reason::TenantLimit
+                    .finding("a tenant's kustomization may not have a remote reference")
+                    .remedy("commit those files, or add them as a submodule"));
             }
             let written = text.trim_start_matches("git::");
             let url = Url::parse(written)
                 .or_else(|_| Url::parse(&format!("ssh://{}", written.replacen(':', "/", 1))));
-            return url.map_or(Ok(()), |it| (self.job.renderer.admit)(&it));
+            return url.map_or(Ok(()), |url| (self.job.renderer.admit)(&url));
         }
         let mut path = PathBuf::new();
         for part in folder.join(text).components() {
@@ -306,7 +298,8 @@ impl Walk<'_> {
         if let files::Input::Checkout { root, .. } = self.job.input
             && (!path.starts_with(root) || text.starts_with('/'))
         {
-            return Err(Finding::new(format!("{text} leads out of the repository"))
+            return Err(Reason::PathEscapes
+                .finding(format!("{text} leads out of the repository"))
                 .remedy("commit the files themselves"));
         }
         if !path.exists() {
@@ -316,14 +309,12 @@ impl Walk<'_> {
         let copy = self.stage.mirror(&path);
         if path.is_dir() && key != "charthome" {
             if self.job.renderer.is_tenant && PLUGINS.contains(&key) {
-                return Err(Finding::new(format!(
-                    "a tenant's {key} must be files, and {text} is a folder"
-                )));
+                let cause = format!("a tenant's {key} must be files, and {text} is a folder");
+                return Err(Reason::TenantLimit.finding(cause));
             }
             if self.seen.len() > 1000 {
-                return Err(Finding::new(
-                    "it leads to more than the limit of 1000 kustomizations",
-                ));
+                return Err(Reason::LimitExceeded
+                    .finding("it leads to more than the limit of 1000 kustomizations"));
             }
             fs::create_dir_all(&copy).map_err(unwritable)?;
             return self.kustomization(&path);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use sha2::{Digest, Sha256};
 
-use crate::model::{Finding, Kind, Manifest, Origin, labels, secret};
+use crate::model::{labels, prelude::*, secret};
 
 const LONGEST: usize = 1024;
 const VERSIONS: [&str; 3] = [
@@ -49,10 +49,10 @@ fn oid(bytes: &[u8]) -> Option<&str> {
 }
 
 fn refusal(subject: &str) -> Finding {
-    Finding::new(format!("{subject} is a Git LFS pointer, and repot does not fetch from LFS")).remedy(
-        "commit the file itself: `git lfs pull`, `git lfs untrack` its pattern, and `git add --renormalize .`; \
-         for a folder that repot reads directly, `git lfs pull` is enough",
-    )
+    let cause = format!("{subject} is a Git LFS pointer, and repot does not fetch from LFS");
+    let remedy = "commit the file itself: `git lfs pull`, `git lfs untrack` its pattern, and `git add --renormalize .`; \
+         for a folder that repot reads directly, `git lfs pull` is enough";
+    Reason::LfsPointer.finding(cause).remedy(remedy)
 }
 
 /// For a file that is sure to be read.
@@ -107,10 +107,8 @@ impl Pointers {
             return check(&name, bytes);
         }
         let folder = |names: &[&str]| {
-            let mut folders = path
-                .ancestors()
-                .skip(1)
-                .take_while(|folder| *folder != named);
+            let ancestors = path.ancestors();
+            let mut folders = ancestors.skip(1).take_while(|folder| *folder != named);
             folders.find(|folder| names.iter().any(|name| folder.ends_with(name)))
         };
         if let Some(oid) = oid(bytes) {

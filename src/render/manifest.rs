@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use super::{hooks, yaml::Node};
 use crate::model::{
-    Finding, Json, Kind, Manifest, Object, Origin, Role, marks, policy::Policy, secret,
-    settings::is_dns_label,
+    Lines, Role, json, marks, policy::Policy, prelude::*, secret, settings::is_dns_label,
 };
 
 const NO_VARIABLES: &str = "write its value; repot fills in no variables";
@@ -19,7 +18,7 @@ pub fn is_meant_as_one(document: &Node) -> bool {
             map.keys().any(|key| {
                 ["apiVersion", "kind"]
                     .iter()
-                    .any(|it| key.eq_ignore_ascii_case(it))
+                    .any(|known| key.eq_ignore_ascii_case(known))
             })
         })
     };
@@ -36,35 +35,15 @@ pub fn collect(
     let origin = Origin::line(file, lines.line);
     if !value.is_object() {
         return problems.push(
-            Finding::new("the document is not an object")
+            Reason::InvalidManifest
+                .finding("the document is not an object")
                 .at(origin)
                 .remedy("separate objects with ---, or put them in a kind: List"),
         );
     }
-    if let Some(kind) = value["kind"].text().strip_suffix("List").map(str::to_owned)
-        && let Some(items) = value
-            .get("items")
-            .filter(|it| it.is_array() || it.is_null())
-    {
-        let mut item_lines = lines.inside.remove("items").unwrap_or_default().inside;
-        for (index, mut item) in items.items().iter().cloned().enumerate() {
-            if item.is_object()
-                && item["kind"].is_null()
-                && item["apiVersion"].is_null()
-                && !kind.is_empty()
-            {
-                item["kind"] = kind.as_str().into();
-                item["apiVersion"] = value["apiVersion"].clone();
-            }
-            collect(
-                file,
-                Node {
-                    value: item,
-                    lines: item_lines.remove(&index.to_string()).unwrap_or_default(),
-                },
-                manifests,
-                problems,
-            );
+    if let Some(items) = items(&value, &mut lines) {
+        for item in items {
+            collect(file, item, manifests, problems);
         }
         return;
     }
@@ -94,88 +73,80 @@ pub fn collect(
     manifests.extend(faults.is_empty().then_some(manifest));
 }
 
+/// The items of a list. Those of a `PodList`, say, need not repeat their kind.
+fn items(list: &Value, lines: &mut Lines) -> Option<Vec<Node>> {
+    let kind = list["kind"].text().strip_suffix("List")?;
+    let items = list
+        .get("items")
+        .filter(|items| items.is_array() || items.is_null())?;
+    let mut lines = lines.inside.remove("items").unwrap_or_default().inside;
+    let node = |(index, mut value): (usize, Value)| {
+        let is_bare = value["kind"].is_null() && value["apiVersion"].is_null();
+        if value.is_object() && is_bare && !kind.is_empty() {
+            value["kind"] = kind.into();
+            value["apiVersion"] = list["apiVersion"].clone();
+        }
+        let lines = lines.remove(&index.to_string()).unwrap_or_default();
+        Node { value, lines }
+    };
+    let items = items.items();
+    Some(items.iter().cloned().enumerate().map(node).collect())
+}
+
 fn identity(body: &Value) -> Option<Fault> {
     let fault = |path: &str, cause: String, remedy: &str| {
-        Some((path.to_owned(), Finding::new(cause).remedy(remedy)))
+        let finding = Reason::InvalidManifest.finding(cause).remedy(remedy);
+        Some((path.to_owned(), finding))
     };
-    let (version, name, namespace) = (
-        &body["apiVersion"],
-        &body["metadata"]["name"],
-        &body["metadata"]["namespace"],
-    );
-    for (path, value) in [
-        ("apiVersion", version),
-        ("kind", &body["kind"]),
-        ("metadata.name", name),
-        ("metadata.namespace", namespace),
-    ] {
+    let paths = ["apiVersion", "kind", "metadata.name", "metadata.namespace"];
+    let [version, kind, name, namespace] = paths.map(|path| json::at(body, path));
+    for (path, value) in paths.into_iter().zip([version, kind, name, namespace]) {
         if !value.is_null() && !value.is_string() {
-            return fault(
-                path,
-                format!("{path} is {}, not a string", describe(value)),
-                "put it in quotes",
-            );
+            let cause = format!("{path} is {}, not a string", describe(value));
+            return fault(path, cause, "put it in quotes");
         }
         if value.text().is_empty() && path != "metadata.namespace" {
-            let subject = body["kind"]
-                .as_str()
-                .filter(|it| !it.is_empty())
-                .unwrap_or("object");
-            return fault(
-                path,
-                format!("the {subject} has no {path}"),
-                "every object needs apiVersion, kind and metadata.name",
-            );
+            let subject = kind.as_str().filter(|kind| !kind.is_empty());
+            let cause = format!("the {} has no {path}", subject.unwrap_or("object"));
+            let remedy = "every object needs apiVersion, kind and metadata.name";
+            return fault(path, cause, remedy);
         }
     }
     let is_segment = |text: &str| !matches!(text, "" | "." | "..") && !text.contains(['/', '%']);
     if !version.text().splitn(2, '/').all(is_segment) {
-        return fault(
-            "apiVersion",
-            format!("the apiVersion {version} is not valid"),
-            "write GROUP/VERSION, or v1",
-        );
+        let cause = format!("the apiVersion {version} is not valid");
+        return fault("apiVersion", cause, "write GROUP/VERSION, or v1");
     }
     if !is_segment(name.text()) {
-        return fault(
-            "metadata.name",
-            format!("the name {name} is not valid"),
-            "leave out / and %",
-        );
+        let cause = format!("the name {name} is not valid");
+        return fault("metadata.name", cause, "leave out / and %");
     }
     // The server takes such a name for a role or a binding, which would replace the one that Flux made.
     for (path, value) in [("metadata.name", name), ("metadata.namespace", namespace)] {
         if value.text().contains("${") {
-            return fault(
-                path,
-                format!("{path} has a variable: {value}"),
-                NO_VARIABLES,
-            );
+            let cause = format!("{path} has a variable: {value}");
+            return fault(path, cause, NO_VARIABLES);
         }
     }
     if !namespace.text().is_empty() && !is_dns_label(namespace.text()) {
-        return fault(
-            "metadata.namespace",
-            format!("the namespace {namespace} is not valid"),
-            "use at most 63 lower-case letters, digits and inner hyphens",
-        );
+        let cause = format!("the namespace {namespace} is not valid");
+        let remedy = "use at most 63 lower-case letters, digits and inner hyphens";
+        return fault("metadata.namespace", cause, remedy);
     }
     None
 }
 
 fn contents(body: &mut Value, faults: &mut Vec<Fault>) {
     metadata(body, "", faults);
-    let head = Object::new(
-        serde_json::json!({"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": body["metadata"]}),
-    );
+    let head = Object::new(serde_json::json!({
+        "apiVersion": body["apiVersion"],
+        "kind": body["kind"],
+        "metadata": body["metadata"],
+    }));
     if faults.is_empty() {
-        faults.extend(
-            Policy::default()
-                .read(&head)
-                .1
-                .into_iter()
-                .map(|(key, finding)| (format!("metadata.annotations[{key}]"), finding)),
-        );
+        let broken = Policy::default().read(&head).1.into_iter();
+        faults
+            .extend(broken.map(|(key, finding)| (format!("metadata.annotations[{key}]"), finding)));
     }
     if matches!(head.group_kind().0, "apps" | "batch") {
         let claims = (0..body["spec"]["volumeClaimTemplates"].items().len())
@@ -212,13 +183,16 @@ fn contents(body: &mut Value, faults: &mut Vec<Fault>) {
 }
 
 fn not_base64(key: &str, value: &str) -> Finding {
-    let name = value.strip_prefix("${").and_then(|it| it.strip_suffix('}'));
-    let is_name = |name: &&str| name.chars().all(|it| it.is_alphanumeric() || it == '_');
+    let name = value
+        .strip_prefix("${")
+        .and_then(|rest| rest.strip_suffix('}'));
+    let is_name = |name: &&str| name.chars().all(|c| c.is_alphanumeric() || c == '_');
     match name.filter(is_name) {
-        Some(_) => {
-            Finding::new(format!("data[{key}] is the variable {value}")).remedy(NO_VARIABLES)
-        }
-        None => Finding::new(format!("data[{key}] is not base64"))
+        Some(_) => Reason::InvalidManifest
+            .finding(format!("data[{key}] is the variable {value}"))
+            .remedy(NO_VARIABLES),
+        None => Reason::InvalidManifest
+            .finding(format!("data[{key}] is not base64"))
             .remedy("encode it, or move it to stringData"),
     }
 }
@@ -228,16 +202,16 @@ fn metadata(holder: &mut Value, prefix: &str, faults: &mut Vec<Fault>) {
     for field in ["labels", "annotations"] {
         let path = format!("{prefix}metadata.{field}");
         strings(
-            holder.get_mut("metadata").and_then(|it| it.get_mut(field)),
+            holder
+                .get_mut("metadata")
+                .and_then(|metadata| metadata.get_mut(field)),
             &path,
             faults,
         );
-        let keys = holder["metadata"][field]
-            .as_object()
-            .into_iter()
-            .flat_map(|map| map.keys());
+        let entries = holder["metadata"][field].as_object();
+        let keys = entries.into_iter().flat_map(|map| map.keys());
         for key in keys.filter(|key| Policy::is_known(key) && path != "metadata.annotations") {
-            let finding = Finding::new(format!("{key} has no effect in {path}"));
+            let finding = Reason::InvalidManifest.finding(format!("{key} has no effect in {path}"));
             faults.push((
                 format!("{path}[{key}]"),
                 finding.remedy("move it to the object's own metadata.annotations"),
@@ -255,17 +229,16 @@ fn strings(map: Option<&mut Value>, path: &str, faults: &mut Vec<Fault>) {
                 if value.is_null() {
                     *value = "".into();
                 } else {
-                    let finding = Finding::new(format!(
-                        "{path}[{key}] is {}, not a string",
-                        describe(value)
-                    ));
+                    let cause = format!("{path}[{key}] is {}, not a string", describe(value));
+                    let finding = Reason::InvalidManifest.finding(cause);
                     faults.push((format!("{path}[{key}]"), finding.remedy("put it in quotes")));
                 }
             }
         }
         Some(other) => faults.push((
             path.to_owned(),
-            Finding::new(format!("{path} is {}, not a map", describe(other)))
+            Reason::InvalidManifest
+                .finding(format!("{path} is {}, not a map", describe(other)))
                 .remedy("write one key: value on each line"),
         )),
     }

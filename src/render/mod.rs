@@ -14,110 +14,28 @@ mod manifest;
 mod profiles;
 mod program;
 mod release;
+mod renderer;
 mod scalar;
 mod secrets;
 mod sops;
 mod stage;
 mod steady;
+mod walk;
 mod yaml;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    fs::Permissions,
-    ops::Range,
-    os::unix::fs::PermissionsExt,
-    path::Path,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::sync::Arc;
 
-use bytesize::ByteSize;
-use parking_lot::Mutex;
-use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
-use self::job::Job;
-use crate::{
-    cluster::Cluster,
-    model::{
-        Finding, Helm, Hooks, Manifest, Object, Packed, Release, Render, Revision, SyncId, digest,
-    },
-    source::{Admit, Credential},
-};
+use self::{job::Job, renderer::Rendered};
+use crate::model::{Hooks, digest, prelude::*};
 
 pub use files::{Input, is_read};
 pub use profiles::profiles;
 pub use program::Limits;
-
-/// One sync's way of rendering.
-pub struct Renderer {
-    pub sync: SyncId,
-    /// The place of objects that name no namespace.
-    pub namespace: String,
-    pub helm: Helm,
-    /// A username and a password, for the host of `helm.repo`.
-    pub login: Option<[Credential; 2]>,
-    pub age_keys: Option<Credential>,
-    /// Without one, a chart is rendered once, for a first install, and its lookups find nothing.
-    pub cluster: Option<Cluster>,
-    pub is_tenant: bool,
-    pub admit: Admit,
-    pub limits: Limits,
-    /// The newest render, which may not have been stored.
-    last: Mutex<Option<(Arc<Render>, Files)>>,
-    cache: OnceLock<TempDir>,
-    /// The chart repositories that are being asked, or have hung.
-    unanswered: Mutex<BTreeSet<String>>,
-}
-
-/// The place among the manifests of each plain file's, by a digest of the file.
-type Files = HashMap<String, Range<usize>>;
-
-#[derive(Default)]
-struct Rendered {
-    manifests: Vec<Manifest>,
-    files: Files,
-    releases: Vec<Release>,
-    notices: Vec<Finding>,
-    /// The releases that a chart would be a second copy of, each with its refusal.
-    originals: Vec<(String, Finding)>,
-}
-
-impl Rendered {
-    fn extend(&mut self, other: Self) {
-        let offset = self.manifests.len();
-        for (file, place) in other.files {
-            self.files
-                .insert(file, place.start + offset..place.end + offset);
-        }
-        self.manifests.extend(other.manifests);
-        self.releases.extend(other.releases);
-        self.notices.extend(other.notices);
-        self.originals.extend(other.originals);
-    }
-}
+pub use renderer::Renderer;
 
 impl Renderer {
-    pub fn new(sync: SyncId, namespace: &str) -> Self {
-        Self {
-            sync,
-            namespace: namespace.to_owned(),
-            helm: Helm::default(),
-            login: None,
-            age_keys: None,
-            cluster: None,
-            is_tenant: false,
-            admit: Arc::new(|_| Ok(())),
-            limits: Limits {
-                time: Duration::from_mins(2),
-                memory: ByteSize::mib(768),
-            },
-            last: Mutex::default(),
-            cache: OnceLock::new(),
-            unanswered: Mutex::default(),
-        }
-    }
-
     /// Also tells what was skipped. Without a commit, the revision is the content. With a cluster, it must not
     /// be called on a thread of the runtime.
     pub fn render(
@@ -148,9 +66,8 @@ impl Renderer {
         } = finished?;
         let (commit, subject) = commit.unzip();
         let revision = commit.unwrap_or_else(|| {
-            Revision::Content(digest(
-                &manifests.iter().map(|it| &it.object).collect::<Vec<_>>(),
-            ))
+            let objects = manifests.iter().map(|manifest| &manifest.object);
+            Revision::Content(digest(&objects.collect::<Vec<_>>()))
         });
         let hooks = match self.helm.hooks {
             Some(Hooks::Skip) => Vec::new(),
@@ -179,31 +96,6 @@ impl Renderer {
         let is_current = (charts.iter()).all(|chart| job.refresh(chart.clone()) == *chart);
         (is_current, job.notices.take())
     }
-
-    /// What a file with this digest gave last time, before any decrypted words were listed in it.
-    fn remembered(&self, file: &str) -> Option<Vec<Manifest>> {
-        let last = self.last.lock();
-        let (render, files) = last.as_ref()?;
-        let manifests = render.manifests[files.get(file)?.clone()].iter();
-        let unpack = |it: &Packed| {
-            let mut manifest = it.unpack();
-            manifest.secrets.clear();
-            manifest
-        };
-        Some(manifests.map(unpack).collect())
-    }
-
-    fn cache(&self) -> Result<&Path, Finding> {
-        if let Some(cache) = self.cache.get() {
-            return Ok(cache.path());
-        }
-        let new = tempfile::Builder::new()
-            .prefix("repot-")
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir()
-            .map_err(stage::unwritable)?;
-        Ok(self.cache.get_or_init(|| new).path())
-    }
 }
 
 /// Ends the renders that the end of the process cuts short, and removes their folders, which may hold plaintext.
@@ -219,24 +111,29 @@ pub fn built_in(text: &str) -> Vec<Object> {
         manifest::collect("", document, &mut manifests, &mut problems);
     }
     assert_eq!(problems, [], "a built-in text holds manifests");
-    manifests.into_iter().map(|it| it.object).collect()
+    manifests
+        .into_iter()
+        .map(|manifest| manifest.object)
+        .collect()
 }
 
 #[test]
 fn a_render_that_remembers_files_equals_a_fresh_one() {
-    let folder = TempDir::new().unwrap();
+    let folder = tempfile::TempDir::new().unwrap();
     let maps = |names: &str| {
         let map =
-            |it| format!("---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: m{it}}}}}\n");
+            |c| format!("---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: m{c}}}}}\n");
         names.chars().map(map).collect::<String>()
     };
-    let (new, input) = (
-        || Renderer::new(SyncId::new("a", "a"), "a"),
-        Input::Path(folder.path().into()),
-    );
+    let new = || Renderer::new(SyncId::new("a", "a"), "a");
+    let input = Input::Path(folder.path().into());
     let result = |renderer: &Renderer| {
         let rendered = renderer.render(&input, None);
-        serde_json::json!(rendered.as_ref().map(|(it, notices)| (&**it, notices)))
+        serde_json::json!(
+            rendered
+                .as_ref()
+                .map(|(render, notices)| (&**render, notices))
+        )
     };
     let remembering = new();
     for (name, text) in [

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use super::{Input, files::Found, yaml};
-use crate::model::{Finding, Origin, Profile};
+use crate::model::{Profile, prelude::*};
 
 const BUILT_IN: [&str; 3] = [
     include_str!("../../config/profiles/dragonfly.yaml"),
@@ -19,7 +19,7 @@ pub fn profiles(own: Option<&Path>) -> Result<Arc<[Profile]>, Finding> {
     }
     for file in own
         .into_iter()
-        .flat_map(|it| Input::Path(it.to_owned()).files())
+        .flat_map(|path| Input::Path(path.to_owned()).files())
     {
         if let Found::File(file) = file? {
             profiles.extend(parse(&file.name, &file.text)?);
@@ -31,11 +31,12 @@ pub fn profiles(own: Option<&Path>) -> Result<Arc<[Profile]>, Finding> {
 fn parse(file: &str, text: &str) -> Result<Vec<Profile>, Finding> {
     let read = |node: yaml::Node| {
         let invalid = |error: &str| {
-            Finding::new(format!("the profile is not valid: {error}"))
+            Reason::InvalidProfile
+                .finding(format!("the profile is not valid: {error}"))
                 .at(Origin::line(file, node.lines.line))
         };
-        let profile: Profile =
-            serde_path_to_error::deserialize(&node.value).map_err(|it| invalid(&it.to_string()))?;
+        let profile: Profile = serde_path_to_error::deserialize(&node.value)
+            .map_err(|error| invalid(&error.to_string()))?;
         profile
             .fault()
             .map_or(Ok(profile), |fault| Err(invalid(&fault)))

@@ -15,7 +15,7 @@ use bytesize::ByteSize;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::model::Finding;
+use crate::model::prelude::*;
 
 const MAX_MIB: u64 = 64;
 /// How much of a program's complaint is looked at.
@@ -34,6 +34,13 @@ const NETWORK: [&str; 8] = [
     "no_proxy",
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
+];
+
+/// Helm tells these failures apart by its words alone. They are read here and nowhere else.
+const COMPLAINTS: [(&str, Reason); 3] = [
+    ("not locate a version matching", Reason::NoChartVersion),
+    ("resource mapping not found", Reason::UnknownKind),
+    ("failed to parse ", Reason::InvalidYaml),
 ];
 
 /// The process groups that run, none of whose leaders has been waited for. It is `None` once the process ends.
@@ -99,7 +106,8 @@ pub fn find(name: &str) -> Result<PathBuf, Finding> {
         .find(|file| file.is_file())
         .and_then(|file| std::path::absolute(file).ok());
     found.ok_or_else(|| {
-        Finding::new(format!("it needs the program {name}, which is not on PATH"))
+        Reason::RendererMissing
+            .finding(format!("it needs the program {name}, which is not on PATH"))
             .remedy(format!("install {name}, or use repot's image"))
     })
 }
@@ -116,7 +124,7 @@ fn kill(group: u32) {
 }
 
 pub fn stopped() -> Finding {
-    Finding::new("the render was stopped")
+    Reason::Interrupted.finding("the render was stopped")
 }
 
 impl Program {
@@ -171,7 +179,7 @@ impl Program {
     }
 
     fn failed(&self, how: &str) -> Finding {
-        Finding::new(format!("{} {how}", self.name))
+        Reason::RenderFailed.finding(format!("{} {how}", self.name))
     }
 
     /// Its own children inherit the limit on processor time, which ends those that outlive a killed repot.
@@ -240,9 +248,8 @@ impl Program {
                 Err(_) if stop.is_cancelled() => return Err(stopped()),
                 Err(_) if began.elapsed() > time => {
                     let how = format!("did not end within {}", humantime::format_duration(time));
-                    return Err(self
-                        .failed(&how)
-                        .remedy("raise --render-timeout, if it needs longer"));
+                    let remedy = "raise --render-timeout, if it needs longer";
+                    return Err(self.failed(&how).remedy(remedy));
                 }
                 Err(_) if memory_of(child.id()) > memory.as_u64() => {
                     return Err(self
@@ -265,10 +272,8 @@ fn memory_of(process: u32) -> u64 {
         let kib = line.strip_prefix("RssAnon:")?.trim_end_matches("kB");
         kib.trim().parse::<u64>().ok()
     });
-    let threads = fs::read_dir(folder.join("task"))
-        .into_iter()
-        .flatten()
-        .flatten();
+    let tasks = fs::read_dir(folder.join("task"));
+    let threads = tasks.into_iter().flatten().flatten();
     let children: String = threads
         .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
         .collect();
@@ -291,6 +296,9 @@ impl Ended {
             .filter(|line| !line.is_empty() && !is_noise(line))
             .map(|line| line.trim_start_matches("Error: ").to_owned());
         let first = lines.next().unwrap_or_default();
-        Err(Finding::new(format!("{} failed: {first}", self.name)).details(lines))
+        let known = COMPLAINTS.iter().find(|(words, _)| first.contains(words));
+        let reason = known.map_or(Reason::RenderFailed, |(_, reason)| *reason);
+        let cause = format!("{} failed: {first}", self.name);
+        Err(reason.finding(cause).details(lines))
     }
 }

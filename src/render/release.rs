@@ -3,15 +3,17 @@
 use std::{collections::BTreeSet, path::Path};
 
 use super::{
-    Job, Rendered,
     copies::{self, Install},
-    hooks, secrets,
+    hooks,
+    job::Job,
+    renderer::Rendered,
+    secrets,
     steady::{Past, spare_pods},
 };
 use crate::{
     model::{
-        Chance, Finding, Halt, HookState, Hooks, Json, Manifest, Origin, Packed, Release, Render,
-        Resolution, Settings, all, digest, helm_records, list,
+        Chance, Hook, HookState, Hooks, Packed, Release, Resolution, digest, helm_records,
+        prelude::*,
     },
     observe::decide,
     state::{State, Store},
@@ -75,8 +77,8 @@ fn part<'a>(render: &'a Render, name: &str, input: &str) -> Option<(&'a Release,
     let release = render
         .releases
         .iter()
-        .filter(|it| it.name == name)
-        .max_by_key(|it| it.input == input)?;
+        .filter(|release| release.name == name)
+        .max_by_key(|release| release.input == input)?;
     Some((release, members(render, release)))
 }
 
@@ -95,36 +97,20 @@ fn output_digest(output: &Rendered) -> String {
 
 impl Job<'_> {
     pub(super) fn release(&self, source: &Source) -> Result<Rendered, Vec<Finding>> {
-        let (renderer, fault) = (self.renderer, |it: Finding| {
-            vec![it.at(source.origin.clone())]
-        });
-        let resolved = source
-            .charts
-            .iter()
-            .map(|chart| Finding::new(chart.to_string()));
-        self.notices.borrow_mut().extend(resolved);
+        let renderer = self.renderer;
+        let fault = |finding: Finding| vec![finding.at(source.origin.clone())];
+        self.tell_of(&source.charts);
         let input = digest(&(&source.input, &renderer.namespace, renderer.helm.hooks));
         let state = self.state().map_err(fault)?;
-        let last = renderer.last.lock().as_ref().map(|(it, _)| it.clone());
-        let [stored, last] =
-            [state.render.as_ref(), last.as_deref()].map(|it| part(it?, source.name, &input));
-        if let Some((release, manifests)) =
-            stored.iter().chain(&last).find(|(it, _)| it.input == input)
-        {
-            return Ok(Rendered {
-                manifests: manifests.clone(),
-                releases: vec![Release {
-                    charts: source.charts.clone(),
-                    ..(*release).clone()
-                }],
-                ..Rendered::default()
-            });
+        let last = renderer.last.lock().clone().map(|(render, _)| render);
+        let part = |render: Option<_>| part(render?, source.name, &input);
+        let (stored, last) = (part(state.render.as_ref()), part(last.as_deref()));
+        let mut known = stored.iter().chain(&last);
+        if let Some((release, manifests)) = known.find(|(release, _)| release.input == input) {
+            return Ok(reused(source, release, manifests));
         }
-        let has_run = |it: &Release| {
-            it.hooks
-                .iter()
-                .all(|hook| state.inventory.hooks.get(&hook.key) == Some(&HookState::Done))
-        };
+        let is_done = |hook: &Hook| state.inventory.hooks.get(&hook.key) == Some(&HookState::Done);
+        let has_run = |release: &Release| release.hooks.iter().all(is_done);
         let former = stored
             .as_ref()
             .map(|(release, _)| (*release, has_run(release)));
@@ -136,34 +122,24 @@ impl Job<'_> {
             let same = self.unchanged(release, next, build)?;
             Some((same, release.is_upgrade, release.revision))
         });
-        let ((mut output, chance), is_upgrade, revision) = match unchanged {
-            Some(unchanged) => unchanged,
-            None => (build(next)?, next.is_upgrade, Some(next.revision)),
-        };
+        let anew = || build(next).map(|built| (built, next.is_upgrade, Some(next.revision)));
+        let ((mut output, chance), is_upgrade, revision) = unchanged.map_or_else(anew, Ok)?;
         let run = output_digest(&output);
         let hooks = hooks::extract(&mut output.manifests);
+        let is_skipped = renderer.helm.hooks == Some(Hooks::Skip) || renderer.cluster.is_none();
         let hooks = match &stored {
-            _ if renderer.helm.hooks == Some(Hooks::Skip)
-                || is_as_installed
-                || renderer.cluster.is_none() =>
-            {
-                let names = list(hooks.iter().map(|it| it.object.id()));
-                output.notices.extend((!hooks.is_empty()).then(|| {
-                    Finding::new(format!("skipped the hooks {names}")).at(source.origin.clone())
-                }));
+            _ if is_skipped || is_as_installed => {
+                output.notices.extend(skipped(source, &hooks));
                 Vec::new()
             }
-            Some((release, _)) if release.output == run && has_run(release) => {
-                release.hooks.clone()
-            }
+            Some((old, _)) if old.output == run && has_run(old) => old.hooks.clone(),
             _ => hooks::of_chart(hooks, is_upgrade, &run),
         };
         if stored.is_none() {
-            output.originals = self
-                .originals(source, &output.manifests, state.render.as_ref())
-                .map_err(fault)?;
+            let originals = self.originals(source, &output.manifests, state.render.as_ref());
+            output.originals = originals.map_err(fault)?;
         }
-        let members = output.manifests.iter().map(|it| it.object.id()).collect();
+        let members = output.manifests.iter().map(|member| member.object.id());
         output.releases.push(Release {
             name: source.name.to_owned(),
             input,
@@ -171,11 +147,17 @@ impl Job<'_> {
             is_upgrade,
             revision,
             charts: source.charts.clone(),
-            members,
+            members: members.collect(),
             hooks,
             chance,
         });
         Ok(output)
+    }
+
+    fn tell_of(&self, charts: &[Resolution]) {
+        let notes = charts.iter().map(ToString::to_string);
+        let notes = notes.map(|cause| Reason::Advice.finding(cause));
+        self.notices.borrow_mut().extend(notes);
     }
 
     pub(super) fn state(&self) -> Result<State, Finding> {
@@ -221,7 +203,13 @@ impl Job<'_> {
             return Ok((output, Chance::default()));
         }
         let build = |pass| source.objects(pass).map(|output| output.manifests);
-        let chance = self.steady(source, &mut output.manifests, &|| build(pass), earlier)?;
+        let chance = self.steady(
+            source.stage,
+            source.origin,
+            &mut output.manifests,
+            &|| build(pass),
+            earlier,
+        )?;
         secrets::list_random(&mut output.manifests, &chance);
         self.list_looked_up(&mut output.manifests, |has_decoys| {
             build(Pass { has_decoys, ..pass }).ok()
@@ -311,7 +299,7 @@ impl Job<'_> {
                     records.last()?["metadata"]["labels"].clone(),
                 ))
             });
-            Ok(deployed.find(|(it, _)| it["namespace"] == **namespace))
+            Ok(deployed.find(|(record, _)| record["namespace"] == **namespace))
         }))?;
         Ok(deployed.map(|(release, newest)| {
             let deployed = release["version"].as_u64().unwrap_or(1);
@@ -322,5 +310,21 @@ impl Job<'_> {
                     && release["chart"]["metadata"]["version"] == source.version,
             }
         }))
+    }
+}
+
+fn skipped(source: &Source, hooks: &[Manifest]) -> Option<Finding> {
+    let names = list(hooks.iter().map(|hook| hook.object.id()));
+    let note = Reason::Ignored.finding(format!("skipped the hooks {names}"));
+    (!hooks.is_empty()).then(|| note.at(source.origin.clone()))
+}
+
+fn reused(source: &Source, release: &Release, manifests: &[Manifest]) -> Rendered {
+    let mut release = release.clone();
+    release.charts.clone_from(&source.charts);
+    Rendered {
+        manifests: manifests.to_vec(),
+        releases: vec![release],
+        ..Rendered::default()
     }
 }

@@ -82,11 +82,8 @@ fn integer(text: &str) -> Option<Value> {
 
 /// A whole number comes out of JSON as an integer, however it was written.
 fn float(text: &str) -> Option<Value> {
-    let number = text.parse::<f64>().ok().filter(|it| it.is_finite())?;
-    Some(
-        number
-            .to_string()
-            .parse::<i64>()
-            .map_or_else(|_| number.into(), Value::from),
-    )
+    let parsed = text.parse::<f64>();
+    let number = parsed.ok().filter(|number| number.is_finite())?;
+    let whole = number.to_string().parse::<i64>();
+    Some(whole.map_or_else(|_| number.into(), Value::from))
 }

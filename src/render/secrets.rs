@@ -4,8 +4,8 @@ use std::{cell::LazyCell, collections::BTreeSet};
 
 use serde_json::Value;
 
-use super::{Job, Rendered};
-use crate::model::{Chance, Finding, Json, Kind, Manifest, Mask, Squeezed, secret};
+use super::{job::Job, renderer::Rendered};
+use crate::model::{Chance, Mask, Squeezed, prelude::*, secret};
 
 /// The lines of an error that are shown, and the characters of each.
 const SHOWN: (usize, usize) = (12, 800);

@@ -11,8 +11,8 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::{Job, ignores::Ignores, lfs::Pointers, sops};
-use crate::model::{Finding, Origin, digest};
+use super::{ignores::Ignores, job::Job, lfs::Pointers, sops};
+use crate::model::{digest, prelude::*};
 
 const MAX: (usize, u64) = (20_000, 128);
 
@@ -37,7 +37,7 @@ pub fn remove_homes() {
 }
 
 pub fn unwritable(error: impl std::fmt::Display) -> Finding {
-    Finding::new(format!("cannot write a temporary file: {error}"))
+    Reason::LocalFailure.finding(format!("cannot write a temporary file: {error}"))
 }
 
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<(), Finding> {
@@ -61,10 +61,10 @@ impl Job<'_> {
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir_in(parent)
             .map_err(unwritable)
-            .inspect(|it| {
+            .inspect(|folder| {
                 let mut homes = HOMES.lock();
-                homes.retain(|it| it.exists());
-                homes.push(it.path().to_owned());
+                homes.retain(|path| path.exists());
+                homes.push(folder.path().to_owned());
             })
     }
 }
@@ -100,24 +100,19 @@ impl<'a> Stage<'a> {
     /// Copies a file, or a folder with all in it.
     pub fn copy(&mut self, from: &Path, to: &Path) -> Result<(), Finding> {
         let (input, values) = (self.job.input, self.job.values_files());
-        for entry in WalkDir::new(from)
-            .follow_links(true)
-            .into_iter()
-            .filter_entry(|it| it.file_name() != ".git")
-        {
-            let unreadable = |path: &Path, error: &dyn std::fmt::Display| {
-                Finding::new(format!("cannot read it: {error}"))
-                    .at(Origin::file(&input.name_of(path)))
-            };
-            let entry = entry.map_err(|it| {
-                unreadable(
-                    it.path().unwrap_or(from),
-                    &it.io_error()
-                        .map_or("its symlinks form a loop".to_owned(), ToString::to_string),
-                )
+        let unreadable = |path: &Path, error: &dyn std::fmt::Display| {
+            let finding = Reason::UnreadableFile.finding(format!("cannot read it: {error}"));
+            finding.at(Origin::file(&input.name_of(path)))
+        };
+        let walk = WalkDir::new(from).follow_links(true).into_iter();
+        for entry in walk.filter_entry(|entry| entry.file_name() != ".git") {
+            let entry = entry.map_err(|error| {
+                let cause = error.io_error().map(ToString::to_string);
+                let cause = cause.unwrap_or("its symlinks form a loop".to_owned());
+                unreadable(error.path().unwrap_or(from), &cause)
             })?;
             let path = entry.path();
-            let is_exempt = entry.file_type().is_dir() || values.iter().any(|it| it == from);
+            let is_exempt = entry.file_type().is_dir() || values.iter().any(|path| path == from);
             if !is_exempt && self.ignores.has(path)? {
                 if entry.depth() > 0 {
                     continue;
@@ -126,20 +121,16 @@ impl<'a> Stage<'a> {
                     .remedy("take it back there with a pattern that starts with !"));
             }
             input.confine(path)?;
-            self.bytes += entry.metadata().map_or(0, |it| it.len());
+            self.bytes += entry.metadata().map_or(0, |metadata| metadata.len());
             if self.files.len() > MAX.0 || self.bytes > MAX.1 << 20 {
-                return Err(unreadable(
-                    from,
-                    &format!(
-                        "it holds more than the limit of {} files or {} MiB",
-                        MAX.0, MAX.1
-                    ),
-                ));
+                let (files, mib) = MAX;
+                let cause = format!("it holds more than the limit of {files} files or {mib} MiB");
+                return Err(unreadable(from, &cause).with_reason(Reason::LimitExceeded));
             }
             if !entry.file_type().is_file() {
                 continue;
             }
-            let mut bytes = fs::read(path).map_err(|it| unreadable(path, &it))?;
+            let mut bytes = fs::read(path).map_err(|error| unreadable(path, &error))?;
             self.pointers
                 .note(input.name_of(path), from, path, &bytes)?;
             let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
@@ -155,14 +146,10 @@ impl<'a> Stage<'a> {
             }
             self.files
                 .insert(input.name_of(path), hex::encode(Sha256::digest(&bytes)));
-            write(
-                &path
-                    .strip_prefix(from)
-                    .ok()
-                    .filter(|_| entry.depth() > 0)
-                    .map_or_else(|| to.to_owned(), |it| to.join(it)),
-                bytes,
-            )?;
+            match path.strip_prefix(from) {
+                Ok(inner) if entry.depth() > 0 => write(&to.join(inner), bytes)?,
+                _ => write(to, bytes)?,
+            }
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Loads YAML and JSON documents, with the line of every value.
 
+use granit_parser::Tag;
 use std::collections::HashMap;
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
@@ -7,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::scalar;
-use crate::model::{Finding, Lines, Origin};
+use crate::model::{Lines, prelude::*};
 
 const MAX_DEPTH: usize = 100;
 /// What a file's aliases may add up to, in values and in MiB of text.
@@ -34,10 +35,14 @@ pub fn generated(file: &str, text: &str) -> Result<Vec<Node>, Finding> {
 
 fn load(file: &str, text: &str, is_lenient: bool) -> Result<Vec<Node>, Finding> {
     let is_marker = |line: &str| {
-        ["<<<<<<<", ">>>>>>>"].iter().any(|it| line.starts_with(it)) || line == "======="
+        ["<<<<<<<", ">>>>>>>"]
+            .iter()
+            .any(|marker| line.starts_with(marker))
+            || line == "======="
     };
     if let Some(index) = text.lines().position(is_marker) {
-        return Err(Finding::new("merge conflict marker")
+        return Err(Reason::InvalidYaml
+            .finding("merge conflict marker")
             .at(Origin::line(file, index + 1))
             .remedy("resolve the conflict"));
     }
@@ -64,7 +69,7 @@ fn load(file: &str, text: &str, is_lenient: bool) -> Result<Vec<Node>, Finding> 
         }
         lines_before += piece.matches('\n').count();
     }
-    documents.retain(|it| !it.value.is_null());
+    documents.retain(|node| !node.value.is_null());
     Ok(documents)
 }
 
@@ -127,7 +132,9 @@ struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     fn fault(&self, line: usize, cause: impl Into<String>) -> Finding {
-        Finding::new(cause).at(Origin::line(self.file, line))
+        Reason::InvalidYaml
+            .finding(cause)
+            .at(Origin::line(self.file, line))
     }
 
     fn next(&mut self) -> Result<Option<(Event<'a>, usize)>, Finding> {
@@ -136,10 +143,8 @@ impl<'a> Loader<'a> {
                 Ok(next.map(|(event, span)| (event, self.lines_before + span.start.line())))
             }
             Err(error) => {
-                let (line, column) = (
-                    self.lines_before + error.marker().line(),
-                    error.marker().col() + 1,
-                );
+                let line = self.lines_before + error.marker().line();
+                let column = error.marker().col() + 1;
                 match error.kind() {
                     granit_parser::ErrorKind::RecursionLimitExceeded => Err(self.too_deep(line)),
                     _ => {
@@ -184,11 +189,9 @@ impl<'a> Loader<'a> {
         if depth > MAX_DEPTH {
             return Err(self.too_deep(line));
         }
-        let (anchor, before, outer_deepest) = (
-            event.anchor_id(),
-            self.loaded,
-            std::mem::replace(&mut self.deepest, depth),
-        );
+        let anchor = event.anchor_id();
+        let before = self.loaded;
+        let outer_deepest = std::mem::replace(&mut self.deepest, depth);
         let mut node = Node {
             value: Value::Null,
             lines: Lines {
@@ -201,30 +204,8 @@ impl<'a> Loader<'a> {
             Event::Scalar {
                 value, style, tag, ..
             } => {
-                self.loaded.bytes += value.len();
-                if matches!(&*value, "" | "~")
-                    && matches!(style, ScalarStyle::Plain { .. })
-                    && tag
-                        .as_ref()
-                        .is_some_and(|it| it.suffix_in_namespace("tag:yaml.org,2002:").is_none())
-                {
-                    return Err(self
-                        .fault(
-                            line,
-                            "a value that starts with ! is read as a tag, and would be empty",
-                        )
-                        .remedy("put it in quotes"));
-                }
-                let tag = tag.as_ref().map(|tag| {
-                    tag.suffix_in_namespace("tag:yaml.org,2002:")
-                        .unwrap_or("str".into())
-                });
-                let resolved = scalar::resolve(
-                    &value.replace(DASH, "-"),
-                    matches!(style, ScalarStyle::Plain { .. }),
-                    tag.as_deref(),
-                );
-                node.value = resolved.map_err(|cause| self.fault(line, cause))?;
+                let is_plain = matches!(style, ScalarStyle::Plain { .. });
+                node.value = self.scalar(&value, is_plain, tag.as_deref(), line)?;
             }
             Event::SequenceStart { .. } => {
                 let mut items = Vec::new();
@@ -246,17 +227,29 @@ impl<'a> Loader<'a> {
                 bytes: self.loaded.bytes - before.bytes,
             };
             self.expand(size, line)?;
-            self.anchors.insert(
-                id,
-                Anchored {
-                    node: node.clone(),
-                    size,
-                    height: self.deepest - depth,
-                },
-            );
+            let (node, height) = (node.clone(), self.deepest - depth);
+            self.anchors.insert(id, Anchored { node, size, height });
         }
         self.deepest = self.deepest.max(outer_deepest);
         Ok(node)
+    }
+
+    fn scalar(
+        &mut self,
+        text: &str,
+        is_plain: bool,
+        tag: Option<&Tag>,
+        line: usize,
+    ) -> Result<Value, Finding> {
+        self.loaded.bytes += text.len();
+        let standard = tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
+        if matches!(text, "" | "~") && is_plain && standard == Some(None) {
+            let cause = "a value that starts with ! is read as a tag, and would be empty";
+            return Err(self.fault(line, cause).remedy("put it in quotes"));
+        }
+        let tag = standard.map(|suffix| suffix.unwrap_or("str".into()));
+        let resolved = scalar::resolve(&text.replace(DASH, "-"), is_plain, tag.as_deref());
+        resolved.map_err(|cause| self.fault(line, cause))
     }
 
     fn alias(&mut self, id: Option<usize>, line: usize, depth: usize) -> Result<Node, Finding> {
@@ -296,9 +289,8 @@ impl<'a> Loader<'a> {
                 Value::String(key) => key,
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
                 _ => {
-                    return Err(self
-                        .fault(line, "a key is not text")
-                        .remedy("put it in quotes; a template has to be rendered first"));
+                    let remedy = "put it in quotes; a template has to be rendered first";
+                    return Err(self.fault(line, "a key is not text").remedy(remedy));
                 }
             };
             let Some(node) = self.child(depth)? else {

@@ -15,11 +15,9 @@ pub fn log(sync: Option<&SyncId>) -> Sink {
     let (sync, news) = (sync.map(ToString::to_string), Mutex::new(News::default()));
     Arc::new(move |event| {
         for (tone, finding) in news.lock().of(&event) {
-            let (object, file) = (
-                finding.object.as_ref().map(ToString::to_string),
-                finding.origin.as_ref().map(ToString::to_string),
-            );
-            let details = Some(finding.details.join("; ")).filter(|it| !it.is_empty());
+            let object = finding.object.as_ref().map(ToString::to_string);
+            let file = finding.origin.as_ref().map(ToString::to_string);
+            let details = Some(finding.details.join("; ")).filter(|metadata| !metadata.is_empty());
             let prefix = if matches!(tone, Tone::Waiting | Tone::Request) {
                 "waiting: "
             } else {

@@ -9,7 +9,7 @@ use prometheus::{
 };
 
 use super::{SyncStatus, health};
-use crate::model::{Event, Party, Phase, Sink, SyncId};
+use crate::model::{Party, Phase, prelude::*};
 
 /// Prometheus gives each target a `namespace` of its own.
 const SYNC: [&str; 2] = ["sync_namespace", "sync"];
@@ -32,84 +32,51 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
-        fn add<T: Collector + Clone + 'static>(
-            registry: &Registry,
-            metric: T,
-        ) -> prometheus::Result<T> {
-            registry.register(Box::new(metric.clone())).map(|()| metric)
-        }
         let registry = Registry::new();
-        let gauge = |name, more: &[&str], help| {
-            add(
-                &registry,
-                IntGaugeVec::new(Opts::new(name, help), &[&SYNC, more].concat())?,
-            )
+        let gauge = |name, more: &[&str], about| {
+            let gauge = IntGaugeVec::new(Opts::new(name, about), &[&SYNC, more].concat());
+            add(&registry, gauge?)
         };
-        let counter = |name, more: &[&str], help| {
-            add(
-                &registry,
-                IntCounterVec::new(Opts::new(name, help), &[&SYNC, more].concat())?,
-            )
+        let counter = |name, more: &[&str], about| {
+            let counter = IntCounterVec::new(Opts::new(name, about), &[&SYNC, more].concat());
+            add(&registry, counter?)
         };
-        let webhooks = Opts::new(
-            "repot_webhooks_total",
-            "Webhook requests, by the status of the answer.",
-        );
+        let about = "1 while this process runs its syncs, and 0 on standby.";
+        let leader = add(&registry, IntGauge::new("repot_leader", about)?)?;
+        let about = "Webhook requests, by the status of the answer.";
+        let webhooks = IntCounterVec::new(Opts::new("repot_webhooks_total", about), &["code"]);
+        let webhooks = add(&registry, webhooks?)?;
+        let about = "1 for the phase that the sync is in, and 0 for the others.";
+        let phase = gauge("repot_sync_phase", &["phase"], about)?;
+        let about = "1 while a party that the sync depends on fails.";
+        let unreachable = gauge("repot_sync_unreachable", &["party"], about)?;
+        let about = "Rollouts that have an open journal.";
+        let migrations = gauge("repot_sync_open_migrations", &[], about)?;
+        let about = "Services, budgets and policies that wait for a rollout.";
+        let held = gauge("repot_sync_held_objects", &[], about)?;
+        let about = "Objects that have turned unhealthy since their revision was green.";
+        let unhealthy = gauge("repot_sync_unhealthy_objects", &[], about)?;
+        let about = "Looks at the repository or folder.";
+        let fetches = counter("repot_fetches_total", &["result"], about)?;
+        let about = "Verdicts on revisions, repeated ones included.";
+        let verdicts = counter("repot_verdicts_total", &["reason"], about)?;
+        let about = "Objects that were written.";
+        let changes = counter("repot_changes_total", &["change"], about)?;
+        let about = "Objects that were restored after drift.";
+        let repairs = counter("repot_drift_repairs_total", &[], about)?;
         Ok(Self {
-            leader: add(
-                &registry,
-                IntGauge::new(
-                    "repot_leader",
-                    "1 while this process runs its syncs, and 0 on standby.",
-                )?,
-            )?,
-            webhooks: add(&registry, IntCounterVec::new(webhooks, &["code"])?)?,
-            phase: gauge(
-                "repot_sync_phase",
-                &["phase"],
-                "1 for the phase that the sync is in, and 0 for the others.",
-            )?,
-            unreachable: gauge(
-                "repot_sync_unreachable",
-                &["party"],
-                "1 while a party that the sync depends on fails.",
-            )?,
-            migrations: gauge(
-                "repot_sync_open_migrations",
-                &[],
-                "Rollouts that have an open journal.",
-            )?,
-            held: gauge(
-                "repot_sync_held_objects",
-                &[],
-                "Services, budgets and policies that wait for a rollout.",
-            )?,
-            unhealthy: gauge(
-                "repot_sync_unhealthy_objects",
-                &[],
-                "Objects that have turned unhealthy since their revision was green.",
-            )?,
-            fetches: counter(
-                "repot_fetches_total",
-                &["result"],
-                "Looks at the repository or folder.",
-            )?,
-            verdicts: counter(
-                "repot_verdicts_total",
-                &["reason"],
-                "Verdicts on revisions, repeated ones included.",
-            )?,
-            changes: counter(
-                "repot_changes_total",
-                &["change"],
-                "Objects that were written.",
-            )?,
-            repairs: counter(
-                "repot_drift_repairs_total",
-                &[],
-                "Objects that were restored after drift.",
-            )?,
             registry,
+            leader,
+            webhooks,
+            phase,
+            unreachable,
+            migrations,
+            held,
+            unhealthy,
+            fetches,
+            verdicts,
+            changes,
+            repairs,
         })
     }
 
@@ -138,7 +105,7 @@ impl Metrics {
         let meter = Meter {
             metrics: self.clone(),
             id: id.clone(),
-            standing: Mutex::default(),
+            status: Mutex::default(),
         };
         meter.set(&SyncStatus::default());
         // A counter that begins at 1 shows no increase.
@@ -147,10 +114,14 @@ impl Metrics {
     }
 }
 
+fn add<T: Collector + Clone + 'static>(registry: &Registry, metric: T) -> prometheus::Result<T> {
+    registry.register(Box::new(metric.clone())).map(|()| metric)
+}
+
 struct Meter {
     metrics: Metrics,
     id: SyncId,
-    standing: Mutex<SyncStatus>,
+    status: Mutex<SyncStatus>,
 }
 
 impl Meter {
@@ -163,14 +134,8 @@ impl Meter {
             counter.with_label_values(&self.labels(more)).inc();
         };
         match event {
-            Event::Reachability(Party::Remote, problem) => count(
-                &self.metrics.fetches,
-                &[if problem.is_some() {
-                    "failure"
-                } else {
-                    "success"
-                }],
-            ),
+            Event::Reachability(Party::Remote, None) => count(&self.metrics.fetches, &["success"]),
+            Event::Reachability(Party::Remote, _) => count(&self.metrics.fetches, &["failure"]),
             Event::Concluded(conclusion) => {
                 count(&self.metrics.verdicts, &[&health(conclusion).reason]);
             }
@@ -180,18 +145,20 @@ impl Meter {
             Event::Drifted(_) => count(&self.metrics.repairs, &[]),
             _ => {}
         }
-        let mut standing = self.standing.lock();
-        standing.show(event);
-        self.set(&standing);
+        let mut status = self.status.lock();
+        status.show(event);
+        self.set(&status);
     }
 
-    fn set(&self, standing: &SyncStatus) {
+    fn set(&self, status: &SyncStatus) {
         let set = |gauge: &IntGaugeVec, more: &[&str], value: usize| {
             gauge
                 .with_label_values(&self.labels(more))
                 .set(value.try_into().unwrap_or(i64::MAX));
         };
-        let now = standing.health().map_or(Phase::Reconciling, |it| it.phase);
+        let now = status
+            .health()
+            .map_or(Phase::Reconciling, |health| health.phase);
         for phase in Phase::ALL {
             set(
                 &self.metrics.phase,
@@ -203,31 +170,29 @@ impl Meter {
             set(
                 &self.metrics.unreachable,
                 &[&party.to_string()],
-                standing.outages.contains_key(&party).into(),
+                status.outages.contains_key(&party).into(),
             );
         }
-        set(&self.metrics.unhealthy, &[], standing.relapse.objects);
-        let open = standing.migrations.as_deref().unwrap_or_default();
+        set(&self.metrics.unhealthy, &[], status.relapse.objects);
+        let open = status.migrations.as_deref().unwrap_or_default();
         set(&self.metrics.migrations, &[], open.len());
         set(
             &self.metrics.held,
             &[],
-            open.iter().map(|it| it.held.len()).sum(),
+            open.iter().map(|migration| migration.held.len()).sum(),
         );
     }
 
     fn forget<T: MetricVecBuilder>(&self, family: &MetricVec<T>) {
-        for series in family
-            .collect()
+        let families = family.collect();
+        for series in families
             .iter()
             .flat_map(prometheus::proto::MetricFamily::get_metric)
         {
-            let labels: std::collections::HashMap<_, _> = series
-                .get_label()
-                .iter()
-                .map(|it| (it.name(), it.value()))
-                .collect();
-            if SYNC.map(|it| labels[it]) == [&self.id.namespace, &self.id.name] {
+            let pairs = series.get_label().iter();
+            let labels: std::collections::HashMap<_, _> =
+                pairs.map(|label| (label.name(), label.value())).collect();
+            if SYNC.map(|name| labels[name]) == [&self.id.namespace, &self.id.name] {
                 let _ = family.remove(&labels);
             }
         }
@@ -236,17 +201,22 @@ impl Meter {
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        let it = &self.metrics;
+        let metrics = &self.metrics;
         for gauge in [
-            &it.phase,
-            &it.unreachable,
-            &it.migrations,
-            &it.held,
-            &it.unhealthy,
+            &metrics.phase,
+            &metrics.unreachable,
+            &metrics.migrations,
+            &metrics.held,
+            &metrics.unhealthy,
         ] {
             self.forget(gauge);
         }
-        for counter in [&it.fetches, &it.verdicts, &it.changes, &it.repairs] {
+        for counter in [
+            &metrics.fetches,
+            &metrics.verdicts,
+            &metrics.changes,
+            &metrics.repairs,
+        ] {
             self.forget(counter);
         }
     }

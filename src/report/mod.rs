@@ -37,11 +37,13 @@ pub fn health(conclusion: &Conclusion) -> Health {
         Outcome::AwaitingPerson(_) => (Phase::Reconciling, "WaitingForYou"),
     };
     let (words, findings) = verdict(conclusion);
-    Health::new(
-        phase,
-        reason,
-        message(&words, findings.iter().chain(&conclusion.notes)),
-    )
+    let message = message(&words, findings.iter().chain(&conclusion.notes));
+    Health::new(phase, reason, message).due_to(findings.first())
+}
+
+/// The health of a sync that one problem has stopped.
+pub fn stalled(reason: &str, problem: &Finding) -> Health {
+    Health::new(Phase::Stalled, reason, printable(&brief(problem))).due_to(Some(problem))
 }
 
 /// `None` after a recovery.
@@ -56,24 +58,19 @@ pub fn relapse(relapse: &Relapse) -> Option<Health> {
     } else {
         Phase::Reconciling
     };
-    Some(Health::new(
-        phase,
-        UNHEALTHY,
-        message(&words, relapse.findings.iter()),
-    ))
+    let health = Health::new(phase, UNHEALTHY, message(&words, relapse.findings.iter()));
+    Some(health.due_to(relapse.findings.first()))
 }
 
 fn message<'a>(words: &str, all: impl Iterator<Item = &'a Finding> + Clone) -> String {
     const SHOWN: usize = 10;
-    let more = all
-        .clone()
-        .count()
-        .checked_sub(SHOWN)
-        .filter(|it| *it > 0)
-        .map(|it| format!("and {it} more"));
+    let hidden = all.clone().count().checked_sub(SHOWN);
+    let more = hidden
+        .filter(|more| *more > 0)
+        .map(|more| format!("and {more} more"));
     let lines: Vec<_> = all
         .take(SHOWN)
-        .map(|it| cut(&printable(&brief(it)), 1500))
+        .map(|finding| cut(&printable(&brief(finding)), 1500))
         .chain(more)
         .collect();
     let colon = if lines.is_empty() { "" } else { ": " };

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::verdict;
-use crate::model::{Conclusion, Event, Finding, Outcome, Party, Relapse, Revision, Wait};
+use crate::model::{Conclusion, Outcome, Party, Relapse, prelude::*};
 
 /// A wait that ends sooner is not worth a line.
 const NOTABLE: Duration = Duration::from_millis(700);
@@ -38,7 +38,7 @@ pub struct News {
 
 impl News {
     pub fn of(&mut self, event: &Event) -> Vec<(Tone, Finding)> {
-        let line = |tone, text: String| vec![(tone, Finding::new(text))];
+        let line = |tone, text: String| vec![(tone, Reason::Progressing.finding(text))];
         match event {
             Event::Started(revision) => {
                 self.warned.clear();
@@ -55,33 +55,32 @@ impl News {
                 self.verdicts.clear();
                 let overtakes = overtaken
                     .as_ref()
-                    .map(|it| format!(", and overtakes {it}"))
+                    .map(|metadata| format!(", and overtakes {metadata}"))
                     .unwrap_or_default();
                 line(Tone::Progress, format!("{revision}: is valid{overtakes}"))
             }
             Event::Changed(object, change) => line(Tone::Result, format!("{object} {change}")),
-            Event::Drifted(drift) => vec![(
-                Tone::Warning,
-                Finding {
-                    cause: format!("drift: {}", drift.cause),
-                    ..drift.clone()
-                },
-            )],
+            Event::Drifted(drift) => vec![(Tone::Warning, drift.clone().after("drift"))],
             Event::Acted(object, words) => {
-                vec![(Tone::Progress, Finding::new(words).on(object.clone()))]
+                vec![(
+                    Tone::Progress,
+                    Reason::Progressing.finding(words).on(object.clone()),
+                )]
             }
             Event::Passed(object, words) => {
                 tracing::debug!("step done: {object}: {words}");
                 Vec::new()
             }
             Event::Waiting(waits) => self.wait(waits),
-            Event::Warning(it) | Event::Overdue(it) if self.warned.insert(it.clone()) => {
-                vec![(Tone::Warning, it.clone())]
-            }
-            Event::Reachability(party, Some(it))
-                if self.outages.insert(*party, it.clone()).as_ref() != Some(it) =>
+            Event::Warning(finding) | Event::Overdue(finding)
+                if self.warned.insert(finding.clone()) =>
             {
-                vec![(Tone::Error, it.clone())]
+                vec![(Tone::Warning, finding.clone())]
+            }
+            Event::Reachability(party, Some(finding))
+                if self.outages.insert(*party, finding.clone()).as_ref() != Some(finding) =>
+            {
+                vec![(Tone::Error, finding.clone())]
             }
             Event::Reachability(party, None) if self.outages.remove(party).is_some() => {
                 line(Tone::Progress, format!("the {party} answers again"))
@@ -103,22 +102,17 @@ impl News {
             .retain(|_, told| !matches!(told.outcome, Outcome::Healthy(_)));
         let told = std::mem::replace(&mut self.unhealthy, relapse.findings.clone());
         if relapse.findings.is_empty() {
-            return vec![(Tone::Result, Finding::new("all objects are healthy again"))];
+            return vec![(
+                Tone::Result,
+                Reason::Progressing.finding("all objects are healthy again"),
+            )];
         }
         let warn = |finding: &Finding| {
             let cause = format!("unhealthy: {}", finding.cause);
-            (
-                Tone::Warning,
-                Finding {
-                    cause,
-                    ..finding.clone()
-                },
-            )
+            (Tone::Warning, finding.clone().with_cause(cause))
         };
-        let new = relapse
-            .findings
-            .iter()
-            .filter(|finding| !told.contains(finding));
+        let unhealthy = relapse.findings.iter();
+        let new = unhealthy.filter(|finding| !told.contains(finding));
         new.map(warn).collect()
     }
 
@@ -133,7 +127,7 @@ impl News {
         } = conclusion;
         let key = (revision.clone(), *is_fallback);
         if self.verdicts.get(&key).is_some_and(|told| {
-            told.outcome == *outcome && notes.iter().all(|it| told.notes.contains(it))
+            told.outcome == *outcome && notes.iter().all(|finding| told.notes.contains(finding))
         }) {
             return Vec::new();
         }
@@ -149,13 +143,13 @@ impl News {
         } else {
             ""
         };
-        let notes = notes.iter().map(|it| (Tone::Note, it.clone()));
-        let findings = findings.iter().map(|it| (tone, it.clone()));
+        let notes = notes.iter().map(|finding| (Tone::Note, finding.clone()));
+        let findings = findings.iter().map(|finding| (tone, finding.clone()));
         notes
             .chain(findings)
             .chain([(
                 Tone::Result,
-                Finding::new(format!("{revision}{role}: {words}")),
+                Reason::Progressing.finding(format!("{revision}{role}: {words}")),
             )])
             .collect()
     }
@@ -166,7 +160,7 @@ impl News {
             let mut since = earlier
                 .remove(&wait.finding)
                 .unwrap_or(Some(Instant::now()));
-            if since.take_if(|it| it.elapsed() >= NOTABLE).is_some() {
+            if since.take_if(|time| time.elapsed() >= NOTABLE).is_some() {
                 news.push((
                     if wait.for_person {
                         Tone::Request

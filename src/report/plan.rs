@@ -14,18 +14,15 @@ const COMMENT: usize = 60_000;
 
 fn summary(preview: &Preview) -> String {
     let count = |action: &str| {
-        preview
-            .changes
-            .iter()
-            .filter(|it| it.action == action)
-            .count()
+        let changes = preview.changes.iter();
+        changes.filter(|change| change.action == action).count()
     };
     let counts = [
         "create", "update", "replace", "recreate", "prune", "release",
     ]
     .into_iter()
-    .filter(|it| count(it) > 0)
-    .map(|it| format!("{} to {it}", count(it)));
+    .filter(|action| count(action) > 0)
+    .map(|action| format!("{} to {action}", count(action)));
     let (ordinary, ordered): (Vec<_>, Vec<_>) = preview
         .migrations
         .iter()
@@ -37,7 +34,7 @@ fn summary(preview: &Preview) -> String {
             (preview.hooks.len(), "hook"),
         ]
         .into_iter()
-        .filter(|it| it.0 > 0)
+        .filter(|count| count.0 > 0)
         .map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" })),
     );
     let failure = if preview.failures.is_empty() {
@@ -70,9 +67,9 @@ fn title(change: &Change) -> String {
     ))
 }
 
-fn migration(it: &Forecast) -> Vec<String> {
+fn migration(rollout: &Forecast) -> Vec<String> {
     let mut lines = Vec::new();
-    for workload in &it.workloads {
+    for workload in &rollout.workloads {
         let fields = list(&workload.forbidden_fields);
         lines.push(format!(
             "{}{}",
@@ -97,7 +94,7 @@ fn migration(it: &Forecast) -> Vec<String> {
                 "  restarted by {}, for {}: {}",
                 pods[0].by,
                 pods[0].reason,
-                list(pods.iter().map(|it| &it.pod))
+                list(pods.iter().map(|restart| &restart.pod))
             ));
         }
         let gates = workload.closed_gates.iter();
@@ -106,24 +103,26 @@ fn migration(it: &Forecast) -> Vec<String> {
             .claims
             .chunk_by(|a, b| (&a.from, &a.to) == (&b.from, &b.to))
         {
-            let (to, names) = (&claims[0].to, list(claims.iter().map(|it| &it.name)));
+            let (to, names) = (&claims[0].to, list(claims.iter().map(|claim| &claim.name)));
             lines.push(claims[0].from.as_ref().map_or_else(
                 || format!("  new claims of {to}: {names}"),
                 |from| format!("  claims grow from {from} to {to}: {names}"),
             ));
         }
     }
-    lines.extend(
-        it.services
-            .iter()
-            .map(|it| format!("{} selects {}", it.object, it.selectors.join(", then "))),
-    );
+    lines.extend(rollout.services.iter().map(|service| {
+        format!(
+            "{} selects {}",
+            service.object,
+            service.selectors.join(", then ")
+        )
+    }));
     lines.extend(
         (1..)
-            .zip(&it.steps)
-            .map(|(number, it)| format!("  {number:2}. {}: {}", it.object, it.action)),
+            .zip(&rollout.steps)
+            .map(|(number, step)| format!("  {number:2}. {}: {}", step.object, step.action)),
     );
-    lines.iter().map(|it| printable(it)).collect()
+    lines.iter().map(|line| printable(line)).collect()
 }
 
 /// The parts after the diffs, each with its heading.
@@ -131,14 +130,12 @@ fn sections(preview: &Preview) -> Vec<(&'static str, Vec<String>)> {
     let hooks = preview
         .hooks
         .iter()
-        .map(|it| printable(&format!("{}, {} the apply", it.object, it.when)))
+        .map(|hook| printable(&format!("{}, {} the apply", hook.object, hook.when)))
         .collect();
     let [notes, failures, blocked] = [&preview.notes, &preview.failures, &preview.blocked]
-        .map(|all| all.iter().map(|it| block("", it)).collect());
-    let rollouts = preview
-        .migrations
-        .iter()
-        .map(|it| ("Rollout", migration(it)));
+        .map(|all| all.iter().map(|finding| block("", finding)).collect());
+    let migrations = preview.migrations.iter();
+    let rollouts = migrations.map(|rollout| ("Rollout", migration(rollout)));
     [("Hooks", hooks)]
         .into_iter()
         .chain(rollouts)
@@ -165,10 +162,9 @@ pub fn text(preview: &Preview) -> String {
     };
     let bold = |text: &str| plain.clone().bold().apply_to(text).to_string();
     parts.extend(
-        preview
-            .changes
-            .iter()
-            .map(|it| bold(&title(it)) + &it.diff.lines().map(paint).collect::<String>()),
+        preview.changes.iter().map(|change| {
+            bold(&title(change)) + &change.diff.lines().map(paint).collect::<String>()
+        }),
     );
     parts.extend(
         sections(preview)
@@ -182,14 +178,8 @@ pub fn text(preview: &Preview) -> String {
 /// Users' text stands only in code blocks, whose fences are longer than any in it.
 pub fn markdown(preview: &Preview) -> String {
     let fenced = |language: &str, text: &str| {
-        let fence = "`".repeat(
-            text.split(|it| it != '`')
-                .map(str::len)
-                .max()
-                .unwrap_or(0)
-                .max(2)
-                + 1,
-        );
+        let runs = text.split(|c| c != '`');
+        let fence = "`".repeat(runs.map(str::len).max().unwrap_or(0).max(2) + 1);
         format!("{fence}{language}\n{text}\n{fence}")
     };
     let mut sections = sections(preview);
@@ -197,12 +187,12 @@ pub fn markdown(preview: &Preview) -> String {
     let sections = sections
         .into_iter()
         .map(|(heading, lines)| format!("**{heading}**\n\n{}", fenced("text", &lines.join("\n"))));
-    let diffs = preview.changes.iter().map(|it| {
+    let diffs = preview.changes.iter().map(|change| {
         fenced(
             "diff",
-            &[format!("# {}", title(it))]
+            &[format!("# {}", title(change))]
                 .into_iter()
-                .chain(it.diff.lines().map(printable))
+                .chain(change.diff.lines().map(printable))
                 .collect::<Vec<_>>()
                 .join("\n"),
         )

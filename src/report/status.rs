@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{brief, health, printable, relapse};
-use crate::model::{
-    Event, Finding, Health, Migration, Outcome, Party, Phase, Relapse, Resolution, Revision,
-};
+use super::{health, printable, relapse, stalled};
+use crate::model::{Health, Migration, Outcome, Party, Phase, Relapse, Resolution, prelude::*};
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct SyncStatus {
@@ -39,25 +37,18 @@ impl SyncStatus {
             }
             Event::Accepted { .. } => (self.verdict, self.fallback) = (None, None),
             Event::Waiting(waits)
-                if self.is_under_way() && !waits.iter().all(|it| it.for_person) =>
+                if self.is_under_way() && !waits.iter().all(|wait| wait.for_person) =>
             {
-                let wait = waits
-                    .iter()
-                    .find(|it| !it.for_person)
-                    .map(|it| printable(&it.finding.headline()));
-                self.verdict = wait.map(|it| Health::new(Phase::Reconciling, "Progressing", it));
+                let first = waits.iter().find(|wait| !wait.for_person);
+                let wait = first.map(|wait| printable(&wait.finding.headline()));
+                self.verdict =
+                    wait.map(|cause| Health::new(Phase::Reconciling, "Progressing", cause));
             }
             // While the newest commit is refused, runs follow each other, and each waits for the last good one.
             Event::Waiting(waits) if self.is_refused() && self.fallback.is_none() => {
                 self.fallback = waits.first().map(|wait| wait.finding.clone());
             }
-            Event::Overdue(problem) => {
-                self.verdict = Some(Health::new(
-                    Phase::Stalled,
-                    "TimedOut",
-                    printable(&brief(problem)),
-                ));
-            }
+            Event::Overdue(problem) => self.verdict = Some(stalled("TimedOut", problem)),
             Event::Concluded(conclusion) | Event::AwaitsPerson(conclusion) => {
                 let verdict = health(conclusion);
                 let is_ready = verdict.phase == Phase::Ready;
@@ -69,7 +60,7 @@ impl SyncStatus {
                         "{}, the last that passed: {}",
                         conclusion.revision, verdict.message
                     );
-                    self.fallback = (!is_ready).then(|| Finding::new(cause));
+                    self.fallback = (!is_ready).then(|| Reason::Unhealthy.finding(cause));
                 } else {
                     self.fallback.take_if(|_| is_ready);
                     self.verdict = Some(verdict);
@@ -93,8 +84,9 @@ impl SyncStatus {
 
     /// A failure or a hold stands until there is another verdict, whatever is waited for in between.
     fn is_under_way(&self) -> bool {
-        let is_open = |it: &Health| {
-            it.phase == Phase::Ready || ["Progressing", "WaitingForYou"].contains(&&*it.reason)
+        let is_open = |health: &Health| {
+            health.phase == Phase::Ready
+                || ["Progressing", "WaitingForYou"].contains(&&*health.reason)
         };
         self.attempted.is_some() && self.verdict.as_ref().is_none_or(is_open)
     }
@@ -110,11 +102,7 @@ impl SyncStatus {
     }
 
     fn health_of_revision(&self) -> Option<Health> {
-        let outage = |party, reason| {
-            self.outages
-                .get(&party)
-                .map(|it| Health::new(Phase::Stalled, reason, printable(&brief(it))))
-        };
+        let outage = |party, reason| Some(stalled(reason, self.outages.get(&party)?));
         outage(Party::Cluster, "ClusterFailed")
             .or_else(|| outage(Party::Remote, "SourceFailed"))
             .or_else(|| self.verdict.clone())
@@ -124,7 +112,7 @@ impl SyncStatus {
     pub fn side_problems(&self) -> impl Iterator<Item = &Finding> {
         [Party::Forge, Party::Webhook]
             .into_iter()
-            .filter_map(|it| self.outages.get(&it))
+            .filter_map(|party| self.outages.get(&party))
             .chain(&self.fallback)
             .chain(self.relapse.findings.iter().filter(|_| !self.is_green()))
     }
@@ -164,25 +152,25 @@ mod tests {
         };
         let relapse = Relapse {
             objects: 1,
-            findings: vec![Finding::new("down")],
+            findings: vec![Reason::Unhealthy.finding("down")],
             is_stalled: false,
         };
-        let mut standing = SyncStatus::default();
+        let mut status = SyncStatus::default();
         for (event, reason, beside) in [
             (verdict(Outcome::Healthy(1), false), "Healthy", 0),
             (Event::Relapsed(relapse), "Unhealthy", 0),
             (verdict(refusal, false), "NotApplied", 1),
             (verdict(Outcome::Healthy(1), true), "NotApplied", 0),
             (
-                Event::Waiting(vec![Wait::from(Finding::new("down"))]),
+                Event::Waiting(vec![Wait::from(Reason::Unhealthy.finding("down"))]),
                 "NotApplied",
                 1,
             ),
             (verdict(Outcome::Healthy(1), false), "Healthy", 0),
         ] {
-            standing.show(&event);
-            let health = standing.health().unwrap();
-            let shown = (&*health.reason, standing.side_problems().count());
+            status.show(&event);
+            let health = status.health().unwrap();
+            let shown = (&*health.reason, status.side_problems().count());
             assert_eq!(shown, (reason, beside), "{event:?}");
         }
     }

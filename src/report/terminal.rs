@@ -13,7 +13,7 @@ use super::{
     news::{News, Tone},
     printable,
 };
-use crate::model::{Event, Finding, Sink, Wait};
+use crate::model::prelude::*;
 
 const MOST_WAITS_SHOWN: usize = 8;
 
@@ -33,7 +33,9 @@ impl Terminal {
     }
 
     pub fn say(&self, line: &str) {
-        self.0.lock().tell(Tone::Progress, &Finding::new(line));
+        self.0
+            .lock()
+            .tell(Tone::Progress, &Reason::Progressing.finding(line));
     }
 
     pub fn result(&self, result: &Finding) {
@@ -80,7 +82,7 @@ impl Screen {
         let mut lines: Vec<_> = waits
             .iter()
             .take(MOST_WAITS_SHOWN)
-            .map(|it| printable(&it.finding.headline()))
+            .map(|wait| printable(&wait.finding.headline()))
             .collect();
         lines.extend(
             (waits.len() > lines.len()).then(|| format!("and {} more", waits.len() - lines.len())),
@@ -115,13 +117,16 @@ fn spinner() -> ProgressBar {
 }
 
 pub fn block(label: &str, finding: &Finding) -> String {
-    let details = finding.details.iter().map(|it| format!("    {it}"));
+    let details = finding.details.iter().map(|line| format!("    {line}"));
     let lines = [format!("{label}{}", finding.headline())]
         .into_iter()
         .chain(details)
-        .chain(finding.remedy.iter().map(|it| format!("  remedy: {it}")));
-    lines
-        .map(|line| printable(&line))
-        .collect::<Vec<_>>()
-        .join("\n")
+        .chain(
+            finding
+                .remedy
+                .iter()
+                .map(|remedy| format!("  remedy: {remedy}")),
+        );
+    let lines = lines.map(|line| printable(&line));
+    lines.collect::<Vec<_>>().join("\n")
 }

@@ -1,4 +1,4 @@
-//! The ways in which a journal gives way to another: revised, shelved or reversed.
+//! The ways in which a journal gives way to another: revised, brought to a safe point, or reversed.
 
 use super::{
     Journal, classify,
@@ -7,9 +7,7 @@ use super::{
     swap::Occupant,
 };
 use crate::{
-    model::{
-        Finding, Kind, Object, Observed, Predictor, Reading, Write, all, guard::CAPTURE, workload,
-    },
+    model::{Predictor, guard::CAPTURE, prelude::*},
     traffic::Cover,
 };
 
@@ -28,13 +26,13 @@ pub fn revised(journal: &Journal, seen: &Observed) -> Reading<Option<Journal>> {
             *swap = rebuilt(swap, live, member.manifest.as_ref(), seen, manager)?;
         }
         // Someone may have scaled the set, and deleted it, while repot was away.
-        let is_written = |manifest: &Object| !manifest["spec"]["replicas"].is_null();
-        if swap.new.is(&Kind::STATEFUL_SET)
+        let is_written = |manifest: &Workload| manifest.has_replicas();
+        if swap.new.is_set()
             && !member.manifest.as_ref().is_some_and(is_written)
             && matches!(swap.occupant(seen, manager)?, Occupant::Absent)
             && let Some(count) = orphans::count_since(seen, &swap.new)?
         {
-            swap.new.body_mut()["spec"]["replicas"] = count.into();
+            swap.new.0.body_mut()["spec"]["replicas"] = count.into();
         }
         swap.replica_sets = replica_sets::swaps(seen, swap, manager)?;
     }
@@ -45,22 +43,21 @@ pub fn revised(journal: &Journal, seen: &Observed) -> Reading<Option<Journal>> {
 /// does not leak into the replacement.
 fn rebuilt(
     swap: &Swap,
-    live: &Object,
-    manifest: Option<&Object>,
+    live: &Workload,
+    manifest: Option<&Workload>,
     seen: &Observed,
     manager: &str,
 ) -> Reading<Swap> {
     let new = if let Some(manifest) = manifest {
         let forbidden = classify::Forbidden {
             fields: swap.fields.clone(),
-            intended: swap.new.clone(),
+            intended: swap.new.0.clone(),
         };
-        scratch::restored(
-            &replacement::build(seen, Predictor::new(live, manager), manifest, &forbidden)?,
-            &swap.new.portable(),
-        )
+        let predictor = Predictor::new(live, manager);
+        let new = replacement::build(seen, predictor, manifest, &forbidden)?;
+        scratch::restored(&new, &swap.new.portable())
     } else {
-        let is_scaled = live["spec"]["replicas"] != swap.old["spec"]["replicas"];
+        let is_scaled = live.replicas() != swap.old.replicas();
         let new = classify::copy(
             if is_scaled { live } else { &swap.new },
             &swap.new,
@@ -75,17 +72,17 @@ fn rebuilt(
         }
     };
     Ok(Swap {
-        old: scratch::restored(live, &swap.old),
-        new,
+        old: Workload(scratch::restored(live, &swap.old)),
+        new: Workload(new),
         ..swap.clone()
     })
 }
 
 /// Closes the swaps of a journal that is not in its critical steps, so that another can take its
 /// place. Those that have not begun are taken back, which may need a write first.
-pub fn shelved(journal: &Journal, seen: &Observed) -> Reading<Result<Journal, Write>> {
-    let mut shelved = journal.clone();
-    for member in &mut shelved.members {
+pub fn at_safe_point(journal: &Journal, seen: &Observed) -> Reading<Result<Journal, Write>> {
+    let mut safe = journal.clone();
+    for member in &mut safe.members {
         let Some(swap) = &member.swap else { continue };
         match swap.occupant(seen, &journal.manager)? {
             Occupant::Old(live) => match scratch::put_back(live, &swap.old) {
@@ -95,15 +92,13 @@ pub fn shelved(journal: &Journal, seen: &Observed) -> Reading<Result<Journal, Wr
             _ => *member = member.after_swap(),
         }
     }
-    Ok(Ok(shelved))
+    Ok(Ok(safe))
 }
 
 /// The journal that restores the labels, the Services and the old workloads after a refusal.
 pub fn reversed(journal: &Journal, refusal: &Finding, seen: &Observed) -> Reading<Journal> {
-    let members = journal
-        .members
-        .iter()
-        .filter_map(|member| Some((member, member.swap.as_ref()?)));
+    let all_members = journal.members.iter();
+    let members = all_members.filter_map(|member| Some((member, member.swap.as_ref()?)));
     let members = all(members.map(|(member, swap)| {
         Ok(Member {
             manifest: None,
@@ -118,9 +113,9 @@ pub fn reversed(journal: &Journal, refusal: &Finding, seen: &Observed) -> Readin
         services: all(journal
             .services
             .iter()
-            .map(|it| it.reversed(seen, &journal.manager)))?,
+            .map(|service| service.reversed(seen, &journal.manager)))?,
         covers: journal.covers.iter().map(Cover::reversed).collect(),
-        priors: Vec::new(),
+        prerequisites: Vec::new(),
         has_begun: true,
         undoing: Some(refusal.headline()),
     })
@@ -133,12 +128,10 @@ fn reverse(swap: &Swap, seen: &Observed, manager: &str) -> Reading<Swap> {
         Occupant::Replaced(live) => (live.clone(), swap.fields.clone()),
         Occupant::Terminating | Occupant::Absent => (swap.new.clone(), swap.fields.clone()),
     };
-    let mut replica_sets = all(swap
-        .replica_sets
-        .iter()
-        .map(|it| reverse(it, seen, manager)))?;
-    replica_sets.retain(|it| !it.fields.is_empty());
-    let relabel = swap.relabel.undo(&workload::template_labels(&swap.old));
+    let inner = swap.replica_sets.iter();
+    let mut replica_sets = all(inner.map(|swap| reverse(swap, seen, manager)))?;
+    replica_sets.retain(|swap| !swap.fields.is_empty());
+    let relabel = swap.relabel.undo(&swap.old.template_labels());
     Ok(Swap {
         old,
         new: swap.old.clone(),

@@ -9,10 +9,7 @@ use super::{
     restarts::{self, RestartRules},
 };
 use crate::{
-    model::{
-        Conflicts, Finding, Halt, Kind, Manifest, Object, ObjectId, Observed, Policy, Reading,
-        Restart, Services, Strategy, Volumes, all, workload::template,
-    },
+    model::{Conflicts, Policy, Restart, Services, Strategy, Volumes, prelude::*},
     traffic::{TrafficChange, TrafficChanges, WorkloadChange},
 };
 
@@ -20,14 +17,14 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Intent<'a> {
     /// Its manifest as it is applied, or the live object where someone else writes it.
-    pub workload: &'a Object,
+    pub workload: &'a Workload,
     /// Where Git has it.
     pub written: Option<&'a Manifest>,
     /// Whether the journal applies `workload`.
     pub applies: bool,
     pub swap: Option<&'a Swap>,
     /// What an ordinary apply makes of it, if that changes it.
-    pub predicted: Option<&'a Object>,
+    pub predicted: Option<&'a Workload>,
     /// Whether its pods may be taken down although it does not migrate.
     pub may_restart: bool,
     pub policy: Policy,
@@ -73,7 +70,9 @@ pub fn build(
             match change {
                 TrafficChange::Service(service) => journal.services.push(service),
                 TrafficChange::Cover(cover) => journal.covers.push(cover),
-                TrafficChange::Prerequisite(prior) => journal.priors.push(prior),
+                TrafficChange::Prerequisite(prerequisite) => {
+                    journal.prerequisites.push(prerequisite);
+                }
             }
         }
         journal
@@ -102,7 +101,7 @@ fn group(needing: impl Iterator<Item = ObjectId>, traffic: TrafficChanges) -> Ve
 
 impl<'a> Intent<'a> {
     /// For a workload that someone else writes.
-    pub fn foreign(live: &'a Object, swap: Option<&'a Swap>, policy: Policy) -> Self {
+    pub fn foreign(live: &'a Workload, swap: Option<&'a Swap>, policy: Policy) -> Self {
         Self {
             workload: live,
             written: None,
@@ -122,19 +121,16 @@ impl<'a> Intent<'a> {
     }
 
     /// What Services see of it, unless it is absent and stays so.
-    pub fn change(&self, live: Option<&Object>, open: &[Journal]) -> Option<WorkloadChange> {
-        let next = self
-            .swap
-            .map(|swap| &swap.new)
-            .or(self.predicted)
-            .or(live)?;
+    pub fn change(&self, live: Option<&Workload>, open: &[Journal]) -> Option<WorkloadChange> {
+        let replacement = self.swap.map(|swap| &swap.new);
+        let next = replacement.or(self.predicted).or(live)?;
         let keeping = self.swap.filter(|swap| swap.keeps_pods);
         Some(WorkloadChange {
             live: live.cloned(),
             next: next.clone(),
             relabel: keeping.map(|swap| swap.relabel.clone()).unwrap_or_default(),
             rolls: self.swap.is_some()
-                || live.is_none_or(|live| template(live) != template(next))
+                || live.is_none_or(|live| live.template() != next.template())
                 || open
                     .iter()
                     .any(|journal| journal.member(&next.id()).is_some()),
@@ -151,7 +147,7 @@ impl<'a> Intent<'a> {
             Some(swap) => swap.keeps_pods,
             None => inherited.is_some_and(|member| member.updates_claims),
         };
-        let is_set = workload.is(&Kind::STATEFUL_SET);
+        let is_set = workload.is_set();
         let is_orphan = keeps_claims || policy.strategy() == Strategy::Orphan;
         let updates_claims = is_set && is_orphan && policy.volumes == Volumes::Expand;
         let (old, new) = self
@@ -180,8 +176,11 @@ impl<'a> Intent<'a> {
     /// What repot has to do to the pods of a set that does not migrate.
     fn pod_work(&self, seen: &Observed, changes_claims: bool) -> Reading<Option<PodWork>> {
         let rules = RestartRules::of(self.policy);
-        let predicted = self.predicted.map(Object::opened);
-        let Some(current) = seen.get(&self.workload.target())?.or(predicted.as_ref()) else {
+        let predicted = self.predicted.map(Workload::opened);
+        let Some(current) = seen
+            .workload(&self.workload.target())?
+            .or(predicted.as_ref())
+        else {
             return Ok(None);
         };
         let next = predicted.as_ref().unwrap_or(current);

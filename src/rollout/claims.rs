@@ -1,52 +1,48 @@
 //! Carries a change of claim templates over to the claims that exist.
 
-use serde_json::{Value, json};
+use serde_json::Value;
+use serde_json::json;
+use std::collections::BTreeSet;
 
 use super::classify::normal_claim;
 use crate::model::{
-    Finding, Halt, Json, Kind, LabelPatch, Labels, Next, Object, Observed, Reading, SetClaim,
-    Volumes, Wait, Write, all,
-    fields::CLAIMS,
-    labels, list,
-    workload::{self, ATTRIBUTES, claim_templates, requested},
+    ATTRIBUTES, ClaimTemplate, FIXED_CLAIM_FIELDS, LabelPatch, SetClaim, Volumes, fields::CLAIMS,
+    labels, prelude::*,
 };
 
 /// The writes that bring the claims of `old` in line with the templates of `new`.
 pub fn updates<'a>(
     seen: &'a Observed,
-    old: &Object,
-    new: &'a Object,
+    old: &Workload,
+    new: &'a Workload,
 ) -> Reading<Vec<(SetClaim<'a>, Write)>> {
-    let update = |it: SetClaim<'a>| {
+    let update = |used: SetClaim<'a>| {
         let mut patch = json!({});
-        if it.can_grow() {
+        if used.can_grow() {
             patch["spec"]["resources"]["requests"]["storage"] =
-                it.template["spec"]["resources"]["requests"]["storage"].clone();
+                used.template["spec"]["resources"]["requests"]["storage"].clone();
         }
-        if it.can_change_attributes() {
-            patch["spec"][ATTRIBUTES] = it.template["spec"][ATTRIBUTES].clone();
+        if used.can_change_attributes() {
+            patch["spec"][ATTRIBUTES] = used.template["spec"][ATTRIBUTES].clone();
         }
-        if let Some(before) = namesake(old, it.template) {
+        if let Some(before) = old.claim_template(used.template.name()) {
             for key in ["labels", "annotations"] {
                 let change = LabelPatch::between(
                     &inherited(old, before, key),
-                    &inherited(new, it.template, key),
+                    &inherited(new, used.template, key),
                 );
-                if change.would_change(&labels::read(&it.claim["metadata"][key])) {
+                if change.would_change(&labels::read(&used.claim["metadata"][key])) {
                     patch["metadata"][key] = json!(change);
                 }
             }
         }
-        (patch != json!({})).then(|| (it, Write::patch(it.claim, CLAIMS, patch)))
+        (patch != json!({})).then(|| (used, Write::patch(used.claim, CLAIMS, patch)))
     };
-    Ok(workload::claims(seen, new)?
-        .into_iter()
-        .filter_map(update)
-        .collect())
+    Ok(new.claims(seen)?.into_iter().filter_map(update).collect())
 }
 
 /// The labels or annotations that a set gives a new claim.
-fn inherited(set: &Object, template: &Value, key: &str) -> Labels {
+fn inherited(set: &Workload, template: &ClaimTemplate, key: &str) -> Labels {
     let mut inherited = labels::read(&template["metadata"][key]);
     if key == "labels" {
         inherited.extend(labels::read(&set["spec"]["selector"]["matchLabels"]));
@@ -54,111 +50,95 @@ fn inherited(set: &Object, template: &Value, key: &str) -> Labels {
     inherited
 }
 
-pub fn namesake<'a>(set: &'a Object, template: &Value) -> Option<&'a Value> {
-    claim_templates(set)
-        .iter()
-        .find(|it| it["metadata"]["name"] == template["metadata"]["name"])
-}
-
 /// Refuses updates that the server would.
-pub fn check_updates(seen: &Observed, old: &Object, new: &Object) -> Reading<()> {
-    let check = |(it, write): (SetClaim, Write)| {
+pub fn check_updates(seen: &Observed, old: &Workload, new: &Workload) -> Reading<()> {
+    let check = |(used, write): (SetClaim, Write)| {
         let Err(refusal) = seen.dry_run(write)? else {
             return Ok(None);
         };
-        let cause = match it.claim["spec"]["storageClassName"].text() {
-            _ if !it.can_grow() => format!("claim {} cannot be changed", it.claim.name()),
+        let cause = match used.claim.class() {
+            _ if !used.can_grow() => format!("claim {} cannot be changed", used.claim.name()),
             class => format!(
                 "claim {} of class {class:?} cannot grow to {}",
-                it.claim.name(),
-                requested(it.template)
+                used.claim.name(),
+                used.template.requested()
             ),
         };
-        Ok(Some(Finding::new(format!("{cause}: {}", refusal.message))))
+        Ok(Some(
+            Reason::ClaimCannotFollow.finding(format!("{cause}: {}", refusal.message)),
+        ))
     };
     let mut refused = all(updates(seen, old, new)?.into_iter().map(check))?
         .into_iter()
         .flatten();
     match refused.next() {
         None => Ok(()),
-        Some(first) => Err(first
-            .details(refused.map(|it| it.cause))
-            .remedy("let the class expand volumes, or set repot.dev/volumes: keep to change new claims only")
-            .into()),
+        Some(first) => {
+            let remedy = "let the class expand volumes, or set repot.dev/volumes: keep to change new claims only";
+            let finding = first.details(refused.map(|finding| finding.cause));
+            Err(finding.remedy(remedy).into())
+        }
     }
 }
 
 /// Refuses template changes that cannot reach the claims, unless Git accepts that. Gives the notes.
 pub fn check_templates(
     seen: &Observed,
-    old: &Object,
-    new: &Object,
+    old: &Workload,
+    new: &Workload,
     volumes: Volumes,
 ) -> Reading<Vec<Finding>> {
-    let claims = workload::claims(seen, old)?;
-    let check = |before: &Value| -> Reading<Option<Finding>> {
-        let name = before["metadata"]["name"].text();
-        let existing: Vec<_> = claims
-            .iter()
-            .filter(|it| it.template == before)
-            .map(|it| it.claim)
-            .collect();
+    let claims = old.claims(seen)?;
+    let check = |before: &ClaimTemplate| -> Reading<Option<Finding>> {
+        let name = before.name();
+        let of_template = claims.iter().filter(|used| used.template == before);
+        let existing: Vec<_> = of_template.map(|used| used.claim).collect();
         let names = list(existing.iter().map(|claim| claim.name()));
-        let Some(after) = namesake(new, before) else {
+        let Some(after) = new.claim_template(name) else {
             return Ok(None);
         };
 
         let (before, after) = (&normal_claim(before)["spec"], &normal_claim(after)["spec"]);
-        let keys = [before, after]
-            .into_iter()
-            .flat_map(|spec| spec.as_object().into_iter().flat_map(|it| it.keys()));
-        let mut missed: Vec<_> = keys
-            .map(String::as_str)
-            .filter(|key| *key != "resources" && before[key] != after[key])
-            .filter(|key| *key != ATTRIBUTES || after[key].text().is_empty())
-            .collect();
-        missed.retain(|key| {
-            existing
-                .iter()
-                .any(|claim| claim["spec"][key] != after[key])
-        });
-        missed.sort_unstable();
-        missed.dedup();
+        let missed = missed(before, after, &existing);
         if volumes == Volumes::Expand
-            && let Some(key) = missed
-                .iter()
-                .find(|key| workload::FIXED_CLAIM_FIELDS.contains(key))
+            && let Some(key) = missed.iter().find(|key| FIXED_CLAIM_FIELDS.contains(key))
         {
             let cause = format!(
                 "the claim template {name} changes {key} from {} to {}, which cannot reach {names}",
                 before[key], after[key]
             );
-            let remedy = if existing
-                .iter()
-                .all(|claim| claim["spec"]["volumeName"].text().is_empty())
-            {
+            let remedy = if existing.iter().all(|claim| claim.volume().is_empty()) {
                 "those claims never had a volume: revert to before the template came, or the set makes them again, and then delete them"
             } else {
                 "keep the value, or set repot.dev/volumes: keep to change new claims only"
             };
-            return Err(Finding::new(cause).remedy(remedy).into());
+            let finding = Reason::ClaimCannotFollow.finding(cause);
+            return Err(finding.remedy(remedy).into());
         }
         Ok((!missed.is_empty()).then(|| {
-            Finding::new(format!(
+            Reason::ClaimsDiffer.finding(format!(
                 "{} of the claim template {name} governs new claims only, not {names}",
                 list(missed)
             ))
         }))
     };
-    Ok(all(claim_templates(old).iter().map(check))?
-        .into_iter()
-        .flatten()
-        .collect())
+    let notes = all(old.claim_templates().iter().map(check))?;
+    Ok(notes.into_iter().flatten().collect())
+}
+
+/// The fields that change between two specs of a claim template, and cannot reach these claims.
+fn missed<'a>(before: &'a Value, after: &'a Value, claims: &[&Claim]) -> BTreeSet<&'a str> {
+    let specs = [before, after].into_iter().filter_map(Value::as_object);
+    let keys = specs.flat_map(|spec| spec.keys().map(String::as_str));
+    keys.filter(|key| *key != "resources" && before[key] != after[key])
+        .filter(|key| *key != ATTRIBUTES || after[key].text().is_empty())
+        .filter(|key| claims.iter().any(|claim| claim["spec"][key] != after[key]))
+        .collect()
 }
 
 /// Has the claims that a pod lacks made and bound, so that it is not evicted for a volume that never
 /// comes. A class may bind only for a pod, and one that cannot be read is taken to.
-pub fn provide(seen: &Observed, set: &Object, ordinal: i64) -> Reading<Next> {
+pub fn provide(seen: &Observed, set: &Workload, ordinal: i64) -> Reading<Next> {
     let absent = absent(seen, set, [ordinal].into_iter())?;
     if !absent.is_empty() {
         return Ok(Next::writes(
@@ -166,24 +146,21 @@ pub fn provide(seen: &Observed, set: &Object, ordinal: i64) -> Reading<Next> {
             format!("create the claims of {}-{ordinal}", set.name()),
         ));
     }
-    let unbound = workload::claims(seen, set)?
-        .into_iter()
-        .filter(|it| it.ordinal == ordinal && it.claim["status"]["phase"] != "Bound");
-    let waits = all(unbound.map(|it| {
-        let name = it.claim["spec"]["storageClassName"].text();
+    let claims = set.claims(seen)?.into_iter();
+    let unbound = claims.filter(|used| used.ordinal == ordinal && !used.claim.is_bound());
+    let waits = all(unbound.map(|used| {
+        let name = used.claim.class();
         let class = if name.is_empty() {
             Ok(None)
         } else {
             Halt::catch(seen.get(&Kind::STORAGE_CLASS.at("", name)))?
         };
         let wait = |why: &str| {
-            Wait::new(
-                set.id(),
-                format!(
-                    "the claim {} is not bound; its class {name:?} {why}",
-                    it.claim.name()
-                ),
-            )
+            let cause = format!(
+                "the claim {} is not bound; its class {name:?} {why}",
+                used.claim.name()
+            );
+            Wait::new(set.id(), cause)
         };
         Ok(match class {
             Ok(None) => Some(wait("does not exist")),
@@ -197,37 +174,36 @@ pub fn provide(seen: &Observed, set: &Object, ordinal: i64) -> Reading<Next> {
 }
 
 /// The claim that a set's controller would create for an ordinal.
-pub fn instance(set: &Object, template: &Value, ordinal: i64) -> Object {
-    Object::new(json!({
+pub fn instance(set: &Workload, template: &ClaimTemplate, ordinal: i64) -> Claim {
+    Claim(Object::new(json!({
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",
         "metadata": {
-            "name": format!("{}-{ordinal}", workload::claim_stem(set, template)),
+            "name": format!("{}-{ordinal}", set.claim_stem(template)),
             "namespace": set.namespace(),
             "labels": inherited(set, template, "labels"),
             "annotations": inherited(set, template, "annotations"),
         },
-        "spec": template["spec"],
-    }))
+        "spec": template["spec"], })))
 }
 
 /// The claims that `set` needs for these ordinals, and that do not exist.
 pub fn absent(
     seen: &Observed,
-    set: &Object,
+    set: &Workload,
     ordinals: impl Iterator<Item = i64>,
-) -> Reading<Vec<Object>> {
-    let present = workload::claims(seen, set)?;
+) -> Reading<Vec<Claim>> {
+    let present = set.claims(seen)?;
     let needed = ordinals.flat_map(|n| {
-        claim_templates(set)
+        set.claim_templates()
             .iter()
             .map(move |template| instance(set, template, n))
     });
     Ok(needed
-        .filter(|claim| !present.iter().any(|it| it.claim.name() == claim.name()))
+        .filter(|claim| !present.iter().any(|used| used.claim.name() == claim.name()))
         .collect())
 }
 
-pub fn create(claim: &Object) -> Write {
+pub fn create(claim: &Claim) -> Write {
     Write::create(claim, CLAIMS)
 }

@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::model::{
-    Json, Kind, Object, Observed, Predictor, Reading, Refusal, all, digest, fields,
+    ClaimTemplate, Predictor, Quantity, digest, fields,
     json::{at, put},
-    labels, list, workload,
+    labels,
+    prelude::*,
 };
 
 /// The fields of a StatefulSet's spec that its pods and claims are made from, and that cannot be
@@ -40,22 +41,15 @@ pub fn explain(
     if !refusal.is_forbidden_update() {
         return Ok(None);
     }
-    let named = refusal
-        .details
-        .causes
-        .iter()
-        .map(|cause| match cause.field.split('[').next() {
-            Some("spec.clusterIPs") => "spec.clusterIP",
-            field => field.unwrap_or_default(),
-        });
+    let causes = refusal.details.causes.iter();
+    let named = causes.map(|cause| match cause.field.split('[').next() {
+        Some("spec.clusterIPs") => "spec.clusterIP",
+        field => field.unwrap_or_default(),
+    });
     let named: BTreeSet<_> = named.collect();
     if !(live.is(&Kind::STATEFUL_SET) && named.contains("spec")) {
-        return Ok(Some(Forbidden::new(
-            live,
-            manifest,
-            named.into_iter().map(str::to_owned).collect(),
-            manager,
-        )));
+        let fields = named.into_iter().map(str::to_owned).collect();
+        return Ok(Some(Forbidden::new(live, manifest, fields, manager)));
     }
 
     let changed = |keys: &mut dyn Iterator<Item = &str>| -> Vec<String> {
@@ -68,7 +62,8 @@ pub fn explain(
     };
     let mut fields = changed(&mut STRUCTURE.into_iter());
     let is_forbidden_with = |pinned: &[String]| -> Reading<bool> {
-        let answer = predictor.apply(seen, &twin(live, manifest, pinned))?;
+        let twin = twin(live.as_workload(), manifest.as_workload(), pinned);
+        let answer = predictor.apply(seen, &twin)?;
         Ok(answer.is_err_and(Refusal::is_forbidden_update))
     };
     if is_forbidden_with(&fields)? {
@@ -77,20 +72,12 @@ pub fn explain(
         let mut keys = keys.filter(|key| *key != "template" && !STRUCTURE.contains(key));
         let others = changed(&mut keys);
         let verdicts = all(others.iter().map(|free| {
-            let pinned: Vec<_> = fields
-                .iter()
-                .chain(&others)
-                .filter(|it| *it != free)
-                .cloned()
-                .collect();
+            let mut pinned = [&fields[..], &others].concat();
+            pinned.retain(|field| field != free);
             is_forbidden_with(&pinned)
         }))?;
-        fields.extend(
-            others
-                .into_iter()
-                .zip(verdicts)
-                .filter_map(|(field, forbidden)| forbidden.then_some(field)),
-        );
+        let judged = others.into_iter().zip(verdicts);
+        fields.extend(judged.filter_map(|(field, forbidden)| forbidden.then_some(field)));
     }
     Ok((!fields.is_empty()).then(|| Forbidden::new(live, manifest, fields, manager)))
 }
@@ -98,7 +85,7 @@ pub fn explain(
 fn spec_keys<'a>(a: &'a Object, b: &'a Object) -> BTreeSet<&'a str> {
     [a, b]
         .into_iter()
-        .filter_map(|it| it["spec"].as_object())
+        .filter_map(|body| body["spec"].as_object())
         .flat_map(|spec| spec.keys().map(String::as_str))
         .collect()
 }
@@ -118,7 +105,7 @@ pub fn dropped(
 }
 
 /// A digest of a workload's structure, which is the same for a manifest and for what it creates.
-pub fn structure(workload: &Object) -> String {
+pub fn structure(workload: &Workload) -> String {
     digest(&STRUCTURE.map(|key| normal(&format!("spec.{key}"), &workload["spec"][key])))
 }
 
@@ -160,10 +147,8 @@ impl Forbidden {
     pub fn changes(&self, live: &Object) -> Vec<String> {
         let mut changes = Vec::new();
         for field in self.fields.iter().filter(|_| !live.is(&Kind::SECRET)) {
-            let (old, new) = (
-                normal(field, at(live, field)),
-                normal(field, at(&self.intended, field)),
-            );
+            let old = normal(field, at(live, field));
+            let new = normal(field, at(&self.intended, field));
             // Only a structure is known with its defaults. Elsewhere an absent field may be one of them.
             let is_whole = field
                 .strip_prefix("spec.")
@@ -185,7 +170,7 @@ pub fn copy(source: &Object, target: &Object, fields: &[String]) -> Object {
 
 /// A legal twin of a workload's manifest: it has the live values of `fields`, and the least that
 /// keeps its template valid beside them.
-pub fn twin(live: &Object, manifest: &Object, fields: &[String]) -> Object {
+pub fn twin(live: &Workload, manifest: &Workload, fields: &[String]) -> Object {
     copy(live, manifest, fields).edit(|body| {
         let template = &mut body["spec"]["template"];
         let labels = labels::read(&template["metadata"]["labels"]);
@@ -193,12 +178,8 @@ pub fn twin(live: &Object, manifest: &Object, fields: &[String]) -> Object {
         let stand_ins = stand_in_volumes(live, manifest)
             .into_iter()
             .map(|name| json!({"name": name, "emptyDir": {}}));
-        let volumes: Vec<_> = template["spec"]["volumes"]
-            .items()
-            .iter()
-            .cloned()
-            .chain(stand_ins)
-            .collect();
+        let declared = template["spec"]["volumes"].items();
+        let volumes: Vec<_> = declared.iter().cloned().chain(stand_ins).collect();
         if !volumes.is_empty() {
             template["spec"]["volumes"] = volumes.into();
         }
@@ -206,28 +187,21 @@ pub fn twin(live: &Object, manifest: &Object, fields: &[String]) -> Object {
 }
 
 /// What the twin's template labels need to satisfy the live selector.
-pub fn twin_labels(live: &Object, manifest: &Object) -> labels::LabelPatch {
-    let (old, new) = (
-        workload::template_labels(live),
-        workload::template_labels(manifest),
-    );
-    labels::LabelPatch::to_satisfy(&workload::selector(live), &old, &[new])
+pub fn twin_labels(live: &Workload, manifest: &Workload) -> labels::LabelPatch {
+    let (old, new) = (live.template_labels(), manifest.template_labels());
+    labels::LabelPatch::to_satisfy(&live.selector(), &old, &[new])
 }
 
 /// The new claim templates, whose mounts need a volume in the twin.
-pub fn stand_in_volumes<'a>(live: &Object, manifest: &'a Object) -> Vec<&'a str> {
+pub fn stand_in_volumes<'a>(live: &Workload, manifest: &'a Workload) -> Vec<&'a str> {
     let is_known = |name: &str| {
-        workload::claim_templates(live)
-            .iter()
-            .any(|it| it["metadata"]["name"] == name)
-            || workload::template(manifest)["spec"]["volumes"]
+        live.claim_template(name).is_some()
+            || manifest.template()["spec"]["volumes"]
                 .items()
                 .iter()
-                .any(|it| it["name"] == name)
+                .any(|volume| volume["name"] == name)
     };
-    let names = workload::claim_templates(manifest)
-        .iter()
-        .map(|it| it["metadata"]["name"].text());
+    let names = manifest.claim_templates().iter().map(ClaimTemplate::name);
     names.filter(|name| !is_known(name)).collect()
 }
 
@@ -266,13 +240,15 @@ pub fn normal_claim(template: &Value) -> Value {
             .iter()
             .map(|(key, value)| (key.clone(), without_blanks(value)));
         entries
-            .filter(|(_, it)| !it.is_null() && *it != json!({}) && *it != json!([]))
+            .filter(|(_, value)| !value.is_null() && *value != json!({}) && *value != json!([]))
             .collect()
     }
     let mut claim =
         without_blanks(&json!({"metadata": template["metadata"], "spec": template["spec"]}));
     claim["spec"]["resources"]["requests"]["storage"] =
-        workload::requested(template).to_string().into();
+        Quantity::read(at(template, "spec.resources.requests.storage"))
+            .to_string()
+            .into();
     if claim["spec"]["volumeMode"].is_null() {
         claim["spec"]["volumeMode"] = "Filesystem".into();
     }
@@ -281,16 +257,12 @@ pub fn normal_claim(template: &Value) -> Value {
 
 fn differences(path: &str, old: &Value, new: &Value, is_whole: bool, into: &mut Vec<String>) {
     let name = |item: &Value| {
-        item["metadata"]["name"]
-            .as_str()
-            .or(item["name"].as_str())
-            .map(str::to_owned)
+        let in_metadata = item["metadata"]["name"].as_str();
+        in_metadata.or(item["name"].as_str()).map(str::to_owned)
     };
     let by_name = |items: &[Value]| {
-        items
-            .iter()
-            .map(|it| Some((name(it)?, it.clone())))
-            .collect::<Option<Value>>()
+        let named = items.iter().map(|item| Some((name(item)?, item.clone())));
+        named.collect::<Option<Value>>()
     };
     match (old, new) {
         _ if old == new => {}
@@ -315,12 +287,8 @@ fn differences(path: &str, old: &Value, new: &Value, is_whole: bool, into: &mut 
             if old == new {
                 into.push(format!("{path}: reordered"));
             }
-            for name in before
-                .iter()
-                .chain(after)
-                .filter_map(name)
-                .collect::<BTreeSet<_>>()
-            {
+            let items = before.iter().chain(after);
+            for name in items.filter_map(name).collect::<BTreeSet<_>>() {
                 match (&old[&name], &new[&name]) {
                     (Value::Null, _) => into.push(format!("{path}[{name}]: added")),
                     (_, Value::Null) => into.push(format!("{path}[{name}]: removed")),

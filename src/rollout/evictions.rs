@@ -10,9 +10,7 @@ use super::{
 };
 use crate::{
     health::rollout::Rollout,
-    model::{
-        Finding, Kind, Labels, Object, Observed, Reading, SelectorExt, Write, all, labels, list,
-    },
+    model::{labels, prelude::*},
 };
 
 /// `written` are the budgets that the revision writes, each with its wave.
@@ -42,13 +40,13 @@ pub fn check(seen: &Observed, journal: &Journal, written: &[(i32, &Object)]) -> 
 }
 
 /// The pods that a member may evict. A migration that is under way is past its preflight.
-fn evicted<'a>(seen: &'a Observed, member: &Member) -> Reading<Vec<&'a Object>> {
+fn evicted<'a>(seen: &'a Observed, member: &Member) -> Reading<Vec<&'a Pod>> {
     if member.swap.is_some() {
         let due = restarts::of_member(seen, member, None)?.into_iter();
         return Ok(due.filter(Due::is_eviction).map(|due| due.pod).collect());
     }
     // Which of them are due shows only once the set or its claims have been written.
-    match seen.get(&member.target)? {
+    match seen.workload(&member.target)? {
         Some(set) if member.pod_work == Some(PodWork::Restart) => {
             let rollout = Rollout::read(seen, set)?;
             Ok(rollout.wanted().map(|(_, pod)| pod).collect())
@@ -65,10 +63,8 @@ fn during<'a>(
 ) -> Vec<&'a Object> {
     let earlier = written.iter().filter(|(wave, _)| *wave <= journal.wave);
     let widened = journal.covers.iter().map(|cover| &cover.first);
-    let forms = live
-        .iter()
-        .chain(earlier.map(|(_, budget)| *budget))
-        .chain(widened.filter(|form| form.is(&Kind::BUDGET)));
+    let budgets = live.iter().chain(earlier.map(|(_, budget)| *budget));
+    let forms = budgets.chain(widened.filter(|form| form.is(&Kind::BUDGET)));
     let newest: BTreeMap<_, _> = forms.map(|budget| (budget.name(), budget)).collect();
     newest.into_values().collect()
 }
@@ -79,21 +75,23 @@ fn selecting<'a>(budgets: impl IntoIterator<Item = &'a Object>, pod: &Labels) ->
     budgets.map(Object::name).collect()
 }
 
-fn overlap(pod: &Object, budgets: &[&str]) -> Finding {
-    Finding::new(format!(
+fn overlap(pod: &Pod, budgets: &[&str]) -> Finding {
+    let cause = format!(
         "its pod {} could not be evicted, since more than one PodDisruptionBudget selects it: {}",
         pod.name(),
         list(budgets)
-    ))
-    .remedy("remove all but one of them before this change, or set repot.dev/restart: manual")
+    );
+    let remedy = "remove all but one of them before this change, or set repot.dev/restart: manual";
+    Reason::EvictionRefused.finding(cause).remedy(remedy)
 }
 
-fn try_to_evict(seen: &Observed, pod: &Object) -> Reading<Option<Finding>> {
+fn try_to_evict(seen: &Observed, pod: &Pod) -> Reading<Option<Finding>> {
     let refusal = seen.dry_run(Write::evict(pod))?.err();
     let lasting = refusal.filter(|refusal| refusal.budget().is_none() && !refusal.is_stale());
     Ok(lasting.map(|refusal| {
         let (pod, message) = (pod.name(), &refusal.message);
-        Finding::new(format!("its pod {pod} could not be evicted: {message}"))
+        Reason::EvictionRefused
+            .finding(format!("its pod {pod} could not be evicted: {message}"))
             .remedy("allow the eviction, or set repot.dev/restart: manual")
     }))
 }

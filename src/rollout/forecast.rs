@@ -12,9 +12,8 @@ use super::{
 };
 use crate::{
     model::{
-        Finding, Object, ObjectId, Observed, Reading, all,
         labels::{self, show},
-        workload::{self, requested},
+        prelude::*,
     },
     traffic::Move,
 };
@@ -79,12 +78,10 @@ impl ListedStep {
 pub fn forecast<'a>(
     seen: &Observed,
     journal: &Journal,
-    predicted: impl Fn(&ObjectId) -> Option<&'a Object>,
+    predicted: impl Fn(&ObjectId) -> Option<&'a Workload>,
 ) -> Reading<Forecast> {
-    let workloads = all(journal
-        .members
-        .iter()
-        .map(|it| member(seen, it, predicted(&it.target.id()))))?;
+    let members = journal.members.iter();
+    let workloads = all(members.map(|part| member(seen, part, predicted(&part.target.id()))))?;
     let steps = steps(journal);
     let listed = steps.iter().filter(|step| step.is_listed);
     Ok(Forecast {
@@ -98,7 +95,7 @@ pub fn forecast<'a>(
 pub fn ordinary(
     seen: &Observed,
     set: &Member,
-    predicted: Option<&Object>,
+    predicted: Option<&Workload>,
 ) -> Reading<Option<Forecast>> {
     let due = restarts::of_member(seen, set, predicted)?;
     if due.is_empty() {
@@ -115,30 +112,33 @@ pub fn ordinary(
 fn member(
     seen: &Observed,
     member: &Member,
-    predicted: Option<&Object>,
+    predicted: Option<&Workload>,
 ) -> Reading<WorkloadForecast> {
-    let (swap, live) = (member.swap.as_ref(), seen.get(&member.target)?);
+    let (swap, live) = (member.swap.as_ref(), seen.workload(&member.target)?);
     let due = restarts::of_member(seen, member, predicted)?;
     let mut forecast = restarting(seen, member, predicted, &due)?;
     let Some(new) = swap.map(|swap| &swap.new).or(predicted).or(live) else {
         return Ok(forecast);
     };
-    for it in workload::claims(seen, new)?
+    for used in new
+        .claims(seen)?
         .iter()
-        .filter(|it| member.updates_claims && it.can_grow())
+        .filter(|used| member.updates_claims && used.can_grow())
     {
         forecast.claims.push(ClaimForecast {
-            name: it.claim.name().to_owned(),
-            from: Some(requested(it.claim).to_string()),
-            to: requested(it.template).to_string(),
+            name: used.claim.name().to_owned(),
+            from: Some(used.claim.requested().to_string()),
+            to: used.template.requested().to_string(),
         });
     }
-    let added = claims::absent(seen, new, workload::ordinals(new))?;
-    forecast.claims.extend(added.iter().map(|it| ClaimForecast {
-        name: it.name().to_owned(),
-        from: None,
-        to: requested(it).to_string(),
-    }));
+    let added = claims::absent(seen, new, new.ordinals())?;
+    forecast
+        .claims
+        .extend(added.iter().map(|claim| ClaimForecast {
+            name: claim.name().to_owned(),
+            from: None,
+            to: claim.requested().to_string(),
+        }));
 
     Ok(forecast)
 }
@@ -147,20 +147,17 @@ fn member(
 fn restarting(
     seen: &Observed,
     member: &Member,
-    predicted: Option<&Object>,
+    predicted: Option<&Workload>,
     due: &[Due],
 ) -> Reading<WorkloadForecast> {
     let swap = member.swap.as_ref();
     let is_gated = |due: &&Due| due.by == By::Repot && due.reason != RestartCause::Recreate;
     let mut closed_gates = Vec::new();
     if let Some(&first) = due.iter().find(is_gated)
-        && let Some(workload) = seen.get(&member.target)?
+        && let Some(workload) = seen.workload(&member.target)?
     {
-        let next = &swap
-            .map(|swap| &swap.new)
-            .or(predicted)
-            .unwrap_or(workload)
-            .opened();
+        let replacement = swap.map(|swap| &swap.new);
+        let next = &replacement.or(predicted).unwrap_or(workload).opened();
         let rules = RestartRules::of_member(member);
         let closed = gates::closed(
             seen,
@@ -188,26 +185,22 @@ fn restarting(
     })
 }
 
-fn service(it: &Move) -> ServiceForecast {
+fn service(service: &Move) -> ServiceForecast {
     let [old, first, last] = [
-        &it.old["selector"],
-        &it.first["spec"]["selector"],
-        &it.last["spec"]["selector"],
+        &service.old["selector"],
+        &service.first["spec"]["selector"],
+        &service.last["spec"]["selector"],
     ]
     .map(labels::read);
-    let bridge = it.bridge.iter().flat_map(|bridge| {
-        [it.mark(), bridge.to.clone()]
+    let bridge = service.bridge.iter().flat_map(|bridge| {
+        [service.mark(), bridge.to.clone()]
             .map(|labels| labels.into_iter().chain(bridge.kept.clone()).collect())
     });
-    let mut selectors: Vec<_> = [old, first]
-        .into_iter()
-        .chain(bridge)
-        .chain([last])
-        .map(|it| show(&it))
-        .collect();
+    let so_far = [old, first].into_iter().chain(bridge);
+    let mut selectors: Vec<_> = so_far.chain([last]).map(|labels| show(&labels)).collect();
     selectors.dedup();
     ServiceForecast {
-        object: it.last.id(),
+        object: service.last.id(),
         selectors,
     }
 }

@@ -11,8 +11,7 @@ use super::{
 };
 use crate::{
     model::{
-        FieldSet, Halt, Json, Kind, Object, Observed, Policy, Reading, Rule, Scope, Services,
-        Strategy, all, fields, guard::CAPTURE,
+        FieldSet, Policy, Rule, Scope, Services, Strategy, fields, guard::CAPTURE, prelude::*,
     },
     ownership::managers::LAST_APPLIED,
     traffic::{self, PodChange, Subject},
@@ -20,10 +19,7 @@ use crate::{
 
 /// The metadata of an object's controller, or else of its first owner.
 pub fn owner<'a>(seen: &'a Observed, object: &Object) -> Reading<Option<&'a Object>> {
-    let Some(reference) = object
-        .controller()
-        .or(object["metadata"]["ownerReferences"].items().first())
-    else {
+    let Some(reference) = object.controller().or(object.owners().first()) else {
         return Ok(None);
     };
     let Ok(kind) = Kind::deserialize(reference) else {
@@ -36,7 +32,7 @@ pub fn owner<'a>(seen: &'a Observed, object: &Object) -> Reading<Option<&'a Obje
     };
     Ok(seen
         .metadata(&kind.at(namespace, reference["name"].text()))?
-        .filter(|it| it.uid() == reference["uid"]))
+        .filter(|owner| owner.uid() == reference["uid"]))
 }
 
 /// The policy of an object that is not in Git, under a sync's default and its rules.
@@ -55,13 +51,13 @@ pub fn policy(
 /// As `policy`, with the rules of the `GitSync` that applies the owner.
 pub fn policy_by_cluster(seen: &Observed, object: &Object) -> Reading<Policy> {
     let owner = owner(seen, object)?;
-    let sync = owner.and_then(|it| fields::other_syncs(it, "").first()?.split_once('/'));
+    let sync = owner.and_then(|owner| fields::other_syncs(owner, "").first()?.split_once('/'));
     let sync = sync.map_or(Ok(None), |(namespace, name)| {
         seen.get_if_permitted(&Kind::GIT_SYNC.at(namespace, name))
     })?;
-    let strategy = sync.and_then(|it| Strategy::deserialize(&it["spec"]["strategy"]).ok());
+    let strategy = sync.and_then(|sync| Strategy::deserialize(&sync["spec"]["strategy"]).ok());
     let rules = sync
-        .and_then(|it| Vec::<Rule>::deserialize(&it["spec"]["rules"]).ok())
+        .and_then(|sync| Vec::<Rule>::deserialize(&sync["spec"]["rules"]).ok())
         .unwrap_or_default();
     policy(seen, object, owner, strategy.unwrap_or_default(), &rules)
 }
@@ -69,13 +65,13 @@ pub fn policy_by_cluster(seen: &Observed, object: &Object) -> Reading<Policy> {
 /// The swap of a set for `new`, once it has passed its preflight.
 pub fn swap(
     seen: &Observed,
-    live: &Object,
-    new: &Object,
+    live: &Workload,
+    new: &Workload,
     fields: Vec<String>,
     policy: Policy,
     manager: &str,
 ) -> Reading<Swap> {
-    let new = fields::with_owners(&new.annotated(CAPTURE, None));
+    let new = Workload(fields::with_owners(&new.annotated(CAPTURE, None)));
     let swap = replacement::swap(
         seen,
         live,
@@ -89,7 +85,12 @@ pub fn swap(
     Ok(swap)
 }
 
-pub fn check_storage(seen: &Observed, old: &Object, new: &Object, policy: Policy) -> Reading<()> {
+pub fn check_storage(
+    seen: &Observed,
+    old: &Workload,
+    new: &Workload,
+    policy: Policy,
+) -> Reading<()> {
     let check = |writes_replicas| {
         let consent = Consent {
             volumes: policy.volumes,
@@ -99,9 +100,7 @@ pub fn check_storage(seen: &Observed, old: &Object, new: &Object, policy: Policy
     };
     match writes_replicas(old, new) {
         Some(is_written) => check(is_written),
-        None if new["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] != "Delete" => {
-            check(true)
-        }
+        None if !new.deletes_claims_when_scaled() => check(true),
         None => {
             check(true)?;
             let remedy = "an update cannot show whether a count of 1 is written or blank: if you mean it, run kubectl scale first";
@@ -112,8 +111,8 @@ pub fn check_storage(seen: &Observed, old: &Object, new: &Object, policy: Policy
 
 /// Whether the writer has written the count out, if that can be known. The server gives a blank one
 /// the default of 1: after it has recorded the owners of an apply, but before those of any other write.
-fn writes_replicas(old: &Object, new: &Object) -> Option<bool> {
-    if new["spec"]["replicas"] != 1 || fields::entries(new).is_empty() {
+fn writes_replicas(old: &Workload, new: &Workload) -> Option<bool> {
+    if new.replicas() != Some(1) || fields::entries(new).is_empty() {
         return Some(true);
     }
     let mut owners = fields::entries(new)
@@ -145,7 +144,7 @@ pub fn check_selecting(
     all(lists
         .into_iter()
         .flatten()
-        .filter(|it| !it.is_terminating())
+        .filter(|object| !object.is_terminating())
         .map(|live| {
             let subject = Subject {
                 live,
@@ -157,7 +156,7 @@ pub fn check_selecting(
             } else {
                 traffic::cover(&subject, pod_changes).map(drop)
             };
-            checked.map_err(|it| it.on(live.id()).into())
+            checked.map_err(|finding| finding.on(live.id()).into())
         }))?;
     Ok(())
 }
@@ -171,8 +170,5 @@ pub fn pod_changes(
 ) -> Reading<Vec<PodChange>> {
     let change = |intent: &Intent| intent.change(Some(intent.workload), open);
     let changes: Vec<_> = intents.iter().filter_map(change).collect();
-    Ok(traffic::pod_changes(
-        seen.list(&Kind::POD, namespace)?,
-        &changes,
-    ))
+    Ok(traffic::pod_changes(seen.pods(namespace)?, &changes))
 }

@@ -3,19 +3,16 @@
 use super::restarts::{Due, RestartCause, RestartRules};
 use crate::{
     health::{pods, rollout::Rollout},
-    model::{
-        Json, Kind, Next, Object, Observed, Reading, Restart, Wait, Write, policy,
-        workload::{self, is_ready},
-    },
+    model::{Restart, policy, prelude::*},
 };
 
 /// A pod that is next, among all that are due.
 #[derive(Clone, Copy)]
 pub struct Candidate<'a> {
     /// The workload as it runs.
-    pub workload: &'a Object,
+    pub workload: &'a Workload,
     /// The form whose settings count: the same, or in a plan, the one that it is going to have.
-    pub next: &'a Object,
+    pub next: &'a Workload,
     pub rules: RestartRules<'a>,
     pub first: Due<'a>,
     pub due: &'a [Due<'a>],
@@ -57,15 +54,15 @@ fn peers(seen: &Observed, candidate: Candidate) -> Reading<Option<Wait>> {
     if candidate.first.reason == RestartCause::Failing {
         return Ok(None);
     }
-    if !candidate.workload.is(&Kind::STATEFUL_SET) {
+    if !candidate.workload.is_set() {
         return shortfall(seen, candidate.workload, candidate.due.len());
     }
     let (set, pod) = (candidate.workload, candidate.first.pod);
     let (rollout, now) = (Rollout::read(seen, set)?, seen.now()?);
     // Two outdated pods that are not ready would wait for each other.
-    let is_down_too = |other: &Object| {
+    let is_down_too = |other: &Pod| {
         let is_due = candidate.due.iter().any(|due| due.pod.uid() == other.uid());
-        is_due && !is_ready(other) && !is_ready(pod)
+        is_due && !other.is_ready() && !pod.is_ready()
     };
     let awaited: Vec<_> = rollout
         .wanted()
@@ -75,20 +72,21 @@ fn peers(seen: &Observed, candidate: Candidate) -> Reading<Option<Wait>> {
         .collect();
     // An ordered set creates no pod above one that is not ready.
     let waits_for_it = |missing: &i64| {
-        let is_above = Some(*missing) > workload::ordinal(set.name(), pod.name());
-        is_above && workload::is_ordered(set) && !is_ready(pod)
+        let is_above = Some(*missing) > set.ordinal_of(pod);
+        is_above && set.is_ordered() && !pod.is_ready()
     };
     let missing = rollout.missing().find(|missing| !waits_for_it(missing));
     if awaited.is_empty() && missing.is_none() {
         return Ok(None);
     }
-    let reason = format!(
+    let cause = format!(
         "{} is next to restart, once the other pods are available",
         pod.name()
     );
     let missing = missing.map(|ordinal| format!("pod {}-{ordinal} does not exist", set.name()));
     let why = missing.or_else(|| pods::explain_worst(awaited));
-    Ok(Some(Wait::new(set.id(), reason).because(why)))
+    let wait = Wait::new(set.id(), cause).with_reason(Reason::PeersUnavailable);
+    Ok(Some(wait.because(why)))
 }
 
 /// Under `restart: all` a restart lets a file system follow its volume, so that has to grow first.
@@ -99,34 +97,28 @@ fn grown(seen: &Observed, candidate: Candidate) -> Reading<Option<Wait>> {
         rules,
         ..
     } = candidate;
-    if rules.restart != Restart::All || !first.is_eviction() || !workload.is(&Kind::STATEFUL_SET) {
+    if rules.restart != Restart::All || !first.is_eviction() || !workload.is_set() {
         return Ok(None);
     }
     let is_resizing = Rollout::read(seen, workload)?.growing().any(|growing| {
-        growing
-            .claim
-            .true_condition("FileSystemResizePending")
-            .is_none()
-            && growing.claim["status"]["phase"] == "Bound"
+        let pending = growing.claim.true_condition("FileSystemResizePending");
+        pending.is_none() && growing.claim.is_bound()
     });
     let cause = format!(
         "{} is next to restart, once the volumes have grown",
         first.pod.name()
     );
-    Ok(is_resizing.then(|| Wait::new(workload.id(), cause)))
+    Ok(is_resizing.then(|| Wait::new(workload.id(), cause).with_reason(Reason::VolumeGrowing)))
 }
 
 /// The wait of a Deployment or a DaemonSet that lacks a pod. Its status does not show an eviction at once.
-pub fn shortfall(seen: &Observed, live: &Object, left: usize) -> Reading<Option<Wait>> {
-    let selected = seen.select(&Kind::POD, live.namespace(), workload::selector(live))?;
-    let own = || selected.iter().filter(|pod| workload::runs(live, pod));
+pub fn shortfall(seen: &Observed, live: &Workload, left: usize) -> Reading<Option<Wait>> {
+    let own = live.pods(seen)?;
     let now = seen.now()?;
-    let available = own()
-        .filter(|pod| pods::is_available(pod, live, now))
-        .count();
-    let scheduled = live["status"]["desiredNumberScheduled"].number();
-    let wanted = live["spec"]["replicas"].as_i64().unwrap_or(scheduled);
-    let is_short = usize::try_from(wanted).is_ok_and(|wanted| available < wanted);
-    let reason = format!("{left} pods are left to restart, and one is not back yet");
-    Ok(is_short.then(|| Wait::new(live.id(), reason).because(pods::explain_worst(own()))))
+    let serving = own.iter().filter(|pod| pods::is_available(pod, live, now));
+    let available = serving.count();
+    let is_short = usize::try_from(live.counts().wanted).is_ok_and(|wanted| available < wanted);
+    let cause = format!("{left} pods are left to restart, and one is not back yet");
+    let wait = Wait::new(live.id(), cause).with_reason(Reason::PeersUnavailable);
+    Ok(is_short.then(|| wait.because(pods::explain_worst(own))))
 }

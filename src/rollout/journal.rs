@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    model::{Finding, Kind, LabelPatch, Migration, Object, ObjectId, Restart, Target, list},
+    model::{LabelPatch, Migration, Restart, prelude::*},
     traffic::{Cover, Move, Prerequisite},
 };
 
@@ -19,7 +19,7 @@ pub struct Journal {
     /// The budgets and network policies that select the same pods.
     pub covers: Vec<Cover>,
     /// What other rollouts must have done before this one begins.
-    pub priors: Vec<Prerequisite>,
+    pub prerequisites: Vec<Prerequisite>,
     /// Set where pods may have been relabelled although the old workloads stand.
     pub has_begun: bool,
     /// Set where the journal restores what a refused migration had changed: the refusal.
@@ -30,7 +30,7 @@ pub struct Journal {
 pub struct Member {
     pub target: Target,
     /// What is applied once the workload can take it. An undoing has none, nor has someone else's workload.
-    pub manifest: Option<Object>,
+    pub manifest: Option<Workload>,
     /// Whether that takes the fields of other managers.
     pub forces: bool,
     pub swap: Option<Swap>,
@@ -56,9 +56,9 @@ pub enum PodWork {
 /// The replacement of one object by another of its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Swap {
-    pub old: Object,
+    pub old: Workload,
     /// The finished replacement, with the `managedFields` that it is to have.
-    pub new: Object,
+    pub new: Workload,
     /// The immutable fields in which the two differ.
     pub fields: Vec<String>,
     /// What the pods need to satisfy the new selector.
@@ -108,11 +108,8 @@ impl Member {
 impl Journal {
     /// Every object that these journals hold.
     pub fn ids(journals: &[Self]) -> BTreeSet<ObjectId> {
-        journals
-            .iter()
-            .flat_map(Self::objects)
-            .map(|(it, _)| it.id())
-            .collect()
+        let objects = journals.iter().flat_map(Self::objects);
+        objects.map(|(target, _)| target.id()).collect()
     }
 
     /// The workload's part in a migration among these journals.
@@ -124,12 +121,17 @@ impl Journal {
     /// Names those that a run has left open, if there are any.
     pub fn still_open(journals: &[Self]) -> Option<Finding> {
         let open = list(Self::ids(journals));
-        (!journals.is_empty()).then(|| Finding::new(format!("a rollout is still open: {open}")))
+        (!journals.is_empty())
+            .then(|| Reason::MigrationOpen.finding(format!("a rollout is still open: {open}")))
     }
 
     /// Whether it only deletes failing pods. It then waits for no health, which may need a later hook.
     pub fn only_mends(&self) -> bool {
         self.objects().count() == 1 && self.members[0].pod_work == Some(PodWork::Mend)
+    }
+
+    pub fn has_swaps(&self) -> bool {
+        self.swaps().next().is_some()
     }
 
     pub fn swaps(&self) -> impl Iterator<Item = &Swap> {
@@ -140,20 +142,16 @@ impl Journal {
 
     /// Every object that the journal applies, with the manifest that it ends as.
     pub fn objects(&self) -> impl Iterator<Item = (Target, Option<&Object>)> {
-        let workloads = self
-            .members
-            .iter()
-            .map(|it| (it.target.clone(), it.manifest.as_ref()));
-        let others = self
-            .services
-            .iter()
-            .map(|it| &it.last)
-            .chain(self.covers.iter().map(|it| &it.last));
-        workloads.chain(others.map(|it| (it.target(), Some(it))))
+        let members = self.members.iter();
+        let workloads = members.map(|member| (member.target.clone(), member.manifest.as_deref()));
+        let services = self.services.iter().map(|service| &service.last);
+        let others = services.chain(self.covers.iter().map(|cover| &cover.last));
+        workloads.chain(others.map(|object| (object.target(), Some(object))))
     }
 
     pub fn summary(&self) -> Migration {
-        let mut workloads: Vec<_> = self.objects().map(|(it, _)| it.id().to_string()).collect();
+        let objects = self.objects();
+        let mut workloads: Vec<_> = objects.map(|(target, _)| target.id().to_string()).collect();
         let held = workloads.split_off(self.members.len());
         Migration { workloads, held }
     }

@@ -30,6 +30,8 @@ mod sections;
 mod steps;
 pub mod storage;
 mod swap;
+#[cfg(test)]
+mod tests;
 
 pub use build::{Context, Intent, build};
 pub use journal::Journal;

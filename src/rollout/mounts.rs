@@ -2,10 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::{
-    Json, Kind, Object,
-    workload::{self, claim_templates, template},
-};
+use crate::model::{json::containers, ordinal, prelude::*};
 
 /// The kinds of volume that outlive a pod without a claim, each with the keys that say where it is.
 const INLINE: [(&str, &[&str]); 7] = [
@@ -74,29 +71,27 @@ pub struct View<'a> {
 }
 
 impl Source<'_> {
-    pub fn is(&self, claim: &Object) -> bool {
+    pub fn is(&self, claim: &Claim) -> bool {
         match self {
             Self::Claim(name) => *name == claim.name(),
-            Self::Template(stem) => workload::ordinal(stem, claim.name()).is_some(),
+            Self::Template(stem) => ordinal(stem, claim.name()).is_some(),
             Self::Inline(_) | Self::Other => false,
         }
     }
 }
 
 impl<'a> View<'a> {
-    pub fn of(workloads: &[&'a Object]) -> Self {
+    pub fn of(workloads: &[&'a Workload]) -> Self {
         let main =
-            |workload: &&'a Object| template(workload)["spec"]["containers"][0]["name"].text();
+            |workload: &&'a Workload| workload.template()["spec"]["containers"][0]["name"].text();
+        let mounted = workloads.iter().flat_map(|workload| mounts(workload));
         Self {
-            mounts: workloads
-                .iter()
-                .flat_map(|workload| mounts(workload))
-                .collect(),
+            mounts: mounted.collect(),
             mains: workloads.iter().map(main).collect(),
         }
     }
 
-    pub fn shows(&self, claim: &Object) -> bool {
+    pub fn shows(&self, claim: &Claim) -> bool {
         self.mounts.iter().any(|mount| mount.source.is(claim))
     }
 
@@ -149,9 +144,9 @@ impl<'a> View<'a> {
     }
 }
 
-fn mounts(workload: &Object) -> Vec<Mount<'_>> {
-    let (pod, mut mounts) = (&template(workload)["spec"], Vec::new());
-    for (index, container) in workload::containers(template(workload)).enumerate() {
+fn mounts(workload: &Workload) -> Vec<Mount<'_>> {
+    let (pod, mut mounts) = (&workload.template()["spec"], Vec::new());
+    for (index, container) in containers(workload.template()).enumerate() {
         let is_init = index >= pod["containers"].items().len();
         let role = match index {
             _ if is_init && container["restartPolicy"] != "Always" => Role::Init,
@@ -172,13 +167,12 @@ fn mounts(workload: &Object) -> Vec<Mount<'_>> {
     mounts
 }
 
-fn source<'a>(workload: &'a Object, name: &str) -> Source<'a> {
-    let mut templates = claim_templates(workload).iter();
+fn source<'a>(workload: &'a Workload, name: &str) -> Source<'a> {
     // A claim template takes the place of a volume of its name.
-    if let Some(found) = templates.find(|claim| claim["metadata"]["name"] == name) {
-        return Source::Template(workload::claim_stem(workload, found));
+    if let Some(found) = workload.claim_template(name) {
+        return Source::Template(workload.claim_stem(found));
     }
-    let mut volumes = template(workload)["spec"]["volumes"].items().iter();
+    let mut volumes = workload.template()["spec"]["volumes"].items().iter();
     let Some(volume) = volumes.find(|volume| volume["name"] == name) else {
         return Source::Other;
     };
@@ -197,7 +191,7 @@ fn source<'a>(workload: &'a Object, name: &str) -> Source<'a> {
 }
 
 /// A DaemonSet mounts a node's folders to serve the node.
-fn is_of_the_node(workload: &Object, host_path: &Value) -> bool {
+fn is_of_the_node(workload: &Workload, host_path: &Value) -> bool {
     let path = format!("{}/", host_path["path"].text().trim_end_matches('/'));
     let is_system = path == "/" || OF_THE_NODE.iter().any(|folder| path.starts_with(folder));
     host_path.is_object() && (is_system || workload.is(&Kind::DAEMON_SET))
@@ -299,8 +293,8 @@ mod tests {
         ];
         for (old, new, is_lost) in cases {
             let forms = [old, new].map(deployment);
-            let [before, after] = forms.each_ref().map(|form| View::of(&[form]));
-            let lost = before.lost(&after, |source| source.is(&claim));
+            let [before, after] = forms.each_ref().map(|form| View::of(&[form.as_workload()]));
+            let lost = before.lost(&after, |source| source.is(claim.as_claim()));
             assert_eq!(lost.is_some(), is_lost, "{old:?} to {new:?}");
         }
     }
@@ -313,10 +307,8 @@ mod tests {
                 .edit(|body| body["spec"]["template"]["spec"]["volumes"] = json!([volume]))
         };
         let host = |path: &str| json!({"hostPath": {"path": path}});
-        let (nfs, empty) = (
-            json!({"nfs": {"server": "a", "path": "/b"}}),
-            json!({"emptyDir": {}}),
-        );
+        let nfs = json!({"nfs": {"server": "a", "path": "/b"}});
+        let empty = json!({"emptyDir": {}});
         for (old, new, is_lost) in [
             (host("/mnt/db"), host("/mnt/db/"), false),
             (host("/var/run/docker.sock"), empty.clone(), false),
@@ -325,7 +317,7 @@ mod tests {
             (nfs, empty, true),
         ] {
             let forms = [old.clone(), new.clone()].map(with);
-            let [before, after] = forms.each_ref().map(|form| View::of(&[form]));
+            let [before, after] = forms.each_ref().map(|form| View::of(&[form.as_workload()]));
             assert_eq!(
                 before.lost_inline(&after).is_some(),
                 is_lost,

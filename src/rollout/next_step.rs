@@ -8,7 +8,7 @@ use super::{
     sections::{Mode, sections},
     swap::Occupant,
 };
-use crate::model::{Finding, Halt, Next, ObjectId, Observed, Reading, Wait, all, policy};
+use crate::model::{policy, prelude::*};
 
 /// What a journal asks for at one moment.
 pub struct NextStep {

@@ -6,38 +6,32 @@ use std::ops::Range;
 use kube::core::Expression;
 use serde_json::json;
 
-use super::{replica_sets, scratch::RETENTION};
+use super::replica_sets;
 use crate::{
-    model::{
-        Halt, Json, Kind, Labels, Object, Observed, Reading, SelectorExt,
-        workload::{self, ordinals},
-    },
+    model::{json::containers, prelude::*},
     traffic::{IDENTITY, MARK},
 };
 
 /// They are found by name, since their labels are those of whichever selector the set last had.
-pub fn pods<'a>(seen: &'a Observed, set: &Object) -> Reading<Vec<&'a Object>> {
+pub fn pods<'a>(seen: &'a Observed, set: &Workload) -> Reading<Vec<&'a Pod>> {
     let of_any_set = Expression::Exists(IDENTITY[1].to_owned());
-    let pods = seen.select(&Kind::POD, set.namespace(), of_any_set.into())?;
-    let is_orphan = |pod: &&Object| pod.controller().is_none() && workload::runs(set, pod);
-    Ok(pods
-        .iter()
-        .filter(is_orphan)
-        .filter(|pod| !pod.is_terminating())
-        .collect())
+    let pods = seen.select_pods(set.namespace(), of_any_set.into())?;
+    let is_orphan = |pod: &&Pod| pod.controller().is_none() && set.runs(pod);
+    let orphans = pods.iter().filter(is_orphan);
+    Ok(orphans.filter(|pod| !pod.is_terminating()).collect())
 }
 
 /// The count that the set needs to keep its pods and claims, if that is more than it has.
-pub fn count(seen: &Observed, set: &Object) -> Reading<Option<i64>> {
+pub fn count(seen: &Observed, set: &Workload) -> Reading<Option<i64>> {
     // A sync that may not list claims still counts the pods.
-    let claims = Halt::catch(workload::claims(seen, set))?.unwrap_or_default();
+    let claims = Halt::catch(set.claims(seen))?.unwrap_or_default();
     reaching(seen, set, claims.iter().map(|claim| claim.ordinal))
 }
 
 /// As `count`, for a set whose own count is known. Under `whenScaled: Retain` its claims may then
 /// be those of an earlier scale-down.
-pub fn count_since(seen: &Observed, set: &Object) -> Reading<Option<i64>> {
-    if set["spec"][RETENTION]["whenScaled"] == "Delete" {
+pub fn count_since(seen: &Observed, set: &Workload) -> Reading<Option<i64>> {
+    if set.deletes_claims_when_scaled() {
         return count(seen, set);
     }
     reaching(seen, set, std::iter::empty())
@@ -45,12 +39,12 @@ pub fn count_since(seen: &Observed, set: &Object) -> Reading<Option<i64>> {
 
 fn reaching(
     seen: &Observed,
-    set: &Object,
+    set: &Workload,
     claimed: impl Iterator<Item = i64>,
 ) -> Reading<Option<i64>> {
     let pods = pods(seen, set)?.into_iter();
-    let running = pods.filter_map(|pod| workload::ordinal(set.name(), pod.name()));
-    let (last, wanted) = (running.chain(claimed).max(), ordinals(set));
+    let running = pods.filter_map(|pod| set.ordinal_of(pod));
+    let (last, wanted) = (running.chain(claimed).max(), set.ordinals());
     Ok(last
         .filter(|last| *last >= wanted.end)
         .map(|last| last + 1 - wanted.start))
@@ -62,9 +56,9 @@ pub fn span(ordinals: &(impl Iterator<Item = i64> + Clone)) -> Option<Range<i64>
 }
 
 /// The set with the containers and volumes that one of its orphans has. What was injected is left out.
-pub fn as_run_by(set: &Object, pod: &Object) -> Object {
+pub fn as_run_by(set: &Workload, pod: &Pod) -> Workload {
     let is_written = |container: &serde_json::Value| {
-        let mut written = workload::containers(workload::template(set));
+        let mut written = containers(set.template());
         written.any(|other| other["name"] == container["name"])
     };
     set.edit(|body| {
@@ -72,29 +66,30 @@ pub fn as_run_by(set: &Object, pod: &Object) -> Object {
         spec["volumes"] = pod["spec"]["volumes"].clone();
         for key in ["containers", "initContainers"] {
             let containers = pod["spec"][key].items().iter();
-            spec[key] = containers.filter(|it| is_written(it)).cloned().collect();
+            let written = containers.filter(|container| is_written(container));
+            spec[key] = written.cloned().collect();
         }
     })
 }
 
 /// An absent Deployment with the template and the count of the ReplicaSets that it is going to adopt.
-pub fn deployment(seen: &Observed, deployment: &Object) -> Reading<Option<Object>> {
+pub fn deployment(seen: &Observed, deployment: &Workload) -> Reading<Option<Workload>> {
     let mut running = replica_sets::owned(seen, deployment)?;
-    let count = |set: &&Object| set["spec"]["replicas"].number();
+    let count = |set: &&Workload| set.replicas().unwrap_or_default();
     running.retain(|set| set.controller().is_none() && count(set) > 0);
     let total: i64 = running.iter().map(count).sum();
     Ok(running.into_iter().max_by_key(count).map(|largest| {
         deployment.edit(|body| {
             body["spec"]["replicas"] = total.into();
-            body["spec"]["template"] = workload::template(largest).clone();
+            body["spec"]["template"] = largest.template().clone();
             body["spec"]["template"]["metadata"]["labels"].forget("pod-template-hash");
         })
     }))
 }
 
 /// The set with the labels that its orphans share, if its own selector misses any of them.
-pub fn former(set: &Object, pods: &[&Object]) -> Option<Object> {
-    let selector = workload::selector(set);
+pub fn former(set: &Workload, pods: &[&Pod]) -> Option<Workload> {
+    let selector = set.selector();
     let missed = pods.iter().find(|pod| !selector.matches(&pod.labels()))?;
     let mut shared: Labels = missed.labels();
     shared.retain(|key, value| {
@@ -103,7 +98,7 @@ pub fn former(set: &Object, pods: &[&Object]) -> Option<Object> {
             || key.starts_with(MARK);
         !is_given && pods.iter().all(|pod| pod.labels().get(key) == Some(value))
     });
-    Some(set.portable().edit(|body| {
+    Some(Workload(set.portable()).edit(|body| {
         body["spec"]["selector"] = json!({"matchLabels": shared});
         body["spec"]["template"]["metadata"]["labels"] = json!(shared);
     }))

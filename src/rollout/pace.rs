@@ -10,26 +10,28 @@ use super::{
     restarts::{self, By, RestartRules},
 };
 use crate::model::{
-    Finding, Json, Kind, Object, Observed, Policy, Reading,
+    Policy,
     json::{at, put},
-    workload,
+    prelude::*,
 };
 
 const STRATEGY: &str = "spec.updateStrategy";
 const MAX_UNAVAILABLE: &str = "spec.updateStrategy.rollingUpdate.maxUnavailable";
 
 /// Whether a new template stops all of a workload's pods first.
-pub fn recreates(workload: &Object) -> bool {
+pub fn recreates(workload: &Workload) -> bool {
     let strategies = [at(workload, STRATEGY), at(workload, "spec.strategy")];
-    strategies.iter().any(|it| it["type"] == "Recreate")
+    strategies
+        .iter()
+        .any(|strategy| strategy["type"] == "Recreate")
 }
 
 /// How many pods `next` lets Kubernetes take down together. A DaemonSet's count is in `current`.
-pub fn at_once(next: &Object, current: &Object) -> i64 {
+pub fn at_once(next: &Workload, current: &Workload) -> i64 {
     let count = if next.is(&Kind::DAEMON_SET) {
-        current["status"]["desiredNumberScheduled"].number()
+        current.counts().wanted
     } else {
-        let ordinals = workload::ordinals(next);
+        let ordinals = next.ordinals();
         ordinals.end - ordinals.start
     };
     let limit = at(next, MAX_UNAVAILABLE);
@@ -40,7 +42,7 @@ pub fn at_once(next: &Object, current: &Object) -> i64 {
 }
 
 /// The workload with a `maxUnavailable` of 1, if it has one that may allow more.
-pub fn singly(workload: &Object) -> Option<Object> {
+pub fn singly(workload: &Workload) -> Option<Workload> {
     let limit = at(workload, MAX_UNAVAILABLE);
     let may_be_more = limit.number() > 1 || !["", "0%"].contains(&limit.text());
     may_be_more.then(|| workload.edit(|body| put(body, MAX_UNAVAILABLE, &1.into())))
@@ -59,17 +61,21 @@ pub fn is_hasty(seen: &Observed, swap: &Swap) -> Reading<bool> {
 /// Refuses a replacement whose pods might not restart one at a time.
 pub(super) fn check(seen: &Observed, swap: &Swap) -> Reading<()> {
     let finding = match unknown_part(at(&swap.new, STRATEGY)) {
-        Some(part) if swap.keeps_pods => Finding::new(format!(
-            "repot does not know how the update strategy's {part} restarts pods"
-        ))
-        .remedy(
-            "migrate under a plain RollingUpdate or OnDelete, and change the strategy afterwards",
-        ),
-        _ if is_hasty(seen, swap)? => Finding::new(format!(
-            "{MAX_UNAVAILABLE} would let Kubernetes restart {} pods at once",
-            at_once(&swap.new, &swap.old)
-        ))
-        .remedy("set it to 1 for this change"),
+        Some(part) if swap.keeps_pods => {
+            let cause =
+                format!("repot does not know how the update strategy's {part} restarts pods");
+            let remedy = "migrate under a plain RollingUpdate or OnDelete, and change the strategy afterwards";
+            Reason::Disruption.finding(cause).remedy(remedy)
+        }
+        _ if is_hasty(seen, swap)? => {
+            let remedy = "set it to 1 for this change";
+            Reason::Disruption
+                .finding(format!(
+                    "{MAX_UNAVAILABLE} would let Kubernetes restart {} pods at once",
+                    at_once(&swap.new, &swap.old)
+                ))
+                .remedy(remedy)
+        }
         _ => return Ok(()),
     };
     Err(finding.on(swap.old.id()).into())
@@ -114,8 +120,18 @@ mod tests {
             (json!("100%"), 3),
         ] {
             let set = set(&json!({"rollingUpdate": {"maxUnavailable": limit}}));
-            assert_eq!(at_once(&set, &set), pods, "{limit}");
-            assert_eq!(at_once(&singly(&set).unwrap_or(set.clone()), &set), 1);
+            assert_eq!(
+                at_once(set.as_workload(), set.as_workload()),
+                pods,
+                "{limit}"
+            );
+            assert_eq!(
+                at_once(
+                    &singly(set.as_workload()).unwrap_or(Workload(set.clone())),
+                    set.as_workload()
+                ),
+                1
+            );
         }
     }
 
@@ -132,8 +148,8 @@ mod tests {
             (json!({"rollingUpdate": {"batch": 2}}), Some("field batch")),
         ] {
             let swap = Swap {
-                old: set(&json!({})),
-                new: set(&strategy),
+                old: Workload(set(&json!({}))),
+                new: Workload(set(&strategy)),
                 fields: Vec::new(),
                 relabel: LabelPatch::default(),
                 relabels_revisions: false,

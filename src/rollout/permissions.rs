@@ -7,7 +7,7 @@ use super::{
     journal::Member,
     restarts::{self, By, RestartCause},
 };
-use crate::model::{Finding, Kind, Observed, Permission, Reading, all, list, workload};
+use crate::model::{Permission, prelude::*};
 
 /// A verb, a group and a resource.
 type Right = (&'static str, &'static str, &'static str);
@@ -27,11 +27,11 @@ pub fn check(seen: &Observed, namespace: &str, journals: &[Journal]) -> Reading<
     }))?;
     let denied: Vec<_> = permitted.into_iter().flatten().collect();
     if !denied.is_empty() {
-        let cause = format!(
-            "the rollout needs permission to {} in the namespace {namespace}",
-            list(denied)
-        );
-        return Err(Finding::new(cause)
+        return Err(Reason::PermissionMissing
+            .finding(format!(
+                "the rollout needs permission to {} in the namespace {namespace}",
+                list(denied)
+            ))
             .remedy("grant it to the user that repot runs as")
             .into());
     }
@@ -44,7 +44,7 @@ pub fn powers(seen: &Observed, journal: &Journal) -> Reading<Vec<Right>> {
     for (member, swap) in journal
         .members
         .iter()
-        .filter_map(|it| Some((it, it.swap.as_ref()?)))
+        .filter_map(|member| Some((member, member.swap.as_ref()?)))
     {
         needed.extend(["create", "delete"].map(|verb| (verb, "apps", "statefulsets")));
         let touches_pods = !swap.relabel.is_empty() || !for_restarts(seen, member)?.is_empty();
@@ -64,11 +64,8 @@ fn untried(journal: &Journal) -> Vec<Right> {
     if !journal.services.is_empty() {
         needed.push(("list", "discovery.k8s.io", "endpointslices"));
     }
-    if journal
-        .services
-        .iter()
-        .any(|service| service.bridge.is_some())
-    {
+    let mut services = journal.services.iter();
+    if services.any(|service| service.bridge.is_some()) {
         needed.push(("delete", "", "services"));
     }
     for swap in journal.swaps() {
@@ -76,7 +73,7 @@ fn untried(journal: &Journal) -> Vec<Right> {
             ["get", "create", "patch", "delete"]
                 .map(|verb| (verb, "coordination.k8s.io", "leases")),
         );
-        if !workload::claim_templates(&swap.old).is_empty() {
+        if !swap.old.claim_templates().is_empty() {
             needed.push(("patch", "", "persistentvolumeclaims"));
         }
         if !swap.replica_sets.is_empty() {

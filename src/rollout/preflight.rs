@@ -9,12 +9,7 @@ use super::{
     roll,
 };
 use crate::{
-    model::{
-        Finding, Json, Kind, Object, Observed, Reading, SelectorExt, Volumes, Write, all,
-        fields::SCRATCH,
-        labels, list,
-        workload::{self, template},
-    },
+    model::{Volumes, fields::SCRATCH, labels, prelude::*},
     traffic::Form,
 };
 
@@ -32,7 +27,7 @@ pub fn swap(
     checks.extend(
         swap.replica_sets
             .iter()
-            .flat_map(|it| [creation(seen, it), deletion(seen, it)]),
+            .flat_map(|swap| [creation(seen, swap), deletion(seen, swap)]),
     );
     if swap.keeps_pods {
         checks.extend([adopters(seen, swap), partition(seen, swap)]);
@@ -40,10 +35,8 @@ pub fn swap(
     let checks = checks.into_iter().map(|check| check.map(|()| Vec::new()));
     let mut notes =
         all(checks.chain([claims::check_templates(seen, &swap.old, &swap.new, volumes)]))?.concat();
-    if swap.keeps_pods
-        && swap.old["spec"]["serviceName"].text() != swap.new["spec"]["serviceName"].text()
-    {
-        notes.push(Finding::new(
+    if swap.keeps_pods && swap.old.service_name() != swap.new.service_name() {
+        notes.push(Reason::Disruption.finding(
             "a new serviceName splits the pods' DNS names between two Services until the roll ends",
         ));
     }
@@ -51,7 +44,7 @@ pub fn swap(
 }
 
 /// Checks that a set's claims can be brought in line with its templates. Tells whether any has to be.
-pub fn claims(seen: &Observed, old: &Object, new: &Object) -> Reading<bool> {
+pub fn claims(seen: &Observed, old: &Workload, new: &Workload) -> Reading<bool> {
     claims::check_updates(seen, old, new)?;
     Ok(!claims::updates(seen, old, new)?.is_empty())
 }
@@ -73,31 +66,30 @@ pub fn journals(
 
     let mut forms = Vec::new();
     for journal in journals {
-        forms.extend(
-            journal
-                .covers
-                .iter()
-                .map(|it| (it.first.clone(), journal.manager.as_str(), it.last.id())),
-        );
-        for it in &journal.services {
-            forms.push((it.first.clone(), &journal.manager, it.last.id()));
-            forms.extend(it.bridge.iter().map(|bridge| {
+        forms.extend(journal.covers.iter().map(|cover| {
+            (
+                cover.first.clone(),
+                journal.manager.as_str(),
+                cover.last.id(),
+            )
+        }));
+        for service in &journal.services {
+            forms.push((service.first.clone(), &journal.manager, service.last.id()));
+            forms.extend(service.bridge.iter().map(|bridge| {
                 (
-                    it.probe_service(Form::Marked, &bridge.to),
+                    service.probe_service(Form::Marked, &bridge.to),
                     SCRATCH,
-                    it.last.id(),
+                    service.last.id(),
                 )
             }));
         }
     }
     all(forms.into_iter().map(|(body, manager, id)| {
         match seen.dry_run(Write::apply(&body, None, manager))? {
-            Err(refusal) => Err(Finding::new(format!(
-                "it cannot be held for the rollout: {}",
-                refusal.message
-            ))
-            .on(id)
-            .into()),
+            Err(refusal) => {
+                let cause = format!("it cannot be held for the rollout: {}", refusal.message);
+                Err(Reason::ServerRefused.finding(cause).on(id).into())
+            }
             Ok(_) => Ok(()),
         }
     }))?;
@@ -107,28 +99,30 @@ pub fn journals(
 /// Tries the changes of labels on one pod of each workload.
 fn labelling(seen: &Observed, journal: &Journal) -> Reading<()> {
     all(journal.swaps().filter(|swap| swap.keeps_pods).map(|swap| {
-        let pods = seen.list(&Kind::POD, swap.old.namespace())?;
-        let Some(pod) = pods.iter().find(|pod| workload::runs(&swap.old, pod)) else {
+        let pods = seen.pods(swap.old.namespace())?;
+        let Some(pod) = pods.iter().find(|pod| swap.old.runs(pod)) else {
             return Ok(());
         };
         let marks = journal
             .services
             .iter()
-            .filter(|it| it.bridge.is_some())
-            .map(|it| it.marking(pod));
+            .filter(|service| service.bridge.is_some())
+            .map(|service| service.marking(pod));
         all(marks
             .chain(swap.relabelling(pod))
             .map(|write| seen.dry_run(write)))?
         .into_iter()
         .filter_map(Result::err)
-        .find(|it| !it.is_stale())
+        .find(|refusal| !refusal.is_stale())
         .map_or(Ok(()), |refusal| {
-            Err(Finding {
-                cause: format!("its pods cannot be relabelled: {}", refusal.message),
-                ..refusal.finding()
-            }
-            .on(swap.old.id())
-            .into())
+            Err(refusal
+                .finding()
+                .with_cause(format!(
+                    "its pods cannot be relabelled: {}",
+                    refusal.message
+                ))
+                .on(swap.old.id())
+                .into())
         })
     }))?;
     Ok(())
@@ -136,7 +130,8 @@ fn labelling(seen: &Observed, journal: &Journal) -> Reading<()> {
 
 fn creation(seen: &Observed, swap: &Swap) -> Reading<()> {
     let invalid = |message: &str| {
-        Err(Finding::new(format!("its replacement is not valid: {message}")).into())
+        let cause = format!("its replacement is not valid: {message}");
+        Err(Reason::InvalidReplacement.finding(cause).into())
     };
     // The name is taken, and so is its place in a count quota. Both are checked after validation.
     if let Err(refusal) = seen.dry_run(Write::create(&swap.new.portable(), SCRATCH))?
@@ -145,7 +140,7 @@ fn creation(seen: &Observed, swap: &Swap) -> Reading<()> {
     {
         return invalid(&refusal.message);
     }
-    if !swap.new.is(&Kind::STATEFUL_SET) {
+    if !swap.new.is_set() {
         return Ok(());
     }
     // Only a pod shows what admission makes of the template. A rule against pods from this user
@@ -154,20 +149,16 @@ fn creation(seen: &Observed, swap: &Swap) -> Reading<()> {
         Ok(seen
             .dry_run(write)?
             .err()
-            .filter(|it| it.code != 409 && !it.is_quota()))
+            .filter(|refusal| refusal.code != 409 && !refusal.is_quota()))
     };
-    let pod = |set: &Object| {
-        Write::create(
-            &roll::pod(set, workload::ordinals(set).start, "preflight"),
-            SCRATCH,
-        )
-    };
+    let pod =
+        |set: &Workload| Write::create(&roll::pod(set, set.ordinals().start, "preflight"), SCRATCH);
     if let [None, Some(refusal)] = all([&swap.old, &swap.new].map(|set| objection(pod(set))))?[..]
-        && !(refusal.code == 403 && refusal.message.ends_with("found"))
+        && !refusal.lacks_a_reference()
     {
         return invalid(&refusal.message);
     }
-    let added = claims::absent(seen, &swap.new, workload::ordinals(&swap.new).take(1))?;
+    let added = claims::absent(seen, &swap.new, swap.new.ordinals().take(1))?;
     let mut refusals = all(added.iter().map(|claim| objection(claims::create(claim))))?
         .into_iter()
         .flatten();
@@ -177,14 +168,13 @@ fn creation(seen: &Observed, swap: &Swap) -> Reading<()> {
 }
 
 fn deletion(seen: &Observed, swap: &Swap) -> Reading<()> {
-    if let held @ [_, ..] = swap.old["metadata"]["finalizers"].items() {
+    let held = list(swap.old.finalizers());
+    if !held.is_empty() {
         let cause = format!(
-            "the finalizer {} would hold its deletion, and no pod would be replaced meanwhile",
-            list(held.iter().map(Json::text))
+            "the finalizer {held} would hold its deletion, and no pod would be replaced meanwhile"
         );
-        return Err(Finding::new(cause)
-            .remedy("have the finalizer's owner remove it first")
-            .into());
+        let remedy = "have the finalizer's owner remove it first";
+        return Err(Reason::FinalizerHolds.finding(cause).remedy(remedy).into());
     }
     match seen.dry_run(Write::delete_as(&swap.old, "Orphan"))? {
         Err(refusal) if !refusal.is_stale() => Err(refusal.finding().into()),
@@ -206,44 +196,41 @@ fn adopters(seen: &Observed, swap: &Swap) -> Reading<()> {
         .into_iter()
         .chain(swap.old.is(&Kind::DEPLOYMENT).then_some(Kind::DEPLOYMENT));
     let controllers = all(kinds.map(|kind| seen.list(&kind, namespace)))?;
-    let pods = seen
-        .list(&Kind::POD, namespace)?
-        .iter()
-        .filter(|pod| workload::runs(&swap.old, pod));
+    let present = seen.pods(namespace)?;
+    let pods = present.iter().filter(|pod| swap.old.runs(pod));
     let states: Vec<_> = pods
         .flat_map(|pod| [swap.relabel.applied_to(&pod.labels()), pod.labels()])
         .collect();
 
-    let is_other = |it: &&Object| it.uid() != swap.old.uid() && !it.is_controlled_by(&swap.old);
-    all(controllers
-        .into_iter()
-        .flatten()
-        .filter(is_other)
-        .map(|other| {
-            let selector = if other.is(&Kind::REPLICATION_CONTROLLER) {
-                labels::demanding(&labels::read(&other["spec"]["selector"]))
-            } else {
-                workload::selector(other)
-            };
-            if !states.iter().any(|labels| selector.matches(labels)) {
-                return Ok(());
-            }
-            Err(Finding::new(format!(
+    let is_other =
+        |other: &&Object| other.uid() != swap.old.uid() && !other.is_controlled_by(&swap.old);
+    let workloads = controllers.into_iter().flatten();
+    all(workloads.filter(is_other).map(|other| {
+        let selector = if other.is(&Kind::REPLICATION_CONTROLLER) {
+            labels::demanding(&other.as_service().selector())
+        } else {
+            other.as_workload().selector()
+        };
+        if !states.iter().any(|labels| selector.matches(labels)) {
+            return Ok(());
+        }
+        Err(Reason::SelectorTakesStrangers
+            .finding(format!(
                 "{} selects its pods too ({selector}), and would adopt and delete them",
                 other.id()
             ))
             .remedy("first delete that one, or give it a selector that misses these pods")
             .into())
-        }))?;
+    }))?;
     Ok(())
 }
 
 fn strangers(seen: &Observed, swap: &Swap) -> Reading<()> {
-    let (old, new) = (workload::selector(&swap.old), workload::selector(&swap.new));
-    let pods = seen.list(&Kind::POD, swap.old.namespace())?.iter();
+    let (old, new) = (swap.old.selector(), swap.new.selector());
+    let pods = seen.pods(swap.old.namespace())?.iter();
     let mut taken = pods.filter(|pod| {
-        workload::is_active(pod)
-            && !workload::runs(&swap.old, pod)
+        pod.is_active()
+            && !swap.old.runs(pod)
             && new.matches(&pod.labels())
             && !old.matches(&pod.labels())
     });
@@ -252,39 +239,41 @@ fn strangers(seen: &Observed, swap: &Swap) -> Reading<()> {
     };
     let owner = pod
         .controller()
-        .map_or("has no controller".to_owned(), |it| {
-            format!("belongs to {} {}", it["kind"].text(), it["name"].text())
+        .map_or("has no controller".to_owned(), |owner| {
+            format!(
+                "belongs to {} {}",
+                owner["kind"].text(),
+                owner["name"].text()
+            )
         });
-    Err(Finding::new(format!(
-        "the new selector ({new}) also takes the pod {}, which {owner}",
-        pod.name()
-    ))
-    .remedy("add to the selector a label that only this workload's pods have")
-    .into())
+    Err(Reason::SelectorTakesStrangers
+        .finding(format!(
+            "the new selector ({new}) also takes the pod {}, which {owner}",
+            pod.name()
+        ))
+        .remedy("add to the selector a label that only this workload's pods have")
+        .into())
 }
 
 /// A new set knows only its own template, so a pod that a partition holds would get that one when
 /// it next restarts.
 fn partition(seen: &Observed, swap: &Swap) -> Reading<()> {
-    let pods = seen
-        .list(&Kind::POD, swap.old.namespace())?
-        .iter()
-        .filter(|pod| pod.is_controlled_by(&swap.old));
-    let first = workload::first_rolling_ordinal(&swap.new);
-    let held = pods
-        .filter(|pod| workload::ordinal(swap.old.name(), pod.name()).is_some_and(|n| n < first));
+    let present = seen.pods(swap.old.namespace())?;
+    let pods = present.iter().filter(|pod| pod.is_controlled_by(&swap.old));
+    let first = swap.new.first_rolling_ordinal();
+    let held = pods.filter(|pod| swap.old.ordinal_of(pod).is_some_and(|n| n < first));
     let exposed = all(held.map(|pod| {
-        let is_kept = restarts::template_of(seen, pod)? == Some(comparable(template(&swap.new)));
+        let is_kept = restarts::template_of(seen, pod)? == Some(comparable(swap.new.template()));
         Ok((!is_kept).then(|| pod.name()))
     }))?;
     let exposed: Vec<_> = exposed.into_iter().flatten().collect();
     if exposed.is_empty() {
         return Ok(());
     }
-    Err(Finding::new(format!(
+    let cause = format!(
         "its partition holds {} on a template that the replacement would forget",
         list(exposed)
-    ))
-    .remedy("finish or revert the partitioned rollout first")
-    .into())
+    );
+    let remedy = "finish or revert the partitioned rollout first";
+    Err(Reason::PodsHeldBack.finding(cause).remedy(remedy).into())
 }

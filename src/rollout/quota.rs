@@ -1,10 +1,7 @@
 //! Adds up what journals need of a namespace's quotas. Dry runs cannot: each one fits alone.
 
 use super::{Journal, claims};
-use crate::model::{
-    Finding, Json, Kind, Object, Observed, Quantity, Reading, all,
-    workload::{self, requested},
-};
+use crate::model::{Quantity, prelude::*};
 
 /// An amount of a resource, by the name that a quota gives it.
 type Need = (String, Quantity);
@@ -15,22 +12,16 @@ pub fn check(seen: &Observed, namespace: &str, journals: &[Journal]) -> Reading<
         return Ok(());
     }
     let quotas = seen.list(&Kind::QUOTA, namespace)?;
-    let limits = quotas
-        .iter()
-        .filter(|it| it["spec"]["scopes"].is_null() && it["spec"]["scopeSelector"].is_null());
+    let limits = quotas.iter().filter(|quota| {
+        quota["spec"]["scopes"].is_null() && quota["spec"]["scopeSelector"].is_null()
+    });
     let limits = limits.flat_map(|quota| {
-        quota["spec"]["hard"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(move |it| (quota, it))
+        let limits = quota["spec"]["hard"].as_object().into_iter().flatten();
+        limits.map(move |limit| (quota, limit))
     });
     all(limits.map(|(quota, (resource, hard))| {
-        let needed: Quantity = needs
-            .iter()
-            .filter(|(name, _)| name == resource)
-            .map(|(_, amount)| *amount)
-            .sum();
+        let matching = needs.iter().filter(|(name, _)| name == resource);
+        let needed: Quantity = matching.map(|(_, amount)| *amount).sum();
         let free = Quantity::read(hard) - Quantity::read(&quota["status"]["used"][resource]);
         if needed <= free {
             return Ok(());
@@ -39,49 +30,41 @@ pub fn check(seen: &Observed, namespace: &str, journals: &[Journal]) -> Reading<
             "the quota {} has {free} of {resource} left, and the migration needs {needed}",
             quota.name()
         );
-        Err(Finding::new(cause)
-            .remedy(format!(
-                "raise it by {}, in an earlier commit",
-                needed - free
-            ))
-            .into())
+        let remedy = format!("raise it by {}, in an earlier commit", needed - free);
+        Err(Reason::QuotaExceeded.finding(cause).remedy(remedy).into())
     }))?;
     Ok(())
 }
 
 fn needs(seen: &Observed, journal: &Journal) -> Reading<Vec<Need>> {
     let mut needs = Vec::new();
-    for _ in journal
-        .services
-        .iter()
-        .filter(|service| service.bridge.is_some())
-    {
+    let services = journal.services.iter();
+    for _ in services.filter(|service| service.bridge.is_some()) {
         needs.extend(["services", "count/services"].map(|name| (name.to_owned(), Quantity::ONE)));
     }
     for member in &journal.members {
-        let Some(set) = member
-            .swap
-            .as_ref()
-            .map(|swap| &swap.new)
-            .or(member.manifest.as_ref())
-        else {
+        let replacement = member.swap.as_ref().map(|swap| &swap.new);
+        let Some(set) = replacement.or(member.manifest.as_ref()) else {
             continue;
         };
-        for it in workload::claims(seen, set)?
+        for used in set
+            .claims(seen)?
             .iter()
-            .filter(|it| member.updates_claims && it.can_grow())
+            .filter(|used| member.updates_claims && used.can_grow())
         {
             needs.extend(by_class(
-                it.claim,
+                used.claim,
                 "requests.storage",
-                requested(it.template) - requested(it.claim),
+                used.template.requested() - used.claim.requested(),
             ));
         }
         let Some(swap) = &member.swap else { continue };
-        for claim in claims::absent(seen, &swap.new, workload::ordinals(&swap.new))? {
+        for claim in claims::absent(seen, &swap.new, swap.new.ordinals())? {
             // The dry run fills in the default class.
-            let claim = seen.dry_run(claims::create(&claim))?.unwrap_or(&claim);
-            needs.extend(by_class(claim, "requests.storage", requested(claim)));
+            let claim = seen
+                .dry_run(claims::create(&claim))?
+                .map_or(&claim, Object::as_claim);
+            needs.extend(by_class(claim, "requests.storage", claim.requested()));
             needs.extend(by_class(claim, "persistentvolumeclaims", Quantity::ONE));
             needs.push(("count/persistentvolumeclaims".to_owned(), Quantity::ONE));
         }
@@ -89,8 +72,8 @@ fn needs(seen: &Observed, journal: &Journal) -> Reading<Vec<Need>> {
     Ok(needs)
 }
 
-fn by_class(claim: &Object, resource: &str, amount: Quantity) -> [Need; 2] {
-    let class = claim["spec"]["storageClassName"].text();
+fn by_class(claim: &Claim, resource: &str, amount: Quantity) -> [Need; 2] {
+    let class = claim.class();
     [
         (resource.to_owned(), amount),
         (

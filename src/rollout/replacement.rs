@@ -12,10 +12,9 @@ use super::{
 };
 use crate::{
     model::{
-        FieldSet, Finding, Json, Kind, LabelPatch, Object, Observed, Permission, Policy, Predictor,
-        Reading, Restart, Strategy,
+        FieldSet, LabelPatch, Permission, Policy, Predictor, Restart, Strategy,
         fields::{self, SCRATCH},
-        workload::{self, template_labels},
+        prelude::*,
     },
     traffic::MARK,
 };
@@ -23,28 +22,24 @@ use crate::{
 /// `new` is the finished replacement, and `fields` are those that forbid an update to it.
 pub fn swap(
     seen: &Observed,
-    live: &Object,
-    new: Object,
+    live: &Workload,
+    new: Workload,
     fields: Vec<String>,
     policy: Policy,
     manager: &str,
 ) -> Reading<Swap> {
     let keeps_pods = policy.strategy() != Strategy::Recreate;
 
-    let pods = seen.select(&Kind::POD, live.namespace(), workload::selector(live))?;
-    let own = || pods.iter().filter(|pod| workload::runs(live, pod));
+    let pods = live.pods(seen)?;
+    let own = || pods.iter().copied();
     let restarts_all = keeps_pods && policy.restart == Restart::All;
-    let stale_pods = own()
-        .filter(|_| restarts_all)
-        .map(|pod| pod.uid().to_owned())
-        .collect();
-    let templates = replica_sets::owned(seen, live)?
-        .into_iter()
-        .chain([live])
-        .map(template_labels);
-    let holders: Vec<_> = own().map(Object::labels).chain(templates).collect();
-    let model = template_labels(&new);
-    let relabel = LabelPatch::to_satisfy(&workload::selector(&new), &model, &holders);
+    let renewed = own().filter(|_| restarts_all);
+    let stale_pods = renewed.map(|pod| pod.uid().to_owned()).collect();
+    let makers = replica_sets::owned(seen, live)?.into_iter().chain([live]);
+    let templates = makers.map(Workload::template_labels);
+    let holders: Vec<_> = own().map(|pod| pod.labels()).chain(templates).collect();
+    let model = new.template_labels();
+    let relabel = LabelPatch::to_satisfy(&new.selector(), &model, &holders);
     let relabel = own()
         .flat_map(|pod| {
             relabelled_keys(live, pod).filter(|key| pod.labels().get(key) != model.get(key))
@@ -80,10 +75,10 @@ pub fn swap(
 
 /// The labels that an earlier migration may have changed on a pod. After a revert the pod's template
 /// is the current one again, so no roll would change them back. A bridge takes its own label off.
-fn relabelled_keys<'a>(live: &'a Object, pod: &'a Object) -> impl Iterator<Item = String> {
+fn relabelled_keys<'a>(live: &'a Workload, pod: &'a Pod) -> impl Iterator<Item = String> {
     let borrowed = fields::entries(pod)
         .iter()
-        .filter(|it| it["manager"] == SCRATCH)
+        .filter(|entry| entry["manager"] == SCRATCH)
         .map(FieldSet::of);
     let given = borrowed.flat_map(|set| {
         pod.labels()
@@ -91,44 +86,44 @@ fn relabelled_keys<'a>(live: &'a Object, pod: &'a Object) -> impl Iterator<Item 
             .filter(move |key| !key.starts_with(MARK) && set.holds(&["metadata", "labels", key]))
     });
     let rules = live["spec"]["selector"]["matchExpressions"].items().iter();
-    let removed = rules.filter(|it| it["operator"] == "DoesNotExist" || it["operator"] == "NotIn");
-    given.chain(removed.map(|it| it["key"].text().to_owned()))
+    let removed =
+        rules.filter(|rule| rule["operator"] == "DoesNotExist" || rule["operator"] == "NotIn");
+    given.chain(removed.map(|rule| rule["key"].text().to_owned()))
 }
 
 pub fn build(
     seen: &Observed,
     predictor: Predictor,
-    manifest: &Object,
+    manifest: &Workload,
     forbidden: &Forbidden,
-) -> Reading<Object> {
-    let Predictor { live, manager, .. } = predictor;
+) -> Reading<Workload> {
+    let (live, manager) = (predictor.live.as_workload(), predictor.manager);
     let twin = classify::twin(live, manifest, &forbidden.fields);
     let answer = predictor.apply(seen, &twin)?;
     let answer = answer.map_err(|refusal| {
-        Finding::new(format!("its replacement is not valid: {}", refusal.message))
+        Reason::InvalidReplacement
+            .finding(format!("its replacement is not valid: {}", refusal.message))
     })?;
 
     let labels = classify::twin_labels(live, manifest)
-        .undo(&template_labels(manifest))
-        .applied_to(&template_labels(answer));
+        .undo(&manifest.template_labels())
+        .applied_to(&answer.as_workload().template_labels());
     let stand_ins = classify::stand_in_volumes(live, manifest);
-    Ok(
-        classify::copy(&forbidden.intended, &answer.portable(), &forbidden.fields).edit(|body| {
-            body["metadata"]["managedFields"] =
-                ownership(answer, &forbidden.fields, manager).into();
-            let template = &mut body["spec"]["template"];
-            template["metadata"]["labels"] = json!(labels);
-            if let Some(volumes) = template["spec"]
-                .get_mut("volumes")
-                .and_then(Value::as_array_mut)
-            {
-                volumes.retain(|volume| !stand_ins.contains(&volume["name"].text()));
-                if volumes.is_empty() {
-                    template["spec"].forget("volumes");
-                }
+    let copy = classify::copy(&forbidden.intended, &answer.portable(), &forbidden.fields);
+    Ok(Workload(copy).edit(|body| {
+        body["metadata"]["managedFields"] = ownership(answer, &forbidden.fields, manager).into();
+        let template = &mut body["spec"]["template"];
+        template["metadata"]["labels"] = json!(labels);
+        if let Some(volumes) = template["spec"]
+            .get_mut("volumes")
+            .and_then(Value::as_array_mut)
+        {
+            volumes.retain(|volume| !stand_ins.contains(&volume["name"].text()));
+            if volumes.is_empty() {
+                template["spec"].forget("volumes");
             }
-        }),
-    )
+        }
+    }))
 }
 
 /// The twin's owners, less those whom a forced apply of the changed fields would have displaced.
@@ -141,8 +136,8 @@ fn ownership(answer: &Object, changed: &[String], manager: &str) -> Vec<Value> {
             if entry["manager"] == manager {
                 return Some(entry.clone());
             }
-            let rest = changed.iter().fold(FieldSet::of(entry), |set, it| {
-                set.without(&it.split('.').collect::<Vec<_>>())
+            let rest = changed.iter().fold(FieldSet::of(entry), |set, path| {
+                set.without(&path.split('.').collect::<Vec<_>>())
             });
             fields::with_set(entry, &rest)
         })

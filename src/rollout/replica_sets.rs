@@ -6,10 +6,7 @@
 use serde_json::json;
 
 use super::{journal::Swap, swap::Occupant};
-use crate::model::{
-    Json, Kind, Object, Observed, Reading, all, fields, labels,
-    workload::{self, template_labels},
-};
+use crate::model::{fields, labels, prelude::*};
 
 /// The swaps that a Deployment's swap needs now. Its controller makes, scales and deletes
 /// ReplicaSets for as long as it stands, so only those that are under way are taken from the journal.
@@ -24,27 +21,25 @@ pub fn swaps(seen: &Observed, outer: &Swap, manager: &str) -> Reading<Vec<Swap>>
             let inner = all(outer
                 .replica_sets
                 .iter()
-                .map(|it| it.occupant(seen, manager)))?;
-            let is_under_way = |it: &Occupant| match it {
+                .map(|swap| swap.occupant(seen, manager)))?;
+            let is_under_way = |found: &Occupant| match found {
                 Occupant::Old(_) => false,
                 Occupant::Absent | Occupant::Terminating => !matches!(occupant, Occupant::Old(_)),
                 Occupant::Replaced(_) => true,
             };
+            let pairs = outer.replica_sets.iter().zip(inner);
             swaps.extend(
-                outer
-                    .replica_sets
-                    .iter()
-                    .zip(inner)
-                    .filter(|(_, it)| is_under_way(it))
-                    .map(|(it, _)| it.clone()),
+                pairs
+                    .filter(|(_, occupant)| is_under_way(occupant))
+                    .map(|(swap, _)| swap.clone()),
             );
         }
     }
     for live in owned(seen, &outer.old)? {
-        let is_stale = [live.labels(), template_labels(live)]
+        let is_stale = [live.labels(), live.template_labels()]
             .iter()
-            .any(|it| outer.relabel.would_change(it));
-        if is_stale && !swaps.iter().any(|it| it.old.name() == live.name()) {
+            .any(|labels| outer.relabel.would_change(labels));
+        if is_stale && !swaps.iter().any(|swap| swap.old.name() == live.name()) {
             swaps.push(swap(live, outer));
         }
     }
@@ -53,24 +48,25 @@ pub fn swaps(seen: &Observed, outer: &Swap, manager: &str) -> Reading<Vec<Swap>>
 }
 
 /// The ReplicaSets that a Deployment has, or has just let go of.
-pub fn owned<'a>(seen: &'a Observed, deployment: &Object) -> Reading<Vec<&'a Object>> {
+pub fn owned<'a>(seen: &'a Observed, deployment: &Workload) -> Reading<Vec<&'a Workload>> {
     if !deployment.is(&Kind::DEPLOYMENT) {
         return Ok(Vec::new());
     }
     let selected = seen.select(
         &Kind::REPLICA_SET,
         deployment.namespace(),
-        workload::selector(deployment),
+        deployment.selector(),
     )?;
-    let is_its_own = |it: &&Object| it.controller().is_none() || it.is_controlled_by(deployment);
+    let is_its_own = |set: &&Object| set.controller().is_none() || set.is_controlled_by(deployment);
     Ok(selected
         .iter()
-        .filter(|it| !it.is_terminating())
+        .filter(|set| !set.is_terminating())
         .filter(is_its_own)
+        .map(Object::as_workload)
         .collect())
 }
 
-fn swap(live: &Object, outer: &Swap) -> Swap {
+fn swap(live: &Workload, outer: &Swap) -> Swap {
     // With its owner, a ReplicaSet that is created again would be collected, and its pods with it.
     let old = fields::with_owners(live).edit(|body| {
         body["metadata"].forget("ownerReferences");
@@ -79,7 +75,7 @@ fn swap(live: &Object, outer: &Swap) -> Swap {
     let new = old.edit(|body| {
         body["metadata"]["labels"] = json!(outer.relabel.applied_to(&live.labels()));
         body["spec"]["template"]["metadata"]["labels"] =
-            json!(outer.relabel.applied_to(&template_labels(live)));
+            json!(outer.relabel.applied_to(&live.template_labels()));
         body["spec"]["selector"] = outer.new["spec"]["selector"].clone();
         for (key, value) in labels::read(&live["spec"]["selector"]["matchLabels"]) {
             if key == "pod-template-hash" {
@@ -88,8 +84,8 @@ fn swap(live: &Object, outer: &Swap) -> Swap {
         }
     });
     Swap {
-        old,
-        new,
+        old: Workload(old),
+        new: Workload(new),
         fields: vec!["spec.selector".to_owned()],
         relabel: outer.relabel.clone(),
         keeps_pods: true,

@@ -9,10 +9,7 @@ use crate::{
         pods,
         rollout::{Rollout, has_old_subdomain, lacks_volume},
     },
-    model::{
-        Json, Kind, Object, Observed, Policy, Reading, Restart, Strategy, all,
-        workload::{self, is_ready, ordinals, template},
-    },
+    model::{Policy, Restart, Strategy, prelude::*},
 };
 
 /// What repot may do to a workload's pods.
@@ -45,7 +42,7 @@ impl<'a> RestartRules<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Due<'a> {
-    pub pod: &'a Object,
+    pub pod: &'a Pod,
     pub reason: RestartCause,
     pub by: By,
 }
@@ -116,9 +113,9 @@ pub fn pod_work(due: &[Due], rules: RestartRules) -> Option<PodWork> {
 pub fn of_member<'a>(
     seen: &'a Observed,
     member: &Member,
-    predicted: Option<&Object>,
+    predicted: Option<&Workload>,
 ) -> Reading<Vec<Due<'a>>> {
-    let (swap, live) = (member.swap.as_ref(), seen.get(&member.target)?);
+    let (swap, live) = (member.swap.as_ref(), seen.workload(&member.target)?);
     let Some(current) = live.or(swap.map(|swap| &swap.old)).or(predicted) else {
         return Ok(Vec::new());
     };
@@ -129,31 +126,25 @@ pub fn of_member<'a>(
             reason: RestartCause::Recreate,
             by: By::Repot,
         };
-        return Ok(running(seen, current, next)?
-            .into_iter()
-            .map(recreated)
-            .collect());
+        let pods = running(seen, current, next)?;
+        return Ok(pods.into_iter().map(recreated).collect());
     }
     // A Deployment's ReplicaSets are relabelled with their pods, so new labels alone roll nothing.
     let current = current.edit(|body| {
         if let Some(swap) = swap.filter(|_| current.is(&Kind::DEPLOYMENT)) {
-            let labels = swap.relabel.applied_to(&workload::template_labels(current));
+            let labels = swap.relabel.applied_to(&current.template_labels());
             body["spec"]["template"]["metadata"]["labels"] = serde_json::json!(labels);
         }
     });
-    due(
-        seen,
-        &current,
-        next,
-        RestartRules::of_member(&member.after_swap()),
-    )
+    let member = member.after_swap();
+    due(seen, &current, next, RestartRules::of_member(&member))
 }
 
 /// The pods of `current` that have to restart to become those of `next`, first one first.
 pub fn due<'a>(
     seen: &'a Observed,
-    current: &Object,
-    next: &Object,
+    current: &Workload,
+    next: &Workload,
     rules: RestartRules,
 ) -> Reading<Vec<Due<'a>>> {
     let pods = running(seen, current, next)?;
@@ -170,22 +161,18 @@ pub fn due<'a>(
 }
 
 /// The pods that run now, apart from those that a scale-down removes.
-fn running<'a>(seen: &'a Observed, current: &Object, next: &Object) -> Reading<Vec<&'a Object>> {
-    let selected = seen.select(&Kind::POD, current.namespace(), workload::selector(current))?;
-    let stays = |pod: &&Object| {
-        let ordinal = workload::ordinal(next.name(), pod.name());
-        !next.is(&Kind::STATEFUL_SET) || ordinal.is_some_and(|n| ordinals(next).contains(&n))
+fn running<'a>(seen: &'a Observed, current: &Workload, next: &Workload) -> Reading<Vec<&'a Pod>> {
+    let stays = |pod: &&Pod| {
+        let ordinal = next.ordinal_of(pod);
+        !next.is(&Kind::STATEFUL_SET) || ordinal.is_some_and(|n| next.ordinals().contains(&n))
     };
-    let own = selected.iter().filter(|pod| workload::runs(current, pod));
-    Ok(own
-        .filter(|pod| workload::is_active(pod))
-        .filter(stays)
-        .collect())
+    let own = current.pods(seen)?.into_iter();
+    Ok(own.filter(|pod| pod.is_active()).filter(stays).collect())
 }
 
 /// The template that a set's pod was made from, if its ControllerRevision can be read.
-pub fn template_of(seen: &Observed, pod: &Object) -> Reading<Option<Value>> {
-    let revision = Kind::REVISION.at(pod.namespace(), workload::revision(pod));
+pub fn template_of(seen: &Observed, pod: &Pod) -> Reading<Option<Value>> {
+    let revision = Kind::REVISION.at(pod.namespace(), pod.revision());
     Ok(seen.get_if_permitted(&revision)?.map(|revision| {
         let mut template = revision["data"]["spec"]["template"].clone();
         template.forget("$patch");
@@ -201,15 +188,15 @@ pub fn comparable(template: &Value) -> Value {
 }
 
 struct Judge<'a> {
-    current: &'a Object,
-    next: &'a Object,
+    current: &'a Workload,
+    next: &'a Workload,
     rules: RestartRules<'a>,
-    pods: &'a [&'a Object],
+    pods: &'a [&'a Pod],
 }
 
 impl Judge<'_> {
-    fn due<'p>(&self, seen: &Observed, pod: &'p Object) -> Reading<Option<Due<'p>>> {
-        let (is_set, ordinal) = (self.next.is(&Kind::STATEFUL_SET), self.ordinal(pod));
+    fn due<'p>(&self, seen: &Observed, pod: &'p Pod) -> Reading<Option<Due<'p>>> {
+        let (is_set, ordinal) = (self.next.is_set(), self.ordinal(pod));
         let is_asked = self.rules.stale_pods.iter().any(|uid| uid == pod.uid());
         let reason = if is_set && lacks_volume(self.next, ordinal, pod) {
             RestartCause::Volume
@@ -222,7 +209,7 @@ impl Judge<'_> {
         } else {
             return Ok(None);
         };
-        let is_on_delete = self.next["spec"]["updateStrategy"]["type"] == "OnDelete";
+        let is_on_delete = self.next.is_on_delete();
         let is_ours = !is_on_delete && self.rules.restart != Restart::Manual;
         let may_evict = is_ours && (self.rules.evicts || !is_set);
         let is_stuck = is_set && is_ours && reason != RestartCause::Asked && pods::is_failing(pod);
@@ -246,81 +233,76 @@ impl Judge<'_> {
         match (due.reason, due.by) {
             (RestartCause::Failing, _) => (0, ordinal),
             (_, By::Kubernetes) => (3, -ordinal),
-            _ if !is_ready(due.pod) => (1, ordinal),
+            _ if !due.pod.is_ready() => (1, ordinal),
             (RestartCause::Volume, _) => (2, ordinal),
             _ => (4, -ordinal),
         }
     }
 
-    fn ordinal(&self, pod: &Object) -> i64 {
-        workload::ordinal(self.next.name(), pod.name()).unwrap_or_default()
+    fn ordinal(&self, pod: &Pod) -> i64 {
+        self.next.ordinal_of(pod).unwrap_or_default()
     }
 
-    fn has_old_template(&self, seen: &Observed, pod: &Object) -> Reading<bool> {
-        let is_changed = template(self.current) != template(self.next);
-        if !self.next.is(&Kind::STATEFUL_SET) {
+    fn has_old_template(&self, seen: &Observed, pod: &Pod) -> Reading<bool> {
+        let is_changed = self.current.template() != self.next.template();
+        if !self.next.is_set() {
             return Ok(is_changed);
         }
-        if self.ordinal(pod) < workload::first_rolling_ordinal(self.next) {
+        if self.ordinal(pod) < self.next.first_rolling_ordinal() {
             return Ok(false);
         }
-        let newest = self.current["status"]["updateRevision"].as_str();
+        let newest = self.current.update_revision();
         match newest.filter(|_| self.current.is_observed()) {
-            Some(newest) if newest == workload::revision(pod) => Ok(is_changed),
+            Some(newest) if newest == pod.revision() => Ok(is_changed),
             Some(_) if !is_changed => Ok(true),
             // A revert spares the pods that have not rolled yet.
             _ => Ok(template_of(seen, pod)?
-                .map_or(is_changed, |own| own != comparable(template(self.next)))),
+                .map_or(is_changed, |own| own != comparable(self.next.template()))),
         }
     }
 
     /// Whether one of a pod's volumes has grown since it started, and its file system has not.
-    fn awaits_resize(&self, seen: &Observed, pod: &Object) -> Reading<bool> {
+    fn awaits_resize(&self, seen: &Observed, pod: &Pod) -> Reading<bool> {
         if self.rules.restart != Restart::All {
             return Ok(false);
         }
-        let (rollout, started) = (
-            Rollout::read(seen, self.current)?,
-            pods::time(&pod["metadata"]["creationTimestamp"]),
-        );
+        let rollout = Rollout::read(seen, self.current)?;
+        let started = pod["metadata"]["creationTimestamp"].time();
         let growing = rollout
             .growing()
             .filter(|claim| claim.ordinal == self.ordinal(pod));
         let mut pending =
-            growing.filter_map(|it| it.claim.true_condition("FileSystemResizePending"));
-        Ok(pending.any(|condition| started < pods::time(&condition["lastTransitionTime"])))
+            growing.filter_map(|used| used.claim.true_condition("FileSystemResizePending"));
+        Ok(pending.any(|condition| started < condition["lastTransitionTime"].time()))
     }
 
     /// An ordered set rolls nothing while one of its pods runs without being ready.
-    fn halts_the_controller(&self, pod: &Object) -> bool {
-        self.next.is(&Kind::STATEFUL_SET)
-            && workload::is_ordered(self.next)
-            && pod["status"]["phase"] == "Running"
-            && !is_ready(pod)
+    fn halts_the_controller(&self, pod: &Pod) -> bool {
+        self.next.is_set()
+            && self.next.is_ordered()
+            && pod.phase() == "Running"
+            && !pod.is_ready()
             && self.comes_back_new(pod)
     }
 
     /// Whether the controller would replace the pod at once, and from the newest template.
-    fn comes_back(&self, pod: &Object) -> bool {
-        let below = ordinals(self.next).start..self.ordinal(pod);
+    fn comes_back(&self, pod: &Pod) -> bool {
+        let below = self.next.ordinals().start..self.ordinal(pod);
         let ready_below = self
             .pods
             .iter()
-            .filter(|other| is_ready(other) && below.contains(&self.ordinal(other)));
-        let has_its_turn =
-            !workload::is_ordered(self.next) || ready_below.count() == below.clone().count();
+            .filter(|other| other.is_ready() && below.contains(&self.ordinal(other)));
+        let has_its_turn = !self.next.is_ordered() || ready_below.count() == below.clone().count();
         has_its_turn && self.comes_back_new(pod)
     }
 
     /// Without `rollingUpdate`, the controller recreates as many low ordinals from the old template
     /// as it still has pods of it.
-    fn comes_back_new(&self, pod: &Object) -> bool {
+    fn comes_back_new(&self, pod: &Pod) -> bool {
         let status = &self.next["status"];
-        let is_old = |pod: &Object| status["currentRevision"] == workload::revision(pod);
-        let mut above = self
-            .pods
-            .iter()
-            .filter(|other| self.ordinal(other) > self.ordinal(pod));
+        let is_old = |pod: &Pod| status["currentRevision"] == pod.revision();
+        let pods = self.pods.iter();
+        let mut above = pods.filter(|other| self.ordinal(other) > self.ordinal(pod));
         !self.next["spec"]["updateStrategy"]["rollingUpdate"].is_null()
             || status["currentRevision"] == status["updateRevision"]
             || !is_old(pod)

@@ -12,17 +12,12 @@ use crate::{
         self,
         rollout::{Rollout, lacks_volume},
     },
-    model::{
-        Json, Kind, Next, Object, Observed, Reading, Wait, Write,
-        fields::PODS,
-        list,
-        workload::{self, claim_templates, is_ready, template},
-    },
+    model::{ClaimTemplate, fields::PODS, prelude::*},
 };
 
 /// The next write or wait, or `Done` once an object is healthy, with every pod and claim as it
 /// describes them.
-pub(super) fn next(seen: &Observed, live: &Object, rules: RestartRules) -> Reading<Next> {
+pub(super) fn next(seen: &Observed, live: &Workload, rules: RestartRules) -> Reading<Next> {
     if !live.is(&Kind::STATEFUL_SET) || live.is_terminating() {
         return after_kubernetes(seen, live, rules);
     }
@@ -50,26 +45,27 @@ pub(super) fn next(seen: &Observed, live: &Object, rules: RestartRules) -> Readi
             live.id(),
             format!("its operator has yet to restart {names}"),
         ),
-        By::You => Next::Wait(
-            Wait::new(
-                live.id(),
-                format!("pods need a restart that is left to you: {names}"),
-            )
-            .by_person("delete them in that order, each once the last one is ready"),
-        ),
+        By::You => {
+            let cause = format!("pods need a restart that is left to you: {names}");
+            let remedy = "delete them in that order, each once the last one is ready";
+            Next::Wait(Wait::new(live.id(), cause).by_person(Reason::RestartLeftToYou, remedy))
+        }
     })
 }
 
 /// As `next`, for an object that is in no journal. Only a journal may touch a pod, so that takes a new plan.
 pub fn follow(seen: &Observed, live: &Object, rules: RestartRules) -> Reading<Next> {
-    Ok(match next(seen, live, rules)? {
+    if !live.is(&Kind::STATEFUL_SET) {
+        return Ok(health::check(seen, live)?.into());
+    }
+    Ok(match next(seen, live.as_workload(), rules)? {
         Next::Write(..) => Next::Replan,
         other => other,
     })
 }
 
 /// Deletes the failing pods that keep a change from reaching a set, and waits for nothing.
-pub(super) fn mend(seen: &Observed, live: &Object, rules: RestartRules) -> Reading<Next> {
+pub(super) fn mend(seen: &Observed, live: &Workload, rules: RestartRules) -> Reading<Next> {
     if !live.is_observed() {
         return Ok(Rollout::read(seen, live)?.wait().into());
     }
@@ -81,7 +77,7 @@ pub(super) fn mend(seen: &Observed, live: &Object, rules: RestartRules) -> Readi
 }
 
 /// Any other kind rolls by itself. Under `restart: all`, repot then evicts the pods that are left.
-fn after_kubernetes(seen: &Observed, live: &Object, rules: RestartRules) -> Reading<Next> {
+fn after_kubernetes(seen: &Observed, live: &Workload, rules: RestartRules) -> Reading<Next> {
     let wait = health::check(seen, live)?;
     if wait.is_some() || rules.stale_pods.is_empty() {
         return Ok(wait.into());
@@ -94,7 +90,12 @@ fn after_kubernetes(seen: &Observed, live: &Object, rules: RestartRules) -> Read
 }
 
 /// Takes down the first pod that is due, once the gates are open and its volumes are there.
-fn restart(seen: &Observed, workload: &Object, due: &[Due], rules: RestartRules) -> Reading<Next> {
+fn restart(
+    seen: &Observed,
+    workload: &Workload,
+    due: &[Due],
+    rules: RestartRules,
+) -> Reading<Next> {
     let first = due[0];
     let candidate = Candidate {
         workload,
@@ -106,7 +107,7 @@ fn restart(seen: &Observed, workload: &Object, due: &[Due], rules: RestartRules)
     if let Some(wait) = gates::closed(seen, candidate).next() {
         return wait.map(Next::Wait);
     }
-    if let Some(ordinal) = workload::ordinal(workload.name(), first.pod.name())
+    if let Some(ordinal) = workload.ordinal_of(first.pod)
         && first.is_eviction()
         && first.reason == RestartCause::Volume
     {
@@ -130,7 +131,7 @@ fn fill_gap(seen: &Observed, rollout: &Rollout) -> Reading<Option<Next>> {
     if let creation @ Next::Write(..) = claims::provide(seen, set, gap)? {
         return Ok(Some(creation));
     }
-    let pod = pod(set, gap, set["status"]["updateRevision"].text()).edit(|body| {
+    let pod = pod(set, gap, set.update_revision().unwrap_or_default()).edit(|body| {
         body["metadata"]["ownerReferences"] = json!([{
             "apiVersion": "apps/v1", "kind": "StatefulSet", "name": set.name(), "uid": set.uid(), "controller": true,
         }]);
@@ -143,27 +144,26 @@ fn fill_gap(seen: &Observed, rollout: &Rollout) -> Reading<Option<Next>> {
 
 /// An online resize passes through `FileSystemResizePending` too, so that alone evicts nothing.
 fn resize_wait(rollout: &Rollout) -> Option<Wait> {
-    let pending = rollout
-        .growing()
-        .filter(|it| it.claim.true_condition("FileSystemResizePending").is_some());
-    let names: Vec<_> = pending.map(|it| it.claim.name()).collect();
+    let pending = rollout.growing().filter(|used| {
+        used.claim
+            .true_condition("FileSystemResizePending")
+            .is_some()
+    });
+    let names: Vec<_> = pending.map(|used| used.claim.name()).collect();
     let is_rolled =
-        rollout.missing().next().is_none() && rollout.wanted().all(|(_, pod)| is_ready(pod));
+        rollout.missing().next().is_none() && rollout.wanted().all(|(_, pod)| pod.is_ready());
     (is_rolled && !names.is_empty()).then(|| {
-        Wait::new(
-            rollout.set.id(),
-            format!("file systems have yet to grow: {}", list(names)),
-        )
-        .by_person(
-            "if they stay so, delete their pods one at a time, or set repot.dev/restart: all",
-        )
+        let cause = format!("file systems have yet to grow: {}", list(names));
+        let remedy =
+            "if they stay so, delete their pods one at a time, or set repot.dev/restart: all";
+        Wait::new(rollout.set.id(), cause).by_person(Reason::RestartLeftToYou, remedy)
     })
 }
 
 /// The pod that a set's controller would create for an ordinal, without its owner.
-pub fn pod(set: &Object, ordinal: i64, revision: &str) -> Object {
+pub fn pod(set: &Workload, ordinal: i64, revision: &str) -> Object {
     let name = format!("{}-{ordinal}", set.name());
-    let mut pod = template(set).clone();
+    let mut pod = set.template().clone();
     pod["apiVersion"] = "v1".into();
     pod["kind"] = "Pod".into();
     pod["metadata"]["name"] = name.as_str().into();
@@ -173,25 +173,18 @@ pub fn pod(set: &Object, ordinal: i64, revision: &str) -> Object {
     labels["apps.kubernetes.io/pod-index"] = ordinal.to_string().into();
     labels["controller-revision-hash"] = revision.into();
 
-    let from_claim = |it: &Value| {
-        let claim = claims::instance(set, it, ordinal);
-        json!({"name": it["metadata"]["name"], "persistentVolumeClaim": {"claimName": claim.name()}})
+    let from_claim = |template: &ClaimTemplate| {
+        let claim = claims::instance(set, template, ordinal);
+        json!({
+            "name": template["metadata"]["name"],
+            "persistentVolumeClaim": {"claimName": claim.name()},
+        })
     };
-    let is_shadowed = |volume: &Value| {
-        claim_templates(set)
-            .iter()
-            .any(|it| it["metadata"]["name"] == volume["name"])
-    };
-    let others = template(set)["spec"]["volumes"]
-        .items()
-        .iter()
-        .filter(|it| !is_shadowed(it))
-        .cloned();
-    pod["spec"]["volumes"] = claim_templates(set)
-        .iter()
-        .map(from_claim)
-        .chain(others)
-        .collect();
+    let is_shadowed = |volume: &Value| set.claim_template(volume["name"].text()).is_some();
+    let declared = set.template()["spec"]["volumes"].items().iter();
+    let others = declared.filter(|volume| !is_shadowed(volume)).cloned();
+    let templates = set.claim_templates();
+    pod["spec"]["volumes"] = templates.iter().map(from_claim).chain(others).collect();
     pod["spec"]["hostname"] = name.into();
     pod["spec"]["subdomain"] = set["spec"]["serviceName"].clone();
     Object::new(pod)

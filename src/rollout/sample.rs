@@ -5,70 +5,61 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::Journal;
-use crate::model::{
-    Json, Kind, Observed, PodSample, Reading, Sample, all,
-    labels::demanding,
-    workload::{self, capacity},
-};
+use crate::model::{PodSample, Sample, SetClaim, labels::demanding, prelude::*};
 
 pub fn sample(seen: &Observed, journal: &Journal) -> Reading<Sample> {
     let namespace = &journal.members[0].target.namespace;
-    let live = all(journal.members.iter().map(|it| seen.get(&it.target)))?;
-    let (mut sample, mut uids) = (
-        Sample {
-            at: seen.now()?.as_millisecond(),
-            ..Sample::default()
-        },
-        BTreeSet::new(),
-    );
+    let members = journal.members.iter();
+    let live = all(members.map(|member| seen.workload(&member.target)))?;
+    let mut sample = Sample {
+        at: seen.now()?.as_millisecond(),
+        ..Sample::default()
+    };
+    let mut uids = BTreeSet::new();
     for workload in live.into_iter().flatten() {
-        for pod in seen
-            .select(&Kind::POD, namespace, workload::selector(workload))?
-            .iter()
-            .filter(|it| workload::runs(workload, it))
-        {
-            sample.pods.insert(
-                pod.name().to_owned(),
-                PodSample {
-                    id: format!("{:.8}", pod.uid()),
-                    ready: workload::is_ready(pod),
-                },
-            );
+        for pod in workload.pods(seen)? {
+            let (id, ready) = (format!("{:.8}", pod.uid()), pod.is_ready());
+            let name = pod.name().to_owned();
+            sample.pods.insert(name, PodSample { id, ready });
             uids.insert(pod.uid());
         }
-        sample.claims.extend(
-            workload::claims(seen, workload)?
-                .iter()
-                .map(|it| (it.claim.name().to_owned(), capacity(it.claim).to_string())),
-        );
+        for SetClaim { claim, .. } in workload.claims(seen)? {
+            let capacity = claim.capacity().to_string();
+            sample.claims.insert(claim.name().to_owned(), capacity);
+        }
     }
-    let managed = demanding(
-        &[(
-            "endpointslice.kubernetes.io/managed-by".to_owned(),
-            "endpointslice-controller.k8s.io".to_owned(),
-        )]
-        .into(),
-    );
-    let mut services = BTreeMap::<&str, Vec<&Value>>::new();
-    for slice in seen.select(&Kind::ENDPOINT_SLICE, namespace, managed)? {
-        services
-            .entry(slice["metadata"]["labels"]["kubernetes.io/service-name"].text())
-            .or_default()
-            .extend(slice["endpoints"].items());
-    }
-    for (name, endpoints) in services {
+
+    for (name, endpoints) in endpoints(seen, namespace)? {
         if endpoints
             .iter()
-            .any(|it| uids.contains(it["targetRef"]["uid"].text()))
-            || journal.services.iter().any(|it| it.last.name() == name)
+            .any(|endpoint| uids.contains(endpoint["targetRef"]["uid"].text()))
+            || journal
+                .services
+                .iter()
+                .any(|service| service.last.name() == name)
         {
             let ready: BTreeSet<_> = endpoints
                 .iter()
-                .filter(|it| it["conditions"]["ready"] != false)
-                .map(|it| it["targetRef"]["uid"].text())
+                .filter(|endpoint| endpoint["conditions"]["ready"] != false)
+                .map(|endpoint| endpoint["targetRef"]["uid"].text())
                 .collect();
             sample.endpoints.insert(name.to_owned(), ready.len());
         }
     }
     Ok(sample)
+}
+
+/// By the names of their Services.
+fn endpoints<'a>(
+    seen: &'a Observed,
+    namespace: &str,
+) -> Reading<BTreeMap<&'a str, Vec<&'a Value>>> {
+    let key = "endpointslice.kubernetes.io/managed-by".to_owned();
+    let managed = demanding(&[(key, "endpointslice-controller.k8s.io".to_owned())].into());
+    let mut services = BTreeMap::<&str, Vec<&Value>>::new();
+    for slice in seen.select(&Kind::ENDPOINT_SLICE, namespace, managed)? {
+        let service = services.entry(slice.label("kubernetes.io/service-name"));
+        service.or_default().extend(slice["endpoints"].items());
+    }
+    Ok(services)
 }

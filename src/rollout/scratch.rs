@@ -3,11 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::model::{
-    FieldSet, Json, Object, Write,
+    FieldSet, RETENTION,
     fields::{self, SCRATCH},
+    prelude::*,
 };
-
-pub const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
 
 /// The write that ends the scratch manager's part in an object, if it has one. The server gives a
 /// changed field to whoever changes it, so where the retention policy differs this takes two rounds.
@@ -28,24 +27,26 @@ pub fn restored(live: &Object, model: &Object) -> Object {
     let (scratch, mut entries): (Vec<Value>, Vec<Value>) = fields::entries(live)
         .iter()
         .cloned()
-        .partition(|it| it["manager"] == SCRATCH);
-    let borrowed = scratch
-        .iter()
-        .fold(FieldSet::default(), |all, it| all.union(FieldSet::of(it)));
+        .partition(|entry| entry["manager"] == SCRATCH);
+    let borrowed = scratch.iter().fold(FieldSet::default(), |all, entry| {
+        all.union(FieldSet::of(entry))
+    });
     for original in fields::entries(model)
         .iter()
-        .filter(|it| it["manager"] != SCRATCH && it["subresource"] != "status")
+        .filter(|entry| entry["manager"] != SCRATCH && entry["subresource"] != "status")
     {
         let present = entries
             .iter()
-            .position(|it| fields::same_writer(it, original))
+            .position(|entry| fields::same_writer(entry, original))
             .map(|at| entries.remove(at));
-        let others = entries.iter().filter(|it| {
+        let others = entries.iter().filter(|entry| {
             !fields::entries(model)
                 .iter()
-                .any(|old| fields::same_writer(old, it))
+                .any(|old| fields::same_writer(old, entry))
         });
-        let taken = others.fold(FieldSet::default(), |all, it| all.union(FieldSet::of(it)));
+        let taken = others.fold(FieldSet::default(), |all, entry| {
+            all.union(FieldSet::of(entry))
+        });
         let set = FieldSet::of(original)
             .minus(&taken)
             .union(present.as_ref().map(FieldSet::of).unwrap_or_default());

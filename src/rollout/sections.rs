@@ -44,9 +44,9 @@ pub fn steps(journal: &Journal) -> Vec<Step<'_>> {
 }
 
 fn prepare(journal: &Journal) -> Vec<Step<'_>> {
-    let priors = journal.priors.iter();
-    let mut steps: Vec<_> = priors
-        .map(|prior| Step::follow(prior, &journal.manager))
+    let prerequisites = journal.prerequisites.iter();
+    let mut steps: Vec<_> = prerequisites
+        .map(|prerequisite| Step::follow(prerequisite, &journal.manager))
         .collect();
     steps.extend(widen(journal, false));
     steps.extend(services(journal, ServiceStep::Hold));
@@ -93,12 +93,8 @@ fn roll(journal: &Journal) -> Vec<Step<'_>> {
         steps.extend(members(journal).map(|member| Step::await_all(member, journal)));
     }
     steps.extend(services(journal, ServiceStep::Release));
-    steps.extend(
-        journal
-            .covers
-            .iter()
-            .map(|cover| Step::narrow(cover, manager)),
-    );
+    let covers = journal.covers.iter();
+    steps.extend(covers.map(|cover| Step::narrow(cover, manager)));
     steps
 }
 
@@ -108,19 +104,15 @@ fn members(journal: &Journal) -> impl Iterator<Item = &Member> {
 }
 
 fn widen(journal: &Journal, is_late: bool) -> impl Iterator<Item = Step<'_>> {
-    let covers = journal
-        .covers
-        .iter()
-        .filter(move |cover| cover.is_late == is_late);
+    let all_covers = journal.covers.iter();
+    let covers = all_covers.filter(move |cover| cover.is_late == is_late);
     covers.map(|cover| Step::widen(cover, &journal.manager))
 }
 
 fn services(journal: &Journal, step: ServiceStep) -> impl Iterator<Item = Step<'_>> {
     let is_for_all = matches!(step, ServiceStep::Hold | ServiceStep::Release);
-    let services = journal
-        .services
-        .iter()
-        .filter(move |service| is_for_all || service.bridge.is_some());
+    let moves = journal.services.iter();
+    let services = moves.filter(move |service| is_for_all || service.bridge.is_some());
     services.map(move |service| Step::service(service, step, &journal.manager))
 }
 

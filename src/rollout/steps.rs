@@ -7,15 +7,11 @@ use super::{
     journal::{Member, Swap},
     restarts::RestartRules,
     roll,
-    scratch::RETENTION,
     swap::{Occupant, Part},
 };
 use crate::{
     health,
-    model::{
-        Next, Object, ObjectId, Observed, Reading, SetClaim, Wait, Write, fields::changes_nothing,
-        list,
-    },
+    model::{SetClaim, fields::changes_nothing, prelude::*},
     traffic::{Cover, Move, Prerequisite, ServiceStep},
 };
 
@@ -51,10 +47,10 @@ impl<'a> Step<'a> {
     fn on_live(
         member: &'a Member,
         words: &str,
-        test: impl Fn(&Observed, &Object) -> Reading<Next> + Send + Sync + 'a,
+        test: impl Fn(&Observed, &Workload) -> Reading<Next> + Send + Sync + 'a,
     ) -> Self {
         Self::new(member.target.id(), words, move |seen| {
-            let live = seen.get(&member.target)?;
+            let live = seen.workload(&member.target)?;
             live.map_or(Ok(Next::Replan), |live| test(seen, live))
         })
     }
@@ -75,9 +71,11 @@ impl<'a> Step<'a> {
         (self.test)(seen)
     }
 
-    pub fn follow(prior: &'a Prerequisite, manager: &'a str) -> Self {
-        Self::new(prior.subject(), prior, |seen| prior.next(seen, manager))
-            .only_before_the_swap(true)
+    pub fn follow(prerequisite: &'a Prerequisite, manager: &'a str) -> Self {
+        Self::new(prerequisite.subject(), prerequisite, |seen| {
+            prerequisite.next(seen, manager)
+        })
+        .only_before_the_swap(true)
     }
 
     pub fn widen(cover: &'a Cover, manager: &'a str) -> Self {
@@ -103,8 +101,7 @@ impl<'a> Step<'a> {
 
     pub fn swap(swap: &'a Swap, part: Part, manager: &'a str) -> Self {
         let test = move |seen: &Observed| swap.next(part, seen, manager);
-        let is_needed = !matches!(part, Part::Retain | Part::Free)
-            || swap.old["spec"][RETENTION]["whenDeleted"] == "Delete";
+        let is_needed = !matches!(part, Part::Retain | Part::Free) || swap.old.takes_claims_along();
         Self::new(swap.old.id(), swap.words(part), test).listed(is_needed)
     }
 
@@ -151,7 +148,7 @@ impl<'a> Step<'a> {
             let held = list(journal.summary().held);
             let wait = |reason| {
                 Wait::new(live.id(), format!("{reason}, so these stay held: {held}"))
-                    .by_person("finish or revert the rollout")
+                    .by_person(Reason::PodsHeldBack, "finish or revert the rollout")
             };
             Ok(health::held_back(seen, live)?.map(wait).into())
         });
@@ -163,7 +160,7 @@ fn update_claims(seen: &Observed, member: &Member) -> Reading<Next> {
     let (old, new) = match (&member.swap, &member.manifest) {
         (Some(swap), _) => (&swap.old, &swap.new),
         (None, Some(manifest)) => (manifest, manifest),
-        (None, None) if let Some(live) = seen.get(&member.target)? => (live, live),
+        (None, None) if let Some(live) = seen.workload(&member.target)? => (live, live),
         (None, None) => return Ok(Next::Done),
     };
     let (claims, writes): (Vec<_>, Vec<_>) = claims::updates(seen, old, new)?.into_iter().unzip();
@@ -179,15 +176,15 @@ fn update_claims(seen: &Observed, member: &Member) -> Reading<Next> {
 
 const APPLY: &str = "apply its manifest";
 
-fn apply(seen: &Observed, manifest: &Object, forces: bool, manager: &str) -> Reading<Next> {
+fn apply(seen: &Observed, manifest: &Workload, forces: bool, manager: &str) -> Reading<Next> {
     let live = seen.get(&manifest.target())?;
     let write = |live| Write::apply(manifest, live, manager).forced(forces);
     Ok(match (live, seen.dry_run(write(None))?) {
         (Some(live), _) if live.is_terminating() => health::check(seen, live)?.into(),
         // The count has to be given up first, which a pause may have kept the plan from doing.
         (Some(live), Ok(predicted))
-            if manifest["spec"]["replicas"].is_null()
-                && predicted["spec"]["replicas"] != live["spec"]["replicas"] =>
+            if !manifest.has_replicas()
+                && predicted.as_workload().replicas() != live.as_workload().replicas() =>
         {
             Next::Replan
         }

@@ -3,14 +3,8 @@
 //! It compares two forms of a workload as the server has them or would have them, so how a manifest
 //! spelled the change does not matter.
 
-use super::{
-    mounts::{Mount, Source, View},
-    scratch::RETENTION,
-};
-use crate::model::{
-    Finding, Json, Kind, Object, Observed, Reading, Volumes, list,
-    workload::{self, claim_templates, ordinals},
-};
+use super::mounts::{Mount, Source, View};
+use crate::model::{Volumes, ordinal, prelude::*};
 
 const DETACH: &str = "or set repot.dev/volumes: detach to start on empty volumes";
 
@@ -23,7 +17,7 @@ pub struct Consent {
 }
 
 /// The names of the volumes in which a workload keeps data.
-pub fn volumes(workload: &Object) -> Vec<&str> {
+pub fn volumes(workload: &Workload) -> Vec<&str> {
     let is_claim = |mount: &Mount| matches!(mount.source, Source::Claim(_) | Source::Template(_));
     let mounts = View::of(&[workload]).mounts.into_iter().filter(is_claim);
     let mut names: Vec<_> = mounts.map(|mount| mount.volume).collect();
@@ -33,31 +27,33 @@ pub fn volumes(workload: &Object) -> Vec<&str> {
 }
 
 /// The claims that can hold data: they have had a volume, and nobody has deleted them.
-pub fn stored<'a>(seen: &'a Observed, namespace: &str) -> Reading<Vec<&'a Object>> {
-    let has_volume = |claim: &&Object| !claim["spec"]["volumeName"].text().is_empty();
-    let claims = seen.list(&Kind::CLAIM, namespace)?.iter();
-    Ok(claims
-        .filter(|claim| !claim.is_terminating())
-        .filter(has_volume)
-        .collect())
+pub fn stored<'a>(seen: &'a Observed, namespace: &str) -> Reading<Vec<&'a Claim>> {
+    let has_volume = |claim: &&Claim| !claim.volume().is_empty();
+    let claims = seen.claims(namespace)?.iter();
+    let lasting = claims.filter(|claim| !claim.is_terminating());
+    Ok(lasting.filter(has_volume).collect())
 }
 
-pub fn is_mounted_by(claim: &Object, workload: &Object) -> bool {
+pub fn is_mounted_by(claim: &Claim, workload: &Workload) -> bool {
     View::of(&[workload]).shows(claim)
 }
 
 /// The claims of which `old` sees something that none of `successors` does.
-pub fn unseen<'a>(claims: &[&'a Object], old: &Object, successors: &[&Object]) -> Vec<&'a Object> {
+pub fn unseen<'a>(
+    claims: &[&'a Claim],
+    old: &Workload,
+    successors: &[&Workload],
+) -> Vec<&'a Claim> {
     let (before, after) = (View::of(&[old]), View::of(successors));
-    let is_lost = |claim: &&Object| before.lost(&after, |source| source.is(claim)).is_some();
+    let is_lost = |claim: &&Claim| before.lost(&after, |source| source.is(claim)).is_some();
     claims.iter().copied().filter(is_lost).collect()
 }
 
 /// Refuses a change that leaves storage behind without consent. With consent, it gives the notes.
 pub fn check(
     seen: &Observed,
-    old: &Object,
-    new: &Object,
+    old: &Workload,
+    new: &Workload,
     consent: Consent,
 ) -> Reading<Vec<Finding>> {
     let (before, after) = (View::of(&[old]), View::of(&[new]));
@@ -67,13 +63,13 @@ pub fn check(
         if !detaches {
             return Err(refuse(mount, &after, volume).into());
         }
-        notes.push(Finding::new(format!(
+        notes.push(Reason::StorageLeftBehind.finding(format!(
             "its data stays in {volume}, and is no longer at {}",
             mount.path
         )));
     }
 
-    let (from, to) = (ordinals(old), ordinals(new));
+    let (from, to) = (old.ordinals(), new.ordinals());
     let keeps_replicas = from.start == to.start && (from.end <= to.end || consent.writes_replicas);
     let stays = |mount: &Mount| mount.source == Source::Other || after.mounts.contains(mount);
     if volumes(old).is_empty() || (keeps_replicas && before.mounts.iter().all(stays)) {
@@ -88,7 +84,7 @@ pub fn check(
         return Err(refuse(mount, &after, &names(&lost)).into());
     }
     let stranded = stranded(&claims, old, new, consent);
-    let deletes = new["spec"][RETENTION]["whenScaled"] == "Delete";
+    let deletes = new.deletes_claims_when_scaled();
     if !stranded.is_empty() && (deletes || !detaches) {
         return Err(refuse_stranding(&stranded, old, new, deletes).into());
     }
@@ -97,7 +93,7 @@ pub fn check(
     unmounted.extend(stranded);
     notes.extend((!unmounted.is_empty()).then(|| detached(&unmounted)));
     notes.extend((!moved.is_empty()).then(|| {
-        Finding::new(format!(
+        Reason::StorageLeftBehind.finding(format!(
             "claims stay, and their data is no longer where its pods had it: {}",
             names(&moved)
         ))
@@ -105,30 +101,25 @@ pub fn check(
     Ok(notes)
 }
 
-pub fn detached(claims: &[&Object]) -> Finding {
-    Finding::new(format!(
-        "claims stay, and no pod mounts them: {}",
-        names(claims)
-    ))
+pub fn detached(claims: &[&Claim]) -> Finding {
+    let cause = format!("claims stay, and no pod mounts them: {}", names(claims));
+    Reason::StorageLeftBehind.finding(cause)
 }
 
 /// The claims of the replicas that go, unless that is a scale-down which Git writes out.
 fn stranded<'a>(
-    claims: &[&'a Object],
-    old: &Object,
-    new: &Object,
+    claims: &[&'a Claim],
+    old: &Workload,
+    new: &Workload,
     consent: Consent,
-) -> Vec<&'a Object> {
-    let (from, to) = (ordinals(old), ordinals(new));
-    let stems: Vec<_> = claim_templates(old)
+) -> Vec<&'a Claim> {
+    let (from, to) = (old.ordinals(), new.ordinals());
+    let templates = old.claim_templates();
+    let stems: Vec<_> = templates
         .iter()
-        .map(|claim| workload::claim_stem(old, claim))
+        .map(|claim| old.claim_stem(claim))
         .collect();
-    let ordinal = |claim: &Object| {
-        stems
-            .iter()
-            .find_map(|stem| workload::ordinal(stem, claim.name()))
-    };
+    let ordinal = |claim: &Claim| stems.iter().find_map(|stem| ordinal(stem, claim.name()));
     let has_data = |replica: i64| claims.iter().any(|claim| ordinal(claim) == Some(replica));
     let is_scale_down = consent.writes_replicas
         && to.end - to.start < from.end - from.start
@@ -140,13 +131,13 @@ fn stranded<'a>(
         from.contains(&replica)
             || (from.is_empty() && from.start != to.start && replica == from.start)
     };
-    let goes = |claim: &&Object| ordinal(claim).is_some_and(|n| had(n) && !to.contains(&n));
+    let goes = |claim: &&Claim| ordinal(claim).is_some_and(|n| had(n) && !to.contains(&n));
     let going = claims.iter().copied().filter(goes);
     going.filter(|_| !is_scale_down).collect()
 }
 
-fn refuse_stranding(claims: &[&Object], old: &Object, new: &Object, deletes: bool) -> Finding {
-    let (from, to) = (ordinals(old), ordinals(new));
+fn refuse_stranding(claims: &[&Claim], old: &Workload, new: &Workload, deletes: bool) -> Finding {
+    let (from, to) = (old.ordinals(), new.ordinals());
     let (change, keep) = if from.start == to.start {
         let count = from.end - from.start;
         (
@@ -173,11 +164,12 @@ fn refuse_stranding(claims: &[&Object], old: &Object, new: &Object, deletes: boo
     } else {
         ("", "")
     };
-    Finding::new(format!(
-        "{change}, so its pods would lose the volumes {}{fate}",
-        names(claims)
-    ))
-    .remedy(format!("{keep}, {DETACH}{first}"))
+    Reason::StorageLeftBehind
+        .finding(format!(
+            "{change}, so its pods would lose the volumes {}{fate}",
+            names(claims)
+        ))
+        .remedy(format!("{keep}, {DETACH}{first}"))
 }
 
 /// `volumes` are the names of what the mount shows.
@@ -188,10 +180,8 @@ fn refuse(mount: &Mount, after: &View, volumes: &str) -> Finding {
         container,
         ..
     } = mount;
-    let is_elsewhere = after
-        .mounts
-        .iter()
-        .any(|other| other.source == mount.source);
+    let mut mounts = after.mounts.iter();
+    let is_elsewhere = mounts.any(|other| other.source == mount.source);
     let (change, keep) = match (&mount.source, after.at(mount).next()) {
         (source, Some(other)) if other.source == *source => (
             format!("with another subPath at {path}"),
@@ -217,28 +207,28 @@ fn refuse(mount: &Mount, after: &View, volumes: &str) -> Finding {
             "keep that mount".to_owned(),
         ),
     };
-    Finding::new(format!(
-        "{change}, its pods would lose the volumes {volumes}"
-    ))
-    .remedy(format!("{keep}, {DETACH}"))
+    let cause = format!("{change}, its pods would lose the volumes {volumes}");
+    let remedy = format!("{keep}, {DETACH}");
+    Reason::StorageLeftBehind.finding(cause).remedy(remedy)
 }
 
 /// Refuses a workload that takes the place of `old`, whose `claims` it does not see.
-pub fn refuse_successor(old: &Object, new: &Object, claims: &[&Object]) -> Finding {
+pub fn refuse_successor(old: &Workload, new: &Workload, claims: &[&Claim]) -> Finding {
     let kind = old.kind().name;
     let keep = if old.name() == new.name() {
         format!("keep it a {kind}, or mount those claims")
     } else {
         format!("keep the name {}", old.name())
     };
-    Finding::new(format!(
-        "it would serve volumes of its own, while the data stays with the {kind} {} in {}",
-        old.name(),
-        names(claims)
-    ))
-    .remedy(format!("{keep}, {DETACH}"))
+    Reason::StorageLeftBehind
+        .finding(format!(
+            "it would serve volumes of its own, while the data stays with the {kind} {} in {}",
+            old.name(),
+            names(claims)
+        ))
+        .remedy(format!("{keep}, {DETACH}"))
 }
 
-fn names(claims: &[&Object]) -> String {
+fn names(claims: &[&Claim]) -> String {
     list(claims.iter().map(|claim| claim.name()))
 }

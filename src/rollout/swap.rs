@@ -2,15 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    classify,
-    journal::Swap,
-    scratch::{self, RETENTION},
-};
+use super::{classify, journal::Swap, scratch};
 use crate::model::{
-    FieldSet, Json, Kind, LabelPatch, Next, Object, Observed, Reading, Write,
+    FieldSet, LabelPatch, RETENTION,
     fields::{self, SCRATCH},
-    list, workload,
+    ordinal,
+    prelude::*,
 };
 
 /// While a DaemonSet's pod has this label, its successor may take the pod to be up to date.
@@ -32,23 +29,23 @@ pub enum Part {
 #[derive(Clone, Copy)]
 pub enum Occupant<'a> {
     /// The old object, or another that is no replacement.
-    Old(&'a Object),
+    Old(&'a Workload),
     Terminating,
     Absent,
-    Replaced(&'a Object),
+    Replaced(&'a Workload),
 }
 
 impl Swap {
     pub fn occupant<'a>(&self, seen: &'a Observed, manager: &str) -> Reading<Occupant<'a>> {
-        let Some(live) = seen.get(&self.old.target())? else {
+        let Some(live) = seen.workload(&self.old.target())? else {
             return Ok(Occupant::Absent);
         };
         // What an operator creates is what it wants, and it would win every further race too.
         let is_replacement = || {
             self.old.controller().is_some()
                 || fields::has_manager(live, manager)
-                || fields::entries(live).iter().any(|it| {
-                    it["manager"] == SCRATCH && FieldSet::of(it).holds(&["spec", "selector"])
+                || fields::entries(live).iter().any(|entry| {
+                    entry["manager"] == SCRATCH && FieldSet::of(entry).holds(&["spec", "selector"])
                 })
                 || classify::structure(live) == classify::structure(&self.new)
         };
@@ -73,7 +70,7 @@ impl Swap {
 
     /// Whether this swap has that part at all.
     pub fn has(&self, part: Part) -> bool {
-        let is_set = self.old.is(&Kind::STATEFUL_SET);
+        let is_set = self.old.is_set();
         match part {
             Part::Retain | Part::Free => is_set,
             Part::DeletePods => is_set && !self.keeps_pods,
@@ -104,7 +101,7 @@ impl Swap {
 
     /// The garbage collector would take a StatefulSet's claims with its pods.
     fn orphans_dependents(&self) -> bool {
-        self.keeps_pods || self.old.is(&Kind::STATEFUL_SET)
+        self.keeps_pods || self.old.is_set()
     }
 
     fn label_changes(&self) -> LabelPatch {
@@ -126,9 +123,7 @@ impl Swap {
     pub fn next(&self, part: Part, seen: &Observed, manager: &str) -> Reading<Next> {
         let words = self.words(part);
         Ok(match (part, self.occupant(seen, manager)?) {
-            (Part::Retain, Occupant::Old(live))
-                if live["spec"][RETENTION]["whenDeleted"] == "Delete" =>
-            {
+            (Part::Retain, Occupant::Old(live)) if live.takes_claims_along() => {
                 let patch = json!({"spec": {RETENTION: {"whenDeleted": "Retain"}}});
                 Next::write(Write::patch(live, SCRATCH, patch), words)
             }
@@ -138,13 +133,9 @@ impl Swap {
                 "its controller has not seen that claims are to be retained",
             ),
             (Part::Free, Occupant::Old(live)) => {
-                let claims = seen.list(&Kind::CLAIM, live.namespace())?;
-                Next::writes(
-                    claims
-                        .iter()
-                        .filter_map(|claim| disown(claim, |owner| owner["uid"] == live.uid())),
-                    words,
-                )
+                let claims = seen.claims(live.namespace())?;
+                let free = |claim: &Claim| disown(claim, |owner| owner["uid"] == live.uid());
+                Next::writes(claims.iter().filter_map(free), words)
             }
             // This is the same reading in which the steps above held, so its version guards them.
             (Part::Delete, Occupant::Old(live)) => {
@@ -165,7 +156,10 @@ impl Swap {
                 if self.relabels_revisions {
                     orphans.extend(self.orphans(seen, &Kind::REVISION, &self.old)?);
                 }
-                Next::writes(orphans.iter().filter_map(|it| self.relabelling(it)), words)
+                Next::writes(
+                    orphans.iter().filter_map(|pod| self.relabelling(pod)),
+                    words,
+                )
             }
             (Part::Create, Occupant::Absent) => {
                 Next::write(Write::create(&self.new.portable(), SCRATCH), words)
@@ -179,36 +173,30 @@ impl Swap {
             {
                 Next::wait(live.id(), "its controller has not seen it")
             }
-            (Part::Adopt, _) => {
-                let kind = if self.old.is(&Kind::DEPLOYMENT) {
-                    Kind::REPLICA_SET
-                } else {
-                    Kind::POD
-                };
-                let mut strays = self.orphans(seen, &kind, &self.new)?;
-                strays.retain(|it| workload::is_active(it));
-                match strays.as_slice() {
-                    [] => Next::Done,
-                    _ => Next::wait(
-                        self.new.id(),
-                        format!(
-                            "it has not adopted {}",
-                            list(strays.iter().map(|it| it.name()))
-                        ),
-                    ),
-                }
-            }
+            (Part::Adopt, _) => self.adoption(seen)?,
             _ => Next::Done,
         })
     }
 
+    fn adoption(&self, seen: &Observed) -> Reading<Next> {
+        let kind = if self.old.is(&Kind::DEPLOYMENT) {
+            Kind::REPLICA_SET
+        } else {
+            Kind::POD
+        };
+        let mut strays = self.orphans(seen, &kind, &self.new)?;
+        strays.retain(|stray| stray.as_pod().is_active());
+        let names = list(strays.iter().map(|stray| stray.name()));
+        let wait = Wait::new(self.new.id(), format!("it has not adopted {names}"));
+        Ok((!strays.is_empty()).then_some(wait).into())
+    }
+
     fn delete_pods(&self, seen: &Observed) -> Reading<Next> {
         // A scale-down hands a claim to its pod, and the replacement may want that ordinal again.
-        let wanted = workload::claims(seen, &self.new)?
-            .into_iter()
-            .filter(|it| workload::ordinals(&self.new).contains(&it.ordinal));
+        let claims = self.new.claims(seen)?.into_iter();
+        let wanted = claims.filter(|used| self.new.ordinals().contains(&used.ordinal));
         let freed: Vec<_> = wanted
-            .filter_map(|it| disown(it.claim, |owner| owner["kind"] == "Pod"))
+            .filter_map(|used| disown(used.claim, |owner| owner["kind"] == "Pod"))
             .collect();
         if !freed.is_empty() {
             return Ok(Next::writes(freed, "free its claims of their pods"));
@@ -217,15 +205,15 @@ impl Swap {
         Ok(
             match Next::writes(
                 pods.iter()
-                    .filter(|it| !it.is_terminating())
-                    .map(|it| Write::delete(it)),
+                    .filter(|pod| !pod.is_terminating())
+                    .map(|pod| Write::delete(pod)),
                 self.words(Part::DeletePods),
             ) {
                 Next::Done if !pods.is_empty() => Next::wait(
                     self.old.id(),
                     format!(
                         "pods are terminating: {}",
-                        list(pods.iter().map(|it| it.name()))
+                        list(pods.iter().map(|pod| pod.name()))
                     ),
                 ),
                 next => next,
@@ -238,28 +226,27 @@ impl Swap {
         &self,
         seen: &'a Observed,
         kind: &Kind,
-        workload: &Object,
+        workload: &Workload,
     ) -> Reading<Vec<&'a Object>> {
         // Of the controllers, only a StatefulSet's goes by names. Its revisions may be a neighbour's.
-        let is_named_for_it =
-            |it: &Object| match (self.old.is(&Kind::STATEFUL_SET), it.is(&Kind::POD)) {
-                (false, _) => true,
-                (true, true) => workload::ordinal(self.old.name(), it.name()).is_some(),
-                (true, false) => it
-                    .name()
-                    .rsplit_once('-')
-                    .is_some_and(|(stem, _)| stem == self.old.name()),
-            };
-        let selected = seen.select(kind, self.old.namespace(), workload::selector(workload))?;
+        let is_named_for_it = |object: &Object| match (self.old.is_set(), object.is(&Kind::POD)) {
+            (false, _) => true,
+            (true, true) => ordinal(self.old.name(), object.name()).is_some(),
+            (true, false) => object
+                .name()
+                .rsplit_once('-')
+                .is_some_and(|(stem, _)| stem == self.old.name()),
+        };
+        let selected = seen.select(kind, self.old.namespace(), workload.selector())?;
         Ok(selected
             .iter()
-            .filter(|it| it.controller().is_none() && is_named_for_it(it))
+            .filter(|object| object.controller().is_none() && is_named_for_it(object))
             .collect())
     }
 }
 
-fn disown(claim: &Object, is_dropped: impl Fn(&Value) -> bool) -> Option<Write> {
-    let owners = claim["metadata"]["ownerReferences"].items();
+fn disown(claim: &Claim, is_dropped: impl Fn(&Value) -> bool) -> Option<Write> {
+    let owners = claim.owners();
     let others: Vec<_> = owners.iter().filter(|owner| !is_dropped(owner)).collect();
     (others.len() < owners.len())
         .then(|| Write::patch_unchanged(claim, json!({"metadata": {"ownerReferences": others}})))

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::model::{Labels, Manifest, Object, Origin, Render, Revision};
+use crate::model::prelude::*;
 
 pub struct Case {
     pub old: Render,

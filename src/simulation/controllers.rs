@@ -5,10 +5,7 @@ use serde_json::{Value, json};
 
 use super::server::Server;
 use crate::{
-    model::{
-        Json, Kind, Object, SelectorExt, digest, labels,
-        workload::{self, is_ready},
-    },
+    model::{digest, labels, ordinal, prelude::*},
     rollout::roll,
 };
 
@@ -39,10 +36,9 @@ impl Controllers {
         }
         for service in &self.services {
             let selector = labels::read(&service["spec"]["selector"]);
-            let listed = self
-                .pods
-                .iter()
-                .filter(|pod| is_ready(pod) && labels::includes(&pod.labels(), &selector));
+            let listed = self.pods.iter().filter(|pod| {
+                pod.as_pod().is_ready() && labels::includes(&pod.labels(), &selector)
+            });
             let mut labels = json!(service.labels());
             labels["kubernetes.io/service-name"] = service.name().into();
             labels["endpointslice.kubernetes.io/managed-by"] =
@@ -59,11 +55,11 @@ impl Controllers {
 
 fn collect(server: &mut Server) {
     for object in server.objects.clone().into_values() {
-        let owner = object.controller().map(|it| {
+        let owner = object.controller().map(|reference| {
             server
                 .objects
                 .values()
-                .find(|owner| it["uid"] == owner.uid())
+                .find(|owner| reference["uid"] == owner.uid())
         });
         match owner {
             Some(None) => drop(server.objects.remove(&object.id())),
@@ -75,13 +71,13 @@ fn collect(server: &mut Server) {
     }
     server
         .objects
-        .retain(|_, it| !it.is_terminating() || it.is(&Kind::POD));
+        .retain(|_, object| !object.is_terminating() || object.is(&Kind::POD));
 }
 
 fn run_node(server: &mut Server) {
     server
         .objects
-        .retain(|_, it| !(it.is_terminating() && it.is(&Kind::POD)));
+        .retain(|_, object| !(object.is_terminating() && object.is(&Kind::POD)));
     for pod in server.all(&Kind::POD) {
         server.patch(&pod, &json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}));
     }
@@ -99,24 +95,24 @@ fn run_set(server: &mut Server, set: &Object) {
     for claim in server
         .all(&Kind::CLAIM)
         .iter()
-        .filter(|it| deletes_claims && it.controller().is_none())
+        .filter(|claim| deletes_claims && claim.controller().is_none())
     {
         server.patch(claim, &own(&owner));
     }
     if !server
         .objects
         .get(&set.id())
-        .is_some_and(|it| it.uid() == set.uid() && !it.is_terminating())
+        .is_some_and(|live| live.uid() == set.uid() && !live.is_terminating())
     {
         return;
     }
     for pod in server
         .all(&Kind::POD)
         .iter()
-        .filter(|it| workload::ordinal(set.name(), it.name()).is_some())
+        .filter(|pod| ordinal(set.name(), pod.name()).is_some())
     {
         match (
-            workload::selector(set).matches(&pod.labels()),
+            set.as_workload().selector().matches(&pod.labels()),
             pod.controller(),
         ) {
             (true, None) => server.patch(pod, &own(&owner)),
@@ -124,21 +120,21 @@ fn run_set(server: &mut Server, set: &Object) {
             _ => {}
         }
     }
-    let revision = digest(workload::template(set));
+    let revision = digest(set.as_workload().template());
     let ready = server
         .all(&Kind::POD)
         .iter()
-        .filter(|pod| pod.is_controlled_by(set) && is_ready(pod))
+        .filter(|pod| pod.is_controlled_by(set) && pod.as_pod().is_ready())
         .count();
     server.patch(set, &json!({"status": {"observedGeneration": set["metadata"]["generation"], "updateRevision": revision, "availableReplicas": ready}}));
 
     let mut outdated = None;
-    for ordinal in workload::ordinals(set) {
-        let wanted = roll::pod(set, ordinal, &revision);
+    for ordinal in set.as_workload().ordinals() {
+        let wanted = roll::pod(set.as_workload(), ordinal, &revision);
         let volumes = wanted["spec"]["volumes"].items();
         match server.objects.get(&wanted.id()) {
             None => {
-                for (template, volume) in workload::claim_templates(set).iter().zip(volumes) {
+                for (template, volume) in set.as_workload().claim_templates().iter().zip(volumes) {
                     let metadata = json!({"name": volume["persistentVolumeClaim"]["claimName"], "namespace": "ns"});
                     let claim = Object::new(
                         json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": template["spec"]}),
@@ -151,22 +147,22 @@ fn run_set(server: &mut Server, set: &Object) {
                     "f:spec": {"f:restartPolicy": {}},
                     "f:metadata": {"f:labels": wanted.labels().keys().map(|key| (format!("f:{key}"), json!({}))).collect::<Value>()},
                 }}]);
-                return server.store(&wanted.edit(|it| {
-                    it["metadata"]["ownerReferences"] = owner;
-                    it["metadata"]["managedFields"] = created;
+                return server.store(&wanted.edit(|body| {
+                    body["metadata"]["ownerReferences"] = owner;
+                    body["metadata"]["managedFields"] = created;
                 }));
             }
             // It goes no further than a pod that is not ready, or that it cannot give a volume.
             Some(pod)
                 if !pod.is_controlled_by(set)
-                    || !is_ready(pod)
+                    || !pod.as_pod().is_ready()
                     || !volumes
                         .iter()
-                        .all(|it| pod["spec"]["volumes"].items().contains(it)) =>
+                        .all(|volume| pod["spec"]["volumes"].items().contains(volume)) =>
             {
                 return;
             }
-            Some(pod) if workload::revision(pod) != revision => outdated = Some(pod.clone()),
+            Some(pod) if pod.as_pod().revision() != revision => outdated = Some(pod.clone()),
             Some(_) => {}
         }
     }

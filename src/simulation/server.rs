@@ -2,13 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::model::{
-    Action, Answer, FieldSet, Json, Kind, Object, ObjectId, Query, Refusal, Scope, SelectorExt,
-    Write, fields, workload,
-};
+use crate::model::{Action, FieldSet, fields, prelude::*};
 
 #[derive(Default)]
 pub struct Server {
@@ -18,7 +14,7 @@ pub struct Server {
     clock: u64,
 }
 
-fn refusal(code: u16, message: &str) -> Refusal {
+pub fn refusal(code: u16, message: &str) -> Refusal {
     serde_json::from_value(json!({"code": code, "message": message})).unwrap()
 }
 
@@ -37,7 +33,7 @@ impl Server {
     pub fn all(&self, kind: &Kind) -> Vec<Object> {
         self.objects
             .values()
-            .filter(|it| it.is(kind))
+            .filter(|object| object.is(kind))
             .cloned()
             .collect()
     }
@@ -47,11 +43,13 @@ impl Server {
         let before = self.objects.get(&object.id());
         if before != Some(object) {
             self.clock += 1;
-            let generation = before.map_or(1, |it| {
-                it["metadata"]["generation"].number() + i64::from(it["spec"] != object["spec"])
+            let generation = before.map_or(1, |live| {
+                live.generation() + i64::from(live["spec"] != object["spec"])
             });
-            let uid =
-                before.map_or_else(|| format!("{:08x}", self.clock), |it| it.uid().to_owned());
+            let uid = before.map_or_else(
+                || format!("{:08x}", self.clock),
+                |live| live.uid().to_owned(),
+            );
             let stamps = json!({"metadata": {"uid": uid, "generation": generation, "resourceVersion": self.clock.to_string()}});
             self.objects
                 .insert(object.id(), object.edit(|body| merge(body, &stamps)));
@@ -62,35 +60,19 @@ impl Server {
         if let Some(live) = self
             .objects
             .get(&object.id())
-            .filter(|it| it.uid() == object.uid())
+            .filter(|live| live.uid() == object.uid())
         {
             self.store(&live.edit(|body| merge(body, patch)));
         }
     }
 
-    pub fn answer(&self, query: &Query) -> Answer {
-        match query {
-            Query::Object(target) | Query::Metadata(target) | Query::Look(target, _) => {
-                query.answer(self.objects.get(&target.id()))
-            }
-            Query::List(listing) | Query::Strays(listing, _) => {
-                query.answer(&self.all(&listing.kind))
-            }
-            Query::DryRun(write) => self
-                .outcome(write)
-                .map_or_else(Answer::Refused, |it| Answer::Objects(vec![it])),
-            Query::Access(_) => Answer::Allowed(true),
-            Query::Scope(_) => Answer::Scope(Scope::Namespaced),
-            Query::Creation(..) | Query::Schemas(_) => Answer::Objects(Vec::new()),
-            Query::Now => Answer::Time(Timestamp::UNIX_EPOCH),
-        }
+    pub fn write(&mut self, write: &Write) -> Result<Object, Refusal> {
+        self.store(&self.outcome(write)?);
+        Ok(self.objects[&write.target.id()].clone())
     }
 
-    pub fn write(&mut self, write: &Write) -> Result<(), Refusal> {
-        self.outcome(write).map(|it| self.store(&it))
-    }
-
-    fn outcome(&self, write: &Write) -> Result<Object, Refusal> {
+    /// What a dry run gives.
+    pub fn outcome(&self, write: &Write) -> Result<Object, Refusal> {
         let live = self.objects.get(&write.target.id());
         let conditions = match &write.action {
             Action::Apply { body, .. }
@@ -101,7 +83,7 @@ impl Server {
         };
         let holds = |key: &&str| {
             conditions[key].is_null()
-                || live.is_some_and(|it| it["metadata"][key] == conditions[key])
+                || live.is_some_and(|live| live["metadata"][key] == conditions[key])
         };
         if !["uid", "resourceVersion"].iter().all(holds) {
             return Err(refusal(409, "a precondition failed"));
@@ -114,7 +96,7 @@ impl Server {
                 owned(&applied(live, body), manager, "Apply", body)
             }
             (Action::Patch { body, manager }, Some(live)) => {
-                let next = live.edit(|it| merge(it, body));
+                let next = live.edit(|draft| merge(draft, body));
                 let is_ownership_alone = next.portable() == live.portable();
                 if is_ownership_alone {
                     next
@@ -122,9 +104,9 @@ impl Server {
                     owned(&next, manager, "Update", body)
                 }
             }
-            (Action::Delete(options) | Action::Evict(options), Some(live)) => live.edit(|it| {
-                it["metadata"]["deletionTimestamp"] = "now".into();
-                it["metadata"]["finalizers"] = json!([options["propagationPolicy"]]);
+            (Action::Delete(options) | Action::Evict(options), Some(live)) => live.edit(|draft| {
+                draft["metadata"]["deletionTimestamp"] = "now".into();
+                draft["metadata"]["finalizers"] = json!([options["propagationPolicy"]]);
             }),
             (_, None) => return Err(refusal(404, "it does not exist")),
         };
@@ -136,7 +118,11 @@ impl Server {
 
     fn validate(&self, live: Option<&Object>, set: &Object) -> Result<(), Refusal> {
         let spec = &["spec".to_owned()];
-        if !workload::selector(set).matches(&workload::template_labels(set)) {
+        if !set
+            .as_workload()
+            .selector()
+            .matches(&set.as_workload().template_labels())
+        {
             return Err(invalid(set, spec, "the selector does not match"));
         }
         let immutable = [
@@ -175,8 +161,9 @@ fn applied(live: Option<&Object>, body: &Object) -> Object {
         }
     });
     if body.is(&Kind::STATEFUL_SET) && body["spec"]["replicas"].is_null() {
-        next = next.edit(|it| {
-            it["spec"]["replicas"] = live.map_or(1.into(), |live| live["spec"]["replicas"].clone());
+        next = next.edit(|draft| {
+            draft["spec"]["replicas"] =
+                live.map_or(1.into(), |live| live["spec"]["replicas"].clone());
         });
     }
     next
@@ -188,7 +175,7 @@ fn owned(object: &Object, manager: &str, operation: &str, written: &Value) -> Ob
         value.as_object().map_or(json!({}), |map| {
             Value::Object(
                 map.iter()
-                    .map(|(key, it)| (format!("f:{key}"), paths(it)))
+                    .map(|(key, inner)| (format!("f:{key}"), paths(inner)))
                     .collect(),
             )
         })
@@ -202,7 +189,7 @@ fn owned(object: &Object, manager: &str, operation: &str, written: &Value) -> Ob
     let (own, others): (Vec<_>, Vec<_>) = fields::entries(object)
         .iter()
         .cloned()
-        .partition(|it| fields::same_writer(it, &entry));
+        .partition(|other| fields::same_writer(other, &entry));
     let earlier = own
         .first()
         .filter(|_| operation == "Update")

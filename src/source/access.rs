@@ -1,6 +1,6 @@
 //! How one sync signs in to a repository or a forge, whom it trusts, and where it may go.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use reqwest::redirect::Policy;
 use rustls::ClientConfig;
@@ -155,7 +155,7 @@ impl Access {
 
     /// Tells that the last login was refused, so that a GitHub App asks for another token.
     pub fn refused(&self) {
-        self.app.iter().for_each(|it| it.forget());
+        self.app.iter().for_each(|app| app.forget());
     }
 
     pub fn tls(&self) -> Result<ClientConfig, Finding> {
@@ -165,8 +165,8 @@ impl Access {
     /// It follows no redirect by itself.
     pub(super) fn client(&self) -> Result<reqwest::blocking::ClientBuilder, Finding> {
         Ok(reqwest::blocking::Client::builder()
-            .connect_timeout(super::git::CONNECT_TIMEOUT)
-            .timeout(super::git::SILENCE_TIMEOUT)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(SILENCE_TIMEOUT)
             .redirect(Policy::none())
             .tls_backend_preconfigured(self.tls()?))
     }
@@ -181,3 +181,7 @@ fn tls_in(keys: Option<&Keys>) -> Tls {
         key: get(["tls.key", "keyFile"]),
     }
 }
+
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub const SILENCE_TIMEOUT: Duration = Duration::from_mins(1);

@@ -16,7 +16,7 @@ use serde_json::json;
 use url::Url;
 
 use super::{Access, Credential, explain};
-use crate::model::Finding;
+use crate::model::prelude::*;
 
 /// A token is not used in its last minutes, so that it outlasts a fetch.
 const MARGIN: SignedDuration = SignedDuration::from_mins(5);
@@ -61,8 +61,9 @@ impl App {
                 token: Mutex::default(),
             })),
             parts => {
-                let (key, variable) = names[parts.iter().take_while(|it| it.is_some()).count()];
-                Err(Finding::new("the GitHub App is incomplete")
+                let (key, variable) = names[parts.iter().take_while(|part| part.is_some()).count()];
+                Err(Reason::InvalidCredential
+                    .finding("the GitHub App is incomplete")
                     .remedy(format!("set the key {key} of its Secret, or {variable}")))
             }
         }
@@ -92,7 +93,8 @@ impl App {
         (access.admit)(&url)?;
         let site = url.origin().ascii_serialization();
         let failed = |cause: &str| {
-            Finding::new(format!("the GitHub App gets no token from {site}: {cause}"))
+            Reason::CredentialRefused
+                .finding(format!("the GitHub App gets no token from {site}: {cause}"))
         };
         let (client, claim) = (access.client()?, self.claim()?);
         let client = client.user_agent("repot").build();
@@ -114,19 +116,23 @@ impl App {
     }
 
     fn url(&self) -> Result<Url, Finding> {
-        let installation: u64 = (self.installation.read()?.expose_secret().parse())
-            .map_err(|_| Finding::new(format!("{} is not a number", self.installation.origin)))?;
+        let installation: u64 =
+            (self.installation.read()?.expose_secret().parse()).map_err(|_| {
+                Reason::InvalidCredential
+                    .finding(format!("{} is not a number", self.installation.origin))
+            })?;
         let base = self.base_url.as_ref().map(Credential::read).transpose()?;
-        let base = base.as_ref().map_or("https://api.github.com", |it| {
-            it.expose_secret().trim_end_matches('/')
+        let base = base.as_ref().map_or("https://api.github.com", |url| {
+            url.expose_secret().trim_end_matches('/')
         });
         Url::parse(&format!(
             "{base}/app/installations/{installation}/access_tokens"
         ))
         .ok()
-        .filter(|it| matches!(it.scheme(), "http" | "https"))
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
         .ok_or_else(|| {
-            Finding::new("the GitHub App's base URL is not a URL")
+            Reason::InvalidCredential
+                .finding("the GitHub App's base URL is not a URL")
                 .remedy("write it as https://HOST/api/v3")
         })
     }
@@ -139,11 +145,12 @@ impl App {
             json!({"iat": now - 60, "exp": now + 480, "iss": self.id.read()?.expose_secret()}),
         ];
         let text = parts
-            .map(|it| URL_SAFE_NO_PAD.encode(it.to_string()))
+            .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
             .join(".");
         let pem = self.key.read()?;
         let signature = sign(pem.expose_secret(), &text).ok_or_else(|| {
-            Finding::new(format!("{} is not an RSA private key", self.key.origin))
+            Reason::InvalidCredential
+                .finding(format!("{} is not an RSA private key", self.key.origin))
                 .remedy("use the PEM file that GitHub made for the App")
         })?;
         Ok(format!("{text}.{}", URL_SAFE_NO_PAD.encode(signature)))

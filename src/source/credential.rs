@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, env, fs, path::PathBuf};
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::model::Finding;
+use crate::model::prelude::*;
 
 /// The contents of a Kubernetes Secret.
 pub struct Keys {
@@ -20,7 +20,8 @@ impl Keys {
 
     /// An empty key counts as absent, as it does for Flux.
     pub(super) fn get(&self, key: &str) -> Option<Credential> {
-        Some(Credential::new(self.origin(key), self.data.get(key)?)).filter(|it| it.read().is_ok())
+        Some(Credential::new(self.origin(key), self.data.get(key)?))
+            .filter(|credential| credential.read().is_ok())
     }
 }
 
@@ -48,10 +49,11 @@ impl Credential {
 
     /// Takes the variable `name`, or the file that `name` followed by `_FILE` names.
     pub fn from_env(name: &str) -> Result<Option<Self>, Finding> {
-        let variable = |name: &str| env::var_os(name).filter(|it| !it.is_empty());
+        let variable = |name: &str| env::var_os(name).filter(|value| !value.is_empty());
         let credential = match (variable(name), variable(&format!("{name}_FILE"))) {
             (Some(_), Some(_)) => {
-                return Err(Finding::new(format!("both {name} and {name}_FILE are set"))
+                return Err(Reason::InvalidCredential
+                    .finding(format!("both {name} and {name}_FILE are set"))
                     .remedy("unset one of them"));
             }
             (Some(value), None) => Self::new(name.to_owned(), value.as_encoded_bytes()),
@@ -68,7 +70,7 @@ impl Credential {
     pub fn read(&self) -> Result<SecretString, Finding> {
         let text = self.text()?;
         if text.expose_secret().is_empty() {
-            return Err(Finding::new(format!("{} is empty", self.origin)));
+            return Err(Reason::InvalidCredential.finding(format!("{} is empty", self.origin)));
         }
         Ok(text)
     }
@@ -78,7 +80,7 @@ impl Credential {
             Place::Value(value) => Ok(value.clone()),
             Place::File(path) => match fs::read(path) {
                 Ok(bytes) => Ok(text(&bytes)),
-                Err(error) => Err(Finding::new(format!(
+                Err(error) => Err(Reason::InvalidCredential.finding(format!(
                     "cannot read the credential in {}: {error}",
                     path.display()
                 ))),

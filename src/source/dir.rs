@@ -14,7 +14,7 @@ use notify::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::model::Finding;
+use crate::model::prelude::*;
 
 /// After this long without a write, a file counts as whole although it has not been seen to close.
 const PATIENCE: Duration = Duration::from_mins(1);
@@ -54,7 +54,7 @@ impl Folder {
             .with_follow_symlinks(false)
             .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
         let watcher =
-            RecommendedWatcher::new(handler, config).map_err(|it| unwatchable(&path, &it))?;
+            RecommendedWatcher::new(handler, config).map_err(|error| unwatchable(&path, &error))?;
         Ok(Self {
             path,
             watcher,
@@ -68,13 +68,13 @@ impl Folder {
         let path = std::path::absolute(&self.path).unwrap_or_default();
         let parents = path
             .ancestors()
-            .filter(|it| *it == path || it.is_symlink() || !it.exists())
+            .filter(|above| *above == path || above.is_symlink() || !above.exists())
             .filter_map(Path::parent);
         let places = parents
-            .map(|it| (it, RecursiveMode::NonRecursive))
+            .map(|path| (path, RecursiveMode::NonRecursive))
             .chain([(&*path, RecursiveMode::Recursive)]);
         let wanted: BTreeSet<_> = places
-            .filter_map(|(it, mode)| Some((it.canonicalize().ok()?, mode)))
+            .filter_map(|(path, mode)| Some((path.canonicalize().ok()?, mode)))
             .collect();
         for (gone, _) in self.watched.difference(&wanted) {
             // The watch of a deleted folder has ended by itself.
@@ -83,14 +83,12 @@ impl Folder {
         // A folder of the same name may be a new one, so each is watched again.
         let results: Vec<_> = wanted
             .iter()
-            .map(|(it, mode)| self.watcher.watch(it, *mode))
+            .map(|(path, mode)| self.watcher.watch(path, *mode))
             .collect();
         self.watched = wanted;
-        let failure = results
-            .into_iter()
-            .filter_map(Result::err)
-            .find(|it| !matches!(it.kind, notify::ErrorKind::PathNotFound));
-        failure.map_or(Ok(()), |it| Err(unwatchable(&self.path, &it)))
+        let mut errors = results.into_iter().filter_map(Result::err);
+        let failure = errors.find(|error| !matches!(error.kind, notify::ErrorKind::PathNotFound));
+        failure.map_or(Ok(()), |error| Err(unwatchable(&self.path, &error)))
     }
 
     /// A file in the folder that someone is writing, among those that `is_read` picks.
@@ -98,13 +96,13 @@ impl Folder {
         let (root, mut open) = (self.path.canonicalize().ok()?, self.open.lock());
         open.retain(|_, at| at.elapsed() < PATIENCE);
         open.keys()
-            .find(|it| it.starts_with(&root) && is_read(it))
+            .find(|path| path.starts_with(&root) && is_read(path))
             .cloned()
     }
 }
 
 fn unwatchable(path: &Path, error: &notify::Error) -> Finding {
-    Finding::new(format!(
+    Reason::Advice.finding(format!(
         "cannot watch {}, so it is read at each interval: {error}",
         path.display()
     ))

@@ -34,10 +34,8 @@ impl Redirect {
         let from = Url::parse(&format!("{base}{tail}")).ok()?;
         let to = from.join(&String::from_utf8_lossy(location.as_bytes()));
         let (to, route) = (to.ok()?, tail.split('?').next()?);
-        let (site, repository) = (
-            to.origin().ascii_serialization(),
-            to.path().strip_suffix(route),
-        );
+        let site = to.origin().ascii_serialization();
+        let repository = to.path().strip_suffix(route);
         let is_upgrade =
             from.host() == to.host() && (from.scheme(), to.scheme()) == ("http", "https");
         let is_home = from.origin() == to.origin() || (is_upgrade && admit(&to).is_ok());
@@ -59,12 +57,11 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::model::Finding;
 
     #[test]
     fn credentials_follow_only_within_the_server_or_up_to_https() {
         let admit: Admit = Arc::new(|url| match url.port() {
-            Some(99) => Err(Finding::new("not allowed")),
+            Some(99) => Err(crate::model::Reason::TenantLimit.finding("not allowed")),
             _ => Ok(()),
         });
         for (base, code, location, expected) in [

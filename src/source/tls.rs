@@ -18,7 +18,7 @@ use rustls_platform_verifier::Verifier;
 use secrecy::ExposeSecret;
 
 use super::Credential;
-use crate::model::{Finding, finding::root_cause};
+use crate::model::{finding::root_cause, prelude::*};
 
 /// The object identifier of a subject's common name, with its tag and length.
 const COMMON_NAME: [u8; 5] = [0x06, 0x03, 0x55, 0x04, 0x03];
@@ -49,7 +49,8 @@ impl Tls {
     }
 
     pub fn config(&self) -> Result<ClientConfig, Finding> {
-        let failed = |error: Error| Finding::new(format!("cannot set up HTTPS: {error}"));
+        let failed =
+            |error: Error| Reason::LocalFailure.finding(format!("cannot set up HTTPS: {error}"));
         let provider = CryptoProvider::get_default().expect("main installs a provider");
         let given = self.ca.as_ref().map(certificates).transpose()?;
         let given = given.unwrap_or_default();
@@ -74,21 +75,23 @@ impl Tls {
             (None, None) => return Ok(None),
             (Some(certificate), Some(key)) => (certificate, key),
             (Some(half), None) | (None, Some(half)) => {
-                return Err(Finding::new(format!("{} is only half of a client certificate", half.origin))
-                    .remedy("set both REPOT_GIT_TLS_CERT and REPOT_GIT_TLS_KEY, or both tls.crt and tls.key of the Secret"));
+                let cause = format!("{} is only half of a client certificate", half.origin);
+                let remedy = "set both REPOT_GIT_TLS_CERT and REPOT_GIT_TLS_KEY, or both tls.crt and tls.key of the Secret";
+                return Err(Reason::InvalidCredential.finding(cause).remedy(remedy));
             }
         };
         let signer = PrivateKeyDer::from_pem_slice(key.read()?.expose_secret().as_bytes())
             .ok()
             .and_then(|der| provider.key_provider.load_private_key(der).ok())
             .ok_or_else(|| {
-                Finding::new(format!("{} holds no usable private key", key.origin))
+                Reason::InvalidCredential
+                    .finding(format!("{} holds no usable private key", key.origin))
                     .remedy("give an RSA, P-256, P-384 or Ed25519 key as PEM, without a passphrase")
             })?;
         let identity = CertifiedKey::new(certificates(certificate)?, signer);
         // The check cannot read a certificate of version 1, which a server may well take.
         if identity.keys_match() == Err(InconsistentKeys::KeyMismatch.into()) {
-            return Err(Finding::new(format!(
+            return Err(Reason::InvalidCredential.finding(format!(
                 "{} does not belong to the first certificate in {}",
                 key.origin, certificate.origin
             )));
@@ -101,7 +104,8 @@ fn certificates(pem: &Credential) -> Result<Vec<CertificateDer<'static>>, Findin
     let found: Result<Vec<_>, _> =
         CertificateDer::pem_slice_iter(pem.read()?.expose_secret().as_bytes()).collect();
     found.ok().filter(|all| !all.is_empty()).ok_or_else(|| {
-        Finding::new(format!("{} holds no certificate", pem.origin))
+        Reason::InvalidCredential
+            .finding(format!("{} holds no certificate", pem.origin))
             .remedy("give the certificate as PEM")
     })
 }

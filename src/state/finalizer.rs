@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::{
     cluster::{Cluster, Queue, Trouble, Turn},
-    model::{Json, Object, Write},
+    model::{Object, Write},
 };
 
 const FINALIZER: &str = "repot.dev/journal";
@@ -24,10 +24,7 @@ pub struct Finalizer {
 
 impl Finalizer {
     pub fn new(cluster: &Cluster, owner: &Object) -> Self {
-        let is_held = owner["metadata"]["finalizers"]
-            .items()
-            .iter()
-            .any(|it| it == FINALIZER);
+        let is_held = owner.finalizers().any(|name| name == FINALIZER);
         Self {
             cluster: cluster.clone(),
             owner: owner.clone(),

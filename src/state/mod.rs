@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::{Cluster, Depth, Trouble},
-    model::{Finding, Json, Kind, Listing, Object, SyncId, Target, Write, digest_of_json, labels},
+    model::{Listing, digest_of_json, labels, prelude::*},
 };
 
 pub use finalizer::Finalizer;
@@ -133,7 +133,11 @@ impl Store {
     }
 
     fn secret(&self, chunk: &[u8]) -> Value {
-        json!({"metadata": {"labels": {LABEL: self.sync}}, "type": SECRET_TYPE, "data": {"state": STANDARD.encode(chunk)}})
+        json!({
+            "metadata": {"labels": {LABEL: self.sync}},
+            "type": SECRET_TYPE,
+            "data": {"state": STANDARD.encode(chunk)},
+        })
     }
 
     async fn sweep(&self, current: &[String]) -> Result<(), Trouble> {
@@ -162,16 +166,14 @@ pub async fn records(cluster: &Cluster, namespace: &str) -> Result<BTreeSet<Sync
         selector,
     };
     let secrets = cluster.list(&listing, Depth::Metadata).await??;
-    let ids = secrets.iter().map(|it| {
+    let ids = secrets.iter().map(|secret| {
         (
-            SyncId::new(it.namespace(), it["metadata"]["labels"][LABEL].text()),
-            it.name(),
+            SyncId::new(secret.namespace(), secret.label(LABEL)),
+            secret.name(),
         )
     });
-    Ok(ids
-        .filter(|(id, name)| id.record_name() == *name)
-        .map(|(id, _)| id)
-        .collect())
+    let heads = ids.filter(|(id, name)| id.record_name() == *name);
+    Ok(heads.map(|(id, _)| id).collect())
 }
 
 /// The state, and the digest of its text.
@@ -179,7 +181,8 @@ async fn read(cluster: &Cluster, head: &Object) -> Result<(State, String), Troub
     let unreadable = |finding: Finding| Trouble::Refused(vec![finding.on(head.id())]);
     if head["type"] != SECRET_TYPE {
         return Err(unreadable(
-            Finding::new("it has the name of the sync's state, but is not repot's")
+            Reason::StateCorrupt
+                .finding("it has the name of the sync's state, but is not repot's")
                 .remedy("give the sync another name"),
         ));
     }

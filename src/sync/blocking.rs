@@ -2,7 +2,7 @@
 
 use crate::{
     cluster::{Queue, Turn},
-    model::Finding,
+    model::prelude::*,
 };
 
 pub async fn off_the_runtime<T: Send + 'static>(
@@ -20,5 +20,5 @@ pub async fn in_turn<T: Send + 'static>(
 }
 
 pub fn unreadable(error: impl std::fmt::Display) -> Finding {
-    Finding::new(format!("cannot read the source: {error}"))
+    Reason::UnreadableFile.finding(format!("cannot read the source: {error}"))
 }

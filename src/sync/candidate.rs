@@ -6,7 +6,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     engine::Provenance,
-    model::{Finding, Health, Render, Revision},
+    model::{Health, prelude::*},
     source::git::Remote,
 };
 

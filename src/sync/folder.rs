@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     cluster::{Queue, Turn},
-    model::{Event, Finding, Origin, Revision, Sink, digest},
+    model::{digest, prelude::*},
     render::{self, Input, Renderer},
     source::dir::Folder,
 };
@@ -49,7 +49,8 @@ pub async fn read(
             _ if !is_steady => {}
             None => return Ok(Arc::new(candidate)),
             Some(file) => events(Event::Warning(
-                Finding::new("it is still open for writing, so the folder waits")
+                Reason::Progressing
+                    .finding("it is still open for writing, so the folder waits")
                     .at(Origin::file(&file.to_string_lossy())),
             )),
         }

@@ -15,9 +15,7 @@ use super::{
 };
 use crate::{
     engine::{Ending, Engine, Interrupt, Provenance},
-    model::{
-        Conclusion, Event, Finding, Health, History, Outcome, Party, Phase, Render, Revision, Sink,
-    },
+    model::{Conclusion, Health, History, Outcome, Party, Phase, prelude::*},
 };
 
 /// How long drift is left alone for the sake of a first fetch.
@@ -82,9 +80,9 @@ impl Follower {
             };
             let candidate = {
                 let current = newest.borrow_and_update();
-                current.clone().inspect(|it| {
+                current.clone().inspect(|newest| {
                     if is_news || current.has_changed() {
-                        self.introduce(it);
+                        self.introduce(newest);
                     }
                 })
             };
@@ -97,7 +95,7 @@ impl Follower {
             // In a box, its state takes no memory while the sync is idle.
             let attempt = Box::pin(self.attempt(candidate.as_deref(), &interrupt)).await;
             (self.events)(Event::Reachability(Party::Cluster, attempt.clone().err()));
-            let is_settled = attempt.is_ok_and(|it| it != Attempt::Unsettled);
+            let is_settled = attempt.is_ok_and(|attempt| attempt != Attempt::Unsettled);
             if is_settled || is_news {
                 delays = backoff(interval);
             }
@@ -118,10 +116,8 @@ impl Follower {
             announce.send_replace(Some(slow.revision.clone()));
             events(Event::Started(slow.revision));
         });
-        let read = stop
-            .run_until_cancelled(source.read(None, &mut slow_render))
-            .await
-            .flatten();
+        let reading = stop.run_until_cancelled(source.read(None, &mut slow_render));
+        let read = reading.await.flatten();
         self.rendering.clone_from(&announced.borrow());
         let (ask, questions) = mpsc::channel(1);
         let candidate = read.as_ref().map(|candidate| candidate.asking(&ask));
@@ -137,7 +133,7 @@ impl Follower {
         candidate: Option<&Candidate>,
         stop: &CancellationToken,
     ) -> bool {
-        candidate.inspect(|it| self.introduce(it));
+        candidate.inspect(|candidate| self.introduce(candidate));
         match (
             self.attempt(candidate, &Interrupt::new(stop)).await,
             candidate,

@@ -13,7 +13,7 @@ use super::{
     slow_render::SlowRender,
 };
 use crate::{
-    model::{Event, Finding, Party, Sink},
+    model::{Party, prelude::*},
     render::Renderer,
     source::dir::Folder,
 };
@@ -51,7 +51,9 @@ impl Source {
                 let read = repository.read(known, &self.renderer, &self.events, slow_render);
                 repository.remote.watch(read, &self.events).await
             }
-            Origin::Folder(it) => folder::read(it, &self.renderer, &self.events, slow_render).await,
+            Origin::Folder(folder) => {
+                folder::read(folder, &self.renderer, &self.events, slow_render).await
+            }
             Origin::Unusable(problem) => Err(problem.clone()),
         };
         (self.events)(Event::Reachability(
@@ -83,7 +85,7 @@ impl Source {
             let read = self.read(known, &mut slow_render).await;
             let known = newest.borrow().clone();
             // A render may have failed for want of a chart repository or of the cluster.
-            let delay = if read.as_ref().is_some_and(|it| it.is_valid()) {
+            let delay = if read.as_ref().is_some_and(|newest| newest.is_valid()) {
                 delays = backoff(self.interval);
                 self.interval
             } else {
@@ -91,7 +93,7 @@ impl Source {
             };
             let is_new = read
                 .as_ref()
-                .is_some_and(|it| known.is_none_or(|known| it.differs_from(&known)));
+                .is_some_and(|newest| known.is_none_or(|known| newest.differs_from(&known)));
             if std::mem::take(&mut is_first) || is_new {
                 newest.send_replace(read.as_ref().map(|candidate| candidate.asking(&ask)));
             }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     cluster::{Queue, Turn},
-    model::{Event, Finding, Revision, Sink},
+    model::prelude::*,
     render::{Input, Renderer},
     source::git::{Checkout, Fault, Remote},
 };
@@ -31,11 +31,12 @@ impl Repository {
     pub fn new(remote: Remote, path: PathBuf) -> Result<Self, Finding> {
         if path
             .components()
-            .all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
         {
             return Ok(Self { remote, path });
         }
-        Err(Finding::new("the path leads out of the repository")
+        Err(Reason::PathEscapes
+            .finding("the path leads out of the repository")
             .remedy("write it from the repository's root, without a leading / or .."))
     }
 

@@ -13,10 +13,7 @@ use super::{
     pod_change::Shape,
     span::{Search, Way},
 };
-use crate::model::{
-    Finding, Json, Kind, Labels, Object, ObjectId, Observed, Reading, SelectorExt, Write,
-    fields::changes_nothing, labels,
-};
+use crate::model::{fields::changes_nothing, labels, prelude::*};
 
 /// The fields of a spec that say which pods it covers, and how.
 pub const FIELDS: [&str; 5] = [
@@ -96,17 +93,17 @@ pub fn cover(
         let selectors: Vec<_> = pod_selectors(&subject.live["spec"])
             .map(labels::selector)
             .collect();
-        let relabelled = |life: &PodChange| match (life.before.clone(), life.relabelled.clone()) {
+        let relabelled = |pod: &PodChange| match (pod.before.clone(), pod.relabelled.clone()) {
             (Some(before), Some(labels)) => {
                 let is_kept = selectors
                     .iter()
-                    .all(|it| !it.matches(&before.labels) || it.matches(&labels));
+                    .all(|selector| !selector.matches(&before.labels) || selector.matches(&labels));
                 is_kept.then(|| PodChange {
                     before: Some(Shape { labels, ..before }),
-                    ..life.clone()
+                    ..pod.clone()
                 })
             }
-            _ => Some(life.clone()),
+            _ => Some(pod.clone()),
         };
         let later: Option<Vec<_>> = pod_changes.iter().map(relabelled).collect();
         later
@@ -157,52 +154,10 @@ pub fn forms(
     let mut held = new.clone();
     held[key] = search.hold(&old[key], &new[key])?;
 
-    for (direction, peers) in DIRECTIONS {
-        let is_local = |peer: &Value| {
-            let namespace = Labels::from([(
-                "kubernetes.io/metadata.name".to_owned(),
-                next.namespace().to_owned(),
-            )]);
-            peer["podSelector"].is_object()
-                && peer
-                    .get("namespaceSelector")
-                    .is_none_or(|it| labels::selector(it).matches(&namespace))
-        };
-        let new_peers = new[direction]
-            .items()
-            .iter()
-            .flat_map(|rule| rule[peers].items());
-        let successors: Vec<_> = new_peers
-            .filter(|it| is_local(it))
-            .map(|it| &it["podSelector"])
-            .collect();
-        for mut rule in old[direction].items().iter().cloned() {
-            for peer in rule
-                .get_mut(peers)
-                .and_then(Value::as_array_mut)
-                .into_iter()
-                .flatten()
-                .filter(|it| is_local(it))
-            {
-                peer["podSelector"] = search.hold_peer(&peer["podSelector"], &successors)?;
-            }
-            if !held[direction].items().contains(&rule) {
-                held[direction] = held[direction]
-                    .items()
-                    .iter()
-                    .cloned()
-                    .chain([rule])
-                    .collect();
-            }
-        }
-    }
+    hold_rules(&mut search, old, next, &mut held)?;
     // A direction that only one form restricts stays open, or its rules would miss a generation.
-    let restricted: Vec<_> = new["policyTypes"]
-        .items()
-        .iter()
-        .filter(|it| old["policyTypes"].items().contains(it))
-        .cloned()
-        .collect();
+    let mut restricted = new["policyTypes"].items().to_vec();
+    restricted.retain(|direction| old["policyTypes"].items().contains(direction));
     if !restricted.is_empty() {
         held["policyTypes"] = restricted.into();
     }
@@ -215,4 +170,37 @@ pub fn forms(
         last: manifest.clone(),
     };
     Ok((!awaited.is_empty()).then(|| (cover(), awaited)))
+}
+
+/// Adds to `held` each old rule of a network policy, with peers that span the old pods and the new.
+fn hold_rules(
+    search: &mut Search,
+    old: &Value,
+    next: &Object,
+    held: &mut Value,
+) -> Result<(), Finding> {
+    let name = "kubernetes.io/metadata.name".to_owned();
+    let namespace = Labels::from([(name, next.namespace().to_owned())]);
+    let is_local = |peer: &Value| {
+        let namespaces = peer.get("namespaceSelector").map(labels::selector);
+        peer["podSelector"].is_object()
+            && namespaces.is_none_or(|selector| selector.matches(&namespace))
+    };
+    for (direction, peers) in DIRECTIONS {
+        let rules = next["spec"][direction].items().iter();
+        let new_peers = rules.flat_map(|rule| rule[peers].items());
+        let local = new_peers.filter(|peer| is_local(peer));
+        let successors: Vec<_> = local.map(|peer| &peer["podSelector"]).collect();
+        for mut rule in old[direction].items().iter().cloned() {
+            let old_peers = rule.get_mut(peers).and_then(Value::as_array_mut);
+            let old_peers = old_peers.into_iter().flatten();
+            for peer in old_peers.filter(|peer| is_local(peer)) {
+                peer["podSelector"] = search.hold_peer(&peer["podSelector"], &successors)?;
+            }
+            if !held[direction].items().contains(&rule) {
+                held[direction] = [held[direction].items(), &[rule]].concat().into();
+            }
+        }
+    }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{Json, Kind, Labels, Object, digest, labels};
+use crate::model::{digest, labels, prelude::*};
 
 pub const WAIVER: &str = "or set repot.dev/services: immediate to accept the interruption";
 
@@ -65,11 +65,11 @@ pub fn selects_pods(object: &Object) -> bool {
 }
 
 /// The part of a Service that decides where its traffic goes.
-pub fn routing(service: &Object) -> Value {
+pub fn routing(service: &Service) -> Value {
     json!({"selector": service["spec"]["selector"], "ports": service["spec"]["ports"]})
 }
 
-pub fn routed(service: &Object, routing: &Value) -> Object {
+pub fn routed(service: &Service, routing: &Value) -> Object {
     service.edit(|body| {
         for key in ["selector", "ports"] {
             match &routing[key] {

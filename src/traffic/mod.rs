@@ -18,7 +18,7 @@ pub use forms::{Bridge, Move, SELECTING, Subject, WAIVER, selectors, selects_pod
 pub use pod_change::{IDENTITY, MARK, PodChange, WorkloadChange, changes_shape, pod_changes};
 pub use remains::{Remains, probed, remains};
 pub use route::{check_selector_stays, route};
-pub use siblings::{Prerequisite, TrafficChange, TrafficChanges, passage};
+pub use siblings::{Prerequisite, TrafficChange, TrafficChanges, changes};
 pub use stand_in::{following, until_recreated};
 pub use steps::{FORM, Form, ServiceStep, is_held_by, let_go, unmark};
 

@@ -5,11 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::forms::WAIVER;
-use crate::model::{
-    FieldSet, Finding, Json, Kind, LabelPatch, Labels, Object, ObjectId, Selector, SelectorExt,
-    fields,
-    workload::{self, containers, template, template_labels},
-};
+use crate::model::{FieldSet, LabelPatch, fields, json::containers, prelude::*};
 
 /// What a bridge's label on pods has before the name of its Service.
 pub const MARK: &str = "bridge.repot.dev/";
@@ -28,8 +24,8 @@ const GENERATION: [&str; 3] = [
 
 /// A workload of the revision.
 pub struct WorkloadChange {
-    pub live: Option<Object>,
-    pub next: Object,
+    pub live: Option<Workload>,
+    pub next: Workload,
     /// What a migration does to the labels of the running pods.
     pub relabel: LabelPatch,
     /// Whether its pods are known to be replaced or adopted anew.
@@ -80,15 +76,15 @@ impl PodChange {
 }
 
 /// The changes of all the pods of a namespace, and of the templates of the revision's workloads in it.
-pub fn pod_changes(pods: &[Object], workloads: &[WorkloadChange]) -> Vec<PodChange> {
-    let of_pod = |pod: &Object| {
+pub fn pod_changes(pods: &[Pod], workloads: &[WorkloadChange]) -> Vec<PodChange> {
+    let of_pod = |pod: &Pod| {
         let before = Shape {
             labels: pod.labels(),
             ports: ports(containers(pod)),
         };
         let owner = workloads.iter().find(|workload| workload.runs(pod));
-        let life = match owner {
-            Some(workload) => workload.life_of(pod, before),
+        let change = match owner {
+            Some(workload) => workload.change_of(pod, before),
             None => PodChange {
                 name: None,
                 owner: None,
@@ -103,40 +99,33 @@ pub fn pod_changes(pods: &[Object], workloads: &[WorkloadChange]) -> Vec<PodChan
         };
         PodChange {
             name: Some(pod.name().to_owned()),
-            ..life
+            ..change
         }
     };
-    let of_template = |it: &WorkloadChange| {
-        it.life(
-            it.live.as_ref().map(shape),
-            shape(&it.next),
-            BTreeSet::new(),
-        )
+    let of_template = |workload: &WorkloadChange| {
+        let before = workload.live.as_ref().map(shape);
+        workload.change(before, shape(&workload.next), BTreeSet::new())
     };
-    pods.iter()
-        .filter(|pod| workload::is_active(pod))
-        .map(of_pod)
-        .chain(workloads.iter().map(of_template))
-        .collect()
+    let running = pods.iter().filter(|pod| pod.is_active()).map(of_pod);
+    running.chain(workloads.iter().map(of_template)).collect()
 }
 
 /// Whether a workload's change can matter to a Service.
-pub fn changes_shape(live: &Object, next: &Object) -> bool {
+pub fn changes_shape(live: &Workload, next: &Workload) -> bool {
     shape(live) != shape(next)
 }
 
 impl WorkloadChange {
     /// A workload that is absent runs the orphans that it is going to adopt.
-    fn runs(&self, pod: &Object) -> bool {
+    fn runs(&self, pod: &Pod) -> bool {
         if let Some(live) = &self.live {
-            return workload::runs(live, pod);
+            return live.runs(pod);
         }
         let takes_any_orphan = self.next.is(&Kind::DAEMON_SET) && pod.controller().is_none();
-        (takes_any_orphan || workload::runs(&self.next, pod))
-            && workload::selector(&self.next).matches(&pod.labels())
+        (takes_any_orphan || self.next.runs(pod)) && self.next.selector().matches(&pod.labels())
     }
 
-    fn life(&self, before: Option<Shape>, after: Shape, run_time: BTreeSet<String>) -> PodChange {
+    fn change(&self, before: Option<Shape>, after: Shape, run_time: BTreeSet<String>) -> PodChange {
         PodChange {
             name: None,
             owner: Some(self.next.id()),
@@ -152,9 +141,9 @@ impl WorkloadChange {
         }
     }
 
-    fn life_of(&self, pod: &Object, before: Shape) -> PodChange {
+    fn change_of(&self, pod: &Pod, before: Shape) -> PodChange {
         let live = self.live.as_ref().unwrap_or(&self.next);
-        let (old, mut after) = (template_labels(live), shape(&self.next));
+        let (old, mut after) = (live.template_labels(), shape(&self.next));
         let from_a_template = template_fields(pod);
         let is_run_time = |key: &str, value: &String| {
             !IDENTITY.contains(&key)
@@ -166,27 +155,24 @@ impl WorkloadChange {
         let mut run_time = before.labels.clone();
         run_time.retain(|key, value| is_run_time(key, value));
         after.labels.extend(run_time.clone());
-        after.labels.extend(
-            before
-                .labels
-                .clone()
-                .into_iter()
-                .filter(|(key, _)| IDENTITY.contains(&key.as_str())),
-        );
+        let labels = before.labels.clone().into_iter();
+        after
+            .labels
+            .extend(labels.filter(|(key, _)| IDENTITY.contains(&key.as_str())));
 
         let is_injected = |container: &&Value| {
-            !containers(template(live)).any(|it| it["name"] == container["name"])
+            !containers(live.template()).any(|other| other["name"] == container["name"])
         };
         after
             .ports
             .extend(ports(containers(pod).filter(is_injected)));
-        self.life(Some(before), after, run_time.into_keys().collect())
+        self.change(Some(before), after, run_time.into_keys().collect())
     }
 }
 
 /// The fields that a pod was created with, or that repot copied to it from a template. The creator
 /// is known by what it owns, since distributions name their controller manager as they like.
-fn template_fields(pod: &Object) -> FieldSet {
+fn template_fields(pod: &Pod) -> FieldSet {
     let sets = fields::entries(pod)
         .iter()
         .map(|entry| (entry["manager"].text(), FieldSet::of(entry)));
@@ -196,10 +182,10 @@ fn template_fields(pod: &Object) -> FieldSet {
     .fold(FieldSet::default(), |all, (_, set)| all.union(set))
 }
 
-fn shape(workload: &Object) -> Shape {
+fn shape(workload: &Workload) -> Shape {
     Shape {
-        labels: template_labels(workload),
-        ports: ports(containers(template(workload))),
+        labels: workload.template_labels(),
+        ports: ports(containers(workload.template())),
     }
 }
 
@@ -218,11 +204,15 @@ fn ports<'a>(containers: impl Iterator<Item = &'a Value>) -> BTreeSet<(String, i
 pub fn impasse(taken: Option<(Selector, &PodChange)>) -> Finding {
     let cause = "no selector covers its pods, and only them, during the rollout";
     let Some((selector, stranger)) = taken else {
-        return Finding::new(cause).remedy(format!(
+        return Reason::NoSafeOrder.finding(cause).remedy(format!(
             "first commit a pod label that stays and that no other workload has, and select by it; {WAIVER}"
         ));
     };
-    Finding::new(format!("{cause}: {selector} would also take {}", stranger.describe())).remedy(format!(
+    let cause = format!(
+        "{cause}: {selector} would also take {}",
+        stranger.describe()
+    );
+    Reason::NoSafeOrder.finding(cause).remedy(format!(
         "first commit a pod label that stays and that those pods never have, and select by it; {WAIVER}"
     ))
 }

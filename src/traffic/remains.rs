@@ -9,9 +9,8 @@ use super::{
     steps::{PROBE, is_held_by, proof, unmarking},
 };
 use crate::model::{
-    Kind, Next, Object, Observed, Reading, Wait, Write,
     fields::{self, SCRATCH},
-    labels,
+    prelude::*,
 };
 
 #[derive(Default)]
@@ -26,21 +25,19 @@ pub struct Remains {
 /// The remains of `manager`'s bridges, and of those whose Service is gone. None of its journals
 /// may be in its critical steps.
 pub fn remains(seen: &Observed, namespace: &str, manager: &str) -> Reading<Remains> {
-    let services = seen.list(&Kind::SERVICE, namespace)?;
-    let pods = seen.list(&Kind::POD, namespace)?;
-    let is_ours = |service: &Object| {
+    let services = seen.services(namespace)?;
+    let pods = seen.pods(namespace)?;
+    let is_ours = |service: &Service| {
         fields::has_manager(service, manager)
             && (!service.labels().contains_key(FORM) || is_held_by(service, manager))
     };
-    let is_spare = |service: Option<&Object>| {
+    let is_spare = |service: Option<&Service>| {
         service.is_none_or(|service| is_ours(service) && !is_on_a_bridge(service))
     };
 
     let (mut writes, mut waits) = (Vec::new(), Vec::new());
-    let keys: BTreeSet<_> = pods
-        .iter()
-        .flat_map(|pod| pod.labels().into_keys())
-        .collect();
+    let all_keys = pods.iter().flat_map(|pod| pod.labels().into_keys());
+    let keys: BTreeSet<_> = all_keys.collect();
     for (key, name) in keys
         .iter()
         .filter_map(|key| Some((key, key.strip_prefix(MARK)?)))
@@ -78,29 +75,25 @@ pub fn remains(seen: &Observed, namespace: &str, manager: &str) -> Reading<Remai
 }
 
 /// If this is a bridge's probe, the start of the UID of the Service that it is for.
-pub fn probed(service: &Object) -> Option<&str> {
+pub fn probed(service: &Service) -> Option<&str> {
     let uid = service.name().strip_prefix(PROBE)?;
     fields::has_manager(service, SCRATCH).then_some(uid)
 }
 
-fn is_on_a_bridge(service: &Object) -> bool {
-    let selector = labels::read(&service["spec"]["selector"]);
+fn is_on_a_bridge(service: &Service) -> bool {
+    let selector = service.selector();
     selector.keys().any(|key| key.starts_with(MARK))
 }
 
 /// The controller must know the Service's new selector before the pods lose the label.
-fn lag(seen: &Observed, service: Option<&Object>) -> Reading<Option<Wait>> {
-    let has_slices = |service: &&Object| {
-        !selectors(service).is_empty() && service["spec"]["type"] != "ExternalName"
-    };
-    Ok(
-        match service
-            .filter(has_slices)
-            .map(|service| proof(seen, service, &[]))
-            .transpose()?
-        {
-            Some(Next::Wait(wait)) => Some(wait),
-            _ => None,
-        },
-    )
+fn lag(seen: &Observed, service: Option<&Service>) -> Reading<Option<Wait>> {
+    let has_slices =
+        |service: &&Service| !selectors(service).is_empty() && !service.is_external_name();
+    let proven = service
+        .filter(has_slices)
+        .map(|service| proof(seen, service, &[]));
+    Ok(match proven.transpose()? {
+        Some(Next::Wait(wait)) => Some(wait),
+        _ => None,
+    })
 }

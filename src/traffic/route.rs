@@ -7,7 +7,7 @@ use super::{
     forms::{Move, Subject, WAIVER, routed, routing, selectors},
     ports, selector,
 };
-use crate::model::{Finding, Kind, Labels, ObjectId, labels};
+use crate::model::{labels, prelude::*};
 
 /// Refuses a manifest that takes the selector off a Service with pods. Its endpoints would freeze,
 /// and be wrong from the first restart on.
@@ -15,21 +15,19 @@ pub fn check_selector_stays(service: &Subject, pod_changes: &[PodChange]) -> Res
     let Some((_, next)) = service.change else {
         return Ok(());
     };
-    let old = labels::read(&service.live["spec"]["selector"]);
+    let old = service.live.as_service().selector();
     let is_dropped = next.is(&Kind::SERVICE) && selectors(next).is_empty();
-    if !is_dropped || service.is_waived || next["spec"]["type"] == "ExternalName" {
+    if !is_dropped || service.is_waived || next.as_service().is_external_name() {
         return Ok(());
     }
     let choice = selector::Choice::new(&old, &Labels::new(), pod_changes);
     let served = choice
         .served()
-        .find(|life| life.name.is_some() && !life.waived);
-    served.map_or(Ok(()), |life| {
-        let cause = format!("without a selector it would lose {}", life.describe());
-        Err(Finding::new(cause).remedy(format!(
-            "keep the selector {}; {WAIVER}",
-            labels::show(&old)
-        )))
+        .find(|pod| pod.name.is_some() && !pod.waived);
+    served.map_or(Ok(()), |pod| {
+        let cause = format!("without a selector it would lose {}", pod.describe());
+        let remedy = format!("keep the selector {}; {WAIVER}", labels::show(&old));
+        Err(Reason::SelectorMissesPods.finding(cause).remedy(remedy))
     })
 }
 
@@ -42,47 +40,41 @@ pub fn route(
     pod_changes: &[PodChange],
 ) -> Result<Option<(Move, Vec<ObjectId>)>, Finding> {
     let (manifest, next) = service.change.unwrap_or((service.live, service.live));
-    let (old, new) = (
-        labels::read(&service.live["spec"]["selector"]),
-        labels::read(&next["spec"]["selector"]),
-    );
+    let (live, next) = (service.live.as_service(), next.as_service());
+    let (old, new) = (live.selector(), next.selector());
     let choice = selector::Choice::new(&old, &new, pod_changes);
 
-    let waived = service.is_waived || choice.related().any(|it| it.waived);
+    let waived = service.is_waived || choice.related().any(|pod| pod.waived);
     // An ExternalName Service has no endpoints, whatever its selector says.
-    if waived
-        || [service.live, next]
-            .iter()
-            .any(|it| it["spec"]["type"] == "ExternalName")
-        || !choice.serves_a_pod()
-    {
+    if waived || live.is_external_name() || next.is_external_name() || !choice.serves_a_pod() {
         return Ok(None);
     }
     choice.check_the_end()?;
     // Pods that all go at once leave nothing to hold on to, and their successors may need the Service.
-    let goes_at_once = choice.served().all(|it| it.is_recreated);
+    let goes_at_once = choice.served().all(|pod| pod.is_recreated);
     let ((held, bridge), ports) = if goes_at_once {
         ((new.clone(), None), None)
     } else {
         (
             choice.decide()?,
-            ports::hold(service.live, manifest, next, &choice)?,
+            ports::hold(live, manifest.as_service(), next, &choice)?,
         )
     };
 
-    let mut awaited: Vec<_> = choice
-        .related()
-        .filter(|it| it.rolls)
-        .filter_map(|it| it.owner.clone())
-        .collect();
+    let rolling = choice.related().filter(|pod| pod.rolls);
+    let mut awaited: Vec<_> = rolling.filter_map(|pod| pod.owner.clone()).collect();
     awaited.sort();
     awaited.dedup();
     if awaited.is_empty() || (old == new && ports.is_none()) {
         return Ok(None);
     }
     let ports = ports.map_or_else(|| manifest["spec"]["ports"].clone(), Value::from);
-    let first = routed(manifest, &json!({"selector": held, "ports": ports}));
-    let (uid, old) = (service.live.uid().to_owned(), routing(service.live));
+    let first = routed(
+        manifest.as_service(),
+        &json!({"selector": held, "ports": ports}),
+    );
+    let uid = service.live.uid().to_owned();
+    let old = routing(service.live.as_service());
     Ok(Some((
         Move {
             uid,

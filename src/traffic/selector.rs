@@ -6,8 +6,8 @@ use super::{
     pod_change::{IDENTITY, MARK, impasse},
 };
 use crate::model::{
-    Finding, Labels,
     labels::{demanding, includes, show},
+    prelude::*,
 };
 
 /// A Service's old and new selector, among the pods of its namespace.
@@ -26,17 +26,15 @@ pub struct Choice<'a> {
 impl<'a> Choice<'a> {
     pub fn new(old: &Labels, new: &Labels, pod_changes: &'a [PodChange]) -> Self {
         let split = |selector: &Labels| -> (Labels, Labels) {
-            let is_selected = |life: &&PodChange| {
-                let shapes = life.before.iter().chain([&life.after]);
+            let is_selected = |pod: &&PodChange| {
+                let shapes = pod.before.iter().chain([&pod.after]);
                 shapes
                     .into_iter()
                     .any(|shape| includes(&shape.labels, selector))
             };
             let meant: Vec<_> = pod_changes.iter().filter(is_selected).collect();
-            selector
-                .clone()
-                .into_iter()
-                .partition(|(key, _)| meant.iter().any(|it| it.run_time.contains(key)))
+            let pairs = selector.clone().into_iter();
+            pairs.partition(|(key, _)| meant.iter().any(|pod| pod.run_time.contains(key)))
         };
         let (mut kept, fixed) = split(old);
         kept.extend(
@@ -54,31 +52,31 @@ impl<'a> Choice<'a> {
         }
     }
 
-    pub fn serves(&self, life: &PodChange) -> bool {
-        life.before
+    pub fn serves(&self, pod: &PodChange) -> bool {
+        pod.before
             .as_ref()
             .is_some_and(|shape| includes(&shape.labels, &self.old))
     }
 
-    pub fn wants(&self, life: &PodChange) -> bool {
+    pub fn wants(&self, pod: &PodChange) -> bool {
         self.new
             .as_ref()
-            .is_some_and(|new| includes(&life.after.labels, new))
+            .is_some_and(|new| includes(&pod.after.labels, new))
     }
 
     pub fn serves_a_pod(&self) -> bool {
-        self.served().any(|life| life.name.is_some())
+        self.served().any(|pod| pod.name.is_some())
     }
 
     pub fn served(&self) -> impl Iterator<Item = &'a PodChange> {
-        self.pod_changes.iter().filter(|life| self.serves(life))
+        self.pod_changes.iter().filter(|pod| self.serves(pod))
     }
 
     /// The pods that either selector touches at any time.
     pub fn related(&self) -> impl Iterator<Item = &'a PodChange> {
-        self.pod_changes.iter().filter(|life| {
+        self.pod_changes.iter().filter(|pod| {
             let mut selectors = [&self.old].into_iter().chain(&self.new);
-            selectors.any(|selector| touches(selector, life))
+            selectors.any(|selector| touches(selector, pod))
         })
     }
 
@@ -96,7 +94,7 @@ impl<'a> Choice<'a> {
         // may be safe among today's pods, but not among those that appear during a long roll.
         let overwrites = self
             .served()
-            .any(|life| match (&life.before, &life.relabelled) {
+            .any(|pod| match (&pod.before, &pod.relabelled) {
                 (Some(before), Some(relabelled)) => !includes(relabelled, &before.labels),
                 _ => false,
             });
@@ -135,13 +133,11 @@ impl<'a> Choice<'a> {
         let taken = candidates
             .filter(|selector| !selector.is_empty())
             .find_map(|selector| {
-                let mut strangers = self
-                    .pod_changes
-                    .iter()
-                    .filter(|life| !self.serves(life) && !self.wants(life));
-                Some((selector, strangers.find(|life| touches(selector, life))?))
+                let pods = self.pod_changes.iter();
+                let mut strangers = pods.filter(|pod| !self.serves(pod) && !self.wants(pod));
+                Some((selector, strangers.find(|pod| touches(selector, pod))?))
             });
-        impasse(taken.map(|(selector, life)| (demanding(selector), life)))
+        impasse(taken.map(|(selector, pod)| (demanding(selector), pod)))
     }
 
     /// The selectors that take the served pods after the rollout, and no others: by the keys of the
@@ -149,14 +145,11 @@ impl<'a> Choice<'a> {
     pub fn successors(&self) -> Vec<Labels> {
         let is_fixed =
             |key: &String| !IDENTITY.contains(&key.as_str()) || self.old.contains_key(key);
-        let mut shared = self
-            .served()
-            .next()
-            .map(|life| life.after.labels.clone())
-            .unwrap_or_default();
+        let first = self.served().next().map(|pod| pod.after.labels.clone());
+        let mut shared = first.unwrap_or_default();
         shared.retain(|key, value| {
             let has_it =
-                |life: &PodChange| life.after.labels.get(key) == Some(value) && life.keeps(key);
+                |pod: &PodChange| pod.after.labels.get(key) == Some(value) && pod.keeps(key);
             is_fixed(key) && self.served().all(has_it)
         });
         let same_keys: Option<Labels> = self
@@ -165,11 +158,9 @@ impl<'a> Choice<'a> {
             .map(|key| Some((key.clone(), shared.get(key)?.clone())))
             .collect();
         let takes_a_stranger = |selector: &Labels| {
-            let mut others = self
-                .pod_changes
-                .iter()
-                .filter(|life| !self.serves(life) && !self.wants(life));
-            others.any(|life| includes(&life.after.labels, selector))
+            let pods = self.pod_changes.iter();
+            let mut others = pods.filter(|pod| !self.serves(pod) && !self.wants(pod));
+            others.any(|pod| includes(&pod.after.labels, selector))
         };
         same_keys
             .into_iter()
@@ -183,18 +174,16 @@ impl<'a> Choice<'a> {
     /// selector stays, or all, if it changes.
     pub fn check_the_end(&self) -> Result<(), Finding> {
         let Some(new) = &self.new else { return Ok(()) };
-        let lost = self.served().find(|life| !self.wants(life));
+        let lost = self.served().find(|pod| !self.wants(pod));
         match lost
-            .filter(|_| !self.is_changed || !self.pod_changes.iter().any(|life| self.wants(life)))
+            .filter(|_| !self.is_changed || !self.pod_changes.iter().any(|pod| self.wants(pod)))
         {
-            Some(life) => Err(Finding::new(format!(
-                "its selector {} would lose {}",
-                show(new),
-                life.describe()
-            ))
-            .remedy(format!(
-                "make its selector match the new pods' labels, in the same revision; {WAIVER}"
-            ))),
+            Some(pod) => {
+                let cause = format!("its selector {} would lose {}", show(new), pod.describe());
+                Err(Reason::SelectorMissesPods.finding(cause).remedy(format!(
+                    "make its selector match the new pods' labels, in the same revision; {WAIVER}"
+                )))
+            }
             None => Ok(()),
         }
     }
@@ -202,13 +191,13 @@ impl<'a> Choice<'a> {
     /// The labels that the served pods have in every state of a span.
     fn shared(&self, span: Span) -> Labels {
         let mut shared: Option<Labels> = None;
-        for life in self.served() {
+        for pod in self.served() {
             for labels in span
-                .early(life)
-                .chain(self.wants(life).then_some(&life.after.labels))
+                .early(pod)
+                .chain(self.wants(pod).then_some(&pod.after.labels))
             {
                 let common = shared.get_or_insert_with(|| labels.clone());
-                common.retain(|key, value| labels.get(key) == Some(value) && life.keeps(key));
+                common.retain(|key, value| labels.get(key) == Some(value) && pod.keeps(key));
             }
         }
         shared.unwrap_or_default()
@@ -217,10 +206,11 @@ impl<'a> Choice<'a> {
     fn is_safe(&self, selector: &Labels, span: Span) -> bool {
         let selects = |labels: &Labels| includes(labels, selector);
         let is_meant = |labels: &Labels| self.new.as_ref().is_some_and(|new| includes(labels, new));
-        let keeps_the_promise = |life: &PodChange| {
-            let (wanted, mut early, after) =
-                (self.wants(life), span.early(life), &life.after.labels);
-            if self.serves(life) {
+        let keeps_the_promise = |pod: &PodChange| {
+            let wanted = self.wants(pod);
+            let mut early = span.early(pod);
+            let after = &pod.after.labels;
+            if self.serves(pod) {
                 return early.all(selects) && (!wanted || selects(after));
             }
             early.all(|labels| !selects(labels) || (wanted && is_meant(labels)))
@@ -232,8 +222,8 @@ impl<'a> Choice<'a> {
 }
 
 /// Whether a selector takes the pod or its successor at any time.
-fn touches(selector: &Labels, life: &PodChange) -> bool {
-    let mut states = Span::Throughout.early(life).chain([&life.after.labels]);
+fn touches(selector: &Labels, pod: &PodChange) -> bool {
+    let mut states = Span::Throughout.early(pod).chain([&pod.after.labels]);
     states.any(|labels| includes(labels, selector))
 }
 
@@ -247,8 +237,8 @@ enum Span {
 
 impl Span {
     /// The labels that the running pod has in this span.
-    fn early(self, life: &PodChange) -> impl Iterator<Item = &Labels> {
-        let before = life.before.iter().filter(move |_| self == Self::Throughout);
-        before.map(|shape| &shape.labels).chain(&life.relabelled)
+    fn early(self, pod: &PodChange) -> impl Iterator<Item = &Labels> {
+        let before = pod.before.iter().filter(move |_| self == Self::Throughout);
+        before.map(|shape| &shape.labels).chain(&pod.relabelled)
     }
 }

@@ -14,10 +14,7 @@ use super::{
     span::Way,
     steps::proof,
 };
-use crate::model::{
-    Finding, Json, Kind, Labels, Next, Object, ObjectId, Observed, Reading, SelectorExt, Target,
-    labels, workload,
-};
+use crate::model::{labels, prelude::*};
 
 /// What has to be ordered around a rollout.
 pub enum TrafficChange {
@@ -59,20 +56,20 @@ impl Prerequisite {
             }
             let has_slices = live.is(&Kind::SERVICE) && !selectors(live).is_empty();
             return if has_slices {
-                proof(seen, live, &[])
+                proof(seen, live.as_service(), &[])
             } else {
                 Ok(Next::Done)
             };
         };
-        let Some(live) = seen.get(&target(id))? else {
+        let Some(live) = seen.workload(&target(id))? else {
             return Ok(Next::Replan);
         };
-        let pods = seen.list(&Kind::POD, live.namespace())?.iter();
+        let pods = seen.pods(live.namespace())?.iter();
         let mut states = pods
-            .filter(|pod| workload::runs(live, pod))
-            .filter(|pod| !matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed"))
-            .map(Object::labels)
-            .chain([workload::template_labels(live)]);
+            .filter(|pod| live.runs(pod))
+            .filter(|pod| !pod.has_ended())
+            .map(|pod| pod.labels())
+            .chain([live.template_labels()]);
         Ok(if states.any(|labels| any_matches(avoided, &labels)) {
             wait()
         } else {
@@ -104,7 +101,7 @@ fn target(workload: &ObjectId) -> Target {
 
 /// How a Service, a budget or a policy gets through a revision: its own forms and the order of its
 /// siblings, each with the workloads in whose rollout it has its place.
-pub fn passage(subject: &Subject, pod_changes: &[PodChange]) -> Result<TrafficChanges, Finding> {
+pub fn changes(subject: &Subject, pod_changes: &[PodChange]) -> Result<TrafficChanges, Finding> {
     let (manifest, next) = subject.change.unwrap_or((subject.live, subject.live));
     let (old, new) = (selectors(subject.live), selectors(next));
     let (solution, obstacle) = match solve(subject, pod_changes, false) {
@@ -112,39 +109,35 @@ pub fn passage(subject: &Subject, pod_changes: &[PodChange]) -> Result<TrafficCh
         Ok(Some(solution)) => (solution, None),
         Err(finding) => {
             let siblings = siblings(subject, next, pod_changes);
-            let is_sibling =
-                |life: &PodChange| life.owner.iter().any(|id| siblings.contains_key(id));
-            let others: Vec<_> = pod_changes
-                .iter()
-                .filter(|life| !is_sibling(life))
-                .cloned()
-                .collect();
+            let is_sibling = |pod: &PodChange| pod.owner.iter().any(|id| siblings.contains_key(id));
+            let unrelated = pod_changes.iter().filter(|pod| !is_sibling(pod));
+            let others: Vec<_> = unrelated.cloned().collect();
             let solution = solve(subject, &others, true).ok().flatten();
             (solution.ok_or_else(|| finding.clone())?, Some(finding))
         }
     };
     let (change, held, awaited) = solution;
-    let prior = |sibling| {
+    let prerequisite = |sibling| {
         TrafficChange::Prerequisite(Prerequisite {
             last: manifest.clone(),
             sibling,
             is_vital: obstacle.is_some(),
         })
     };
-    let mut passage = vec![(change, awaited.clone())];
+    let mut changes = vec![(change, awaited.clone())];
     for (id, pod_changes) in siblings(subject, next, pod_changes) {
         match (sides(&pod_changes, [&old, &held, &new]), &obstacle) {
             _ if awaited.contains(id) || subject.change.is_none() => {}
             ((true, true), Some(finding)) => return Err(finding.clone()),
             ((true, false), _) => {
                 let avoided = [&held[..], &new[..]].concat();
-                passage.push((prior(Some((id.clone(), avoided))), awaited.clone()));
+                changes.push((prerequisite(Some((id.clone(), avoided))), awaited.clone()));
             }
-            ((false, true), _) => passage.push((prior(None), vec![id.clone()])),
+            ((false, true), _) => changes.push((prerequisite(None), vec![id.clone()])),
             _ => {}
         }
     }
-    Ok(passage)
+    Ok(changes)
 }
 
 /// The change, the selectors that it holds during the rollout, and the workloads that it waits for.
@@ -168,12 +161,8 @@ fn solve(
     }
     Ok(route(subject, pod_changes)?.map(|(service, awaited)| {
         let mut held = selectors(&service.first);
-        held.extend(
-            service
-                .bridge
-                .iter()
-                .map(|bridge| json!({"matchLabels": bridge.to})),
-        );
+        let bridges = service.bridge.iter();
+        held.extend(bridges.map(|bridge| json!({"matchLabels": bridge.to})));
         (TrafficChange::Service(service), held, awaited)
     }))
 }
@@ -185,9 +174,9 @@ fn siblings<'a>(
     pod_changes: &'a [PodChange],
 ) -> BTreeMap<&'a ObjectId, Vec<&'a PodChange>> {
     let mut workloads = BTreeMap::<_, Vec<_>>::new();
-    for life in pod_changes.iter().filter(|_| subject.change.is_some()) {
-        if let Some(owner) = &life.owner {
-            workloads.entry(owner).or_default().push(life);
+    for pod in pod_changes.iter().filter(|_| subject.change.is_some()) {
+        if let Some(owner) = &pod.owner {
+            workloads.entry(owner).or_default().push(pod);
         }
     }
     // A label that pods get at run time, such as `role: master`, may pass to any of them.
@@ -197,18 +186,18 @@ fn siblings<'a>(
             .iter_mut()
             .filter_map(|selector| selector.get_mut("matchLabels"))
         {
-            for key in pod_changes.iter().flat_map(|life| &life.run_time) {
+            for key in pod_changes.iter().flat_map(|pod| &pod.run_time) {
                 demanded.forget(key);
             }
         }
         selectors
     };
     let (old, new) = (lasting(subject.live), lasting(next));
-    let is_meant = |life: &&PodChange| {
-        before(life).is_some_and(|labels| any_matches(&old, labels))
-            || any_matches(&new, &life.after.labels)
+    let is_meant = |pod: &&PodChange| {
+        before(pod).is_some_and(|labels| any_matches(&old, labels))
+            || any_matches(&new, &pod.after.labels)
     };
-    let changes = |life: &&PodChange| before(life) != Some(&life.after.labels);
+    let changes = |pod: &&PodChange| before(pod) != Some(&pod.after.labels);
     workloads.retain(|_, pod_changes| {
         pod_changes.iter().any(changes) && !pod_changes.iter().any(is_meant)
     });
@@ -218,7 +207,7 @@ fn siblings<'a>(
 /// Whether a sibling must roll before the subject moves, and whether it must roll after.
 fn sides(pod_changes: &[&PodChange], [old, held, new]: [&[Value]; 3]) -> (bool, bool) {
     let hits = |state: fn(&PodChange) -> Option<&Labels>, selectors: &[Value]| {
-        let mut states = pod_changes.iter().filter_map(|life| state(life));
+        let mut states = pod_changes.iter().filter_map(|pod| state(pod));
         states.any(|labels| any_matches(selectors, labels))
     };
     let goes_first = hits(before, held) || hits(before, new) || hits(relabelled, new);
@@ -229,20 +218,20 @@ fn sides(pod_changes: &[&PodChange], [old, held, new]: [&[Value]; 3]) -> (bool, 
     (goes_first, goes_last)
 }
 
-fn before(life: &PodChange) -> Option<&Labels> {
-    life.before.as_ref().map(|shape| &shape.labels)
+fn before(pod: &PodChange) -> Option<&Labels> {
+    pod.before.as_ref().map(|shape| &shape.labels)
 }
 
-fn relabelled(life: &PodChange) -> Option<&Labels> {
-    life.relabelled.as_ref()
+fn relabelled(pod: &PodChange) -> Option<&Labels> {
+    pod.relabelled.as_ref()
 }
 
 #[expect(
     clippy::unnecessary_wraps,
-    reason = "it is one of a life's three states"
+    reason = "it is one of a pod's three states"
 )]
-fn after(life: &PodChange) -> Option<&Labels> {
-    Some(&life.after.labels)
+fn after(pod: &PodChange) -> Option<&Labels> {
+    Some(&pod.after.labels)
 }
 
 fn any_matches(selectors: &[Value], pod_labels: &Labels) -> bool {

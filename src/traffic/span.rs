@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::{PodChange, forms::WAIVER, pod_change::impasse};
-use crate::model::{Finding, Json, Labels, ObjectId, Selector, SelectorExt, labels};
+use crate::model::{labels, prelude::*};
 
 /// Where the selector for the rollout comes from, in the order of preference.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,45 +25,37 @@ pub struct Search<'a> {
     pub awaited: BTreeSet<ObjectId>,
 }
 
-fn states(life: &PodChange) -> impl Iterator<Item = &Labels> {
-    life.before
-        .iter()
-        .map(|it| &it.labels)
-        .chain(&life.relabelled)
-        .chain([&life.after.labels])
+fn states(pod: &PodChange) -> impl Iterator<Item = &Labels> {
+    let present = pod.before.iter().map(|shape| &shape.labels);
+    present.chain(&pod.relabelled).chain([&pod.after.labels])
 }
 
-fn covered_before(life: &PodChange, selector: &Selector) -> bool {
-    life.before
+fn covered_before(pod: &PodChange, selector: &Selector) -> bool {
+    pod.before
         .as_ref()
-        .is_some_and(|it| selector.matches(&it.labels))
+        .is_some_and(|shape| selector.matches(&shape.labels))
 }
 
 impl Search<'_> {
     fn changing(&self, selector: &Selector) -> impl Iterator<Item = &PodChange> {
-        let changes = |life: &&PodChange| {
-            life.before.as_ref().is_some_and(|before| {
-                *before != life.after || life.relabelled.as_ref() != Some(&before.labels)
+        let changes = |pod: &&PodChange| {
+            pod.before.as_ref().is_some_and(|before| {
+                *before != pod.after || pod.relabelled.as_ref() != Some(&before.labels)
             })
         };
-        self.pod_changes
-            .iter()
-            .filter(changes)
-            .filter(move |life| !life.waived && covered_before(life, selector))
+        let changing = self.pod_changes.iter().filter(changes);
+        changing.filter(move |pod| !pod.waived && covered_before(pod, selector))
     }
 
     /// A peer that a changed policy no longer names is one that Git means to shut out.
     pub fn hold_peer(&mut self, old: &Value, successors: &[&Value]) -> Result<Value, Finding> {
         let selector = labels::selector(old);
-        let follows = |it: &&&Value| {
+        let follows = |successor: &&&Value| {
             self.changing(&selector)
-                .any(|life| labels::selector(it).matches(&life.after.labels))
+                .any(|pod| labels::selector(successor).matches(&pod.after.labels))
         };
-        match successors
-            .iter()
-            .find(follows)
-            .or_else(|| successors.iter().find(|it| **it == old))
-        {
+        let follower = successors.iter().find(follows);
+        match follower.or_else(|| successors.iter().find(|successor| **successor == old)) {
             Some(new) => self.hold(old, new),
             None => Ok(old.clone()),
         }
@@ -74,69 +66,66 @@ impl Search<'_> {
         let (old, new) = (labels::selector(old_json), labels::selector(new_json));
         let changing: Vec<_> = self.changing(&old).collect();
         // Until it is changed, a workload makes pods of its present template, whatever pods it has now.
-        let has_pods = |life: &&PodChange| {
+        let has_pods = |pod: &&PodChange| {
             self.pod_changes
                 .iter()
-                .any(|it| it.name.is_some() && it.owner == life.owner)
+                .any(|other| other.name.is_some() && other.owner == pod.owner)
         };
         if !changing.iter().any(has_pods) {
             return Ok(new_json.clone());
         }
-        let is_wanted = |life: &PodChange| new.matches(&life.after.labels);
-        if let Some(lost) = changing.iter().find(|life| !is_wanted(life))
+        let is_wanted = |pod: &PodChange| new.matches(&pod.after.labels);
+        if let Some(lost) = changing.iter().find(|pod| !is_wanted(pod))
             && (old_json == new_json || !self.pod_changes.iter().any(is_wanted))
         {
             let remedy =
                 format!("make it match the new pods' labels, in the same revision; {WAIVER}");
-            return Err(
-                Finding::new(format!("its selector {new} would lose {}", lost.describe()))
-                    .remedy(remedy),
-            );
+            let cause = format!("its selector {new} would lose {}", lost.describe());
+            return Err(Reason::SelectorMissesPods.finding(cause).remedy(remedy));
         }
+
+        let held = self.widen(old_json, new_json, &changing)?;
+        let owners: Vec<_> = changing
+            .iter()
+            .filter_map(|pod| pod.owner.clone())
+            .collect();
+        self.awaited.extend(owners);
+        Ok(held)
+    }
+
+    /// The first selector that keeps the changing pods throughout, and takes no others.
+    fn widen(
+        &self,
+        old_json: &Value,
+        new_json: &Value,
+        changing: &[&PodChange],
+    ) -> Result<Value, Finding> {
+        let (old, new) = (labels::selector(old_json), labels::selector(new_json));
+        let is_wanted = |pod: &PodChange| new.matches(&pod.after.labels);
         let stranger = |candidate: &Value| {
             let held = labels::selector(candidate);
-            self.pod_changes.iter().find(|life| {
-                !covered_before(life, &old)
-                    && !is_wanted(life)
-                    && states(life).any(|labels| held.matches(labels) && !old.matches(labels))
+            self.pod_changes.iter().find(|pod| {
+                !covered_before(pod, &old)
+                    && !is_wanted(pod)
+                    && states(pod).any(|labels| held.matches(labels) && !old.matches(labels))
             })
         };
         let is_safe = |candidate: &Value| {
             let held = labels::selector(candidate);
-            let keeps = |life: &&PodChange| {
-                let mut early = life
-                    .before
-                    .iter()
-                    .map(|it| &it.labels)
-                    .chain(&life.relabelled);
-                early.all(|it| held.matches(it))
-                    && (!is_wanted(life) || held.matches(&life.after.labels))
+            let keeps = |pod: &&PodChange| {
+                let present = pod.before.iter().map(|shape| &shape.labels);
+                let mut early = present.chain(&pod.relabelled);
+                early.all(|labels| held.matches(labels))
+                    && (!is_wanted(pod) || held.matches(&pod.after.labels))
             };
             changing.iter().all(keeps) && stranger(candidate).is_none()
         };
-        let candidates = [
-            new_json.clone(),
-            widened(old_json, new_json),
-            old_json.clone(),
-        ];
-        let own = (self.way == Way::Spanning).then(|| spanning(&changing));
-        let held = candidates
-            .into_iter()
-            .chain(own)
-            .find(is_safe)
-            .ok_or_else(|| {
-                let widest = widened(old_json, new_json);
-                let taken = [new_json, &widest].into_iter().find_map(|candidate| {
-                    Some((labels::selector(candidate), stranger(candidate)?))
-                });
-                impasse(taken)
-            })?;
-        let awaited: Vec<_> = changing
-            .iter()
-            .filter_map(|life| life.owner.clone())
-            .collect();
-        self.awaited.extend(awaited);
-        Ok(held)
+        let widest = widened(old_json, new_json);
+        let candidates = [new_json.clone(), widest.clone(), old_json.clone()];
+        let own = (self.way == Way::Spanning).then(|| spanning(changing));
+        let held = candidates.into_iter().chain(own).find(is_safe);
+        let taken = |candidate| Some((labels::selector(candidate), stranger(candidate)?));
+        held.ok_or_else(|| impasse(taken(new_json).or_else(|| taken(&widest))))
     }
 }
 
@@ -144,17 +133,14 @@ impl Search<'_> {
 fn widened(old: &Value, new: &Value) -> Value {
     let values = |selector: &Value| {
         let mut values = BTreeMap::<String, BTreeSet<String>>::new();
-        for rule in selector["matchExpressions"]
-            .items()
-            .iter()
-            .filter(|it| it["operator"] == "In")
-        {
+        let rules = selector["matchExpressions"].items();
+        for rule in rules.iter().filter(|rule| rule["operator"] == "In") {
             values.insert(
                 rule["key"].text().to_owned(),
                 rule["values"]
                     .items()
                     .iter()
-                    .map(|it| it.text().to_owned())
+                    .map(|value| value.text().to_owned())
                     .collect(),
             );
         }
@@ -172,22 +158,18 @@ fn widened(old: &Value, new: &Value) -> Value {
     let both = old["matchExpressions"]
         .items()
         .iter()
-        .filter(|it| it["operator"] != "In" && new["matchExpressions"].items().contains(it));
+        .filter(|rule| rule["operator"] != "In" && new["matchExpressions"].items().contains(rule));
     all_of(either.chain(both.cloned()))
 }
 
 /// The keys that the pods have throughout, with every value that they take.
 fn spanning(pod_changes: &[&PodChange]) -> Value {
-    let all: Vec<_> = pod_changes.iter().flat_map(|it| states(it)).collect();
-    all_of(
-        all.first()
-            .into_iter()
-            .flat_map(|it| it.keys())
-            .filter_map(|key| {
-                let values: Option<BTreeSet<_>> = all.iter().map(|it| it.get(key)).collect();
-                Some(json!({"key": key, "operator": "In", "values": values?}))
-            }),
-    )
+    let all: Vec<_> = pod_changes.iter().flat_map(|pod| states(pod)).collect();
+    let keys = all.first().into_iter().flat_map(|labels| labels.keys());
+    all_of(keys.filter_map(|key| {
+        let values: Option<BTreeSet<_>> = all.iter().map(|labels| labels.get(key)).collect();
+        Some(json!({"key": key, "operator": "In", "values": values?}))
+    }))
 }
 
 fn all_of(rules: impl Iterator<Item = Value>) -> Value {

@@ -4,9 +4,9 @@
 use serde_json::json;
 
 use super::{FORM, PodChange, cover, forms::routed, ports, selector::Choice};
-use crate::model::{FieldSet, Json, Object, json::put, labels};
+use crate::model::{FieldSet, Json, Object, json::put};
 
-/// The standing object, with the pods and ports of the manifest that is going to replace it.
+/// The existing object, with the pods and ports of the manifest that is going to replace it.
 pub fn until_recreated(live: &Object, manifest: &Object, manager: &str) -> Object {
     manifest.edit(|body| {
         let wanted = body["spec"].take();
@@ -28,10 +28,16 @@ pub fn until_recreated(live: &Object, manifest: &Object, manager: &str) -> Objec
 
 /// The forms in which a Service would keep the very pods that it has, the closest to its own first.
 pub fn following(live: &Object, pod_changes: &[PodChange], manager: &str) -> Vec<Object> {
-    let selector = labels::read(&live["spec"]["selector"]);
+    let selector = live.as_service().selector();
     let choice = Choice::new(&selector, &selector, pod_changes);
-    let (standing, ports) = (applied(live, manager), ports::following(live, &choice));
-    let form = |selector| routed(&standing, &json!({"selector": selector, "ports": ports}));
+    let existing = applied(live, manager);
+    let ports = ports::following(live.as_service(), &choice);
+    let form = |selector| {
+        routed(
+            existing.as_service(),
+            &json!({"selector": selector, "ports": ports}),
+        )
+    };
     choice.successors().into_iter().map(form).collect()
 }
 
@@ -45,8 +51,8 @@ fn applied(live: &Object, manager: &str) -> Object {
         &["metadata", "labels"],
         &["metadata", "annotations"],
     ] {
-        let standing = path.iter().fold(&**live, |value, key| &value[key]);
-        for (key, value) in standing.as_object().into_iter().flatten() {
+        let existing = path.iter().fold(&**live, |value, key| &value[key]);
+        for (key, value) in existing.as_object().into_iter().flatten() {
             if key != FORM && owned.holds(&[path, &[key]].concat()) {
                 path.iter().fold(&mut body, |value, key| &mut value[key])[key] = value.clone();
             }

@@ -14,10 +14,10 @@ use super::{
     pod_change::MARK,
 };
 use crate::model::{
-    FieldSet, Json, Kind, Labels, Next, Object, Observed, Reading, Task, Write,
+    FieldSet,
     fields::{SCRATCH, changes_nothing},
     labels::{self, demanding, includes, show},
-    workload::{is_active, is_ready},
+    prelude::*,
 };
 
 /// The label that tells which form of which move a Service has.
@@ -83,101 +83,84 @@ impl fmt::Display for ServiceStep {
 impl Move {
     pub fn next(&self, step: ServiceStep, seen: &Observed, manager: &str) -> Reading<Next> {
         let live = seen
-            .get(&self.last.target())?
+            .service(&self.last.target())?
             .filter(|live| live.uid() == self.uid);
         let reached = live.map_or(Ok(Form::Released), |live| self.reached(seen, live, manager))?;
-        let apply =
-            |body: &Object, words: String| Next::write(Write::apply(body, live, manager), words);
-        Ok(
-            match (step, self.bridge.as_ref().filter(|it| it.is_crossed), live) {
-                (ServiceStep::Hold, ..) if reached == Form::Old => {
-                    let selector = labels::read(&self.first["spec"]["selector"]);
-                    apply(
-                        &self.form(Form::Held, &selector),
-                        format!("{step} ({})", show(&selector)),
-                    )
+        let apply = |body: &Object, words: String| {
+            Next::write(Write::apply(body, live.map(|live| &live.0), manager), words)
+        };
+        let point = |form, selector: &Labels| {
+            let words = format!("{step} ({})", show(selector));
+            apply(&self.form(form, selector), words)
+        };
+        let words = step.to_string();
+        let bridge = self.bridge.as_ref().filter(|bridge| bridge.is_crossed);
+        Ok(match (step, bridge, live) {
+            (ServiceStep::Hold, ..) if reached == Form::Old => {
+                point(Form::Held, &self.first.as_service().selector())
+            }
+            (ServiceStep::Hold, _, Some(live)) if reached == Form::Held => proof(seen, live, &[])?,
+            (ServiceStep::Mark, Some(bridge), _) if reached < Form::Relabelled => {
+                let mut unmarked = self.pods(seen, &bridge.from)?;
+                let new = self.pods(seen, &bridge.to)?.into_iter();
+                unmarked.extend(new.filter(|pod| !includes(&pod.labels(), &bridge.from)));
+                unmarked.retain(|pod| pod.is_active() && !includes(&pod.labels(), &self.mark()));
+                Next::writes(unmarked.iter().map(|pod| self.marking(pod)), words)
+            }
+            (ServiceStep::Probe(form), Some(bridge), _) if reached < form => {
+                self.probe(seen, form, bridge)?
+            }
+            (ServiceStep::Point(form), Some(bridge), _) if reached < form => {
+                let mut selector = self.selector(form, bridge);
+                selector.extend(bridge.kept.clone());
+                point(form, &selector)
+            }
+            (ServiceStep::Point(form), _, Some(live)) if reached == form => proof(seen, live, &[])?,
+            (ServiceStep::Unmark, ..) => {
+                let marked = self.pods(seen, &self.mark())?;
+                Next::writes(
+                    marked.iter().map(|pod| unmarking(pod, &self.mark_key())),
+                    words,
+                )
+            }
+            (ServiceStep::DropProbe, ..) => {
+                let probe = self.probe_service(Form::Marked, &self.mark()).target();
+                let probe = seen.get(&probe)?.filter(|probe| !probe.is_terminating());
+                Next::writes(probe.map(Write::delete), words)
+            }
+            (ServiceStep::Release, _, Some(live)) if reached < Form::Released => {
+                // The controller must know the new pods before it hears of a selector for them alone.
+                let mut pods = self.pods(seen, &live.selector())?;
+                pods.retain(|pod| includes(&pod.labels(), &self.last.as_service().selector()));
+                match proof(seen, live, &pods)? {
+                    Next::Done => apply(&self.last, words),
+                    wait => wait,
                 }
-                (ServiceStep::Hold, _, Some(live)) if reached == Form::Held => {
-                    proof(seen, live, &[])?
-                }
-                (ServiceStep::Mark, Some(bridge), _) if reached < Form::Relabelled => {
-                    let mut unmarked = self.pods(seen, &bridge.from)?;
-                    unmarked.extend(
-                        self.pods(seen, &bridge.to)?
-                            .into_iter()
-                            .filter(|it| !includes(&it.labels(), &bridge.from)),
-                    );
-                    unmarked.retain(|pod| is_active(pod) && !includes(&pod.labels(), &self.mark()));
-                    Next::writes(
-                        unmarked.iter().map(|pod| self.marking(pod)),
-                        step.to_string(),
-                    )
-                }
-                (ServiceStep::Probe(form), Some(bridge), _) if reached < form => {
-                    self.probe(seen, form, bridge)?
-                }
-                (ServiceStep::Point(form), Some(bridge), _) if reached < form => {
-                    let mut selector = self.selector(form, bridge);
-                    selector.extend(bridge.kept.clone());
-                    apply(
-                        &self.form(form, &selector),
-                        format!("{step} ({})", show(&selector)),
-                    )
-                }
-                (ServiceStep::Point(form), _, Some(live)) if reached == form => {
-                    proof(seen, live, &[])?
-                }
-                (ServiceStep::Unmark, ..) => {
-                    let marked = self.pods(seen, &self.mark())?;
-                    Next::writes(
-                        marked.iter().map(|pod| unmarking(pod, &self.mark_key())),
-                        step.to_string(),
-                    )
-                }
-                (ServiceStep::DropProbe, ..) => {
-                    let probe =
-                        seen.get(&self.probe_service(Form::Marked, &self.mark()).target())?;
-                    Next::writes(
-                        probe.filter(|it| !it.is_terminating()).map(Write::delete),
-                        step.to_string(),
-                    )
-                }
-                (ServiceStep::Release, _, Some(live)) if reached < Form::Released => {
-                    // The controller must know the new pods before it hears of a selector for them alone.
-                    let mut pods = self.pods(seen, &labels::read(&live["spec"]["selector"]))?;
-                    pods.retain(|pod| {
-                        includes(&pod.labels(), &labels::read(&self.last["spec"]["selector"]))
-                    });
-                    match proof(seen, live, &pods)? {
-                        Next::Done => apply(&self.last, step.to_string()),
-                        wait => wait,
-                    }
-                }
-                _ => Next::Done,
-            },
-        )
+            }
+            _ => Next::Done,
+        })
     }
 
     /// The move that takes the Service back to its old selector and ports.
     pub fn reversed(&self, seen: &Observed, manager: &str) -> Reading<Self> {
         let reached = seen
-            .get(&self.last.target())?
+            .service(&self.last.target())?
             .map_or(Ok(Form::Old), |live| self.reached(seen, live, manager))?;
-        let bridge = self.bridge.clone().map(|it| Bridge {
-            from: it.to,
-            to: it.from,
-            kept: it.kept,
+        let bridge = self.bridge.clone().map(|bridge| Bridge {
+            from: bridge.to,
+            to: bridge.from,
+            kept: bridge.kept,
             is_crossed: reached > Form::Held,
         });
         Ok(Self {
             bridge,
-            last: routed(&self.first, &self.old),
+            last: routed(self.first.as_service(), &self.old),
             ..self.clone()
         })
     }
 
     /// The write that gives a pod the bridge's temporary label.
-    pub fn marking(&self, pod: &Object) -> Write {
+    pub fn marking(&self, pod: &Pod) -> Write {
         Write::patch(pod, SCRATCH, json!({"metadata": {"labels": self.mark()}}))
     }
 
@@ -200,7 +183,7 @@ impl Move {
         let wanted = self.probe_service(form, &selector);
         match seen.get(&wanted.target())? {
             Some(probe) if includes(&probe.labels(), &wanted.labels()) => {
-                proof(seen, probe, &self.pods(seen, &selector)?)
+                proof(seen, probe.as_service(), &self.pods(seen, &selector)?)
             }
             other => Ok(Next::write(
                 Write::apply(&wanted, other, SCRATCH),
@@ -210,16 +193,16 @@ impl Move {
     }
 
     fn reached(&self, seen: &Observed, live: &Object, manager: &str) -> Reading<Form> {
-        let stamp = live["metadata"]["labels"][FORM].text();
+        let stamp = live.label(FORM);
         if let Some(form) = [Form::Held, Form::Marked, Form::Relabelled]
             .into_iter()
-            .find(|it| self.stamp(*it) == stamp)
+            .find(|form| self.stamp(*form) == stamp)
         {
             return Ok(form);
         }
         let predicted = seen.dry_run(Write::apply(&self.last, None, manager))?;
         Ok(
-            if predicted.is_ok_and(|it| changes_nothing(live, it, manager)) {
+            if predicted.is_ok_and(|answer| changes_nothing(live, answer, manager)) {
                 Form::Released
             } else {
                 Form::Old
@@ -262,32 +245,30 @@ impl Move {
         [(self.mark_key(), "true".to_owned())].into()
     }
 
-    fn pods<'a>(&self, seen: &'a Observed, selector: &Labels) -> Reading<Vec<&'a Object>> {
-        Ok(seen
-            .select(&Kind::POD, self.last.namespace(), demanding(selector))?
-            .iter()
-            .collect())
+    fn pods<'a>(&self, seen: &'a Observed, selector: &Labels) -> Reading<Vec<&'a Pod>> {
+        let pods = seen.select_pods(self.last.namespace(), demanding(selector))?;
+        Ok(pods.iter().collect())
     }
 }
 
-pub fn unmarking(pod: &Object, key: &str) -> Write {
+pub fn unmarking(pod: &Pod, key: &str) -> Write {
     Write::patch(pod, SCRATCH, json!({"metadata": {"labels": {key: null}}}))
 }
 
 /// Whether the Service is in a move of this manager's.
-pub fn is_held_by(service: &Object, manager: &str) -> bool {
+pub fn is_held_by(service: &Service, manager: &str) -> bool {
     FieldSet::applied_by(service, manager).holds(&["metadata", "labels", FORM])
 }
 
 /// The write that takes a move's label off a Service whose move will not be finished.
-pub fn unmark(service: &Object) -> Option<Write> {
+pub fn unmark(service: &Service) -> Option<Write> {
     let patch = json!({"metadata": {"labels": {FORM: null}}});
     (service.is(&Kind::SERVICE) && service.labels().contains_key(FORM))
         .then(|| Write::patch(service, SCRATCH, patch))
 }
 
 /// Waits until a Service's slices show its present form, and list those of `pods` that are ready.
-pub fn proof(seen: &Observed, service: &Object, pods: &[&Object]) -> Reading<Next> {
+pub fn proof(seen: &Observed, service: &Service, pods: &[&Pod]) -> Reading<Next> {
     let own = json!({
         "kubernetes.io/service-name": service.name(),
         "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io",
@@ -299,25 +280,21 @@ pub fn proof(seen: &Observed, service: &Object, pods: &[&Object]) -> Reading<Nex
     )?;
     let is_current =
         |slice: &Object| slice["metadata"]["labels"][FORM] == service["metadata"]["labels"][FORM];
-    let is_listed = |pod: &Object| {
-        slices
-            .iter()
-            .flat_map(|slice| slice["endpoints"].items())
-            .any(|it| it["targetRef"]["uid"] == pod.uid())
+    let is_listed = |pod: &Pod| {
+        let mut endpoints = slices.iter().flat_map(|slice| slice["endpoints"].items());
+        endpoints.any(|endpoint| endpoint["targetRef"]["uid"] == pod.uid())
     };
     if !slices.is_empty()
         && slices.iter().all(is_current)
-        && pods.iter().all(|pod| !is_ready(pod) || is_listed(pod))
+        && pods.iter().all(|pod| !pod.is_ready() || is_listed(pod))
     {
         return Ok(Next::Done);
     }
-    Ok(Next::wait(
-        service.id(),
-        "the EndpointSlice controller has not seen the last step",
-    ))
+    let cause = "the EndpointSlice controller has not seen the last step";
+    Ok(Next::wait(service.id(), cause))
 }
 
 /// Ends the hold of a Service that left the revision in the middle of its move.
 pub fn let_go(left: &Object) -> Option<Task> {
-    unmark(left).map(|write| Task::groundwork(write, "remove a temporary label"))
+    unmark(left.as_service()).map(|write| Task::groundwork(write, "remove a temporary label"))
 }

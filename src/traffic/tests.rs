@@ -1,9 +1,11 @@
+use bytemuck::TransparentWrapper;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::model::{
-    LabelPatch, Labels, Object,
+    LabelPatch,
     labels::{self, show},
+    prelude::*,
 };
 
 /// Reads `a=b,c=d`.
@@ -49,9 +51,9 @@ fn route_of(
         live: old,
         change: (old != new).then_some((new, new)),
     };
-    route(&service, &pod_changes(pods, &[workload]))
-        .map(|it| it.map(|(it, _)| it))
-        .map_err(|it| it.cause)
+    route(&service, &pod_changes(Pod::wrap_slice(pods), &[workload]))
+        .map(|route| route.map(|(service, _)| service))
+        .map_err(|finding| finding.cause)
 }
 
 #[test]
@@ -80,8 +82,8 @@ fn a_selector_is_held_bridged_or_blocked() {
         ];
         let workload = WorkloadChange {
             is_waived: false,
-            live: Some(live),
-            next,
+            live: Some(Workload(live)),
+            next: Workload(next),
             relabel: LabelPatch::between(&Labels::new(), &parse(relabel)),
             rolls: true,
             is_recreated: false,
@@ -156,8 +158,8 @@ fn a_target_port_reaches_both_generations_or_is_blocked() {
         let pods = [pod(&live, "")];
         let workload = WorkloadChange {
             is_waived: false,
-            live: Some(live),
-            next,
+            live: Some(Workload(live)),
+            next: Workload(next),
             relabel: LabelPatch::default(),
             rolls: true,
             is_recreated: false,
@@ -172,7 +174,7 @@ fn a_target_port_reaches_both_generations_or_is_blocked() {
             held,
         ) {
             (Ok(route), Ok(held)) => assert_eq!(
-                route.map(|it| it.first["spec"]["ports"][0]["targetPort"].clone()),
+                route.map(|service| service.first["spec"]["ports"][0]["targetPort"].clone()),
                 held
             ),
             (Err(cause), Err(start)) => assert!(cause.starts_with(start), "{cause}"),
@@ -198,19 +200,19 @@ fn a_budget_covers_the_pods_that_a_reverted_template_could_still_make() {
         });
         let workload = WorkloadChange {
             is_waived: false,
-            live: Some(set("db", before, &port)),
-            next: set("db", after, &port),
+            live: Some(Workload(set("db", before, &port))),
+            next: Workload(set("db", after, &port)),
             relabel: LabelPatch::between(&Labels::new(), &parse(relabel)),
             rolls: true,
             is_recreated: false,
         };
-        let [old, new] = selectors.map(|it| Object::new(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "spec": {"selector": {"matchLabels": parse(it)}}})));
+        let [old, new] = selectors.map(|selector| Object::new(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "spec": {"selector": {"matchLabels": parse(selector)}}})));
         let budget = Subject {
             is_waived: false,
             live: &old,
             change: Some((&new, &new)),
         };
-        let (cover, _) = cover(&budget, &pod_changes(&[pod], &[workload]))
+        let (cover, _) = cover(&budget, &pod_changes(&[Pod(pod)], &[workload]))
             .unwrap()
             .unwrap();
         assert_eq!(

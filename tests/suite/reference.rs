@@ -129,7 +129,8 @@ fn every_message_in_the_troubleshooting_page_is_one_of_the_programs() {
     let page = page::read("troubleshooting.md");
     let messages: Vec<_> = page
         .lines()
-        .filter_map(|it| it.strip_prefix("| `")?.split('`').next())
+        .filter_map(|row| row.strip_prefix("| `")?.split('|').nth(1))
+        .flat_map(|cell| cell.split('`').skip(1).step_by(2))
         .collect();
     assert!(messages.len() > 15);
     for part in messages.iter().flat_map(|it| it.split('…')) {

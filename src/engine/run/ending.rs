@@ -4,7 +4,7 @@ use super::{Run, Stop};
 use crate::{
     cluster::Trouble,
     engine::Provenance,
-    model::{Conclusion, Finding, Outcome},
+    model::{Conclusion, Outcome, prelude::*},
     report,
 };
 
@@ -18,7 +18,7 @@ impl Run<'_> {
             self.is_accepted && !matches!(outcome, None | Some(Outcome::AwaitingPerson(_)));
         let health = outcome
             .filter(|_| self.is_accepted)
-            .map(|it| report::health(&self.conclusion(it.clone())));
+            .map(|outcome| report::health(&self.conclusion(outcome.clone())));
         let stored = async {
             let mut store = match self.unsaved.take() {
                 Some(store) => store,
@@ -32,13 +32,8 @@ impl Run<'_> {
             if matches!(outcome, Some(Outcome::Healthy(_))) {
                 store.state.inventory.settle();
             }
-            if let Some(entry) = store
-                .state
-                .history
-                .revisions
-                .last_mut()
-                .filter(|_| health.is_some())
-            {
+            let newest = store.state.history.revisions.last_mut();
+            if let Some(entry) = newest.filter(|_| health.is_some()) {
                 entry.health.clone_from(&health);
             }
             store.state.health = health.or(store.state.health.take());
@@ -57,7 +52,7 @@ impl Run<'_> {
             Stop::Superseded(stored) if matches!(self.provenance, Provenance::Files) => {
                 let cause = format!("another runner has applied {stored} in the meantime");
                 let remedy = "apply again if these files are to replace it";
-                self.failed(vec![Finding::new(cause).remedy(remedy)])
+                self.failed(vec![Reason::Superseded.finding(cause).remedy(remedy)])
             }
             Stop::Superseded(_) => {
                 self.is_superseded = true;
@@ -67,13 +62,10 @@ impl Run<'_> {
             Stop::Trouble(Trouble::Passing(problem)) => self.failed(vec![problem]),
             Stop::Stalled(waits) => {
                 let (personal, others): (Vec<_>, Vec<_>) =
-                    waits.into_iter().partition(|it| it.for_person);
+                    waits.into_iter().partition(|wait| wait.for_person);
                 let is_personal = others.is_empty() && !personal.is_empty();
-                let waits = others
-                    .into_iter()
-                    .chain(personal)
-                    .map(|it| it.finding)
-                    .collect();
+                let ordered = others.into_iter().chain(personal);
+                let waits = ordered.map(|wait| wait.finding).collect();
                 if is_personal {
                     Outcome::AwaitingPerson(waits)
                 } else {

@@ -3,8 +3,7 @@
 use super::Run;
 use crate::{
     cluster::Trouble,
-    engine::Engine,
-    model::{Halt, Observed, Reading},
+    model::prelude::*,
     observe::decide,
     plan::{self, settle::Expected},
     state::Store,
@@ -19,9 +18,7 @@ impl Run<'_> {
         expected: &[Expected],
         judge: impl Fn(&Observed) -> Reading<T>,
     ) -> Result<T, Trouble> {
-        let Engine {
-            cluster, settings, ..
-        } = self.engine;
+        let (cluster, settings) = (&self.engine.cluster, &self.engine.settings);
         let inventory = &store.state.inventory;
         let (judgement, learnt) = decide(cluster, |seen| {
             let judgement = Halt::catch(judge(seen))?;
@@ -31,11 +28,8 @@ impl Run<'_> {
         .await?;
         if !learnt.is_empty() {
             for entry in learnt {
-                store
-                    .state
-                    .inventory
-                    .enter(&entry.target)
-                    .clone_from(&entry);
+                let inventory = &mut store.state.inventory;
+                inventory.enter(&entry.target).clone_from(&entry);
             }
             store.save().await?;
         }

@@ -5,11 +5,11 @@ use k8s_openapi::jiff::Timestamp;
 use super::{Run, Stop};
 use crate::{
     cluster::Trouble,
-    engine::{Engine, Provenance},
-    model::{Event, Task},
-    observe::{ChangeDetector, decide},
+    engine::Provenance,
+    model::{Event, Looks, Task},
+    observe::decide,
     operators::shelter,
-    plan::{self, Followup, Input, Plan},
+    plan::{self, Followup, Plan},
     rollout::Journal,
     state::{State, Store},
 };
@@ -20,57 +20,13 @@ impl Run<'_> {
         &mut self,
         store: &mut Store,
     ) -> Result<(Vec<Vec<Task>>, Followup), Stop> {
-        let Engine {
-            cluster,
-            settings,
-            events,
-            fights,
-            ..
-        } = self.engine;
-        let (render, state) = (self.render, &mut store.state);
-        let is_rewritten = self.is_rewritten(state).await;
-        self.check_precedence(state, is_rewritten)?;
-        if !state.journals.is_empty() {
-            tracing::debug!("planning the rest of an open rollout");
-        }
-        let looks = &self
-            .engine
-            .detector
-            .as_ref()
-            // An adoption reads the old tool's annotations until it is known to be over.
-            .filter(|_| !settings.adopt || self.engine.was_healthy)
-            .map(ChangeDetector::vouched)
-            .unwrap_or_default();
-        let input = Input {
-            looks,
-            render,
-            enforced: state.render.as_ref(),
-            inventory: &state.inventory,
-            journals: &state.journals,
-            settings,
-            is_rewritten,
-        };
-        let mut plan = match decide(cluster, |seen| plan::plan(seen, input)).await {
-            Err(Trouble::Refused(mut problems)) if self.is_accepted => {
-                let repairs = decide(cluster, |seen| plan::repairs(seen, input)).await;
-                let repairs = repairs.map(|mut stages| {
-                    fights.lock().temper_stages(&mut stages);
-                    stages
-                });
-                problems.extend(fights.lock().findings());
-                for stage in repairs.unwrap_or_default() {
-                    self.executor
-                        .run_stage(&stage, &mut state.inventory, &self.interrupt.stop)
-                        .await?;
-                }
-                store.save().await?;
-                return Err(Trouble::Refused(problems).into());
-            }
-            plan => plan?,
-        };
-        fights.lock().temper(&mut plan);
+        let (engine, render) = (self.engine, self.render);
+        let is_rewritten = self.is_rewritten(&store.state).await;
+        self.check_precedence(&store.state, is_rewritten)?;
+        let plan = self.make_plan(store, is_rewritten).await?;
+        let state = &mut store.state;
         // The new inventory may be the first that does not know of these claims.
-        let abandoned = decide(cluster, |seen| {
+        let abandoned = decide(&engine.cluster, |seen| {
             shelter::abandoned(seen, &state.inventory, &plan.inventory)
         })
         .await?;
@@ -78,41 +34,69 @@ impl Run<'_> {
             // Pruning was judged with the claims still sheltered, so it needs another plan.
             return Ok((vec![abandoned], Followup::Validate(Vec::new())));
         }
-        let Plan {
-            inventory,
-            stages,
-            followup,
-            notes,
-        } = plan;
-
-        if let Followup::Finish { journals, .. } = &followup {
-            if journals.iter().any(|it| it.swaps().next().is_some())
-                && let Some(refusal) = self.executor.progress.undone_within(settings.timeout)
-            {
+        if let Followup::Finish { journals, .. } = &plan.followup {
+            let undone = self
+                .executor
+                .progress
+                .undone_within(engine.settings.timeout);
+            if let Some(refusal) = undone.filter(|_| journals.iter().any(Journal::has_swaps)) {
                 return Err(Trouble::Refused(vec![refusal.clone()]).into());
             }
             state.journals.clone_from(journals);
         }
-        self.note(notes);
-        state.inventory = inventory;
-        let enforced = state.render.as_ref().map(|it| it.revision.clone());
-        let overtaken = enforced.filter(|it| !state.is_concluded && *it != render.revision);
-        let is_valid = !matches!(followup, Followup::Validate(_));
+        self.note(plan.notes);
+        state.inventory = plan.inventory;
+        let enforced = state.render.as_ref().map(|stored| stored.revision.clone());
+        let overtaken = enforced.filter(|stored| !state.is_concluded && *stored != render.revision);
+        let is_valid = !matches!(plan.followup, Followup::Validate(_));
         if is_valid {
-            self.accept(state, matches!(followup, Followup::Finish { .. }));
+            self.accept(state, matches!(plan.followup, Followup::Finish { .. }));
             state.is_rewritten = is_rewritten;
         }
         store.save().await?;
         if is_valid {
-            events(Event::Charts(render.charts()));
+            (engine.events)(Event::Charts(render.charts()));
         }
         if is_valid && !std::mem::replace(&mut self.is_accepted, true) {
-            events(Event::Accepted {
-                revision: render.revision.clone(),
+            let revision = render.revision.clone();
+            (engine.events)(Event::Accepted {
+                revision,
                 overtaken,
             });
         }
-        Ok((stages, followup))
+        Ok((plan.stages, plan.followup))
+    }
+
+    /// Where the enforced revision has no plan any more, its drift is still repaired.
+    async fn make_plan(&mut self, store: &mut Store, is_rewritten: bool) -> Result<Plan, Trouble> {
+        let engine = self.engine;
+        if !store.state.journals.is_empty() {
+            tracing::debug!("planning the rest of an open rollout");
+        }
+        // An adoption reads the old tool's annotations until it is known to be over.
+        let looks = match &engine.detector {
+            Some(detector) if !engine.settings.adopt || engine.was_healthy => detector.vouched(),
+            _ => Looks::new(),
+        };
+        let mut input = engine.input(self.render, &store.state, &looks);
+        input.is_rewritten = is_rewritten;
+        let mut problems = match decide(&engine.cluster, |seen| plan::plan(seen, input)).await {
+            Ok(mut plan) => {
+                engine.fights.lock().temper(&mut plan);
+                return Ok(plan);
+            }
+            Err(Trouble::Refused(problems)) if self.is_accepted => problems,
+            Err(trouble) => return Err(trouble),
+        };
+        let mut repairs = decide(&engine.cluster, |seen| plan::repairs(seen, input)).await;
+        if let Ok(stages) = &mut repairs {
+            engine.fights.lock().temper_stages(stages);
+        }
+        problems.extend(engine.fights.lock().findings());
+        let repairs = repairs.unwrap_or_default();
+        self.run_stages(&repairs, &mut store.state).await?;
+        store.save().await?;
+        Err(Trouble::Refused(problems))
     }
 
     /// Makes the revision the enforced one. `has_journals` tells whether the state's are its own.
@@ -120,10 +104,9 @@ impl Run<'_> {
         let now = Timestamp::now().as_millisecond();
         state.history.accept(self.render, now);
         if has_journals {
-            let open: Vec<_> = state
-                .journals
-                .iter()
-                .map(|it| it.summary().workloads)
+            let journals = state.journals.iter();
+            let open: Vec<_> = journals
+                .map(|journal| journal.summary().workloads)
                 .collect();
             state.history.end_others(&open, now);
         }
@@ -195,13 +178,11 @@ impl Run<'_> {
             return;
         };
         let journalled = Journal::ids(&state.journals);
-        let entries = state
-            .inventory
-            .entries()
-            .filter(|it| !journalled.contains(&it.target.id()));
+        let known = state.inventory.entries();
+        let entries = known.filter(|entry| !journalled.contains(&entry.target.id()));
         detector.expect(
             entries
-                .map(|it| (it.target.clone(), it.look.clone()))
+                .map(|entry| (entry.target.clone(), entry.look.clone()))
                 .collect(),
         );
     }

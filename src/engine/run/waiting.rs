@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{ECHO, Run, Stop};
 use crate::{
     cluster::{Queue, Turn},
-    model::{Event, Kind, Outcome, Wait},
+    model::{Outcome, prelude::*},
 };
 
 impl Run<'_> {
@@ -19,8 +19,9 @@ impl Run<'_> {
     ) -> Result<bool, Stop> {
         let awaits_person = self.executor.progress.waits_for(&waits);
         let progress = &*self.executor.progress;
-        self.turn
-            .take_if(|it| it.queue != Queue::Reconcile || progress.idle() > Duration::from_secs(1));
+        self.turn.take_if(|turn| {
+            turn.queue != Queue::Reconcile || progress.idle() > Duration::from_secs(1)
+        });
         if awaits_person && progress.idle() > ECHO {
             let outcome = Outcome::AwaitingPerson(vec![waits[0].finding.clone()]);
             (self.engine.events)(Event::AwaitsPerson(self.conclusion(outcome)));
@@ -29,8 +30,8 @@ impl Run<'_> {
             return Err(Stop::Stalled(waits));
         };
         // Another runner's Lease must be seen to expire soon after it does.
-        let is_contended = waits.iter().any(|it| {
-            it.finding
+        let is_contended = waits.iter().any(|wait| {
+            wait.finding
                 .object
                 .as_ref()
                 .is_some_and(|id| id.kind == Kind::LEASE.name)
@@ -52,12 +53,8 @@ impl Run<'_> {
             }
             !is_exposed && self.engine.drifts_within(time).await
         };
-        let has_drifted = self
-            .interrupt
-            .wait
-            .run_until_cancelled(pause)
-            .await
-            .ok_or(Stop::Interrupted)?;
+        let pause_unless_ended = self.interrupt.wait.run_until_cancelled(pause);
+        let has_drifted = pause_unless_ended.await.ok_or(Stop::Interrupted)?;
         if self.turn.is_none() && !is_exposed {
             self.take_turn(queue).await?;
         }
@@ -66,11 +63,8 @@ impl Run<'_> {
 
     pub(super) async fn take_turn(&mut self, queue: Queue) -> Result<(), Stop> {
         let asked = Instant::now();
-        let turn = self
-            .interrupt
-            .wait
-            .run_until_cancelled(Turn::take(queue))
-            .await;
+        let wait_for_turn = self.interrupt.wait.run_until_cancelled(Turn::take(queue));
+        let turn = wait_for_turn.await;
         self.executor.progress.excuse(asked.elapsed());
         self.turn = Some(turn.ok_or(Stop::Interrupted)?);
         Ok(())

@@ -69,15 +69,15 @@ async fn screen(State(token): State<String>, request: Request, next: Next) -> Re
     let authority = request
         .headers()
         .get(header::HOST)
-        .and_then(|it| http::uri::Authority::try_from(it.as_bytes()).ok());
+        .and_then(|value| http::uri::Authority::try_from(value.as_bytes()).ok());
     let is_local = |host: &str| {
         host == "localhost"
             || host
                 .trim_matches(['[', ']'])
                 .parse()
-                .is_ok_and(|it: std::net::IpAddr| it.is_loopback())
+                .is_ok_and(|address: std::net::IpAddr| address.is_loopback())
     };
-    if !authority.is_some_and(|it| is_local(it.host())) {
+    if !authority.is_some_and(|authority| is_local(authority.host())) {
         return (
             StatusCode::MISDIRECTED_REQUEST,
             "open it as localhost or 127.0.0.1\n",

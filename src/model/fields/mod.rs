@@ -49,7 +49,7 @@ impl FieldSet {
 
     /// A digest of the fields that a manager has applied. The server writes equal sets alike.
     pub fn digest(object: &Object, manager: &str) -> String {
-        match applied_entry(object, manager).map(|it| &it["fieldsV1"]) {
+        match applied_entry(object, manager).map(|entry| &entry["fieldsV1"]) {
             Some(Value::String(text)) => super::digest(text),
             tree => super::digest(&tree.map(Value::to_string)),
         }
@@ -102,11 +102,8 @@ impl FieldSet {
     /// Without the fields that only hold others of the set.
     pub fn leaves(&self) -> Self {
         let next = self.0.iter().skip(1).map(Some).chain([None]);
-        let leaves = self
-            .0
-            .iter()
-            .zip(next)
-            .filter(|(path, next)| !next.is_some_and(|it| it.starts_with(path)));
+        let pairs = self.0.iter().zip(next);
+        let leaves = pairs.filter(|(path, next)| !next.is_some_and(|next| next.starts_with(path)));
         Self(leaves.map(|(path, _)| path.clone()).collect())
     }
 
@@ -154,12 +151,8 @@ fn tree(entry: &Value) -> Cow<'_, Value> {
 }
 
 pub fn compact(body: &mut Value) {
-    for entry in body
-        .pointer_mut("/metadata/managedFields")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-    {
+    let entries = body.pointer_mut("/metadata/managedFields");
+    for entry in entries.and_then(Value::as_array_mut).into_iter().flatten() {
         entry["fieldsV1"] = entry["fieldsV1"].to_string().into();
     }
 }
@@ -202,10 +195,8 @@ fn follow<'a>(value: &'a Value, segment: &str) -> Option<&'a Value> {
             None => key != "protocol" || value == "TCP",
         })
     };
-    items
-        .clone()
-        .find(has_all)
-        .or_else(|| items.find(has_or_defaults))
+    let whole = items.clone().find(has_all);
+    whole.or_else(|| items.find(has_or_defaults))
 }
 
 pub fn entries(object: &Object) -> &[Value] {
@@ -220,16 +211,16 @@ pub fn applied_entry<'a>(object: &'a Object, manager: &str) -> Option<&'a Value>
 
 /// The `NAMESPACE/NAME` of the sync that a field manager is, if it is one.
 pub fn sync_of(manager: &str) -> Option<&str> {
-    manager.strip_prefix("repot/").filter(|it| it.contains('/'))
+    manager
+        .strip_prefix("repot/")
+        .filter(|sync| sync.contains('/'))
 }
 
 /// The syncs that hold the object, apart from that of `manager`.
 pub fn other_syncs<'a>(object: &'a Object, manager: &str) -> Vec<&'a str> {
-    let managers = entries(object).iter().map(|it| it["manager"].text());
-    managers
-        .filter(|it| *it != manager)
-        .filter_map(sync_of)
-        .collect()
+    let managers = entries(object).iter().map(|entry| entry["manager"].text());
+    let others = managers.filter(|other| *other != manager);
+    others.filter_map(sync_of).collect()
 }
 
 /// The fields that a person has added with kubectl, by the manager of each command.
@@ -250,21 +241,21 @@ pub fn added_by_hand<'a>(object: &'a Object, manager: &str) -> Vec<(&'a str, Fie
             && (name == "kubectl"
                 || name
                     .strip_prefix("kubectl-")
-                    .is_some_and(|it| COMMANDS.contains(&it)))
+                    .is_some_and(|verb| COMMANDS.contains(&verb)))
     };
     let added = entries(object).iter().filter(is_by_hand).map(|entry| {
         let mut set = FieldSet::of(entry)
             .leaves()
             .minus(&FieldSet::applied_by(object, manager));
         set.0.retain(|path| {
-            !path.iter().any(|it| {
-                it.starts_with("f:repot.dev/") || it.starts_with("f:kubectl.kubernetes.io/")
+            !path.iter().any(|key| {
+                key.starts_with("f:repot.dev/") || key.starts_with("f:kubectl.kubernetes.io/")
             })
         });
         // A map stays in the set when its last key has been taken or removed.
         set.0.retain(|path| {
             path.last()
-                .is_none_or(|it| !["f:annotations", "f:labels", "f:data"].contains(&it.as_str()))
+                .is_none_or(|key| !["f:annotations", "f:labels", "f:data"].contains(&key.as_str()))
         });
         (entry["manager"].text(), set)
     });
@@ -275,8 +266,8 @@ pub fn added_by_hand<'a>(object: &'a Object, manager: &str) -> Vec<(&'a str, Fie
 pub fn owners<'a>(object: &'a Object, keys: &[&str]) -> Vec<&'a str> {
     entries(object)
         .iter()
-        .filter(|it| FieldSet::of(it).holds(keys))
-        .map(|it| it["manager"].text())
+        .filter(|entry| FieldSet::of(entry).holds(keys))
+        .map(|entry| entry["manager"].text())
         .collect()
 }
 
@@ -284,7 +275,7 @@ pub fn owners<'a>(object: &'a Object, keys: &[&str]) -> Vec<&'a str> {
 pub fn with_owners(object: &Object) -> Object {
     let entries = entries(object)
         .iter()
-        .filter(|it| it["subresource"] != "status");
+        .filter(|entry| entry["subresource"] != "status");
     object
         .portable()
         .edit(|body| body["metadata"]["managedFields"] = entries.map(expanded).collect())

@@ -13,7 +13,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::{SERVER_SET, labels};
-use crate::model::{Json, Labels, Object, Target};
+use crate::model::prelude::*;
 
 #[derive(Clone)]
 pub enum Body {
@@ -53,7 +53,7 @@ impl Object {
     /// A copy to look inside, which leaves a shelved object small.
     pub fn opened(&self) -> Self {
         self.shelf()
-            .map_or_else(|| self.clone(), |it| Self::new(it.parse()))
+            .map_or_else(|| self.clone(), |text| Self::new(text.parse()))
     }
 
     /// Changes it in place, unless it has clones.
@@ -69,40 +69,40 @@ impl Object {
 
     pub fn json(&self) -> String {
         match self.shelf() {
-            Some(it) => it.json.to_string(),
+            Some(text) => text.json.to_string(),
             None => serde_json::to_string(&**self).expect("a tree has a JSON form"),
         }
     }
 
     pub(super) fn version_kind(&self) -> (&str, &str) {
         match self.shelf() {
-            Some(it) => (&it.target.kind.api_version, &it.target.kind.name),
+            Some(text) => (&text.target.kind.api_version, &text.target.kind.name),
             None => (self["apiVersion"].text(), self["kind"].text()),
         }
     }
 
     pub fn name(&self) -> &str {
         self.shelf()
-            .map_or_else(|| self["metadata"]["name"].text(), |it| &it.target.name)
+            .map_or_else(|| self["metadata"]["name"].text(), |text| &text.target.name)
     }
 
     pub fn namespace(&self) -> &str {
         self.shelf().map_or_else(
             || self["metadata"]["namespace"].text(),
-            |it| &it.target.namespace,
+            |text| &text.target.namespace,
         )
     }
 
     pub fn annotations(&self) -> Labels {
         self.shelf().map_or_else(
             || labels::read(&self["metadata"]["annotations"]),
-            |it| it.annotations.clone(),
+            |text| text.annotations.clone(),
         )
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
         match self.shelf() {
-            Some(it) => it.annotations.get(key).map(String::as_str),
+            Some(text) => text.annotations.get(key).map(String::as_str),
             None => self["metadata"]["annotations"][key].as_str(),
         }
     }
@@ -116,7 +116,7 @@ impl Object {
     fn shelf(&self) -> Option<&Shelved> {
         match &*self.0 {
             Body::Tree(_) => None,
-            Body::Shelved(it) => Some(it),
+            Body::Shelved(text) => Some(text),
         }
     }
 }
@@ -127,7 +127,7 @@ impl Deref for Object {
     fn deref(&self) -> &Value {
         match &*self.0 {
             Body::Tree(tree) => tree,
-            Body::Shelved(it) => it.tree.get_or_init(|| it.parse()),
+            Body::Shelved(text) => text.tree.get_or_init(|| text.parse()),
         }
     }
 }
@@ -166,20 +166,23 @@ fn a_shelved_object_reads_as_its_tree_and_is_opened_only_by_a_look_inside() {
         serde_json::json!({"apiVersion": "apps/v1", "kind": "Set", "metadata": metadata, "spec": {"size": 1.0 / 11.0}}),
     );
     let (tree, shelved) = (live.portable(), live.shelved());
-    let facts = |it: &Object| {
+    let facts = |object: &Object| {
         serde_json::json!([
-            it.target(),
-            it.annotations(),
-            it.annotation("d"),
-            it.uid(),
-            it.is_terminating(),
-            it.json(),
-            it
+            object.target(),
+            object.annotations(),
+            object.annotation("d"),
+            object.uid(),
+            object.is_terminating(),
+            object.json(),
+            object
         ])
     };
     assert_eq!(facts(&shelved), facts(&tree));
     assert_eq!(shelved, tree);
-    assert_ne!(shelved, shelved.edit(|it| it["spec"]["size"] = 2.into()));
+    assert_ne!(
+        shelved,
+        shelved.edit(|body| body["spec"]["size"] = 2.into())
+    );
     assert!(shelved.shelf().unwrap().tree.get().is_none());
     // Without serde_json's `float_roundtrip`, this number comes back with another last digit.
     assert_eq!(shelved["spec"]["size"], 1.0 / 11.0);

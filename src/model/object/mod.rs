@@ -79,6 +79,34 @@ impl Object {
         labels::read(&self["metadata"]["labels"])
     }
 
+    /// Empty where it has none of that key.
+    pub fn label(&self, key: &str) -> &str {
+        self["metadata"]["labels"][key].text()
+    }
+
+    pub fn generation(&self) -> i64 {
+        self.server_set("generation").number()
+    }
+
+    pub fn reports_generation(&self) -> bool {
+        self["status"]["observedGeneration"].is_i64()
+    }
+
+    /// Whether its spec has a count, as those of workloads and of many custom resources may.
+    pub fn has_replicas(&self) -> bool {
+        !self["spec"]["replicas"].is_null()
+    }
+
+    /// Its owner references.
+    pub fn owners(&self) -> &[Value] {
+        self["metadata"]["ownerReferences"].items()
+    }
+
+    pub fn finalizers(&self) -> impl Iterator<Item = &str> {
+        let finalizers = self["metadata"]["finalizers"].items();
+        finalizers.iter().map(Json::text)
+    }
+
     /// A copy with this annotation, or without it.
     pub fn annotated(&self, key: &str, value: Option<&str>) -> Self {
         self.edit(|body| match value {
@@ -86,15 +114,14 @@ impl Object {
             None => body
                 .pointer_mut("/metadata/annotations")
                 .into_iter()
-                .for_each(|it| it.forget(key)),
+                .for_each(|map| map.forget(key)),
         })
     }
 
     pub fn is_owned_by(&self, owner: &Self) -> bool {
-        self["metadata"]["ownerReferences"]
-            .items()
+        self.owners()
             .iter()
-            .any(|it| it["uid"] == owner.uid())
+            .any(|reference| reference["uid"] == owner.uid())
     }
 
     pub fn is_terminating(&self) -> bool {
@@ -103,8 +130,7 @@ impl Object {
 
     /// The owner reference of the controller that manages this object.
     pub fn controller(&self) -> Option<&Value> {
-        self["metadata"]["ownerReferences"]
-            .items()
+        self.owners()
             .iter()
             .find(|owner| owner["controller"] == true)
     }
@@ -115,8 +141,8 @@ impl Object {
     }
 
     pub fn condition(&self, name: &str) -> Option<&Value> {
-        self["status"]["conditions"]
-            .items()
+        let conditions = self["status"]["conditions"].items();
+        conditions
             .iter()
             .find(|condition| condition["type"] == name)
     }
@@ -129,7 +155,7 @@ impl Object {
 
     /// Whether the object's controller has seen its present spec.
     pub fn is_observed(&self) -> bool {
-        self["status"]["observedGeneration"].number() >= self["metadata"]["generation"].number()
+        self["status"]["observedGeneration"].number() >= self.generation()
     }
 
     /// The object with its bytes as the server stores them, so that equal bytes are equal text: base64

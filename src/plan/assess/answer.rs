@@ -2,9 +2,7 @@
 //! every field that Git has dropped and only the sync owned.
 
 use crate::{
-    model::{
-        FieldSet, Finding, Gap, Halt, Kind, Object, Observed, Reading, Strategy, Write, fidelity,
-    },
+    model::{FieldSet, Gap, Strategy, fidelity, prelude::*},
     plan::{
         assessed::{Assessed, Verdict},
         input::Input,
@@ -43,7 +41,7 @@ pub fn check(
         let blame = |finding| assessed.manifest.blame_field(&gap.path, finding);
         match fault(gap, usual.as_deref()) {
             Some(fault) => faults.push(blame(fault)),
-            None => notes.push(blame(Finding::new(format!(
+            None => notes.push(blame(Reason::ServerDiffers.finding(format!(
                 "the server stores another value for {} than the manifest has",
                 gap.path
             )))),
@@ -51,19 +49,17 @@ pub fn check(
     }
     let stuck = fresh.map_or_else(Vec::new, |fresh| stuck(&kept, answer, fresh));
     faults.extend(stuck.iter().map(|name| {
-        Finding::new(format!(
-            "{name} has left the manifest, and the server would keep it"
-        ))
-        .remedy(format!("write out the value that you want, {IGNORE}"))
+        let cause = format!("{name} has left the manifest, and the server would keep it");
+        let remedy = format!("write out the value that you want, {IGNORE}");
+        Reason::ServerDiffers.finding(cause).remedy(remedy)
     }));
-    let unknown = kept
-        .names()
-        .filter(|name| fresh.is_none() && !is_allocated(name));
-    notes.extend(unknown.map(|name| {
-        Finding::new(format!(
+    let is_unknown = |name: &String| fresh.is_none() && !is_allocated(name);
+    for name in kept.names().filter(is_unknown) {
+        let cause = format!(
             "{name} has left the manifest and keeps its value, which was not verified to be the default"
-        ))
-    }));
+        );
+        notes.push(Reason::NotVerified.finding(cause));
+    }
     if assessed.policy.strategy() == Strategy::Ignore {
         notes.extend(faults.drain(..).map(|fault| Finding {
             remedy: None,
@@ -124,13 +120,13 @@ fn fault(gap: &Gap, usual: Option<&[Gap]>) -> Option<Finding> {
     if *is_absent {
         let remedy =
             format!("see whether it needs another field or a feature gate; remove it, {IGNORE}");
-        return Some(Finding::new(format!("the server would drop {path}")).remedy(remedy));
+        let cause = format!("the server would drop {path}");
+        return Some(Reason::ServerDiffers.finding(cause).remedy(remedy));
     }
     usual.is_some_and(|usual| !usual.contains(gap)).then(|| {
-        Finding::new(format!(
-            "the server would not change {path} of the existing object"
-        ))
-        .remedy(format!("revert it, {IGNORE}"))
+        let cause = format!("the server would not change {path} of the existing object");
+        let remedy = format!("revert it, {IGNORE}");
+        Reason::ServerDiffers.finding(cause).remedy(remedy)
     })
 }
 

@@ -2,10 +2,7 @@
 
 use super::answer;
 use crate::{
-    model::{
-        Finding, Halt, Json, Kind, Object, Observed, Reading, Refusal, Strategy, Write, fields,
-        list,
-    },
+    model::{Strategy, fields, prelude::*},
     plan::{
         assessed::{Assessed, Verdict},
         input::Input,
@@ -48,56 +45,58 @@ fn deployment(
     manager: &str,
     is_autoscaled: bool,
 ) -> Reading<()> {
-    let manifest = assessed.body.opened();
+    let manifest = Workload(assessed.body.opened());
     let Some(former) = Halt::catch(orphans::deployment(seen, &manifest))?.unwrap_or_default()
     else {
         return Ok(());
     };
     let count = &former["spec"]["replicas"];
-    if manifest["spec"]["replicas"].is_null() || is_autoscaled {
-        assessed.body = manifest.edit(|body| body["spec"]["replicas"] = count.clone());
-        assessed.notes.push(Finding::new(format!(
+    if !manifest.has_replicas() || is_autoscaled {
+        assessed.body = manifest
+            .edit(|body| body["spec"]["replicas"] = count.clone())
+            .0;
+        assessed.notes.push(Reason::Advice.finding(format!(
             "it was created with {count} replicas, for the pods that had outlived it"
         )));
     }
     let answer = seen.dry_run(Write::apply(&assessed.body, None, manager))?;
     assessed.verdict = Verdict::Apply(fields::with_owners(answer.map_err(Refusal::finding)?));
-    assessed.former = Some(former);
+    assessed.former = Some(former.0);
     Ok(())
 }
 
 fn set(seen: &Observed, input: Input, assessed: &mut Assessed, is_autoscaled: bool) -> Reading<()> {
-    let (manifest, manager) = (assessed.body.opened(), &input.settings.manager());
-    let is_written = !manifest["spec"]["replicas"].is_null() && !is_autoscaled;
+    let (manifest, manager) = (Workload(assessed.body.opened()), &input.settings.manager());
+    let is_written = manifest.has_replicas() && !is_autoscaled;
     let count = if is_written {
         None
     } else {
         Halt::catch(orphans::count(seen, &manifest))?.unwrap_or_default()
     };
-    let counted = |set: &Object| match count {
+    let counted = |set: &Workload| match count {
         Some(count) => set.edit(|body| body["spec"]["replicas"] = count.into()),
         None => set.clone(),
     };
     assessed.notes.extend(count.map(|count| {
-        Finding::new(format!(
+        Reason::Advice.finding(format!(
             "it was created with {count} replicas, for the pods and claims that had outlived it"
         ))
     }));
     let pods = Halt::catch(orphans::pods(seen, &manifest))?.unwrap_or_default();
     let new = if pods.is_empty() {
-        counted(&assessed.body)
+        counted(assessed.body.as_workload())
     } else {
         // Its defaults tell which of the pods will restart.
         let answer = seen.dry_run(Write::apply(&manifest, None, manager))?;
-        counted(&fields::with_owners(answer.map_err(Refusal::finding)?))
+        counted(fields::with_owners(answer.map_err(Refusal::finding)?).as_workload())
     };
     let Some(former) = orphans::former(&new, &pods) else {
-        assessed.body = counted(&assessed.body);
-        assessed.verdict = Verdict::Apply(new);
+        assessed.body = counted(assessed.body.as_workload()).0;
+        assessed.verdict = Verdict::Apply(new.0);
         return Ok(());
     };
     if is_autoscaled {
-        assessed.body = manifest.edit(|body| body["spec"].forget("replicas"));
+        assessed.body = manifest.edit(|body| body["spec"].forget("replicas")).0;
     }
     take_in(seen, input, assessed, former, new, &pods)
 }
@@ -108,9 +107,9 @@ fn take_in(
     seen: &Observed,
     input: Input,
     assessed: &mut Assessed,
-    former: Object,
-    new: Object,
-    pods: &[&Object],
+    former: Workload,
+    new: Workload,
+    pods: &[&Pod],
 ) -> Reading<()> {
     let strategy = assessed.policy.strategy();
     let forbidden = Forbidden::between(&former, &new);
@@ -120,7 +119,8 @@ fn take_in(
             list(pods.iter().map(|pod| pod.name()))
         );
         let remedy = "keep the selector that they have, or annotate it with repot.dev/strategy: orphan to relabel them";
-        return Err(Finding::new(cause).remedy(remedy).into());
+        let finding = Reason::SelectorMissesPods.finding(cause);
+        return Err(finding.remedy(remedy).into());
     };
     let policy = assessed.policy;
     let manager = &input.settings.manager();
@@ -128,6 +128,6 @@ fn take_in(
     assessed
         .notes
         .extend(preflight::swap(seen, &swap, policy.volumes, false)?);
-    (assessed.live, assessed.verdict) = (Some(former), Verdict::Replace(Box::new(swap)));
+    (assessed.live, assessed.verdict) = (Some(former.0), Verdict::Replace(Box::new(swap)));
     Ok(())
 }

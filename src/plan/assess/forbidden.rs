@@ -1,7 +1,7 @@
 //! Applies an object's strategy to an update that Kubernetes forbids.
 
 use crate::{
-    model::{Finding, Json, Object, Observed, Policy, Predictor, Reading, Strategy, workload},
+    model::{Policy, Predictor, Strategy, json::containers, prelude::*},
     plan::{
         assessed::{Assessed, Verdict},
         input::Input,
@@ -16,51 +16,50 @@ use crate::{
 pub fn decide(
     seen: &Observed,
     input: Input,
-    it: &mut Assessed,
+    object: &mut Assessed,
     predictor: Predictor,
     forbidden: &Forbidden,
 ) -> Reading<Verdict> {
-    let (policy, Predictor { live, manager, .. }) = (it.policy, predictor);
-    let is_workload = workload::is_workload(live);
+    let (policy, Predictor { live, manager, .. }) = (object.policy, predictor);
+    let is_workload = live.is_workload();
     // A plain revert takes away the annotation that came with the change, and must still land.
     let previous = input
         .inventory
-        .get(&it.id())
+        .get(&object.id())
         .and_then(|entry| entry.previous.as_ref());
-    let is_revert = previous == Some(&it.digest);
+    let is_revert = previous == Some(&object.digest);
     let inherited = match Policy::of(live).chosen_strategy.filter(|_| is_revert) {
         Some(Strategy::Orphan | Strategy::Recreate) if is_workload => Some(Strategy::Orphan),
-        other => other.filter(|it| *it == Strategy::Recreate),
+        other => other.filter(|strategy| *strategy == Strategy::Recreate),
     };
 
-    match policy
-        .chosen_strategy
-        .or(inherited)
-        .unwrap_or(policy.default_strategy)
-    {
+    let chosen = policy.chosen_strategy.or(inherited);
+    match chosen.unwrap_or(policy.default_strategy) {
         strategy @ (Strategy::Orphan | Strategy::Recreate) if is_workload => {
             let swap = replacement::swap(
                 seen,
-                live,
-                replacement::build(seen, predictor, &it.body, forbidden)?,
+                live.as_workload(),
+                replacement::build(seen, predictor, object.body.as_workload(), forbidden)?,
                 forbidden.fields.clone(),
                 policy.with_strategy(strategy),
                 manager,
             )?;
-            it.notes
+            object
+                .notes
                 .extend(preflight::swap(seen, &swap, policy.volumes, is_revert)?);
             Ok(Verdict::Replace(Box::new(swap)))
         }
         Strategy::Recreate if !recreate::is_excluded(live) => {
             // Nothing of another manager's outlives the deletion, so nothing can be left to one.
-            (it.body, it.notes) = (it.manifest.object.clone(), Vec::new());
-            recreate::deletion(seen, live, &it.body, manager).map(Verdict::Recreate)
+            (object.body, object.notes) = (object.manifest.object.clone(), Vec::new());
+            recreate::deletion(seen, live, &object.body, manager).map(Verdict::Recreate)
         }
-        Strategy::Ignore => ignore(seen, it, predictor, forbidden),
+        Strategy::Ignore => ignore(seen, object, predictor, forbidden),
         Strategy::Block | Strategy::Orphan | Strategy::Recreate => {
-            let cause = format!("Kubernetes forbids changing {}", forbidden.names());
-            let finding = Finding::new(cause).remedy(remedy(it, live, is_revert));
-            Err(blame(it, live, forbidden, finding).into())
+            let finding = Reason::UpdateForbidden
+                .finding(format!("Kubernetes forbids changing {}", forbidden.names()))
+                .remedy(remedy(object, live, is_revert));
+            Err(blame(object, live, forbidden, finding).into())
         }
     }
 }
@@ -68,7 +67,7 @@ pub fn decide(
 fn remedy(assessed: &Assessed, live: &Object, is_revert: bool) -> String {
     const ANNOTATE: &str = "annotate it with repot.dev/strategy:";
     const IGNORE: &str = "ignore to keep the live value";
-    let is_workload = workload::is_workload(live);
+    let is_workload = live.is_workload();
     // An annotation wins over a rule, and both win over the flag, which cannot be `recreate`.
     let follows_the_flag = is_workload && assessed.policy.chosen_strategy.is_none();
     if is_revert && follows_the_flag {
@@ -99,18 +98,18 @@ fn remedy(assessed: &Assessed, live: &Object, is_revert: bool) -> String {
 
 fn ignore(
     seen: &Observed,
-    it: &mut Assessed,
+    object: &mut Assessed,
     predictor: Predictor,
     forbidden: &Forbidden,
 ) -> Reading<Verdict> {
     let Predictor { live, manager, .. } = predictor;
     let blocked = |reason: &str| {
-        let finding = Finding::new(format!(
+        let finding = Reason::UpdateForbidden.finding(format!(
             "the rest depends on the ignored change of {}: {reason}",
             forbidden.names()
         ));
         Err(blame(
-            it,
+            object,
             live,
             forbidden,
             finding.remedy("revert that change, or choose another repot.dev/strategy"),
@@ -118,33 +117,33 @@ fn ignore(
         .into())
     };
     // Before 1.34 the server accepts a set whose pods mount a volume that does not exist.
-    let mounts = workload::containers(workload::template(&it.body))
+    let mounts = containers(object.body.as_workload().template())
         .flat_map(|container| container["volumeMounts"].items());
-    let dropped = classify::stand_in_volumes(live, &it.body);
+    let dropped = classify::stand_in_volumes(live.as_workload(), object.body.as_workload());
     if let Some(name) = mounts
         .map(|mount| mount["name"].text())
         .find(|name| dropped.contains(name))
     {
         return blocked(&format!("its pods mount the new claim template {name}"));
     }
-    let pinned = classify::copy(live, &it.body, &forbidden.fields);
+    let pinned = classify::copy(live, &object.body, &forbidden.fields);
     let predicted = match predictor.apply(seen, &pinned)? {
         Ok(predicted) => predicted,
         Err(refusal) => return blocked(&refusal.message),
     };
-    let note = Finding::new(format!("ignored the change of {}", forbidden.names()));
-    it.notes.push(blame(
-        it,
+    let note = Reason::Ignored.finding(format!("ignored the change of {}", forbidden.names()));
+    object.notes.push(blame(
+        object,
         live,
         forbidden,
         note.remedy("revert it, or choose another repot.dev/strategy"),
     ));
-    it.body = pinned;
+    object.body = pinned;
     Ok(Verdict::of(live, predicted, manager))
 }
 
-fn blame(it: &Assessed, live: &Object, forbidden: &Forbidden, finding: Finding) -> Finding {
-    it.manifest.blame_field(
+fn blame(object: &Assessed, live: &Object, forbidden: &Forbidden, finding: Finding) -> Finding {
+    object.manifest.blame_field(
         &forbidden.fields[0],
         finding.details(forbidden.changes(live)),
     )

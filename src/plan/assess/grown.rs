@@ -2,10 +2,9 @@
 
 use crate::{
     model::{
-        Conflicts, Finding, Json, Kind, Object, Observed, Reading, fields,
+        Conflicts, fields,
         json::{at, put},
-        list,
-        workload::{capacity, requested},
+        prelude::*,
     },
     ownership::managers,
     plan::{assessed::Assessed, input::Input, resolve},
@@ -17,8 +16,8 @@ pub fn leave(seen: &Observed, input: Input, assessed: &mut Assessed, live: &Obje
     if !live.is(&Kind::CLAIM) || assessed.policy.conflicts == Conflicts::Fail {
         return Ok(());
     }
-    let manifest = assessed.body.opened();
-    let (written, size) = (requested(&manifest), requested(live));
+    let (manifest, live) = (Claim(assessed.body.opened()), live.as_claim());
+    let (written, size) = (manifest.requested(), live.requested());
     if at(&manifest, SIZE).is_null() || written >= size {
         return Ok(());
     }
@@ -31,7 +30,8 @@ pub fn leave(seen: &Observed, input: Input, assessed: &mut Assessed, live: &Obje
     if others.is_empty() {
         // Git may take back a growth that has not happened. The server judges that, and a smaller size.
         let last = resolve::last_manifest(seen, input, &assessed.id)?;
-        if written > capacity(live) || last.is_some_and(|last| requested(&last) == size) {
+        if written > live.capacity() || last.is_some_and(|last| last.as_claim().requested() == size)
+        {
             return Ok(());
         }
         // A webhook has raised it in the sync's own write, or another tool before the adoption.
@@ -54,7 +54,8 @@ pub fn leave(seen: &Observed, input: Input, assessed: &mut Assessed, live: &Obje
     };
     let cause =
         format!("it was grown to {size}{by}, and stays larger than its manifest's {written}");
-    let note = Finding::new(cause).remedy(format!("write {size} in the manifest"));
+    let remedy = format!("write {size} in the manifest");
+    let note = Reason::ClaimsDiffer.finding(cause).remedy(remedy);
     assessed
         .notes
         .push(assessed.manifest.blame_field(SIZE, note));

@@ -1,10 +1,7 @@
 //! What other tools' marks mean for the objects of a plan.
 
 use crate::{
-    model::{
-        Deletion, Finding, Observed, Policy, Reading, Restart, Role, Strategy, marks,
-        workload::is_workload,
-    },
+    model::{Deletion, Policy, Restart, Role, Strategy, marks, prelude::*},
     ownership::adopt,
     plan::{assessed::Assessed, input::Input, recreate},
 };
@@ -19,7 +16,7 @@ pub fn strategy(assessed: &Assessed) -> Reading<Option<Strategy>> {
     let forced = marks::flux(&manifest, "force", "enabled");
     // To recreate these takes an outage or their data, which only repot's own annotation may ask for.
     let (is_precious, example) = match () {
-        () if is_workload(&manifest) => (true, "orphan"),
+        () if manifest.is_workload() => (true, "orphan"),
         () if recreate::is_excluded(&manifest) => (true, "block"),
         () => (false, "recreate"),
     };
@@ -32,7 +29,8 @@ pub fn strategy(assessed: &Assessed) -> Reading<Option<Strategy>> {
     } else {
         ""
     };
-    let finding = Finding::new(format!("repot does not follow {mark}")).remedy(format!(
+    let cause = format!("repot does not follow {mark}");
+    let finding = Reason::UnsupportedMark.finding(cause).remedy(format!(
         "{naming}remove it, or choose a strategy in its place, with a rule or an annotation such as repot.dev/strategy: {example}"
     ));
     Err(assessed.manifest.blame_field(&mark.path(), finding).into())
@@ -61,7 +59,9 @@ pub fn leave_alone(seen: &Observed, input: Input, assessed: &mut Assessed) -> Re
         return Ok(false);
     };
     let cause = format!("it is left as it is, and may differ from its manifest: it has {mark}");
-    assessed.notes.push(Finding::new(cause).remedy(remedy));
+    assessed
+        .notes
+        .push(Reason::Ignored.finding(cause).remedy(remedy));
     assessed.is_left_alone = true;
     // Nor may the manifest reach its pods and claims.
     assessed.policy = Policy {
@@ -76,12 +76,13 @@ pub fn leave_alone(seen: &Observed, input: Input, assessed: &mut Assessed) -> Re
 pub fn notes(input: Input, assessed: &[Assessed]) -> Vec<Finding> {
     let unchecked = assessed.iter().filter_map(|entry| {
         let mark = marks::unchecked_health(&entry.body)?;
-        let cause = format!("its health is not verified: it has {mark}");
-        Some(entry.manifest.blame(Finding::new(cause)))
+        Some(entry.manifest.blame(
+            Reason::NotVerified.finding(format!("its health is not verified: it has {mark}")),
+        ))
     });
     let skipped = input.render.aside().filter_map(|(manifest, role)| {
         let is_skipped = role == Role::Hook && input.render.hooks.is_empty();
-        let skipped = || manifest.blame(Finding::new("the hook is skipped"));
+        let skipped = || manifest.blame(Reason::Ignored.finding("the hook is skipped"));
         manifest.omission().or_else(|| is_skipped.then(skipped))
     });
     let is_meant_to_pass = |entry: &&Assessed| {
@@ -89,16 +90,16 @@ pub fn notes(input: Input, assessed: &[Assessed]) -> Vec<Finding> {
             && (entry.body.kind().is_custom() || Deletion::of(&entry.body).after_success)
     };
     let lasting = assessed.iter().filter(is_meant_to_pass).map(|entry| {
-        let cause =
-            "it is an ordinary object, so its annotations neither run it again nor delete it";
-        entry.manifest.blame(Finding::new(cause))
+        entry.manifest.blame(Reason::Ignored.finding(
+            "it is an ordinary object, so its annotations neither run it again nor delete it",
+        ))
     });
     let unawaited = (input.render.hooks().map(|hook| &hook.manifest))
         .filter(|hook| hook.object.kind().is_custom() && !marks::is_run(&hook.object))
         .map(|hook| {
-            hook.blame(Finding::new(
-                "the outcome of a hook of this kind is not verified",
-            ))
+            hook.blame(
+                Reason::NotVerified.finding("the outcome of a hook of this kind is not verified"),
+            )
         });
     (unchecked.chain(skipped).chain(lasting).chain(unawaited)).collect()
 }

@@ -17,11 +17,7 @@ use super::{
     spent::Spent,
 };
 use crate::{
-    model::{
-        Availability, Finding, Halt, Json, Kind, Object, Observed, Predictor, Reading, Resolved,
-        all, policy,
-    },
-    operators::Owned,
+    model::{Availability, Predictor, Resolved, policy, prelude::*},
     ownership::{adopt, conflicts, obstacles, placeholders, sharing},
     rollout::{Journal, classify, pace},
 };
@@ -38,20 +34,26 @@ pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Fin
     let resolved = seen.revision(input.render, input.enforced, resolve::resolve)?;
     let autoscalers: Vec<_> = resolved
         .iter()
-        .map(|it| &it.manifest.object)
-        .filter(|it| it.is(&Kind::AUTOSCALER))
+        .map(|object| &object.manifest.object)
+        .filter(|object| object.is(&Kind::AUTOSCALER))
         .collect();
     let journalled = Journal::ids(input.journals);
-    let revision = Revision {
+    let revision = Peers {
         resolved: &resolved,
         autoscalers: &autoscalers,
     };
-    let assess = |it: &Resolved| {
-        one(seen, input, it, revision, journalled.contains(&it.id))
-            .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))
+    let assess = |object: &Resolved| {
+        one(
+            seen,
+            input,
+            object,
+            revision,
+            journalled.contains(&object.id),
+        )
+        .map_err(|halt| halt.map_findings(|finding| object.manifest.blame(finding)))
     };
     let mut problems = Vec::new();
-    let mut assessed = all(resolved.iter().filter_map(|it| match assess(it) {
+    let mut assessed = all(resolved.iter().filter_map(|object| match assess(object) {
         Err(Halt::Refuse(findings)) => {
             problems.extend(findings);
             None
@@ -77,7 +79,7 @@ pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Fin
 
 /// The manifests around the one that is assessed.
 #[derive(Clone, Copy)]
-struct Revision<'a> {
+struct Peers<'a> {
     resolved: &'a [Resolved],
     autoscalers: &'a [&'a Object],
 }
@@ -86,133 +88,148 @@ fn one(
     seen: &Observed,
     input: Input,
     resolved: &Resolved,
-    revision: Revision,
+    revision: Peers,
     is_journalled: bool,
 ) -> Reading<Assessed> {
     let (manifest, manager) = (&resolved.manifest.object, &input.settings.manager());
     let entry = input.inventory.get(&resolved.id);
-    let seal = entry.and_then(|it| it.seal.as_ref());
-    let digest = resolved.digest.clone();
-    let mut it = Assessed {
-        id: resolved.id.clone(),
-        manifest: resolved.manifest.clone(),
-        policy: input.settings.policy(manifest),
-        has_matched: !is_journalled && seal.is_some_and(|it| it.desired == digest),
-        digest,
-        look: None,
-        body: manifest.clone(),
-        live: None,
-        former: None,
-        verdict: Verdict::Unchanged,
-        groundwork: None,
-        is_held: false,
-        is_left_alone: false,
-        notes: Vec::new(),
-        owned: Owned::default(),
-        port_holders: Vec::new(),
-    };
-    if !it.has_matched {
-        it.policy.chosen_strategy = marks::strategy(&it)?;
+    let seal = entry.and_then(|entry| entry.seal.as_ref());
+    let mut object = Assessed::new(resolved, input.settings.policy(manifest));
+    object.has_matched = !is_journalled && seal.is_some_and(|seal| seal.desired == object.digest);
+    if !object.has_matched {
+        object.policy.chosen_strategy = marks::strategy(&object)?;
     }
-    it.verdict = match &resolved.kind {
+    object.verdict = match &resolved.kind {
         Availability::Served => Verdict::Unchanged,
         Availability::Awaited(crd) => Verdict::Deferred(crd.clone()),
         Availability::Unknown(finding) => Verdict::Doubtful(vec![finding.clone()]),
     };
     if !matches!(resolved.kind, Availability::Served) {
-        return Ok(it);
+        return Ok(object);
     }
     if let Some(entry) = entry
-        && let Some(look) = unchanged::by_look(seen, input, &it, entry, manager)?
+        && let Some(look) = unchanged::by_look(seen, input, &object, entry, manager)?
     {
-        (it.live, it.look) = (Some(manifest.clone()), Some(look.to_owned()));
-        return Ok(it);
+        (object.live, object.look) = (Some(manifest.clone()), Some(look.to_owned()));
+        return Ok(object);
     }
     let sealed = seal
-        .filter(|seal| seal.desired == it.digest)
+        .filter(|seal| seal.desired == object.digest)
         .map_or(Ok(None), |seal| {
             unchanged::by_seal(seen, seal, manifest, manager)
         })?;
-    it.live = sealed
+    object.live = sealed
         .filter(|live| !live.is_terminating())
         .map_or_else(|| seen.get(&manifest.target()), |live| Ok(Some(live)))?
         .cloned();
-    it.is_held = it.live.as_ref().is_some_and(|live| {
+    object.is_held = object.live.as_ref().is_some_and(|live| {
         live.is_terminating() || policy::pause(live, Some(manifest), manager).is_some()
     });
-    if sealed.is_some() || it.live.as_ref().is_some_and(Object::is_terminating) {
-        return Ok(it);
+    if sealed.is_some() || object.live.as_ref().is_some_and(Object::is_terminating) {
+        return Ok(object);
     }
-    if marks::leave_alone(seen, input, &mut it)? {
-        return Ok(it);
+    if marks::leave_alone(seen, input, &mut object)? {
+        return Ok(object);
     }
     let autoscaler = replicas::autoscaler(seen, &manifest.opened(), revision.autoscalers)?;
-    node_ports::postpone(seen, input, &mut it, revision.resolved)?;
-    let Some(live) = it.live.clone() else {
-        create(seen, input, &mut it, autoscaler.is_some())?;
-        return Ok(it);
+    node_ports::postpone(seen, input, &mut object, revision.resolved)?;
+    let Some(live) = object.live.clone() else {
+        create(seen, input, &mut object, autoscaler.is_some())?;
+        return Ok(object);
     };
 
-    adopt::check(seen, input.settings, &it.manifest, &it.body, &live)?;
-    if let Some(autoscaler) = autoscaler {
-        it.body = manifest.edit(|body| body["spec"].forget("replicas"));
-        it.notes.push(Finding::new(format!(
-            "spec.replicas is left to the autoscaler {autoscaler}"
-        )));
-    }
-    grown::leave(seen, input, &mut it, &live)?;
-    if Journal::migrating(input.journals, &it.id).is_some() {
-        it.roll_singly();
-    }
-    it.notes
-        .extend(placeholders::leave(&mut it.body, &live, manager));
-    answer::keep_binding(seen, &mut it, &live, manager)?;
-    let choice = it.policy.conflicts;
-    let yielded = conflicts::resolve(seen, &it.manifest, &mut it.body, choice, &live, manager)?;
-    it.notes.extend(yielded);
-    let groundwork = obstacles::needed(seen, &it.body, choice, &live, manager)?;
-    it.groundwork = groundwork.as_ref().map(|needed| needed.task(&live));
-    let predictor = Predictor {
-        prepared: groundwork.as_ref().map(|needed| &needed.prepared),
-        ..Predictor::new(&live, manager)
-    };
-    update(seen, input, &mut it, predictor)?;
-    pace_migration(seen, &mut it)?;
-    it.notes.extend(storage::check(seen, input, &it)?);
-    let unchanged = Some(&live).filter(|_| matches!(it.verdict, Verdict::Unchanged));
-    if let Some(next) = it.next().or(unchanged) {
-        let notes = answer::check(seen, input, &it, Some(predictor.base()), next)?;
-        it.notes.extend(notes);
-    }
-    if let Some(next) = it.next() {
-        let followers = sharing::check(seen, &live, next, input.settings)?;
-        it.notes.extend(followers);
-    }
-    Ok(it)
+    existing(seen, input, &mut object, &live, autoscaler)?;
+    Ok(object)
 }
 
-fn create(seen: &Observed, input: Input, it: &mut Assessed, is_autoscaled: bool) -> Reading<()> {
-    let entry = input.inventory.get(&it.id).filter(|_| it.has_matched);
-    if let Some(spent) = entry.and_then(|entry| Spent::of(entry, &it.body)) {
-        it.notes.extend(spent.note());
-        it.verdict = Verdict::Spent(spent);
-        return Ok(());
+/// Judges the update of an object that exists.
+fn existing(
+    seen: &Observed,
+    input: Input,
+    object: &mut Assessed,
+    live: &Object,
+    autoscaler: Option<&str>,
+) -> Reading<()> {
+    let manager = &input.settings.manager();
+    adopt::check(seen, input.settings, &object.manifest, &object.body, live)?;
+    if let Some(autoscaler) = autoscaler {
+        let written = &object.manifest.object;
+        object.body = written.edit(|body| body["spec"].forget("replicas"));
+        let cause = format!("spec.replicas is left to the autoscaler {autoscaler}");
+        object.notes.push(Reason::FieldLeft.finding(cause));
     }
-    create::assess(seen, input, it, is_autoscaled)?;
-    pace_migration(seen, it)?;
-    it.notes.extend(storage::check(seen, input, it)?);
+    grown::leave(seen, input, object, live)?;
+    if Journal::migrating(input.journals, &object.id).is_some() {
+        object.roll_singly();
+    }
+    object
+        .notes
+        .extend(placeholders::leave(&mut object.body, live, manager));
+    answer::keep_binding(seen, object, live, manager)?;
+    let choice = object.policy.conflicts;
+    let yielded = conflicts::resolve(
+        seen,
+        &object.manifest,
+        &mut object.body,
+        choice,
+        live,
+        manager,
+    )?;
+    object.notes.extend(yielded);
+    let groundwork = obstacles::needed(seen, &object.body, choice, live, manager)?;
+    object.groundwork = groundwork.as_ref().map(|needed| needed.task(live));
+    let predictor = Predictor {
+        prepared: groundwork.as_ref().map(|needed| &needed.prepared),
+        ..Predictor::new(live, manager)
+    };
+    update(seen, input, object, predictor)?;
+    pace_migration(seen, object)?;
+    object.notes.extend(storage::check(seen, input, object)?);
+    let unchanged = Some(live).filter(|_| matches!(object.verdict, Verdict::Unchanged));
+    if let Some(next) = object.next().or(unchanged) {
+        let notes = answer::check(seen, input, object, Some(predictor.base()), next)?;
+        object.notes.extend(notes);
+    }
+    if let Some(next) = object.next() {
+        let followers = sharing::check(seen, live, next, input.settings)?;
+        object.notes.extend(followers);
+    }
     Ok(())
 }
 
-fn update(seen: &Observed, input: Input, it: &mut Assessed, predictor: Predictor) -> Reading<()> {
+fn create(
+    seen: &Observed,
+    input: Input,
+    object: &mut Assessed,
+    is_autoscaled: bool,
+) -> Reading<()> {
+    let stored = input.inventory.get(&object.id);
+    let entry = stored.filter(|_| object.has_matched);
+    if let Some(spent) = entry.and_then(|entry| Spent::of(entry, &object.body)) {
+        object.notes.extend(spent.note());
+        object.verdict = Verdict::Spent(spent);
+        return Ok(());
+    }
+    create::assess(seen, input, object, is_autoscaled)?;
+    pace_migration(seen, object)?;
+    object.notes.extend(storage::check(seen, input, object)?);
+    Ok(())
+}
+
+fn update(
+    seen: &Observed,
+    input: Input,
+    object: &mut Assessed,
+    predictor: Predictor,
+) -> Reading<()> {
     let Predictor { live, manager, .. } = predictor;
-    let answer = predictor.apply(seen, &it.body)?;
+    let answer = predictor.apply(seen, &object.body)?;
     let forbidden = match answer {
-        Ok(predicted) => classify::dropped(predictor.base(), &it.body, predicted, manager),
-        Err(refusal) => classify::explain(seen, predictor, &it.body, refusal)?,
+        Ok(predicted) => classify::dropped(predictor.base(), &object.body, predicted, manager),
+        Err(refusal) => classify::explain(seen, predictor, &object.body, refusal)?,
     };
-    it.verdict = match (forbidden, answer) {
-        (Some(forbidden), _) => forbidden::decide(seen, input, it, predictor, &forbidden)?,
+    object.verdict = match (forbidden, answer) {
+        (Some(forbidden), _) => forbidden::decide(seen, input, object, predictor, &forbidden)?,
         (None, Ok(predicted)) => Verdict::of(live, predicted, manager),
         (None, Err(refusal)) => Verdict::Refused(Box::new(refusal.clone())),
     };

@@ -1,7 +1,7 @@
 //! Tells a refusal that the revision itself will lift from one that is a problem.
 
 use crate::{
-    model::{Finding, Halt, Object, Observed, Reading, Refusal, all},
+    model::prelude::*,
     plan::{
         assessed::{Assessed, Verdict},
         order::{self, Tier},
@@ -14,24 +14,24 @@ pub fn verdicts(
     seen: &Observed,
     assessed: &[Assessed],
 ) -> Reading<Vec<Result<Option<Verdict>, Vec<Finding>>>> {
-    let first_wave = assessed.iter().map(|it| it.policy.wave).min();
+    let first_wave = assessed.iter().map(|object| object.policy.wave).min();
     let needed: Vec<_> = assessed
         .iter()
-        .filter(|it| order::tier(&it.body.kind()) <= Tier::Identity)
+        .filter(|object| order::tier(&object.body.kind()) <= Tier::Identity)
         .collect();
-    all(assessed.iter().map(|it| {
+    all(assessed.iter().map(|object| {
         Halt::catch(verdict(
             seen,
-            it,
+            object,
             &needed,
-            Some(it.policy.wave) > first_wave,
+            Some(object.policy.wave) > first_wave,
         ))
     }))
 }
 
 fn verdict(
     seen: &Observed,
-    it: &Assessed,
+    object: &Assessed,
     others: &[&Assessed],
     follows_a_wave: bool,
 ) -> Reading<Option<Verdict>> {
@@ -42,8 +42,8 @@ fn verdict(
             Err(Halt::Refuse(findings))
         }
     };
-    let needed = match &it.verdict {
-        Verdict::Doubtful(findings) if it.body.kind().is_custom() => {
+    let needed = match &object.verdict {
+        Verdict::Doubtful(findings) if object.body.kind().is_custom() => {
             return doubt(findings.clone());
         }
         // No wave brings back an API of Kubernetes itself.
@@ -51,10 +51,10 @@ fn verdict(
         Verdict::Deferred(crd) => others.iter().find(|other| other.id() == *crd),
         Verdict::Refused(refusal) => match others
             .iter()
-            .find(|other| could_mend(other, &it.body, refusal))
+            .find(|other| could_mend(other, &object.body, refusal))
         {
             None => {
-                let findings = refusal::findings(seen, &it.manifest, refusal)?;
+                let findings = refusal::findings(seen, &object.manifest, refusal)?;
                 return if is_circumstantial(refusal) {
                     doubt(findings)
                 } else {
@@ -65,10 +65,10 @@ fn verdict(
         },
         _ => None,
     };
-    let schema = needed.and_then(|crd| Schema::defined(&crd.body, &it.body.kind()));
-    match schema.map(|schema| schema.unknown_fields(&it.manifest)) {
+    let schema = needed.and_then(|crd| Schema::defined(&crd.body, &object.body.kind()));
+    match schema.map(|schema| schema.unknown_fields(&object.manifest)) {
         Some(unknown) if !unknown.is_empty() => Err(Halt::Refuse(unknown)),
-        _ => Ok(needed.map(|it| Verdict::Deferred(it.id()))),
+        _ => Ok(needed.map(|object| Verdict::Deferred(object.id()))),
     }
 }
 
@@ -77,7 +77,7 @@ fn verdict(
 fn is_circumstantial(refusal: &Refusal) -> bool {
     refusal.schema_errors().is_none()
         && !refusal.is_unauthorized()
-        && (matches!(refusal.code, 404 | 500..) || refusal.message.contains("denied"))
+        && (matches!(refusal.code, 404 | 500..) || refusal.is_denial())
 }
 
 /// Whether applying `other` could lift the refusal of `body`.

@@ -3,10 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    model::{
-        Finding, Halt, Kind, Object, Observed, Reading, Volumes,
-        workload::{self, is_workload, ordinals},
-    },
+    model::{Volumes, prelude::*},
     plan::{assessed::Assessed, input::Input, resolve::last_manifest},
     rollout::{
         Journal, orphans,
@@ -16,22 +13,22 @@ use crate::{
 
 /// Checks a workload against its own earlier form.
 pub fn check(seen: &Observed, input: Input, assessed: &Assessed) -> Reading<Vec<Finding>> {
-    let Some(new) = assessed.next().filter(|new| is_workload(new)) else {
+    let Some(new) = assessed.next().filter(|new| new.is_workload()) else {
         return Ok(Vec::new());
     };
-    let (mut new, entry) = (new.opened(), input.inventory.get(&assessed.id));
-    let writes_replicas = !assessed.manifest.object.opened()["spec"]["replicas"].is_null();
+    let (mut new, entry) = (Workload(new.opened()), input.inventory.get(&assessed.id));
+    let writes_replicas = assessed.manifest.object.opened().has_replicas();
     let live = assessed.live.as_ref().filter(|live| !live.uid().is_empty());
-    let standing = live.or(assessed.former.as_ref());
-    let Some(old) = standing.map_or_else(
+    let existing = live.or(assessed.former.as_ref());
+    let Some(old) = existing.map_or_else(
         || remains(seen, input, assessed, &new),
-        |old| Ok(Some(old.clone())),
+        |old| Ok(Some(Workload(old.clone()))),
     )?
     else {
         return Ok(Vec::new());
     };
     // A count that was raised to reach the old claims would hide that the ordinals have moved.
-    if standing.is_none() && !writes_replicas && ordinals(&old).start != ordinals(&new).start {
+    if existing.is_none() && !writes_replicas && old.ordinals().start != new.ordinals().start {
         new = new.edit(|body| body["spec"]["replicas"] = old["spec"]["replicas"].clone());
     }
     let new = &new;
@@ -60,12 +57,12 @@ fn remains(
     seen: &Observed,
     input: Input,
     assessed: &Assessed,
-    new: &Object,
-) -> Reading<Option<Object>> {
+    new: &Workload,
+) -> Reading<Option<Workload>> {
     let entry = input.inventory.get(&assessed.id);
     let is_unchanged = entry.is_some_and(|entry| entry.manifest.as_ref() == Some(&assessed.digest));
     let last = match entry {
-        Some(_) if !is_unchanged => last_manifest(seen, input, &assessed.id)?,
+        Some(_) if !is_unchanged => last_manifest(seen, input, &assessed.id)?.map(Workload),
         _ => None,
     };
     if !new.is(&Kind::STATEFUL_SET) {
@@ -78,19 +75,17 @@ fn remains(
         (None, None) if is_unchanged => return Ok(None),
         (None, None) => new.clone(),
     };
-    let claims = Halt::catch(workload::claims(seen, &form))?.unwrap_or_default();
-    let running = pods
-        .iter()
-        .filter_map(|pod| workload::ordinal(new.name(), pod.name()));
+    let claims = Halt::catch(form.claims(seen))?.unwrap_or_default();
+    let running = pods.iter().filter_map(|pod| new.ordinal_of(pod));
     let claimed = claims.iter().map(|claim| claim.ordinal);
     let Some(span) = orphans::span(&running).or_else(|| orphans::span(&claimed)) else {
         return Ok(last);
     };
     // The lowest pod or claim may have been deleted, so a gap before them moves no ordinal that they keep.
     let start = match last {
-        Some(last) => ordinals(&last).start,
-        None if ordinals(new).contains(&span.start) && ordinals(new).end >= span.end => {
-            ordinals(new).start
+        Some(last) => last.ordinals().start,
+        None if new.ordinals().contains(&span.start) && new.ordinals().end >= span.end => {
+            new.ordinals().start
         }
         None => span.start,
     };
@@ -102,19 +97,19 @@ fn remains(
 
 /// A revert takes away the annotation that would allow it. It may drop what a migration that is
 /// still open has added, or claims on which no pod is ready.
-fn may_go_back(seen: &Observed, input: Input, old: &Object, new: &Object) -> Reading<bool> {
-    if ordinals(old).start != ordinals(new).start {
+fn may_go_back(seen: &Observed, input: Input, old: &Workload, new: &Workload) -> Reading<bool> {
+    if old.ordinals().start != new.ordinals().start {
         return Ok(false);
     }
     if Journal::migrating(input.journals, &old.id()).is_some() {
         return Ok(true);
     }
     let lost = storage::unseen(&storage::stored(seen, old.namespace())?, old, &[new]);
-    let pods = seen.select(&Kind::POD, old.namespace(), workload::selector(old))?;
-    let has_new_storage = |pod: &&Object| {
+    let pods = old.selected(seen)?;
+    let has_new_storage = |pod: &&Pod| {
         let form = old.edit(|body| body["spec"]["template"]["spec"] = pod["spec"].clone());
         !storage::unseen(&lost, &form, &[new]).is_empty()
     };
     let mut users = pods.iter().filter(has_new_storage);
-    Ok(!pods.is_empty() && !users.any(workload::is_ready))
+    Ok(!pods.is_empty() && !users.any(Pod::is_ready))
 }

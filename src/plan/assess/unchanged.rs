@@ -2,8 +2,9 @@
 
 use crate::{
     model::{
-        Entry, FieldSet, Object, Observed, Reading, Seal,
+        Entry, FieldSet, Seal,
         fields::{self, SCRATCH},
+        prelude::*,
     },
     plan::{assessed::Assessed, input::Input},
 };
@@ -12,19 +13,19 @@ use crate::{
 pub fn by_look<'a>(
     seen: &'a Observed,
     input: Input<'a>,
-    it: &Assessed,
+    object: &Assessed,
     entry: &Entry,
     manager: &str,
 ) -> Reading<Option<&'a str>> {
-    let manifest = &it.manifest.object;
-    let is_plain = it.has_matched
-        && entry.manifest.as_ref() == Some(&it.digest)
+    let manifest = &object.manifest.object;
+    let is_plain = object.has_matched
+        && entry.manifest.as_ref() == Some(&object.digest)
         && !entry.target.kind.is_custom()
-        && !it.policy.paused;
+        && !object.policy.paused;
     let Some(seal) = entry
         .seal
         .as_ref()
-        .filter(|it| is_plain && it.owned.is_some())
+        .filter(|seal| is_plain && seal.owned.is_some())
     else {
         return Ok(None);
     };
@@ -34,7 +35,7 @@ pub fn by_look<'a>(
         None if input.settings.adopt => None,
         None => seen.look(entry.target.clone(), manager)?,
     };
-    Ok(look.filter(|it| seal.explains(it, manifest)))
+    Ok(look.filter(|look| seal.explains(look, manifest)))
 }
 
 /// The object's metadata, if that proves it to be as this manifest left it.

@@ -4,13 +4,13 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use crate::{
-    model::{Json, Kind, Mask, Object},
+    model::{Mask, prelude::*},
     ownership::managers::{LAST_APPLIED, TOEHOLD},
 };
 
 /// A unified diff. `secrets` are the words that were encrypted in Git, or come from a Secret.
 pub fn between(old: Option<&Object>, new: &Object, secrets: &[String]) -> String {
-    let [mut before, mut after] = [old, Some(new)].map(|it| it.map_or(Value::Null, plain));
+    let [mut before, mut after] = [old, Some(new)].map(|object| object.map_or(Value::Null, plain));
     if new.is(&Kind::SECRET) {
         // Other tools keep a copy of the whole in an annotation.
         for part in ["/data", "/metadata/annotations"] {
@@ -25,11 +25,11 @@ pub fn between(old: Option<&Object>, new: &Object, secrets: &[String]) -> String
             mask_keys(body, &secrets);
         }
     }
-    let [before, after] = [before, after].map(|it| {
-        if it.is_null() {
+    let [before, after] = [before, after].map(|body| {
+        if body.is_null() {
             String::new()
         } else {
-            serde_saphyr::to_string(&it).unwrap_or_default()
+            serde_saphyr::to_string(&body).unwrap_or_default()
         }
     });
     TextDiff::from_lines(&before, &after)
@@ -44,8 +44,8 @@ fn plain(object: &Object) -> Value {
     if body["metadata"]["annotations"] == serde_json::json!({}) {
         body["metadata"].forget("annotations");
     }
-    for template in body
-        .pointer_mut("/spec/volumeClaimTemplates")
+    let templates = body.pointer_mut("/spec/volumeClaimTemplates");
+    for template in templates
         .and_then(Value::as_array_mut)
         .into_iter()
         .flatten()
@@ -67,31 +67,31 @@ fn mask(
     mut new: Option<&mut Value>,
     is_secret: &impl Fn(&str) -> bool,
 ) {
-    let inside = |it: &Option<&mut Value>| -> Vec<String> {
-        let keys = it
+    let inside = |value: &Option<&mut Value>| -> Vec<String> {
+        let keys = value
             .iter()
-            .filter_map(|it| it.as_object())
-            .flat_map(|it| it.keys())
+            .filter_map(|value| value.as_object())
+            .flat_map(|map| map.keys())
             .map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1")));
         keys.chain(
-            (0..it.as_ref().map_or(0, |it| it.items().len())).map(|index| format!("/{index}")),
+            (0..value.as_ref().map_or(0, |value| value.items().len()))
+                .map(|index| format!("/{index}")),
         )
         .collect()
     };
-    for pointer in [inside(&old), inside(&new)]
-        .into_iter()
-        .flatten()
-        .collect::<std::collections::BTreeSet<_>>()
-    {
+    let pointers = [inside(&old), inside(&new)].into_iter().flatten();
+    for pointer in pointers.collect::<std::collections::BTreeSet<_>>() {
         mask(
-            old.as_deref_mut().and_then(|it| it.pointer_mut(&pointer)),
-            new.as_deref_mut().and_then(|it| it.pointer_mut(&pointer)),
+            old.as_deref_mut()
+                .and_then(|value| value.pointer_mut(&pointer)),
+            new.as_deref_mut()
+                .and_then(|value| value.pointer_mut(&pointer)),
             is_secret,
         );
     }
     let differs = old != new;
     for (value, label, is_hidden) in [(old, "*** (old)", differs), (new, "*** (new)", false)] {
-        let hides = |it: &&mut Value| match it {
+        let hides = |value: &&mut Value| match value {
             Value::String(text) => is_hidden || is_secret(text),
             Value::Number(number) => is_hidden || is_secret(&number.to_string()),
             _ => false,

@@ -12,14 +12,12 @@ use super::{
     assessed::{Assessed, Verdict},
     hooks,
     input::Input,
+    prune::Pruning,
     stages,
 };
 use crate::{
     health,
-    model::{
-        Effect, Finding, Halt, HookPhase, Kind, ObjectId, Observed, Reading, all, event,
-        workload::{is_workload, template},
-    },
+    model::{Effect, HookPhase, event, prelude::*},
     rollout::{
         Journal, amend,
         forecast::{self, Forecast, forecast},
@@ -63,17 +61,16 @@ impl Preview {
 pub fn preview(seen: &Observed, input: Input) -> Reading<Preview> {
     let has_home =
         Halt::catch(seen.metadata(&Kind::NAMESPACE.at("", &input.settings.id.namespace)))?
-            .map_or(true, |it| it.is_some());
+            .map_or(true, |home| home.is_some());
     let render = &if has_home {
         input.render.clone()
     } else {
         input.with_home()
     };
     // A run first brings each open journal to a safe point.
-    let journals = &all(input
-        .journals
-        .iter()
-        .map(|it| Ok(amend::shelved(it, seen)?.unwrap_or_else(|_| it.clone()))))?;
+    let journals = &all(input.journals.iter().map(|journal| {
+        Ok(amend::at_safe_point(journal, seen)?.unwrap_or_else(|_| journal.clone()))
+    }))?;
     let input = Input {
         render,
         journals,
@@ -85,18 +82,17 @@ pub fn preview(seen: &Observed, input: Input) -> Reading<Preview> {
         blocked,
         ..Preview::default()
     };
-    preview.changes = all(assessed.iter().map(|it| change(seen, it)))?
-        .into_iter()
-        .flatten()
-        .collect();
+    let changes = all(assessed.iter().map(|object| change(seen, object)))?;
+    preview.changes = changes.into_iter().flatten().collect();
     preview.notes.extend(assessed.iter().filter_map(caveat));
     preview.notes.extend(Journal::still_open(journals));
     if preview.blocked.is_empty() {
         let mut whole = Preview::default();
         match Halt::catch(rest(seen, input, assessed, &mut whole))? {
             Ok(()) => {
-                (preview.hooks, preview.migrations, preview.failures) =
-                    (whole.hooks, whole.migrations, whole.failures);
+                preview.hooks = whole.hooks;
+                preview.migrations = whole.migrations;
+                preview.failures = whole.failures;
             }
             Err(problems) => preview.blocked = problems,
         }
@@ -122,48 +118,22 @@ fn rest(
     } = analyse(seen, input, assessed)?;
     hooks::validate(seen, input, &assessed)?;
     preview.migrations = rollouts(seen, input, &assessed, &journals)?;
-    let released = pruning
-        .tasks
-        .iter()
-        .filter(|it| matches!(it.effect, Effect::Removal(event::Change::Released)));
-    let released = released.map(|it| (it.write.target.id(), "release"));
-    let removal = |(object, action)| Change {
-        object,
-        action,
-        wave: 0,
-        changes_pod_template: false,
-        diff: String::new(),
-    };
-    preview.changes.extend(
-        pruning
-            .doomed
-            .into_iter()
-            .map(|it| (it, "prune"))
-            .chain(released)
-            .map(removal),
-    );
+    preview.changes.extend(removals(&pruning));
     let ledger = hooks::ledger(input);
     let due = [HookPhase::Before, HookPhase::After, HookPhase::Healthy]
         .into_iter()
         .flat_map(|phase| hooks::due(input, phase, &ledger));
     preview.hooks = due
-        .map(|it| Hook {
-            object: it.manifest.object.id(),
-            when: if it.runs_first { "before" } else { "after" },
+        .map(|hook| Hook {
+            object: hook.manifest.object.id(),
+            when: if hook.runs_first { "before" } else { "after" },
         })
         .collect();
     let waits = stages::claimed(seen, &assessed, &input.settings.manager())?
         .into_iter()
         .chain(pruning.waits);
-    let adoption = stages::releases(seen, input, &assessed)?
-        .0
-        .into_iter()
-        .filter_map(|it| match it.effect {
-            Effect::Groundwork(words) => {
-                Some(Finding::new(format!("repot will first {words}")).on(it.write.target.id()))
-            }
-            _ => None,
-        });
+    let (adoption, _) = stages::releases(seen, input, &assessed)?;
+    let adoption = adoption.iter().filter_map(preparation);
     let settings = input.settings;
     let resources = || {
         assessed
@@ -175,12 +145,26 @@ fn rest(
     preview.notes = notes
         .into_iter()
         .chain(outlook.concat())
-        .chain(waits.map(|it| it.finding))
+        .chain(waits.map(|wait| wait.finding))
         .chain(adoption)
         .collect();
     let failures = resources().map(|(resource, owned)| resource.failures(seen, settings, owned));
     preview.failures = all(failures)?.concat();
     Ok(())
+}
+
+fn removals(pruning: &Pruning) -> impl Iterator<Item = Change> {
+    let pruned = pruning.doomed.iter().map(|id| (id.clone(), "prune"));
+    let is_release = |task: &&Task| matches!(task.effect, Effect::Removal(event::Change::Released));
+    let released = pruning.tasks.iter().filter(is_release);
+    let released = released.map(|task| (task.write.target.id(), "release"));
+    pruned.chain(released).map(|(object, action)| Change {
+        object,
+        action,
+        wave: 0,
+        changes_pod_template: false,
+        diff: String::new(),
+    })
 }
 
 /// In the order of the run: in each wave, Kubernetes' own rolls begin before the journals.
@@ -190,17 +174,20 @@ fn rollouts(
     assessed: &[Assessed],
     journals: &[Journal],
 ) -> Reading<Vec<Forecast>> {
-    let by_id: BTreeMap<_, _> = assessed.iter().map(|it| (it.id(), it)).collect();
-    let predicted = |id: &ObjectId| by_id.get(id)?.next();
+    let by_id: BTreeMap<_, _> = assessed
+        .iter()
+        .map(|object| (object.id(), object))
+        .collect();
+    let predicted = |id: &ObjectId| by_id.get(id)?.next().map(Object::as_workload);
     let journalled = Journal::ids(journals);
     let sets = assessed
         .iter()
-        .filter(|it| it.body.is(&Kind::STATEFUL_SET) && !journalled.contains(&*it.id));
+        .filter(|object| object.body.is(&Kind::STATEFUL_SET) && !journalled.contains(&*object.id));
     let ordinary = sets.map(|set| {
         let (member, _) = set.intent().member(seen, input.journals)?;
         Ok((
             set.policy.wave,
-            forecast::ordinary(seen, &member, set.next())?,
+            forecast::ordinary(seen, &member, set.intent().predicted)?,
         ))
     });
     let ordered = journals
@@ -208,57 +195,63 @@ fn rollouts(
         .map(|journal| Ok((journal.wave, Some(forecast(seen, journal, predicted)?))));
     let mut rollouts = all(ordinary.chain(ordered))?;
     rollouts.sort_by_key(|(wave, _)| *wave);
-    Ok(rollouts
-        .into_iter()
-        .filter_map(|(_, rollout)| rollout)
-        .collect())
+    let present = rollouts.into_iter().filter_map(|(_, rollout)| rollout);
+    Ok(present.collect())
 }
 
-fn change(seen: &Observed, it: &Assessed) -> Reading<Option<Change>> {
-    let live = match (&it.verdict, &it.live) {
+fn change(seen: &Observed, object: &Assessed) -> Reading<Option<Change>> {
+    let live = match (&object.verdict, &object.live) {
         (Verdict::Deferred(_) | Verdict::Doubtful(_), None) => {
-            Halt::catch(seen.get(&it.body.target()))?.unwrap_or_default()
+            Halt::catch(seen.get(&object.body.target()))?.unwrap_or_default()
         }
         (_, live) => live.as_ref(),
     };
-    let action = match &it.verdict {
-        Verdict::Unchanged if it.groundwork.is_some() => "update",
+    let action = match &object.verdict {
+        Verdict::Unchanged if object.groundwork.is_some() => "update",
         Verdict::Unchanged | Verdict::Spent(_) | Verdict::Refused(_) => return Ok(None),
         Verdict::Replace(swap) if swap.keeps_pods => "replace",
         Verdict::Replace(_) | Verdict::Recreate(_) => "recreate",
         _ if live.is_none() => "create",
         _ => "update",
     };
-    let new = it
+    let new = object
         .next()
-        .or(live.filter(|_| matches!(it.verdict, Verdict::Unchanged)))
-        .unwrap_or(&it.body);
-    let running = live.or(it.former.as_ref());
-    let changes_pod_template =
-        is_workload(new) && running.is_some_and(|old| template(old) != template(new));
+        .or(live.filter(|_| matches!(object.verdict, Verdict::Unchanged)))
+        .unwrap_or(&object.body);
+    let running = live.or(object.former.as_ref());
+    let changes_pod_template = new.is_workload()
+        && running.is_some_and(|old| old.as_workload().template() != new.as_workload().template());
     Ok(Some(Change {
-        object: it.id(),
+        object: object.id(),
         action,
-        wave: it.policy.wave,
+        wave: object.policy.wave,
         changes_pod_template,
-        diff: diff::between(live, new, &it.manifest.secrets),
+        diff: diff::between(live, new, &object.manifest.secrets),
     }))
 }
 
-fn caveat(it: &Assessed) -> Option<Finding> {
-    if let Some(doomed) = it.live.as_ref().filter(|live| live.is_terminating()) {
-        return Some(it.manifest.blame(health::terminating(doomed).finding));
-    }
-    let cause = match (&it.verdict, it.groundwork.as_ref().map(|it| &it.effect)) {
-        _ if it.is_held => "it is paused, so it has to wait".to_owned(),
-        (Verdict::Deferred(needed), _) => {
-            format!("it can be validated only once {needed} is ready")
-        }
-        (Verdict::Doubtful(findings), _) => {
-            format!("an earlier wave has to mend this: {}", findings[0].cause)
-        }
-        (_, Some(Effect::Groundwork(words))) => format!("repot will first {words}"),
-        _ => return None,
+fn preparation(task: &Task) -> Option<Finding> {
+    let Effect::Groundwork(words) = &task.effect else {
+        return None;
     };
-    Some(it.manifest.blame(Finding::new(cause)))
+    let note = Reason::Preparation.finding(format!("repot will first {words}"));
+    Some(note.on(task.write.target.id()))
+}
+
+fn caveat(object: &Assessed) -> Option<Finding> {
+    if let Some(doomed) = object.live.as_ref().filter(|live| live.is_terminating()) {
+        return Some(object.manifest.blame(health::terminating(doomed).finding));
+    }
+    let note = match &object.verdict {
+        _ if object.is_held => Reason::Paused.finding("it is paused, so it has to wait"),
+        Verdict::Deferred(needed) => {
+            Reason::NotVerified.finding(format!("it can be validated only once {needed} is ready"))
+        }
+        Verdict::Doubtful(findings) => {
+            let cause = format!("an earlier wave has to mend this: {}", findings[0].cause);
+            findings[0].reason.finding(cause)
+        }
+        _ => preparation(object.groundwork.as_ref()?)?,
+    };
+    Some(object.manifest.blame(note))
 }

@@ -8,7 +8,7 @@ use super::{
     owners::{self, Uids},
 };
 use crate::{
-    model::{Finding, Halt, Json, Kind, Object, Observed, Reading, Scope, Wait, all, fields, list},
+    model::{Scope, fields, prelude::*},
     plan::resolve,
 };
 
@@ -63,7 +63,7 @@ impl<'a> Deletions<'a> {
         if object.is_terminating() {
             return Ok(None);
         }
-        let note = |cause: String| Some(Finding::new(cause).on(object.id()));
+        let note = |cause: String| Some(Reason::Progressing.finding(cause).on(object.id()));
         let mut taken = match Halt::catch(self.taken(object))? {
             Ok(taken) => taken,
             Err(refusals) => {
@@ -181,7 +181,7 @@ fn resources_of<'a>(seen: &'a Observed, crd: &Object) -> Reading<Vec<&'a Object>
     let served = served.filter(|version| version["served"] == true);
     // The stored version needs no conversion webhook, which may have been pruned by now.
     let Some(version) = served.max_by_key(|version| version["storage"] == true) else {
-        return Err(Finding::new("it serves no version").into());
+        return Err(Reason::UnknownKind.finding("it serves no version").into());
     };
     let kind = Kind {
         api_version: format!("{}/{}", spec["group"].text(), version["name"].text()).into(),
@@ -204,7 +204,8 @@ fn namespaced_kinds(seen: &Observed) -> Reading<Vec<Kind>> {
             name: name.to_owned().into(),
         };
         if api["spec"]["service"].is_object() && api.true_condition("Available").is_none() {
-            return Err(Finding::new(format!("the API {version} is not available")).into());
+            let cause = format!("the API {version} is not available");
+            return Err(Reason::UnknownKind.finding(cause).into());
         }
         Ok(match seen.scope(&kind(""))? {
             Scope::Unknown(names) => names.iter().map(|name| kind(name)).collect(),

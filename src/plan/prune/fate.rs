@@ -1,11 +1,19 @@
 //! What becomes of one object that has left the revision, whatever uses it.
 
 use crate::{
-    model::{
-        Finding, Kind, Manifest, Object, Policy, Prune, Role, Wait, fields, helm_records, marks,
-    },
+    model::{Policy, Prune, Role, fields, helm_records, marks, prelude::*},
     plan::input::Input,
 };
+
+const WITH_DATA: [Kind; 5] = [
+    Kind::NAMESPACE,
+    Kind::CRD,
+    Kind::CLAIM,
+    Kind::VOLUME,
+    Kind::STATEFUL_SET,
+];
+const BY_HAND: &str = "delete it when it is not needed";
+const ENABLE: &str = "delete it, or annotate it with repot.dev/prune=enabled";
 
 pub enum Fate {
     Keep(Finding),
@@ -35,24 +43,14 @@ pub fn aside(input: Input) -> Vec<(Manifest, Role)> {
 }
 
 pub fn of(input: Input, aside: &[(Manifest, Role)], object: &Object) -> Fate {
-    const BY_HAND: &str = "delete it when it is not needed";
     let settings = input.settings;
     let seal = input
         .inventory
         .get(&object.id())
-        .and_then(|it| it.seal.as_ref());
-    let holds_data = object.kind().is_custom()
-        || [
-            Kind::NAMESPACE,
-            Kind::CRD,
-            Kind::CLAIM,
-            Kind::VOLUME,
-            Kind::STATEFUL_SET,
-        ]
-        .iter()
-        .any(|kind| object.is(kind));
+        .and_then(|entry| entry.seal.as_ref());
+    let holds_data = object.kind().is_custom() || WITH_DATA.iter().any(|kind| object.is(kind));
     let is_its_manifest = |written: &Object| {
-        let namespace = Some(written.namespace()).filter(|it| !it.is_empty());
+        let namespace = Some(written.namespace()).filter(|name| !name.is_empty());
         (written.group_kind(), written.name()) == (object.group_kind(), object.name())
             && ["", namespace.unwrap_or(&input.render.namespace)].contains(&object.namespace())
     };
@@ -64,9 +62,9 @@ pub fn of(input: Input, aside: &[(Manifest, Role)], object: &Object) -> Fate {
     match settings.policy(object).prune {
         _ if !fields::other_syncs(object, &settings.manager()).is_empty() => Fate::Release,
         _ if role == Some(&Role::Hook) => Fate::Release,
-        _ if let Some(Role::Omitted(mark)) = role => Fate::Keep(Finding::new(format!(
-            "left in the cluster as it is: its manifest has {mark}"
-        ))),
+        _ if let Some(Role::Omitted(mark)) = role => Fate::Keep(Reason::LeftInCluster.finding(
+            format!("left in the cluster as it is: its manifest has {mark}"),
+        )),
         _ if !settings.prune => keep("the sync does not prune", BY_HAND),
         _ if let Some(mark) = marks::protections(object).pop() => {
             keep(&format!("it has {mark}"), BY_HAND)
@@ -76,15 +74,11 @@ pub fn of(input: Input, aside: &[(Manifest, Role)], object: &Object) -> Fate {
         _ if object.is(&Kind::NAMESPACE) && object.name() == settings.id.namespace => {
             keep("it holds the sync's state", BY_HAND)
         }
-        None if seal.is_none() && object.annotation(helm_records::RELEASE).is_some() => keep(
-            "only the adopted Helm release had it",
-            "delete it, or annotate it with repot.dev/prune=enabled",
-        ),
-        None if holds_data => keep(
-            "this kind may hold data",
-            "delete it, or annotate it with repot.dev/prune=enabled",
-        ),
-        _ if seal.is_some_and(|it| it.uid != object.uid()) => {
+        None if seal.is_none() && object.annotation(helm_records::RELEASE).is_some() => {
+            keep("only the adopted Helm release had it", ENABLE)
+        }
+        None if holds_data => keep("this kind may hold data", ENABLE),
+        _ if seal.is_some_and(|seal| seal.uid != object.uid()) => {
             keep("someone has created it anew", BY_HAND)
         }
         _ if object.controller().is_some() => keep("a controller owns it", BY_HAND),
@@ -97,10 +91,6 @@ pub fn of(input: Input, aside: &[(Manifest, Role)], object: &Object) -> Fate {
 }
 
 pub fn keep(reason: &str, remedy: &str) -> Fate {
-    Fate::Keep(
-        Finding::new(format!(
-            "no longer in the manifests, and left in the cluster: {reason}"
-        ))
-        .remedy(remedy),
-    )
+    let cause = format!("no longer in the manifests, and left in the cluster: {reason}");
+    Fate::Keep(Reason::LeftInCluster.finding(cause).remedy(remedy))
 }

@@ -16,10 +16,7 @@ use self::{
 use super::{assessed::Assessed, input::Input, order};
 use crate::{
     health,
-    model::{
-        Change, Effect, Finding, Object, ObjectId, Observed, Reading, Task, Wait, Write, all,
-        fields, policy,
-    },
+    model::{Change, Effect, fields, policy, prelude::*},
     ownership::managers,
 };
 
@@ -37,31 +34,26 @@ pub struct Pruning {
 
 /// The metadata of the sync's objects that the revision no longer has, and that still exist.
 pub fn left_behind(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Object>> {
-    let present: HashSet<_> = assessed.iter().map(|it| &*it.id).collect();
+    let present: HashSet<_> = assessed.iter().map(|object| &*object.id).collect();
     // One object may be served under two API groups.
     let uids: HashSet<_> = assessed
         .iter()
-        .filter_map(|it| match it.look {
-            Some(_) => Some(&*input.inventory.get(&it.id)?.seal.as_ref()?.uid),
-            None => it.live.as_ref().map(Object::uid),
+        .filter_map(|object| match object.look {
+            Some(_) => Some(&*input.inventory.get(&object.id)?.seal.as_ref()?.uid),
+            None => object.live.as_ref().map(Object::uid),
         })
         .collect();
-    let absent = input
-        .inventory
-        .entries()
-        .filter(|entry| !present.contains(&entry.target.id()));
+    let entries = input.inventory.entries();
+    let absent = entries.filter(|entry| !present.contains(&entry.target.id()));
     let live = all(absent.map(|entry| {
         seen.metadata(&entry.target)
-            .map_err(|halt| halt.map_findings(|it| it.on(entry.target.id())))
+            .map_err(|halt| halt.map_findings(|finding| finding.on(entry.target.id())))
     }))?;
     let manager = input.settings.manager();
-    let is_left = |it: &&Object| fields::has_manager(it, &manager) && !uids.contains(it.uid());
-    Ok(live
-        .into_iter()
-        .flatten()
-        .filter(is_left)
-        .cloned()
-        .collect())
+    let is_left =
+        |live: &&Object| fields::has_manager(live, &manager) && !uids.contains(live.uid());
+    let existing = live.into_iter().flatten();
+    Ok(existing.filter(is_left).cloned().collect())
 }
 
 /// Also gives a note on each object that stays, and on each that takes others along.
@@ -181,7 +173,7 @@ fn check_deletion(seen: &Observed, object: &Object) -> Reading<()> {
         Err(refusal) if !refusal.is_stale() => {
             let finding = refusal.finding();
             let cause = format!("cannot prune it: {}", finding.cause);
-            Err(Finding { cause, ..finding }.on(object.id()).into())
+            Err(finding.with_cause(cause).on(object.id()).into())
         }
         _ => Ok(()),
     }

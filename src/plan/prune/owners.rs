@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::{Halt, Json, Kind, Object, Observed, Reading, Scope, all};
+use crate::model::{Scope, prelude::*};
 
 /// Owner references may form a circle.
 const LONGEST_CHAIN: usize = 8;
@@ -25,7 +25,7 @@ fn goes_within(seen: &Observed, object: &Object, deleted: &Uids, links: usize) -
     if object.is_terminating() || deleted.contains(object.uid()) {
         return Ok(true);
     }
-    let references = object["metadata"]["ownerReferences"].items();
+    let references = object.owners();
     if references.is_empty() || links == 0 {
         return Ok(false);
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::{Json, Kind, Object, Target, workload};
+use crate::model::{ClaimTemplate, json::at, ordinal, prelude::*};
 
 pub const ACCOUNT: Kind = Kind::of("v1", "ServiceAccount");
 const CRON_JOB: Kind = Kind::of("batch/v1", "CronJob");
@@ -84,7 +84,7 @@ pub fn pod_of(object: &Object) -> &Value {
     } else if object.is(&CRON_JOB) {
         &object["spec"]["jobTemplate"]["spec"]["template"]
     } else {
-        workload::template(object)
+        object.as_workload().template()
     }
 }
 
@@ -116,31 +116,27 @@ pub fn of(object: &Object) -> Vec<Target> {
             name,
         )
     };
-    named
-        .into_iter()
-        .filter(|(_, name)| !name.is_empty())
-        .map(placed)
-        .collect()
+    let present = named.into_iter().filter(|(_, name)| !name.is_empty());
+    present.map(placed).collect()
 }
 
 /// Whether a StatefulSet would give this claim to one of its replicas.
-pub fn is_claim_of(set: &Object, claim: &Object) -> bool {
-    let has_its_name = |template: &Value| {
-        workload::ordinal(&workload::claim_stem(set, template), claim.name()).is_some()
-    };
+pub fn is_claim_of(set: &Workload, claim: &Claim) -> bool {
+    let has_its_name =
+        |template: &ClaimTemplate| ordinal(&set.claim_stem(template), claim.name()).is_some();
     claim.is(&Kind::CLAIM)
         && claim.namespace() == set.namespace()
-        && workload::claim_templates(set).iter().any(has_its_name)
+        && set.claim_templates().iter().any(has_its_name)
 }
 
 fn named_for_pods(object: &Object) -> Vec<(Kind, &str)> {
     let spec = &pod_of(object)["spec"];
     let mut named = names(spec, IN_A_POD);
     named.push((ACCOUNT, account(object)));
-    named.push((Kind::SERVICE, object["spec"]["serviceName"].text()));
+    named.push((Kind::SERVICE, object.as_workload().service_name()));
 
     let mut templates = find(spec, "volumes.ephemeral.volumeClaimTemplate");
-    templates.extend(workload::claim_templates(object));
+    templates.extend(at(object, "spec.volumeClaimTemplates").items());
     for claim in templates.into_iter().map(|template| &template["spec"]) {
         named.push((Kind::STORAGE_CLASS, claim["storageClassName"].text()));
         named.push((Kind::VOLUME, claim["volumeName"].text()));
@@ -154,20 +150,18 @@ fn named_for_pods(object: &Object) -> Vec<(Kind, &str)> {
 }
 
 fn names<'a>(body: &'a Value, places: &[Place]) -> Vec<(Kind, &'a str)> {
-    let at = |(kind, path): &Place| -> Vec<_> {
+    let named = |(kind, path): &Place| -> Vec<_> {
         let found = find(body, path).into_iter();
         found.map(|name| (kind.clone(), name.text())).collect()
     };
-    places.iter().flat_map(at).collect()
+    places.iter().flat_map(named).collect()
 }
 
 fn find<'a>(body: &'a Value, path: &str) -> Vec<&'a Value> {
     let mut found = vec![body];
     for step in path.split('.') {
-        found = found
-            .into_iter()
-            .filter_map(Value::as_object)
-            .flatten()
+        let fields = found.into_iter().filter_map(Value::as_object).flatten();
+        found = fields
             .filter(|(key, _)| step == "*" || step == *key)
             .flat_map(|(_, value)| match value {
                 Value::Array(items) => items.as_slice(),

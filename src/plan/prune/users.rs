@@ -9,11 +9,7 @@ use super::{
     owners, references,
 };
 use crate::{
-    model::{
-        Finding, Halt, Json, Kind, Object, ObjectId, Observed, Prune, Reading, SelectorExt, Target,
-        Wait, all, labels, list,
-        workload::{self, is_workload, template},
-    },
+    model::{Prune, labels, prelude::*},
     plan::{
         assessed::{Assessed, Verdict},
         input::Input,
@@ -110,16 +106,13 @@ impl Usage<'_> {
         let lists = all(references::USERS
             .iter()
             .map(|kind| self.seen.list(kind, namespace)))?;
-        let mut live: BTreeMap<_, _> = lists
-            .into_iter()
-            .flatten()
-            .map(|object| (object.id(), object))
-            .collect();
+        let objects = lists.into_iter().flatten();
+        let mut live: BTreeMap<_, _> = objects.map(|object| (object.id(), object)).collect();
         let mut users = Vec::new();
         for entry in self.assessed {
             if entry.body.namespace() == namespace && references::has_pods(&entry.body) {
-                let standing = live.remove(&entry.id());
-                let unchanged = standing.filter(|_| matches!(entry.verdict, Verdict::Unchanged));
+                let existing = live.remove(&entry.id());
+                let unchanged = existing.filter(|_| matches!(entry.verdict, Verdict::Unchanged));
                 users.push(entry.next().or(unchanged).unwrap_or(&entry.body).opened());
             }
         }
@@ -143,9 +136,10 @@ impl Usage<'_> {
             named.extend(link.iter().flat_map(references::of));
         }
         let mut needs: BTreeSet<_> = named.iter().map(Target::id).collect();
-        let claims = candidates
-            .iter()
-            .filter(|claim| user.is(&Kind::STATEFUL_SET) && references::is_claim_of(user, claim));
+        let claims = candidates.iter().filter(|claim| {
+            user.is(&Kind::STATEFUL_SET)
+                && references::is_claim_of(user.as_workload(), claim.as_claim())
+        });
         needs.extend(claims.map(|claim| claim.id()));
         if self.is_spared(user) {
             let serving = candidates.iter().filter(|object| can_serve(object));
@@ -179,7 +173,7 @@ impl Usage<'_> {
         // Only a headless Service gives the pods that name it their DNS names.
         if object.is(&Kind::SERVICE) {
             let service = self.seen.get(&object.target())?;
-            if service.is_none_or(|service| service["spec"]["clusterIP"] != "None") {
+            if service.is_none_or(|service| !service.as_service().is_headless()) {
                 users.retain(|user| self.is_spared(user));
             }
         }
@@ -187,7 +181,7 @@ impl Usage<'_> {
         let letting_go = self.assessed.iter().filter(|entry| lets_go(entry, object));
         leaving.extend(letting_go.filter_map(|entry| Some(entry.live.as_ref()?.uid())));
         let are_passing = all(users.iter().map(|user| {
-            Ok(self.is_rolled_away(user)? || owners::goes(self.seen, user, &leaving)?)
+            Ok(self.is_rolled_away(user.as_pod())? || owners::goes(self.seen, user, &leaving)?)
         }))?;
         let mut lasting: Vec<_> = users
             .iter()
@@ -215,22 +209,22 @@ impl Usage<'_> {
     }
 
     /// Whether it is an old pod that a rollout of this revision replaces.
-    fn is_rolled_away(&self, pod: &Object) -> Reading<bool> {
+    fn is_rolled_away(&self, pod: &Pod) -> Reading<bool> {
         if !pod.is(&Kind::POD) {
             return Ok(false);
         }
         let workloads = self.assessed.iter().filter(|entry| {
-            is_workload(&entry.body)
+            entry.body.is_workload()
                 && entry.body.namespace() == pod.namespace()
                 && pod.name().starts_with(entry.body.name())
         });
         for entry in workloads {
-            let standing = self.seen.list(&entry.body.kind(), pod.namespace())?;
-            let live = standing
+            let existing = self.seen.list(&entry.body.kind(), pod.namespace())?;
+            let live = existing
                 .iter()
                 .find(|live| live.name() == entry.body.name());
-            if let Some(live) = live.filter(|live| workload::runs(live, pod)) {
-                return Ok(replaces(entry, live, pod));
+            if let Some(live) = live.filter(|live| live.as_workload().runs(pod)) {
+                return Ok(replaces(entry, live.as_workload(), pod));
             }
         }
         Ok(false)
@@ -265,7 +259,7 @@ pub fn is_in_use(seen: &Observed, object: &Object) -> Reading<bool> {
 fn may_run(object: &Object) -> bool {
     let has_ended = |condition| object.true_condition(condition).is_some();
     match object.group_kind().1 {
-        "Pod" => !matches!(object["status"]["phase"].text(), "Succeeded" | "Failed"),
+        "Pod" => !object.as_pod().has_ended(),
         "Job" => !has_ended("Complete") && !has_ended("Failed"),
         "ReplicaSet" => object.controller().is_none(),
         _ => true,
@@ -289,29 +283,21 @@ fn lets_go(entry: &Assessed, used: &Object) -> bool {
 }
 
 /// Whether the workload will have replaced this pod of its own by the time that it is healthy.
-fn replaces(entry: &Assessed, live: &Object, pod: &Object) -> bool {
-    let next = entry.next().unwrap_or(live);
-    let (spec, status) = (&next["spec"], &live["status"]);
-    let is_below = |part: &str, whole: &str| status[part].number() < status[whole].number();
-    let (is_outdated, is_held) = if live.is(&Kind::STATEFUL_SET) {
-        let first = workload::first_rolling_ordinal(next);
-        (
-            status["updateRevision"] != workload::revision(pod)
-                || pod["spec"]["subdomain"].text() != spec["serviceName"].text(),
-            workload::ordinal(live.name(), pod.name()).is_some_and(|ordinal| ordinal < first),
-        )
-    } else if live.is(&Kind::DEPLOYMENT) {
-        (
-            is_below("updatedReplicas", "replicas"),
-            spec["paused"] == true,
-        )
+fn replaces(entry: &Assessed, live: &Workload, pod: &Pod) -> bool {
+    let next = entry.next().map_or(live, Object::as_workload);
+    let (is_outdated, is_held) = if live.is_set() {
+        let is_old = live.update_revision() != Some(pod.revision());
+        let first = next.first_rolling_ordinal();
+        let is_held = live.ordinal_of(pod).is_some_and(|ordinal| ordinal < first);
+        (is_old || pod.subdomain() != next.service_name(), is_held)
     } else {
+        let counts = live.counts();
         (
-            is_below("updatedNumberScheduled", "currentNumberScheduled"),
-            spec["updateStrategy"]["type"] == "OnDelete",
+            counts.updated < counts.present,
+            next.is_paused() || next.is_on_delete(),
         )
     };
-    !is_held && (is_outdated || !live.is_observed() || template(live) != template(next))
+    !is_held && (is_outdated || !live.is_observed() || live.template() != next.template())
 }
 
 /// Whether it is of a kind that works for pods which do not name it.

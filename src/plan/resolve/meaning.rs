@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::schema::Schema;
-use crate::model::{Json, Kind, Object, object::SERVER_SET};
+use crate::model::{object::SERVER_SET, prelude::*};
 
 /// The maps of strings in which a key without a value has the empty string.
 const STRING_MAPS: [&str; 5] = [

@@ -12,8 +12,8 @@ use self::schema::Schema;
 use super::input::Input;
 use crate::{
     model::{
-        Availability, Finding, Halt, Json, Kind, Manifest, Object, ObjectId, Observed, Reading,
-        Render, Resolved, Scope, all, digest_of_json, finding::nearest, object::SERVER_SET,
+        Availability, Resolved, Scope, digest_of_json, finding::nearest, object::SERVER_SET,
+        prelude::*,
     },
     ownership::managers::TOEHOLD,
 };
@@ -25,26 +25,23 @@ pub fn resolve(
 ) -> Reading<Vec<Resolved>> {
     let kinds: Vec<_> = render
         .objects()
-        .filter_map(|it| Some((it.kind()?, it)))
+        .filter_map(|packed| Some((packed.kind()?, packed)))
         .collect();
     // Asked first, so that the manifests are unpacked only once.
     all(kinds.iter().map(|(kind, _)| Halt::catch(seen.scope(kind))))?;
     let crds: Vec<_> = kinds
         .into_iter()
         .filter(|(kind, _)| kind.name == Kind::CRD.name)
-        .map(|(_, it)| it.unpack().object)
+        .map(|(_, packed)| packed.unpack().object)
         .collect();
     let secrets = enforced.map(Render::secrets).unwrap_or_default();
     let resolved = all(render.objects().map(|packed| {
         let mut manifest = packed.unpack();
         let ObjectId { kind, name, .. } = manifest.object.id();
-        manifest
-            .secrets
-            .extend(secrets.get(&(kind, name)).into_iter().flatten().cloned());
+        let earlier = secrets.get(&(kind, name)).into_iter().flatten();
+        manifest.secrets.extend(earlier.cloned());
         let kind = manifest.object.kind();
-        let scope = seen
-            .scope(&kind)
-            .map_err(|halt| halt.map_findings(|it| manifest.blame(it)))?;
+        let scope = manifest.blaming(seen.scope(&kind))?;
         let (is_namespaced, kind) = match (scope, crds.iter().find(|crd| serves(crd, &kind))) {
             (Scope::Unknown(_), Some(crd)) => (
                 crd["spec"]["scope"] != "Cluster",
@@ -72,12 +69,12 @@ pub fn resolve(
     }))?;
 
     let mut first = HashMap::new();
-    all(resolved
-        .iter()
-        .map(|it| match first.insert(&it.id, &it.manifest) {
-            Some(other) => Err(it.manifest.duplicate_of(other).into()),
-            None => Ok(()),
-        }))?;
+    all(resolved.iter().map(|object| {
+        let other = first.insert(&object.id, &object.manifest);
+        other.map_or(Ok(()), |other| {
+            Err(object.manifest.duplicate_of(other).into())
+        })
+    }))?;
     Ok(resolved)
 }
 
@@ -105,12 +102,12 @@ pub fn defines(crd: &Object, kind: &Kind) -> bool {
 }
 
 fn serves(crd: &Object, kind: &Kind) -> bool {
-    let mut served = crd["spec"]["versions"]
-        .items()
-        .iter()
-        .filter(|it| it["served"] == true);
+    let versions = crd["spec"]["versions"].items();
+    let mut served = versions.iter().filter(|version| version["served"] == true);
     defines(crd, kind)
-        && served.any(|it| kind.api_version == format!("{}/{}", kind.group(), it["name"].text()))
+        && served.any(|version| {
+            kind.api_version == format!("{}/{}", kind.group(), version["name"].text())
+        })
 }
 
 fn unknown(seen: &Observed, manifest: &Manifest, known: &[String]) -> Reading<Finding> {
@@ -126,7 +123,7 @@ fn unknown(seen: &Observed, manifest: &Manifest, known: &[String]) -> Reading<Fi
     };
     let Kind { api_version, name } = kind;
     let cause = format!("unknown kind: the cluster has no {name} in {api_version}");
-    Ok(manifest.blame_field("kind", Finding::new(cause).remedy(remedy)))
+    Ok(manifest.blame_field("kind", Reason::UnknownKind.finding(cause).remedy(remedy)))
 }
 
 /// Where the cluster has a kind whose beta version it has dropped.
@@ -150,10 +147,8 @@ fn served_version(seen: &Observed, kind: &Kind) -> Reading<Option<String>> {
 /// An object as it would be sent.
 pub fn placed(seen: &Observed, object: &Object, namespace: &str) -> Reading<Object> {
     let namespace = (*seen.scope(&object.kind())? != Scope::Cluster).then_some(namespace);
-    let (written, schema) = (
-        canonical(object.clone(), namespace),
-        schema_for_blanks(seen, object, &[])?,
-    );
+    let written = canonical(object.clone(), namespace);
+    let schema = schema_for_blanks(seen, object, &[])?;
     Ok(with_toehold(meaning::of(
         written,
         meaning::is_export(object),
@@ -189,7 +184,7 @@ fn with_toehold(mut object: Object) -> Object {
 fn is_bare(body: &Value) -> bool {
     let has_only = |map: &Value, keys: &[&str]| {
         map.as_object()
-            .is_some_and(|it| it.keys().all(|key| keys.contains(&key.as_str())))
+            .is_some_and(|map| map.keys().all(|key| keys.contains(&key.as_str())))
     };
     has_only(body, &["apiVersion", "kind", "metadata"])
         && has_only(&body["metadata"], &["name", "namespace"])

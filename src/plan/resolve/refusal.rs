@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::schema::Schema;
-use crate::model::{Finding, Json, Manifest, Mask, Observed, Quantity, Reading, Refusal};
+use crate::model::{Mask, Quantity, prelude::*};
 
 const UNKNOWN: &str = "field not declared in schema";
 
@@ -14,7 +14,7 @@ pub fn findings(seen: &Observed, manifest: &Manifest, refusal: &Refusal) -> Read
             .schemas(&kind)?
             .and_then(|document| Schema::published(document, &kind));
         let unknown = schema
-            .map(|it| it.unknown_fields(manifest))
+            .map(|schema| schema.unknown_fields(manifest))
             .unwrap_or_default();
         let lines = errors
             .lines()
@@ -26,7 +26,7 @@ pub fn findings(seen: &Observed, manifest: &Manifest, refusal: &Refusal) -> Read
         ]
         .concat());
     }
-    if refusal.message.contains("quantit") {
+    if refusal.is_of_a_quantity() {
         let mut findings = Vec::new();
         quantities(manifest, &manifest.object, "", &mut findings);
         if !findings.is_empty() {
@@ -39,17 +39,14 @@ pub fn findings(seen: &Observed, manifest: &Manifest, refusal: &Refusal) -> Read
         return Ok(vec![manifest.blame_field(field, refusal.finding())]);
     }
     // A change that is both forbidden and invalid has to become valid first.
-    let causes = refusal
-        .details
-        .causes
-        .iter()
-        .filter(|cause| !cause.field.is_empty() && !cause.is_immutability());
+    let all_causes = refusal.details.causes.iter();
+    let causes = all_causes.filter(|cause| !cause.field.is_empty() && !cause.is_immutability());
     let findings: Vec<_> = causes
         .map(|cause| {
             let message = Mask::new(&manifest.secrets).hide(&cause.message);
             manifest.blame_field(
                 &cause.field,
-                Finding::new(format!("{}: {}", cause.field, abridge(&message))),
+                Reason::InvalidManifest.finding(format!("{}: {}", cause.field, abridge(&message))),
             )
         })
         .collect();
@@ -62,15 +59,16 @@ pub fn findings(seen: &Observed, manifest: &Manifest, refusal: &Refusal) -> Read
 
 fn schema_error(manifest: &Manifest, line: &str) -> Finding {
     let Some((path, error)) = line.split_once(": ") else {
-        return manifest.blame(Finding::new(line));
+        return manifest.blame(Reason::InvalidManifest.finding(line));
     };
     let name = path.trim_start_matches('.');
     let finding = match error.split_once(", got ") {
-        _ if error == UNKNOWN => Finding::new(format!("unknown field {name}"))
+        _ if error == UNKNOWN => Reason::UnknownField
+            .finding(format!("unknown field {name}"))
             .remedy("check its spelling and its indentation"),
         // The rest is the value in Go's notation.
-        Some((expected, _)) => Finding::new(format!("{name}: {expected}")),
-        None => Finding::new(format!("{name}: {error}")),
+        Some((expected, _)) => Reason::InvalidManifest.finding(format!("{name}: {expected}")),
+        None => Reason::InvalidManifest.finding(format!("{name}: {error}")),
     };
     manifest.blame_field(path, finding)
 }
@@ -82,11 +80,12 @@ fn quantities(manifest: &Manifest, value: &Value, path: &str, into: &mut Vec<Fin
     }
     let holds_quantities = [".requests", ".limits", ".hard", ".capacity"]
         .iter()
-        .any(|it| path.ends_with(it));
+        .any(|end| path.ends_with(end));
     for (key, inner) in value.as_object().into_iter().flatten() {
         let path = format!("{path}.{key}");
-        if holds_quantities && inner.as_str().is_some_and(|it| !Quantity::is_valid(it)) {
-            let finding = Finding::new(format!("{}: {inner} is not a quantity", &path[1..]));
+        if holds_quantities && inner.as_str().is_some_and(|text| !Quantity::is_valid(text)) {
+            let finding = Reason::InvalidManifest
+                .finding(format!("{}: {inner} is not a quantity", &path[1..]));
             into.push(manifest.blame_field(&path, finding.remedy("write it like 500m, 2G or 2Gi")));
         }
         quantities(manifest, inner, &path, into);

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use serde_json::{Map, Value};
 
-use crate::model::{Finding, Json, Kind, Manifest, finding::nearest, list};
+use crate::model::{finding::nearest, prelude::*};
 
 /// How many of a schema's fields are searched for a name, and how many places are told.
 const SEARCH: (usize, usize) = (50_000, 4);
@@ -21,12 +21,10 @@ impl<'a> Schema<'a> {
     /// A kind's schema in the server's document for its API version.
     pub fn published(document: &'a Value, kind: &Kind) -> Option<Self> {
         let definitions = &document["components"]["schemas"];
-        let names_it = |it: &Value| it["kind"] == *kind.name && it["group"] == kind.group();
-        let root = definitions.as_object()?.values().find(|it| {
-            it["x-kubernetes-group-version-kind"]
-                .items()
-                .iter()
-                .any(names_it)
+        let names_it = |gvk: &Value| gvk["kind"] == *kind.name && gvk["group"] == kind.group();
+        let root = definitions.as_object()?.values().find(|schema| {
+            let kinds = schema["x-kubernetes-group-version-kind"].items();
+            kinds.iter().any(names_it)
         })?;
         Some(Self { root, definitions })
     }
@@ -36,7 +34,7 @@ impl<'a> Schema<'a> {
         let version = crd["spec"]["versions"]
             .items()
             .iter()
-            .find(|it| kind.api_version.rsplit('/').next() == it["name"].as_str())?;
+            .find(|version| kind.api_version.rsplit('/').next() == version["name"].as_str())?;
         Some(Self {
             root: &version["schema"]["openAPIV3Schema"],
             definitions: &Value::Null,
@@ -55,13 +53,11 @@ impl<'a> Schema<'a> {
                 ([], None) => "remove it: the schema has no field of that name".to_owned(),
                 (places, _) => format!("the schema has that field at {}", list(places)),
             };
-            manifest.blame_field(
-                &path,
-                Finding::new(format!("unknown field {}", &path[1..])).remedy(remedy),
-            )
+            let cause = format!("unknown field {}", &path[1..]);
+            manifest.blame_field(&path, Reason::UnknownField.finding(cause).remedy(remedy))
         };
         let mut findings: Vec<_> = unknown.into_iter().map(finding).collect();
-        findings.sort_by_key(|it| it.origin.as_ref().and_then(|origin| origin.line));
+        findings.sort_by_key(|finding| finding.origin.as_ref().and_then(|origin| origin.line));
         findings
     }
 
@@ -93,7 +89,7 @@ impl<'a> Schema<'a> {
             .as_str()
             .or(schema["allOf"][0]["$ref"].as_str());
         reference
-            .and_then(|it| it.rsplit('/').next())
+            .and_then(|path| path.rsplit('/').next())
             .map_or(schema, |name| &self.definitions[name])
     }
 

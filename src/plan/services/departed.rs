@@ -6,8 +6,9 @@
 use super::Surroundings;
 use crate::{
     model::{
-        Finding, Kind, Object, SelectorExt, fields,
+        fields,
         labels::{self, show},
+        prelude::*,
     },
     plan::prune,
     traffic::{self, Subject, TrafficChanges},
@@ -24,15 +25,15 @@ impl Surroundings<'_> {
     /// Its changes, and a note where it does not simply keep its pods.
     pub fn see_off(&self, subject: &Subject) -> Result<(TrafficChanges, Option<Finding>), Finding> {
         let live = subject.live;
-        let loss = match traffic::passage(subject, &self.pod_changes) {
-            Ok(passage) => return Ok((passage, None)),
+        let loss = match traffic::changes(subject, &self.pod_changes) {
+            Ok(change) => return Ok((change, None)),
             Err(loss) => loss,
         };
-        let note = |words: String| Some(Finding::new(words).on(live.id()));
-        if let Some((passage, form)) = self.follow(subject) {
-            let selector = show(&labels::read(&form["spec"]["selector"]));
+        let note = |words: String| Some(Reason::SelectorMissesPods.finding(words).on(live.id()));
+        if let Some((change, form)) = self.follow(subject) {
+            let selector = show(&form.as_service().selector());
             let words = format!("it has left the manifests, and follows its pods to {selector}");
-            return Ok((passage, note(words)));
+            return Ok((change, note(words)));
         }
         if prune::is_due(self.input, live) || self.has_successor(live) {
             let words = format!(
@@ -60,31 +61,27 @@ impl Surroundings<'_> {
                 change: Some((&form, &form)),
                 ..*subject
             };
-            Some((traffic::passage(&moved, &self.pod_changes).ok()?, form))
+            Some((traffic::changes(&moved, &self.pod_changes).ok()?, form))
         })
     }
 
     /// Whether the revision has another of its kind for each pod that it selects.
     fn has_successor(&self, live: &Object) -> bool {
         let parsed = |object: &Object| -> Vec<_> {
-            traffic::selectors(object)
-                .iter()
-                .map(labels::selector)
-                .collect()
+            let selectors = traffic::selectors(object);
+            selectors.iter().map(labels::selector).collect()
         };
         let old = parsed(live);
         let bodies = self.by_id.values().map(|entry| &entry.body);
-        let new: Vec<_> = bodies
-            .filter(|body| body.is(&live.kind()))
-            .flat_map(|body| parsed(&body.opened()))
-            .collect();
-        self.pod_changes.iter().all(|life| {
-            let mut before = life.before.iter().map(|shape| &shape.labels);
+        let of_kind = bodies.filter(|body| body.is(&live.kind()));
+        let new: Vec<_> = of_kind.flat_map(|body| parsed(&body.opened())).collect();
+        self.pod_changes.iter().all(|pod| {
+            let mut before = pod.before.iter().map(|shape| &shape.labels);
             !before.any(|labels| old.iter().any(|selector| selector.matches(labels)))
                 || new
                     .iter()
                     .chain(&old)
-                    .any(|selector| selector.matches(&life.after.labels))
+                    .any(|selector| selector.matches(&pod.after.labels))
         })
     }
 }

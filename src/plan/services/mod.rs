@@ -11,10 +11,7 @@ use super::{
     leftovers,
 };
 use crate::{
-    model::{
-        Finding, Kind, Object, ObjectId, Observed, Reading, Services, Write, all,
-        workload::is_workload,
-    },
+    model::{Services, prelude::*},
     traffic::{self, PodChange, SELECTING, Subject, TrafficChanges},
 };
 
@@ -29,7 +26,7 @@ pub fn changes(
         return Ok(Vec::new());
     };
     let passages = all(surroundings.selecting.iter().map(|live| {
-        surroundings.passage(live).map_err(|halt| {
+        surroundings.change(live).map_err(|halt| {
             halt.map_findings(|finding| match surroundings.by_id.get(&live.id()) {
                 Some(entry) => entry.manifest.blame(finding),
                 None => finding.on(live.id()),
@@ -46,10 +43,8 @@ pub fn notes(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Ve
         let Some(surroundings) = Surroundings::read(seen, input, namespace, assessed)? else {
             return Ok(Vec::new());
         };
-        let departed = surroundings
-            .selecting
-            .iter()
-            .filter(|live| surroundings.has_departed(live));
+        let selecting = surroundings.selecting.iter();
+        let departed = selecting.filter(|live| surroundings.has_departed(live));
         let notes =
             departed.filter_map(|live| surroundings.see_off(&surroundings.subject(live)).ok()?.1);
         Ok(notes
@@ -81,24 +76,25 @@ impl<'a> Surroundings<'a> {
         {
             return Ok(None);
         }
-        let lists = all([Kind::POD]
-            .iter()
-            .chain(&SELECTING)
-            .map(|kind| seen.list(kind, namespace)))?;
-        let workloads = assessed.iter().filter(|entry| is_workload(&entry.body));
+        let kinds = [Kind::POD].into_iter().chain(SELECTING);
+        let lists = all(kinds.map(|kind| seen.list(&kind, namespace)))?;
+        let workloads = assessed.iter().filter(|entry| entry.body.is_workload());
         let workloads = all(workloads.map(|entry| {
             // A set that is absent may have a former shape in its pods.
             let live = seen.get(&entry.body.target())?.or(entry.live.as_ref());
-            Ok(entry.intent().change(live, input.journals))
+            Ok(entry
+                .intent()
+                .change(live.map(Object::as_workload), input.journals))
         }))?;
         let workloads: Vec<_> = workloads.into_iter().flatten().collect();
         let selecting = lists[1..].iter().copied().flatten();
-        let serves = |live: &&Object| !live.is_terminating() && traffic::probed(live).is_none();
+        let serves =
+            |live: &&Object| !live.is_terminating() && traffic::probed(live.as_service()).is_none();
         Ok(Some(Self {
             seen,
             input,
             by_id: assessed.iter().map(|entry| (entry.id(), *entry)).collect(),
-            pod_changes: traffic::pod_changes(lists[0], &workloads),
+            pod_changes: traffic::pod_changes(seen.pods(namespace)?, &workloads),
             selecting: selecting.filter(serves).collect(),
         }))
     }
@@ -113,7 +109,7 @@ impl<'a> Surroundings<'a> {
         }
     }
 
-    fn passage(&self, live: &'a Object) -> Reading<TrafficChanges> {
+    fn change(&self, live: &'a Object) -> Reading<TrafficChanges> {
         let subject = self.subject(live);
         traffic::check_selector_stays(&subject, &self.pod_changes)?;
         match self.by_id.get(&live.id()) {
@@ -121,14 +117,14 @@ impl<'a> Surroundings<'a> {
                 self.before_recreation(&subject, &entry.body)
             }
             _ if self.has_departed(live) => Ok(self.see_off(&subject)?.0),
-            _ => Ok(traffic::passage(&subject, &self.pod_changes)?),
+            _ => Ok(traffic::changes(&subject, &self.pod_changes)?),
         }
     }
 
     /// The old object moves like any other, and is recreated once it selects as its manifest does.
     /// So the manifest is right whenever the object is absent, also after a crash.
     fn before_recreation(&self, subject: &Subject, manifest: &Object) -> Reading<TrafficChanges> {
-        if manifest["spec"]["type"] == "ExternalName" {
+        if manifest.as_service().is_external_name() {
             return Ok(Vec::new());
         }
         let manager = &self.input.settings.manager();
@@ -139,13 +135,13 @@ impl<'a> Surroundings<'a> {
             change: Some((&form, answer.unwrap_or(&unanswered))),
             ..*subject
         };
-        match (traffic::passage(&moved, &self.pod_changes)?, answer) {
-            (passage, Err(refusal)) if !passage.is_empty() => {
+        match (traffic::changes(&moved, &self.pod_changes)?, answer) {
+            (changes, Err(refusal)) if !changes.is_empty() => {
                 let cause = format!("it cannot be held for the rollout: {}", refusal.message);
                 let remedy = format!("recreate it in a commit of its own; {}", traffic::WAIVER);
-                Err(Finding::new(cause).remedy(remedy).into())
+                Err(Reason::ServerRefused.finding(cause).remedy(remedy).into())
             }
-            (passage, _) => Ok(passage),
+            (changes, _) => Ok(changes),
         }
     }
 }

@@ -8,10 +8,7 @@ use super::{
 };
 use crate::{
     health,
-    model::{
-        Finding, Kind, Manifest, Next, Object, ObjectId, Observed, Policy, Reading, Settings,
-        Target, all, marks, policy, workload,
-    },
+    model::{Policy, WORKLOADS, marks, policy, prelude::*},
     operators::{self, Owned},
     rollout::{restarts::RestartRules, roll},
 };
@@ -40,29 +37,29 @@ pub struct Readiness {
 }
 
 impl Expected {
-    pub(super) fn of(it: &Assessed, settings: &Settings) -> Option<Self> {
+    pub(super) fn of(object: &Assessed, settings: &Settings) -> Option<Self> {
         // A sync whose own `GitSync` is in Git would wait for itself.
-        let is_own = it.id()
+        let is_own = object.id()
             == Kind::GIT_SYNC
                 .at(&settings.id.namespace, &settings.id.name)
                 .id();
-        let spent = match &it.verdict {
+        let spent = match &object.verdict {
             Verdict::Spent(spent) => Some(spent.clone()),
             _ => None,
         };
-        let has_status = health::has_status(&it.body)
+        let has_status = health::has_status(&object.body)
             && spent.as_ref().is_none_or(Spent::is_open)
             && !is_own
-            && marks::unchecked_health(&it.body).is_none()
-            && it.owned.journals.is_empty();
-        let needs_another_plan = it.is_held || matches!(it.verdict, Verdict::Recreate(_));
+            && marks::unchecked_health(&object.body).is_none()
+            && object.owned.journals.is_empty();
+        let needs_another_plan = object.is_held || matches!(object.verdict, Verdict::Recreate(_));
         (needs_another_plan || has_status).then(|| Self {
-            manifest: it.manifest.clone(),
+            manifest: object.manifest.clone(),
             is_unfinished: needs_another_plan
-                || (it.live.is_none() && it.body != it.manifest.object),
+                || (object.live.is_none() && object.body != object.manifest.object),
             spent,
-            owned: it.owned.clone(),
-            policy: it.policy,
+            owned: object.owned.clone(),
+            policy: object.policy,
         })
     }
 
@@ -77,7 +74,8 @@ impl Expected {
         };
         let mut objects = vec![live];
         if live.kind().is_custom() {
-            objects.extend(operators::children(seen, live, &workload::KINDS)?);
+            let children = operators::children(seen, live, &WORKLOADS)?;
+            objects.extend(children.into_iter().map(|child| &child.0));
         }
         let version = |object: &Object| (object.target(), object.resource_version().to_owned());
         Ok(objects.into_iter().map(version).collect())
@@ -118,19 +116,20 @@ pub fn readiness(
     expected: &[Expected],
     settings: &Settings,
 ) -> Reading<Readiness> {
-    let checks = all(expected.iter().map(|it| {
-        it.check(seen, settings)
-            .map_err(|halt| halt.map_findings(|finding| it.manifest.blame(finding)))
+    let checks = all(expected.iter().map(|object| {
+        object
+            .check(seen, settings)
+            .map_err(|halt| halt.map_findings(|finding| object.manifest.blame(finding)))
     }))?;
     let mut readiness = Readiness::default();
-    for (it, check) in expected.iter().zip(checks) {
+    for (object, check) in expected.iter().zip(checks) {
         match check {
             None | Some((Next::Replan, _)) => readiness.is_stale = true,
             Some((Next::Done, notes)) => {
                 readiness.notes.extend(notes);
-                readiness.versions.extend(it.versions(seen)?);
+                readiness.versions.extend(object.versions(seen)?);
             }
-            Some((next, _)) => readiness.open.push((it.id(), next)),
+            Some((next, _)) => readiness.open.push((object.id(), next)),
         }
     }
     Ok(readiness)

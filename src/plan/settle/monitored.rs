@@ -5,10 +5,7 @@ use serde_json::json;
 use super::Expected;
 use crate::{
     health,
-    model::{
-        Finding, Halt, Inventory, Manifest, Next, Object, Observed, Origin, OwnedWorkload, Policy,
-        Reading, Settings, Target, guard,
-    },
+    model::{Inventory, OwnedWorkload, Policy, guard, prelude::*},
     operators::Owned,
 };
 

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::fetch::{Remote, is_exact};
 use crate::{
-    model::{Finding, Json, digest, settings::is_dns_label},
+    model::{digest, prelude::*, settings::is_dns_label},
     render::{
-        Job,
+        job::Job,
         stage::{Stage, write},
         yaml,
     },
@@ -50,10 +50,8 @@ impl Lock {
     fn version(&self, name: &str, earlier: &[Value]) -> Option<String> {
         let is_namesake = |entry: &&Value| entry["name"] == name;
         let entries = || {
-            self.content["dependencies"]
-                .items()
-                .iter()
-                .filter(is_namesake)
+            let dependencies = self.content["dependencies"].items();
+            dependencies.iter().filter(is_namesake)
         };
         let entry = entries().nth(earlier.iter().filter(is_namesake).count());
         entry.or(entries().next()).map(version_of)
@@ -68,7 +66,7 @@ impl Lock {
             "its dependencies have changed since {} was written",
             self.name
         );
-        Finding::new(cause).remedy(self.remedy())
+        Reason::InvalidChart.finding(cause).remedy(self.remedy())
     }
 }
 
@@ -89,10 +87,8 @@ impl Job<'_> {
         }
         self.input.confine(file)?;
         let file = self.input.read(file, false)?;
-        Ok(yaml::generated(&file.name, &file.text)?
-            .pop()
-            .map(|document| document.value)
-            .unwrap_or_default())
+        let last = yaml::generated(&file.name, &file.text)?.pop();
+        Ok(last.map(|document| document.value).unwrap_or_default())
     }
 
     fn lock(&self, chart: &Path) -> Result<Option<Lock>, Finding> {
@@ -111,18 +107,19 @@ impl Job<'_> {
         to: &Path,
         depth: usize,
     ) -> Result<Vec<Remote>, Finding> {
+        let invalid = |cause: String| Err(Reason::InvalidChart.finding(cause));
         if depth > DEEPEST {
-            return Err(Finding::new("its local dependencies form a loop"));
+            return invalid("its local dependencies form a loop".into());
         }
         stage.copy(chart, to)?;
-        let [new, old] = LISTS.map(|name| self.metadata(&chart.join(name)));
-        let dependencies = [new?["dependencies"].items(), old?["dependencies"].items()].concat();
-        let (lock, charts) = (self.lock(chart)?, to.join("charts"));
+        let dependencies = self.dependencies(chart)?;
+        let lock = self.lock(chart)?;
+        let (lock, charts) = (lock.as_ref(), to.join("charts"));
         let (mut remote, mut claims, mut needs_build) = (Vec::new(), Vec::new(), false);
         for (index, dependency) in dependencies.iter().enumerate() {
             let [name, repo] = ["name", "repository"].map(|key| dependency[key].text());
             if !is_dns_label(&name.to_lowercase().replace(['_', '.'], "-")) {
-                return Err(Finding::new(format!("{name:?} is not the name of a chart")));
+                return invalid(format!("{name:?} is not the name of a chart"));
             }
             let range = version_of(dependency);
             let claim = |version: String, holder: String, remedy: String| Claim {
@@ -132,21 +129,19 @@ impl Job<'_> {
                 holder,
                 remedy,
             };
-            let locked =
-                (lock.as_ref()).and_then(|lock| lock.version(name, &dependencies[..index]));
-            if let Some((lock, version)) = lock.as_ref().zip(locked.clone()) {
+            let locked = lock.and_then(|lock| lock.version(name, &dependencies[..index]));
+            if let Some((lock, version)) = lock.zip(locked.clone()) {
                 claims.push(claim(version, lock.name.to_owned(), lock.remedy()));
             }
-            let version = locked.clone().unwrap_or_else(|| range.clone());
-            if is_vendored(&charts, name, &version) {
+            let version = locked.as_ref().unwrap_or(&range);
+            if is_vendored(&charts, name, version) {
                 continue;
             }
             if repo.is_empty() {
-                return Err(Finding::new(format!(
-                    "its dependency {name} is not in charts/, and names no repository"
-                )));
+                let fault = "is not in charts/, and names no repository";
+                return invalid(format!("its dependency {name} {fault}"));
             }
-            if let Some(lock) = lock.as_ref().filter(|_| locked.is_none()) {
+            if let Some(lock) = lock.filter(|_| locked.is_none()) {
                 return Err(lock.out_of_date());
             }
             needs_build = true;
@@ -154,21 +149,21 @@ impl Job<'_> {
                 let folder = chart.join(path);
                 remote.extend(self.gather(stage, &folder, &charts.join(name), depth + 1)?);
                 let local = version_of(&self.metadata(&folder.join(LISTS[0]))?);
-                claims.push(claim(
-                    local,
-                    path.to_owned(),
-                    "make the two agree".to_owned(),
-                ));
+                claims.push(claim(local, path.into(), "make the two agree".into()));
             } else {
                 let place = charts.join(format!("{name}-{}.tgz", digest(&version)));
-                remote.push(Remote::new(place, repo, name, &version));
+                remote.push(Remote::new(place, repo, name, version));
             }
         }
         self.check_claims(claims)?;
-        if let Some(lock) = lock.filter(|lock| needs_build && lock.content["digest"].is_string()) {
-            self.check_digest(chart, &dependencies, &lock)?;
-        }
+        let lock = lock.filter(|lock| needs_build && lock.content["digest"].is_string());
+        lock.map_or(Ok(()), |lock| self.check_digest(chart, &dependencies, lock))?;
         Ok(remote)
+    }
+
+    fn dependencies(&self, chart: &Path) -> Result<Vec<Value>, Finding> {
+        let [new, old] = LISTS.map(|name| self.metadata(&chart.join(name)));
+        Ok([new?["dependencies"].items(), old?["dependencies"].items()].concat())
     }
 
     /// Asks Helm, whose ranges are neither npm's nor Cargo's.
@@ -201,11 +196,12 @@ impl Job<'_> {
         let answer = answer.map(|document| document.value).unwrap_or_default();
         let mut claims = claims.into_iter().enumerate();
         match claims.find(|(index, _)| answer["fits"][index] != true) {
-            Some((_, claim)) => Err(Finding::new(format!(
-                "it asks for {} {}, and {} has {}",
-                claim.name, claim.range, claim.holder, claim.version
-            ))
-            .remedy(claim.remedy)),
+            Some((_, claim)) => Err(Reason::InvalidChart
+                .finding(format!(
+                    "it asks for {} {}, and {} has {}",
+                    claim.name, claim.range, claim.holder, claim.version
+                ))
+                .remedy(claim.remedy)),
             None => Ok(()),
         }
     }

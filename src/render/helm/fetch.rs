@@ -12,9 +12,9 @@ use tempfile::TempDir;
 use url::Url;
 
 use crate::{
-    model::{Finding, digest, secret},
+    model::{digest, prelude::*, secret},
     render::{
-        Job,
+        job::Job,
         program::{Ended, Purpose},
         stage::{unwritable, write},
     },
@@ -96,13 +96,8 @@ impl Visit<'_> {
             .env("HELM_CACHE_HOME", self.folder.path().join("cache"))
             .args(arguments);
         let output = job.execute(helm, &[]).and_then(Ended::output);
-        output.map_err(|problem| Finding {
-            cause: format!(
-                "cannot fetch the chart {chart} {version} from {repo}: {}",
-                problem.cause
-            ),
-            ..problem
-        })
+        let words = format!("cannot fetch the chart {chart} {version} from {repo}");
+        output.map_err(|problem| problem.after(&words))
     }
 
     /// The archive lasts as long as the visit.
@@ -184,7 +179,10 @@ impl Job<'_> {
         let url = Url::parse(repo).ok().filter(|url| {
             matches!(url.scheme(), "http" | "https" | "oci") && !url.authority().contains('@')
         });
-        let url = url.ok_or_else(|| Finding::new(format!("the repository of the chart {chart} is not an http, https or oci URL without credentials")))?;
+        let cause = format!(
+            "the repository of the chart {chart} is not an http, https or oci URL without credentials"
+        );
+        let url = url.ok_or_else(|| Reason::InvalidChart.finding(cause))?;
         (self.renderer.admit)(&url)?;
         let visit = Visit {
             job: self,

@@ -17,81 +17,52 @@ use serde_json::json;
 
 use self::fetch::Remote;
 use super::{
-    Job, Rendered,
+    job::Job,
     release::{Pass, Source},
+    renderer::Rendered,
     stage::{Stage, write},
     yaml,
 };
-use crate::model::{Finding, Helm, Json, Origin, Resolution, digest};
+use crate::model::{Helm, Resolution, digest, prelude::*};
+
+const HOME_OF_VALUES: &str = "helm.values, or in a file of helm.valuesFiles or --helm-values-files";
 
 impl Job<'_> {
     /// The values files of the sync's own chart.
     pub(super) fn values_files(&self) -> Vec<PathBuf> {
-        self.renderer
-            .helm
-            .values_files
-            .iter()
-            .flatten()
-            .map(|it| self.input.start().join(it))
-            .collect()
+        let files = self.renderer.helm.values_files.iter().flatten();
+        files.map(|path| self.input.start().join(path)).collect()
     }
 
     /// Renders the chart in a folder, or else the one that the settings name. Those are for the chart at the
     /// sync's path; one further down is released under its folder's name, with its own values.
     pub(super) fn helm(&self, folder: Option<&Path>) -> Result<Rendered, Vec<Finding>> {
         let (renderer, none) = (self.renderer, Helm::default());
-        let inner = folder.filter(|it| *it != self.input.start() || renderer.helm.chart.is_some());
-        let settings = if inner.is_some() {
-            &none
-        } else {
-            &renderer.helm
+        let inner =
+            folder.filter(|path| *path != self.input.start() || renderer.helm.chart.is_some());
+        let (settings, files, home_of_values) = match inner {
+            Some(_) => (&none, Vec::new(), "the chart's values.yaml"),
+            None => (&renderer.helm, self.values_files(), HOME_OF_VALUES),
         };
-        let name = inner
-            .and_then(|it| it.file_name()?.to_str())
-            .or(settings.release_name.as_deref())
-            .unwrap_or(&renderer.sync.name);
-        let origin = Origin::file(&folder.map_or_else(
-            || format!("chart {}", settings.chart.as_deref().unwrap_or_default()),
-            |it| self.input.name_of(&it.join("Chart.yaml")),
-        ));
-        let fault = |it: Finding| vec![it.at(origin.clone())];
-        let mut stage = Stage::new(self).map_err(fault)?;
-        let chart = stage.root().join(if folder.is_some() {
-            "chart"
-        } else {
-            "chart.tgz"
+        let name = inner.and_then(|folder| folder.file_name()?.to_str());
+        let name = name.or(settings.release_name.as_deref());
+        let name = name.unwrap_or(&renderer.sync.name);
+        let origin = Origin::file(&match folder {
+            Some(folder) => self.input.name_of(&folder.join("Chart.yaml")),
+            None => format!("chart {}", settings.chart.as_deref().unwrap_or_default()),
         });
-        let mut wanted = match (folder, &settings.repo, &settings.chart, &settings.version) {
-            (Some(folder), ..) => self.gather(&mut stage, folder, &chart, 0).map_err(fault)?,
-            (None, Some(repo), Some(name), Some(version)) => {
-                vec![Remote::new(chart.clone(), repo, name, version)]
-            }
-            _ => {
-                return Err(fault(Finding::new(
-                    "a chart from a repository needs helm.repo, helm.chart and helm.version",
-                )));
-            }
-        };
+        let fault = |finding: Finding| vec![finding.at(origin.clone())];
+        let mut stage = Stage::new(self).map_err(fault)?;
+        let staged = self.stage_chart(&mut stage, folder, settings);
+        let (chart, mut wanted) = staged.map_err(fault)?;
         let charts = self.pin(&mut wanted).map_err(fault)?;
-        let version = match folder {
-            Some(folder) => self.metadata(&folder.join("Chart.yaml")).map_err(fault)?["version"]
-                .text()
-                .to_owned(),
+        let metadata = folder.map(|folder| self.metadata(&folder.join("Chart.yaml")));
+        let version = match metadata {
+            Some(metadata) => metadata.map_err(fault)?["version"].text().to_owned(),
             None => wanted[0].version.clone(),
         };
-        let files = if inner.is_some() {
-            Vec::new()
-        } else {
-            self.values_files()
-        };
-        let values = self
-            .stage_values(&mut stage, &files, settings)
-            .map_err(fault)?;
-        let home_of_values = if inner.is_some() {
-            "the chart's values.yaml"
-        } else {
-            "helm.values, or in a file of helm.valuesFiles or --helm-values-files"
-        };
+        let values = self.stage_values(&mut stage, &files, settings);
+        let values = values.map_err(fault)?;
         let staged_revision = Cell::new(None);
         let build = |pass: Pass| {
             if staged_revision.get() != Some(pass.revision) {
@@ -107,15 +78,10 @@ impl Job<'_> {
         let sources: Vec<_> = (wanted.iter())
             .map(|remote| [&remote.repo, &remote.name, &remote.version])
             .collect();
-        let input = digest(&(
-            stage.digest(),
-            sources,
-            &settings.values_files,
-            &settings.values,
-        ));
+        let (names, inline) = (&settings.values_files, &settings.values);
         self.release(&Source {
             name,
-            input,
+            input: digest(&(stage.digest(), sources, names, inline)),
             origin: &origin,
             version: &version,
             stage: stage.root(),
@@ -123,6 +89,28 @@ impl Job<'_> {
             home_of_values,
             build: &build,
         })
+    }
+
+    /// Gives the chart's place on the stage, and the charts that have yet to be downloaded.
+    fn stage_chart(
+        &self,
+        stage: &mut Stage,
+        folder: Option<&Path>,
+        settings: &Helm,
+    ) -> Result<(PathBuf, Vec<Remote>), Finding> {
+        match (folder, &settings.repo, &settings.chart, &settings.version) {
+            (Some(folder), ..) => {
+                let chart = stage.root().join("chart");
+                let wanted = self.gather(stage, folder, &chart, 0)?;
+                Ok((chart, wanted))
+            }
+            (None, Some(repo), Some(name), Some(version)) => {
+                let chart = stage.root().join("chart.tgz");
+                Ok((chart.clone(), vec![Remote::new(chart, repo, name, version)]))
+            }
+            _ => Err(Reason::InvalidChart
+                .finding("a chart from a repository needs helm.repo, helm.chart and helm.version")),
+        }
     }
 
     /// Puts today's version in the place of each range.
@@ -153,8 +141,14 @@ impl Job<'_> {
             let read = self.input.read(&copy, false);
             write(
                 &copy,
-                read.map_err(|it| Finding { origin: None, ..it }.at(Origin::file(&name)))?
-                    .text,
+                read.map_err(|finding| {
+                    Finding {
+                        origin: None,
+                        ..finding
+                    }
+                    .at(Origin::file(&name))
+                })?
+                .text,
             )?;
             staged.push(copy);
         }
@@ -172,7 +166,7 @@ impl Job<'_> {
         let fault = |(file, copy): (&PathBuf, &PathBuf)| {
             yaml::generated(&self.input.name_of(file), &fs::read_to_string(copy).ok()?).err()
         };
-        if problem.cause.contains("failed to parse values/") {
+        if problem.reason == Reason::InvalidYaml {
             files.iter().zip(copies).find_map(fault).unwrap_or(problem)
         } else {
             problem
@@ -197,13 +191,11 @@ impl Job<'_> {
                 &format!("--namespace={}", self.renderer.namespace),
             ]);
             // A schema may refer to any file or URL.
-            helm.command.args(
-                self.renderer
-                    .is_tenant
-                    .then_some("--skip-schema-validation"),
-            );
+            if self.renderer.is_tenant {
+                helm.command.arg("--skip-schema-validation");
+            }
             helm.command
-                .args(values.iter().flat_map(|it| [Path::new("--values"), it]))
+                .args(values.iter().flat_map(|path| [Path::new("--values"), path]))
                 .args(more)
                 .args(["--", name])
                 .arg(chart);
@@ -212,10 +204,8 @@ impl Job<'_> {
         let Some(cluster) = &self.renderer.cluster else {
             return helm(&[]);
         };
-        let (window, kubeconfig) = (
-            Self::wait(window::open(cluster.clone(), pass.has_decoys))?,
-            home.path().join("kubeconfig"),
-        );
+        let window = Self::wait(window::open(cluster.clone(), pass.has_decoys))?;
+        let kubeconfig = home.path().join("kubeconfig");
         write(&kubeconfig, &window.kubeconfig)?;
         let mut flags = self.capabilities("--")?;
         let online = [
@@ -229,8 +219,13 @@ impl Job<'_> {
         self.secrets.borrow_mut().look_up(&window.words.lock());
         match output {
             // Helm cannot use the server for a chart whose own CRDs are yet to be installed.
-            Err(problem) if problem.cause.contains("resource mapping not found") => {
-                self.notices.borrow_mut().push(Finding::new(format!("the release {name} has kinds that the cluster lacks, so its lookups found nothing")));
+            Err(problem) if problem.reason == Reason::UnknownKind => {
+                let cause = format!(
+                    "the release {name} has kinds that the cluster lacks, so its lookups found nothing"
+                );
+                self.notices
+                    .borrow_mut()
+                    .push(Reason::NotVerified.finding(cause));
                 flags.push("--dry-run=client".to_owned());
                 helm(&flags)
             }
@@ -246,7 +241,7 @@ impl Job<'_> {
         let (version, apis) = Self::wait(cluster.capabilities())?;
         Ok(apis
             .iter()
-            .map(|it| format!("{prefix}api-versions={it}"))
+            .map(|api| format!("{prefix}api-versions={api}"))
             .chain([format!("{prefix}kube-version={version}")])
             .collect())
     }

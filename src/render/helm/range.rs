@@ -12,8 +12,8 @@ use super::{
     fetch::{Visit, is_exact},
 };
 use crate::{
-    model::{Finding, Json, Resolution},
-    render::{Job, program::Purpose, stage::unwritable, yaml},
+    model::{Resolution, prelude::*},
+    render::{job::Job, program::Purpose, stage::unwritable, yaml},
 };
 
 /// A repository that has taken this long to fail is not asked again before the next render has ended.
@@ -62,9 +62,8 @@ impl Job<'_> {
         let newest = if is_first {
             self.newest(&known)
         } else {
-            Err(Finding::new(format!(
-                "{repo} did not answer when it was last asked"
-            )))
+            Err(Reason::FetchFailed
+                .finding(format!("{repo} did not answer when it was last asked")))
         };
         if is_first && (newest.is_ok() || began.elapsed() < HANG) {
             unanswered.lock().remove(repo);
@@ -73,7 +72,7 @@ impl Job<'_> {
             Ok(version) => Resolution { version, ..known },
             Err(problem) => {
                 let cause = format!("the chart {name} stays at {version}: {}", problem.cause);
-                let notice = self.redact(Finding { cause, ..problem });
+                let notice = self.redact(problem.with_cause(cause));
                 self.notices.borrow_mut().push(notice);
                 known
             }
@@ -118,10 +117,8 @@ impl Job<'_> {
 }
 
 fn leads_the_index(visit: &Visit, known: &Resolution) -> Result<bool, Finding> {
-    let (name, range) = (
-        format!("repo/{}", known.name),
-        format!("--version={}", known.range),
-    );
+    let name = format!("repo/{}", known.name);
+    let range = format!("--version={}", known.range);
     let found = visit.helm(&["search", "repo", &name, &range, "--output=json"])?;
     let found: Value = serde_json::from_slice(&found).unwrap_or_default();
     let newest = found.items().iter().find(|chart| chart["name"] == name);
@@ -138,7 +135,7 @@ fn has_no_higher_tag(visit: &Visit, known: &Resolution) -> Result<bool, Finding>
     let parts: Vec<_> = known.range.split("||").map(higher).collect();
     match visit.download(&parts.join(" || ")) {
         Ok(archive) => fs::remove_file(archive).map(|()| false).map_err(unwritable),
-        Err(problem) if problem.cause.contains("not locate a version matching") => Ok(true),
+        Err(problem) if problem.reason == Reason::NoChartVersion => Ok(true),
         Err(problem) => Err(problem),
     }
 }

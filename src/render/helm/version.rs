@@ -6,8 +6,8 @@ use std::{
 };
 
 use crate::{
-    model::Finding,
-    render::{Job, program::Program},
+    model::prelude::*,
+    render::{job::Job, program::Program},
 };
 
 /// The first that has `--take-ownership`, without which no chart can look at objects that exist.
@@ -38,9 +38,10 @@ fn check(version: &str) -> Result<(), Finding> {
         return Ok(());
     }
     let oldest = format!("{}.{}", OLDEST.0, OLDEST.1);
-    let cause = format!(
-        "it needs Helm {oldest} or newer, and the one on PATH is {}",
-        version.trim()
-    );
-    Err(Finding::new(cause).remedy("install a newer helm, or use repot's image"))
+    Err(Reason::RendererMissing
+        .finding(format!(
+            "it needs Helm {oldest} or newer, and the one on PATH is {}",
+            version.trim()
+        ))
+        .remedy("install a newer helm, or use repot's image"))
 }

@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     cluster::Cluster,
-    model::{Finding, Json, secret},
+    model::{prelude::*, secret},
     source::random_token,
 };
 
@@ -35,26 +35,23 @@ pub struct Window {
 
 /// With `has_decoys`, each Secret has other values than in the cluster.
 pub async fn open(cluster: Cluster, has_decoys: bool) -> Result<Window, Finding> {
-    let failed = |error| Finding::new(format!("cannot listen on loopback: {error}"));
-    let (listener, token) = (
-        TcpListener::bind("127.0.0.1:0").await.map_err(failed)?,
-        random_token(),
-    );
+    let failed =
+        |error| Reason::LocalFailure.finding(format!("cannot listen on loopback: {error}"));
+    let listener = TcpListener::bind("127.0.0.1:0").await.map_err(failed)?;
+    let token = random_token();
     let server = format!("http://{}/{token}", listener.local_addr().map_err(failed)?);
     let words = Arc::<Mutex<Vec<String>>>::default();
     let read = words.clone();
     let relay = async move |request: Request| {
-        let (uri, accept) = (
-            request.uri().to_string(),
-            request.headers().get(ACCEPT).cloned(),
-        );
+        let uri = request.uri().to_string();
+        let accept = request.headers().get(ACCEPT).cloned();
         match cluster.relay(&uri, accept).await {
             Ok((head, body)) => (
                 head.status,
                 head.headers
                     .get(CONTENT_TYPE)
                     .cloned()
-                    .map(|it| [(CONTENT_TYPE, it)]),
+                    .map(|value| [(CONTENT_TYPE, value)]),
                 inspected(&uri, body, &read, has_decoys),
             )
                 .into_response(),

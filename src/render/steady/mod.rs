@@ -9,21 +9,19 @@ mod pattern;
 mod pods;
 mod probe;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::Path};
 
 use serde_json::Value;
 
 use self::{
     field::{Agreement, Field, Sightings},
     pattern::Pattern,
+    pods::by_id,
     probe::{Pair, Probes},
 };
-use super::{Job, release::Source};
+use super::job::Job;
 use crate::{
-    model::{
-        Chance, Finding, Json, Manifest, Object, ObjectId, Release, all, list,
-        workload::is_workload,
-    },
+    model::{Chance, Release, prelude::*},
     observe::decide,
     plan,
 };
@@ -44,13 +42,11 @@ type Part<'a> = (&'a Release, Vec<Manifest>);
 impl<'a> Past<'a> {
     /// The stored render counts before the last, which may have been refused.
     pub fn of(stored: Option<&'a Part>, last: Option<&'a Part>) -> Self {
-        let manifests = last
-            .into_iter()
-            .chain(stored)
-            .flat_map(|(release, manifests)| {
-                let hooks = release.hooks.iter().map(|hook| &hook.manifest);
-                manifests.iter().chain(hooks)
-            });
+        let parts = last.into_iter().chain(stored);
+        let manifests = parts.flat_map(|(release, manifests)| {
+            let hooks = release.hooks.iter().map(|hook| &hook.manifest);
+            manifests.iter().chain(hooks)
+        });
         let releases = stored.into_iter().chain(last);
         Self {
             manifests: by_id(manifests),
@@ -82,12 +78,13 @@ impl Job<'_> {
     /// Settles each field that differs between two renders. `build` makes another.
     pub(super) fn steady(
         &self,
-        source: &Source,
+        stage: &Path,
+        origin: &Origin,
         first: &mut [Manifest],
         build: &dyn Fn() -> Result<Vec<Manifest>, Vec<Finding>>,
         past: &Past,
     ) -> Result<Chance, Vec<Finding>> {
-        let fault = |problem: Finding| vec![problem.at(source.origin.clone())];
+        let fault = |problem: Finding| vec![problem.at(origin.clone())];
         let notices = self.notices.borrow().len();
         let second = build()?;
         let second = by_id(&second);
@@ -99,7 +96,7 @@ impl Job<'_> {
         let probes = if manifests.is_empty() {
             Probes::default()
         } else {
-            Probes::take(source.stage, &|| build().ok()).map_err(fault)?
+            Probes::take(stage, &|| build().ok()).map_err(fault)?
         };
         self.notices.borrow_mut().truncate(notices);
 
@@ -118,7 +115,7 @@ impl Job<'_> {
             places.filter_map(|(_, field)| field.as_ref()),
             proofs.cloned().collect(),
         );
-        objects.sort_by_key(|object| is_workload(&object.manifest.object));
+        objects.sort_by_key(|object| object.manifest.object.is_workload());
         let (mut chance, mut has_new_data) = (Chance::default(), false);
         for mut object in objects {
             if has_new_data {
@@ -305,17 +302,11 @@ impl Place {
     }
 
     fn lost(&self) -> Finding {
-        let cause = format!(
-            "{} is to change, but its random part cannot be carried over from what runs",
-            self.path
-        );
-        Finding::new(cause).remedy("give the chart the random part that is in use as a value")
+        Reason::RenderFailed
+            .finding(format!(
+                "{} is to change, but its random part cannot be carried over from what runs",
+                self.path
+            ))
+            .remedy("give the chart the random part that is in use as a value")
     }
-}
-
-fn by_id<'a>(manifests: impl IntoIterator<Item = &'a Manifest>) -> HashMap<ObjectId, &'a Manifest> {
-    manifests
-        .into_iter()
-        .map(|manifest| (manifest.object.id(), manifest))
-        .collect()
 }

@@ -1,12 +1,10 @@
 //! Spares pods the restart that `.Release.IsUpgrade` alone would cause.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
-use super::by_id;
-use crate::model::{
-    Manifest,
-    workload::{is_workload, template},
-};
+use crate::model::{Manifest, ObjectId};
 
 /// Keeps each pod template that differs from its last only because the chart now renders an upgrade.
 pub fn spare_pods(manifests: &mut [Manifest], as_install: &[Manifest], before: &[Manifest]) {
@@ -26,20 +24,35 @@ pub fn spare_pods(manifests: &mut [Manifest], as_install: &[Manifest], before: &
             }
     }
     let (as_install, before) = (by_id(as_install), by_id(before));
-    for it in manifests.iter_mut().filter(|it| is_workload(&it.object)) {
-        let [Some(as_install), Some(old)] = [&as_install, &before]
-            .map(|all| all.get(&it.object.id()).map(|it| template(&it.object)))
-        else {
+    for manifest in manifests
+        .iter_mut()
+        .filter(|manifest| manifest.object.is_workload())
+    {
+        let [Some(as_install), Some(old)] = [&as_install, &before].map(|all| {
+            all.get(&manifest.object.id())
+                .map(|manifest| manifest.object.as_workload().template())
+        }) else {
             continue;
         };
-        if template(&it.object) != old && is_by_mode(template(&it.object), as_install, old) {
-            it.object = it
+        if manifest.object.as_workload().template() != old
+            && is_by_mode(manifest.object.as_workload().template(), as_install, old)
+        {
+            manifest.object = manifest
                 .object
                 .edit(|body| body["spec"]["template"] = old.clone());
-            it.notes.push(
+            manifest.notes.push(
                 "its pods keep the form of the first install until something else restarts them"
                     .to_owned(),
             );
         }
     }
+}
+
+pub fn by_id<'a>(
+    manifests: impl IntoIterator<Item = &'a Manifest>,
+) -> HashMap<ObjectId, &'a Manifest> {
+    manifests
+        .into_iter()
+        .map(|manifest| (manifest.object.id(), manifest))
+        .collect()
 }

@@ -13,7 +13,7 @@ use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 use walkdir::WalkDir;
 
 use crate::{
-    model::{Finding, Manifest, Object, ObjectId},
+    model::prelude::*,
     render::stage::{unwritable, write},
 };
 

@@ -8,9 +8,12 @@ use serde_json::Value;
 use tokio::time::Instant;
 use url::Url;
 
-use super::{Contract, Page, Status, limits};
+use super::{
+    contract::{Contract, Page, Status},
+    limits,
+};
 use crate::{
-    model::{Finding, finding::root_cause},
+    model::{finding::root_cause, prelude::*},
     source::{Access, Login, MOST_REDIRECTS, Redirect, tls_fault},
 };
 
@@ -34,7 +37,7 @@ struct Route {
     base: String,
 }
 
-struct Answer {
+struct ApiResponse {
     code: StatusCode,
     headers: HeaderMap,
     body: String,
@@ -123,7 +126,7 @@ impl Api {
             .tls_backend_preconfigured(self.access.tls()?)
             .build()
             .map_err(|error| {
-                Finding::new(format!("cannot set up HTTPS: {}", root_cause(&error)))
+                Reason::LocalFailure.finding(format!("cannot set up HTTPS: {}", root_cause(&error)))
             })?;
         Ok(Route {
             client,
@@ -136,18 +139,15 @@ impl Api {
         let login = tokio::task::spawn_blocking(move || access.login()).await;
         login
             .unwrap_or(Ok(None))?
-            .ok_or_else(|| Finding::new("commit statuses have no token"))
+            .ok_or_else(|| Reason::InvalidCredential.finding("commit statuses have no token"))
     }
 
     fn failure(&self, cause: &str, kind: Kind) -> Failure {
-        let site = self
-            .base
-            .splitn(4, '/')
-            .take(3)
-            .collect::<Vec<_>>()
-            .join("/");
+        let parts = self.base.splitn(4, '/');
+        let site = parts.take(3).collect::<Vec<_>>().join("/");
         Failure {
-            problem: Finding::new(format!("cannot post the commit status to {site}: {cause}")),
+            problem: Reason::StatusNotPosted
+                .finding(format!("cannot post the commit status to {site}: {cause}")),
             kind,
         }
     }
@@ -170,16 +170,13 @@ impl Api {
     /// Sends the same request again to where a renamed repository is.
     async fn send(&self, route: &mut Route, request: RequestBuilder) -> Result<Value, Failure> {
         let login = self.login().await?;
-        let request = self
-            .contract
-            .authorize(request, &login)
-            .build()
-            .map_err(|_| {
-                Finding::new(format!(
-                    "cannot post the commit status: {} is not a valid token",
-                    login.origin
-                ))
-            })?;
+        let authorized = self.contract.authorize(request, &login);
+        let request = authorized.build().map_err(|_| {
+            Reason::InvalidCredential.finding(format!(
+                "cannot post the commit status: {} is not a valid token",
+                login.origin
+            ))
+        })?;
         let tail = request.url().as_str().trim_start_matches(&self.base);
         let refused = |cause: &str| self.failure(cause, Kind::Refused(TRIES));
         for _ in 0..=MOST_REDIRECTS {
@@ -208,11 +205,9 @@ impl Api {
         client: &Client,
         request: reqwest::Request,
         login: &Login,
-    ) -> Result<Answer, Failure> {
-        let (site, is_post) = (
-            request.url().origin().ascii_serialization(),
-            request.method() == Method::POST,
-        );
+    ) -> Result<ApiResponse, Failure> {
+        let site = request.url().origin().ascii_serialization();
+        let is_post = request.method() == Method::POST;
         let mut turn = limits::turn(&site, login.secret.expose_secret()).await;
         if turn.held_until > Instant::now() {
             return Err(self.limited());
@@ -238,7 +233,7 @@ impl Api {
         })?;
         let hold = limits::hold(code, &headers, &body, SystemTime::now());
         turn.held_until = Instant::now() + hold.unwrap_or_default();
-        Ok(Answer {
+        Ok(ApiResponse {
             code,
             headers,
             body,
@@ -247,7 +242,7 @@ impl Api {
     }
 
     /// The errors quote no answer, since a forge may repeat the token in one.
-    fn read(&self, answer: &Answer, is_post: bool, login: &Login) -> Result<Value, Failure> {
+    fn read(&self, answer: &ApiResponse, is_post: bool, login: &Login) -> Result<Value, Failure> {
         let (code, refused) = (answer.code, Kind::Refused(TRIES));
         let (cause, kind) = match code.as_u16() {
             // Azure DevOps answers a bad token with 203 or 302, and a page to sign in on.

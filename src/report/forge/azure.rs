@@ -4,7 +4,7 @@ use reqwest::{Client, RequestBuilder};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::{Contract, Page, Status, Subject, Words};
+use super::contract::{Contract, Page, Status, Subject, Words};
 use crate::{model::Json, source::Login};
 
 const WORDS: Words = Words(["pending", "succeeded", "failed"]);
@@ -23,11 +23,8 @@ impl Azure {
 
     /// It is shown as `GENRE/NAME`.
     fn context(&self) -> Value {
-        let (genre, name) = self
-            .0
-            .context
-            .rsplit_once('/')
-            .unwrap_or(("repot", &self.0.context));
+        let halves = self.0.context.rsplit_once('/');
+        let (genre, name) = halves.unwrap_or(("repot", &self.0.context));
         json!({"genre": genre, "name": name})
     }
 }
@@ -54,13 +51,20 @@ impl Contract for Azure {
     }
 
     fn newest(&self, entries: &[Value]) -> Option<Status> {
-        let ours = entries.iter().filter(|it| it["context"] == self.context());
-        ours.max_by_key(|it| it["id"].as_u64())
-            .map(|it| WORDS.read(it, "state"))
+        let ours = entries
+            .iter()
+            .filter(|entry| entry["context"] == self.context());
+        ours.max_by_key(|entry| entry["id"].as_u64())
+            .map(|entry| WORDS.read(entry, "state"))
     }
 
     fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder {
-        let body = json!({"state": WORDS.of(status), "description": status.description, "context": self.context(), "targetUrl": self.0.target_url});
+        let body = json!({
+            "state": WORDS.of(status),
+            "description": status.description,
+            "context": self.context(),
+            "targetUrl": self.0.target_url,
+        });
         client.post(self.url(sha)).json(&body)
     }
 }

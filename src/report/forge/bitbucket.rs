@@ -5,7 +5,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Contract, Page, Status, Subject, Words};
+use super::contract::{Contract, Page, Status, Subject, Words};
 use crate::source::Login;
 
 const WORDS: Words = Words(["INPROGRESS", "SUCCESSFUL", "FAILED"]);
@@ -78,7 +78,13 @@ impl Contract for Bitbucket {
     }
 
     fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder {
-        let body = json!({"state": WORDS.of(status), "description": status.description, "key": self.key, "name": self.subject.context, "url": self.link});
+        let body = json!({
+            "state": WORDS.of(status),
+            "description": status.description,
+            "key": self.key,
+            "name": self.subject.context,
+            "url": self.link,
+        });
         client
             .post(self.url(sha))
             .header("X-Atlassian-Token", "no-check")

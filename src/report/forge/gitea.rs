@@ -3,7 +3,7 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Contract, Page, Status, Subject, Words};
+use super::contract::{Contract, Page, Status, Subject, Words};
 use crate::model::Json;
 
 const WORDS: Words = Words(["pending", "success", "failure"]);
@@ -27,8 +27,8 @@ impl Contract for Gitea {
     fn newest(&self, entries: &[Value]) -> Option<Status> {
         let mut statuses = entries.iter();
         statuses
-            .find(|it| it["context"] == self.0.context)
-            .map(|it| WORDS.read(it, "status"))
+            .find(|entry| entry["context"] == self.0.context)
+            .map(|entry| WORDS.read(entry, "status"))
     }
 
     fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder {
@@ -37,7 +37,12 @@ impl Contract for Gitea {
             context,
             target_url,
         } = &self.0;
-        let body = json!({"state": WORDS.of(status), "description": status.description, "context": context, "target_url": target_url});
+        let body = json!({
+            "state": WORDS.of(status),
+            "description": status.description,
+            "context": context,
+            "target_url": target_url,
+        });
         client.post(format!("{base}/statuses/{sha}")).json(&body)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Contract, Page, Status, Subject, Words};
+use super::contract::{Contract, Page, Status, Subject, Words};
 use crate::{model::Json, report::cut};
 
 const WORDS: Words = Words(["pending", "success", "failure"]);
@@ -16,7 +16,7 @@ impl Contract for Github {
     /// It refuses characters of four bytes.
     fn fit(&self, description: &str) -> String {
         cut(
-            &description.replace(|it: char| it.len_utf8() == 4, "\u{fffd}"),
+            &description.replace(|c: char| c.len_utf8() == 4, "\u{fffd}"),
             140,
         )
     }
@@ -40,8 +40,12 @@ impl Contract for Github {
 
     fn newest(&self, entries: &[Value]) -> Option<Status> {
         let mut statuses = entries.iter();
-        let ours = statuses.find(|it| it["context"].text().eq_ignore_ascii_case(&self.0.context));
-        ours.map(|it| WORDS.read(it, "state"))
+        let ours = statuses.find(|entry| {
+            entry["context"]
+                .text()
+                .eq_ignore_ascii_case(&self.0.context)
+        });
+        ours.map(|entry| WORDS.read(entry, "state"))
     }
 
     fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder {
@@ -50,7 +54,12 @@ impl Contract for Github {
             context,
             target_url,
         } = &self.0;
-        let body = json!({"state": WORDS.of(status), "description": status.description, "context": context, "target_url": target_url});
+        let body = json!({
+            "state": WORDS.of(status),
+            "description": status.description,
+            "context": context,
+            "target_url": target_url,
+        });
         client.post(format!("{base}/statuses/{sha}")).json(&body)
     }
 }

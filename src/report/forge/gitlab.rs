@@ -4,7 +4,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
-use super::{Contract, Page, Status, Subject, Words};
+use super::contract::{Contract, Page, Status, Subject, Words};
 use crate::model::Json;
 
 const WORDS: Words = Words(["pending", "success", "failed"]);
@@ -17,13 +17,13 @@ pub struct Gitlab {
 
 impl Gitlab {
     pub fn new(subject: Subject, reference: Option<&str>) -> Self {
-        let name = reference.map(|it| {
-            it.trim_start_matches("refs/heads/")
+        let name = reference.map(|name| {
+            name.trim_start_matches("refs/heads/")
                 .trim_start_matches("refs/tags/")
         });
         Self {
             subject,
-            reference: name.filter(|it| *it != "HEAD").map(str::to_owned),
+            reference: name.filter(|name| *name != "HEAD").map(str::to_owned),
         }
     }
 }
@@ -46,9 +46,9 @@ impl Contract for Gitlab {
     fn newest(&self, entries: &[Value]) -> Option<Status> {
         let ours = entries
             .iter()
-            .filter(|it| it["name"] == self.subject.context);
-        ours.max_by_key(|it| it["id"].as_u64())
-            .map(|it| WORDS.read(it, "status"))
+            .filter(|entry| entry["name"] == self.subject.context);
+        ours.max_by_key(|entry| entry["id"].as_u64())
+            .map(|entry| WORDS.read(entry, "status"))
     }
 
     fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder {
@@ -62,9 +62,9 @@ impl Contract for Gitlab {
         let reference = self
             .reference
             .as_ref()
-            .filter(|it| !sha.starts_with(&it.to_lowercase()));
+            .filter(|name| !sha.starts_with(&name.to_lowercase()));
         for (key, value) in [("ref", reference), ("target_url", target_url.as_ref())] {
-            value.inspect(|it| body[key] = json!(it));
+            value.inspect(|value| body[key] = json!(value));
         }
         client.post(format!("{base}/statuses/{sha}")).json(&body)
     }

@@ -14,37 +14,35 @@ use tokio::{sync::OwnedMutexGuard, time::Instant};
 const DEFAULT_HOLD: Duration = Duration::from_mins(1);
 const LONGEST_HOLD: Duration = Duration::from_hours(1);
 
-pub struct Turn {
+pub struct PostingSlot {
     pub next_post: Instant,
     /// The end of a rate limit.
     pub held_until: Instant,
 }
 
 /// Waits until no other request with this token is under way.
-pub async fn turn(site: &str, token: &str) -> OwnedMutexGuard<Turn> {
-    static TURNS: Mutex<BTreeMap<[u8; 32], Arc<tokio::sync::Mutex<Turn>>>> =
+pub async fn turn(site: &str, token: &str) -> OwnedMutexGuard<PostingSlot> {
+    static TURNS: Mutex<BTreeMap<[u8; 32], Arc<tokio::sync::Mutex<PostingSlot>>>> =
         Mutex::new(BTreeMap::new());
     let turn = {
         let (mut turns, now) = (TURNS.lock(), Instant::now());
-        turns.retain(|_, it| {
-            Arc::strong_count(it) > 1
-                || it
+        turns.retain(|_, turn| {
+            Arc::strong_count(turn) > 1
+                || turn
                     .try_lock()
-                    .is_ok_and(|it| it.next_post.max(it.held_until) > now)
+                    .is_ok_and(|turn| turn.next_post.max(turn.held_until) > now)
         });
         let fresh = || {
             Arc::new(
-                Turn {
+                PostingSlot {
                     next_post: now,
                     held_until: now,
                 }
                 .into(),
             )
         };
-        turns
-            .entry(Sha256::digest(format!("{site} {token}")).into())
-            .or_insert_with(fresh)
-            .clone()
+        let slot = turns.entry(Sha256::digest(format!("{site} {token}")).into());
+        slot.or_insert_with(fresh).clone()
     };
     turn.lock_owned().await
 }
@@ -57,10 +55,10 @@ pub fn hold(
     now: SystemTime,
 ) -> Option<Duration> {
     let number = |name: &str| headers.get(name)?.to_str().ok()?.parse().ok();
-    let reset = ["x-ratelimit", "ratelimit"].iter().find_map(|it| {
-        number(&format!("{it}-remaining")).filter(|it| *it == 0)?;
+    let reset = ["x-ratelimit", "ratelimit"].iter().find_map(|prefix| {
+        number(&format!("{prefix}-remaining")).filter(|left| *left == 0)?;
         let now = now.duration_since(SystemTime::UNIX_EPOCH).ok()?;
-        Some(Duration::from_secs(number(&format!("{it}-reset"))?).saturating_sub(now))
+        Some(Duration::from_secs(number(&format!("{prefix}-reset"))?).saturating_sub(now))
     });
     // Any other 403 is about one repository, and must not hold up the token's others.
     let is_limited = code == StatusCode::TOO_MANY_REQUESTS
@@ -68,7 +66,7 @@ pub fn hold(
     let asked = number("retry-after").map(Duration::from_secs).or(reset);
     asked
         .or(is_limited.then_some(DEFAULT_HOLD))
-        .map(|it| it.min(LONGEST_HOLD))
+        .map(|hold| hold.min(LONGEST_HOLD))
 }
 
 #[cfg(test)]
@@ -107,7 +105,7 @@ mod tests {
                 None,
             ),
         ] {
-            let pairs = headers.split(' ').filter_map(|it| it.split_once('='));
+            let pairs = headers.split(' ').filter_map(|word| word.split_once('='));
             let map = pairs.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
             let found = hold(code.try_into().unwrap(), &map.collect(), body, now);
             assert_eq!(found, seconds.map(Duration::from_secs), "{code} {headers}");

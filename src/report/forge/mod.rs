@@ -3,6 +3,7 @@
 mod api;
 mod azure;
 mod bitbucket;
+mod contract;
 mod gitea;
 mod github;
 mod gitlab;
@@ -13,119 +14,21 @@ mod poster;
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use reqwest::{Client, RequestBuilder, StatusCode};
-use schemars::JsonSchema;
-use secrecy::ExposeSecret;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use url::Url;
 
 use self::{
     api::Api,
+    contract::{Contract, State, Status, Subject},
     poster::{Poster, When},
 };
-use super::{brief, cut, printable, verdict};
+use super::{brief, printable, verdict};
 use crate::{
-    model::{Conclusion, Event, Finding, Json, Outcome, Revision, Sink},
-    source::{Access, Login, git::Address},
+    model::{Conclusion, Outcome, prelude::*},
+    source::{Access, git::Address},
 };
 
+pub use contract::Provider;
 pub use poster::Backlog;
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Provider {
-    Github,
-    Gitlab,
-    Gitea,
-    Forgejo,
-    BitbucketCloud,
-    BitbucketDataCenter,
-    AzureDevops,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
-    Pending,
-    Success,
-    Failure,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Status {
-    state: State,
-    description: String,
-}
-
-/// A forge's words for pending, success and failure.
-struct Words([&'static str; 3]);
-
-impl Words {
-    fn of(&self, status: &Status) -> &'static str {
-        self.0[status.state as usize]
-    }
-
-    fn read(&self, status: &Value, key: &str) -> Status {
-        let state = match self.0.iter().position(|it| status[key] == *it) {
-            Some(0) => State::Pending,
-            Some(1) => State::Success,
-            _ => State::Failure,
-        };
-        Status {
-            state,
-            description: status["description"].text().to_owned(),
-        }
-    }
-}
-
-/// Whose statuses these are.
-struct Subject {
-    /// The repository in the API, without a slash at the end.
-    base: String,
-    context: String,
-    target_url: Option<String>,
-}
-
-/// A part of a commit's statuses.
-#[derive(Clone, Copy)]
-struct Page {
-    /// The first is 1.
-    number: usize,
-    /// How many statuses the earlier pages had.
-    skipped: usize,
-}
-
-impl Page {
-    const SIZE: usize = 100;
-}
-
-/// How one forge's API reads and writes the status of a commit in one repository and context.
-trait Contract: Send + Sync {
-    fn read(&self, client: &Client, sha: &str, page: Page) -> RequestBuilder;
-    /// The statuses in the answer to `read`, of whichever context.
-    fn entries<'a>(&self, answer: &'a Value) -> &'a [Value];
-    fn newest(&self, entries: &[Value]) -> Option<Status>;
-    fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder;
-
-    fn authorize(&self, request: RequestBuilder, login: &Login) -> RequestBuilder {
-        request.bearer_auth(login.secret.expose_secret())
-    }
-
-    /// As much of a description as the forge takes.
-    fn fit(&self, description: &str) -> String {
-        cut(description, 255)
-    }
-
-    /// The least time between two posts.
-    fn pace(&self) -> Duration {
-        Duration::ZERO
-    }
-
-    /// Whether a refusal means only that there is nothing to read, or nothing to change.
-    fn is_harmless(&self, _is_post: bool, _: StatusCode, _body: &str) -> bool {
-        false
-    }
-}
 
 pub struct Settings<'a> {
     pub provider: Provider,
@@ -150,13 +53,11 @@ impl Forge {
         if settings
             .api_url
             .as_ref()
-            .is_some_and(|it| it.authority().contains('@'))
+            .is_some_and(|url| url.authority().contains('@'))
         {
-            return Err(
-                Finding::new("the forge's API URL holds credentials").remedy(
-                    "move them to REPOT_COMMIT_STATUS_TOKEN, or to the Secret of commitStatus",
-                ),
-            );
+            let cause = "the forge's API URL holds credentials";
+            let remedy = "move them to REPOT_COMMIT_STATUS_TOKEN, or to the Secret of commitStatus";
+            return Err(Reason::InvalidSettings.finding(cause).remedy(remedy));
         }
         let base = place::locate(
             settings.provider,
@@ -238,13 +139,13 @@ impl Forge {
                 }
             }
             // Another path of the newest commit may be the fallback, and says nothing of this one.
-            Event::Concluded(it) | Event::AwaitsPerson(it)
-                if !(it.is_fallback
+            Event::Concluded(conclusion) | Event::AwaitsPerson(conclusion)
+                if !(conclusion.is_fallback
                     && newest
                         .as_ref()
-                        .is_some_and(|(newest, _)| *newest == it.revision)) =>
+                        .is_some_and(|(newest, _)| *newest == conclusion.revision)) =>
             {
-                self.conclude(it);
+                self.conclude(conclusion);
             }
             _ => {}
         }

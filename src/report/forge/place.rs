@@ -2,15 +2,16 @@
 
 use url::Url;
 
-use super::Provider;
-use crate::{model::Finding, source::git::Address};
+use super::contract::Provider;
+use crate::{model::prelude::*, source::git::Address};
 
 /// The repository's URL in the API, without a slash at the end.
 pub fn locate(provider: Provider, address: &Address, api: Option<&Url>) -> Result<Url, Finding> {
-    derive(provider, address, api).and_then(|it| Url::parse(&it).ok()).ok_or_else(|| {
-        Finding::new("the repository's address does not show where its forge is")
-            .remedy("check the provider, set the forge's API URL, and use the clone URL that the forge shows")
-    })
+    let remedy =
+        "check the provider, set the forge's API URL, and use the clone URL that the forge shows";
+    let cause = "the repository's address does not show where its forge is";
+    let url = derive(provider, address, api).and_then(|api| Url::parse(&api).ok());
+    url.ok_or_else(|| Reason::InvalidSettings.finding(cause).remedy(remedy))
 }
 
 /// The forge's web server. Over SSH it can only be guessed: the same host, with HTTPS.
@@ -31,7 +32,7 @@ fn derive(provider: Provider, address: &Address, api: Option<&Url>) -> Option<St
     let (name, folders) = segments.split_last()?;
     let folders: Vec<_> = folders.iter().map(String::as_str).collect();
     let (name, (owner, above)) = (name.trim_end_matches(".git"), folders.split_last()?);
-    let given = api.map(|it| it.as_str().trim_end_matches('/'));
+    let given = api.map(|url| url.as_str().trim_end_matches('/'));
     // The API URL without its `suffix`, or else the site with the folders that it is served under.
     let root = |suffix: &str, folders: &[&str]| match (given, address) {
         (Some(api), _) => Some(api.trim_end_matches(suffix).to_owned()),

@@ -10,10 +10,10 @@ use tokio::{
 };
 
 use super::{
-    State, Status,
     api::{Api, Failure, Kind},
+    contract::{State, Status},
 };
-use crate::model::{Event, Finding, Party, Sink};
+use crate::model::{Party, prelude::*};
 
 /// How many commits' statuses are kept, for a forge that is down and to know what it has.
 const MEMORY: usize = 50;
@@ -39,7 +39,7 @@ struct Wish {
 }
 
 /// The forge's answers to one state of one commit. They outlast a wish, which a sync repeats.
-struct Refusal {
+struct RefusedPost {
     sha: String,
     state: State,
     problem: Finding,
@@ -48,7 +48,7 @@ struct Refusal {
     was_posted: bool,
 }
 
-impl Refusal {
+impl RefusedPost {
     fn is_of(&self, wish: &Wish) -> bool {
         self.sha == wish.sha && self.state == wish.status.state
     }
@@ -117,7 +117,7 @@ struct Worker {
     events: Sink,
     wishes: Vec<Wish>,
     newest: HashMap<String, Option<Status>>,
-    refusals: Vec<Refusal>,
+    refusals: Vec<RefusedPost>,
     /// The token that the refusals were for.
     secret: Option<SecretString>,
     /// The commit of the last wish.
@@ -179,7 +179,7 @@ impl Worker {
     fn add(&mut self, mut wish: Wish) {
         wish.status.description = self.api.contract.fit(&wish.status.description);
         if matches!(wish.condition, When::Changed | When::OtherState) {
-            self.wishes.retain(|it| it.sha != wish.sha);
+            self.wishes.retain(|other| other.sha != wish.sha);
         }
         self.latest.clone_from(&wish.sha);
         self.wishes.push(wish);
@@ -188,7 +188,7 @@ impl Worker {
     }
 
     /// The refusal for which a wish is no longer sent. A look at the latest commit harms nobody, and goes on.
-    fn last_word(&self, wish: &Wish) -> Option<&Refusal> {
+    fn last_word(&self, wish: &Wish) -> Option<&RefusedPost> {
         self.refusals.iter().find(|refusal| {
             refusal.is_of(wish)
                 && refusal.tries_left == 0
@@ -200,12 +200,10 @@ impl Worker {
         let Kind::Refused(tries) = failure.kind else {
             return;
         };
-        let earlier = self
-            .refusals
-            .extract_if(.., |refusal| refusal.is_of(wish))
-            .last();
+        let refused = self.refusals.extract_if(.., |refusal| refusal.is_of(wish));
+        let earlier = refused.last();
         let earlier = earlier.filter(|refusal| refusal.was_posted == was_posted);
-        self.refusals.push(Refusal {
+        self.refusals.push(RefusedPost {
             sha: wish.sha.clone(),
             state: wish.status.state,
             problem: failure.problem.clone(),
@@ -264,9 +262,11 @@ impl Worker {
         let is_due = match (wish.condition, &newest) {
             (_, None) => true,
             (When::Absent, _) => false,
-            (When::Pending, Some(it)) => it.state == State::Pending && *it != wish.status,
-            (When::OtherState, Some(it)) => it.state != wish.status.state,
-            (When::Changed, Some(it)) => *it != wish.status,
+            (When::Pending, Some(status)) => {
+                status.state == State::Pending && *status != wish.status
+            }
+            (When::OtherState, Some(status)) => status.state != wish.status.state,
+            (When::Changed, Some(status)) => *status != wish.status,
         };
         if is_due {
             let posted = self.api.post(&wish.sha, &wish.status).await;

@@ -9,7 +9,7 @@ use std::{
 use percent_encoding::percent_decode_str;
 use url::{Host, Position, Url};
 
-use crate::model::Finding;
+use crate::model::prelude::*;
 
 /// The starts of tokens that are written in the place of a URL's user. The `GitSync`'s schema has them too.
 const TOKENS: [&str; 7] = [
@@ -46,12 +46,13 @@ impl Address {
         let url = Url::parse(text).ok()?;
         let is_ssh = matches!(url.scheme(), "ssh" | "git+ssh");
         if url.password().is_some() || (is_token(url.username()) && !is_ssh) {
-            return Some(Err(Finding::new("the repository's URL holds credentials")
-                .remedy("move them to REPOT_GIT_USERNAME and REPOT_GIT_PASSWORD, or to the Secret of secretRef")));
+            let cause = "the repository's URL holds credentials";
+            let remedy = "move them to REPOT_GIT_USERNAME and REPOT_GIT_PASSWORD, or to the Secret of secretRef";
+            return Some(Err(Reason::InvalidSettings.finding(cause).remedy(remedy)));
         }
         if is_ssh {
             let path = percent_decode_str(url.path()).decode_utf8().ok()?;
-            let home = path.strip_prefix('/').filter(|it| it.starts_with('~'));
+            let home = path.strip_prefix('/').filter(|path| path.starts_with('~'));
             return ssh(&url, home.unwrap_or(&path)).map(Ok);
         }
         matches!(url.scheme(), "http" | "https").then_some(Ok(Self::Web(url)))
@@ -72,8 +73,8 @@ impl Address {
             Self::Ssh { path, .. } => path.as_str().into(),
             Self::Local(path) => path.to_string_lossy(),
         };
-        let parts = path.split('/').filter(|it| !it.is_empty());
-        parts.map(|it| it.replace(' ', "%20")).collect()
+        let parts = path.split('/').filter(|part| !part.is_empty());
+        parts.map(|part| part.replace(' ', "%20")).collect()
     }
 
     /// Whether both name one repository, however they are spelt, and over whichever protocol.
@@ -111,10 +112,8 @@ impl Address {
             (Self::Ssh { .. }, "v3") => place == 0 && count == 4,
             _ => matches!(part, "" | "_git"),
         };
-        let kept = parts
-            .iter()
-            .enumerate()
-            .filter(|(place, part)| !is_added(*place, part));
+        let numbered = parts.iter().enumerate();
+        let kept = numbered.filter(|(place, part)| !is_added(*place, part));
         [site.unwrap_or(host).to_owned()]
             .into_iter()
             .chain(kept.map(|(_, part)| part.clone()))
@@ -127,7 +126,7 @@ impl Address {
             let mut parts: Vec<_> = base.trim_end_matches('/').split('/').collect();
             for part in relative.split('/') {
                 match part {
-                    ".." => drop(parts.pop_if(|it| !it.is_empty())),
+                    ".." => drop(parts.pop_if(|part| !part.is_empty())),
                     "." | "" => {}
                     _ => parts.push(part),
                 }
@@ -151,7 +150,7 @@ fn is_token(user: &str) -> bool {
 
 /// `[USER@]HOST:PATH`. Without a user the host needs a dot, or any misspelt URL would be one.
 fn scp_like(text: &str) -> Option<Address> {
-    let end = text.find("]:").map(|it| it + 1).or(text.find(':'))?;
+    let end = text.find("]:").map(|at| at + 1).or(text.find(':'))?;
     let (server, path) = (&text[..end], &text[end + 1..]);
     if server.contains('/') || !server.contains(['@', '.']) || path.contains('@') {
         return None;
@@ -161,7 +160,7 @@ fn scp_like(text: &str) -> Option<Address> {
 }
 
 fn ssh(url: &Url, path: &str) -> Option<Address> {
-    let user = Some(url.username()).filter(|it| !it.is_empty());
+    let user = Some(url.username()).filter(|user| !user.is_empty());
     let (host, port) = (Host::parse(url.host_str()?).ok()?, url.port().unwrap_or(22));
     let server = Url::parse(&format!("ssh://{}@{host}:{port}", user.unwrap_or("git"))).ok()?;
     (!path.is_empty()).then(|| Address::Ssh {
@@ -181,7 +180,8 @@ impl FromStr for Address {
                 _ => std::path::absolute(text).ok(),
             };
             path.map(Self::Local).ok_or_else(|| {
-                Finding::new("the repository is neither an HTTP, HTTPS or SSH URL nor a local path")
+                Reason::InvalidSettings
+                    .finding("the repository is neither an HTTP, HTTPS or SSH URL nor a local path")
                     .remedy("use the repository's clone URL")
             })
         })

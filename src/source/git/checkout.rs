@@ -12,7 +12,7 @@ use git2::{
 use tempfile::TempDir;
 
 use super::{Remote, submodule::Modules};
-use crate::model::{Finding, Origin};
+use crate::model::prelude::*;
 
 /// What a file or a folder takes on disk, however small it is.
 const BLOCK: u64 = 4096;
@@ -53,9 +53,9 @@ impl Remote {
             let checked = signers.keyring()?.check(&self.open()?, commit);
             checked.map_err(Fault::Invalid)?;
         }
-        let folder =
-            TempDir::new_in(&self.workspace.folder).and_then(|it| Ok((fs::canonicalize(&it)?, it)));
-        let (root, folder) = folder.map_err(|it| self.discard(&it.to_string()))?;
+        let folder = TempDir::new_in(&self.workspace.folder)
+            .and_then(|folder| Ok((fs::canonicalize(&folder)?, folder)));
+        let (root, folder) = folder.map_err(|error| self.discard(&error.to_string()))?;
         let mut checkout = Checkout {
             _folder: folder,
             root,
@@ -63,10 +63,10 @@ impl Remote {
                 .open()?
                 .find_commit(commit)
                 .ok()
-                .and_then(|it| {
+                .and_then(|commit| {
                     Some(format!(
                         "{:.200}",
-                        String::from_utf8_lossy(it.summary_bytes()?)
+                        String::from_utf8_lossy(commit.summary_bytes()?)
                     ))
                 })
                 .unwrap_or_default(),
@@ -74,7 +74,7 @@ impl Remote {
             scope: Some(
                 scope
                     .components()
-                    .filter(|it| *it != Component::CurDir)
+                    .filter(|part| *part != Component::CurDir)
                     .collect(),
             ),
             room: self.workspace.limit.as_u64(),
@@ -88,33 +88,35 @@ impl Checkout {
     fn add(&mut self, remote: &Remote, commit: Oid, at: &Path, depth: usize) -> Result<(), Fault> {
         let repository = remote.open()?;
         let links = self.write(&repository, commit, at);
-        let links = links.map_err(|it| remote.discard(&it.to_string()))?;
+        let links = links.map_err(|error| remote.discard(&error.to_string()))?;
         let links = links.ok_or_else(|| remote.too_large())?;
         if links.is_empty() {
             return Ok(());
         }
         let origin = Origin::file(&at.join(".gitmodules").to_string_lossy());
         let modules = Modules::read(&repository, commit, &remote.workspace)
-            .map_err(|it| Fault::Invalid(it.at(origin)))?;
+            .map_err(|finding| Fault::Invalid(finding.at(origin)))?;
         for (path, commit) in links {
             let place = at.join(&path);
-            let blame = |it: Finding| it.at(Origin::file(&place.to_string_lossy()));
+            let blame = |finding: Finding| finding.at(Origin::file(&place.to_string_lossy()));
             let Some(url) = modules.url(&path) else {
                 self.skipped.push(place);
                 continue;
             };
             let is_inside = place
                 .components()
-                .all(|it| matches!(it, Component::Normal(_)))
-                && !place.ancestors().any(|it| self.root.join(it).is_symlink());
+                .all(|part| matches!(part, Component::Normal(_)))
+                && !place
+                    .ancestors()
+                    .any(|path| self.root.join(path).is_symlink());
             if depth == DEEPEST_SUBMODULE || !is_inside {
-                let cause =
-                    "the submodule is nested too deeply, or its path leads out of the repository";
-                return Err(Fault::Invalid(blame(Finding::new(cause))));
+                return Err(Fault::Invalid(blame(Reason::PathEscapes.finding(
+                    "the submodule is nested too deeply, or its path leads out of the repository",
+                ))));
             }
             let module = remote
                 .submodule(url, commit)
-                .map_err(|it| Fault::Invalid(blame(it)))?;
+                .map_err(|finding| Fault::Invalid(blame(finding)))?;
             module.fetch_pinned(commit).map_err(blame)?;
             self.add(&module, commit, &place, depth + 1)?;
         }
@@ -143,10 +145,8 @@ impl Checkout {
                 let name = String::from_utf8_lossy(entry.name_bytes());
                 links.push((Path::new(parent).join(&*name), entry.id()));
             }
-            size += objects
-                .read_header(entry.id())
-                .map_or(0, |(length, _)| length as u64)
-                .max(BLOCK);
+            let header = objects.read_header(entry.id());
+            size += header.map_or(0, |(length, _)| length as u64).max(BLOCK);
             if size > self.room {
                 TreeWalkResult::Abort
             } else {
@@ -183,20 +183,19 @@ impl Checkout {
         let inside = self
             .skipped
             .iter()
-            .filter(move |it| it.starts_with(path.strip_prefix(".").unwrap_or(path)));
-        inside.map(|it| {
-            Finding::new("skipped: .gitmodules gives this submodule no url, or update = none")
-                .at(Origin::file(&it.to_string_lossy()))
+            .filter(move |skipped| skipped.starts_with(path.strip_prefix(".").unwrap_or(path)));
+        inside.map(|path| {
+            Reason::Ignored
+                .finding("skipped: .gitmodules gives this submodule no url, or update = none")
+                .at(Origin::file(&path.to_string_lossy()))
         })
     }
 }
 
 /// The `.sourceignore` files above a folder, which count inside it, if all are plain files.
 fn ignore_files(root: &Tree, folder: &Path) -> Option<Vec<(PathBuf, Oid)>> {
-    let paths = folder
-        .ancestors()
-        .skip(1)
-        .map(|above| above.join(".sourceignore"));
+    let ancestors = folder.ancestors();
+    let paths = ancestors.skip(1).map(|above| above.join(".sourceignore"));
     let entries = paths.filter_map(|path| Some((root.get_path(&path).ok()?, path)));
     let plain = [FileMode::Blob, FileMode::BlobExecutable].map(i32::from);
     entries

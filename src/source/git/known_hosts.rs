@@ -7,7 +7,7 @@ use ssh_key::{
 };
 use wildmatch::WildMatch;
 
-use crate::model::Finding;
+use crate::model::prelude::*;
 
 /// The algorithms of a host key, by the name of its type.
 const ALGORITHMS: [(&str, &str); 5] = [
@@ -33,18 +33,18 @@ impl HostKeys {
             _ => format!("[{host}]:{port}"),
         };
         let entries = KnownHosts::new(text).flatten();
-        let entries: Vec<_> = entries.filter(|it| names(it, &name)).collect();
+        let entries: Vec<_> = entries.filter(|entry| names(entry, &name)).collect();
         let keys = |marker| {
-            let marked = entries.iter().filter(|it| it.marker() == marker);
-            marked.map(|it| it.public_key().clone()).collect::<Vec<_>>()
+            let marked = entries.iter().filter(|entry| entry.marker() == marker);
+            marked
+                .map(|entry| entry.public_key().clone())
+                .collect::<Vec<_>>()
         };
         let trusted = keys(None);
         if trusted.is_empty() {
-            return Err(
-                Finding::new(format!("{origin} has no key for {name}")).remedy(format!(
-                    "check what `ssh-keyscan -p {port} {host}` prints, and add it"
-                )),
-            );
+            let cause = format!("{origin} has no key for {name}");
+            let remedy = format!("check what `ssh-keyscan -p {port} {host}` prints, and add it");
+            return Err(Reason::UnknownHost.finding(cause).remedy(remedy));
         }
         Ok(Self {
             origin: origin.to_owned(),
@@ -57,17 +57,16 @@ impl HostKeys {
     pub fn algorithms(&self) -> String {
         let mut algorithms = ALGORITHMS;
         algorithms.sort_by_key(|(kind, _)| {
-            !self
-                .trusted
-                .iter()
-                .any(|it| it.algorithm().as_str() == *kind)
+            let mut trusted = self.trusted.iter();
+            !trusted.any(|key| key.algorithm().as_str() == *kind)
         });
-        algorithms.map(|it| it.1).join(",")
+        algorithms.map(|pair| pair.1).join(",")
     }
 
     pub fn check(&self, shown: &[u8]) -> Result<(), String> {
         let shown = PublicKey::from_bytes(shown).map_err(|_| "its host key cannot be read")?;
-        let is_among = |keys: &[PublicKey]| keys.iter().any(|it| it.key_data() == shown.key_data());
+        let is_among =
+            |keys: &[PublicKey]| keys.iter().any(|key| key.key_data() == shown.key_data());
         let (origin, print) = (&self.origin, shown.fingerprint(HashAlg::Sha256));
         if is_among(&self.revoked) {
             Err(format!("its host key {print} is revoked in {origin}"))
@@ -89,10 +88,10 @@ fn names(entry: &Entry, name: &str) -> bool {
         }
         HostPatterns::Patterns(patterns) => {
             let matches = |pattern: &str| WildMatch::new(&pattern.to_lowercase()).matches(name);
-            patterns.iter().any(|it| matches(it))
+            patterns.iter().any(|pattern| matches(pattern))
                 && !patterns
                     .iter()
-                    .filter_map(|it| it.strip_prefix('!'))
+                    .filter_map(|pattern| pattern.strip_prefix('!'))
                     .any(matches)
         }
     }
@@ -120,7 +119,7 @@ mod tests {
         ] {
             let keys = HostKeys::new(&text.replace("KEY", &line), "", "git.example.com", port);
             assert_eq!(
-                keys.is_ok_and(|it| it.check(&shown).is_ok()),
+                keys.is_ok_and(|keys| keys.check(&shown).is_ok()),
                 is_trusted,
                 "{text}"
             );

@@ -30,7 +30,7 @@ use walkdir::WalkDir;
 
 use self::{pace::Pace, transport::Link};
 use super::Access;
-use crate::model::{Event, Finding, Revision, Sink};
+use crate::model::prelude::*;
 
 pub use address::Address;
 pub use checkout::{Checkout, Fault};
@@ -40,8 +40,7 @@ pub use transport::register_transport;
 const FETCHED: &str = "refs/repot/fetched";
 /// Each fetch adds a pack and its index, and libgit2 never merges them.
 const MOST_PACKS: usize = 250;
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_mins(1);
+
 /// A fetch that lasts longer is spoken of.
 const NOTABLE: Duration = Duration::from_secs(10);
 
@@ -61,7 +60,8 @@ impl Workspace {
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir()
             .map_err(|error| {
-                Finding::new(format!("cannot create a folder for the clone: {error}"))
+                Reason::LocalFailure
+                    .finding(format!("cannot create a folder for the clone: {error}"))
                     .remedy("set TMPDIR to a folder that repot may write")
             })?;
         Ok(Arc::new(Self {
@@ -78,8 +78,9 @@ impl Workspace {
     fn clone_size(&self) -> u64 {
         let files = WalkDir::new(self.clone_path())
             .into_iter()
-            .filter_map(|it| fs::metadata(it.ok()?.path()).ok());
-        files.filter(fs::Metadata::is_file).map(|it| it.len()).sum()
+            .filter_map(|entry| fs::metadata(entry.ok()?.path()).ok());
+        let plain = files.filter(fs::Metadata::is_file);
+        plain.map(|metadata| metadata.len()).sum()
     }
 
     /// The next fetch starts afresh.
@@ -163,7 +164,7 @@ impl Remote {
                 fetch.filter(|(_, start)| !has_spoken && start.elapsed() >= NOTABLE)
             {
                 has_spoken = true;
-                events(Event::Warning(Finding::new(format!(
+                events(Event::Warning(Reason::Progressing.finding(format!(
                     "the fetch of {address} has lasted {}, and goes on while it advances",
                     humantime::format_duration(NOTABLE)
                 ))));
@@ -194,44 +195,25 @@ impl Remote {
 
     fn resolve(&self, pace: &Pace) -> Result<Oid, Finding> {
         let packs = fs::read_dir(self.clone_path().join("objects/pack"));
-        if packs.is_ok_and(|it| it.count() > 2 * MOST_PACKS) {
+        if packs.is_ok_and(|packs| packs.count() > 2 * MOST_PACKS) {
             self.workspace.discard_clone();
         }
         let repository = self.open()?;
         let commit = |name: &str| {
-            repository
-                .revparse_single(name)
-                .and_then(|it| it.peel_to_commit())
-                .map(|it| it.id())
+            let commit = repository.revparse_single(name)?.peel_to_commit();
+            commit.map(|commit| commit.id())
         };
-        let mut link =
-            Link::new(&repository, &self.address, &self.access, pace).map_err(|it| Finding {
-                cause: format!("cannot fetch {}: {}", self.address, it.cause),
-                ..it
-            })?;
+        let mut link = Link::new(&repository, &self.address, &self.access, pace)
+            .map_err(|problem| problem.after(&format!("cannot fetch {}", self.address)))?;
         // To sign in is no part of the listing.
         pace.start_listing();
         let (heads, default) = self.list(&mut link)?;
 
         let wanted = self.reference.as_deref().unwrap_or("HEAD");
         let names = full_names(wanted);
-        let absent = || match &self.reference {
-            Some(_) => Finding::new(format!(
-                "{} has no branch, tag or commit {wanted}",
-                self.address
-            ))
-            .remedy("correct the ref"),
-            None => Finding::new(format!(
-                "{} has no commit on its default branch",
-                self.address
-            ))
-            .remedy("push one, or name another ref"),
-        };
-        let (known, refspecs, fetched) = match heads
-            .iter()
-            .filter(|(name, _)| names.contains(name))
-            .collect::<Vec<_>>()[..]
-        {
+
+        let matching = heads.iter().filter(|(name, _)| names.contains(name));
+        let (known, refspecs, fetched) = match matching.collect::<Vec<_>>()[..] {
             [(name, oid)] => {
                 *self.names.lock() = match default {
                     Some(branch) if name == "HEAD" || *name == branch => {
@@ -241,16 +223,15 @@ impl Remote {
                 };
                 (oid.to_string(), vec![format!("+{name}:{FETCHED}")], FETCHED)
             }
-            [] if is_hash(wanted) => (
-                wanted.to_owned(),
-                ["heads", "tags"]
-                    .map(|it| format!("+refs/{it}/*:refs/repot/{it}/*"))
-                    .into(),
-                wanted,
-            ),
-            [] => return Err(absent()),
+            [] if is_hash(wanted) => {
+                let all =
+                    ["heads", "tags"].map(|kind| format!("+refs/{kind}/*:refs/repot/{kind}/*"));
+                (wanted.to_owned(), all.into(), wanted)
+            }
+            [] => return Err(self.absent()),
             _ => {
-                return Err(Finding::new(format!("{wanted} is both a branch and a tag"))
+                return Err(Reason::RefNotFound
+                    .finding(format!("{wanted} is both a branch and a tag"))
                     .remedy(format!("set the ref to {} or {}", names[1], names[2])));
             }
         };
@@ -258,17 +239,25 @@ impl Remote {
             return Ok(commit);
         }
         self.download(&mut link.0, &refspecs, &known, pace)?;
-        commit(fetched).map_err(|error| match error.code() {
-            ErrorCode::NotFound
-            | ErrorCode::InvalidSpec
-            | ErrorCode::Peel
-            | ErrorCode::Ambiguous
-                if fetched != FETCHED =>
-            {
-                absent()
+        commit(fetched).map_err(|error| {
+            use ErrorCode::{Ambiguous, InvalidSpec, NotFound, Peel};
+            match error.code() {
+                NotFound | InvalidSpec | Peel | Ambiguous if fetched != FETCHED => self.absent(),
+                _ => self.discard(error.message()),
             }
-            _ => self.discard(error.message()),
         })
+    }
+
+    fn absent(&self) -> Finding {
+        let (lack, remedy) = match &self.reference {
+            Some(wanted) => (format!("branch, tag or commit {wanted}"), "correct the ref"),
+            None => (
+                "commit on its default branch".to_owned(),
+                "push one, or name another ref",
+            ),
+        };
+        let cause = format!("{} has no {lack}", self.address);
+        Reason::RefNotFound.finding(cause).remedy(remedy)
     }
 
     fn download(
@@ -279,7 +268,11 @@ impl Remote {
         pace: &Pace,
     ) -> Result<(), Finding> {
         let workspace = &self.workspace;
-        let earlier = workspace.too_large.lock().clone().filter(|it| it.0 == head);
+        let earlier = workspace
+            .too_large
+            .lock()
+            .clone()
+            .filter(|known| known.0 == head);
         if let Some((_, true)) = earlier {
             return Err(self.too_large());
         }
@@ -315,11 +308,9 @@ impl Remote {
 
     /// Whether `old` is known to be in the history of `new`, which has been fetched.
     pub async fn descends(&self, new: &Revision, old: &Revision) -> bool {
-        let (path, new, old) = (
-            self.workspace.clone_path(),
-            new.id().parse(),
-            old.id().parse(),
-        );
+        let path = self.workspace.clone_path();
+        let new = new.id().parse();
+        let old = old.id().parse();
         let descends = move || Repository::open_bare(path)?.graph_descendant_of(new?, old?);
         matches!(tokio::task::spawn_blocking(descends).await, Ok(Ok(true)))
     }
@@ -330,16 +321,17 @@ impl Remote {
         } else {
             ""
         };
-        Finding::new(format!(
-            "{whole}{} is larger than the limit of {}",
-            self.address, self.workspace.limit
-        ))
-        .remedy("keep the manifests in a repository of their own, or raise --max-repo-size")
+        Reason::LimitExceeded
+            .finding(format!(
+                "{whole}{} is larger than the limit of {}",
+                self.address, self.workspace.limit
+            ))
+            .remedy("keep the manifests in a repository of their own, or raise --max-repo-size")
     }
 
     fn discard(&self, cause: &str) -> Finding {
         self.workspace.discard_clone();
-        Finding::new(format!(
+        Reason::FetchFailed.finding(format!(
             "the clone of {} has failed, and will be made anew: {}",
             self.address,
             cause.trim()
@@ -353,24 +345,25 @@ impl Remote {
             Repository::init_bare(&path)
         });
         opened.map_err(|error: git2::Error| {
-            Finding::new(format!("cannot create the clone: {}", error.message()))
+            Reason::LocalFailure.finding(format!("cannot create the clone: {}", error.message()))
         })
     }
 
     fn explain(&self, error: &git2::Error) -> Finding {
         // libgit2 has no code for this, but quotes the name of the format.
         if error.class() != ErrorClass::Net && error.message().contains("'sha256") {
-            return Finding::new(format!(
-                "{} is a SHA-256 repository, and repot reads only those with SHA-1",
-                self.address
-            ))
-            .remedy("push the files to one that is made with `git init --object-format=sha1`");
+            return Reason::FetchFailed
+                .finding(format!(
+                    "{} is a SHA-256 repository, and repot reads only those with SHA-1",
+                    self.address
+                ))
+                .remedy("push the files to one that is made with `git init --object-format=sha1`");
         }
         let cause = match &self.address {
             Address::Local(path) if !path.is_dir() => "there is no such folder",
             _ => error.message(),
         };
-        Finding::new(format!("cannot fetch {}: {}", self.address, cause.trim()))
+        Reason::FetchFailed.finding(format!("cannot fetch {}: {}", self.address, cause.trim()))
     }
 }
 

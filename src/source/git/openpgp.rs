@@ -23,7 +23,7 @@ pub fn armored(text: &str) -> Option<Vec<SignedPublicKey>> {
 
 pub fn binary(bytes: &[u8]) -> Option<Vec<SignedPublicKey>> {
     let keys: Result<Vec<_>, _> = SignedPublicKey::from_bytes_many(bytes).ok()?.collect();
-    keys.ok().filter(|it| !it.is_empty())
+    keys.ok().filter(|keys| !keys.is_empty())
 }
 
 /// The error goes on from "the commit".
@@ -36,31 +36,29 @@ pub fn check(keys: &[SignedPublicKey], signature: &[u8], content: &[u8]) -> Resu
     ) {
         return Err("is signed with a broken hash, MD5 or SHA-1".to_owned());
     }
-    let (mut is_known, mut standings) = (false, Vec::new());
+    let (mut is_known, mut validities) = (false, Vec::new());
     for key in keys {
         is_known |= names(&signature, &key.primary_key);
         if signature.verify(&key.primary_key, content).is_ok() {
-            standings.push(standing(key));
+            validities.push(validity(key));
         }
         for subkey in &key.public_subkeys {
             is_known |= names(&signature, &subkey.key);
             if signature.verify(&subkey.key, content).is_ok() {
-                standings.push(standing(key).and(subkey_standing(key, subkey)));
+                validities.push(validity(key).and(subkey_validity(key, subkey)));
             }
         }
     }
     // Among several exports of one key, a revocation wins over all, and a renewal over an expiry.
-    match standings
+    match validities
         .into_iter()
-        .min_by_key(|it| (*it != Err(REVOKED), it.is_err()))
+        .min_by_key(|verdict| (*verdict != Err(REVOKED), verdict.is_err()))
     {
-        Some(standing) => standing.map_err(|it| format!("is signed with a key that {it}")),
+        Some(validity) => validity.map_err(|fault| format!("is signed with a key that {fault}")),
         None if is_known => Err(MISMATCH.to_owned()),
         None => {
-            let prints = signature
-                .issuer_fingerprint()
-                .into_iter()
-                .map(|it| hex::encode_upper(it.as_bytes()));
+            let issuers = signature.issuer_fingerprint().into_iter();
+            let prints = issuers.map(|print| hex::encode_upper(print.as_bytes()));
             let ids = signature.issuer_key_id().into_iter().map(hex::encode_upper);
             Err(unknown(prints.chain(ids).next().unwrap_or_default()))
         }
@@ -74,35 +72,36 @@ fn names(signature: &Signature, key: &impl KeyDetails) -> bool {
         || signature.issuer_key_id().contains(&&key.legacy_key_id())
 }
 
-fn standing(key: &SignedPublicKey) -> Result<(), &'static str> {
+fn validity(key: &SignedPublicKey) -> Result<(), &'static str> {
     let (primary, details) = (&key.primary_key, &key.details);
     if !details.revocation_signatures.is_empty() {
         return Err(REVOKED);
     }
     let of_users = details.users.iter().flat_map(|user| {
-        user.signatures.iter().filter(|it| {
-            it.typ() != Some(SignatureType::CertRevocation)
-                && it
+        user.signatures.iter().filter(|signature| {
+            signature.typ() != Some(SignatureType::CertRevocation)
+                && signature
                     .verify_certification(primary, Tag::UserId, &user.id)
                     .is_ok()
         })
     });
-    let direct = details
-        .direct_signatures
-        .iter()
-        .filter(|it| it.verify_key(primary).is_ok());
-    unexpired(primary, of_users.max_by_key(|it| it.created()))?;
-    unexpired(primary, direct.max_by_key(|it| it.created()))
+    let direct_signatures = details.direct_signatures.iter();
+    let direct = direct_signatures.filter(|signature| signature.verify_key(primary).is_ok());
+    unexpired(
+        primary,
+        of_users.max_by_key(|signature| signature.created()),
+    )?;
+    unexpired(primary, direct.max_by_key(|signature| signature.created()))
 }
 
-fn subkey_standing(key: &SignedPublicKey, subkey: &SignedPublicSubKey) -> Result<(), &'static str> {
+fn subkey_validity(key: &SignedPublicKey, subkey: &SignedPublicSubKey) -> Result<(), &'static str> {
     let bindings = || subkey.signatures.iter();
-    if bindings().any(|it| it.typ() == Some(SignatureType::SubkeyRevocation)) {
+    if bindings().any(|signature| signature.typ() == Some(SignatureType::SubkeyRevocation)) {
         return Err(REVOKED);
     }
-    let newest = bindings().max_by_key(|it| it.created());
+    let newest = bindings().max_by_key(|signature| signature.created());
     if subkey.verify_bindings(&key.primary_key).is_err()
-        || !newest.is_some_and(|it| it.key_flags().sign())
+        || !newest.is_some_and(|signature| signature.key_flags().sign())
     {
         return Err("is not a signing key of its owner");
     }

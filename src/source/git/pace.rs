@@ -8,11 +8,13 @@ use std::{
 
 use parking_lot::Mutex;
 
+use crate::source::access::SILENCE_TIMEOUT;
+
 /// So many bytes are a step forward.
 const STEP: usize = 16 << 10;
 /// The time for a step while the refs are listed, and from then on, when the server has work to do.
 const WHILE_LISTING: Duration = Duration::from_secs(30);
-const WHILE_DOWNLOADING: Duration = super::SILENCE_TIMEOUT;
+const WHILE_DOWNLOADING: Duration = SILENCE_TIMEOUT;
 /// For so long, each byte of a new report on the making of the pack counts so many times. Git sends one a second.
 const LONGEST_PACKING: Duration = Duration::from_mins(10);
 const REPORT_WEIGHT: usize = 16;

@@ -10,7 +10,7 @@ use pgp::composed::SignedPublicKey;
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
 use super::openpgp;
-use crate::{model::Finding, source::Keys};
+use crate::{model::prelude::*, source::Keys};
 
 #[derive(Clone)]
 pub enum Signers {
@@ -33,10 +33,8 @@ impl Signers {
     }
 
     pub fn from_secret(keys: &Keys) -> Result<Self, Finding> {
-        let files = keys
-            .data
-            .iter()
-            .map(|(key, it)| (keys.origin(key), it.clone()));
+        let entries = keys.data.iter();
+        let files = entries.map(|(key, bytes)| (keys.origin(key), bytes.clone()));
         Keyring::new(keys.owner.clone(), files).map(Self::Fixed)
     }
 
@@ -46,7 +44,8 @@ impl Signers {
             Self::Path(path) => {
                 let origin = path.display().to_string();
                 let files = files(path).map_err(|error| {
-                    Finding::new(format!("cannot read the signers in {origin}: {error}"))
+                    Reason::InvalidCredential
+                        .finding(format!("cannot read the signers in {origin}: {error}"))
                 })?;
                 Keyring::new(origin, files)
             }
@@ -57,11 +56,11 @@ impl Signers {
 fn files(path: &Path) -> std::io::Result<Vec<(String, Vec<u8>)>> {
     let mut paths = vec![path.to_owned()];
     if path.is_dir() {
-        let entries = fs::read_dir(path)?.map(|it| Ok(it?.path()));
+        let entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
         paths = entries.collect::<std::io::Result<_>>()?;
-        paths.retain(|it| it.is_file());
+        paths.retain(|path| path.is_file());
     }
-    let read = |it: PathBuf| Ok((it.display().to_string(), fs::read(it)?));
+    let read = |path: PathBuf| Ok((path.display().to_string(), fs::read(path)?));
     paths.into_iter().map(read).collect()
 }
 
@@ -75,21 +74,22 @@ impl Keyring {
         for (name, bytes) in files {
             let (text, _, is_binary) = encoding_rs::UTF_8.decode(&bytes);
             let read = if text.contains(openpgp::ARMOR) {
-                openpgp::armored(&text).map(|it| pgp.extend(it))
+                openpgp::armored(&text).map(|keys| pgp.extend(keys))
             } else if is_binary {
-                openpgp::binary(&bytes).map(|it| pgp.extend(it))
+                openpgp::binary(&bytes).map(|keys| pgp.extend(keys))
             } else {
                 let lines = text.lines().map(str::trim);
-                let mut lines = lines.filter(|it| !it.is_empty() && !it.starts_with('#'));
-                lines.try_for_each(|it| ssh_key(it).map(|it| ssh.push(it)))
+                let mut lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+                lines.try_for_each(|line| ssh_key(line).map(|key| ssh.push(key)))
             };
             read.ok_or_else(|| {
-                Finding::new(format!("{name} holds something other than public keys"))
-                    .remedy(REMEDY)
+                let cause = format!("{name} holds something other than public keys");
+                Reason::InvalidCredential.finding(cause).remedy(REMEDY)
             })?;
         }
         if ssh.is_empty() && pgp.is_empty() {
-            return Err(Finding::new(format!("{origin} holds no signer's key")).remedy(REMEDY));
+            let cause = format!("{origin} holds no signer's key");
+            return Err(Reason::InvalidCredential.finding(cause).remedy(REMEDY));
         }
         Ok(Self { origin, ssh, pgp })
     }
@@ -103,17 +103,16 @@ impl Keyring {
             Err(_) => Err("is not signed".to_owned()),
         };
         checked.map_err(|cause| {
-            Finding::new(format!("the commit {cause}")).remedy(format!(
-                "push one that is signed with a key in {}",
-                self.origin
-            ))
+            let cause = format!("the commit {cause}");
+            let remedy = format!("push one that is signed with a key in {}", self.origin);
+            Reason::SignatureRefused.finding(cause).remedy(remedy)
         })
     }
 
     fn check_ssh(&self, signature: &[u8], content: &[u8]) -> Result<(), String> {
         let signature = SshSig::from_pem(signature).map_err(|_| UNREADABLE)?;
         let signer = signature.public_key();
-        let key = self.ssh.iter().find(|it| it.key_data() == signer);
+        let key = self.ssh.iter().find(|key| key.key_data() == signer);
         let key = key.ok_or_else(|| unknown(signer.fingerprint(HashAlg::Sha256)))?;
         key.verify("git", content, &signature)
             .map_err(|_| MISMATCH.to_owned())

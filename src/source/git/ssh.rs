@@ -11,10 +11,10 @@ use secrecy::{ExposeSecret, SecretString};
 use ssh2::{Channel, ErrorCode, MethodType, Session};
 use url::Url;
 
-use super::{CONNECT_TIMEOUT, known_hosts::HostKeys, pace::Pace, transport::failure};
+use super::{known_hosts::HostKeys, pace::Pace, transport::failure};
 use crate::{
-    model::Finding,
-    source::{Access, Credential},
+    model::prelude::*,
+    source::{Access, Credential, access::CONNECT_TIMEOUT},
 };
 
 /// libssh2's code for a key that the server has refused.
@@ -45,22 +45,21 @@ fn hurry(session: &Session, pace: &Pace) {
 
 impl Ssh {
     pub fn new(server: &Url, path: &str, access: &Access, pace: &Pace) -> Result<Self, Finding> {
-        let host = server
-            .host_str()
-            .unwrap_or_default()
-            .trim_matches(['[', ']']);
+        let written = server.host_str();
+        let host = written.unwrap_or_default().trim_matches(['[', ']']);
         let port = server.port().unwrap_or_default();
-        let known = access.known_hosts.as_ref().ok_or_else(|| {
-            Finding::new("its host key cannot be checked without known_hosts").remedy(
-                "put it in REPOT_GIT_KNOWN_HOSTS, or in known_hosts of the Secret of secretRef",
-            )
-        })?;
+        let known =
+            access.known_hosts.as_ref().ok_or_else(|| {
+                Reason::UnknownHost.finding("its host key cannot be checked without known_hosts")
+            .remedy("put it in REPOT_GIT_KNOWN_HOSTS, or in known_hosts of the Secret of secretRef")
+            })?;
         let identity = access.identity.as_ref().ok_or_else(|| {
-            Finding::new("SSH needs a private key")
+            Reason::InvalidCredential
+                .finding("SSH needs a private key")
                 .remedy("put it in REPOT_GIT_IDENTITY, or in identity of the Secret of secretRef")
         })?;
         if path.starts_with('-') {
-            return Err(Finding::new("its path would be taken for an option"));
+            return Err(Reason::InvalidSettings.finding("its path would be taken for an option"));
         }
         Ok(Self {
             server: (host.to_owned(), port),
@@ -81,20 +80,20 @@ impl Ssh {
         for address in self.server.to_socket_addrs()? {
             stream = stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
         }
-        stream.and_then(|it| it.set_nodelay(true).map(|()| it))
+        stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream))
     }
 
     fn start(&self) -> Result<UploadPack, String> {
         let broken = |error: ssh2::Error| format!("SSH has failed: {}", error.message());
         let mut session = Session::new().map_err(broken)?;
-        session.set_tcp_stream(self.dial().map_err(|it| it.to_string())?);
+        session.set_tcp_stream(self.dial().map_err(|error| error.to_string())?);
         session
             .method_pref(MethodType::HostKey, &self.host_keys.algorithms())
             .map_err(broken)?;
         hurry(&session, &self.pace);
         session.handshake().map_err(broken)?;
         self.host_keys
-            .check(session.host_key().map_or(&[], |it| it.0))?;
+            .check(session.host_key().map_or(&[], |key| key.0))?;
 
         hurry(&session, &self.pace);
         let passphrase = self.passphrase.as_ref().map(ExposeSecret::expose_secret);

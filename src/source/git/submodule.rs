@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use super::{Address, Remote, Workspace};
-use crate::model::Finding;
+use crate::model::prelude::*;
 
 /// The settings in `.gitmodules`, such as `submodule.NAME.url`.
 #[derive(Default)]
@@ -25,13 +25,15 @@ impl Modules {
         workspace: &Workspace,
     ) -> Result<Self, Finding> {
         let blob = repository.revparse_single(&format!("{commit}:.gitmodules"));
-        let Ok(blob) = blob.and_then(|it| it.peel_to_blob()) else {
+        let Ok(blob) = blob.and_then(|entry| entry.peel_to_blob()) else {
             return Ok(Self::default());
         };
         let text = encoding_rs::UTF_8.decode(blob.content()).0;
         // libgit2 would read the named file of this machine.
         if text.to_lowercase().contains("[include") {
-            return Err(Finding::new("it includes another file").remedy("remove the include"));
+            return Err(Reason::UnreadableFile
+                .finding("it includes another file")
+                .remedy("remove the include"));
         }
         let parse = || -> anyhow::Result<_> {
             let (file, mut settings) = (NamedTempFile::new_in(&workspace.folder)?, HashMap::new());
@@ -41,14 +43,15 @@ impl Modules {
                 .for_each(|entry| {
                     if entry.has_value() {
                         let [name, value] = [entry.name_bytes(), entry.value_bytes()]
-                            .map(|it| String::from_utf8_lossy(it).into_owned());
+                            .map(|bytes| String::from_utf8_lossy(bytes).into_owned());
                         settings.insert(name, value);
                     }
                 })?;
             Ok(Self(settings))
         };
         parse().map_err(|_| {
-            Finding::new("cannot read it")
+            Reason::UnreadableFile
+                .finding("cannot read it")
                 .remedy("`git config --list --file .gitmodules` names the line")
         })
     }
@@ -71,29 +74,31 @@ impl Remote {
         } else if self.address.url().is_none() {
             url.parse()?
         } else {
-            Address::remote(url).unwrap_or_else(|| {
-                Err(Finding::new("the submodule's URL is not HTTP, HTTPS or SSH, and only a local repository may name a local path")
-                    .remedy("correct it in .gitmodules"))
-            })?
+            let cause = "the submodule's URL is not HTTP, HTTPS or SSH, and only a local repository may name a local path";
+            let remedy = "correct it in .gitmodules";
+            Address::remote(url)
+                .ok_or_else(|| Reason::PathEscapes.finding(cause).remedy(remedy))??
         };
         address.url().map_or(Ok(()), &*self.access.admit)?;
         let is_ssh = matches!(address, Address::Ssh { .. });
         // A password suits one scheme and port. A key gives nothing away, so the host is enough.
-        let is_home = address
-            .url()
-            .zip(self.address.url())
-            .is_some_and(|(own, parent)| {
-                if is_ssh {
-                    own.host_str() == parent.host_str()
-                } else {
-                    own.origin() == parent.origin()
-                }
-            });
+        let urls = address.url().zip(self.address.url());
+        let is_home = urls.is_some_and(|(own, parent)| {
+            if is_ssh {
+                own.host_str() == parent.host_str()
+            } else {
+                own.origin() == parent.origin()
+            }
+        });
         let access = if is_home {
             self.access.clone()
         } else if is_ssh {
-            return Err(Finding::new(format!("the submodule {address} needs an SSH key, and credentials go only to the repository's own host"))
-                .remedy("give it a relative or a public HTTPS URL in .gitmodules, or update = none"));
+            let cause = format!(
+                "the submodule {address} needs an SSH key, and credentials go only to the repository's own host"
+            );
+            let remedy =
+                "give it a relative or a public HTTPS URL in .gitmodules, or update = none";
+            return Err(Reason::InvalidCredential.finding(cause).remedy(remedy));
         } else {
             self.access.anonymous().into()
         };

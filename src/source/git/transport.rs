@@ -11,7 +11,7 @@ use git2::{
 };
 
 use super::{Address, pace::Pace, ssh::Ssh, web::Web};
-use crate::{model::Finding, source::Access};
+use crate::{model::prelude::*, source::Access};
 
 const SCHEME: &str = "repot";
 
@@ -63,7 +63,7 @@ impl<'a> Link<'a> {
             None => address.to_string(),
         };
         let remote = repository.remote_anonymous(&url);
-        let link = Self(remote.map_err(|it| Finding::new(it.message()))?);
+        let link = Self(remote.map_err(|error| Reason::FetchFailed.finding(error.message()))?);
         CARRIER.set(carrier);
         Ok(link)
     }

@@ -18,7 +18,7 @@ use url::Url;
 
 use super::{Address, pace::Pace, transport::failure};
 use crate::{
-    model::{Finding, finding::root_cause},
+    model::{finding::root_cause, prelude::*},
     source::{Access, Login, MOST_REDIRECTS, Redirect, explain},
 };
 
@@ -50,7 +50,7 @@ impl Web {
         // Some servers speak the protocol only to an agent whose name starts so.
         let client = access.client()?.user_agent("git/2.0 (repot)");
         let client = client.build().map_err(|error| {
-            Finding::new(format!("cannot set up HTTPS: {}", root_cause(&error)))
+            Reason::LocalFailure.finding(format!("cannot set up HTTPS: {}", root_cause(&error)))
         })?;
         let (login, base) = (access.login()?, Address::Web(url.clone()).to_string());
         let named = login.as_ref().and_then(|login| login.username.as_ref());
@@ -120,8 +120,9 @@ impl Connection {
     /// The errors quote no answer, since a server may repeat the password in one.
     fn accept(&self, response: Response, kind: &str) -> Result<Response, String> {
         let media = response.headers().get(CONTENT_TYPE);
-        let is_git = media.is_some_and(|it| {
-            it.as_bytes()
+        let is_git = media.is_some_and(|value| {
+            value
+                .as_bytes()
                 .starts_with(format!("{MEDIA}-{kind}").as_bytes())
         });
         Err(match response.status().as_u16() {

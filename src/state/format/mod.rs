@@ -9,7 +9,7 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Finding, Health, History, Inventory, Render},
+    model::{Health, History, Inventory, prelude::*},
     rollout::Journal,
 };
 
@@ -62,12 +62,11 @@ impl State {
         match version {
             Some(VERSION) => serde_json::from_str(text)
                 .map_err(|_| corrupt("it does not have the expected fields")),
-            Some(newer) if newer > VERSION => {
-                let cause = format!(
+            Some(newer) if newer > VERSION => Err(Reason::StateTooNew
+                .finding(format!(
                     "the sync's state has format {newer}, and this repot reads up to {VERSION}"
-                );
-                Err(Finding::new(cause).remedy("run the newer repot that wrote it"))
-            }
+                ))
+                .remedy("run the newer repot that wrote it")),
             _ => Err(corrupt("it has no format version")),
         }
     }
@@ -75,10 +74,8 @@ impl State {
 
 pub fn compress(json: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder
-        .write_all(json)
-        .and_then(|()| encoder.finish())
-        .expect("writing to memory cannot fail")
+    let written = encoder.write_all(json).and_then(|()| encoder.finish());
+    written.expect("writing to memory cannot fail")
 }
 
 pub fn decompress(bytes: &[u8]) -> Result<String, Finding> {
@@ -87,8 +84,9 @@ pub fn decompress(bytes: &[u8]) -> Result<String, Finding> {
 }
 
 pub fn corrupt(how: &str) -> Finding {
-    Finding::new(format!("the sync's state is corrupt: {how}"))
-        .remedy("restore it from a backup; or, if every StatefulSet of the sync exists, delete it to start afresh")
+    let cause = format!("the sync's state is corrupt: {how}");
+    let remedy = "restore it from a backup; or, if every StatefulSet of the sync exists, delete it to start afresh";
+    Reason::StateCorrupt.finding(cause).remedy(remedy)
 }
 
 #[cfg(test)]

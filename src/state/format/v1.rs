@@ -18,10 +18,9 @@ use super::{
 use crate::{
     model::{
         Capture, Chance, Entry, Health, History, Hook, HookPhase, HookState, Inventory, JobRun,
-        LabelPatch, Labels, Manifest, Notice, NoticeKind, Object, ObjectId, Objects, Origin,
-        OwnedWorkload, Owner, Packed, Pending, Phase, PodSample, Release, Render, Resolution,
-        Restart, Revision, RevisionRecord, Sample, Seal, SetBefore, StepRecord, Target, Timeline,
-        Written,
+        LabelPatch, Notice, NoticeKind, Objects, OwnedWorkload, Owner, Packed, Pending, Phase,
+        PodSample, Release, Resolution, Restart, RevisionRecord, Sample, Seal, SetBefore,
+        StepRecord, Timeline, Written, prelude::*,
     },
     rollout::journal::{Journal, Member, PodWork, Swap},
     traffic::{Bridge, Cover, Move, Prerequisite},
@@ -47,7 +46,11 @@ records! {
         "journals" => journals: Vec<Journal>,
         "history" => history: History,
     };
-    Health { "phase" => phase: Phase, "reason" => reason: String, "message" => message: String, };
+    Health {
+        "phase" => phase: Phase,
+        "reason" => reason: String,
+        "message" => message: String,
+    } without finding;
     Origin { "file" => file: String, "line" => line: Option<usize>, };
     ObjectId {
         "group" => group: String,
@@ -62,13 +65,13 @@ records! {
         "members" => members: Vec<Member>,
         "services" => services: Vec<Move>,
         "covers" => covers: Vec<Cover>,
-        "priors" => priors: Vec<Prerequisite> | "Vec::is_empty",
+        "priors" => prerequisites: Vec<Prerequisite> | "Vec::is_empty",
         "hasBegun" => has_begun: bool,
         "undoing" => undoing: Option<String>,
     };
     Member {
         "target" => target: Target,
-        "manifest" => manifest: Option<Object>,
+        "manifest" => manifest: Option<Workload>,
         "forces" => forces: bool,
         "swap" => swap: Option<Swap>,
         "inherits" => inherits: bool,
@@ -78,8 +81,8 @@ records! {
         "errand" => pod_work: Option<PodWork> | "Option::is_none",
     };
     Swap {
-        "old" => old: Object,
-        "new" => new: Object,
+        "old" => old: Workload,
+        "new" => new: Workload,
         "fields" => fields: Vec<String>,
         "relabel" => relabel: LabelPatch,
         "relabelsRevisions" => relabels_revisions: bool,

@@ -83,7 +83,7 @@ impl Api {
         Ok(self.0.request_events(request.body(Vec::new())?).await?)
     }
 
-    async fn json(
+    pub async fn json(
         &self,
         method: Method,
         path: &str,

@@ -80,6 +80,21 @@ impl<'a> Namespace<'a> {
         self.lab.runtime.block_on(request).expect("cannot delete");
     }
 
+    /// Sends a request that a [`crate::Proxy`] has seen. A `PATCH` is an apply if its query has `force`.
+    pub fn send(&self, line: &str, body: &Value) -> Result<Value> {
+        let (method, path) = line.split_once(' ').unwrap_or_default();
+        let media_type = match method {
+            "PATCH" if path.contains("force=") => "application/apply-patch+yaml",
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let request = self
+            .lab
+            .api
+            .json(method.parse()?, path, media_type, Some(body));
+        self.lab.runtime.block_on(request)
+    }
+
     /// Runs the real kubectl in this namespace and the current directory, and returns its output.
     #[track_caller]
     pub fn kubectl(&self, args: &[&str], stdin: &str) -> String {

@@ -12,7 +12,7 @@ pub mod redis;
 mod repot;
 pub mod tools;
 
-pub use controller::{GITSYNCS, Tenant};
+pub use controller::{GITSYNCS, Tenant, install};
 use lab::{Fault, Lab, Namespace, Proxy, Request, wait_for};
 use objects::object;
 pub use project::Project;

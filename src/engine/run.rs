@@ -14,10 +14,10 @@ use super::{Ending, Engine, Interrupt, Provenance};
 use crate::{
     cluster::{Queue, Trouble, Turn},
     execute::{Executor, Progress, Tick},
-    model::{Event, Finding, Inventory, Looks, Outcome, Render, Revision, Wait},
+    model::{Looks, Outcome, prelude::*},
     observe::decide,
-    plan::{self, Followup, Input, WaveLimit, settle},
-    state::Store,
+    plan::{self, Followup, WaveLimit, settle},
+    state::{State, Store},
 };
 
 /// How long after a write a refusal may be due to it: admission learns of a new CRD, Role or
@@ -94,12 +94,12 @@ impl<'a> Run<'a> {
                 problems: earlier, ..
             }) = outcome
             {
-                problems.retain(|it| !earlier.contains(it));
+                problems.retain(|finding| !earlier.contains(finding));
                 problems.extend(earlier);
             }
             outcome = Some(self.failed(problems));
         }
-        let conclusion = outcome.clone().map(|it| self.conclusion(it));
+        let conclusion = outcome.clone().map(|outcome| self.conclusion(outcome));
         self.executor.release().await;
         if let Some(conclusion) = conclusion {
             (self.engine.events)(Event::Concluded(conclusion));
@@ -119,6 +119,8 @@ impl<'a> Run<'a> {
             } else {
                 Queue::Look
             };
+            let since_write = self.executor.progress.since_write();
+            let has_just_written = since_write.is_some_and(|time| time < ECHO);
             let waits = match round {
                 Ok(None) => {
                     return Some(match self.engine.fights.lock().findings() {
@@ -133,15 +135,7 @@ impl<'a> Run<'a> {
                     return None;
                 }
                 Err(Stop::Trouble(Trouble::Passing(finding))) => vec![Wait::from(finding)],
-                Err(Stop::Trouble(Trouble::Refused(_)))
-                    if self
-                        .executor
-                        .progress
-                        .since_write()
-                        .is_some_and(|it| it < ECHO) =>
-                {
-                    Vec::new()
-                }
+                Err(Stop::Trouble(Trouble::Refused(_))) if has_just_written => Vec::new(),
                 Err(stop) => return self.outcome(stop),
             };
             if let Err(stop) = self.pause(waits, Duration::ZERO, queue).await {
@@ -152,42 +146,25 @@ impl<'a> Run<'a> {
 
     /// Gives `None` when the revision is healthy, and otherwise what the next round waits for.
     async fn round(&mut self) -> Result<Option<Vec<Wait>>, Stop> {
-        let Engine {
-            cluster, settings, ..
-        } = self.engine;
+        let cluster = &self.engine.cluster;
         cluster.forget_custom_kinds().await;
         if !self.has_home {
-            let input = Input {
-                render: self.render,
-                enforced: None,
-                inventory: &Inventory::default(),
-                journals: &[],
-                settings,
-                is_rewritten: false,
-                looks: &Looks::new(),
-            };
-            self.executor
-                .found(&decide(cluster, |seen| plan::founding(seen, input)).await?)
-                .await?;
+            let (state, looks) = (State::default(), Looks::new());
+            let input = self.engine.input(self.render, &state, &looks);
+            let task = decide(cluster, |seen| plan::founding(seen, input)).await?;
+            self.executor.found(&task).await?;
             self.has_home = true;
         }
         let mut store = self.engine.open(&mut self.executor).await?;
         let (stages, followup) = self.plan(&mut store).await?;
 
-        let (mut ran, was_idle) = (Ok(()), stages.is_empty());
-        for stage in stages {
-            if ran.is_ok() {
-                ran = self
-                    .executor
-                    .run_stage(&stage, &mut store.state.inventory, &self.interrupt.stop)
-                    .await;
-            }
-        }
+        let ran = self.run_stages(&stages, &mut store.state).await;
+
         if self.is_accepted {
             self.watch_for_drift(&store.state);
         }
         let next = match ran {
-            Ok(()) => self.go_on(&mut store, followup, was_idle).await,
+            Ok(()) => self.go_on(&mut store, followup, stages.is_empty()).await,
             Err(trouble) => Err(trouble.into()),
         };
         if matches!(next, Ok(None)) {
@@ -196,6 +173,14 @@ impl<'a> Run<'a> {
             store.save().await?;
         }
         next
+    }
+
+    async fn run_stages(&mut self, stages: &[Vec<Task>], state: &mut State) -> Result<(), Trouble> {
+        let (inventory, stop) = (&mut state.inventory, &self.interrupt.stop);
+        for stage in stages {
+            self.executor.run_stage(stage, inventory, stop).await?;
+        }
+        Ok(())
     }
 
     async fn go_on(
@@ -217,14 +202,9 @@ impl<'a> Run<'a> {
                 if self.follow(store, &expected, limit).await? || limit.holds_any() {
                     return Ok(Some(Vec::new()));
                 }
-                self.executor
-                    .run_stage(
-                        &pruning.tasks,
-                        &mut store.state.inventory,
-                        &self.interrupt.stop,
-                    )
-                    .await?;
-                Ok(Some(pruning.waits).filter(|it| !(it.is_empty() && pruning.tasks.is_empty())))
+                let is_done = pruning.waits.is_empty() && pruning.tasks.is_empty();
+                self.run_stages(&[pruning.tasks], &mut store.state).await?;
+                Ok((!is_done).then_some(pruning.waits))
             }
         }
     }
@@ -237,11 +217,9 @@ impl<'a> Run<'a> {
         expected: &[settle::Expected],
         limit: WaveLimit,
     ) -> Result<bool, Stop> {
-        let settings = &self.engine.settings;
-        let (planned, mut took_time) = (
-            Instant::now(),
-            store.state.journals.iter().any(|it| limit.admits(it.wave)),
-        );
+        let planned = Instant::now();
+        let mut journals = store.state.journals.iter();
+        let mut took_time = journals.any(|journal| limit.admits(journal.wave));
         let mut is_saved = false;
         loop {
             self.engine.tell_of(&store.state.journals);
@@ -252,21 +230,7 @@ impl<'a> Run<'a> {
                 continue;
             }
             let looked = Instant::now();
-            let readiness = match self
-                .look(store, expected, |seen| {
-                    settle::readiness(seen, expected, settings)
-                })
-                .await
-            {
-                // Another object's failure is no reason to leave a rollout half done.
-                Err(Trouble::Refused(problems)) if !ticks.is_empty() => {
-                    for problem in problems {
-                        (self.engine.events)(Event::Warning(problem));
-                    }
-                    settle::Readiness::default()
-                }
-                readiness => readiness?,
-            };
+            let readiness = self.readiness(store, expected, !ticks.is_empty()).await?;
             for (subject, next) in readiness.open {
                 ticks.push(self.executor.take(&subject, next).await?);
             }
@@ -275,12 +239,8 @@ impl<'a> Run<'a> {
             }
             if ticks.is_empty() {
                 self.note(readiness.notes);
-                self.engine.begin_monitoring(
-                    self.render,
-                    expected,
-                    &store.state,
-                    readiness.versions,
-                );
+                let (engine, state) = (self.engine, &store.state);
+                engine.begin_monitoring(self.render, expected, state, readiness.versions);
                 return Ok(false);
             }
             took_time = true;
@@ -288,19 +248,33 @@ impl<'a> Run<'a> {
             if !std::mem::replace(&mut is_saved, true) {
                 store.save().await?;
             }
-            let has_drifted = self
-                .pause(
-                    ticks.into_iter().filter_map(Tick::wait).collect(),
-                    cost,
-                    Queue::Look,
-                )
-                .await?;
+            let waits = ticks.into_iter().filter_map(Tick::wait).collect();
+            let has_drifted = self.pause(waits, cost, Queue::Look).await?;
             let age = planned.elapsed();
             let is_stuck = age.min(self.executor.progress.idle()) > STUCK
                 && age > self.engine.settings.interval;
             if is_stuck || has_drifted {
                 return Ok(true);
             }
+        }
+    }
+
+    async fn readiness(
+        &self,
+        store: &mut Store,
+        expected: &[settle::Expected],
+        is_rolling: bool,
+    ) -> Result<settle::Readiness, Trouble> {
+        let judge = |seen: &Observed| settle::readiness(seen, expected, &self.engine.settings);
+        match self.look(store, expected, judge).await {
+            // Another object's failure is no reason to leave a rollout half done.
+            Err(Trouble::Refused(problems)) if is_rolling => {
+                for problem in problems {
+                    (self.engine.events)(Event::Warning(problem));
+                }
+                Ok(settle::Readiness::default())
+            }
+            readiness => readiness,
         }
     }
 

@@ -9,8 +9,8 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use self::format::Format;
-use super::{Job, program::Program, yaml};
-use crate::model::{Finding, Json, Kind, Manifest, Origin, secret};
+use super::{job::Job, program::Program, yaml};
+use crate::model::{prelude::*, secret};
 
 const CIPHERTEXT: &str = "ENC[AES256_GCM,";
 /// The exit statuses of SOPS.
@@ -33,10 +33,8 @@ pub fn has_ciphertext(text: &str) -> bool {
 /// Whether it has a whole encrypted value. A policy or a manual may have the start of one.
 fn has_sealed_value(text: &str) -> bool {
     text.split(CIPHERTEXT).skip(1).any(|rest| {
-        let nonce = rest
-            .split(',')
-            .nth(1)
-            .and_then(|part| part.strip_prefix("iv:"));
+        let mut parts = rest.split(',');
+        let nonce = parts.nth(1).and_then(|part| part.strip_prefix("iv:"));
         nonce
             .and_then(secret::decode)
             .is_some_and(|bytes| bytes.len() >= 12)
@@ -73,7 +71,8 @@ pub fn check(manifest: &Manifest) -> Option<Finding> {
     };
     let field = sealed_field(object, &|key| key == encoded)
         .or_else(|| object["sops"].is_object().then(|| ".sops".to_owned()))?;
-    let finding = Finding::new(format!("it is still encrypted, at {}", &field[1..]))
+    let finding = Reason::NotDecrypted
+        .finding(format!("it is still encrypted, at {}", &field[1..]))
         .remedy("keep the file whole, as sops has written it, in the repository");
     Some(manifest.blame(finding))
 }
@@ -98,18 +97,19 @@ impl Job<'_> {
 
     fn unseal(&self, text: &str, format: Format) -> Result<Vec<u8>, Finding> {
         let Some(keys) = &self.renderer.age_keys else {
-            return Err(Finding::new("it is encrypted with SOPS")
+            return Err(Reason::NotDecrypted
+                .finding("it is encrypted with SOPS")
                 .remedy("give repot the age key, in REPOT_AGE_KEY or the Secret of decryption"));
         };
         let sealed = format.for_age_alone(text).ok_or_else(|| {
-            Finding::new("its sops block is not as SOPS writes it")
+            Reason::NotDecrypted
+                .finding("its sops block is not as SOPS writes it")
                 .remedy("encrypt it again, as YAML, JSON, dotenv, INI or binary")
         })?;
         if !sealed.contains("BEGIN AGE ENCRYPTED FILE") {
-            return Err(
-                Finding::new("it has no age recipient, and only age is tried")
-                    .remedy("add one with `sops rotate --in-place --add-age RECIPIENT`"),
-            );
+            return Err(Reason::NotDecrypted
+                .finding("it has no age recipient, and only age is tried")
+                .remedy("add one with `sops rotate --in-place --add-age RECIPIENT`"));
         }
         let home = self.home()?;
         let mut sops = Program::new("sops", home.path())?;
@@ -124,16 +124,25 @@ impl Job<'_> {
         let code = ended.code.unwrap_or_default();
         // What it says may quote a key.
         ended.output().map_err(|_| match code {
-            NO_KEY => Finding::new(format!("{} does not decrypt it", keys.origin)).remedy(
+            NO_KEY => {
+let cause = format!("{} does not decrypt it", keys.origin);
+Reason::NotDecrypted.finding(cause).remedy(
                 if sealed.contains("key_groups") {
                     "add an age key of each of its key groups, or of as many as its shamir_threshold"
                 } else {
                     "add the key of one of its age recipients"
                 },
-            ),
-            _ if CHANGED.contains(&code) => Finding::new("it was changed after it was encrypted")
-                .remedy("restore it from Git, and make the change with `sops edit`"),
-            _ => Finding::new("sops cannot decrypt it").remedy("try `sops decrypt` on it"),
+            )
+},
+            _ if CHANGED.contains(&code) => {
+let remedy = "restore it from Git, and make the change with `sops edit`";
+Reason::NotDecrypted.finding("it was changed after it was encrypted")
+                .remedy(remedy)
+},
+            _ => {
+let remedy = "try `sops decrypt` on it";
+Reason::NotDecrypted.finding("sops cannot decrypt it").remedy(remedy)
+},
         })
     }
 }
@@ -151,19 +160,15 @@ fn revealed(sealed: &str, plain: &str) -> Vec<String> {
                 .zip(plain.items())
                 .flat_map(|(item, plain)| opened(item, plain))
                 .collect(),
-            _ => Vec::from_iter(
-                sealed
-                    .text()
-                    .starts_with(CIPHERTEXT)
-                    .then(|| plain.text().to_owned()),
-            ),
+            _ => {
+                let is_sealed = sealed.text().starts_with(CIPHERTEXT);
+                Vec::from_iter(is_sealed.then(|| plain.text().to_owned()))
+            }
         }
     }
     let [before, after] = [sealed, plain].map(|text| yaml::documents("", text).unwrap_or_default());
-    let values = before
-        .iter()
-        .zip(&after)
-        .flat_map(|(sealed, plain)| opened(&sealed.value, &plain.value));
+    let pairs = before.iter().zip(&after);
+    let values = pairs.flat_map(|(sealed, plain)| opened(&sealed.value, &plain.value));
     let assigned = plain
         .lines()
         .filter_map(|line| Some(line.split_once('=')?.1.trim()));
@@ -171,8 +176,6 @@ fn revealed(sealed: &str, plain: &str) -> Vec<String> {
         .split(|sign: char| sign.is_whitespace() || "\"'=".contains(sign))
         .chain(assigned)
         .filter(|word| !sealed.contains(word));
-    values
-        .chain(words.map(str::to_owned))
-        .filter(|word| word.len() > 3)
-        .collect()
+    let candidates = values.chain(words.map(str::to_owned));
+    candidates.filter(|word| word.len() > 3).collect()
 }

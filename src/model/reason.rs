@@ -1,0 +1,112 @@
+//! The kinds of finding. Programs read these names, so one is only ever added.
+
+use serde::Serialize;
+
+/// `docs/troubleshooting.md` tells what each means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub enum Reason {
+    AdoptionChanges,
+    Advice,
+    AwaitsOperator,
+    BudgetExhausted,
+    ChangedMeanwhile,
+    ClaimCannotFollow,
+    ClaimsDeleted,
+    ClaimsDiffer,
+    ClaimsLost,
+    ClusterBusy,
+    ClusterUnreachable,
+    ControllerAbsent,
+    ControllersOverlap,
+    CrdOutdated,
+    CredentialRefused,
+    Disruption,
+    Drift,
+    DuplicateObject,
+    EvictionRefused,
+    FetchFailed,
+    FieldConflict,
+    FieldLeft,
+    Fight,
+    FinalizerHolds,
+    HookFailed,
+    Ignored,
+    Interrupted,
+    InvalidAnnotation,
+    InvalidChart,
+    InvalidCredential,
+    InvalidKubeconfig,
+    InvalidManifest,
+    InvalidProfile,
+    InvalidReplacement,
+    InvalidSettings,
+    InvalidYaml,
+    LeaseHeld,
+    LeftInCluster,
+    LfsPointer,
+    LimitExceeded,
+    LocalFailure,
+    MigrationOpen,
+    MigrationUndone,
+    NamespaceTerminating,
+    NoChartVersion,
+    NoManifests,
+    NoSafeOrder,
+    NotDecrypted,
+    NotPropagated,
+    NotVerified,
+    OwnedByTool,
+    PathEscapes,
+    Paused,
+    PeersUnavailable,
+    PermissionMissing,
+    PodsHeldBack,
+    PodsLost,
+    PortTaken,
+    Preparation,
+    Progressing,
+    QuotaExceeded,
+    RefNotFound,
+    RenderFailed,
+    RendererMissing,
+    RestartLeftToYou,
+    SelectorMissesPods,
+    SelectorTakesStrangers,
+    ServerDiffers,
+    ServerRefused,
+    ServerWarning,
+    ServiceHeld,
+    SharedObject,
+    SignatureRefused,
+    StateCorrupt,
+    StateLost,
+    StateTooNew,
+    StatusNotPosted,
+    StorageLeftBehind,
+    Superseded,
+    SyncNotFound,
+    SyncRunning,
+    TenantLimit,
+    Unhealthy,
+    UnknownField,
+    UnknownHost,
+    UnknownKind,
+    UnreadableFile,
+    UnsupportedMark,
+    UpdateForbidden,
+    VolumeGrowing,
+}
+
+#[test]
+fn the_manual_explains_each_reason_and_no_other() {
+    let manual = include_str!("../../docs/troubleshooting.md");
+    let rows = manual.lines().filter_map(|line| line.strip_prefix("| `"));
+    let mut explained: Vec<_> = rows.map(|row| row.split('`').next()).collect();
+    explained.sort_unstable();
+    let schema = schemars::schema_for!(Reason).to_value();
+    let names = schema["enum"].as_array().unwrap().iter();
+    let mut reasons: Vec<_> = names.map(|name| name.as_str()).collect();
+    reasons.sort_unstable();
+    assert_eq!(explained, reasons);
+}

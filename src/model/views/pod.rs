@@ -1,0 +1,44 @@
+//! What decisions read of a pod.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::Pod;
+use crate::model::Json;
+
+impl Pod {
+    pub fn phase(&self) -> &str {
+        self["status"]["phase"].text()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase(), "Succeeded" | "Failed")
+    }
+
+    /// Whether it is neither on its way out nor finished.
+    pub fn is_active(&self) -> bool {
+        !self.is_terminating() && !self.has_ended()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_active() && self.true_condition("Ready").is_some()
+    }
+
+    pub fn ready_since(&self) -> Option<Timestamp> {
+        self.true_condition("Ready")?["lastTransitionTime"].time()
+    }
+
+    /// The name of the `ControllerRevision` that it was made from.
+    pub fn revision(&self) -> &str {
+        self.label("controller-revision-hash")
+    }
+
+    pub fn subdomain(&self) -> &str {
+        self["spec"]["subdomain"].text()
+    }
+
+    /// Whether one of its volumes is this claim.
+    pub fn has_claim(&self, name: &str) -> bool {
+        let mut volumes = self["spec"]["volumes"].items().iter();
+        volumes.any(|volume| volume["persistentVolumeClaim"]["claimName"] == name)
+    }
+}
