@@ -22,7 +22,9 @@ pub fn notices(
 ) -> Reading<BTreeMap<String, Notice>> {
     let mut subjects: Vec<(NoticeKind, &Object, Finding)> = Vec::new();
     let members = journals.iter().flat_map(|journal| &journal.members);
-    for member in members.filter(|member| member.migrates()) {
+    let migrating = members.filter(|member| member.migrates());
+    for (member, live) in all(migrating.map(|member| Ok((member, seen.workload(&member.target)?))))?
+    {
         let id = member.target.id();
         let wait = waits
             .iter()
@@ -32,7 +34,7 @@ pub fn notices(
             None => Reason::Progressing.finding("the guard is replacing it under its pods"),
         };
         let old = member.swap.as_ref().map(|swap| &swap.old);
-        if let Some(set) = seen.workload(&member.target)?.or(old) {
+        if let Some(set) = live.or(old) {
             subjects.push((NoticeKind::Migrating, set, finding));
         }
     }

@@ -70,8 +70,9 @@ impl Update {
         {
             return Ok(false);
         }
-        let pods = seen.pods(namespace)?;
-        let sets = seen.stateful_sets(namespace)?;
+        // Asked together, since the webhook has a deadline.
+        all([Kind::POD, Kind::STATEFUL_SET].map(|kind| seen.list(&kind, namespace)))?;
+        let (pods, sets) = (seen.pods(namespace)?, seen.stateful_sets(namespace)?);
         let has_other_pods = pods
             .iter()
             .any(|pod| pod.is_ready() && includes(&pod.labels(), &new));

@@ -29,7 +29,7 @@ use crate::{
         dir::Folder,
         git::{Address, Workspace},
     },
-    sync::{Follower, Origin, Source, Wiring},
+    sync::{Follower, Location, Source, Wiring},
 };
 
 const STATUS_TOKEN: &str = "REPOT_COMMIT_STATUS_TOKEN";
@@ -44,7 +44,7 @@ struct Sidecar {
 
 /// What the flags and the environment name, checked before the cluster is looked for.
 struct Parties {
-    origin: Origin,
+    location: Location,
     forge: Option<(CommitStatus, Address, Access)>,
     webhook_token: Option<Credential>,
 }
@@ -95,7 +95,7 @@ pub async fn run(arguments: SyncArgs, cluster: &ClusterFlags, output: &Output) -
     let namespace = &settings.target_namespace;
     let renderer = arguments.rendering.renderer(&chosen.spec, id, namespace)?;
     let sync = Wiring::new(cluster, settings, reports, forge.as_ref());
-    let source = sync.source(parties.origin, renderer, bell);
+    let source = sync.source(parties.location, renderer, bell);
     let stop = shutdown(sync.events.clone())?;
     if arguments.once {
         return Ok(once(source, Follower::new(sync.engine()), forge, &stop).await);
@@ -140,7 +140,7 @@ impl Parties {
         let Some(workspace) = workspace else {
             let folder = Folder::new(arguments.dir.clone().unwrap_or_default(), bell.clone())?;
             return Ok(Self {
-                origin: Origin::Folder(folder),
+                location: Location::Folder(folder),
                 forge: None,
                 webhook_token,
             });
@@ -159,7 +159,9 @@ impl Parties {
                 .remedy("give the signers' keys with --verify"));
         }
         Ok(Self {
-            origin: Origin::Repository(arguments.git.repository(spec, access, None, workspace)?),
+            location: Location::Repository(
+                arguments.git.repository(spec, access, None, workspace)?,
+            ),
             forge,
             webhook_token,
         })

@@ -15,7 +15,7 @@ use crate::{
         Access,
         git::{Remote, Workspace},
     },
-    sync::{Follower, Newest, Origin, Repository, Wiring},
+    sync::{Follower, Location, Newest, Repository, Wiring},
 };
 
 pub fn paused() -> Health {
@@ -46,17 +46,17 @@ impl Worker {
 
         let forge = self.connect(spec, &secrets);
         let mut renderer = Renderer::new(self.id.clone(), &settings.target_namespace);
-        let origin = self
+        let location = self
             .equip(&mut renderer, spec, &secrets)
             .and_then(|()| self.repository(spec, &secrets))
-            .map_or_else(Origin::Unusable, Origin::Repository);
+            .map_or_else(Location::Unusable, Location::Repository);
         let sync = Wiring::new(
             cluster.clone(),
             settings,
             self.events.clone(),
             forge.as_ref(),
         );
-        let (announced, _poller) = sync.source(origin, renderer, self.bell.clone()).start();
+        let (announced, _poller) = sync.source(location, renderer, self.bell.clone()).start();
         let engine = sync.engine().with_finalizer(self.finalizer.clone());
         let events = sync.events;
 

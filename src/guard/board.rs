@@ -77,11 +77,9 @@ impl Guard {
                 .chain(notice.details.clone())
                 .collect::<Vec<_>>()
                 .join("\n");
-            Recorder::start(cluster.clone(), &subject, &self.instance).record(&Health::new(
-                phase,
-                &notice.kind.to_string(),
-                message,
-            ));
+            let health = Health::new(phase, &notice.kind.to_string(), message);
+            let health = health.due_to(Some(&notice.finding()));
+            Recorder::start(cluster.clone(), &subject, &self.instance).record(&health);
         }
         Ok(())
     }

@@ -42,6 +42,8 @@ pub struct Notice {
     pub object: Target,
     pub uid: String,
     pub owner: Option<Owner>,
+    /// One that a release stored may have none.
+    pub reason: Option<Reason>,
     pub message: String,
     pub details: Vec<String>,
     pub remedy: Option<String>,
@@ -79,6 +81,7 @@ impl Notice {
         Self {
             kind,
             owner: owner.map(Owner::of),
+            reason: Some(finding.reason),
             message: Finding {
                 object: finding.object.clone().filter(|id| **id != object.id()),
                 ..finding.clone()
@@ -96,11 +99,7 @@ impl Notice {
     }
 
     pub fn finding(&self) -> Finding {
-        let reason = match self.kind {
-            NoticeKind::Refused | NoticeKind::Blocked => Reason::UpdateForbidden,
-            NoticeKind::Migrating => Reason::Progressing,
-            NoticeKind::Held => Reason::ServiceHeld,
-        };
+        let reason = self.reason.unwrap_or(Reason::UpdateForbidden);
         Finding {
             remedy: self.remedy.clone(),
             ..reason

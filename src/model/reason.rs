@@ -1,9 +1,9 @@
 //! The kinds of finding. Programs read these names, so one is only ever added.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// `docs/troubleshooting.md` tells what each means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum Reason {
     AdoptionChanges,

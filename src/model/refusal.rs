@@ -209,7 +209,7 @@ impl Refusal {
             () if self.is_quota() => Reason::QuotaExceeded,
             () if self.is_validation() => Reason::InvalidManifest,
             () if self.is_of_unknown_kind => Reason::UnknownKind,
-            () if self.is_stale() => Reason::ChangedMeanwhile,
+            () if self.is_stale() && self.code != 404 => Reason::ChangedMeanwhile,
             () => Reason::ServerRefused,
         };
         let remedy = if message.contains("system:serviceaccount:") {

@@ -27,7 +27,7 @@ const TTLS: [&str; 2] = ["ttlSecondsAfterFinished", "ttlStrategy"];
 
 pub type Ledger = BTreeMap<String, HookState>;
 /// What to write, and what to wait for.
-pub type Step = (Vec<Task>, Vec<Wait>);
+pub type HookWork = (Vec<Task>, Vec<Wait>);
 
 /// How far the revision's hooks have come. One that the enforced revision has among its manifests,
 /// and not among its hooks, has been applied as an object or skipped, and waits for the next change.
@@ -150,7 +150,7 @@ pub fn next(
     input: Input,
     phase: HookPhase,
     ledger: &mut Ledger,
-) -> Reading<Option<Step>> {
+) -> Reading<Option<HookWork>> {
     if due(input, phase, ledger).is_empty() {
         return Ok(None);
     }
@@ -183,7 +183,7 @@ fn step(
     body: &Object,
     live: Option<&Object>,
     ledger: &mut Ledger,
-) -> Reading<Option<Step>> {
+) -> Reading<Option<HookWork>> {
     let stage = ledger.get(&hook.key).copied();
     let mut reach = |stage| ledger.insert(hook.key.clone(), stage);
     let body = &lasting(body);

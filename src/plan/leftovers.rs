@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::{
     assessed::{Assessed, by_namespace},
-    hooks::Step,
+    hooks::HookWork,
     input::Input,
 };
 use crate::{
@@ -63,7 +63,7 @@ pub fn sweep(
     input: Input,
     assessed: &[Assessed],
     journals: &[Journal],
-) -> Reading<Option<Step>> {
+) -> Reading<Option<HookWork>> {
     let namespaces = by_namespace(assessed);
     let chores = namespaces
         .iter()

@@ -6,7 +6,7 @@ use super::{
     WaveLimit,
     assessed::{Assessed, Verdict},
     early,
-    hooks::{self, Ledger, Step},
+    hooks::{self, HookWork, Ledger},
     input::Input,
     leftovers, node_ports, order,
     prune::Pruning,
@@ -46,7 +46,7 @@ pub fn before_validation(
     assessed: &[Assessed],
     limit: WaveLimit,
     inventory: &mut Inventory,
-) -> Reading<Option<Step>> {
+) -> Reading<Option<HookWork>> {
     let manager = &input.settings.manager();
     hooks::validate(seen, input, assessed)?;
     let claimed = claimed(seen, assessed, manager)?;

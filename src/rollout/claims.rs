@@ -52,6 +52,8 @@ fn inherited(set: &Workload, template: &ClaimTemplate, key: &str) -> Labels {
 
 /// Refuses updates that the server would.
 pub fn check_updates(seen: &Observed, old: &Workload, new: &Workload) -> Reading<()> {
+    const EXPAND: &str =
+        "let the class expand volumes, or set repot.dev/volumes: keep to change new claims only";
     let check = |(used, write): (SetClaim, Write)| {
         let Err(refusal) = seen.dry_run(write)? else {
             return Ok(None);
@@ -64,20 +66,22 @@ pub fn check_updates(seen: &Observed, old: &Workload, new: &Workload) -> Reading
                 used.template.requested()
             ),
         };
-        Ok(Some(
-            Reason::ClaimCannotFollow.finding(format!("{cause}: {}", refusal.message)),
-        ))
+        let finding = refusal.finding();
+        let finding = match finding.reason {
+            Reason::PermissionMissing => finding,
+            Reason::QuotaExceeded => finding.remedy("raise the quota, in an earlier commit"),
+            _ => finding
+                .with_reason(Reason::ClaimCannotFollow)
+                .remedy(EXPAND),
+        };
+        Ok(Some(finding.after(&cause)))
     };
     let mut refused = all(updates(seen, old, new)?.into_iter().map(check))?
         .into_iter()
         .flatten();
     match refused.next() {
         None => Ok(()),
-        Some(first) => {
-            let remedy = "let the class expand volumes, or set repot.dev/volumes: keep to change new claims only";
-            let finding = first.details(refused.map(|finding| finding.cause));
-            Err(finding.remedy(remedy).into())
-        }
+        Some(first) => Err(first.details(refused.map(|other| other.cause)).into()),
     }
 }
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{
     Journal, claims,
-    gates::{self, Candidate},
+    gates::{self, Takedown},
     journal::Member,
     restarts::{self, By, Due, RestartCause, RestartRules},
     sections::steps,
@@ -101,7 +101,7 @@ pub fn ordinary(
     if due.is_empty() {
         return Ok(None);
     }
-    let mends = due.iter().any(|due| due.reason == RestartCause::Failing);
+    let mends = due.iter().any(|due| due.cause == RestartCause::Failing);
     Ok(Some(Forecast {
         workloads: vec![restarting(seen, set, predicted, &due)?],
         services: Vec::new(),
@@ -151,29 +151,30 @@ fn restarting(
     due: &[Due],
 ) -> Reading<WorkloadForecast> {
     let swap = member.swap.as_ref();
-    let is_gated = |due: &&Due| due.by == By::Repot && due.reason != RestartCause::Recreate;
+    let is_gated = |due: &&Due| due.by == By::Repot && due.cause != RestartCause::Recreate;
     let mut closed_gates = Vec::new();
     if let Some(&first) = due.iter().find(is_gated)
         && let Some(workload) = seen.workload(&member.target)?
     {
         let replacement = swap.map(|swap| &swap.new);
-        let next = &replacement.or(predicted).unwrap_or(workload).opened();
+        let wanted = &replacement.or(predicted).unwrap_or(workload).opened();
         let rules = RestartRules::of_member(member);
         let closed = gates::closed(
             seen,
-            Candidate {
+            Takedown {
                 workload,
-                next,
+                wanted,
                 rules,
                 first,
                 due,
             },
         );
         closed_gates = all(closed.map(|wait| Ok(wait?.finding)))?;
+        closed_gates.extend(gates::budget(seen, workload, first)?);
     }
     let describe = |due: &Due| PodRestart {
         pod: due.pod.name().to_owned(),
-        reason: due.reason.words(),
+        reason: due.cause.words(),
         by: due.by.words(),
     };
     Ok(WorkloadForecast {

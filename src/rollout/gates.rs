@@ -1,4 +1,4 @@
-//! What may keep repot from taking a pod down. Every eviction and every deletion passes this list.
+//! What may keep repot from taking a pod down. Only `recreate`, which stops all pods at once, passes no gate.
 
 use super::restarts::{Due, RestartCause, RestartRules};
 use crate::{
@@ -8,36 +8,47 @@ use crate::{
 
 /// A pod that is next, among all that are due.
 #[derive(Clone, Copy)]
-pub struct Candidate<'a> {
+pub struct Takedown<'a> {
     /// The workload as it runs.
     pub workload: &'a Workload,
     /// The form whose settings count: the same, or in a plan, the one that it is going to have.
-    pub next: &'a Workload,
+    pub wanted: &'a Workload,
     pub rules: RestartRules<'a>,
+    /// The pod that is next.
     pub first: Due<'a>,
     pub due: &'a [Due<'a>],
 }
 
 /// A gate gives its reason while it is closed. It only reads, so a plan can ask it too.
-type Gate = fn(&Observed, Candidate) -> Reading<Option<Wait>>;
+type Gate = fn(&Observed, Takedown) -> Reading<Option<Wait>>;
 
 const GATES: &[Gate] = &[paused, peers, grown];
 
 /// The reason of each gate that is closed. A gate is asked only when the iterator comes to it.
 pub fn closed<'a>(
     seen: &'a Observed,
-    candidate: Candidate<'a>,
+    takedown: Takedown<'a>,
 ) -> impl Iterator<Item = Reading<Wait>> {
     GATES
         .iter()
-        .filter_map(move |gate| gate(seen, candidate).transpose())
+        .filter_map(move |gate| gate(seen, takedown).transpose())
+}
+
+/// What the budget would say of this pod now. A run does not ask: it evicts.
+pub fn budget(seen: &Observed, set: &Workload, due: Due) -> Reading<Option<Finding>> {
+    if !due.is_eviction() {
+        return Ok(None);
+    }
+    let refusal = seen.dry_run(Write::evict(due.pod))?.err();
+    let explanation = refusal.and_then(Refusal::budget);
+    Ok(explanation.map(|cause| Reason::BudgetExhausted.finding(cause).on(set.id())))
 }
 
 /// The last gate is the budget. The server checks it together with the eviction, and a refusal
 /// becomes the reason to wait. It refuses to evict from a set that is down, however little the pod
 /// does, so a failing pod is deleted.
 pub fn take_down(due: Due) -> Next {
-    if due.reason == RestartCause::Failing {
+    if due.cause == RestartCause::Failing {
         let words = format!("delete the outdated, failing {}", pods::explain(due.pod));
         return Next::write(Write::delete(due.pod), words);
     }
@@ -45,23 +56,23 @@ pub fn take_down(due: Due) -> Next {
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "it has the type of a gate")]
-fn paused(_: &Observed, candidate: Candidate) -> Reading<Option<Wait>> {
-    Ok(policy::pause(candidate.next, None, ""))
+fn paused(_: &Observed, takedown: Takedown) -> Reading<Option<Wait>> {
+    Ok(policy::pause(takedown.wanted, None, ""))
 }
 
 /// Every other pod is available. A failing pod serves nobody, and waits for none.
-fn peers(seen: &Observed, candidate: Candidate) -> Reading<Option<Wait>> {
-    if candidate.first.reason == RestartCause::Failing {
+fn peers(seen: &Observed, takedown: Takedown) -> Reading<Option<Wait>> {
+    if takedown.first.cause == RestartCause::Failing {
         return Ok(None);
     }
-    if !candidate.workload.is_set() {
-        return shortfall(seen, candidate.workload, candidate.due.len());
+    if !takedown.workload.is_set() {
+        return shortfall(seen, takedown.workload, takedown.due.len());
     }
-    let (set, pod) = (candidate.workload, candidate.first.pod);
+    let (set, pod) = (takedown.workload, takedown.first.pod);
     let (rollout, now) = (Rollout::read(seen, set)?, seen.now()?);
     // Two outdated pods that are not ready would wait for each other.
     let is_down_too = |other: &Pod| {
-        let is_due = candidate.due.iter().any(|due| due.pod.uid() == other.uid());
+        let is_due = takedown.due.iter().any(|due| due.pod.uid() == other.uid());
         is_due && !other.is_ready() && !pod.is_ready()
     };
     let awaited: Vec<_> = rollout
@@ -90,13 +101,13 @@ fn peers(seen: &Observed, candidate: Candidate) -> Reading<Option<Wait>> {
 }
 
 /// Under `restart: all` a restart lets a file system follow its volume, so that has to grow first.
-fn grown(seen: &Observed, candidate: Candidate) -> Reading<Option<Wait>> {
-    let Candidate {
+fn grown(seen: &Observed, takedown: Takedown) -> Reading<Option<Wait>> {
+    let Takedown {
         workload,
         first,
         rules,
         ..
-    } = candidate;
+    } = takedown;
     if rules.restart != Restart::All || !first.is_eviction() || !workload.is_set() {
         return Ok(None);
     }

@@ -92,7 +92,7 @@ fn for_restarts(seen: &Observed, member: &Member) -> Reading<Vec<Right>> {
         } else if due.by == By::Repot && is_set {
             needed.push(("delete", "", "pods"));
         }
-        if due.reason == RestartCause::Volume && member.evicts() {
+        if due.cause == RestartCause::Volume && member.evicts() {
             needed.extend(["pods", "persistentvolumeclaims"].map(|made| ("create", "", made)));
         }
     }

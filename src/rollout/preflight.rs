@@ -36,7 +36,7 @@ pub fn swap(
     let mut notes =
         all(checks.chain([claims::check_templates(seen, &swap.old, &swap.new, volumes)]))?.concat();
     if swap.keeps_pods && swap.old.service_name() != swap.new.service_name() {
-        notes.push(Reason::Disruption.finding(
+        notes.push(Reason::Advice.finding(
             "a new serviceName splits the pods' DNS names between two Services until the roll ends",
         ));
     }
@@ -207,7 +207,7 @@ fn adopters(seen: &Observed, swap: &Swap) -> Reading<()> {
     let workloads = controllers.into_iter().flatten();
     all(workloads.filter(is_other).map(|other| {
         let selector = if other.is(&Kind::REPLICATION_CONTROLLER) {
-            labels::demanding(&other.as_service().selector())
+            labels::demanding(&labels::read(&other["spec"]["selector"]))
         } else {
             other.as_workload().selector()
         };

@@ -43,7 +43,7 @@ impl<'a> RestartRules<'a> {
 #[derive(Clone, Copy)]
 pub struct Due<'a> {
     pub pod: &'a Pod,
-    pub reason: RestartCause,
+    pub cause: RestartCause,
     pub by: By,
 }
 
@@ -93,7 +93,7 @@ impl By {
 impl Due<'_> {
     pub fn is_eviction(&self) -> bool {
         self.by == By::Repot
-            && !matches!(self.reason, RestartCause::Failing | RestartCause::Recreate)
+            && !matches!(self.cause, RestartCause::Failing | RestartCause::Recreate)
     }
 }
 
@@ -101,11 +101,11 @@ impl Due<'_> {
 pub fn pod_work(due: &[Due], rules: RestartRules) -> Option<PodWork> {
     // While a pod lacks a volume, repot creates the pods that the controller cannot reach.
     let needs_repot =
-        |due: &Due| due.is_eviction() || (rules.evicts && due.reason == RestartCause::Volume);
+        |due: &Due| due.is_eviction() || (rules.evicts && due.cause == RestartCause::Volume);
     if due.iter().any(needs_repot) {
         return Some(PodWork::Restart);
     }
-    let is_failing = |due: &Due| due.reason == RestartCause::Failing;
+    let is_failing = |due: &Due| due.cause == RestartCause::Failing;
     due.iter().any(is_failing).then_some(PodWork::Mend)
 }
 
@@ -123,7 +123,7 @@ pub fn of_member<'a>(
     if swap.is_some_and(|swap| !swap.keeps_pods) {
         let recreated = |pod| Due {
             pod,
-            reason: RestartCause::Recreate,
+            cause: RestartCause::Recreate,
             by: By::Repot,
         };
         let pods = running(seen, current, next)?;
@@ -198,7 +198,7 @@ impl Judge<'_> {
     fn due<'p>(&self, seen: &Observed, pod: &'p Pod) -> Reading<Option<Due<'p>>> {
         let (is_set, ordinal) = (self.next.is_set(), self.ordinal(pod));
         let is_asked = self.rules.stale_pods.iter().any(|uid| uid == pod.uid());
-        let reason = if is_set && lacks_volume(self.next, ordinal, pod) {
+        let cause = if is_set && lacks_volume(self.next, ordinal, pod) {
             RestartCause::Volume
         } else if self.has_old_template(seen, pod)? {
             RestartCause::Template
@@ -212,25 +212,25 @@ impl Judge<'_> {
         let is_on_delete = self.next.is_on_delete();
         let is_ours = !is_on_delete && self.rules.restart != Restart::Manual;
         let may_evict = is_ours && (self.rules.evicts || !is_set);
-        let is_stuck = is_set && is_ours && reason != RestartCause::Asked && pods::is_failing(pod);
-        let (reason, by) = match reason {
+        let is_stuck = is_set && is_ours && cause != RestartCause::Asked && pods::is_failing(pod);
+        let (cause, by) = match cause {
             _ if is_stuck && self.comes_back(pod) => (RestartCause::Failing, By::Repot),
             RestartCause::Template if may_evict && self.halts_the_controller(pod) => {
-                (reason, By::Repot)
+                (cause, By::Repot)
             }
-            RestartCause::Template if !is_on_delete => (reason, By::Kubernetes),
-            _ if may_evict => (reason, By::Repot),
-            _ if is_on_delete && self.next.controller().is_some() => (reason, By::Operator),
-            _ => (reason, By::You),
+            RestartCause::Template if !is_on_delete => (cause, By::Kubernetes),
+            _ if may_evict => (cause, By::Repot),
+            _ if is_on_delete && self.next.controller().is_some() => (cause, By::Operator),
+            _ => (cause, By::You),
         };
-        Ok(Some(Due { pod, reason, by }))
+        Ok(Some(Due { pod, cause, by }))
     }
 
     /// One that is down already costs nothing, and would hold up the others. The controller stops
     /// at the lowest pod that lacks a volume, and rolls a template from the highest.
     fn rank(&self, due: &Due) -> (u8, i64) {
         let ordinal = self.ordinal(due.pod);
-        match (due.reason, due.by) {
+        match (due.cause, due.by) {
             (RestartCause::Failing, _) => (0, ordinal),
             (_, By::Kubernetes) => (3, -ordinal),
             _ if !due.pod.is_ready() => (1, ordinal),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     claims,
-    gates::{self, Candidate},
+    gates::{self, Takedown},
     restarts::{self, By, Due, RestartCause, RestartRules},
 };
 use crate::{
@@ -30,7 +30,7 @@ pub(super) fn next(seen: &Observed, live: &Workload, rules: RestartRules) -> Rea
         return Ok(resize_wait(&rollout).or_else(|| rollout.wait()).into());
     };
     if rules.evicts
-        && first.reason != RestartCause::Failing
+        && first.cause != RestartCause::Failing
         && let Some(next) = fill_gap(seen, &rollout)?
     {
         return Ok(next);
@@ -71,7 +71,7 @@ pub(super) fn mend(seen: &Observed, live: &Workload, rules: RestartRules) -> Rea
     }
     let due = restarts::due(seen, live, live, rules)?;
     match due.first() {
-        Some(first) if first.reason == RestartCause::Failing => restart(seen, live, &due, rules),
+        Some(first) if first.cause == RestartCause::Failing => restart(seen, live, &due, rules),
         _ => Ok(Next::Done),
     }
 }
@@ -97,19 +97,19 @@ fn restart(
     rules: RestartRules,
 ) -> Reading<Next> {
     let first = due[0];
-    let candidate = Candidate {
+    let takedown = Takedown {
         workload,
-        next: workload,
+        wanted: workload,
         rules,
         first,
         due,
     };
-    if let Some(wait) = gates::closed(seen, candidate).next() {
+    if let Some(wait) = gates::closed(seen, takedown).next() {
         return wait.map(Next::Wait);
     }
     if let Some(ordinal) = workload.ordinal_of(first.pod)
         && first.is_eviction()
-        && first.reason == RestartCause::Volume
+        && first.cause == RestartCause::Volume
     {
         let provision = claims::provide(seen, workload, ordinal)?;
         if !matches!(provision, Next::Done) {

@@ -13,6 +13,6 @@ mod wiring;
 pub use blocking::off_the_runtime;
 pub use candidate::{Candidate, Content, Home, Newest};
 pub use follower::Follower;
-pub use poll::{Origin, Source};
+pub use poll::{Location, Source};
 pub use repository::Repository;
 pub use wiring::Wiring;

@@ -23,7 +23,7 @@ const SILENCE: Duration = Duration::from_millis(150);
 
 const LONGEST_BURST: Duration = Duration::from_secs(2);
 
-pub enum Origin {
+pub enum Location {
     Repository(Repository),
     Folder(Folder),
     /// A source that cannot be asked, for this reason.
@@ -31,7 +31,7 @@ pub enum Origin {
 }
 
 pub struct Source {
-    pub origin: Origin,
+    pub location: Location,
     pub renderer: Arc<Renderer>,
     pub interval: Duration,
     /// Asks for a look before the interval is over.
@@ -46,15 +46,15 @@ impl Source {
 
     /// Gives `None`, having said why, if the source fails.
     pub async fn read(&mut self, known: Newest, slow_render: &mut SlowRender) -> Newest {
-        let read = match &mut self.origin {
-            Origin::Repository(repository) => {
+        let read = match &mut self.location {
+            Location::Repository(repository) => {
                 let read = repository.read(known, &self.renderer, &self.events, slow_render);
                 repository.remote.watch(read, &self.events).await
             }
-            Origin::Folder(folder) => {
+            Location::Folder(folder) => {
                 folder::read(folder, &self.renderer, &self.events, slow_render).await
             }
-            Origin::Unusable(problem) => Err(problem.clone()),
+            Location::Unusable(problem) => Err(problem.clone()),
         };
         (self.events)(Event::Reachability(
             Party::Remote,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::poll::{Origin, Source};
+use super::poll::{Location, Source};
 use crate::{
     cluster::Cluster,
     engine::Engine,
@@ -42,9 +42,9 @@ impl Wiring {
         renderer
     }
 
-    pub fn source(&self, origin: Origin, renderer: Renderer, bell: Arc<Notify>) -> Source {
+    pub fn source(&self, location: Location, renderer: Renderer, bell: Arc<Notify>) -> Source {
         Source {
-            origin,
+            location,
             renderer: Arc::new(self.connect(renderer)),
             interval: self.settings.interval,
             bell,

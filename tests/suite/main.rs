@@ -49,6 +49,7 @@ mod preflight;
 mod prune;
 mod random;
 mod real_node;
+mod reasons;
 mod recreate;
 mod reference;
 mod refusals;

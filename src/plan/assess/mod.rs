@@ -38,19 +38,13 @@ pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Fin
         .filter(|object| object.is(&Kind::AUTOSCALER))
         .collect();
     let journalled = Journal::ids(input.journals);
-    let revision = Peers {
+    let peers = Peers {
         resolved: &resolved,
         autoscalers: &autoscalers,
     };
     let assess = |object: &Resolved| {
-        one(
-            seen,
-            input,
-            object,
-            revision,
-            journalled.contains(&object.id),
-        )
-        .map_err(|halt| halt.map_findings(|finding| object.manifest.blame(finding)))
+        one(seen, input, object, peers, journalled.contains(&object.id))
+            .map_err(|halt| halt.map_findings(|finding| object.manifest.blame(finding)))
     };
     let mut problems = Vec::new();
     let mut assessed = all(resolved.iter().filter_map(|object| match assess(object) {
@@ -88,7 +82,7 @@ fn one(
     seen: &Observed,
     input: Input,
     resolved: &Resolved,
-    revision: Peers,
+    peers: Peers,
     is_journalled: bool,
 ) -> Reading<Assessed> {
     let (manifest, manager) = (&resolved.manifest.object, &input.settings.manager());
@@ -131,8 +125,8 @@ fn one(
     if marks::leave_alone(seen, input, &mut object)? {
         return Ok(object);
     }
-    let autoscaler = replicas::autoscaler(seen, &manifest.opened(), revision.autoscalers)?;
-    node_ports::postpone(seen, input, &mut object, revision.resolved)?;
+    let autoscaler = replicas::autoscaler(seen, &manifest.opened(), peers.autoscalers)?;
+    node_ports::postpone(seen, input, &mut object, peers.resolved)?;
     let Some(live) = object.live.clone() else {
         create(seen, input, &mut object, autoscaler.is_some())?;
         return Ok(object);

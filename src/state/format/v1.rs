@@ -235,6 +235,7 @@ records! {
         "message" => message: String,
         "details" => details: Vec<String>,
         "remedy" => remedy: Option<String>,
+        "reason" => reason: Option<Reason> | "Option::is_none",
     };
     Owner { "uid" => uid: String, "generation" => generation: i64, };
 }
