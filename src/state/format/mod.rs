@@ -94,6 +94,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+    use crate::model::{Capture, Json};
 
     #[test]
     fn a_state_of_each_format_opens_whole() {
@@ -103,5 +104,33 @@ mod tests {
         assert_eq!(state.render.as_ref().unwrap().hooks().count(), 1);
         let again: Value = serde_json::from_slice(&state.json()).unwrap();
         assert_eq!(again, text.parse::<Value>().unwrap());
+    }
+
+    #[test]
+    fn a_released_journal_opens_whole_and_keeps_the_labels_of_its_services() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/journals-1");
+        let mut moves = 0;
+        for file in std::fs::read_dir(folder).unwrap() {
+            let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
+            let recording: Value = text.parse().unwrap();
+            let writes = recording["parts"].items().iter().flat_map(Json::items);
+            for [key, stored] in writes.filter_map(|write| write["record"].items().as_array()) {
+                if key != "state" {
+                    let capture = Capture::deserialize(stored).unwrap();
+                    assert_eq!(serde_json::json!(capture), *stored);
+                    continue;
+                }
+                let state = State::parse(&stored.to_string()).unwrap();
+                assert_eq!(
+                    serde_json::from_slice::<Value>(&state.json()).unwrap(),
+                    *stored
+                );
+                for service in state.journals.iter().flat_map(|journal| &journal.services) {
+                    assert!(text.contains(&service.id()), "{:?}", service.last);
+                    moves += 1;
+                }
+            }
+        }
+        assert!(moves > 5);
     }
 }
