@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use lab::{Reader, RealNode, Record, Tally, redis_command, wait_for};
+use lab::{Image, Reader, RealNode, Record, Tally, redis_command, wait_for};
 use serde_json::{Value, json};
 
 use crate::support::{Site, redis::Redis};
@@ -15,7 +15,7 @@ const NAME_KEY: &str = "name";
 #[test]
 #[ignore = "needs root and containerd: see docs/real-node.md"]
 fn redis_keeps_every_key_and_answers_every_request_through_two_migrations() -> anyhow::Result<()> {
-    RealNode::run(|node| {
+    RealNode::run(&[Image::Redis], |node| {
         let site = Site::on(&node.lab, "real");
         let redis = careful_redis();
         site.apply(&redis.objects());
@@ -77,7 +77,7 @@ fn careful_redis() -> Redis {
     // Redis stops at once on SIGTERM, when kube-proxy may still be sending it connections.
     let lifecycle = json!({"preStop": {"exec": {"command": ["sleep", "5"]}}});
     Redis::new()
-        .image(RealNode::IMAGE)
+        .image(Image::Redis.name())
         .container("command", command)
         .container("args", ["--protected-mode", "no"])
         .container("readinessProbe", probe)

@@ -122,6 +122,7 @@ fn api_server(
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
         "--endpoint-reconciler-type=none",
+        "--kubelet-preferred-address-types=InternalIP",
         "--service-cluster-ip-range=10.96.0.0/16",
         "--tls-cert-file=server.crt",
         "--tls-private-key-file=server.key",

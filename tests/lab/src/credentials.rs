@@ -23,7 +23,8 @@ pub(crate) fn secret() -> Result<String> {
     Ok(hex::encode(bytes.expose()))
 }
 
-/// Writes `server.crt` and `server.key` for 127.0.0.1, and returns the file of their CA.
+/// Writes `server.crt` and `server.key` for 127.0.0.1 and the `kubernetes` Service, and returns the
+/// file of their CA.
 pub(crate) fn write_certificates(folder: &Folder) -> Result<PathBuf> {
     let mut ca = CertificateParams::default();
     // OpenSSL takes a certificate that has its issuer's name for a self-signed one.
@@ -33,7 +34,7 @@ pub(crate) fn write_certificates(folder: &Folder) -> Result<PathBuf> {
     let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
 
     let key = KeyPair::generate()?;
-    let mut server = CertificateParams::new(["127.0.0.1".to_owned()])?;
+    let mut server = CertificateParams::new(["127.0.0.1", "10.96.0.1"].map(str::to_owned))?;
     server.distinguished_name.push(DnType::CommonName, "lab");
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     server.use_authority_key_identifier_extension = true;

@@ -41,6 +41,8 @@ pub use programs::{
     promtool_program, renderers_path, ssh_keyscan_program,
 };
 pub use proxy::{Attempt, Fault, Proxy};
-pub use real_node::{Reader, RealNode, Tally, redis_command};
+pub use real_node::{
+    CONNECT_TIMEOUT, Image, REPLY_TIMEOUT, Reader, RealNode, RedisConnection, Tally, redis_command,
+};
 pub use wait::wait_for;
 pub use witness::{Record, Witness};

@@ -118,7 +118,13 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
             )?;
             Ok(fs::set_permissions(file, Permissions::from_mode(0o755))?)
         }
-        Package::Age | Package::Chromium | Package::Gnupg | Package::Openssh | Package::Redis => {
+        Package::Patroni => bail!("it comes only from Debian's archive, and there is no apt-get"),
+        Package::Age
+        | Package::Chromium
+        | Package::Coredns
+        | Package::Gnupg
+        | Package::Openssh
+        | Package::Redis => {
             bail!("it has no download with a checksum: install micromamba, or put it on PATH")
         }
     }

@@ -17,6 +17,7 @@ pub(super) enum Package {
     Actionlint,
     Age,
     Chromium,
+    Coredns,
     Etcd,
     Gitea,
     Gnupg,
@@ -25,6 +26,7 @@ pub(super) enum Package {
     Jq,
     Kustomize,
     Sops,
+    Patroni,
     Prometheus,
     Redis,
 }
@@ -71,6 +73,11 @@ impl Package {
                 (Self::Chromium, Some(_)) => {
                     debian::unpack(&["chromium-headless-shell"], true, prefix)
                 }
+                (Self::Patroni, Some(_)) => {
+                    // Patroni depends on the client of any one store, so Kubernetes' is named.
+                    let server = format!("postgresql-{version}");
+                    debian::unpack_system(&["patroni", "python3-kubernetes", &server], prefix)
+                }
                 _ => download::release(self, version, bin),
             };
         };
@@ -96,6 +103,8 @@ impl Package {
             Self::Actionlint => "actionlint",
             Self::Age => "age",
             Self::Chromium => "chromium",
+            Self::Coredns => "coredns",
+            Self::Patroni => "patroni-postgresql",
             Self::Jq => "jq",
             Self::Kustomize => "kustomize",
             Self::Sops => "sops",
@@ -114,11 +123,12 @@ impl Package {
             Self::Helm => &["kubernetes-helm"],
             Self::Actionlint => &["actionlint"],
             Self::Age => &["age"],
+            Self::Coredns => &["coredns"],
             Self::Jq => &["jq"],
             Self::Kustomize => &["kustomize"],
             Self::Sops => &["go-sops"],
             // Prometheus is there without promtool.
-            Self::Chromium | Self::Prometheus => &[],
+            Self::Chromium | Self::Patroni | Self::Prometheus => &[],
             Self::Redis => &["redis-server"],
         }
     }

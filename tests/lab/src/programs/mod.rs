@@ -15,6 +15,7 @@ use install::Package;
 const KUBERNETES: &str = "1.34.3";
 const ACTIONLINT: &str = "1.7.12";
 const AGE: &str = "1.3.1";
+const COREDNS: &str = "1.8.4";
 const ETCD: &str = "3.4.16";
 const GITEA: &str = "1.25.5";
 const GNUPG: &str = "2.5.18";
@@ -23,6 +24,7 @@ const HELM: &str = "4.2.0";
 const JQ: &str = "1.8.1";
 const KUSTOMIZE: &str = "5.8.1";
 const SOPS: &str = "3.13.1";
+const POSTGRESQL: &str = "15";
 const PROMETHEUS: &str = "2.42.0";
 const REDIS: &str = "8.8.0";
 
@@ -130,6 +132,19 @@ pub fn promtool_program() -> Result<PathBuf> {
 
 pub(crate) fn redis(name: &str) -> Result<PathBuf> {
     find(name, Package::Redis, REDIS)
+}
+
+pub(crate) fn coredns() -> Result<PathBuf> {
+    find("coredns", Package::Coredns, COREDNS)
+}
+
+pub(crate) fn etcdctl() -> Result<PathBuf> {
+    find("etcdctl", Package::Etcd, ETCD)
+}
+
+/// A root file system with Patroni, PostgreSQL and all that they need.
+pub(crate) fn patroni_system() -> Result<PathBuf> {
+    Ok(Package::Patroni.install(POSTGRESQL)?.with_file_name("root"))
 }
 
 fn find(name: &str, package: Package, version: &str) -> Result<PathBuf> {

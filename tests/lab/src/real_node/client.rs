@@ -11,16 +11,29 @@ use anyhow::Result;
 
 const PORT: u16 = 6379;
 /// Under the second after which TCP sends a lost SYN again, so that no such retry hides a failure.
-const CONNECT_TIMEOUT: Duration = Duration::from_millis(900);
-const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_millis(900);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(5);
+
+/// A connection that never retries, and is never made again.
+pub struct RedisConnection(redis::Connection);
+
+impl RedisConnection {
+    pub fn open(host: &str, port: u16) -> Result<Self> {
+        let client = redis::Client::open((host, port))?;
+        let connection = client.get_connection_with_timeout(CONNECT_TIMEOUT)?;
+        connection.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        Ok(Self(connection))
+    }
+
+    pub fn query<T: redis::FromRedisValue>(&mut self, command: &[&str]) -> Result<T> {
+        Ok(redis::Cmd::new().arg(command).query(&mut self.0)?)
+    }
+}
 
 /// Sends one command over a new connection, once. A nil reply is an error.
 pub fn redis_command(host: &str, command: &[&str]) -> Result<String> {
-    let client = redis::Client::open((host, PORT))?;
-    let mut connection = client.get_connection_with_timeout(CONNECT_TIMEOUT)?;
-    connection.set_read_timeout(Some(REPLY_TIMEOUT))?;
-    Ok(redis::Cmd::new().arg(command).query(&mut connection)?)
+    RedisConnection::open(host, PORT)?.query(command)
 }
 
 /// How often each value was read, and how often each error came instead.

@@ -1,5 +1,6 @@
 //! A lab whose pods are real containers, sealed off in Linux namespaces of its own.
 
+mod api_service;
 mod client;
 mod image;
 mod isolation;
@@ -11,32 +12,31 @@ use anyhow::Result;
 use crate::Lab;
 use crate::node::Pods;
 use crate::process::Server;
-pub use client::{Reader, Tally, redis_command};
+pub use client::{CONNECT_TIMEOUT, REPLY_TIMEOUT, Reader, RedisConnection, Tally, redis_command};
+pub use image::Image;
 use needs::Programs;
 
-/// A [`Lab`] with a real containerd, kubelet, scheduler and kube-proxy. It needs root.
+/// A [`Lab`] with a real containerd, kubelet, scheduler, kube-proxy and CoreDNS. It needs root.
 ///
 /// Disks are still simulated: each volume is a `hostPath` folder, whose size is only a number.
 pub struct RealNode {
     // Fields drop in order: the servers use the lab's folder.
-    _servers: [Server; 4],
+    _servers: [Server; 5],
     pub lab: Lab,
 }
 
 impl RealNode {
-    /// The only image there is. It has `redis-server`, `redis-cli` and `sleep`.
-    pub const IMAGE: &str = "lab.test/redis:local";
-
     /// Executes the calling test again in new namespaces, and calls `test` there, where the
     /// addresses of pods and Services can be dialled. So it must be the whole body of a
     /// `#[test]`. Only what `test` writes to standard error is shown.
-    pub fn run(test: impl FnOnce(&Self)) -> Result<()> {
+    pub fn run(images: &[Image], test: impl FnOnce(&Self)) -> Result<()> {
         // Outside this installs what is missing, which cannot be done from inside.
-        let programs = Programs::find()?;
+        let programs = Programs::find(images)?;
         if !isolation::is_inside() {
             return isolation::repeat_test_inside();
         }
         let lab = Lab::start_with(Pods::Real, "")?;
+        lab.runtime.block_on(api_service::open(&lab))?;
         test(&Self {
             _servers: servers::start(&lab, &programs)?,
             lab,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
+use super::image::{Contents, Image};
 use crate::programs::{self, kubernetes_component, on_path};
 
 pub(super) const CNI_PLUGINS: &str = "/usr/lib/cni";
@@ -25,25 +26,24 @@ pub(super) struct Programs {
     pub kubelet: PathBuf,
     pub scheduler: PathBuf,
     pub proxy: PathBuf,
-    /// What goes into the image.
-    pub contents: Vec<PathBuf>,
+    pub dns: PathBuf,
+    pub images: Vec<Contents>,
 }
 
 impl Programs {
     /// Checks for root and the Debian packages, then installs all the rest, the control plane too.
-    pub fn find() -> Result<Self> {
+    pub fn find(images: &[Image]) -> Result<Self> {
         check_machine()?;
         programs::etcd()?;
-        let mut contents = vec![
-            programs::redis("redis-server")?,
-            programs::redis("redis-cli")?,
-        ];
-        contents.extend(on_path("busybox"));
+        let images = [Image::Busybox].iter().chain(images);
         Ok(Self {
             kubelet: kubernetes_component("kubelet")?,
             scheduler: kubernetes_component("kube-scheduler")?,
             proxy: kubernetes_component("kube-proxy")?,
-            contents,
+            dns: programs::coredns()?,
+            images: images
+                .map(|image| image.contents())
+                .collect::<Result<_>>()?,
         })
     }
 }

@@ -1,17 +1,18 @@
-//! How containerd, the kubelet, the scheduler and kube-proxy are configured.
+//! How containerd, the kubelet, the scheduler, kube-proxy and CoreDNS are configured.
 //!
 //! They keep their default ports, sockets and folders, which are the namespaces' own.
 
 use std::fs::{self, Permissions};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 
+use super::Image;
 use super::isolation::{BRIDGE, NODE_ADDRESS, POD_NETWORK};
 use super::needs::{CNI_PLUGINS, Programs};
-use super::{RealNode, image};
 use crate::Lab;
 use crate::api::collection;
 use crate::node::NAME;
@@ -21,24 +22,28 @@ use crate::process::{Folder, Server, run};
 /// Told that it is rootless, runc does without the cgroups that it cannot make.
 const RUNC: &str = "#!/bin/sh\nexec runc --rootless=true \"$@\"\n";
 
+const DOMAIN: &str = "cluster.local";
+
 /// Returns the servers in the order in which to stop them.
-pub(super) fn start(lab: &Lab, programs: &Programs) -> Result<[Server; 4]> {
+pub(super) fn start(lab: &Lab, programs: &Programs) -> Result<[Server; 5]> {
     let folder = &lab.control_plane.folder;
     let kubeconfig = lab.control_plane.own_kubeconfig.display();
     let kubeconfig = format!("--kubeconfig={kubeconfig}");
 
     let containerd = containerd(folder)?;
     containerd.start(|| run(folder.command("ctr").arg("version")).map(drop))?;
-    run(folder
-        .command("ctr")
-        .args(["-n", "k8s.io", "images", "import", "--snapshotter=native"])
-        .arg(image::write_archive(folder, &programs.contents)?))?;
+    for image in &programs.images {
+        image.import()?;
+    }
 
     let kubelet = kubelet(folder, &programs.kubelet, &kubeconfig)?;
     kubelet.start(|| lab.runtime.block_on(kubelet_is_ready(lab)))?;
 
     let proxy = proxy(folder, &programs.proxy, &kubeconfig)?;
     proxy.start(|| has_written_rules(folder))?;
+
+    let dns = dns(lab, &programs.dns)?;
+    dns.start(|| Ok(TcpStream::connect((NODE_ADDRESS, 53)).map(drop)?))?;
 
     let arguments = [&kubeconfig, "--leader-elect=false", "--secure-port=0"];
     let scheduler = Server::new(
@@ -50,7 +55,7 @@ pub(super) fn start(lab: &Lab, programs: &Programs) -> Result<[Server; 4]> {
     )?;
     // Pods wait for it.
     scheduler.start(|| Ok(()))?;
-    Ok([scheduler, proxy, kubelet, containerd])
+    Ok([scheduler, dns, proxy, kubelet, containerd])
 }
 
 fn containerd(folder: &Folder) -> Result<Server> {
@@ -72,7 +77,7 @@ fn containerd(folder: &Folder) -> Result<Server> {
     let runc = folder.write("runc", RUNC)?;
     fs::set_permissions(runc, Permissions::from_mode(0o755))?;
 
-    let (home, image) = (folder.path().display(), RealNode::IMAGE);
+    let (home, image) = (folder.path().display(), Image::Busybox.name());
     let config = format!(
         r#"
         version = 2
@@ -89,7 +94,6 @@ fn containerd(folder: &Folder) -> Result<Server> {
         restrict_oom_score_adj = true
         cni.bin_dir = "{CNI_PLUGINS}"
         cni.conf_dir = "{home}/cni"
-        containerd.snapshotter = "native"
 
         [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
         runtime_type = "io.containerd.runc.v2"
@@ -106,7 +110,12 @@ fn kubelet(folder: &Folder, program: &Path, kubeconfig: &str) -> Result<Server> 
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
-        "enableServer": false,
+        // For `exec`. It asks nobody who they are, as only the test's own processes can reach it.
+        "address": NODE_ADDRESS,
+        "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
+        "authorization": {"mode": "AlwaysAllow"},
+        "clusterDNS": [NODE_ADDRESS],
+        "clusterDomain": DOMAIN,
         "volumePluginDir": "/var/lib/kubelet/volume-plugins",
         "resolvConf": "",
         // With this, it goes on where it is denied a limit or the kernel's log.
@@ -161,4 +170,20 @@ fn proxy(folder: &Folder, program: &Path, kubeconfig: &str) -> Result<Server> {
 fn has_written_rules(folder: &Folder) -> Result<()> {
     let arguments = ["-t", "nat", "--list-rules", "KUBE-SERVICES"];
     run(folder.command("iptables").args(arguments)).map(drop)
+}
+
+/// It knows the cluster's names and no others, and has no cache.
+fn dns(lab: &Lab, program: &Path) -> Result<Server> {
+    let folder = &lab.control_plane.folder;
+    let kubeconfig = lab.control_plane.own_kubeconfig.display();
+    let config = format!(
+        ". {{
+            bind {NODE_ADDRESS}
+            kubernetes {DOMAIN} {{
+                kubeconfig {kubeconfig} lab
+            }}
+        }}"
+    );
+    folder.write("Corefile", config)?;
+    Server::new("coredns", folder, program, &["-conf=Corefile"], &[])
 }
