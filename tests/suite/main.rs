@@ -15,6 +15,7 @@ mod commands;
 mod controller;
 mod copies;
 mod crash;
+mod databases;
 mod deploy;
 mod drift;
 mod failover;
