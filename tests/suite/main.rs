@@ -64,6 +64,7 @@ mod selectors;
 mod sharing;
 mod shortcuts;
 mod sources;
+mod stand_ins;
 mod state;
 mod storage;
 mod structure;

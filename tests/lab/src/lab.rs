@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Once};
 
 use anyhow::Result;
 use serde_json::json;
@@ -37,6 +37,8 @@ pub struct Lab {
     pub(crate) feed: Arc<Feed>,
     pub(crate) control_plane: ControlPlane,
     pub(crate) stalled: AtomicBool,
+    pub(crate) exec_handlers: node::Handlers,
+    pub(crate) snapshots: Once,
     namespaces: AtomicU32,
 }
 
@@ -63,6 +65,11 @@ impl Lab {
 
         let feed = runtime.block_on(Feed::start(api.clone()))?;
         runtime.block_on(node::start(api.clone(), &feed, pods))?;
+        let exec_handlers = node::Handlers::default();
+        if pods == node::Pods::Simulated {
+            let certificates = control_plane.folder.path();
+            runtime.block_on(node::serve_exec(&api, certificates, exec_handlers.clone()))?;
+        }
         runtime.block_on(create_namespace(&api, MARKERS))?;
         let controllers = &control_plane.controllers;
         controllers.start(|| runtime.block_on(admits_pods(&api, MARKERS)))?;
@@ -72,6 +79,8 @@ impl Lab {
             feed,
             control_plane,
             stalled: AtomicBool::default(),
+            exec_handlers,
+            snapshots: Once::new(),
             namespaces: AtomicU32::default(),
         })
     }

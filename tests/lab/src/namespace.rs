@@ -2,6 +2,7 @@
 
 use std::io::{Seek, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 use crate::api::{collection, member, status_code};
 use crate::object::Object;
 use crate::process::run;
-use crate::{Lab, Request, Witness, audit};
+use crate::{Exec, Lab, Reply, Request, Witness, audit};
 
 /// A namespace, handled as the lab's own user: nothing done here shows in [`Self::requests`].
 ///
@@ -116,6 +117,12 @@ impl<'a> Namespace<'a> {
             .args(["-n", &self.name])
             .args(args)
             .stdin(input))
+    }
+
+    /// Answers `pods/exec` in this namespace, in place of any earlier handler. Without one, every
+    /// command exits with 127. The handler may block, and is asked whatever state the pod is in.
+    pub fn on_exec(&self, handler: impl Fn(&Exec) -> Reply + Send + Sync + 'static) {
+        self.lab.exec_handlers.set(&self.name, Arc::new(handler));
     }
 
     /// A kubeconfig like a pod's: with a token of that service account, and with its namespace.

@@ -11,8 +11,10 @@ use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use http::StatusCode;
+use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tempfile::NamedTempFile;
+use tokio::io::copy_bidirectional;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -79,7 +81,7 @@ impl Proxy {
         started.expect("cannot start the proxy")
     }
 
-    /// Its rule sees every request, with the query in its line.
+    /// Its rule sees every request but an exec, with the query in its line.
     #[track_caller]
     pub fn of_all(lab: &Lab, rule: impl FnMut(&Attempt) -> Option<Fault> + Send + 'static) -> Self {
         let started = lab
@@ -186,12 +188,30 @@ impl Shared {
         relayed.map_or_else(|_| broken(), |it| it.map(until_cut))
     }
 
+    /// Joins the two connections, if the server agrees to leave HTTP.
+    async fn tunnel(&self, mut request: Request) -> Response {
+        let client = hyper::upgrade::on(&mut request);
+        let mut reply = self.relay(request.into_parts().0, &[]).await;
+        if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let server = hyper::upgrade::on(&mut reply);
+            tokio::spawn(async move {
+                let mut client = TokioIo::new(client.await?);
+                let mut server = TokioIo::new(server.await?);
+                anyhow::Ok(copy_bidirectional(&mut client, &mut server).await?)
+            });
+        }
+        reply
+    }
+
     async fn hold(&self) {
         let _ = self.resumed.subscribe().wait_for(|resumed| *resumed).await;
     }
 }
 
 async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response {
+    if request.headers().contains_key(http::header::UPGRADE) {
+        return shared.tunnel(request).await;
+    }
     let (head, body) = request.into_parts();
     let Ok(body) = to_bytes(body, usize::MAX).await else {
         return broken();

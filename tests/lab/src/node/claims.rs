@@ -11,7 +11,7 @@ use crate::api::{Api, collection, member};
 use crate::feed::Change;
 use crate::object::Object;
 
-const DRIVER: &str = "disk.lab.test";
+pub(super) const DRIVER: &str = "disk.lab.test";
 const GROW: Duration = Duration::from_millis(200);
 const RESIZE_PENDING: &str = "FileSystemResizePending";
 const ATTRIBUTES: &str = "/spec/volumeAttributesClassName";
@@ -159,7 +159,7 @@ fn claim_names(pod: &Value) -> impl Iterator<Item = &str> {
     volumes.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
 }
 
-fn is_bound(claim: &Value) -> bool {
+pub(super) fn is_bound(claim: &Value) -> bool {
     claim.text("/status/phase") == "Bound"
 }
 

@@ -4,20 +4,28 @@
 //! back a status that a test has changed.
 
 mod claims;
+mod exec;
 mod pods;
+mod snapshot_api;
+mod snapshots;
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 
 use crate::api::{Api, collection, status_code};
 use crate::feed::{Change, Feed};
 use crate::object::{Kind, Object};
+
+pub(crate) use exec::Handlers;
+pub use exec::{Exec, Reply};
 
 pub(crate) const NAME: &str = "lab-node";
 
@@ -62,6 +70,14 @@ pub(crate) async fn start(api: Api, feed: &Feed, pods: Pods) -> Result<()> {
         pods_started: AtomicU32::default(),
     });
     tokio::spawn(dispatch(node, feed.subscribe(None)));
+    Ok(())
+}
+
+/// Has the API server send the commands for the node's pods to `handlers`.
+pub(crate) async fn serve_exec(api: &Api, certificates: &Path, handlers: Handlers) -> Result<()> {
+    let status = exec::serve(certificates, handlers).await?;
+    let path = format!("{}/{NAME}/status", collection("nodes", None));
+    api.merge(&path, &json!({"status": status})).await?;
     Ok(())
 }
 
@@ -113,4 +129,8 @@ async fn insist<F: Future<Output = Result<Value>>>(request: impl Fn() -> F) -> O
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
+}
+
+fn now() -> String {
+    format!("{:.0}", Timestamp::now())
 }

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{Latest, NAME, Node, claims, insist, once};
+use super::{Latest, NAME, Node, claims, insist, now, once};
 use crate::api::member;
 use crate::object::Object;
 
@@ -138,8 +137,4 @@ fn status(pod: &Value, state_of: impl Fn(&str) -> Container) -> Value {
             "containerStatuses": statuses,
         },
     })
-}
-
-fn now() -> String {
-    format!("{:.0}", Timestamp::now())
 }
