@@ -16,22 +16,24 @@ metadata:
       sentinel() { redis-cli -p 26379 sentinel "$@"; }
       named_master() { sentinel get-master-addr-by-name main | head -n 1; }
       offset() { timeout 1 redis-cli -h "$1" info replication | sed -n 's/^master_repl_offset:\([0-9]*\).*/\1/p'; }
-      give_up() { redis-cli client unpause; echo "$1"; exit 1; }
+      is_named() { master=$(named_master); [ "${master:-$SELF}" = "$SELF" ]; }
+      give_up() { is_named && redis-cli client unpause; echo "$1"; exit 1; }
       started=$(date +%s)
       is_within() { [ $(($(date +%s) - started)) -lt "$1" ] && sleep 0.05; }
 
       [ "$(redis-cli role | head -n 1)" = master ] || exit 0
       redis-cli -e client pause 60000 write || exit 1
-      written=$(offset 127.0.0.1)
-      for pod in redis-0 redis-1 redis-2; do
-        until [ "$(offset "$pod.$DOMAIN")" -ge "$written" ]; do
-          is_within 3 || give_up "$pod is behind"
+      if is_named; then # Else an earlier run has got this far.
+        written=$(offset 127.0.0.1)
+        for pod in redis-0 redis-1 redis-2; do
+          until [ "$(offset "$pod.$DOMAIN")" -ge "$written" ] 2>/dev/null; do
+            is_within 3 || give_up "$pod is behind"
+          done
         done
-      done
-
-      answer=$(sentinel failover main)
-      case $answer in OK | INPROG*) ;; *) give_up "$answer" ;; esac
-      until master=$(named_master); [ "${master:-$SELF}" != "$SELF" ]; do
+        answer=$(sentinel failover main)
+        case $answer in OK | INPROG*) ;; *) give_up "$answer" ;; esac
+      fi
+      while is_named; do
         is_within 25 || exit 1 # The pause stays, as a replica may yet be promoted.
       done
       redis-cli -e replicaof "$master" 6379 && redis-cli client unpause
