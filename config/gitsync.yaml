@@ -216,6 +216,14 @@ spec:
                     The values of `repot.dev/` annotations for the objects that match. An object's own annotation
                     wins over a rule, and a later rule over an earlier one.
                   properties:
+                    approval:
+                      description: Either required or none.
+                      nullable: true
+                      type: string
+                    commandContainer:
+                      description: The container in which the commands run.
+                      nullable: true
+                      type: string
                     conflicts:
                       description: What happens to a field that another manager owns.
                       enum:
@@ -223,6 +231,18 @@ spec:
                       - yield
                       - fail
                       - null
+                      nullable: true
+                      type: string
+                    handoverCommand:
+                      description: A shell command that has a leader hand over.
+                      nullable: true
+                      type: string
+                    leaderCommand:
+                      description: A shell command that exits 0 in a leader, and 1 in a follower.
+                      nullable: true
+                      type: string
+                    leaderSelector:
+                      description: A label selector that the leading pods match, such as role=master.
                       nullable: true
                       type: string
                     match:
@@ -250,12 +270,17 @@ spec:
                       - null
                       nullable: true
                       type: string
+                    readyCommand:
+                      description: A shell command that exits 0 once a pod has caught up.
+                      nullable: true
+                      type: string
                     restart:
-                      description: Which pods repot evicts after it has replaced their set.
+                      description: Which pods repot evicts.
                       enum:
                       - needed
                       - all
                       - manual
+                      - auto
                       - null
                       nullable: true
                       type: string
@@ -265,6 +290,10 @@ spec:
                       - ordered
                       - immediate
                       - null
+                      nullable: true
+                      type: string
+                    snapshotClass:
+                      description: The class of the snapshots that precede a migration.
                       nullable: true
                       type: string
                     strategy:
@@ -291,6 +320,10 @@ spec:
                       format: int32
                       nullable: true
                       type: integer
+                    window:
+                      description: When pods may restart, such as "0 2 * * sat for 4h in Europe/Berlin".
+                      nullable: true
+                      type: string
                   required:
                   - match
                   type: object

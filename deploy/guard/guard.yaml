@@ -15,7 +15,8 @@ rules:
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, patch]}
   - {apiGroups: [""], resources: [pods, services, configmaps], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, create, patch]}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/eviction, pods/exec], verbs: [create]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, delete]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}

@@ -3,14 +3,17 @@
 
 use std::collections::BTreeMap;
 
-use super::holds::{self, is_guarded};
+use super::{
+    holds::{self, is_guarded},
+    rolls,
+};
 use crate::{
     model::{
-        Capture, Policy, Strategy,
-        guard::{self, CAPTURE, MANAGER},
+        Capture, Policy, Profile, Strategy, fields,
+        guard::{self, CAPTURE, DRIVEN, MANAGER},
         prelude::*,
     },
-    rollout::{self, Context, Intent, Journal, classify::Forbidden, foreign, journal::Swap},
+    rollout::{self, Context, Intent, Journal, classify::Forbidden, foreign, journal::Swap, terms},
 };
 
 #[derive(Default)]
@@ -22,13 +25,15 @@ pub struct Agenda {
     pub blocked: Vec<(Workload, Finding)>,
 }
 
-/// `captures` are the stored ones, by their digests. One counts only while its set carries that digest.
-pub fn agenda(
-    seen: &Observed,
-    namespace: &str,
-    captures: &BTreeMap<String, Capture>,
-    open: &[Journal],
-) -> Reading<Agenda> {
+/// What the guard has that no tenant can forge.
+#[derive(Clone, Copy)]
+pub struct Trust<'a> {
+    pub profiles: &'a [Profile],
+    /// The stored ones, by their digests. One counts only while its set carries that digest.
+    pub captures: &'a BTreeMap<String, Capture>,
+}
+
+pub fn agenda(seen: &Observed, namespace: &str, trust: Trust, open: &[Journal]) -> Reading<Agenda> {
     let all_sets = seen.stateful_sets(namespace)?;
     let sets = all_sets
         .iter()
@@ -37,7 +42,8 @@ pub fn agenda(
         .filter_map(|live| {
             Some((
                 live,
-                captures
+                trust
+                    .captures
                     .get(live.annotation(CAPTURE)?)
                     .filter(|capture| capture.set.id() == live.id()),
             ))
@@ -62,7 +68,7 @@ pub fn agenda(
             Err(mut findings) => blocked.push((live.clone(), findings.remove(0))),
         }
     }
-    let agenda = match Halt::catch(arrange(seen, namespace, &ready, open))? {
+    let mut agenda = match Halt::catch(arrange(seen, namespace, &ready, trust, open))? {
         Ok(agenda) => agenda,
         Err(findings) => {
             blocked.extend(
@@ -70,10 +76,11 @@ pub fn agenda(
                     .into_iter()
                     .map(|swap| (swap.old, findings[0].clone())),
             );
-            arrange(seen, namespace, &[], open)?
+            arrange(seen, namespace, &[], trust, open)?
         }
     };
-    Ok(Agenda { blocked, ..agenda })
+    agenda.blocked.extend(blocked);
+    Ok(agenda)
 }
 
 pub fn swap(seen: &Observed, live: &Workload, capture: &Capture) -> Reading<Swap> {
@@ -90,7 +97,7 @@ pub fn swap(seen: &Observed, live: &Workload, capture: &Capture) -> Reading<Swap
         live,
         new.as_workload(),
         fields,
-        foreign::policy_by_cluster(seen, &new)?,
+        &foreign::policy_by_cluster(seen, &new, &[])?,
         MANAGER,
     )
 }
@@ -99,19 +106,15 @@ pub fn arrange(
     seen: &Observed,
     namespace: &str,
     swaps: &[Swap],
+    trust: Trust,
     open: &[Journal],
 ) -> Reading<Agenda> {
     let sets = seen.stateful_sets(namespace)?.iter();
-    let intents = all(sets.filter(|live| !live.is_terminating()).map(|live| {
+    let parts = all(sets.filter(|live| !live.is_terminating()).map(|live| {
         let swap = swaps.iter().find(|swap| swap.old.uid() == live.uid());
-        let policy = foreign::policy_by_cluster(seen, swap.map_or(live, |swap| &swap.new))?;
-        // Under `block`, nothing is done to the claims of a set that has not been captured.
-        let policy = Policy {
-            wave: 0,
-            ..policy.with_strategy(Strategy::Block)
-        };
-        Ok(Intent::foreign(live, swap, policy))
+        Part::of(seen, live, swap, trust, open)
     }))?;
+    let intents: Vec<_> = parts.iter().map(Part::intent).collect();
     let (captured, others): (Vec<_>, Vec<_>) =
         intents.iter().partition(|intent| intent.swap.is_some());
     foreign::check_selecting(
@@ -133,8 +136,83 @@ pub fn arrange(
     Ok(Agenda {
         journals,
         releases,
-        blocked: Vec::new(),
+        blocked: parts
+            .iter()
+            .filter_map(|part| Some((part.live.clone(), part.refusal.clone()?)))
+            .collect(),
     })
+}
+
+/// What the guard does about one set.
+struct Part<'a> {
+    live: &'a Workload,
+    swap: Option<&'a Swap>,
+    policy: Policy,
+    /// Whether the guard has admitted an update of it under `OnDelete`.
+    is_driven: bool,
+    is_approved: bool,
+    /// Why its roll cannot begin.
+    refusal: Option<Finding>,
+}
+
+impl<'a> Part<'a> {
+    fn of(
+        seen: &Observed,
+        live: &'a Workload,
+        swap: Option<&'a Swap>,
+        trust: Trust,
+        open: &[Journal],
+    ) -> Reading<Self> {
+        let set = swap.map_or(live, |swap| &swap.new);
+        let policy = foreign::policy_by_cluster(seen, set, trust.profiles)?;
+        let earlier = open.iter().find_map(|journal| journal.member(&live.id()));
+        let is_marked =
+            live.annotation(DRIVEN).is_some() || fields::has_manager(live, fields::ROLL);
+        let mut part = Self {
+            live,
+            swap,
+            // Under `block`, nothing is done to the claims of a set that has not been captured.
+            policy: Policy {
+                wave: 0,
+                ..policy.with_strategy(Strategy::Block)
+            },
+            is_driven: is_marked && fields::other_syncs(live, "").is_empty(),
+            is_approved: false,
+            refusal: None,
+        };
+        if swap.is_none() && earlier.is_none() && !part.is_driven {
+            return Ok(part);
+        }
+        part.is_approved = rolls::is_approved(seen, live, &policy)?;
+        // The preflight of a capture has vouched for its commands.
+        let vouched =
+            rolls::voucher(seen, set, &policy, trust.profiles).and_then(|voucher| match voucher {
+                Some(name) if swap.is_none() && !trust.captures.contains_key(&name) => {
+                    Err(rolls::unvouched().into())
+                }
+                _ => policy
+                    .procedure
+                    .fault()
+                    .map_or(Ok(()), |(_, fault)| Err(fault.into())),
+            });
+        match (Halt::catch(vouched)?, swap, earlier) {
+            (Ok(()), ..) => {}
+            (Err(refusals), Some(_), _) => return Err(Halt::Refuse(refusals)),
+            (Err(_), None, Some(earlier)) => {
+                part.policy.procedure = earlier.terms.procedure.clone()
+            }
+            (Err(mut refusals), None, None) => part.refusal = refusals.pop(),
+        }
+        Ok(part)
+    }
+
+    fn intent(&self) -> Intent<'_> {
+        Intent {
+            may_restart: self.is_driven && self.refusal.is_none(),
+            is_approved: self.is_approved,
+            ..Intent::foreign(self.live, self.swap, &self.policy)
+        }
+    }
 }
 
 /// A digest of what others have asked for. While it stays the same, a plan holds.
@@ -144,7 +222,10 @@ pub fn orders(seen: &Observed, namespace: &str) -> Reading<String> {
         (
             set.name(),
             set.annotation(CAPTURE),
-            set["spec"]["template"]["metadata"]["labels"].to_string(),
+            set["spec"]["template"]["metadata"]["labels"].to_string()
+                + &set.annotation(DRIVEN).map_or_else(String::new, |voucher| {
+                    format!("{voucher} {}", terms::foreign_change(set.as_workload()))
+                }),
         )
     });
     let held = lists[1].iter().filter_map(|service| {

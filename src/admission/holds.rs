@@ -68,7 +68,7 @@ fn action(
     if held.is_none() && captured.is_empty() && !is_moving(live) {
         return Ok(ServiceAction::Stay);
     }
-    let is_waived = foreign::policy_by_cluster(seen, live)?.services == Services::Immediate
+    let is_waived = foreign::policy_by_cluster(seen, live, &[])?.services == Services::Immediate
         || served().any(|pod| pod.waived)
         || (captured.is_empty() && !is_guarded(seen, live.namespace())?);
     let mut moves = open.iter().flat_map(|journal| &journal.services);

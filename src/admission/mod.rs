@@ -4,8 +4,9 @@ mod agenda;
 mod holds;
 mod notices;
 pub mod review;
+pub mod rolls;
 mod services;
 
-pub use agenda::{agenda, orders};
+pub use agenda::{Agenda, Trust, agenda, orders};
 pub use holds::tidy;
 pub use notices::notices;

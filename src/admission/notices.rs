@@ -22,7 +22,7 @@ pub fn notices(
 ) -> Reading<BTreeMap<String, Notice>> {
     let mut subjects: Vec<(NoticeKind, &Object, Finding)> = Vec::new();
     let members = journals.iter().flat_map(|journal| &journal.members);
-    let migrating = members.filter(|member| member.migrates());
+    let migrating = members.filter(|member| member.migrates() || member.terms.drives.is_some());
     for (member, live) in all(migrating.map(|member| Ok((member, seen.workload(&member.target)?))))?
     {
         let id = member.target.id();
@@ -30,7 +30,14 @@ pub fn notices(
             .iter()
             .find(|wait| wait.object.as_deref() == Some(&id));
         let finding = match wait {
-            Some(wait) => wait.clone().after("the guard waits"),
+            // What a command has printed is for the log alone.
+            Some(wait) => Finding {
+                details: Vec::new(),
+                ..wait.clone().after("the guard waits")
+            },
+            None if !member.migrates() => {
+                Reason::Progressing.finding("the guard is rolling its pods")
+            }
             None => Reason::Progressing.finding("the guard is replacing it under its pods"),
         };
         let old = member.swap.as_ref().map(|swap| &swap.old);

@@ -1,20 +1,27 @@
 //! What the guard answers to one request.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::jiff::SignedDuration;
 use serde_json::json;
 
 use super::{
-    agenda::{arrange, swap},
+    agenda::{Trust, arrange, swap},
     holds::SELECTOR,
+    rolls,
 };
 use crate::{
     model::{
-        Capture, Notice, NoticeKind, Policy, digest,
+        Capture, Notice, NoticeKind, Policy, Profile, digest,
         fields::{self, SCRATCH},
         guard::{CAPTURE, MANAGER},
         prelude::*,
     },
-    rollout::{classify::Forbidden, foreign, journal, permissions},
+    rollout::{
+        classify::Forbidden,
+        foreign, journal,
+        permissions::{self, Right},
+    },
 };
 
 /// A migration's Lease that is older than this has lost its runner, and must keep nobody from healing the set.
@@ -126,19 +133,19 @@ impl Update {
     /// Why an update that Kubernetes allows has to be refused, if it leaves storage behind.
     pub fn storage_refusal(&self, seen: &Observed) -> Reading<Option<(Finding, Notice)>> {
         let Self { old, new, .. } = self;
-        let check = |policy| {
+        let check = |policy: Policy| {
             Halt::catch(foreign::check_storage(
                 seen,
                 old.as_workload(),
                 new.as_workload(),
-                policy,
+                &policy,
             ))
         };
         // Most updates pass without a read.
         if check(Policy::default())?.is_ok() {
             return Ok(None);
         }
-        let Err(mut findings) = check(foreign::policy_by_cluster(seen, new)?)? else {
+        let Err(mut findings) = check(foreign::policy_by_cluster(seen, new, &[])?)? else {
             return Ok(None);
         };
         let (finding, owner) = (findings.remove(0), foreign::owner(seen, old)?);
@@ -180,30 +187,33 @@ impl Update {
         }
         Ok(UpdateKind::Forbidden(
             forbidden,
-            foreign::policy_by_cluster(seen, new)?,
+            foreign::policy_by_cluster(seen, new, &[])?,
             foreign::owner(seen, old)?.cloned(),
         ))
     }
 
     /// Checks the migration, and gives the powers that its requester must have.
-    pub fn preflight(
-        &self,
-        seen: &Observed,
-    ) -> Reading<Vec<(&'static str, &'static str, &'static str)>> {
-        let namespace = self.old.namespace();
-        check_argo(seen, self.old.as_workload(), &self.new)?;
-        let plan = arrange(
+    pub fn preflight(&self, seen: &Observed, profiles: &[Profile]) -> Reading<Vec<Right>> {
+        let (old, new) = (self.old.as_workload(), self.new.as_workload());
+        check_argo(seen, old, new)?;
+        rolls::check_approval_stays(old, new)?;
+        let captures = &BTreeMap::new();
+        let swaps = [swap(seen, old, &self.capture())?];
+        let agenda = arrange(
             seen,
-            namespace,
-            &[swap(seen, self.old.as_workload(), &self.capture())?],
+            old.namespace(),
+            &swaps,
+            Trust { profiles, captures },
             &[],
         )?;
-        Ok(all(plan
+        let own = agenda
             .journals
             .iter()
-            .filter(|journal| journal.member(&self.old.id()).is_some())
-            .map(|journal| permissions::powers(seen, journal)))?
-        .concat())
+            .filter(|journal| journal.member(&old.id()).is_some());
+        let mut powers = all(own.map(|journal| permissions::powers(seen, journal)))?.concat();
+        let policy = foreign::policy_by_cluster(seen, new, profiles)?;
+        powers.extend(rolls::voucher(seen, new, &policy, profiles)?.map(|_| permissions::EXEC[0]));
+        Ok(powers)
     }
 }
 

@@ -66,7 +66,7 @@ impl Update {
         if old.is_empty()
             || new.is_empty()
             || is_failover
-            || foreign::policy_by_cluster(seen, &self.new)?.services == Services::Immediate
+            || foreign::policy_by_cluster(seen, &self.new, &[])?.services == Services::Immediate
         {
             return Ok(false);
         }
@@ -93,7 +93,7 @@ impl Update {
                 .chain(set.template_labels())
                 .collect();
             Ok((!has_other_pods || includes(&successor, &new))
-                && foreign::policy_by_cluster(seen, set)?.services != Services::Immediate)
+                && foreign::policy_by_cluster(seen, set, &[])?.services != Services::Immediate)
         }))?;
         Ok(verdicts.contains(&true))
     }

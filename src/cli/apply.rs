@@ -17,10 +17,11 @@ use crate::{
 };
 
 pub async fn run(arguments: ApplyArgs, cluster: &ClusterFlags, output: &Output) -> Result<Exit> {
-    let chosen = match Chosen::new(arguments.settings, cluster) {
+    let mut chosen = match Chosen::new(arguments.settings, cluster) {
         Ok(chosen) => chosen,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
+    chosen.settings.approved = arguments.approve;
     chosen.warn(output);
     let resolved = chosen.resolve(cluster).await;
     let settings = resolved

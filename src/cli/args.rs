@@ -19,6 +19,7 @@ use crate::{
     model::settings::{duration, sync_name},
     render::Input,
     report::forge::Provider,
+    rollout::permit,
 };
 
 /// Syncs manifests from Git to Kubernetes, and replaces a StatefulSet under its running pods where
@@ -82,6 +83,9 @@ pub enum Command {
     /// Have a GitSync fetch and apply now, and wait for the verdict
     #[command(after_help = "Example:\n  repot reconcile shop -n shop")]
     Reconcile(ReconcileArgs),
+    /// Let a change go on that waits for an approval or for its window
+    #[command(after_help = "Example:\n  repot approve shop 3f9a01c27be4 -n shop")]
+    Approve(ApproveArgs),
     /// Pause a GitSync
     #[command(after_help = "Example:\n  repot suspend shop -n shop")]
     Suspend(Named),
@@ -174,8 +178,20 @@ pub struct ApplyArgs {
     pub files: Files,
     #[command(flatten)]
     pub settings: SettingFlags,
+    /// Approve the change for which the plan prints this digest. Repeat it for more
+    #[arg(long, value_name = "DIGEST", value_delimiter = ',', value_parser = permit::digest_of)]
+    pub approve: Vec<String>,
     #[command(flatten)]
     pub rendering: RenderFlags,
+}
+
+#[derive(Args)]
+pub struct ApproveArgs {
+    /// The sync, or under the guard, the StatefulSet
+    pub name: String,
+    /// As the plan or the status prints it
+    #[arg(value_name = "DIGEST", required = true, value_delimiter = ',', value_parser = permit::digest_of)]
+    pub digests: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -251,6 +267,8 @@ pub struct GuardArgs {
     /// How long each of its certificates is valid
     #[arg(long, default_value = "90d", value_name = "DURATION", value_parser = duration)]
     pub certificate_lifetime: Duration,
+    #[command(flatten)]
+    pub profiles: ProfileFlag,
 }
 
 #[derive(Args)]

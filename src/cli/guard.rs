@@ -13,6 +13,7 @@ use super::{
 use crate::{
     cluster::Cluster,
     guard::{self, Guard},
+    render,
 };
 
 pub async fn run(
@@ -27,6 +28,7 @@ pub async fn run(
         scope: arguments.watch_namespace.unwrap_or_default(),
         url: arguments.url,
         certificate_lifetime: arguments.certificate_lifetime,
+        profiles: render::profiles(arguments.profiles.profiles.as_deref())?,
         instance: instance(),
         stop: shutdown(output.sink(None))?,
     });

@@ -1,6 +1,7 @@
 //! The commands: thin shells that give one engine its settings and a client identity.
 
 mod apply;
+mod approve;
 mod args;
 mod controller;
 mod flags;
@@ -108,6 +109,7 @@ async fn dispatch(
         Command::Guard(given) => guard::run(given, &cluster, output).await,
         Command::Status(given) => status::run(&given, &cluster, output).await,
         Command::Reconcile(given) => steer::reconcile(&given, &cluster, output).await,
+        Command::Approve(given) => approve::run(&given, &cluster, output).await,
         Command::Suspend(given) => steer::pause(&given.name, true, &cluster, output).await,
         Command::Resume(given) => steer::pause(&given.name, false, &cluster, output).await,
         Command::Leave(given) => steer::leave(&given.name, &cluster, output).await,

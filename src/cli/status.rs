@@ -14,7 +14,7 @@ use crate::{
     cluster::Cluster,
     controller::overview::{Overview, Row},
     model::prelude::*,
-    report::{brief, cut, printable},
+    report::{cut, printable},
 };
 
 pub async fn run(
@@ -61,7 +61,7 @@ pub async fn run(
                 format!(
                     "{}: {}\n",
                     notice.kind,
-                    printable(&brief(&notice.finding()))
+                    printable(&notice.finding().brief())
                 )
             });
             let guard = (!notices.is_empty())

@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 
 use super::{args, flags::ClusterFlags, output::Output, process::Exit};
 use crate::{
-    cluster::Cluster, controller::overview::Overview, http::page, model::prelude::*, report::brief,
-    state::Store,
+    cluster::Cluster, controller::overview::Overview, http::page, model::prelude::*, state::Store,
 };
 
 pub async fn run(arguments: &args::UiArgs, flags: &ClusterFlags, output: &Output) -> Result<Exit> {
@@ -23,7 +22,7 @@ pub async fn run(arguments: &args::UiArgs, flags: &ClusterFlags, output: &Output
         let (cluster, namespace) = (cluster.clone(), namespace.clone());
         async move {
             data(&cluster, &namespace, &chosen).await.unwrap_or_else(
-                |problem| json!({"syncs": [], "guard": [], "problems": [brief(&problem)]}),
+                |problem| json!({"syncs": [], "guard": [], "problems": [problem.brief()]}),
             )
         }
     };
@@ -53,7 +52,7 @@ async fn data(cluster: &Cluster, namespace: &str, chosen: &str) -> Result<Value,
             ))),
         }
     }
-    data["problems"] = overview.gaps.iter().map(brief).collect();
+    data["problems"] = overview.gaps.iter().map(Finding::brief).collect();
     data["now"] = Timestamp::now().as_millisecond().into();
     Ok(data)
 }

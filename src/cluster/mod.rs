@@ -5,6 +5,7 @@ mod connection;
 mod credentials;
 mod dial;
 mod discovery;
+mod exec;
 mod identity;
 mod kubeconfig;
 mod lease;
@@ -23,6 +24,7 @@ use serde_json::{Value, json};
 
 use self::{
     discovery::Discovery,
+    exec::GivenUp,
     lease::Fence,
     transport::{Call, Retry, Transport},
 };
@@ -54,6 +56,7 @@ pub struct Cluster {
     fences: Vec<Fence>,
     is_urgent: bool,
     secrets: Arc<SecretWords>,
+    given_up: Arc<GivenUp>,
     events: Sink,
 }
 
@@ -65,6 +68,7 @@ impl Cluster {
             fences: Vec::new(),
             is_urgent: false,
             secrets: Arc::default(),
+            given_up: Arc::default(),
             events,
         })
     }
@@ -219,6 +223,17 @@ impl Cluster {
         .at("", "");
         let reply = self.send(&target, review).await?;
         Ok(reply.map(|review| review["status"]["allowed"] == true))
+    }
+
+    /// The name by which the server knows this client.
+    pub async fn user(&self) -> Reply<String> {
+        let target = Kind::of("authentication.k8s.io/v1", "SelfSubjectReview").at("", "");
+        let review = Call {
+            retry: Retry::Read,
+            ..Call::write(Method::POST, transport::JSON, &json!({}))
+        };
+        let reply = self.send(&target, review).await?;
+        Ok(reply.map(|review| review["status"]["userInfo"]["username"].text().to_owned()))
     }
 
     async fn send(&self, target: &Target, call: Call) -> Reply<Value> {

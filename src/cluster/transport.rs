@@ -5,9 +5,11 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use axum::body::Bytes;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use http::{Method, Request, Response, StatusCode, header, response::Parts};
+use hyper::upgrade::Upgraded;
 use kube::client::Body;
 use serde::Serialize;
 use serde_json::Value;
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 
 use super::{
     Identity, Reply, Trouble,
@@ -65,6 +67,8 @@ pub struct Call {
     /// They are confirmed before each attempt, since a Lease may be lost between two.
     pub fences: Vec<Fence>,
     pub retry: Retry,
+    /// The subprotocol, if the call opens a WebSocket.
+    pub websocket: Option<&'static str>,
 }
 
 impl Call {
@@ -81,6 +85,7 @@ impl Call {
             decode: |bytes| serde_json::from_slice(bytes),
             fences: Vec::new(),
             retry: Retry::Read,
+            websocket: None,
         }
     }
 
@@ -202,6 +207,19 @@ impl Transport {
         Err(refusal(&head, &body, call))
     }
 
+    /// One try at a WebSocket.
+    pub async fn upgrade(&self, path: &str, call: &Call) -> Result<Upgraded, Failure> {
+        let opened = self.open(&call.uri(path), call.accept, call).await;
+        let response = opened.map_err(Failure::Trouble)?;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let upgraded = hyper::upgrade::on(response).await;
+            return Ok(upgraded.map_err(|error| self.unreachable(&root_cause(&error)))?);
+        }
+        let (head, body) = response.into_parts();
+        let body = self.in_time(body.collect_bytes()).await?;
+        Err(refusal(&head, &body, call))
+    }
+
     /// Repeats a request that the server was too busy for. Every write is idempotent or has a
     /// precondition, so none can take effect twice.
     async fn insist(&self, uri: &str, call: &Call) -> Result<(Parts, Bytes), Failure> {
@@ -269,9 +287,19 @@ impl Transport {
         if let Some(user) = &self.user {
             request = request.header("Impersonate-User", user);
         }
+        if let Some(subprotocol) = call.websocket {
+            request = request
+                .header(header::CONNECTION, "Upgrade")
+                .header(header::UPGRADE, "websocket")
+                .header(header::SEC_WEBSOCKET_VERSION, "13")
+                .header(header::SEC_WEBSOCKET_KEY, generate_key())
+                .header(header::SEC_WEBSOCKET_PROTOCOL, subprotocol);
+        }
         let request = (request.body(Body::from(call.body.clone())))
             .map_err(|error| self.unreachable(&error.to_string()))?;
         let response = self.in_time(session.send(request)).await?;
+        // A command may hold a password.
+        let uri = call.websocket.and(uri.split('?').next()).unwrap_or(uri);
         tracing::debug!(method = %call.method, uri, status = response.status().as_u16(), "request");
         Ok(response)
     }

@@ -17,6 +17,7 @@ use crate::{
     model::{
         Helm, Migration, Resolution, Rule as ObjectRule, Strategy,
         prelude::*,
+        procedure,
         settings::{self, SUBDOMAIN},
     },
     report::forge::{self, Provider},
@@ -271,6 +272,14 @@ impl Spec {
                 "targetNamespace",
                 "use at most 63 lower-case letters, digits and inner hyphens",
             ));
+        }
+        for (index, rule) in self.rules.iter().flatten().enumerate() {
+            if let Some((setting, fault)) = procedure::faults(&rule.layer()).pop() {
+                return Err(invalid(
+                    &format!("rules[{index}].{}", setting.key()),
+                    fault.brief(),
+                ));
+            }
         }
         let default = Settings::new(id, runner);
         let written_namespace = self.target_namespace.clone();

@@ -133,6 +133,23 @@ pub fn health(sync: &Object) -> Health {
     )
 }
 
+/// What an open rollout waits for, unless the stored verdict says that or worse.
+fn under_way(state: &state::State) -> Option<Health> {
+    let open = state
+        .history
+        .timelines
+        .iter()
+        .filter(|timeline| timeline.ended.is_none());
+    let waits: Vec<_> = open
+        .filter_map(|timeline| timeline.wait.as_deref())
+        .collect();
+    let is_told = |health: &Health| {
+        health.phase == Phase::Stalled || waits.iter().all(|wait| health.message.contains(wait))
+    };
+    let is_news = !waits.is_empty() && !state.health.as_ref().is_some_and(is_told);
+    is_news.then(|| Health::new(Phase::Reconciling, "Progressing", waits.join("\n")))
+}
+
 impl Row {
     fn of_gitsync(sync: &Object) -> Self {
         let status = Status::of(sync);
@@ -157,7 +174,7 @@ impl Row {
     async fn of_state(cluster: &Cluster, id: SyncId) -> Self {
         let (state, health) = match Store::open(cluster, &id).await {
             Ok(Store { mut state, .. }) => {
-                let health = state.health.take();
+                let health = under_way(&state).or(state.health.take());
                 (
                     state,
                     health.unwrap_or_else(|| {

@@ -10,7 +10,7 @@ use super::gitsync::{self, Condition, RECONCILE, Status};
 use crate::{
     cluster::{Cluster, Queue, Turn},
     model::{Health, Phase, prelude::*},
-    report::{Recorder, SyncStatus, brief, cut},
+    report::{Recorder, SyncStatus, cut},
 };
 
 const MANAGER: &str = "repot/controller";
@@ -142,7 +142,11 @@ impl Board {
         if matches!(phase, Phase::Reconciling | Phase::Stalled) {
             conditions.push(condition(&phase.to_string(), true, reason, message));
         }
-        let problems: Vec<_> = self.sync_status.side_problems().map(brief).collect();
+        let problems: Vec<_> = self
+            .sync_status
+            .side_problems()
+            .map(Finding::brief)
+            .collect();
         if !problems.is_empty() {
             conditions.push(condition("Degraded", true, "Problem", &problems.join("\n")));
         }

@@ -76,6 +76,7 @@ impl Engine {
                 .run_stage(&tasks, &mut state.inventory, &CancellationToken::new())
                 .await?;
         }
+        executor.retire_permits(state, &[]).await?;
         store.remove().await.map(|()| true)
     }
 }

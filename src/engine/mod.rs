@@ -1,6 +1,7 @@
 //! One reconciliation: observe, plan and execute, until the plan is empty and all is healthy.
 
 mod fights;
+mod holds;
 mod leave;
 mod monitor;
 mod run;
@@ -22,7 +23,7 @@ use crate::{
         preview::{Preview, preview},
         settle::{Expected, Monitored, Versions},
     },
-    rollout::Journal,
+    rollout::{Journal, permit::Permit},
     source::git::Remote,
     state::{Finalizer, State, Store},
 };
@@ -41,6 +42,8 @@ pub struct Engine {
     was_healthy: bool,
     /// The stored revision that a source's may replace. Any other may be newer than the source's.
     replaceable: Option<Revision>,
+    /// The permits that the last reconciliation has ended for.
+    held: Vec<Permit>,
 }
 
 /// Where a revision comes from.
@@ -100,6 +103,7 @@ pub struct Ending {
     pub is_accepted: bool,
     /// Whether it has stood back, because the stored revision is one that it does not know to be older.
     pub is_superseded: bool,
+    held: Vec<Permit>,
 }
 
 impl Ending {
@@ -121,6 +125,7 @@ impl Engine {
             clocks: HashMap::new(),
             was_healthy: false,
             replaceable: None,
+            held: Vec::new(),
         }
     }
 
@@ -162,6 +167,7 @@ impl Engine {
     ) -> Result<Ending, Finding> {
         self.cluster = self.cluster.hiding(render.secrets());
         let home = Kind::NAMESPACE.at("", &self.settings.id.namespace);
+        self.held.clear();
         if !self.was_healthy {
             self.cluster.forget_kinds().await;
         }
@@ -172,6 +178,7 @@ impl Engine {
         let ending = Run::new(self, render, provenance, &mut progress, interrupt, has_home)
             .finish()
             .await;
+        self.held.clone_from(&ending.held);
         if !ending.is_superseded {
             self.was_healthy = ending.is_healthy();
         }
@@ -216,11 +223,14 @@ impl Engine {
         }
     }
 
-    /// Waits until an object is no longer as the last reconciliation left it, or a fight needs a look.
+    /// Waits until an object is no longer as the last reconciliation left it, a fight needs a look, or a held change may go on.
     /// Until then it reports the objects of a green revision that turn unhealthy, or recover.
     pub async fn drifted(&self) {
         let Some(monitor) = self.monitor.as_ref().filter(|_| self.was_healthy) else {
-            return self.changed().await;
+            return tokio::select! {
+                () = self.changed() => {}
+                () = self.released() => {}
+            };
         };
         tokio::select! {
             biased;

@@ -17,6 +17,7 @@ use crate::{
     model::{Looks, Outcome, prelude::*},
     observe::decide,
     plan::{self, Followup, WaveLimit, settle},
+    rollout::permit::Permit,
     state::{State, Store},
 };
 
@@ -52,6 +53,10 @@ pub struct Run<'a> {
     is_accepted: bool,
     is_superseded: bool,
     notes: Vec<Finding>,
+    /// Those of the last valid plan.
+    permits: Vec<Permit>,
+    /// The digests of `--approve`, until they have been held against a plan.
+    unmatched: &'a [String],
     /// The first is held until a wait that may be long, and each later one until the next wait.
     turn: Option<Turn>,
     /// The state after a round that left nothing to do, which is stored together with the verdict.
@@ -79,6 +84,8 @@ impl<'a> Run<'a> {
             is_accepted: false,
             is_superseded: false,
             notes: Vec::new(),
+            permits: Vec::new(),
+            unmatched: &engine.settings.approved,
             turn: None,
             unsaved: None,
         }
@@ -104,7 +111,14 @@ impl<'a> Run<'a> {
         if let Some(conclusion) = conclusion {
             (self.engine.events)(Event::Concluded(conclusion));
         }
+        let is_named = |permit: &Permit| match &outcome {
+            Some(Outcome::AwaitingPerson(waits)) => {
+                waits.iter().any(|wait| permit.is_cause_of(wait))
+            }
+            _ => false,
+        };
         Ending {
+            held: self.permits.into_iter().filter(is_named).collect(),
             outcome,
             is_accepted: self.is_accepted,
             is_superseded: self.is_superseded,

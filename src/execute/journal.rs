@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Executor, Tick};
+use super::{Executor, Tick, timeline};
 use crate::{
     cluster::{Depth, Lease, Trouble},
     model::{Change, prelude::*},
@@ -13,6 +13,7 @@ use crate::{
     rollout::{
         self, Demand, Journal, amend,
         journal::{Member, lease},
+        sample::known_leaders,
     },
     state::Store,
 };
@@ -58,8 +59,13 @@ impl Executor<'_> {
             }
             let tick = self.run(store, index, Reach::AnyStep).await?;
             if !matches!(tick, Tick::Done) {
-                let for_person = matches!(&tick, Tick::Waiting(wait) if wait.for_person);
-                ahead = ahead.or(migrating.into_iter().next().map(|id| (id, for_person)));
+                let wait = tick.clone().wait();
+                let for_person = wait.as_ref().is_some_and(|wait| wait.for_person);
+                // One that is held has no pod down, and must keep no other waiting for days.
+                if !wait.as_ref().is_some_and(Wait::is_hold) {
+                    ahead = ahead.or(migrating.into_iter().next().map(|id| (id, for_person)));
+                }
+                timeline::note_wait(store, index, wait.as_ref());
                 index += 1;
             }
             ticks.push(tick);
@@ -109,7 +115,15 @@ impl Executor<'_> {
         loop {
             let journal = &store.state.journals[index];
             self.acquire_workloads(journal).await?;
-            let step = decide(&self.client(), |seen| rollout::next_step(journal, seen)).await?;
+            let (step, leaders) = decide(&self.client(), |seen| {
+                Ok((
+                    rollout::next_step(journal, seen)?,
+                    known_leaders(seen, journal),
+                ))
+            })
+            .await?;
+            self.leaders
+                .extend(leaders.map(|uids| (journal.members[0].target.id(), uids)));
             let Some(step) = step else {
                 self.pass(store, index, usize::MAX, false);
                 self.sample(store, index).await;
@@ -192,7 +206,7 @@ impl Executor<'_> {
     async fn close(&mut self, store: &mut Store, index: usize) -> Result<Journal, Trouble> {
         let journal = store.state.journals.remove(index);
         if let Some(timeline) = store.state.history.timeline(&journal.summary().workloads) {
-            timeline.ended = Some(Timestamp::now().as_millisecond());
+            (timeline.ended, timeline.wait) = (Some(Timestamp::now().as_millisecond()), None);
         }
         self.told.remove(&journal.members[0].target.id());
         // While the journal is stored, a run after a crash finds these Leases and releases them.

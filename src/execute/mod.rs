@@ -1,10 +1,15 @@
 //! The only writer of users' objects. It writes nothing without the sync's Lease.
 
+mod approvals;
+mod handover;
 mod journal;
 mod progress;
 mod timeline;
 
-use std::{collections::HashMap, time::Instant};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Instant,
+};
 
 use futures::{
     StreamExt,
@@ -17,6 +22,7 @@ use crate::{
     model::{Effect, HookState, Inventory, Seal, inventory::look, prelude::*},
 };
 
+pub use approvals::approve;
 pub use progress::Progress;
 
 const DELETE: &str = "delete it, to create it anew";
@@ -33,10 +39,13 @@ pub struct Executor<'a> {
     pub is_exposed: bool,
     /// By the first workload of each journal.
     told: HashMap<ObjectId, timeline::Told>,
+    /// The same way, the UIDs of the pods that commands have last called leaders.
+    leaders: HashMap<ObjectId, BTreeSet<String>>,
     published: Instant,
 }
 
 /// What came of a look at a state machine.
+#[derive(Clone)]
 pub enum Tick {
     Done,
     /// Something changed, so it is worth looking again at once.
@@ -72,6 +81,7 @@ impl<'a> Executor<'a> {
             workload_leases: HashMap::new(),
             is_exposed: false,
             told: HashMap::new(),
+            leaders: HashMap::new(),
             published: Instant::now(),
         }
     }
@@ -173,6 +183,7 @@ impl<'a> Executor<'a> {
         let (writes, words) = match next {
             Next::Done => return Ok(Tick::Done),
             Next::Wait(wait) => return Ok(Tick::Waiting(wait)),
+            Next::Handover(command, wait) => return self.hand_over(subject, *command, wait).await,
             Next::Replan => {
                 let cause = "someone else has changed it";
                 return Err(Trouble::Passing(

@@ -1,11 +1,11 @@
 //! The clock of a revision, which counts time without progress.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     time::{Duration, Instant},
 };
 
-use crate::model::prelude::*;
+use crate::model::{Command, prelude::*};
 
 pub struct Progress {
     reached: HashSet<(Option<ObjectId>, String)>,
@@ -13,6 +13,8 @@ pub struct Progress {
     last_write: Option<Instant>,
     awaits_person: bool,
     undone: Option<(Finding, Instant)>,
+    /// Those that have been run, each with the time of its next try and the wait until then.
+    pub(super) handovers: HashMap<Command, (Instant, Wait)>,
 }
 
 impl Default for Progress {
@@ -23,6 +25,7 @@ impl Default for Progress {
             last_write: None,
             awaits_person: false,
             undone: None,
+            handovers: HashMap::new(),
         }
     }
 }
@@ -63,6 +66,7 @@ impl Progress {
     pub fn restart(&mut self) {
         *self = Self {
             undone: self.undone.take(),
+            handovers: std::mem::take(&mut self.handovers),
             ..Self::default()
         };
     }

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::Executor;
 use crate::{
     cluster::Trouble,
-    model::{Event, StepRecord, Timeline},
+    model::{Event, StepRecord, Timeline, Wait},
     observe::decide,
     rollout::{Step, sample::sample, steps},
     state::Store,
@@ -23,6 +23,18 @@ pub struct Told {
     done: usize,
     /// Whether the first step that is not done has asked for a write.
     has_written: bool,
+}
+
+/// Notes what a journal waits for. One that is held before it has done anything has yet to begin.
+pub(super) fn note_wait(store: &mut Store, index: usize, wait: Option<&Wait>) {
+    let workloads = store.state.journals[index].summary().workloads;
+    let Some(timeline) = store.state.history.timeline(&workloads) else {
+        return;
+    };
+    timeline.wait = wait.map(|wait| wait.finding.brief());
+    if wait.is_some_and(Wait::is_hold) && timeline.steps.iter().all(|step| step.done.is_none()) {
+        timeline.samples.clear();
+    }
 }
 
 impl Executor<'_> {
@@ -67,8 +79,10 @@ impl Executor<'_> {
 
     pub(super) async fn sample(&self, store: &mut Store, index: usize) {
         let journal = &store.state.journals[index];
+        let leaders = self.leaders.get(&journal.members[0].target.id());
+        let leaders = &leaders.cloned().unwrap_or_default();
         if let Some(timeline) = store.state.history.timeline(&journal.summary().workloads)
-            && let Ok(sample) = decide(self.cluster, |seen| sample(seen, journal)).await
+            && let Ok(sample) = decide(self.cluster, |seen| sample(seen, journal, leaders)).await
         {
             timeline.add(sample);
         }

@@ -12,7 +12,7 @@ use crate::{
         guard::{self, BOARD, MANAGER},
         prelude::*,
     },
-    report::{Recorder, brief, log},
+    report::{Recorder, log},
 };
 
 impl Guard {
@@ -72,7 +72,7 @@ impl Guard {
             } else {
                 Phase::Stalled
             };
-            let message = [brief(&notice.finding())]
+            let message = [notice.finding().brief()]
                 .into_iter()
                 .chain(notice.details.clone())
                 .collect::<Vec<_>>()

@@ -10,7 +10,7 @@ use crate::{
     cluster::{Cluster, Depth, Trouble},
     model::{
         Capture, Listing,
-        guard::{CAPTURE, MANAGER},
+        guard::{CAPTURE, DRIVEN, MANAGER},
         labels,
         prelude::*,
     },
@@ -70,7 +70,11 @@ pub async fn load(
             && cluster
                 .get(&capture.set.target(), Depth::Metadata)
                 .await??
-                .is_none_or(|set| set.annotation(CAPTURE) != Some(digest))
+                .is_none_or(|set| {
+                    [CAPTURE, DRIVEN]
+                        .iter()
+                        .all(|key| set.annotation(key) != Some(digest))
+                })
         {
             // One that was stored again since has a new version, and stays.
             let _ = cluster

@@ -24,7 +24,8 @@ use self::reconciler::Reconciler;
 use crate::{
     cluster::{Cluster, Depth, Lease, WatchEvent},
     model::{
-        guard::{BOARD, CAPTURE, HELD},
+        Profile,
+        guard::{BOARD, CAPTURE, DRIVEN, HELD},
         prelude::*,
     },
     report::log,
@@ -41,6 +42,7 @@ pub struct Guard {
     /// Where the API server reaches it. The default is its Service.
     pub url: Option<Url>,
     pub certificate_lifetime: Duration,
+    pub profiles: Arc<[Profile]>,
     /// Names this process, and must be no other's name.
     pub instance: String,
     pub stop: CancellationToken,
@@ -104,10 +106,9 @@ impl Guard {
             _ => (
                 object.namespace().to_owned(),
                 object.is(&Kind::CONFIG_MAP)
-                    || object
-                        .annotation(CAPTURE)
-                        .or(object.annotation(HELD))
-                        .is_some(),
+                    || [CAPTURE, DRIVEN, HELD]
+                        .iter()
+                        .any(|key| object.annotation(key).is_some()),
             ),
         };
         let collections = [

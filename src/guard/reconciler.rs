@@ -9,13 +9,14 @@ use tokio::sync::Notify;
 
 use super::{Guard, captures};
 use crate::{
-    admission,
+    admission::{self, Agenda, Trust},
     cluster::{Cluster, Trouble},
     execute::{Executor, Progress, Tick},
     model::{NoticeKind, digest, guard, prelude::*},
     observe::decide,
     plan::WaveLimit,
     report::log,
+    rollout::Journal,
     state::{self, Store},
 };
 
@@ -54,6 +55,19 @@ pub async fn unfinished(guard: &Guard) -> Result<Vec<String>, Trouble> {
         );
     }
     Ok(namespaces)
+}
+
+/// After a migration has been undone, to try again would leave the pods without their controller again.
+fn block_swaps(agenda: &mut Agenda, refusal: &Finding) {
+    for journal in agenda
+        .journals
+        .extract_if(.., |journal| journal.has_swaps())
+    {
+        let sets = journal.swaps().map(|swap| swap.old.clone());
+        agenda
+            .blocked
+            .extend(sets.map(|set| (set, refusal.clone())));
+    }
 }
 
 impl Reconciler {
@@ -126,21 +140,27 @@ impl Reconciler {
             executor.progress.restart();
         }
         let captures = captures::load(cluster, &self.guard.home, namespace).await?;
+        let trust = Trust {
+            profiles: &self.guard.profiles,
+            captures: &captures,
+        };
         let mut agenda = decide(cluster, |seen| {
-            admission::agenda(seen, namespace, &captures, &store.state.journals)
+            admission::agenda(seen, namespace, trust, &store.state.journals)
         })
         .await?;
         if let Some(refusal) = executor.progress.undone_within(settings.timeout) {
-            let undone = agenda
-                .journals
-                .extract_if(.., |journal| journal.has_swaps());
-            for journal in undone {
-                let sets = journal.swaps().map(|swap| swap.old.clone());
-                agenda
-                    .blocked
-                    .extend(sets.map(|set| (set, refusal.clone())));
-            }
+            block_swaps(&mut agenda, refusal);
         }
+        let permits: Vec<_> = agenda
+            .journals
+            .iter()
+            .flat_map(Journal::permits)
+            .cloned()
+            .collect();
+        if !store.state.permits.is_empty() {
+            executor.acquire().await?;
+        }
+        executor.retire_permits(&mut store.state, &permits).await?;
         store.state.journals = agenda.journals;
         store.save().await?;
         let has_notices = self.publish(executor, &store, &agenda.blocked, &[]).await?;
@@ -183,6 +203,7 @@ impl Reconciler {
             },
             planned,
         ) = (self, Instant::now());
+        let mut was_held = false;
         while !store.state.journals.is_empty() && !self.guard.stop.is_cancelled() {
             let ticks = executor.advance(store, WaveLimit::OPEN).await?;
             for (subject, next) in decide(cluster, |seen| {
@@ -205,6 +226,11 @@ impl Reconciler {
             if executor.progress.idle().min(planned.elapsed()) > REST {
                 self.publish(executor, store, blocked, &findings).await?;
                 break;
+            }
+            // Whoever is to approve needs the digest at once.
+            let is_held = findings.iter().any(|finding| finding.reason.is_hold());
+            if std::mem::replace(&mut was_held, is_held) != is_held {
+                self.publish(executor, store, blocked, &findings).await?;
             }
             self.rest(executor.progress.pause()).await;
         }

@@ -11,12 +11,18 @@ use serde_json::{Value, json};
 
 use super::{Guard, captures};
 use crate::{
-    admission::review::{self, Response, Update, UpdateKind},
+    admission::{
+        review::{self, Response, Update, UpdateKind},
+        rolls,
+    },
     cluster::Trouble,
     model::{Health, Notice, NoticeKind, Owner, Permission, Phase, Policy, Strategy, prelude::*},
     observe::decide,
-    report::{Recorder, brief, printable},
-    rollout::classify::Forbidden,
+    report::{Recorder, printable},
+    rollout::{
+        classify::Forbidden,
+        permissions::{EXEC, Right},
+    },
 };
 
 /// What the webhook registers, in seconds.
@@ -49,7 +55,7 @@ impl Review<'_> {
         let answer = tokio::time::timeout(DEADLINE, self.answer())
             .await
             .unwrap_or_else(|_| Err(late()));
-        let say = |finding: &Finding| format!("repot: {}", printable(&brief(finding)));
+        let say = |finding: &Finding| format!("repot: {}", printable(&finding.brief()));
         let mut response = json!({"uid": self.request["uid"], "allowed": true});
         match answer {
             Ok(Response::Pass) => {}
@@ -137,7 +143,48 @@ impl Review<'_> {
                 return Err(trouble);
             }
         }
-        Ok(refusal.map_or_else(|| update.allowed(), |(finding, _)| Response::Deny(finding)))
+        if let Some((finding, _)) = refusal {
+            return Ok(Response::Deny(finding));
+        }
+        match self.drive(update).await {
+            Err(refusal @ Trouble::Refused(_)) => Ok(Response::Deny(refusal.into())),
+            answer => answer,
+        }
+    }
+
+    /// Admits an allowed update under `OnDelete`, if its roll is the guard's to drive.
+    async fn drive(&self, update: &Update) -> Result<Response, Trouble> {
+        let Guard {
+            cluster,
+            home,
+            profiles,
+            ..
+        } = self.guard;
+        let answer = update.allowed();
+        let new = match &answer {
+            Response::Admit(admitted, _) => admitted.as_workload(),
+            _ => update.new.as_workload(),
+        };
+        let old = update.old.as_workload();
+        let Some(driven) = decide(cluster, |seen| rolls::driven(seen, old, new, profiles)).await?
+        else {
+            return Ok(answer);
+        };
+        if let Some(voucher) = driven.voucher {
+            self.demand(&EXEC[..1], old.namespace(), "its commands take")
+                .await?;
+            if self.has_effect() {
+                captures::store(cluster, home, &voucher, &update.capture()).await?;
+            }
+        }
+        let cause =
+            "repot will restart the pods of this StatefulSet, which has OnDelete until then";
+        let remedy = format!("`repot status -n {}` follows it", old.namespace());
+        let warning = Reason::Advice.finding(cause).remedy(remedy);
+        Ok(Response::Admit(
+            driven.set,
+            (!old.is_driven()).then_some(warning),
+        ))
     }
 
     async fn forbidden(
@@ -223,11 +270,25 @@ impl Review<'_> {
         posted.await.map(drop)
     }
 
-    /// The guard lends its powers to nobody: the requester must have them too.
     async fn preflight(&self, update: &Update) -> Result<(), Trouble> {
+        let Guard {
+            cluster, profiles, ..
+        } = self.guard;
+        let powers = decide(cluster, |seen| update.preflight(seen, profiles)).await?;
+        self.demand(&powers, update.old.namespace(), "its replacement takes")
+            .await
+    }
+
+    /// The guard lends its powers to nobody: the requester must have them too.
+    async fn demand(
+        &self,
+        powers: &[Right],
+        namespace: &str,
+        purpose: &str,
+    ) -> Result<(), Trouble> {
         let (cluster, user) = (&self.guard.cluster, &self.request["userInfo"]);
         let mut denied = Vec::new();
-        for (verb, group, resource) in decide(cluster, |seen| update.preflight(seen)).await? {
+        for &(verb, group, resource) in powers {
             let allows = |verb| async move {
                 cluster
                     .allows(
@@ -235,7 +296,7 @@ impl Review<'_> {
                             verb,
                             group,
                             resource,
-                            namespace: update.old.namespace().to_owned(),
+                            namespace: namespace.to_owned(),
                         },
                         Some(user),
                     )
@@ -251,7 +312,7 @@ impl Review<'_> {
         Err(Trouble::Refused(vec![
             Reason::PermissionMissing
                 .finding(format!(
-                    "{} may not {}, which its replacement takes",
+                    "{} may not {}, which {purpose}",
                     user["username"].text(),
                     list(denied)
                 ))

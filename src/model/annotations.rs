@@ -29,8 +29,8 @@ choice! {
     Strategy { Block = "block", Ignore = "ignore", Orphan = "orphan", Recreate = "recreate" }
 }
 choice! {
-    /// Which pods repot evicts after it has replaced their set.
-    Restart { Needed = "needed", All = "all", Manual = "manual" }
+    /// Which pods repot evicts.
+    Restart { Needed = "needed", All = "all", Manual = "manual", Auto = "auto" }
 }
 choice! {
     /// How a change of claim templates reaches the existing claims.

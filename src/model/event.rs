@@ -34,6 +34,8 @@ pub enum Event {
     /// One of a journal's steps is done, in the words of its plan.
     Passed(ObjectId, String),
     Waiting(Vec<Wait>),
+    /// A database has kept a gate closed for a while, or with `None`, no gate is closed any more.
+    Gate(Revision, Option<Finding>),
     /// The timeout has passed in steps that cannot be left.
     Overdue(Finding),
     /// A revision has for a while been waiting for nothing but a person.

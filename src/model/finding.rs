@@ -104,6 +104,12 @@ impl Finding {
         let parts = origin.chain(object).chain([self.cause.clone()]);
         parts.collect::<Vec<_>>().join(": ")
     }
+
+    /// The remedy comes last, where a limit cuts least.
+    pub fn brief(&self) -> String {
+        let parts = [self.headline()].into_iter().chain(self.remedy.clone());
+        parts.collect::<Vec<_>>().join("; ")
+    }
 }
 
 impl fmt::Display for Finding {

@@ -22,6 +22,8 @@ pub struct RevisionRecord {
     pub subject: Option<String>,
     pub accepted: i64,
     pub health: Option<Health>,
+    /// Who has approved which change of it.
+    pub approvals: Vec<String>,
 }
 
 #[derive(Clone, Default)]
@@ -31,6 +33,8 @@ pub struct Timeline {
     pub samples: Vec<Sample>,
     pub ended: Option<i64>,
     pub undone: bool,
+    /// What its next step waits for.
+    pub wait: Option<String>,
 }
 
 #[derive(Clone)]
@@ -55,6 +59,7 @@ pub struct PodSample {
     /// The start of its UID, which tells it from its successor.
     pub id: String,
     pub ready: bool,
+    pub leads: bool,
 }
 
 impl History {
@@ -67,6 +72,7 @@ impl History {
                 subject: render.subject.clone(),
                 accepted: now,
                 health: None,
+                approvals: Vec::new(),
             });
             self.revisions
                 .drain(..self.revisions.len().saturating_sub(REVISIONS));

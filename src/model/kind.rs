@@ -36,6 +36,8 @@ impl Kind {
     pub const REVISION: Self = Self::of("apps/v1", "ControllerRevision");
     pub const SECRET: Self = Self::of("v1", "Secret");
     pub const SERVICE: Self = Self::of("v1", "Service");
+    pub const SNAPSHOT: Self = Self::of("snapshot.storage.k8s.io/v1", "VolumeSnapshot");
+    pub const SNAPSHOT_CLASS: Self = Self::of("snapshot.storage.k8s.io/v1", "VolumeSnapshotClass");
     pub const STATEFUL_SET: Self = Self::of("apps/v1", "StatefulSet");
     pub const STORAGE_CLASS: Self = Self::of("storage.k8s.io/v1", "StorageClass");
     pub const VOLUME: Self = Self::of("v1", "PersistentVolume");

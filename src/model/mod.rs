@@ -1,6 +1,7 @@
 //! The plain data that every other module speaks. Nothing here does I/O or reads a clock.
 
 pub mod annotations;
+mod command;
 pub mod event;
 pub mod fidelity;
 pub mod fields;
@@ -21,6 +22,7 @@ pub mod object;
 pub mod observed;
 pub mod policy;
 pub mod prediction;
+pub mod procedure;
 pub mod profile;
 pub mod quantity;
 mod reason;
@@ -31,15 +33,18 @@ pub mod rules;
 #[cfg(test)]
 pub mod scene;
 pub mod secret;
+pub mod selector_text;
 pub mod settings;
 pub mod task;
 mod views;
+pub mod window;
 pub mod write;
 
 use ring::digest::SHA256;
 use serde::Serialize;
 
 pub use annotations::{Conflicts, Prune, Restart, Services, Strategy, Volumes};
+pub use command::{Command, End, Ran};
 pub use event::{Change, Conclusion, Event, Migration, Outcome, Party, Relapse, Sink};
 pub use fidelity::Gap;
 pub use fields::FieldSet;
@@ -59,6 +64,7 @@ pub use object::Object;
 pub use observed::{Answer, Halt, Listing, Observed, Permission, Query, Reading, Scope, all};
 pub use policy::Policy;
 pub use prediction::Predictor;
+pub use procedure::{Procedure, Setting};
 pub use profile::Profile;
 pub use quantity::Quantity;
 pub use reason::Reason;
@@ -70,8 +76,8 @@ pub use secret::{Mask, Squeezed};
 pub use settings::{Settings, SyncId};
 pub use task::{Effect, Task};
 pub use views::{
-    ATTRIBUTES, Claim, ClaimTemplate, FIXED_CLAIM_FIELDS, Pod, RETENTION, Replicas, Service,
-    SetClaim, WORKLOADS, Workload, ordinal,
+    ATTRIBUTES, Claim, ClaimTemplate, FIXED_CLAIM_FIELDS, OWN_STRATEGY, Pod, RETENTION, Replicas,
+    Service, SetClaim, WORKLOADS, Workload, ordinal,
 };
 pub use write::{Action, Write};
 

@@ -1,12 +1,14 @@
 //! What a state machine asks for next.
 
-use super::prelude::*;
+use super::{Command, prelude::*};
 
 pub enum Next {
     Done,
     /// Writes that do not depend on each other, and a few words on what they do.
     Write(Vec<Write>, String),
     Wait(Wait),
+    /// A leader's handover-command, and the wait that follows it.
+    Handover(Box<Command>, Wait),
     /// The cluster has changed in a way that only a new plan can answer.
     Replan,
 }
@@ -61,6 +63,10 @@ impl From<Finding> for Wait {
 impl Wait {
     pub fn new(object: ObjectId, cause: impl Into<String>) -> Self {
         Reason::Progressing.finding(cause).on(object).into()
+    }
+
+    pub fn is_hold(&self) -> bool {
+        self.finding.reason.is_hold()
     }
 
     /// For a wait that is more than `Progressing`.

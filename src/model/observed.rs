@@ -13,7 +13,7 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{Resolved, fields, inventory::look, prelude::*};
+use super::{Command, Ran, Resolved, fields, inventory::look, prelude::*};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Query {
@@ -31,6 +31,8 @@ pub enum Query {
     Scope(Kind),
     /// The OpenAPI document of a kind's API version.
     Schemas(Kind),
+    /// One that only asks.
+    Command(Box<Command>),
     Now,
 }
 
@@ -111,6 +113,7 @@ pub enum Answer {
     Refused(Refusal),
     Allowed(bool),
     Scope(Scope),
+    Ran(Ran),
     Time(Timestamp),
 }
 
@@ -313,6 +316,13 @@ impl Observed {
     pub fn schemas(&self, kind: &Kind) -> Reading<Option<&Object>> {
         let documents = Halt::catch(self.objects(Query::Schemas(kind.clone())))?;
         Ok(documents.unwrap_or_default().first())
+    }
+
+    pub fn run(&self, command: Command) -> Reading<&Ran> {
+        match self.answer(Query::Command(Box::new(command)))? {
+            Answer::Ran(ran) => Ok(ran),
+            _ => unreachable!("a command gives its end"),
+        }
     }
 
     pub fn now(&self) -> Reading<Timestamp> {

@@ -1,11 +1,13 @@
 //! How an object may change, from all the places that have a say in it.
 
 use super::{
-    Conflicts, FieldSet, Prune, Restart, Rule, Services, Strategy, Volumes,
+    Conflicts, FieldSet, Procedure, Profile, Prune, Restart, Rule, Services, Setting, Strategy,
+    Volumes,
     annotations::{PAUSED, PREFIX},
     finding::nearest,
     marks,
     prelude::*,
+    procedure,
 };
 
 const SWITCH: &[(&str, bool)] = &[("true", true), ("false", false)];
@@ -21,8 +23,12 @@ const KEYS: [&str; 8] = [
     "paused",
 ];
 
+fn keys<'a>() -> impl Iterator<Item = &'a str> {
+    KEYS.into_iter().chain(Setting::ALL.map(Setting::name))
+}
+
 /// The choices that hold for one object.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
     /// The strategy that an annotation or a rule names.
     pub chosen_strategy: Option<Strategy>,
@@ -34,14 +40,16 @@ pub struct Policy {
     pub prune: Option<Prune>,
     pub wave: i32,
     pub paused: bool,
+    pub procedure: Procedure,
 }
 
 impl Policy {
     /// The nearest choice wins: the object's annotation, its owner's, a rule, the namespace's
-    /// annotation, the default. Rules and Argo CD's wave go by what is in Git: the owner, if there is one.
+    /// annotation, the profile, the default. Rules and Argo CD's wave go by what is in Git: the owner, if there is one.
     pub fn resolve(
         default_strategy: Strategy,
         rules: &[Rule],
+        profile: Option<&Profile>,
         namespace: Option<&Object>,
         owner: Option<&Object>,
         object: &Object,
@@ -51,6 +59,7 @@ impl Policy {
         let default = Self {
             default_strategy,
             wave: marks::wave(in_git).unwrap_or_default(),
+            procedure: Procedure::default().under(&profile.map(Profile::layer).unwrap_or_default()),
             ..Self::default()
         };
         let matching = rules.iter().filter(|rule| rule.matches(in_git));
@@ -67,17 +76,29 @@ impl Policy {
             conflicts: rule.conflicts.unwrap_or(self.conflicts),
             prune: rule.prune.or(self.prune),
             wave: rule.wave.unwrap_or(self.wave),
+            procedure: self.procedure.under(&rule.layer()),
             ..self
         }
     }
 
-    pub fn strategy(self) -> Strategy {
+    pub fn strategy(&self) -> Strategy {
         self.chosen_strategy.unwrap_or(self.default_strategy)
     }
 
-    pub fn with_strategy(mut self, strategy: Strategy) -> Self {
-        self.chosen_strategy = Some(strategy);
-        self
+    pub fn with_strategy(&self, strategy: Strategy) -> Self {
+        Self {
+            chosen_strategy: Some(strategy),
+            ..self.clone()
+        }
+    }
+
+    /// Whether Kubernetes' own roll of a StatefulSet will not do.
+    pub fn drives(&self) -> bool {
+        let needs_gates =
+            [Setting::ReadyCommand, Setting::Window].map(|setting| self.procedure.has(setting));
+        self.restart == Restart::Manual
+            || self.procedure.has_leader()
+            || needs_gates.contains(&true)
     }
 
     /// Reads the annotations that are valid. `render` refuses a manifest with any other.
@@ -100,12 +121,16 @@ impl Policy {
                 faults.push((key, fault));
             }
         }
+        let layer = procedure::layer(object);
+        let of_layer = procedure::faults(&layer).into_iter();
+        faults.extend(of_layer.map(|(setting, fault)| (setting.annotation(), fault)));
+        policy.procedure = policy.procedure.under(&layer);
         (policy, faults)
     }
 
     pub fn is_known(key: &str) -> bool {
         key.strip_prefix(PREFIX)
-            .is_some_and(|name| KEYS.contains(&name))
+            .is_some_and(|name| keys().any(|key| key == name))
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), Finding> {
@@ -124,10 +149,11 @@ impl Policy {
                 })?;
             }
             "paused" => self.paused = choose(name, value, SWITCH)?,
+            _ if keys().any(|key| key == name) => {}
             _ => {
                 let fault =
                     Reason::InvalidAnnotation.finding(format!("unknown annotation {PREFIX}{name}"));
-                return Err(fault.remedy(suggest(name, &KEYS, PREFIX)));
+                return Err(fault.remedy(suggest(name, &keys().collect::<Vec<_>>(), PREFIX)));
             }
         }
         Ok(())
@@ -141,7 +167,7 @@ pub fn pause(live: &Object, manifest: Option<&Object>, manager: &str) -> Option<
     let (policy, faults) = Policy::default().read(live);
     let is_meant = |key: &str| {
         key.strip_prefix(PREFIX)
-            .and_then(|name| nearest(name, KEYS))
+            .and_then(|name| nearest(name, keys()))
             == Some("paused")
     };
     let misspelt = faults.iter().map(|(key, _)| key.as_str());

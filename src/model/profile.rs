@@ -8,24 +8,28 @@ use serde_json::{Map, Value, json};
 use super::{
     Json, Object,
     json::{at, put},
+    procedure::with_procedure,
     settings,
 };
 
 /// How long an operator may do nothing before it is taken to have finished.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Profile {
-    group: String,
-    kind: String,
-    #[serde(default, deserialize_with = "duration")]
-    pub patience: Option<Duration>,
-    /// A map in the resource. Each of its keys gives `{key}` a value.
-    each: Option<String>,
-    /// The workloads' names. `{name}` is the resource's.
-    sets: Vec<String>,
-    fields: Vec<Mapping>,
+with_procedure! {
+    #[derive(Clone, Debug, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    pub struct Profile {
+        group: String,
+        kind: String,
+        #[serde(default, deserialize_with = "duration")]
+        pub patience: Option<Duration>,
+        /// A map in the resource. Each of its keys gives `{key}` a value.
+        each: Option<String>,
+        /// The workloads' names. `{name}` is the resource's.
+        sets: Vec<String>,
+        #[serde(default)]
+        fields: Vec<Mapping>,
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -57,6 +61,12 @@ fn duration<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Duration>, D:
 
 const TEMPLATES: &str = "spec.volumeClaimTemplates";
 
+/// Of two for a resource's kind, the later counts.
+pub fn of<'a>(profiles: &'a [Profile], resource: &Object) -> Option<&'a Profile> {
+    let fits = |profile: &&Profile| resource.group_kind() == (&profile.group, &profile.kind);
+    profiles.iter().rfind(fits)
+}
+
 impl Profile {
     /// What is wrong with it, if anything is.
     pub fn fault(&self) -> Option<String> {
@@ -74,10 +84,6 @@ impl Profile {
         Some(format!(
             "{unfilled} has an unknown placeholder: use {{name}}, {{key}} or, in claim, {{set}}"
         ))
-    }
-
-    pub fn fits(&self, resource: &Object) -> bool {
-        resource.group_kind() == (&self.group, &self.kind)
     }
 
     /// The name of each workload that the resource asks for, and its `{key}`.

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub enum Reason {
     AdoptionChanges,
     Advice,
+    ApprovalMissing,
+    Approved,
     AwaitsOperator,
     BudgetExhausted,
     ChangedMeanwhile,
@@ -30,6 +32,7 @@ pub enum Reason {
     FieldLeft,
     Fight,
     FinalizerHolds,
+    HandoverFailed,
     HookFailed,
     Ignored,
     Interrupted,
@@ -42,6 +45,7 @@ pub enum Reason {
     InvalidReplacement,
     InvalidSettings,
     InvalidYaml,
+    LeaderUnknown,
     LeaseHeld,
     LeftInCluster,
     LfsPointer,
@@ -53,6 +57,7 @@ pub enum Reason {
     NoChartVersion,
     NoManifests,
     NoSafeOrder,
+    NotCaughtUp,
     NotDecrypted,
     NotPropagated,
     NotVerified,
@@ -79,6 +84,9 @@ pub enum Reason {
     ServiceHeld,
     SharedObject,
     SignatureRefused,
+    SnapshotFailed,
+    SnapshotKept,
+    SnapshotPending,
     StateCorrupt,
     StateLost,
     StateTooNew,
@@ -96,6 +104,22 @@ pub enum Reason {
     UnsupportedMark,
     UpdateForbidden,
     VolumeGrowing,
+    WindowClosed,
+}
+
+impl Reason {
+    /// Whether it is that of a change which is held for a window or an approval, perhaps for days.
+    pub fn is_hold(self) -> bool {
+        matches!(self, Self::ApprovalMissing | Self::WindowClosed)
+    }
+
+    /// Whether it is that of a gate which a database, or its snapshot, keeps closed.
+    pub fn is_of_the_database(self) -> bool {
+        matches!(
+            self,
+            Self::HandoverFailed | Self::LeaderUnknown | Self::NotCaughtUp | Self::SnapshotPending
+        )
+    }
 }
 
 #[test]

@@ -3,23 +3,27 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Conflicts, Prune, Restart, Services, Strategy, Volumes, prelude::*};
+use super::{
+    Conflicts, Prune, Restart, Services, Strategy, Volumes, prelude::*, procedure::with_procedure,
+};
 
-/// The values of `repot.dev/` annotations for the objects that match. An object's own annotation
-/// wins over a rule, and a later rule over an earlier one.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Rule {
-    #[serde(rename = "match")]
-    objects: Match,
-    pub strategy: Option<Strategy>,
-    pub restart: Option<Restart>,
-    pub volumes: Option<Volumes>,
-    pub services: Option<Services>,
-    pub conflicts: Option<Conflicts>,
-    pub prune: Option<Prune>,
-    /// A wave starts when the lower ones are healthy.
-    pub wave: Option<i32>,
+with_procedure! {
+    /// The values of `repot.dev/` annotations for the objects that match. An object's own annotation
+    /// wins over a rule, and a later rule over an earlier one.
+    #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields)]
+    pub struct Rule {
+        #[serde(rename = "match")]
+        objects: Match,
+        pub strategy: Option<Strategy>,
+        pub restart: Option<Restart>,
+        pub volumes: Option<Volumes>,
+        pub services: Option<Services>,
+        pub conflicts: Option<Conflicts>,
+        pub prune: Option<Prune>,
+        /// A wave starts when the lower ones are healthy.
+        pub wave: Option<i32>,
+    }
 }
 
 /// The objects that have every one of the given values.

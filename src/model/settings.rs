@@ -75,7 +75,6 @@ pub struct Settings {
     /// The strategy of objects that choose none.
     pub strategy: Strategy,
     pub rules: Vec<Rule>,
-    /// Of two for one kind, the later counts.
     pub profiles: Arc<[Profile]>,
     pub prune: bool,
     /// Whether to take over what Helm, Flux or Argo CD deployed.
@@ -84,6 +83,8 @@ pub struct Settings {
     pub timeout: Duration,
     /// How often to fetch, and to plan again while a rollout is stuck.
     pub interval: Duration,
+    /// The digests that whoever runs it approves.
+    pub approved: Vec<String>,
 }
 
 impl Settings {
@@ -100,6 +101,7 @@ impl Settings {
             adopt: false,
             timeout: Duration::from_mins(10),
             interval: Duration::from_mins(1),
+            approved: Vec::new(),
         }
     }
 
@@ -110,6 +112,6 @@ impl Settings {
 
     /// The policy of an object that is in Git.
     pub fn policy(&self, object: &Object) -> Policy {
-        Policy::resolve(self.strategy, &self.rules, None, None, object)
+        Policy::resolve(self.strategy, &self.rules, None, None, None, object)
     }
 }

@@ -72,6 +72,7 @@ async fn answer(cluster: &Cluster, query: &Query) -> Result<Answer, Trouble> {
         Query::Access(permission) => cluster.allows(permission, None).await?.map(Answer::Allowed),
         Query::Scope(kind) => cluster.scope(kind).await?.map(Answer::Scope),
         Query::Schemas(kind) => cluster.schemas(kind).await?.map(Some).map(one),
+        Query::Command(command) => Ok(Answer::Ran(cluster.exec(command).await?)),
         Query::Now => Ok(Answer::Time(Timestamp::now())),
     };
     Ok(answer.unwrap_or_else(Answer::Refused))

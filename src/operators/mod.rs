@@ -5,6 +5,7 @@ mod change;
 mod edit;
 mod losses;
 mod owned;
+mod procedure;
 mod resource;
 pub mod shelter;
 mod survey;

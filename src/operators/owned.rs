@@ -2,7 +2,7 @@
 
 use crate::{
     model::{Entry, OwnedWorkload, Pending, Policy, prelude::*},
-    rollout::{Journal, foreign},
+    rollout::{Journal, foreign, permit::Permit},
 };
 
 #[derive(Clone, Default)]
@@ -14,6 +14,11 @@ pub struct Owned {
     pub journals: Vec<Journal>,
     /// Why a migration cannot be made. It fails the revision, but keeps none of it from being applied.
     pub refusals: Vec<Finding>,
+    /// That of the resource's change, until its operator has carried it out.
+    pub permit: Option<Permit>,
+    /// The same, while it keeps the resource from being written.
+    pub hold: Option<Permit>,
+    pub notes: Vec<Finding>,
 }
 
 impl Owned {
@@ -39,5 +44,6 @@ pub fn policy(
         Some(resource),
         settings.strategy,
         &settings.rules,
+        &settings.profiles,
     )
 }

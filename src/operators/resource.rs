@@ -4,11 +4,12 @@ use super::{
     change::Change,
     losses::Losses,
     owned::{Owned, policy},
+    procedure::{permit, undriven},
     shelter,
     survey::Survey,
 };
 use crate::{
-    model::{Entry, Pending, Strategy, Volumes, prelude::*},
+    model::{Entry, Strategy, Volumes, prelude::*},
     rollout::{self, Context, Intent, Journal, classify::Forbidden, foreign},
     traffic::SELECTING,
 };
@@ -41,6 +42,16 @@ impl Resource<'_> {
                 pending.workloads.clear();
             }
             (Some(live), Some(next)) if live.portable() != next.portable() => {
+                if !self.is_repair && live["spec"] != next["spec"] {
+                    owned.permit = permit(seen, settings, live, next)?;
+                    owned.notes = undriven(seen, settings, next)?;
+                }
+                if let Some(permit) = &owned.permit
+                    && self.written.blaming(permit.wait(seen))?.is_some()
+                {
+                    owned.hold = Some(permit.clone());
+                    return Ok(owned);
+                }
                 let change = Change {
                     live,
                     next,
@@ -49,10 +60,17 @@ impl Resource<'_> {
                 };
                 return self.written.blaming(change.prepare(seen, settings, owned));
             }
-            _ => match Halt::catch(self.journals(seen, settings, open, owned.pending.as_ref()))? {
-                Ok(journals) => owned.journals = journals,
-                Err(refusals) => owned.refusals = refusals,
-            },
+            _ => {
+                if owned.pending.is_some()
+                    && let Some(live) = seen.get(&self.body.target())?
+                {
+                    owned.permit = permit(seen, settings, live, live)?;
+                }
+                match Halt::catch(self.journals(seen, settings, open, &owned))? {
+                    Ok(journals) => owned.journals = journals,
+                    Err(refusals) => owned.refusals = refusals,
+                }
+            }
         }
         Ok(owned)
     }
@@ -102,12 +120,12 @@ impl Resource<'_> {
         seen: &Observed,
         settings: &Settings,
         open: &[Journal],
-        pending: Option<&Pending>,
+        owned: &Owned,
     ) -> Reading<Vec<Journal>> {
         let Some(resource) = seen.get(&self.body.target())? else {
             return Ok(Vec::new());
         };
-        let survey = Survey::read(seen, resource, &settings.profiles, pending)?;
+        let survey = Survey::read(seen, resource, &settings.profiles, owned.pending.as_ref())?;
         if survey.is_guarded() {
             return Ok(Vec::new());
         }
@@ -121,8 +139,8 @@ impl Resource<'_> {
             if let Some((_, lag)) = lag.filter(|_| is_due && policy.strategy() == Strategy::Orphan)
             {
                 let (new, fields) = (lag.intended.as_workload(), lag.fields.clone());
-                swap = Some(foreign::swap(seen, live, new, fields, policy, manager)?);
-                let intent = Intent::foreign(live, swap.as_ref(), policy);
+                swap = Some(foreign::swap(seen, live, new, fields, &policy, manager)?);
+                let intent = Intent::foreign(live, swap.as_ref(), &policy);
                 foreign::check_selecting(seen, live.namespace(), &SELECTING, &[intent])?;
             }
             // Without a profile, nothing says that its operator leaves the claims alone.
@@ -135,10 +153,15 @@ impl Resource<'_> {
         let decisions = all(sets.iter().map(|live| {
             decide(live).map_err(|halt| halt.map_findings(|finding| finding.on(live.id())))
         }))?;
+        let is_approved = owned
+            .permit
+            .as_ref()
+            .map_or(Ok(false), |permit| permit.is_approved(seen))?;
         let decided = sets.iter().zip(&decisions);
         let intents = decided.map(|(live, (swap, policy))| Intent {
             may_restart: true,
-            ..Intent::foreign(live, swap.as_ref(), *policy)
+            is_approved,
+            ..Intent::foreign(live, swap.as_ref(), policy)
         });
         let context = Context {
             manager,

@@ -5,8 +5,9 @@ use std::time::Duration;
 use crate::{
     health::{self, rollout::Rollout},
     model::{
-        Notice, NoticeKind, Owner, Pending, Profile, WORKLOADS, guard, prelude::*,
-        profile::PATIENCE,
+        Notice, NoticeKind, Owner, Pending, Profile, WORKLOADS, guard,
+        prelude::*,
+        profile::{self, PATIENCE},
     },
     rollout::classify::Forbidden,
 };
@@ -48,7 +49,7 @@ impl<'a> Survey<'a> {
         profiles: &'a [Profile],
         pending: Option<&'a Pending>,
     ) -> Reading<Self> {
-        let profile = profiles.iter().rfind(|profile| profile.fits(resource));
+        let profile = profile::of(profiles, resource);
         let workloads = children(seen, resource, &WORKLOADS)?;
         let lag = |set: &&'a Workload| {
             Some((
@@ -99,10 +100,11 @@ impl<'a> Survey<'a> {
         self.notices
             .iter()
             .any(|notice| matches!(notice.kind, NoticeKind::Migrating | NoticeKind::Blocked))
-            || self
-                .workloads
-                .iter()
-                .any(|workload| workload.annotation(guard::CAPTURE).is_some())
+            || self.workloads.iter().any(|set| {
+                set.annotation(guard::CAPTURE)
+                    .or(set.annotation(guard::DRIVEN))
+                    .is_some()
+            })
     }
 
     /// The workloads that have been written since the resource was.

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     health,
     model::{NoticeKind, Strategy, guard, policy, prelude::*},
-    rollout::{restarts::RestartRules, roll},
+    rollout::roll,
 };
 
 /// One condition of health. It may add notes.
@@ -90,7 +90,12 @@ fn guarded(survey: &Survey, held: &str) -> Reading<Next> {
     }))?;
     let mut notices = survey.notices.iter();
     let wait = match notices.find(|notice| notice.kind == NoticeKind::Migrating) {
-        Some(notice) => Wait::from(notice.finding()),
+        Some(notice) => Wait {
+            for_person: notice
+                .reason
+                .is_some_and(|reason| reason.is_hold() || reason == Reason::RestartLeftToYou),
+            ..Wait::from(notice.finding())
+        },
         None => Wait::new(
             survey.resource.id(),
             "the guard has captured an update of its StatefulSet",
@@ -161,9 +166,8 @@ fn rolled(
 ) -> Reading<Next> {
     for live in &survey.workloads {
         let policy = policy(seen, settings, live, survey.resource)?;
-        let rules = RestartRules::of(policy);
         let next = policy::pause(live, None, "").map_or_else(
-            || roll::follow(seen, live, rules),
+            || roll::follow(seen, live, &policy),
             |wait| Ok(Next::Wait(wait)),
         )?;
         if !matches!(next, Next::Done) {

@@ -174,3 +174,24 @@ pub fn tool_of(manager: &str) -> Option<&'static str> {
         _ => None,
     }
 }
+
+/// The object with these fields, and all inside them, in the hands of `manager` alone.
+pub fn with_taken(base: &Object, taken: &FieldSet, manifest: &Object, manager: &str) -> Object {
+    let inner = FieldSet::of_all(fields::entries(base)).inside(taken);
+    let own = fields::applied_entry(base, manager);
+    let others = fields::entries(base)
+        .iter()
+        .filter(|entry| Some(*entry) != own)
+        .filter_map(|entry| fields::with_set(entry, &FieldSet::of(entry).minus(&inner)));
+    let ours = FieldSet::applied_by(base, manager)
+        .union(inner.clone())
+        .union(taken.clone());
+    let new = json!({
+        "manager": manager,
+        "operation": "Apply",
+        "apiVersion": manifest["apiVersion"],
+        "fieldsType": "FieldsV1",
+    });
+    let entries = others.chain(fields::with_set(own.unwrap_or(&new), &ours));
+    base.edit(|body| body["metadata"]["managedFields"] = entries.collect())
+}

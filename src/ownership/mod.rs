@@ -8,4 +8,5 @@ pub mod obstacles;
 pub mod placeholders;
 pub mod releases;
 pub mod sharing;
+pub mod strategy;
 mod variables;

@@ -4,14 +4,17 @@
 //! Where it can, it only takes a field over. The apply then removes it, together with the rest of
 //! its change, so no pod restarts twice and a blocked revision has removed nothing.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::managers::{self, Groundwork};
+use super::{
+    managers::{self, Groundwork},
+    strategy,
+};
 use crate::model::{Conflicts, FieldSet, Predictor, fields, json::at, prelude::*};
 
 fn removing(base: &Object, removed: &FieldSet, manifest: &Object, manager: &str) -> Groundwork {
     Groundwork {
-        prepared: taken_over(base, removed, manifest, manager),
+        prepared: managers::with_taken(base, removed, manifest, manager),
         words: format!(
             "take over {}, which is in the way of its manifest",
             list(removed.names())
@@ -32,6 +35,13 @@ pub fn needed(
         .as_ref()
         .map_or(live, |needed| &needed.prepared)
         .clone();
+    // Whoever began to drive its roll, this sync now has to end it.
+    if base.as_workload().is_driven()
+        && let Some(taken) = strategy::groundwork(&base, manager)
+    {
+        base = taken.prepared.clone();
+        groundwork = Some(taken);
+    }
     if let Some(alias) = stale_alias(&base, manifest, manager) {
         let taken = removing(&base, &alias, manifest, manager);
         base = taken.prepared.clone();
@@ -69,7 +79,7 @@ fn obstacles(
 ) -> Reading<Option<FieldSet>> {
     let (base, manager) = (predictor.base(), predictor.manager);
     let is_valid_without = |removed: &FieldSet| {
-        let prepared = taken_over(base, removed, manifest, manager);
+        let prepared = managers::with_taken(base, removed, manifest, manager);
         let predictor = Predictor {
             prepared: Some(&prepared),
             ..predictor
@@ -120,27 +130,6 @@ fn check_owners(
         } else {
             "remove that field, or set repot.dev/conflicts: force"
         }))
-}
-
-/// The object with these fields, and all inside them, in the hands of `manager` alone.
-fn taken_over(base: &Object, taken: &FieldSet, manifest: &Object, manager: &str) -> Object {
-    let inner = FieldSet::of_all(fields::entries(base)).inside(taken);
-    let own = fields::applied_entry(base, manager);
-    let others = fields::entries(base)
-        .iter()
-        .filter(|entry| Some(*entry) != own)
-        .filter_map(|entry| fields::with_set(entry, &FieldSet::of(entry).minus(&inner)));
-    let ours = FieldSet::applied_by(base, manager)
-        .union(inner.clone())
-        .union(taken.clone());
-    let new = json!({
-        "manager": manager,
-        "operation": "Apply",
-        "apiVersion": manifest["apiVersion"],
-        "fieldsType": "FieldsV1",
-    });
-    let entries = others.chain(fields::with_set(own.unwrap_or(&new), &ours));
-    base.edit(|body| body["metadata"]["managedFields"] = entries.collect())
 }
 
 /// A pod's account has two names, and the server copies whichever is set to the other. So the one

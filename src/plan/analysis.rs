@@ -32,6 +32,7 @@ pub fn analyse(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Re
         if let Some(resource) = entry.resource().filter(|_| !entry.is_held) {
             entry.owned =
                 resource.plan(seen, input.settings, input.journals, entry.owned.clone())?;
+            entry.is_held = entry.owned.hold.is_some();
         }
         Ok(())
     }))?;
@@ -47,9 +48,7 @@ pub fn analyse(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Re
 
     let manager = input.settings.manager();
     let notes = assessed.iter().flat_map(|object| {
-        let notes = object
-            .notes
-            .iter()
+        let notes = (object.notes.iter().chain(&object.owned.notes))
             .cloned()
             .chain(
                 object
@@ -69,6 +68,7 @@ pub fn analyse(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Re
     let objects = assessed.iter().map(|object| &object.body).chain(&left);
     let gathered = notes.chain(costs).chain(detached).chain(kept);
     let notes = gathered
+        .chain(journals.iter().flat_map(Journal::notes))
         .chain(services::notes(seen, input, &assessed)?)
         .chain(rules::unused(&input.settings.rules, &objects))
         .chain(marks::notes(input, &assessed))

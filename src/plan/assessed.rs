@@ -24,6 +24,8 @@ pub struct Assessed {
     pub look: Option<String>,
     /// Whether the object has matched this very manifest before, so that any difference is drift.
     pub has_matched: bool,
+    /// As `has_matched`, also while a journal has the object.
+    pub was_matched_last: bool,
     /// What is applied: the manifest, less what is ignored or left to others.
     pub body: Object,
     /// Only its metadata, where a seal shows that it is unchanged.
@@ -33,7 +35,7 @@ pub struct Assessed {
     pub verdict: Verdict,
     /// A write that must come first. The verdict is then that of the apply which follows it.
     pub groundwork: Option<Task>,
-    /// Whether the object is paused or being deleted, and so cannot be written yet.
+    /// Whether the object is paused, being deleted or a resource without its permit, and so cannot be written yet.
     pub is_held: bool,
     /// Whether another tool's mark keeps the manifest from an object that exists.
     pub is_left_alone: bool,
@@ -69,6 +71,7 @@ impl Assessed {
             manifest: resolved.manifest.clone(),
             policy,
             has_matched: false,
+            was_matched_last: false,
             digest: resolved.digest.clone(),
             look: None,
             body: resolved.manifest.object.clone(),
@@ -145,14 +148,19 @@ impl Assessed {
             _ => (None, self.next().map(Object::as_workload)),
         };
         let is_plain = matches!(self.verdict, Verdict::Unchanged | Verdict::Apply(_));
+        // Its journal waits out a pause, and keeps its approval and its snapshots.
+        let is_kept = !self.policy.procedure.is_empty()
+            && !self.live.as_ref().is_some_and(Object::is_terminating);
         Intent {
             workload: self.body.as_workload(),
             written: Some(&self.manifest),
             applies: !self.is_left_alone,
             swap,
             predicted,
-            may_restart: is_plain && !self.is_held,
-            policy: self.policy,
+            may_restart: is_plain && (is_kept || !self.is_held),
+            restores: self.was_matched_last,
+            is_approved: false,
+            policy: &self.policy,
         }
     }
 
@@ -197,10 +205,10 @@ impl Assessed {
     /// Whether `recreate` is about to delete the object, or may have. A repair that has not begun does
     /// not count: it may be put off, and must hold up nothing else.
     pub fn is_being_recreated(&self) -> bool {
-        let asks_for_it = |policy: Policy| policy.strategy() == Strategy::Recreate;
+        let asks_for_it = |policy: &Policy| policy.strategy() == Strategy::Recreate;
         match &self.live {
             Some(live) if live.is_terminating() => {
-                asks_for_it(Policy::of(live)) || asks_for_it(self.policy)
+                asks_for_it(&Policy::of(live)) || asks_for_it(&self.policy)
             }
             _ => matches!(self.verdict, Verdict::Recreate(_)) && !self.is_held && !self.has_matched,
         }

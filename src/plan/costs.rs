@@ -33,10 +33,13 @@ pub fn of(seen: &Observed, assessed: &Assessed) -> Reading<Vec<Finding>> {
     });
     let rolls = live.is_some_and(|live| live.template() != new.template());
     let at_once = pace::at_once(new, live.unwrap_or(new));
-    let haste = (outage.is_none() && rolls && at_once > 1).then(|| {
-        let cause = format!("its maxUnavailable lets Kubernetes restart {at_once} pods at once");
-        Reason::Disruption.finding(cause)
-    });
+    let haste =
+        (outage.is_none() && rolls && at_once > 1 && !(new.is_set() && assessed.policy.drives()))
+            .then(|| {
+                let cause =
+                    format!("its maxUnavailable lets Kubernetes restart {at_once} pods at once");
+                Reason::Disruption.finding(cause)
+            });
     let costs = (outage.into_iter().chain(haste)).chain(scale_down(seen, live, new)?);
     Ok(costs.map(|cost| assessed.manifest.blame(cost)).collect())
 }

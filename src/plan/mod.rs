@@ -31,6 +31,7 @@ use self::{
 use crate::{
     model::{Change, Effect, Inventory, prelude::*},
     operators::shelter,
+    rollout::{Journal, drive, permit::Permit},
 };
 
 pub use input::Input;
@@ -47,6 +48,8 @@ pub struct Plan {
     /// The tasks of a stage run together, after those of the stage before.
     pub stages: Vec<Vec<Task>>,
     pub followup: Followup,
+    /// Those of all its changes, whichever come first.
+    pub permits: Vec<Permit>,
     pub notes: Vec<Finding>,
 }
 
@@ -61,6 +64,15 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
     } = analyse(seen, input, assess::all_of(seen, input)?)?;
     let mut inventory = inventory::next(input, &assessed, &left);
     leftovers::keep_suspect(seen, input, &assessed, &mut inventory)?;
+    let of_resources = assessed
+        .iter()
+        .filter_map(|entry| entry.owned.permit.as_ref());
+    let permits = journals
+        .iter()
+        .flat_map(Journal::permits)
+        .chain(of_resources)
+        .cloned()
+        .collect();
     let (stages, followup) =
         match stages::before_validation(seen, input, &assessed, limit, &mut inventory)? {
             Some((tasks, waits)) => (order::stages(tasks), Followup::Validate(waits)),
@@ -78,6 +90,7 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
         inventory,
         stages,
         followup,
+        permits,
         notes,
     })
 }
@@ -113,6 +126,11 @@ pub fn repairs(seen: &Observed, input: Input) -> Reading<Vec<Vec<Task>>> {
         let needs_plan = match &entry.live {
             // Only a whole plan shelters an operator's claims.
             Some(live) if live.kind().is_custom() => shelter::is_needed(seen, live)?,
+            // Nor may Kubernetes roll what repot is to drive.
+            Some(live) if live.is(&Kind::STATEFUL_SET) && entry.policy.drives() => {
+                let next = entry.next().unwrap_or(live).as_workload();
+                entry.can_move_traffic() || drive::is_owed(seen, live.as_workload(), next)?
+            }
             live => entry.body.is_workload() && (live.is_none() || entry.can_move_traffic()),
         };
         let is_plain = entry.has_matched && entry.groundwork.is_none() && !needs_plan;

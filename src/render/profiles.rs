@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use super::{Input, files::Found, yaml};
-use crate::model::{Profile, prelude::*};
+use crate::model::{Profile, prelude::*, procedure};
 
 const BUILT_IN: [&str; 3] = [
     include_str!("../../config/profiles/dragonfly.yaml"),
@@ -37,6 +37,12 @@ fn parse(file: &str, text: &str) -> Result<Vec<Profile>, Finding> {
         };
         let profile: Profile = serde_path_to_error::deserialize(&node.value)
             .map_err(|error| invalid(&error.to_string()))?;
+        if let Some((setting, fault)) = procedure::faults(&profile.layer()).pop() {
+            let lines = node.lines.inside.get(&setting.key()).unwrap_or(&node.lines);
+            return Err(fault
+                .with_reason(Reason::InvalidProfile)
+                .at(Origin::line(file, lines.line)));
+        }
         profile
             .fault()
             .map_or(Ok(profile), |fault| Err(invalid(&fault)))

@@ -11,7 +11,7 @@ mod terminal;
 
 use std::sync::Arc;
 
-use crate::model::{Conclusion, Finding, Health, Outcome, Phase, Relapse, Sink};
+use crate::model::{Conclusion, Finding, Health, Outcome, Phase, Reason, Relapse, Sink};
 
 pub use log::log;
 pub use metrics::Metrics;
@@ -43,7 +43,7 @@ pub fn health(conclusion: &Conclusion) -> Health {
 
 /// The health of a sync that one problem has stopped.
 pub fn stalled(reason: &str, problem: &Finding) -> Health {
-    Health::new(Phase::Stalled, reason, printable(&brief(problem))).due_to(Some(problem))
+    Health::new(Phase::Stalled, reason, printable(&problem.brief())).due_to(Some(problem))
 }
 
 /// `None` after a recovery.
@@ -70,20 +70,11 @@ fn message<'a>(words: &str, all: impl Iterator<Item = &'a Finding> + Clone) -> S
         .map(|more| format!("and {more} more"));
     let lines: Vec<_> = all
         .take(SHOWN)
-        .map(|finding| cut(&printable(&brief(finding)), 1500))
+        .map(|finding| cut(&printable(&finding.brief()), 1500))
         .chain(more)
         .collect();
     let colon = if lines.is_empty() { "" } else { ": " };
     format!("{words}{colon}{}", lines.join("\n"))
-}
-
-/// The remedy comes last, where a limit cuts least.
-pub fn brief(finding: &Finding) -> String {
-    [finding.headline()]
-        .into_iter()
-        .chain(finding.remedy.clone())
-        .collect::<Vec<_>>()
-        .join("; ")
 }
 
 /// At most so many characters of a text.
@@ -111,6 +102,11 @@ fn verdict(conclusion: &Conclusion) -> (String, &[Finding]) {
             format!("no progress for {}", humantime::format_duration(*after)),
             waits,
         ),
+        Outcome::AwaitingPerson(waits)
+            if waits.iter().all(|wait| wait.reason == Reason::WindowClosed) =>
+        {
+            ("waiting".to_owned(), waits)
+        }
         Outcome::AwaitingPerson(waits) => ("waiting for you".to_owned(), waits),
     }
 }

@@ -91,6 +91,7 @@ impl News {
             | Event::Overdue(_)
             | Event::Reachability(..)
             | Event::AwaitsPerson(_)
+            | Event::Gate(..)
             | Event::Charts(_)
             | Event::Migrations(_) => Vec::new(),
         }
@@ -157,9 +158,12 @@ impl News {
     fn wait(&mut self, waits: &[Wait]) -> Vec<(Tone, Finding)> {
         let (mut earlier, mut news) = (std::mem::take(&mut self.waits), Vec::new());
         for wait in waits {
-            let mut since = earlier
-                .remove(&wait.finding)
-                .unwrap_or(Some(Instant::now()));
+            // What a command prints may differ each time.
+            let gist = Finding {
+                details: Vec::new(),
+                ..wait.finding.clone()
+            };
+            let mut since = earlier.remove(&gist).unwrap_or(Some(Instant::now()));
             if since.take_if(|time| time.elapsed() >= NOTABLE).is_some() {
                 news.push((
                     if wait.for_person {
@@ -170,7 +174,7 @@ impl News {
                     wait.finding.clone(),
                 ));
             }
-            self.waits.insert(wait.finding.clone(), since);
+            self.waits.insert(gist, since);
         }
         news
     }

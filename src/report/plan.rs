@@ -6,7 +6,7 @@ use super::{printable, terminal::block};
 use crate::{
     model::list,
     plan::preview::{Change, Preview},
-    rollout::forecast::Forecast,
+    rollout::forecast::{Forecast, WorkloadForecast},
 };
 
 /// Under GitHub's limit on a comment, in characters.
@@ -97,8 +97,7 @@ fn migration(rollout: &Forecast) -> Vec<String> {
                 list(pods.iter().map(|restart| &restart.pod))
             ));
         }
-        let gates = workload.closed_gates.iter();
-        lines.extend(gates.map(|gate| format!("  a restart would now wait: {}", gate.cause)));
+        lines.extend(gates(workload));
         for claims in workload
             .claims
             .chunk_by(|a, b| (&a.from, &a.to) == (&b.from, &b.to))
@@ -123,6 +122,21 @@ fn migration(rollout: &Forecast) -> Vec<String> {
             .map(|(number, step)| format!("  {number:2}. {}: {}", step.object, step.action)),
     );
     lines.iter().map(|line| printable(line)).collect()
+}
+
+fn gates(workload: &WorkloadForecast) -> Vec<String> {
+    let outlook = &workload.outlook;
+    let leaders = Some(list(&outlook.leaders)).filter(|names| !names.is_empty());
+    let leaders = leaders.map(|names| format!("  leads now: {names}"));
+    let gates = outlook.gates.iter();
+    let gates = gates.map(|gate| format!("  gate {}: open when {}", gate.gate, gate.open_when));
+    let closed = outlook.closed_gates.iter().map(|gate| match &gate.remedy {
+        Some(remedy) if gate.reason.is_hold() => {
+            format!("  it would now wait: {}; {remedy}", gate.cause)
+        }
+        _ => format!("  a restart would now wait: {}", gate.cause),
+    });
+    leaders.into_iter().chain(gates).chain(closed).collect()
 }
 
 /// The parts after the diffs, each with its heading.

@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::{UNHEALTHY, brief, printable};
+use super::{UNHEALTHY, printable};
 use crate::{
     cluster::{Cluster, Queue, Turn},
     model::{Change, Health, Phase, prelude::*},
@@ -71,7 +71,7 @@ impl Recorder {
             Event::Acted(object, words) => ("Step", format!("{object}: {words}"), None),
             Event::Changed(object, Change::Replaced) => ("Replaced", object.to_string(), None),
             Event::Changed(object, Change::Pruned) => ("Pruned", object.to_string(), None),
-            Event::Drifted(drift) => ("DriftRepaired", brief(drift), Some(drift.reason)),
+            Event::Drifted(drift) => ("DriftRepaired", drift.brief(), Some(drift.reason)),
             _ => return,
         };
         if self.0.capacity() > BACKLOG {

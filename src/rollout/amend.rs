@@ -1,7 +1,7 @@
 //! The ways in which a journal gives way to another: revised, brought to a safe point, or reversed.
 
 use super::{
-    Journal, classify,
+    Journal, classify, drive,
     journal::{Member, Swap},
     orphans, replacement, replica_sets, scratch,
     swap::Occupant,
@@ -55,7 +55,12 @@ fn rebuilt(
         };
         let predictor = Predictor::new(live, manager);
         let new = replacement::build(seen, predictor, manifest, &forbidden)?;
-        scratch::restored(&new, &swap.new.portable())
+        let new = Workload(scratch::restored(&new, &swap.new.portable()));
+        if swap.new.is_driven() {
+            drive::replacement(&new, &swap.new.own_strategy(), manager, true).0
+        } else {
+            new.0
+        }
     } else {
         let is_scaled = live.replicas() != swap.old.replicas();
         let new = classify::copy(

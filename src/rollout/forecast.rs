@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use super::{
     Journal, claims,
-    gates::{self, Takedown},
     journal::Member,
-    restarts::{self, By, Due, RestartCause, RestartRules},
+    outlook::{self, Outlook},
+    restarts::{self, Due, RestartCause},
     sections::steps,
     steps::Step,
 };
@@ -32,9 +32,8 @@ pub struct WorkloadForecast {
     pub forbidden_fields: Vec<String>,
     pub restarts: Vec<PodRestart>,
     pub claims: Vec<ClaimForecast>,
-    /// What would hold up the first pod that repot restarts, as the cluster is now.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub closed_gates: Vec<Finding>,
+    #[serde(flatten)]
+    pub outlook: Outlook,
 }
 
 #[derive(Serialize)]
@@ -103,7 +102,7 @@ pub fn ordinary(
     }
     let mends = due.iter().any(|due| due.cause == RestartCause::Failing);
     Ok(Some(Forecast {
-        workloads: vec![restarting(seen, set, predicted, &due)?],
+        workloads: vec![restarting(seen, set, predicted, due)?],
         services: Vec::new(),
         steps: Vec::from_iter(mends.then(|| ListedStep::of(&Step::mend(set)))),
     }))
@@ -116,7 +115,7 @@ fn member(
 ) -> Reading<WorkloadForecast> {
     let (swap, live) = (member.swap.as_ref(), seen.workload(&member.target)?);
     let due = restarts::of_member(seen, member, predicted)?;
-    let mut forecast = restarting(seen, member, predicted, &due)?;
+    let mut forecast = restarting(seen, member, predicted, due)?;
     let Some(new) = swap.map(|swap| &swap.new).or(predicted).or(live) else {
         return Ok(forecast);
     };
@@ -148,30 +147,11 @@ fn restarting(
     seen: &Observed,
     member: &Member,
     predicted: Option<&Workload>,
-    due: &[Due],
+    mut due: Vec<Due>,
 ) -> Reading<WorkloadForecast> {
     let swap = member.swap.as_ref();
-    let is_gated = |due: &&Due| due.by == By::Repot && due.cause != RestartCause::Recreate;
-    let mut closed_gates = Vec::new();
-    if let Some(&first) = due.iter().find(is_gated)
-        && let Some(workload) = seen.workload(&member.target)?
-    {
-        let replacement = swap.map(|swap| &swap.new);
-        let wanted = &replacement.or(predicted).unwrap_or(workload).opened();
-        let rules = RestartRules::of_member(member);
-        let closed = gates::closed(
-            seen,
-            Takedown {
-                workload,
-                wanted,
-                rules,
-                first,
-                due,
-            },
-        );
-        closed_gates = all(closed.map(|wait| Ok(wait?.finding)))?;
-        closed_gates.extend(gates::budget(seen, workload, first)?);
-    }
+    let wanted = swap.map(|swap| &swap.new).or(predicted);
+    let outlook = outlook::of(seen, member, wanted, &mut due)?;
     let describe = |due: &Due| PodRestart {
         pod: due.pod.name().to_owned(),
         reason: due.cause.words(),
@@ -182,7 +162,7 @@ fn restarting(
         forbidden_fields: swap.map(|swap| swap.fields.clone()).unwrap_or_default(),
         restarts: due.iter().map(describe).collect(),
         claims: Vec::new(),
-        closed_gates,
+        outlook,
     })
 }
 

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{
     model::{
-        FieldSet, Policy, Rule, Scope, Services, Strategy, fields, guard::CAPTURE, prelude::*,
+        FieldSet, Policy, Profile, Rule, Scope, Services, Strategy, fields, guard::CAPTURE,
+        prelude::*, profile,
     },
     ownership::managers::LAST_APPLIED,
     traffic::{self, PodChange, Subject},
@@ -42,14 +43,22 @@ pub fn policy(
     owner: Option<&Object>,
     default: Strategy,
     rules: &[Rule],
+    profiles: &[Profile],
 ) -> Reading<Policy> {
     let namespace = Kind::NAMESPACE.at("", object.namespace());
     let namespace = Halt::catch(seen.metadata(&namespace))?.unwrap_or_default();
-    Ok(Policy::resolve(default, rules, namespace, owner, object))
+    let profile = owner.and_then(|owner| profile::of(profiles, owner));
+    Ok(Policy::resolve(
+        default, rules, profile, namespace, owner, object,
+    ))
 }
 
 /// As `policy`, with the rules of the `GitSync` that applies the owner.
-pub fn policy_by_cluster(seen: &Observed, object: &Object) -> Reading<Policy> {
+pub fn policy_by_cluster(
+    seen: &Observed,
+    object: &Object,
+    profiles: &[Profile],
+) -> Reading<Policy> {
     let owner = owner(seen, object)?;
     let sync = owner.and_then(|owner| fields::other_syncs(owner, "").first()?.split_once('/'));
     let sync = sync.map_or(Ok(None), |(namespace, name)| {
@@ -59,7 +68,14 @@ pub fn policy_by_cluster(seen: &Observed, object: &Object) -> Reading<Policy> {
     let rules = sync
         .and_then(|sync| Vec::<Rule>::deserialize(&sync["spec"]["rules"]).ok())
         .unwrap_or_default();
-    policy(seen, object, owner, strategy.unwrap_or_default(), &rules)
+    policy(
+        seen,
+        object,
+        owner,
+        strategy.unwrap_or_default(),
+        &rules,
+        profiles,
+    )
 }
 
 /// The swap of a set for `new`, once it has passed its preflight.
@@ -68,7 +84,7 @@ pub fn swap(
     live: &Workload,
     new: &Workload,
     fields: Vec<String>,
-    policy: Policy,
+    policy: &Policy,
     manager: &str,
 ) -> Reading<Swap> {
     let new = Workload(fields::with_owners(&new.annotated(CAPTURE, None)));
@@ -77,7 +93,7 @@ pub fn swap(
         live,
         new,
         fields,
-        policy.with_strategy(Strategy::Orphan),
+        &policy.with_strategy(Strategy::Orphan),
         manager,
     )?;
     check_storage(seen, live, &swap.new, policy)?;
@@ -89,7 +105,7 @@ pub fn check_storage(
     seen: &Observed,
     old: &Workload,
     new: &Workload,
-    policy: Policy,
+    policy: &Policy,
 ) -> Reading<()> {
     let check = |writes_replicas| {
         let consent = Consent {

@@ -1,9 +1,12 @@
 //! What may keep repot from taking a pod down. Only `recreate`, which stops all pods at once, passes no gate.
 
-use super::restarts::{Due, RestartCause, RestartRules};
+use super::{
+    leaders,
+    restarts::{Due, RestartCause, RestartRules},
+};
 use crate::{
     health::{pods, rollout::Rollout},
-    model::{Restart, policy, prelude::*},
+    model::{Command, Restart, Setting, policy, prelude::*},
 };
 
 /// A pod that is next, among all that are due.
@@ -22,7 +25,8 @@ pub struct Takedown<'a> {
 /// A gate gives its reason while it is closed. It only reads, so a plan can ask it too.
 type Gate = fn(&Observed, Takedown) -> Reading<Option<Wait>>;
 
-const GATES: &[Gate] = &[paused, peers, grown];
+/// Those that run commands come last, so that a roll which waits for days runs none.
+const GATES: &[Gate] = &[paused, peers, grown, permitted, caught_up];
 
 /// The reason of each gate that is closed. A gate is asked only when the iterator comes to it.
 pub fn closed<'a>(
@@ -32,6 +36,45 @@ pub fn closed<'a>(
     GATES
         .iter()
         .filter_map(move |gate| gate(seen, takedown).transpose())
+}
+
+/// The gate after those. The pod does not lead, or it is the last and nothing can have it hand over.
+pub fn leader(seen: &Observed, takedown: Takedown) -> Reading<Next> {
+    let (set, procedure, pod) = (
+        takedown.workload,
+        takedown.rules.procedure,
+        takedown.first.pod,
+    );
+    let is_alone = set.ordinals().count() < 2;
+    if !procedure.has_leader() || is_alone || takedown.first.cause == RestartCause::Failing {
+        return Ok(Next::Done);
+    }
+    let leaders = match leaders::find(seen, set, procedure)? {
+        Ok(leaders) => leaders,
+        Err(doubt) => return Ok(Next::Wait(doubt)),
+    };
+    let wait = |reason: Reason, cause: String, remedy: &str| {
+        Wait::from(reason.finding(cause).remedy(remedy).on(set.id()))
+    };
+    // The restart of a pod that is down may be what brings a leader back.
+    if leaders.is_empty() && pod.is_ready() {
+        let remedy = "see to it that one does, or correct the leader-selector or leader-command";
+        return Ok(Next::Wait(wait(
+            Reason::LeaderUnknown,
+            "no pod leads".to_owned(),
+            remedy,
+        )));
+    }
+    let leads = leaders.iter().any(|leader| leader.uid() == pod.uid());
+    let handover = Command::of(procedure, Setting::HandoverCommand, pod).filter(|_| leads);
+    Ok(handover.map_or(Next::Done, |command| {
+        let cause = format!("{} still leads after its handover-command", pod.name());
+        let remedy = "if it stays so, hand over yourself";
+        Next::Handover(
+            Box::new(command),
+            wait(Reason::HandoverFailed, cause, remedy),
+        )
+    }))
 }
 
 /// What the budget would say of this pod now. A run does not ask: it evicts.
@@ -90,10 +133,13 @@ fn peers(seen: &Observed, takedown: Takedown) -> Reading<Option<Wait>> {
     if awaited.is_empty() && missing.is_none() {
         return Ok(None);
     }
-    let cause = format!(
-        "{} is next to restart, once the other pods are available",
+    // The leader has not been asked yet.
+    let next = if takedown.rules.procedure.has_leader() {
+        "another pod"
+    } else {
         pod.name()
-    );
+    };
+    let cause = format!("{next} is next to restart, once the other pods are available");
     let missing = missing.map(|ordinal| format!("pod {}-{ordinal} does not exist", set.name()));
     let why = missing.or_else(|| pods::explain_worst(awaited));
     let wait = Wait::new(set.id(), cause).with_reason(Reason::PeersUnavailable);
@@ -120,6 +166,23 @@ fn grown(seen: &Observed, takedown: Takedown) -> Reading<Option<Wait>> {
         first.pod.name()
     );
     Ok(is_resizing.then(|| Wait::new(workload.id(), cause).with_reason(Reason::VolumeGrowing)))
+}
+
+/// The window is open, or the change is approved.
+fn permitted(seen: &Observed, takedown: Takedown) -> Reading<Option<Wait>> {
+    let permit = takedown
+        .rules
+        .permit
+        .filter(|_| takedown.first.is_eviction());
+    permit.map_or(Ok(None), |permit| permit.wait(seen))
+}
+
+/// The ready-command succeeds everywhere. It may never do so before a pod that is down has restarted.
+fn caught_up(seen: &Observed, takedown: Takedown) -> Reading<Option<Wait>> {
+    if !takedown.first.pod.is_ready() {
+        return Ok(None);
+    }
+    leaders::lag(seen, takedown.workload, takedown.rules.procedure)
 }
 
 /// The wait of a Deployment or a DaemonSet that lacks a pod. Its status does not show an eviction at once.

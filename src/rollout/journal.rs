@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
+use super::{permit::Permit, snapshots::Snapshots};
 use crate::{
-    model::{LabelPatch, Migration, Restart, prelude::*},
+    model::{LabelPatch, Migration, Procedure, Restart, prelude::*},
     traffic::{Cover, Move, Prerequisite},
 };
 
@@ -42,6 +45,27 @@ pub struct Member {
     /// Whether the existing claims follow their templates.
     pub updates_claims: bool,
     pub pod_work: Option<PodWork>,
+    pub terms: Terms,
+}
+
+/// What a workload's procedure makes of its change. Without settings they are empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    pub procedure: Procedure,
+    /// A digest of what is wanted. A later journal with the same keeps the approval and the snapshots.
+    pub change: String,
+    /// The update strategy to give back, if repot drives the roll under `OnDelete`.
+    pub drives: Option<Value>,
+    pub permit: Option<Permit>,
+    /// Whether the permit holds the first write, and not only each eviction.
+    pub holds_write: bool,
+    pub snapshots: Option<Snapshots>,
+}
+
+impl Terms {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What is to be done to the pods of a set that repot has not replaced.
@@ -90,6 +114,11 @@ impl Member {
     /// Whether repot may take its ready pods down. Only one such journal runs at a time.
     pub fn evicts(&self) -> bool {
         self.migrates() || self.pod_work == Some(PodWork::Restart)
+    }
+
+    /// Whether its procedure's commands may run.
+    pub fn may_ask_pods(&self) -> bool {
+        self.evicts() || self.terms.drives.is_some()
     }
 
     /// What is left to do once the swap is made.
@@ -147,6 +176,18 @@ impl Journal {
         let services = self.services.iter().map(|service| &service.last);
         let others = services.chain(self.covers.iter().map(|cover| &cover.last));
         workloads.chain(others.map(|object| (object.target(), Some(object))))
+    }
+
+    pub fn permits(&self) -> impl Iterator<Item = &Permit> {
+        self.members
+            .iter()
+            .filter_map(|member| member.terms.permit.as_ref())
+    }
+
+    /// Names the snapshots of its members.
+    pub fn notes(&self) -> impl Iterator<Item = Finding> {
+        let members = self.members.iter();
+        members.filter_map(|member| member.terms.snapshots.as_ref()?.note(&member.target))
     }
 
     pub fn summary(&self) -> Migration {

@@ -67,7 +67,8 @@ pub fn next_step(journal: &Journal, seen: &Observed) -> Reading<Option<NextStep>
                     continue;
                 }
                 Ok(next) if !is_critical => {
-                    pause(journal, seen).map(|wait| wait.map_or(next, Next::Wait))
+                    let is_held = step.needs_permit && !has_begun;
+                    hindrance(journal, seen, is_held).map(|wait| wait.map_or(next, Next::Wait))
                 }
                 other => other,
             };
@@ -80,6 +81,17 @@ pub fn next_step(journal: &Journal, seen: &Observed) -> Reading<Option<NextStep>
         }
     }
     Ok(None)
+}
+
+/// What keeps a step that is not critical from being taken.
+fn hindrance(journal: &Journal, seen: &Observed, needs_permit: bool) -> Reading<Option<Wait>> {
+    let terms = journal.members.iter().map(|member| &member.terms);
+    let holding = terms.filter(|terms| needs_permit && terms.holds_write);
+    let permits = holding.filter_map(|terms| terms.permit.as_ref());
+    let waits = all([pause(journal, seen)]
+        .into_iter()
+        .chain(permits.map(|permit| permit.wait(seen))))?;
+    Ok(waits.into_iter().flatten().next())
 }
 
 fn pause(journal: &Journal, seen: &Observed) -> Reading<Option<Wait>> {

@@ -53,7 +53,8 @@ pub fn is_hasty(seen: &Observed, swap: &Swap) -> Reading<bool> {
     if !swap.keeps_pods || at_once(&swap.new, &swap.old) <= 1 {
         return Ok(false);
     }
-    let rules = RestartRules::of(Policy::default());
+    let policy = Policy::default();
+    let rules = RestartRules::of(&policy);
     let due = restarts::due(seen, &swap.old, &swap.new, rules)?;
     Ok(due.iter().any(|due| due.by == By::Kubernetes))
 }

@@ -10,7 +10,10 @@ use super::{
 use crate::model::{Permission, prelude::*};
 
 /// A verb, a group and a resource.
-type Right = (&'static str, &'static str, &'static str);
+pub type Right = (&'static str, &'static str, &'static str);
+
+/// A WebSocket begins as a GET, and newer servers demand `create` for it too.
+pub const EXEC: [Right; 2] = [("create", "", "pods/exec"), ("get", "", "pods/exec")];
 
 pub fn check(seen: &Observed, namespace: &str, journals: &[Journal]) -> Reading<()> {
     let members = journals.iter().flat_map(|journal| &journal.members);
@@ -54,6 +57,15 @@ pub fn powers(seen: &Observed, journal: &Journal) -> Reading<Vec<Right>> {
                 .then_some(("patch", "", "persistentvolumeclaims")),
         );
     }
+    let has_snapshots = journal
+        .members
+        .iter()
+        .any(|member| member.terms.snapshots.is_some());
+    needed.extend(has_snapshots.then_some((
+        "create",
+        "snapshot.storage.k8s.io",
+        "volumesnapshots",
+    )));
     needed.extend((!journal.services.is_empty()).then_some(("patch", "", "services")));
     Ok(needed)
 }
@@ -61,6 +73,11 @@ pub fn powers(seen: &Observed, journal: &Journal) -> Reading<Vec<Right>> {
 /// The requests that a journal's steps may send, and that no dry run has tried.
 fn untried(journal: &Journal) -> Vec<Right> {
     let mut needed = Vec::new();
+    let runs_commands =
+        |member: &Member| member.may_ask_pods() && !member.terms.procedure.commands().is_empty();
+    if journal.members.iter().any(runs_commands) {
+        needed.extend(EXEC);
+    }
     if !journal.services.is_empty() {
         needed.push(("list", "discovery.k8s.io", "endpointslices"));
     }

@@ -25,7 +25,7 @@ pub fn swap(
     live: &Workload,
     new: Workload,
     fields: Vec<String>,
-    policy: Policy,
+    policy: &Policy,
     manager: &str,
 ) -> Reading<Swap> {
     let keeps_pods = policy.strategy() != Strategy::Recreate;

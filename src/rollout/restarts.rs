@@ -3,23 +3,28 @@
 
 use serde_json::Value;
 
-use super::journal::{Member, PodWork};
+use super::{
+    journal::{Member, PodWork},
+    permit::Permit,
+};
 use crate::{
     health::{
         pods,
         rollout::{Rollout, has_old_subdomain, lacks_volume},
     },
-    model::{Policy, Restart, Strategy, prelude::*},
+    model::{Policy, Procedure, Restart, Strategy, prelude::*},
 };
 
 /// What repot may do to a workload's pods.
 #[derive(Clone, Copy)]
 pub struct RestartRules<'a> {
     pub restart: Restart,
-    /// Whether the set is under `orphan`. Otherwise repot takes down only a pod that is failing.
+    /// Whether the set is under `orphan`, or its roll is left to repot. Otherwise repot takes down only a pod that is failing.
     pub evicts: bool,
     /// The UIDs of pods to replace in any case.
     pub stale_pods: &'a [String],
+    pub procedure: &'a Procedure,
+    pub permit: Option<&'a Permit>,
 }
 
 impl<'a> RestartRules<'a> {
@@ -28,14 +33,20 @@ impl<'a> RestartRules<'a> {
             restart: member.restart,
             evicts: member.evicts(),
             stale_pods: &member.stale_pods,
+            procedure: &member.terms.procedure,
+            permit: member.terms.permit.as_ref(),
         }
     }
 
-    pub fn of(policy: Policy) -> Self {
+    pub fn of(policy: &'a Policy) -> Self {
+        let rolls = policy.restart == Restart::Auto
+            || (policy.drives() && policy.restart != Restart::Manual);
         Self {
             restart: policy.restart,
-            evicts: policy.strategy() == Strategy::Orphan,
+            evicts: rolls || policy.strategy() == Strategy::Orphan,
             stale_pods: &[],
+            procedure: &policy.procedure,
+            permit: None,
         }
     }
 }
@@ -45,6 +56,8 @@ pub struct Due<'a> {
     pub pod: &'a Pod,
     pub cause: RestartCause,
     pub by: By,
+    /// It may have beside another cause.
+    pub has_old_template: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -125,6 +138,7 @@ pub fn of_member<'a>(
             pod,
             cause: RestartCause::Recreate,
             by: By::Repot,
+            has_old_template: false,
         };
         let pods = running(seen, current, next)?;
         return Ok(pods.into_iter().map(recreated).collect());
@@ -136,7 +150,8 @@ pub fn of_member<'a>(
             body["spec"]["template"]["metadata"]["labels"] = serde_json::json!(labels);
         }
     });
-    let member = member.after_swap();
+    let driven = member.terms.drives.as_ref().map(|own| next.driven(own));
+    let (next, member) = (driven.as_ref().unwrap_or(next), member.after_swap());
     due(seen, &current, next, RestartRules::of_member(&member))
 }
 
@@ -198,9 +213,10 @@ impl Judge<'_> {
     fn due<'p>(&self, seen: &Observed, pod: &'p Pod) -> Reading<Option<Due<'p>>> {
         let (is_set, ordinal) = (self.next.is_set(), self.ordinal(pod));
         let is_asked = self.rules.stale_pods.iter().any(|uid| uid == pod.uid());
+        let has_old_template = self.has_old_template(seen, pod)?;
         let cause = if is_set && lacks_volume(self.next, ordinal, pod) {
             RestartCause::Volume
-        } else if self.has_old_template(seen, pod)? {
+        } else if has_old_template {
             RestartCause::Template
         } else if is_set && has_old_subdomain(self.next, pod) {
             RestartCause::Subdomain
@@ -210,7 +226,9 @@ impl Judge<'_> {
             return Ok(None);
         };
         let is_on_delete = self.next.is_on_delete();
-        let is_ours = !is_on_delete && self.rules.restart != Restart::Manual;
+        let is_left = self.next.own_strategy()["type"] == "OnDelete"
+            && !(is_set && self.rules.restart == Restart::Auto);
+        let is_ours = !is_left && self.rules.restart != Restart::Manual;
         let may_evict = is_ours && (self.rules.evicts || !is_set);
         let is_stuck = is_set && is_ours && cause != RestartCause::Asked && pods::is_failing(pod);
         let (cause, by) = match cause {
@@ -220,10 +238,15 @@ impl Judge<'_> {
             }
             RestartCause::Template if !is_on_delete => (cause, By::Kubernetes),
             _ if may_evict => (cause, By::Repot),
-            _ if is_on_delete && self.next.controller().is_some() => (cause, By::Operator),
+            _ if is_left && self.next.controller().is_some() => (cause, By::Operator),
             _ => (cause, By::You),
         };
-        Ok(Some(Due { pod, cause, by }))
+        Ok(Some(Due {
+            pod,
+            cause,
+            by,
+            has_old_template,
+        }))
     }
 
     /// One that is down already costs nothing, and would hold up the others. The controller stops
@@ -303,7 +326,8 @@ impl Judge<'_> {
         let is_old = |pod: &Pod| status["currentRevision"] == pod.revision();
         let pods = self.pods.iter();
         let mut above = pods.filter(|other| self.ordinal(other) > self.ordinal(pod));
-        !self.next["spec"]["updateStrategy"]["rollingUpdate"].is_null()
+        self.next.is_on_delete()
+            || !self.next["spec"]["updateStrategy"]["rollingUpdate"].is_null()
             || status["currentRevision"] == status["updateRevision"]
             || !is_old(pod)
             || !above.any(|other| is_old(other))

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{
     claims,
     gates::{self, Takedown},
+    leaders,
     restarts::{self, By, Due, RestartCause, RestartRules},
 };
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
         self,
         rollout::{Rollout, lacks_volume},
     },
-    model::{ClaimTemplate, fields::PODS, prelude::*},
+    model::{ClaimTemplate, Policy, fields::PODS, prelude::*},
 };
 
 /// The next write or wait, or `Done` once an object is healthy, with every pod and claim as it
@@ -35,17 +36,22 @@ pub(super) fn next(seen: &Observed, live: &Workload, rules: RestartRules) -> Rea
     {
         return Ok(next);
     }
-    let theirs = due.iter().filter(|due| due.by == first.by);
-    let names: Vec<_> = theirs.map(|due| due.pod.name()).collect();
-    let names = names.join(", ");
+    let names = |due: &[Due]| {
+        let theirs = due.iter().filter(|due| due.by == first.by);
+        theirs
+            .map(|due| due.pod.name())
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
     Ok(match first.by {
         By::Repot => restart(seen, live, &due, rules)?,
         By::Kubernetes => rollout.wait().into(),
         By::Operator => Next::wait(
             live.id(),
-            format!("its operator has yet to restart {names}"),
+            format!("its operator has yet to restart {}", names(&due)),
         ),
         By::You => {
+            let names = names(&leaders::last(seen, live, rules.procedure, &due)?);
             let cause = format!("pods need a restart that is left to you: {names}");
             let remedy = "delete them in that order, each once the last one is ready";
             Next::Wait(Wait::new(live.id(), cause).by_person(Reason::RestartLeftToYou, remedy))
@@ -54,11 +60,24 @@ pub(super) fn next(seen: &Observed, live: &Workload, rules: RestartRules) -> Rea
 }
 
 /// As `next`, for an object that is in no journal. Only a journal may touch a pod, so that takes a new plan.
-pub fn follow(seen: &Observed, live: &Object, rules: RestartRules) -> Reading<Next> {
+pub fn follow(seen: &Observed, live: &Object, policy: &Policy) -> Reading<Next> {
     if !live.is(&Kind::STATEFUL_SET) {
         return Ok(health::check(seen, live)?.into());
     }
-    Ok(match next(seen, live.as_workload(), rules)? {
+    let (live, rules) = (live.as_workload(), RestartRules::of(policy));
+    if live.is_observed() && !live.is_terminating() {
+        // Someone else, as with `kubectl rollout restart`, may have begun a roll that is repot's to drive.
+        let takes_over = policy.drives() && live.owners().is_empty();
+        match restarts::due(seen, live, live, rules)?
+            .first()
+            .map(|first| first.by)
+        {
+            Some(By::Repot) => return Ok(Next::Replan),
+            Some(By::Kubernetes) if takes_over => return Ok(Next::Replan),
+            _ => {}
+        }
+    }
+    Ok(match next(seen, live, rules)? {
         Next::Write(..) => Next::Replan,
         other => other,
     })
@@ -96,16 +115,25 @@ fn restart(
     due: &[Due],
     rules: RestartRules,
 ) -> Reading<Next> {
-    let first = due[0];
     let takedown = Takedown {
         workload,
         wanted: workload,
         rules,
-        first,
+        first: due[0],
         due,
     };
     if let Some(wait) = gates::closed(seen, takedown).next() {
         return wait.map(Next::Wait);
+    }
+    // The leader is asked last, so that its answer is the youngest. It may put another pod first.
+    let first = leaders::last(seen, workload, rules.procedure, due)?[0];
+    let takedown = Takedown { first, ..takedown };
+    if let Some(wait) = gates::closed(seen, takedown).next() {
+        return wait.map(Next::Wait);
+    }
+    match gates::leader(seen, takedown)? {
+        Next::Done => {}
+        closed => return Ok(closed),
     }
     if let Some(ordinal) = workload.ordinal_of(first.pod)
         && first.is_eviction()

@@ -4,10 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::Journal;
-use crate::model::{PodSample, Sample, SetClaim, labels::demanding, prelude::*};
+use super::{Journal, leaders};
+use crate::model::{
+    PodSample, Sample, SetClaim, Setting, labels::demanding, prelude::*, selector_text,
+};
 
-pub fn sample(seen: &Observed, journal: &Journal) -> Reading<Sample> {
+/// The UIDs of the pods that lead, if a decision has asked that of each set with a leader. It asks nothing itself.
+pub fn known_leaders(seen: &Observed, journal: &Journal) -> Option<BTreeSet<String>> {
+    let mut uids = BTreeSet::new();
+    for member in &journal.members {
+        let procedure = &member.terms.procedure;
+        if procedure.has(Setting::LeaderCommand) {
+            let set = seen.workload(&member.target).ok()??;
+            let leaders = leaders::find(seen, set, procedure).ok()?.ok()?;
+            uids.extend(leaders.iter().map(|pod| pod.uid().to_owned()));
+        }
+    }
+    Some(uids)
+}
+
+/// `leaders` are those that commands have last named. A sample runs none.
+pub fn sample(seen: &Observed, journal: &Journal, leaders: &BTreeSet<String>) -> Reading<Sample> {
     let namespace = &journal.members[0].target.namespace;
     let members = journal.members.iter();
     let live = all(members.map(|member| seen.workload(&member.target)))?;
@@ -16,11 +33,16 @@ pub fn sample(seen: &Observed, journal: &Journal) -> Reading<Sample> {
         ..Sample::default()
     };
     let mut uids = BTreeSet::new();
-    for workload in live.into_iter().flatten() {
+    for (member, workload) in journal.members.iter().zip(live) {
+        let Some(workload) = workload else { continue };
+        let selector = member.terms.procedure.get(Setting::LeaderSelector);
+        let selector = selector.and_then(selector_text::parse);
         for pod in workload.pods(seen)? {
             let (id, ready) = (format!("{:.8}", pod.uid()), pod.is_ready());
+            let is_selected = |selector: &Selector| selector.matches(&pod.labels());
+            let leads = leaders.contains(pod.uid()) || selector.as_ref().is_some_and(is_selected);
             let name = pod.name().to_owned();
-            sample.pods.insert(name, PodSample { id, ready });
+            sample.pods.insert(name, PodSample { id, ready, leads });
             uids.insert(pod.uid());
         }
         for SetClaim { claim, .. } in workload.claims(seen)? {

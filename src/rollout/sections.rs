@@ -30,9 +30,10 @@ pub fn sections(journal: &Journal) -> Vec<Section<'_>> {
     } else {
         Mode::Interruptible
     };
+    let held = |steps: Vec<_>| steps.into_iter().map(Step::needing_permit).collect();
     vec![
-        section(Mode::Interruptible, prepare(journal)),
-        section(Mode::Atomic, replace(journal)),
+        section(Mode::Interruptible, held(prepare(journal))),
+        section(Mode::Atomic, held(replace(journal))),
         section(ending, roll(journal)),
     ]
 }
@@ -48,6 +49,7 @@ fn prepare(journal: &Journal) -> Vec<Step<'_>> {
     let mut steps: Vec<_> = prerequisites
         .map(|prerequisite| Step::follow(prerequisite, &journal.manager))
         .collect();
+    steps.extend(members(journal).filter_map(Step::snapshot));
     steps.extend(widen(journal, false));
     steps.extend(services(journal, ServiceStep::Hold));
     steps.extend(swaps(journal, Part::Retain).chain(swaps(journal, Part::Free)));
@@ -84,11 +86,14 @@ fn roll(journal: &Journal) -> Vec<Step<'_>> {
     let manager = &journal.manager;
     let mut steps: Vec<_> = members(journal)
         .filter_map(|member| Step::apply(member, manager))
+        .map(Step::needing_permit)
         .collect();
     // After a swap, this only catches up with claims that were made or bound in between.
     let growing = members(journal).filter(|member| member.updates_claims);
     steps.extend(growing.map(|member| Step::update_claims(member).listed(member.swap.is_none())));
     steps.extend(members(journal).map(Step::roll));
+    steps.extend(members(journal).filter_map(Step::catch_up));
+    steps.extend(members(journal).filter_map(|member| Step::give_back(member, manager)));
     if journal.objects().count() > journal.members.len() {
         steps.extend(members(journal).map(|member| Step::await_all(member, journal)));
     }

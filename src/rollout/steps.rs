@@ -2,16 +2,21 @@
 
 use std::fmt;
 
+use serde_json::Value;
+
 use super::{
-    Journal, claims,
+    Journal, claims, drive,
     journal::{Member, Swap},
+    leaders,
     restarts::RestartRules,
     roll,
     swap::{Occupant, Part},
+    terms,
 };
 use crate::{
     health,
-    model::{SetClaim, fields::changes_nothing, prelude::*},
+    model::{SetClaim, Setting, fields::changes_nothing, prelude::*},
+    ownership::strategy,
     traffic::{Cover, Move, Prerequisite, ServiceStep},
 };
 
@@ -25,6 +30,8 @@ pub struct Step<'a> {
     pub is_listed: bool,
     /// Whether it counts as done once an old workload is gone.
     is_only_before_the_swap: bool,
+    /// Whether a permit that holds the first write holds this step.
+    pub needs_permit: bool,
     test: Test<'a>,
 }
 
@@ -39,6 +46,7 @@ impl<'a> Step<'a> {
             words: words.to_string(),
             is_listed: true,
             is_only_before_the_swap: false,
+            needs_permit: false,
             test: Box::new(test),
         }
     }
@@ -57,6 +65,11 @@ impl<'a> Step<'a> {
 
     pub fn listed(self, is_listed: bool) -> Self {
         Self { is_listed, ..self }
+    }
+
+    pub fn needing_permit(mut self) -> Self {
+        self.needs_permit = true;
+        self
     }
 
     pub fn only_before_the_swap(mut self, is_so: bool) -> Self {
@@ -123,17 +136,56 @@ impl<'a> Step<'a> {
         })
     }
 
+    /// After a swap the snapshots would no longer be from before it.
+    pub fn snapshot(member: &'a Member) -> Option<Self> {
+        let is_late = member.inherits && member.swap.is_none();
+        let snapshots = member.terms.snapshots.as_ref().filter(|_| !is_late)?;
+        let test = |seen: &Observed| snapshots.next(seen, &member.target);
+        Some(Self::new(member.target.id(), "snapshot its claims", test).only_before_the_swap(true))
+    }
+
     pub fn apply(member: &'a Member, manager: &'a str) -> Option<Self> {
-        let manifest = member.manifest.as_ref()?;
-        let test = |seen: &Observed| apply(seen, manifest, member.forces, manager);
-        Some(Self::new(member.target.id(), APPLY, test))
+        let (id, manifest) = (member.target.id(), member.manifest.as_ref()?);
+        Some(match &member.terms.drives {
+            Some(own) => Self::new(id, APPLY_DRIVEN, |seen| {
+                apply_driven(seen, manifest, own, member.forces, manager)
+            }),
+            None => Self::new(id, APPLY, |seen| {
+                apply(seen, manifest, member.forces, manager, APPLY)
+            }),
+        })
     }
 
     pub fn roll(member: &'a Member) -> Self {
         let words = "roll its pods, and verify them and their claims";
         Self::on_live(member, words, |seen, live| {
+            // A permit is for one change, and the set's writer may have made another.
+            let is_foreign = member.manifest.is_none() && member.terms.permit.is_some();
+            if is_foreign && terms::foreign_change(live) != member.terms.change {
+                return Ok(Next::Replan);
+            }
             roll::next(seen, live, RestartRules::of_member(&member.after_swap()))
         })
+    }
+
+    pub fn catch_up(member: &'a Member) -> Option<Self> {
+        let procedure = &member.terms.procedure;
+        let words = "wait until every pod has caught up";
+        (member.may_ask_pods() && procedure.has(Setting::ReadyCommand)).then(|| {
+            Self::on_live(member, words, |seen, live| {
+                Ok(leaders::lag(seen, live, procedure)?.into())
+            })
+        })
+    }
+
+    pub fn give_back(member: &'a Member, manager: &'a str) -> Option<Self> {
+        let step = Self::on_live(member, drive::GIVE_BACK, |seen, live| {
+            match &member.manifest {
+                Some(manifest) => apply(seen, manifest, member.forces, manager, drive::GIVE_BACK),
+                None => Ok(drive::give_back(live)),
+            }
+        });
+        member.terms.drives.is_some().then_some(step)
     }
 
     pub fn mend(member: &'a Member) -> Self {
@@ -175,8 +227,40 @@ fn update_claims(seen: &Observed, member: &Member) -> Reading<Next> {
 }
 
 const APPLY: &str = "apply its manifest";
+const APPLY_DRIVEN: &str = "apply its manifest under OnDelete";
 
-fn apply(seen: &Observed, manifest: &Workload, forces: bool, manager: &str) -> Reading<Next> {
+/// It stays done once the strategy has been given back.
+fn apply_driven(
+    seen: &Observed,
+    manifest: &Workload,
+    own: &Value,
+    forces: bool,
+    manager: &str,
+) -> Reading<Next> {
+    if let Some(live) = seen
+        .workload(&manifest.target())?
+        .filter(|live| !live.is_terminating())
+    {
+        if !live.is_driven()
+            && matches!(apply(seen, manifest, forces, manager, APPLY)?, Next::Done)
+            && !drive::is_owed(seen, live, live)?
+        {
+            return Ok(Next::Done);
+        }
+        if let Some(groundwork) = strategy::groundwork(live, manager) {
+            return Ok(Next::write(groundwork.task(live).write, groundwork.words));
+        }
+    }
+    apply(seen, &manifest.driven(own), forces, manager, APPLY_DRIVEN)
+}
+
+fn apply(
+    seen: &Observed,
+    manifest: &Workload,
+    forces: bool,
+    manager: &str,
+    words: &str,
+) -> Reading<Next> {
     let live = seen.get(&manifest.target())?;
     let write = |live| Write::apply(manifest, live, manager).forced(forces);
     Ok(match (live, seen.dry_run(write(None))?) {
@@ -189,7 +273,7 @@ fn apply(seen: &Observed, manifest: &Workload, forces: bool, manager: &str) -> R
             Next::Replan
         }
         (Some(live), Ok(predicted)) if changes_nothing(live, predicted, manager) => Next::Done,
-        (_, Ok(_)) => Next::write(write(live), APPLY),
+        (_, Ok(_)) => Next::write(write(live), words),
         (_, Err(refusal)) if refusal.is_stale() => Next::Replan,
         (_, Err(refusal)) => return Err(refusal.finding().into()),
     })

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::{
     Demand, Journal,
-    journal::{Member, Swap},
+    journal::{Member, Swap, Terms},
     next_step,
     restarts::{self, RestartRules},
     roll,
@@ -15,6 +15,8 @@ fn rules(restart: Restart, evicts: bool) -> RestartRules<'static> {
         restart,
         evicts,
         stale_pods: &[],
+        procedure: Box::leak(Box::default()),
+        permit: None,
     }
 }
 
@@ -23,6 +25,7 @@ fn told(next: Next) -> String {
         Next::Done => "done".to_owned(),
         Next::Replan => "replan".to_owned(),
         Next::Write(_, words) => words,
+        Next::Handover(command, _) => format!("hand over {}", command.pod.name),
         Next::Wait(wait) => format!("{:?}", wait.finding.reason),
     }
 }
@@ -213,6 +216,7 @@ fn replacing(old: &Workload) -> Journal {
         stale_pods: Vec::new(),
         updates_claims: false,
         pod_work: None,
+        terms: Terms::default(),
     };
     Journal {
         manager: "repot/ns/app".to_owned(),

@@ -31,6 +31,7 @@ impl Run<'_> {
             store.state.is_concluded |= is_concluded;
             if matches!(outcome, Some(Outcome::Healthy(_))) {
                 store.state.inventory.settle();
+                self.executor.retire_permits(&mut store.state, &[]).await?;
             }
             let newest = store.state.history.revisions.last_mut();
             if let Some(entry) = newest.filter(|_| health.is_some()) {
@@ -61,8 +62,9 @@ impl Run<'_> {
             Stop::Trouble(Trouble::Refused(problems)) => self.failed(problems),
             Stop::Trouble(Trouble::Passing(problem)) => self.failed(vec![problem]),
             Stop::Stalled(waits) => {
-                let (personal, others): (Vec<_>, Vec<_>) =
+                let (mut personal, others): (Vec<_>, Vec<_>) =
                     waits.into_iter().partition(|wait| wait.for_person);
+                personal.sort_by_key(|wait| !wait.is_hold());
                 let is_personal = others.is_empty() && !personal.is_empty();
                 let ordered = others.into_iter().chain(personal);
                 let waits = ordered.map(|wait| wait.finding).collect();

@@ -6,11 +6,11 @@ use super::{Run, Stop};
 use crate::{
     cluster::Trouble,
     engine::Provenance,
-    model::{Event, Looks, Task},
+    model::{Event, Looks, Reason, Task},
     observe::decide,
     operators::shelter,
     plan::{self, Followup, Plan},
-    rollout::Journal,
+    rollout::{Journal, permit::Permit},
     state::{State, Store},
 };
 
@@ -50,8 +50,15 @@ impl Run<'_> {
         let overtaken = enforced.filter(|stored| !state.is_concluded && *stored != render.revision);
         let is_valid = !matches!(plan.followup, Followup::Validate(_));
         if is_valid {
+            // In this order, each approval is noted with the revision that it was for.
+            let used = self.executor.retire_permits(state, &plan.permits).await?;
+            self.note(used.into_iter().filter(|_| self.is_accepted).collect());
             self.accept(state, matches!(plan.followup, Followup::Finish { .. }));
             state.is_rewritten = is_rewritten;
+            let given = self.executor.note_approvals(state).await?;
+            self.note(given);
+            self.note_idle_approvals(&plan.permits);
+            self.permits = plan.permits;
         }
         store.save().await?;
         if is_valid {
@@ -65,6 +72,16 @@ impl Run<'_> {
             });
         }
         Ok((plan.stages, plan.followup))
+    }
+
+    /// Names those that the run has brought along and no change has, if this is its first valid plan.
+    fn note_idle_approvals(&mut self, permits: &[Permit]) {
+        for digest in std::mem::take(&mut self.unmatched) {
+            if permits.iter().all(|permit| permit.digest != *digest) {
+                let cause = format!("no change waits for {digest}, so it approves nothing");
+                self.note(vec![Reason::Ignored.finding(cause)]);
+            }
+        }
     }
 
     /// Where the enforced revision has no plan any more, its drift is still repaired.

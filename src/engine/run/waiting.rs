@@ -18,6 +18,11 @@ impl Run<'_> {
         queue: Queue,
     ) -> Result<bool, Stop> {
         let awaits_person = self.executor.progress.waits_for(&waits);
+        // It may be for days, so the run ends. A sync begins another when the change may go on.
+        if awaits_person && waits.iter().any(Wait::is_hold) {
+            return Err(Stop::Stalled(waits));
+        }
+        self.tell_of_gate(&waits);
         let progress = &*self.executor.progress;
         self.turn.take_if(|turn| {
             turn.queue != Queue::Reconcile || progress.idle() > Duration::from_secs(1)
@@ -59,6 +64,15 @@ impl Run<'_> {
             self.take_turn(queue).await?;
         }
         Ok(has_drifted)
+    }
+
+    fn tell_of_gate(&self, waits: &[Wait]) {
+        let mut findings = waits.iter().map(|wait| &wait.finding);
+        let gate = findings.find(|finding| finding.reason.is_of_the_database());
+        let gate = gate.filter(|_| self.executor.progress.idle() > ECHO);
+        if gate.is_some() || !waits.iter().any(|wait| wait.for_person) {
+            (self.engine.events)(Event::Gate(self.render.revision.clone(), gate.cloned()));
+        }
     }
 
     pub(super) async fn take_turn(&mut self, queue: Queue) -> Result<(), Stop> {

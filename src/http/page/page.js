@@ -7,7 +7,7 @@ import { migration } from "./timeline.js";
 /**
  * @typedef {{phase: string, reason: string, message: string}} Health
  * @typedef {Health & {namespace: string, name: string, attemptedRevision: string | null, problems: string[]}} Sync
- * @typedef {{revision: string, subject: string | null, accepted: number, health: Health | null}} Revision
+ * @typedef {{revision: string, subject: string | null, accepted: number, health: Health | null, approvals?: string[]}} Revision
  * @typedef {{state: string, object: {kind: string, namespace: string, name: string}, message: string, remedy: string | null}} Notice
  * @typedef {{revisions: Revision[], timelines: import("./timeline.js").Timeline[]}} History
  * @typedef {{syncs: Sync[], guard: Notice[], problems: string[], chosen?: string, history?: History, now?: number}} Data
@@ -26,7 +26,7 @@ function table(revisions) {
       html("td", {}, html("code", {}, it.revision.slice(0, 8))),
       html("td", {}, it.subject),
       html("td", {}, badge(it.health?.phase ?? (index === revisions.length - 1 ? "Reconciling" : "Overtaken"))),
-      html("td", { class: "message" }, it.health?.message),
+      html("td", { class: "message" }, it.health?.message, ...(it.approvals ?? []).map((words) => html("div", { class: "quiet" }, words))),
       html("td", { class: "quiet" }, moment(it.accepted))));
   return html("table", { class: "card" }, ...rows.reverse());
 }

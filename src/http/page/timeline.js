@@ -4,10 +4,10 @@
 import { html, moment, span, svg } from "./dom.js";
 
 /**
- * @typedef {{at: number, pods: Record<string, {id: string, ready: boolean}>,
+ * @typedef {{at: number, pods: Record<string, {id: string, ready: boolean, leads?: boolean}>,
  *   claims: Record<string, string>, endpoints: Record<string, number>}} Sample
  * @typedef {{object: string, words: string, done: number | null}} Step
- * @typedef {{workloads: string[], steps: Step[], samples: Sample[], ended: number | null, undone: boolean}} Timeline
+ * @typedef {{workloads: string[], steps: Step[], samples: Sample[], ended: number | null, undone: boolean, wait?: string}} Timeline
  * @typedef {{from: number, to: number, value: string}} Stretch
  */
 
@@ -60,6 +60,10 @@ function chart({ samples, steps, ended }, now) {
     const state = ({ pods }) => (!pods[name] ? "" : !pods[name].ready ? "down" : pods[name].id === samples[0].pods[name]?.id ? "original" : "restarted");
     label(name, y + LANE / 2 - 3);
     for (const it of stretches(state).filter((it) => it.value)) bar(it, it.value, it.value === "down" ? "not ready" : it.value);
+    for (const { from, to } of stretches((it) => (it.pods[name]?.leads ? "leads" : "")).filter((it) => it.value)) {
+      shapes.push(svg("line", { class: "leader", x1: from, x2: to, y1: y + LANE - 5, y2: y + LANE - 5 }, svg("title", {}, `${name} leads`)));
+      if (to - from > 150) shapes.push(svg("text", { class: "inside", x: to - 54, y: y + 13 }, "★ leader"));
+    }
     y += LANE;
   }
   y += 10;
@@ -81,15 +85,16 @@ function chart({ samples, steps, ended }, now) {
 
 /** @type {(timeline: Timeline, now: number) => HTMLElement} */
 export function migration(timeline, now) {
-  const { workloads, samples, steps, ended, undone } = timeline;
+  const { workloads, samples, steps, ended, undone, wait } = timeline;
   const start = samples[0]?.at ?? now;
   const next = steps.find((it) => !it.done);
   const items = steps.map((step) =>
     html("li", { class: step.done ? "done" : step === next && !ended ? "next" : "quiet" },
       step.words, " ", html("small", {}, step.object.replace(/ .*\//, " "), step.done ? `, ${span(Math.max(step.done - start, 0))}` : "")));
-  const state = !ended ? (undone ? "being undone" : "under way") : next ? "overtaken" : `${undone ? "undone" : "done"} in ${span(ended - start)}`;
+  const state = !ended ? (undone ? "being undone" : samples.length > 0 ? "under way" : "not begun") : next ? "overtaken" : `${undone ? "undone" : "done"} in ${span(ended - start)}`;
   return html("section", { class: "card" },
-    html("h3", {}, workloads.join(", "), " ", html("small", {}, `${state}, from ${moment(start)}`)),
+    html("h3", {}, workloads.join(", "), " ", html("small", {}, samples.length > 0 ? `${state}, from ${moment(start)}` : state)),
+    !ended && wait && html("p", { class: "message" }, `Waiting: ${wait}`),
     samples.length > 0 && chart(timeline, now),
     html("ol", {}, ...items));
 }

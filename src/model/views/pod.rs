@@ -36,6 +36,15 @@ impl Pod {
         self["spec"]["subdomain"].text()
     }
 
+    /// The one that `kubectl exec` chooses.
+    pub fn default_container(&self) -> &str {
+        let containers = self["spec"]["containers"].items().iter();
+        let mut names = containers.map(|container| container["name"].text());
+        let chosen = self.annotation("kubectl.kubernetes.io/default-container");
+        let known = chosen.filter(|chosen| names.any(|name| name == *chosen));
+        known.unwrap_or(self["spec"]["containers"][0]["name"].text())
+    }
+
     /// Whether one of its volumes is this claim.
     pub fn has_claim(&self, name: &str) -> bool {
         let mut volumes = self["spec"]["volumes"].items().iter();

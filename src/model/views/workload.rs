@@ -11,6 +11,8 @@ use crate::model::{labels, prelude::*};
 /// The kinds that roll their pods when their template changes.
 pub const WORKLOADS: [Kind; 3] = [Kind::STATEFUL_SET, Kind::DEPLOYMENT, Kind::DAEMON_SET];
 pub const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
+/// On a set whose roll repot drives under `OnDelete`, the update strategy that it gets back, as JSON.
+pub const OWN_STRATEGY: &str = "roll.repot.dev/update-strategy";
 
 /// The numbers of a workload's pods, as its status has them.
 pub struct Replicas {
@@ -87,6 +89,29 @@ impl Workload {
         self["spec"]["updateStrategy"]["type"] == "OnDelete"
     }
 
+    pub fn is_driven(&self) -> bool {
+        self.annotation(OWN_STRATEGY).is_some()
+    }
+
+    /// Its update strategy as its writer means it, also while repot drives its roll.
+    pub fn own_strategy(&self) -> Value {
+        let kept = self
+            .annotation(OWN_STRATEGY)
+            .filter(|_| self.is_on_delete());
+        let kept = kept
+            .and_then(|text| text.parse::<Value>().ok())
+            .filter(Value::is_object);
+        kept.unwrap_or_else(|| self["spec"]["updateStrategy"].clone())
+    }
+
+    /// The set under `OnDelete`, with the strategy that it is to get back.
+    pub fn driven(&self, own: &Value) -> Self {
+        self.edit(|body| {
+            body["metadata"]["annotations"][OWN_STRATEGY] = own.to_string().into();
+            body["spec"]["updateStrategy"] = serde_json::json!({"type": "OnDelete"});
+        })
+    }
+
     /// Whether a pod is its own. A Deployment's pods belong to it through a `ReplicaSet`, which is
     /// named after it and the pod's template. A set's have its name, also while they are orphans.
     pub fn runs(&self, pod: &Pod) -> bool {
@@ -136,8 +161,7 @@ impl Workload {
 
     /// The lowest ordinal that its partition lets roll.
     pub fn first_rolling_ordinal(&self) -> i64 {
-        let partition = &self["spec"]["updateStrategy"]["rollingUpdate"]["partition"];
-        self.ordinals().start + partition.number()
+        self.ordinals().start + self.own_strategy()["rollingUpdate"]["partition"].number()
     }
 
     /// The name of the `ControllerRevision` of its newest template.

@@ -122,7 +122,7 @@ fn take_in(
         let finding = Reason::SelectorMissesPods.finding(cause);
         return Err(finding.remedy(remedy).into());
     };
-    let policy = assessed.policy;
+    let policy = &assessed.policy;
     let manager = &input.settings.manager();
     let swap = replacement::swap(seen, &former, new, forbidden.fields, policy, manager)?;
     assessed

@@ -20,7 +20,7 @@ pub fn decide(
     predictor: Predictor,
     forbidden: &Forbidden,
 ) -> Reading<Verdict> {
-    let (policy, Predictor { live, manager, .. }) = (object.policy, predictor);
+    let (policy, Predictor { live, manager, .. }) = (object.policy.clone(), predictor);
     let is_workload = live.is_workload();
     // A plain revert takes away the annotation that came with the change, and must still land.
     let previous = input
@@ -41,7 +41,7 @@ pub fn decide(
                 live.as_workload(),
                 replacement::build(seen, predictor, object.body.as_workload(), forbidden)?,
                 forbidden.fields.clone(),
-                policy.with_strategy(strategy),
+                &policy.with_strategy(strategy),
                 manager,
             )?;
             object

@@ -1,7 +1,7 @@
 //! What other tools' marks mean for the objects of a plan.
 
 use crate::{
-    model::{Deletion, Policy, Restart, Role, Strategy, marks, prelude::*},
+    model::{Deletion, Policy, Procedure, Restart, Role, Strategy, marks, prelude::*},
     ownership::adopt,
     plan::{assessed::Assessed, input::Input, recreate},
 };
@@ -67,6 +67,7 @@ pub fn leave_alone(seen: &Observed, input: Input, assessed: &mut Assessed) -> Re
     assessed.policy = Policy {
         chosen_strategy: Some(Strategy::Block),
         restart: Restart::default(),
+        procedure: Procedure::default(),
         ..assessed.policy
     };
     Ok(true)

@@ -6,6 +6,7 @@ mod forbidden;
 mod grown;
 pub mod marks;
 mod needs;
+mod procedure;
 mod replicas;
 mod storage;
 mod unchanged;
@@ -89,7 +90,9 @@ fn one(
     let entry = input.inventory.get(&resolved.id);
     let seal = entry.and_then(|entry| entry.seal.as_ref());
     let mut object = Assessed::new(resolved, input.settings.policy(manifest));
-    object.has_matched = !is_journalled && seal.is_some_and(|seal| seal.desired == object.digest);
+    object.was_matched_last = seal.is_some_and(|seal| seal.desired == object.digest);
+    object.has_matched = object.was_matched_last && !is_journalled;
+    procedure::check(seen, &object)?;
     if !object.has_matched {
         object.policy.chosen_strategy = marks::strategy(&object)?;
     }

@@ -34,6 +34,9 @@ pub struct Preview {
     /// What fails the revision, though the rest of it is applied.
     pub failures: Vec<Finding>,
     pub notes: Vec<Finding>,
+    /// The digests of all changes that may have to wait for an approval, joined by commas.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub approval: String,
 }
 
 #[derive(Serialize)]
@@ -93,6 +96,7 @@ pub fn preview(seen: &Observed, input: Input) -> Reading<Preview> {
                 preview.hooks = whole.hooks;
                 preview.migrations = whole.migrations;
                 preview.failures = whole.failures;
+                preview.approval = whole.approval;
             }
             Err(problems) => preview.blocked = problems,
         }
@@ -119,6 +123,7 @@ fn rest(
     hooks::validate(seen, input, &assessed)?;
     preview.migrations = rollouts(seen, input, &assessed, &journals)?;
     preview.changes.extend(removals(&pruning));
+    preview.approval = approval(&preview.migrations, &assessed);
     let ledger = hooks::ledger(input);
     let due = [HookPhase::Before, HookPhase::After, HookPhase::Healthy]
         .into_iter()
@@ -142,15 +147,35 @@ fn rest(
     };
     let outlook =
         all(resources().map(|(resource, owned)| resource.outlook(seen, settings, owned)))?;
+    let holds = assessed
+        .iter()
+        .filter_map(|entry| entry.owned.hold.as_ref());
+    let holds = all(holds.map(|permit| permit.wait(seen)))?;
     preview.notes = notes
         .into_iter()
         .chain(outlook.concat())
-        .chain(waits.map(|wait| wait.finding))
+        .chain(
+            waits
+                .chain(holds.into_iter().flatten())
+                .map(|wait| wait.finding),
+        )
         .chain(adoption)
         .collect();
     let failures = resources().map(|(resource, owned)| resource.failures(seen, settings, owned));
     preview.failures = all(failures)?.concat();
     Ok(())
+}
+
+fn approval(rollouts: &[Forecast], assessed: &[Assessed]) -> String {
+    let workloads = rollouts.iter().flat_map(|rollout| &rollout.workloads);
+    let of_workloads = workloads.filter_map(|workload| workload.outlook.approval.as_deref());
+    let of_resources = assessed
+        .iter()
+        .filter_map(|entry| Some(&*entry.owned.hold.as_ref()?.digest));
+    of_workloads
+        .chain(of_resources)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 fn removals(pruning: &Pruning) -> impl Iterator<Item = Change> {
@@ -184,7 +209,9 @@ fn rollouts(
         .iter()
         .filter(|object| object.body.is(&Kind::STATEFUL_SET) && !journalled.contains(&*object.id));
     let ordinary = sets.map(|set| {
-        let (member, _) = set.intent().member(seen, input.journals)?;
+        let (member, _) = set
+            .intent()
+            .member(seen, input.journals, &input.settings.manager())?;
         Ok((
             set.policy.wave,
             forecast::ordinary(seen, &member, set.intent().predicted)?,

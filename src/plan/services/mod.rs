@@ -101,7 +101,10 @@ impl<'a> Surroundings<'a> {
 
     fn subject(&self, live: &'a Object) -> Subject<'a> {
         let entry = self.by_id.get(&live.id()).copied();
-        let policy = entry.map_or_else(|| self.input.settings.policy(live), |entry| entry.policy);
+        let policy = entry.map_or_else(
+            || self.input.settings.policy(live),
+            |entry| entry.policy.clone(),
+        );
         Subject {
             live,
             change: entry.and_then(|entry| Some((&entry.body, entry.next()?))),

@@ -10,7 +10,7 @@ use crate::{
     health,
     model::{Policy, WORKLOADS, marks, policy, prelude::*},
     operators::{self, Owned},
-    rollout::{restarts::RestartRules, roll},
+    rollout::roll,
 };
 
 pub use monitored::{Diagnosis, Monitored};
@@ -59,7 +59,7 @@ impl Expected {
                 || (object.live.is_none() && object.body != object.manifest.object),
             spent,
             owned: object.owned.clone(),
-            policy: object.policy,
+            policy: object.policy.clone(),
         })
     }
 
@@ -94,13 +94,18 @@ impl Expected {
         let Some(live) = seen.get(&manifest.target())? else {
             return Ok(None);
         };
-        let next = match policy::pause(live, Some(manifest), &settings.manager()) {
-            Some(pause) => Next::Wait(pause),
+        let hold = self
+            .owned
+            .hold
+            .as_ref()
+            .map_or(Ok(None), |permit| permit.wait(seen))?;
+        let next = match policy::pause(live, Some(manifest), &settings.manager()).or(hold) {
+            Some(wait) => Next::Wait(wait),
             None if self.is_unfinished && !live.is_terminating() => return Ok(None),
             None if live.kind().is_custom() && !live.is_terminating() => {
                 return operators::verdict::check(seen, settings, live, &self.owned).map(Some);
             }
-            None => roll::follow(seen, live, RestartRules::of(self.policy))?,
+            None => roll::follow(seen, live, &self.policy)?,
         };
         let notes = if matches!(next, Next::Done) {
             health::notes(seen, live)?

@@ -42,7 +42,7 @@ impl Monitored {
             target: manifest.object.target(),
             origin: manifest.origin.clone(),
             secrets: manifest.secrets.clone(),
-            policy: expected.policy,
+            policy: expected.policy.clone(),
             relatives: members.iter().map(|member| member.target.clone()).collect(),
             members,
         })
@@ -60,7 +60,9 @@ impl Monitored {
         let diagnosis = match Halt::catch(expected.check(seen, settings))? {
             Ok(Some((Next::Done, _))) => Diagnosis::Healthy,
             Ok(Some((Next::Wait(wait), _))) => Diagnosis::Waiting(blame(wait.finding)),
-            Ok(None | Some((Next::Write(..) | Next::Replan, _))) => Diagnosis::NeedsPlan,
+            Ok(None | Some((Next::Write(..) | Next::Handover(..) | Next::Replan, _))) => {
+                Diagnosis::NeedsPlan
+            }
             Err(findings) => Diagnosis::Failed(findings.into_iter().map(blame).collect()),
         };
         let versions = Halt::catch(expected.versions(seen))?.unwrap_or_default();
@@ -88,7 +90,7 @@ impl Monitored {
         manifest.secrets.clone_from(&self.secrets);
         Expected {
             manifest,
-            policy: self.policy,
+            policy: self.policy.clone(),
             is_unfinished: false,
             spent: None,
             owned: Owned {

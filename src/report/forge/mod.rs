@@ -21,7 +21,7 @@ use self::{
     contract::{Contract, State, Status, Subject},
     poster::{Poster, When},
 };
-use super::{brief, printable, verdict};
+use super::{printable, verdict};
 use crate::{
     model::{Conclusion, Outcome, prelude::*},
     source::{Access, git::Address},
@@ -45,6 +45,8 @@ pub struct Forge {
     poster: Poster,
     /// The newest commit, and whether the engine has taken it on.
     newest: Mutex<Option<(Revision, bool)>>,
+    /// The closed gate that a pending status names.
+    gate: Mutex<Option<String>>,
 }
 
 impl Forge {
@@ -84,6 +86,7 @@ impl Forge {
         Ok(Arc::new(Self {
             poster: Poster::start(Api::new(contract, base.into(), settings.access), events),
             newest: Mutex::default(),
+            gate: Mutex::default(),
         }))
     }
 
@@ -133,9 +136,10 @@ impl Forge {
                 }
                 self.set(revision, State::Pending, APPLYING, When::Changed);
             }
+            Event::Gate(revision, gate) => self.name_gate(revision, gate.as_ref()),
             Event::Overdue(problem) => {
                 if let Some((revision, _)) = &*newest {
-                    self.set(revision, State::Failure, &brief(problem), When::OtherState);
+                    self.set(revision, State::Failure, &problem.brief(), When::OtherState);
                 }
             }
             // Another path of the newest commit may be the fallback, and says nothing of this one.
@@ -171,6 +175,14 @@ impl Forge {
         self.poster.finish(Duration::from_secs(90)).await
     }
 
+    fn name_gate(&self, revision: &Revision, gate: Option<&Finding>) {
+        let words = gate.map(|gate| format!("waiting: {}", gate.brief()));
+        if std::mem::replace(&mut *self.gate.lock(), words.clone()) != words {
+            let description = words.as_deref().unwrap_or(APPLYING);
+            self.set(revision, State::Pending, description, When::Pending);
+        }
+    }
+
     fn conclude(&self, conclusion: &Conclusion) {
         let (state, condition) = match conclusion.outcome {
             Outcome::Healthy(_) => (State::Success, When::OtherState),
@@ -184,13 +196,15 @@ impl Forge {
             findings
         } {
             [] => words,
-            [only] => format!("{words}: {}", brief(only)),
+            [only] => format!("{words}: {}", only.brief()),
             [first, more @ ..] => format!(
                 "{words} (1 of {} findings): {}",
                 more.len() + 1,
-                brief(first)
+                first.brief()
             ),
         };
+        let is_held = findings.first().is_some_and(|first| first.reason.is_hold());
+        *self.gate.lock() = is_held.then(|| description.clone());
         self.set(&conclusion.revision, state, &description, condition);
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{Health, History, Inventory, prelude::*},
-    rollout::Journal,
+    rollout::{Journal, permit::Permit},
 };
 
 const VERSION: u64 = 1;
@@ -34,6 +34,8 @@ pub struct State {
     pub health: Option<Health>,
     pub journals: Vec<Journal>,
     pub history: History,
+    /// What the changes of the enforced revision wait for, or have been let through by.
+    pub permits: Vec<Permit>,
 }
 
 #[derive(Deserialize)]

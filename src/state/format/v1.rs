@@ -19,10 +19,14 @@ use crate::{
     model::{
         Capture, Chance, Entry, Health, History, Hook, HookPhase, HookState, Inventory, JobRun,
         LabelPatch, Notice, NoticeKind, Objects, OwnedWorkload, Owner, Packed, Pending, Phase,
-        PodSample, Release, Resolution, Restart, RevisionRecord, Sample, Seal, SetBefore,
-        StepRecord, Timeline, Written, prelude::*,
+        PodSample, Procedure, Release, Resolution, Restart, RevisionRecord, Sample, Seal,
+        SetBefore, Setting, StepRecord, Timeline, Written, prelude::*,
     },
-    rollout::journal::{Journal, Member, PodWork, Swap},
+    rollout::{
+        Snapshots,
+        journal::{Journal, Member, PodWork, Swap, Terms},
+        permit::Permit,
+    },
     traffic::{Bridge, Cover, Move, Prerequisite},
 };
 
@@ -45,6 +49,7 @@ records! {
         "health" => health: Option<Health>,
         "journals" => journals: Vec<Journal>,
         "history" => history: History,
+        "permits" => permits: Vec<Permit> | "Vec::is_empty",
     };
     Health {
         "phase" => phase: Phase,
@@ -79,7 +84,26 @@ records! {
         "stalePods" => stale_pods: Vec<String>,
         "updatesClaims" => updates_claims: bool,
         "errand" => pod_work: Option<PodWork> | "Option::is_none",
+        "terms" => terms: Terms | "Terms::is_empty",
     };
+    Terms {
+        "procedure" => procedure: Procedure,
+        "change" => change: String,
+        "drives" => drives: Option<Value>,
+        "permit" => permit: Option<Permit>,
+        "holdsWrite" => holds_write: bool,
+        "snapshots" => snapshots: Option<Snapshots>,
+    };
+    Procedure { "settings" => settings: BTreeMap<Setting, String>, };
+    Permit {
+        "object" => object: ObjectId,
+        "window" => window: Option<String>,
+        "needsApproval" => needs_approval: bool,
+        "digest" => digest: String,
+        "namespace" => namespace: String,
+        "name" => name: String,
+    };
+    Snapshots { "class" => class: String, "names" => names: BTreeMap<String, String>, };
     Swap {
         "old" => old: Workload,
         "new" => new: Workload,
@@ -209,6 +233,7 @@ records! {
         "subject" => subject: Option<String>,
         "accepted" => accepted: i64,
         "health" => health: Option<Health>,
+        "approvals" => approvals: Vec<String> | "Vec::is_empty",
     };
     Timeline {
         "workloads" => workloads: Vec<String>,
@@ -216,6 +241,7 @@ records! {
         "samples" => samples: Vec<Sample>,
         "ended" => ended: Option<i64>,
         "undone" => undone: bool,
+        "wait" => wait: Option<String> | "Option::is_none",
     };
     StepRecord { "object" => object: String, "words" => words: String, "done" => done: Option<i64>, };
     Sample {
@@ -224,7 +250,7 @@ records! {
         "claims" => claims: BTreeMap<String, String>,
         "endpoints" => endpoints: BTreeMap<String, usize>,
     };
-    PodSample { "id" => id: String, "ready" => ready: bool, };
+    PodSample { "id" => id: String, "ready" => ready: bool, "leads" => leads: bool | "is_false", };
 
     Capture { "set" => set: Object, "replicas" => replicas: i64, };
     Notice {
@@ -243,6 +269,16 @@ records! {
 choices! {
     Phase { "Ready" => Ready, "Reconciling" => Reconciling, "Stalled" => Stalled, "Paused" => Paused, };
     PodWork { "mend" => Mend, "restart" => Restart, };
+    Setting {
+        "leaderSelector" => LeaderSelector,
+        "leaderCommand" => LeaderCommand,
+        "handoverCommand" => HandoverCommand,
+        "readyCommand" => ReadyCommand,
+        "commandContainer" => CommandContainer,
+        "window" => Window,
+        "approval" => Approval,
+        "snapshotClass" => SnapshotClass,
+    };
     JobRun {
         "running" => Running,
         "missed" => Missed(since: i64),

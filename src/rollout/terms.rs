@@ -1,0 +1,172 @@
+//! What a workload's procedure makes of one change: who rolls it, and what it waits for.
+
+use serde_json::Value;
+
+use super::journal::Terms;
+use super::{
+    classify, drive,
+    intent::Intent,
+    permit::{self, Permit},
+    restarts::{self, RestartRules, comparable},
+    snapshots::Snapshots,
+};
+use crate::model::{Restart, Setting, digest, prelude::*};
+
+/// A workload before and after a change.
+struct Passage<'a> {
+    intent: &'a Intent<'a>,
+    /// `None` for one that is absent.
+    live: Option<&'a Workload>,
+    current: &'a Workload,
+    next: &'a Workload,
+    /// Its terms in an open journal.
+    earlier: Option<&'a Terms>,
+}
+
+/// `earlier` are the terms of the workload in an open journal. It reads nothing more for a workload without settings.
+pub fn of(
+    seen: &Observed,
+    intent: &Intent,
+    earlier: Option<&Terms>,
+    changes_claims: bool,
+    manager: &str,
+) -> Reading<Terms> {
+    let (workload, policy) = (intent.workload, intent.policy);
+    let next = intent.swap.map(|swap| &swap.new).or(intent.predicted);
+    let is_idle = !workload.is_set() && next.is_none() && earlier.is_none();
+    if is_idle || (intent.written.is_some() && !intent.applies) {
+        return Ok(Terms::default());
+    }
+    let next = next.map(Workload::opened);
+    let live = seen.workload(&workload.target())?;
+    let Some(current) = live.or(intent.swap.map(|swap| &swap.old)).or(next.as_ref()) else {
+        return Ok(Terms::default());
+    };
+    let has_settings = !policy.procedure.is_empty() || policy.restart == Restart::Manual;
+    if !(has_settings || drive::is_open(current) || permit::insists(current)) {
+        return Ok(Terms::default());
+    }
+    let passage = Passage {
+        intent,
+        live,
+        current,
+        next: next.as_ref().unwrap_or(current),
+        earlier,
+    };
+    let (change, drives) = (passage.change(), passage.drives(seen)?);
+    let same = earlier.filter(|earlier| earlier.change == change);
+    let permit = passage.permit(&change, same, manager);
+    Ok(Terms {
+        holds_write: permit.is_some() && passage.holds_write(seen, drives.is_some())?,
+        snapshots: passage.snapshots(seen, same, changes_claims)?,
+        procedure: policy.procedure.clone(),
+        change,
+        drives,
+        permit,
+    })
+}
+
+/// What tells one change from another in a set that someone else writes.
+pub fn foreign_change(set: &Workload) -> String {
+    digest(&(classify::structure(set), comparable(set.template())))
+}
+
+impl Passage<'_> {
+    fn change(&self) -> String {
+        let Some(written) = self.intent.written else {
+            return foreign_change(self.next);
+        };
+        let policy = self.intent.policy;
+        let mut procedure = policy.procedure.settings.clone();
+        procedure.retain(|setting, _| ![Setting::Window, Setting::Approval].contains(setting));
+        let procedure: Vec<_> = procedure
+            .iter()
+            .map(|(setting, value)| (setting.name(), value))
+            .collect();
+        let choices = (policy.strategy(), policy.restart, policy.volumes, procedure);
+        digest(&(&written.object.opened()["spec"], choices))
+    }
+
+    /// The strategy to give back, if repot is to drive the roll.
+    fn drives(&self, seen: &Observed) -> Reading<Option<Value>> {
+        let Self {
+            intent,
+            current,
+            next,
+            ..
+        } = *self;
+        if !next.is_set() || intent.swap.is_some_and(|swap| !swap.keeps_pods) {
+            return Ok(None);
+        }
+        let is_wanted = |own: &Value| intent.policy.drives() && own["type"] != "OnDelete";
+        if intent.applies {
+            let own = next.own_strategy();
+            if !is_wanted(&own) || !(current.is_driven() || drive::is_owed(seen, current, next)?) {
+                return Ok(None);
+            }
+            drive::check(&intent.workload.opened(), &own)?;
+            return Ok(Some(own));
+        }
+        // Whoever writes the set would undo `OnDelete`, unless it comes with a replacement or from the guard.
+        let own = drive::own_after(current, next);
+        let begins =
+            intent.swap.is_some() && is_wanted(&own) && drive::is_owed(seen, current, next)?;
+        Ok((begins || drive::is_open(current)).then_some(own))
+    }
+
+    fn permit(&self, change: &str, same: Option<&Terms>, manager: &str) -> Option<Permit> {
+        let procedure = &self.intent.policy.procedure;
+        let live = self.live.filter(|_| !self.intent.is_approved)?;
+        let mut permit = Permit::new(live, procedure, &(live.generation(), change), manager);
+        // The workload changes as the change goes on, and its approval has to last.
+        if let Some(earlier) = same.and_then(|terms| terms.permit.as_ref()) {
+            permit.digest.clone_from(&earlier.digest);
+        }
+        Some(permit).filter(Permit::is_needed)
+    }
+
+    /// Whether the write itself replaces the workload, or makes its pods outdated.
+    fn holds_write(&self, seen: &Observed, drives: bool) -> Reading<bool> {
+        let Self {
+            intent,
+            current,
+            next,
+            ..
+        } = *self;
+        if intent.swap.is_some() {
+            return Ok(true);
+        }
+        // While a repair waited, Kubernetes would spread the drift. Under `OnDelete` a revert restarts nothing yet.
+        if intent.restores && (drives || self.earlier.is_none()) {
+            return Ok(false);
+        }
+        if current.is_paused() && !next.is_paused() {
+            return Ok(true);
+        }
+        let is_same =
+            current.template() == next.template() && current.own_strategy() == next.own_strategy();
+        Ok(!is_same
+            && !restarts::due(seen, current, next, RestartRules::of(intent.policy))?.is_empty())
+    }
+
+    fn snapshots(
+        &self,
+        seen: &Observed,
+        same: Option<&Terms>,
+        changes_claims: bool,
+    ) -> Reading<Option<Snapshots>> {
+        let Some(class) = self.intent.policy.procedure.get(Setting::SnapshotClass) else {
+            return Ok(None);
+        };
+        let earlier = same.and_then(|terms| terms.snapshots.as_ref());
+        match (earlier.filter(|earlier| earlier.class == class), self.live) {
+            (Some(earlier), _) => Ok(Some(earlier.clone())),
+            (None, Some(live))
+                if live.is_set() && (changes_claims || self.intent.swap.is_some()) =>
+            {
+                Snapshots::plan(seen, live, class).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+}
