@@ -21,7 +21,7 @@ pub async fn run(arguments: ApplyArgs, cluster: &ClusterFlags, output: &Output) 
         Ok(chosen) => chosen,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
-    chosen.settings.approved = arguments.approve;
+    chosen.settings.approved = arguments.approvals.approve;
     chosen.warn(output);
     let resolved = chosen.resolve(cluster).await;
     let settings = resolved

@@ -11,8 +11,8 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use url::Url;
 
 use super::flags::{
-    ClusterFlags, DaemonFlags, GitFlags, ProfileFlag, RenderFlags, RenderLimit, SettingFlags,
-    https, loopback, namespace,
+    ApproveFlag, ClusterFlags, DaemonFlags, GitFlags, ProfileFlag, RenderFlags, RenderLimit,
+    SettingFlags, https, loopback, namespace,
 };
 use crate::{
     controller::HostPattern,
@@ -145,6 +145,8 @@ pub struct PlanArgs {
     pub git: GitFlags,
     #[command(flatten)]
     pub settings: SettingFlags,
+    #[command(flatten)]
+    pub approvals: ApproveFlag,
     /// For a terminal, a program or a pull request
     #[arg(short, long, default_value = "text")]
     pub output: PlanFormat,
@@ -178,9 +180,8 @@ pub struct ApplyArgs {
     pub files: Files,
     #[command(flatten)]
     pub settings: SettingFlags,
-    /// Approve the change for which the plan prints this digest. Repeat it for more
-    #[arg(long, value_name = "DIGEST", value_delimiter = ',', value_parser = permit::digest_of)]
-    pub approve: Vec<String>,
+    #[command(flatten)]
+    pub approvals: ApproveFlag,
     #[command(flatten)]
     pub rendering: RenderFlags,
 }

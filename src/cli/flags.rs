@@ -21,6 +21,7 @@ use crate::{
         settings::{duration, is_dns_label, sync_name},
     },
     render::Limits,
+    rollout::permit,
 };
 
 #[derive(Args)]
@@ -142,6 +143,13 @@ pub struct ProfileFlag {
     /// A file or a folder of operator profiles, beside the built-in ones
     #[arg(long, value_name = "PATH")]
     pub profiles: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ApproveFlag {
+    /// Approve the change for which the plan prints this digest. Repeat it for more
+    #[arg(long, value_name = "DIGEST", value_delimiter = ',', value_parser = permit::digest_of)]
+    pub approve: Vec<String>,
 }
 
 impl ClusterFlags {

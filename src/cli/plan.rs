@@ -41,7 +41,8 @@ pub async fn run(arguments: args::PlanArgs, flags: &ClusterFlags, output: &Outpu
         output.warn(Reason::NotVerified.finding(cause).remedy(remedy));
     }
     chosen.warn(output);
-    let (identity, settings) = chosen.resolve(flags).await?;
+    let (identity, mut settings) = chosen.resolve(flags).await?;
+    settings.approved.clone_from(&arguments.approvals.approve);
     let id = settings.id.clone();
     let cluster = Cluster::new(&identity, output.sink(None))?;
     let secrets = if is_running {

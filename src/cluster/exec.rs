@@ -23,7 +23,6 @@ use crate::model::{Command, End, Json, Mask, Ran};
 /// Each message begins with the number of its channel. This one tells how the command has ended.
 const STATUS: u8 = 3;
 const MOST_BYTES: usize = 1 << 20;
-const CHARACTERS_SHOWN: usize = 300;
 /// A command that was given up may still be running, so it is not started again for this long.
 const REST: Duration = Duration::from_secs(30);
 
@@ -42,14 +41,12 @@ impl Cluster {
         let mut output = Vec::new();
         // In a box, its state does not swell that of every decision.
         let session = Box::pin(self.attend(command, &mut output));
-        let end = tokio::time::timeout(command.limit, session).await;
-        let end = end.unwrap_or(Ok(End::Overdue(command.limit)))?;
+        let end = tokio::time::timeout(command.limit(), session).await;
+        let end = end.unwrap_or(Ok(End::Overdue))?;
         let mask = Mask::new(self.secrets.values().flatten());
-        let text = mask.hide(String::from_utf8_lossy(&output).trim());
-        let skipped = text.chars().count().saturating_sub(CHARACTERS_SHOWN);
-        let output = text.chars().skip(skipped).collect();
+        let output = mask.hide(String::from_utf8_lossy(&output).trim());
         let ran = Ran { end, output };
-        if matches!(end, End::Overdue(_) | End::Endless) {
+        if matches!(end, End::Overdue | End::Endless) {
             let entry = (Instant::now(), ran.clone());
             self.given_up.0.lock().insert(command.clone(), entry);
         }

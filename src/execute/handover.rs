@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use super::{Executor, Tick};
 use crate::{
     cluster::Trouble,
-    model::{Command, End, Setting, prelude::*},
+    model::{Command, End, prelude::*},
+    observe::decide,
 };
 
 const AFTER_A_FAILURE: Duration = Duration::from_secs(15);
@@ -31,7 +32,10 @@ impl Executor<'_> {
         let (rest, wait) = if ran.end == End::Exit(0) {
             (self.settings.timeout, wait)
         } else {
-            let failure = ran.finding(Reason::HandoverFailed, Setting::HandoverCommand, pod);
+            let failure = decide(self.cluster, |seen| {
+                ran.finding(seen, &command, Reason::HandoverFailed)
+            })
+            .await?;
             let remedy = "mend the command, or hand over yourself";
             (
                 AFTER_A_FAILURE,

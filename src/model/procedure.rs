@@ -6,7 +6,7 @@ use super::{
     annotations::PREFIX, prelude::*, selector_text, settings::is_dns_label, window::Windows,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Setting {
     LeaderSelector,
     LeaderCommand,

@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Answer, Query, json::put, prelude::*};
+use super::{Answer, Command, End, Query, Ran, Setting, json::put, prelude::*};
 
 pub struct Scene {
     pub set: Workload,
@@ -21,6 +21,7 @@ impl Scene {
     /// | `renamed` | Has an earlier `serviceName` |
     /// | `bare` | Lacks the volume |
     /// | `unready`, `failing` | Runs without being ready; is in a crash loop |
+    /// | `leads`, `lags`, `mute` | Has the label `role=leader`, and says so; has not caught up; gives no clear answer |
     /// | `absent` | Does not exist |
     /// | `growing`, `small` | Has a claim that is on its way to the template's size; that is not |
     ///
@@ -51,7 +52,8 @@ impl Scene {
         for (ordinal, word) in pods.split(' ').enumerate() {
             let has = |part: &str| word.split('+').any(|other| other == part);
             objects.push(claim(ordinal, has));
-            objects.extend((!has("absent")).then(|| pod(ordinal, has)));
+            objects
+                .extend((!has("absent")).then(|| pod(ordinal, has).annotated("parts", Some(word))));
         }
         Self { set, objects }
     }
@@ -72,9 +74,24 @@ impl Scene {
         }
     }
 
+    fn run(&self, command: &Command) -> Ran {
+        let pod = self.objects.iter().find(|pod| pod.uid() == command.uid);
+        let has = |part| pod.unwrap().annotation("parts").unwrap().contains(part);
+        let code = match command.setting {
+            _ if has("mute") => 2,
+            Setting::LeaderCommand => i32::from(!has("leads")),
+            _ => i32::from(has("lags")),
+        };
+        Ran {
+            end: End::Exit(code),
+            output: String::new(),
+        }
+    }
+
     fn answer(&self, query: &Query) -> Answer {
         let kind = match query {
             Query::Now => return Answer::Time(Timestamp::UNIX_EPOCH),
+            Query::Command(command) => return Answer::Ran(self.run(command)),
             Query::List(listing) => &listing.kind,
             _ => &query.target().expect("a scene can only be read").kind,
         };
@@ -104,7 +121,7 @@ fn pod(ordinal: usize, has: impl Fn(&str) -> bool) -> Object {
             "namespace": "ns",
             "name": name,
             "uid": name,
-            "labels": {"app": "db", "controller-revision-hash": either("old", json!("old"), json!("new"))},
+            "labels": {"app": "db", "role": either("leads", json!("leader"), json!("follower")), "controller-revision-hash": either("old", json!("old"), json!("new"))},
             "ownerReferences": [{"kind": "StatefulSet", "uid": "set", "controller": true}],
         },
         "spec": {

@@ -19,14 +19,13 @@ pub fn find<'a>(seen: &'a Observed, set: &Workload, procedure: &Procedure) -> Re
             .collect()));
     }
     let mut leaders = Vec::new();
-    for (pod, ran) in ask(seen, running(seen, set)?, procedure, Setting::LeaderCommand)? {
+    for (pod, command, ran) in ask(seen, running(seen, set)?, procedure, Setting::LeaderCommand)? {
         match ran.end {
             End::Exit(0) => leaders.push(pod),
             End::Exit(1) => {}
             _ if !pod.is_ready() => {}
             _ => {
-                let finding =
-                    ran.finding(Reason::LeaderUnknown, Setting::LeaderCommand, pod.name());
+                let finding = ran.finding(seen, &command, Reason::LeaderUnknown)?;
                 let remedy = "it has to exit with 0 in a leader, and with 1 in a follower";
                 return Ok(Err(finding.remedy(remedy).on(set.id()).into()));
             }
@@ -58,11 +57,11 @@ pub fn lag(seen: &Observed, set: &Workload, procedure: &Procedure) -> Reading<Op
     }
     let pods = running(seen, set)?;
     let mut answers = ask(seen, pods, procedure, Setting::ReadyCommand)?.into_iter();
-    let behind = answers.find(|(_, ran)| ran.end != End::Exit(0));
-    Ok(behind.map(|(pod, ran)| {
-        let finding = ran.finding(Reason::NotCaughtUp, Setting::ReadyCommand, pod.name());
-        finding.on(set.id()).into()
-    }))
+    let Some((_, command, ran)) = answers.find(|(.., ran)| ran.end != End::Exit(0)) else {
+        return Ok(None);
+    };
+    let finding = ran.finding(seen, &command, Reason::NotCaughtUp)?;
+    Ok(Some(finding.on(set.id()).into()))
 }
 
 fn running<'a>(seen: &'a Observed, set: &Workload) -> Reading<Vec<&'a Pod>> {
@@ -76,9 +75,9 @@ fn ask<'a>(
     pods: Vec<&'a Pod>,
     procedure: &Procedure,
     setting: Setting,
-) -> Reading<Vec<(&'a Pod, &'a Ran)>> {
+) -> Reading<Vec<(&'a Pod, Command, &'a Ran)>> {
     let commands = pods
         .into_iter()
         .filter_map(|pod| Some((pod, Command::of(procedure, setting, pod)?)));
-    all(commands.map(|(pod, command)| Ok((pod, seen.run(command)?))))
+    all(commands.map(|(pod, command)| Ok((pod, command.clone(), seen.run(command)?))))
 }

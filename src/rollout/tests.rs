@@ -4,11 +4,14 @@ use super::{
     Demand, Journal,
     journal::{Member, Swap, Terms},
     next_step,
+    permit::Permit,
     restarts::{self, RestartRules},
     roll,
     storage::{self, Consent},
 };
-use crate::model::{LabelPatch, Restart, Volumes, json::put, prelude::*, scene::Scene};
+use crate::model::{
+    LabelPatch, OWN_STRATEGY, Policy, Restart, Volumes, json::put, prelude::*, scene::Scene,
+};
 
 fn rules(restart: Restart, evicts: bool) -> RestartRules<'static> {
     RestartRules {
@@ -146,6 +149,80 @@ fn a_pod_is_taken_down_only_while_every_gate_is_open() {
         let next = scene.decide(|seen| roll::next(seen, &scene.set, rules(restart, true)));
         assert_eq!(told(next.unwrap()), expected, "{pods} {fields}");
     }
+}
+
+/// What is next for a set that repot drives under these annotations.
+fn next_when_driven(pods: &str, settings: &Value, partition: u8) -> String {
+    let own = json!({"type": "RollingUpdate", "rollingUpdate": {"partition": partition}});
+    let mut annotations = json!({OWN_STRATEGY: own.to_string()});
+    for (key, value) in settings.as_object().unwrap() {
+        annotations[format!("repot.dev/{key}")] = value.clone();
+    }
+    let fields =
+        json!({"metadata.annotations": annotations, "spec.updateStrategy": {"type": "OnDelete"}});
+    let scene = Scene::new(pods, &fields);
+    let policy = Policy::of(&scene.set);
+    let permit = Permit::new(&scene.set, &policy.procedure, &"", "repot/ns/app");
+    let rules = RestartRules {
+        permit: Some(&permit),
+        ..RestartRules::of(&policy)
+    };
+    told(
+        scene
+            .decide(|seen| roll::next(seen, &scene.set, rules))
+            .unwrap(),
+    )
+}
+
+#[test]
+fn a_driven_roll_takes_the_leader_last_and_only_once_all_have_caught_up() {
+    let failing = "delete the outdated, failing pod db-1: CrashLoopBackOff";
+    let commands = &json!({"leader-command": "x", "handover-command": "x", "ready-command": "x"});
+    let asked = &json!({"leader-command": "x"});
+    let labelled = &json!({"leader-selector": "role=leader", "handover-command": "x"});
+    let closed = &json!({"window": "0 2 * * * for 1h"});
+    for (pods, settings, expected) in [
+        ("old old old+leads", commands, "evict db-1"),
+        ("old old old+leads", labelled, "evict db-1"),
+        ("old ok old+leads", commands, "evict db-0"),
+        ("ok ok old+leads", commands, "hand over db-2"),
+        ("ok ok old+leads", labelled, "hand over db-2"),
+        ("ok ok old+leads", asked, "evict db-2"),
+        ("leads ok old+leads", commands, "hand over db-2"),
+        ("leads ok old", commands, "evict db-2"),
+        ("old+leads", commands, "evict db-0"),
+        ("ok ok old", commands, "LeaderUnknown"),
+        ("ok ok old", labelled, "LeaderUnknown"),
+        ("leads mute old", asked, "LeaderUnknown"),
+        ("leads lags old", commands, "NotCaughtUp"),
+        ("lags ok old+leads", commands, "NotCaughtUp"),
+        ("leads unready old", commands, "PeersUnavailable"),
+        ("old old+unready+leads", commands, "PeersUnavailable"),
+        ("old+lags old+unready+mute", commands, "evict db-1"),
+        ("old+mute old+failing+mute", commands, failing),
+        ("old old", closed, "WindowClosed"),
+        ("old old+unready", closed, "WindowClosed"),
+        ("old old+failing", closed, failing),
+        ("old unready", closed, "PeersUnavailable"),
+        (
+            "old old",
+            &json!({"window": "0 0 * * * for 1h"}),
+            "evict db-1",
+        ),
+        (
+            "old old",
+            &json!({"window": "0 0 * * * for 1h", "approval": "required"}),
+            "ApprovalMissing",
+        ),
+        ("old old", &json!({"restart": "manual"}), "RestartLeftToYou"),
+    ] {
+        assert_eq!(
+            next_when_driven(pods, settings, 0),
+            expected,
+            "{pods} {settings}"
+        );
+    }
+    assert_eq!(next_when_driven("old+leads ok", commands, 1), "done");
 }
 
 #[test]

@@ -1,13 +1,13 @@
-//! A fault at each write of the hardest migration.
+//! A fault at each write of the hardest migration, and of a roll that repot drives.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering},
     thread,
 };
 
-use lab::{Fault, Proxy, wait_for};
+use lab::{Attempt, Fault, Proxy, wait_for};
 
-use crate::support::{LEASES, SETS, managers, redis::Redis};
+use crate::support::{LEASES, SETS, Site, database::Database, managers, redis::Redis};
 
 /// The first two are for a kill before and after the write.
 const FAULTS: [Fault; 6] = [
@@ -19,14 +19,11 @@ const FAULTS: [Fault; 6] = [
     Fault::Refuse(500),
 ];
 
-/// Tells whether the migration had a write of that number.
-fn survives(fault: Fault, number: usize) -> bool {
-    let (old, next) = (
-        Redis::new().deleting_claims(),
-        Redis::new().deleting_claims().hardest(),
-    );
-    let site = old.deploy("crash");
-    let witness = site.ns.witness();
+/// A change under a fault at the write of that number. It tells whether there was such a write.
+type Trial = fn(Fault, usize) -> bool;
+
+/// Applies `next` to its end, and gives the write that had the fault.
+fn apply_under(site: &Site, next: &Redis, fault: Fault, number: usize) -> Option<Attempt> {
     let proxy = Proxy::start(site.lab, move |it| (it.number == number).then_some(fault));
     let mut repot = site
         .applying(&next.objects())
@@ -48,6 +45,26 @@ fn survives(fault: Fault, number: usize) -> bool {
         repot.finish().succeeded();
     }
 
+    struck
+}
+
+fn clear_away(site: &Site, struck: Option<&Attempt>) {
+    // A Lease whose release failed is left to expire.
+    if !struck.is_some_and(|it| it.line.starts_with("DELETE") && it.line.contains("/leases/")) {
+        assert_eq!(site.ns.list(LEASES).len(), 0);
+    }
+    site.ns.kubectl(
+        &["delete", "statefulsets,services", "--all", "--wait=false"],
+        "",
+    );
+}
+
+fn migration(fault: Fault, number: usize) -> bool {
+    let old = Redis::new().deleting_claims();
+    let (site, next) = (old.deploy("crash"), old.hardest());
+    let witness = site.ns.witness();
+    let struck = apply_under(&site, &next, fault, number);
+
     let record = witness.finish();
     site.assert_is(&next);
     assert_eq!((record.min_endpoints("redis"), record.marks()), (2, vec![]));
@@ -58,22 +75,37 @@ fn survives(fault: Fault, number: usize) -> bool {
     );
     assert_eq!(site.column("pods", "/spec/subdomain"), ["peers"; 3]);
     assert_eq!(managers(&site.get(SETS, "redis")), [site.manager()]);
-    // A Lease whose release failed is left to expire.
-    if !struck
-        .as_ref()
-        .is_some_and(|it| it.line.starts_with("DELETE") && it.line.contains("/leases/"))
-    {
-        assert_eq!(site.ns.list(LEASES).len(), 0);
-    }
-    site.ns.kubectl(
-        &["delete", "statefulsets,services", "--all", "--wait=false"],
-        "",
-    );
+    clear_away(&site, struck.as_ref());
     struck.is_some()
 }
 
+fn driven(change: fn(&Redis) -> Redis, fault: Fault, number: usize) -> bool {
+    let old = Redis::new().led();
+    let (site, next) = (old.deploy("crash-driven"), change(&old));
+    let (witness, database) = (site.ns.witness(), Database::led_by("redis-2", &site));
+    let struck = apply_under(&site, &next, fault, number);
+
+    let record = witness.finish();
+    site.assert_is(&next);
+    site.assert_is_given_back("redis");
+    assert_eq!((record.min_endpoints("redis"), record.marks()), (2, vec![]));
+    assert_eq!(record.restarted_pods(), ["redis-1", "redis-0", "redis-2"]);
+    assert_eq!(database.members().handovers, ["redis-2"]);
+    assert_eq!(managers(&site.get(SETS, "redis")), [site.manager()]);
+    clear_away(&site, struck.as_ref());
+    struck.is_some()
+}
+
+fn driven_roll(fault: Fault, number: usize) -> bool {
+    driven(|old| old.image("redis:8"), fault, number)
+}
+
+fn driven_migration(fault: Fault, number: usize) -> bool {
+    driven(|old| old.select("tier", "db").orphan(), fault, number)
+}
+
 /// Takes every `stride`th write, from the first to beyond the last. Gives how many runs had a fault.
-fn sweep(stride: usize, faults_at: impl Fn(usize) -> Vec<Fault> + Sync) -> usize {
+fn sweep(survives: Trial, stride: usize, faults_at: impl Fn(usize) -> Vec<Fault> + Sync) -> usize {
     let (next, count) = (AtomicUsize::new(0), AtomicUsize::new(0));
     thread::scope(|scope| {
         for _ in 0..3 {
@@ -97,13 +129,28 @@ fn sweep(stride: usize, faults_at: impl Fn(usize) -> Vec<Fault> + Sync) -> usize
 
 #[test]
 fn a_fault_at_every_fourth_write_breaks_no_promise() {
-    assert!(sweep(4, |index| vec![FAULTS[index % FAULTS.len()]]) >= 9);
+    assert!(sweep(migration, 4, |index| vec![FAULTS[index % FAULTS.len()]]) >= 9);
 }
 
 #[test]
 #[ignore = "runs over 200 migrations"]
 fn every_fault_at_every_write_breaks_no_promise() {
-    let runs = sweep(1, |_| FAULTS.to_vec());
+    let runs = sweep(migration, 1, |_| FAULTS.to_vec());
     println!("{runs} runs had a fault");
     assert!(runs >= 35 * FAULTS.len());
+}
+
+#[test]
+fn a_kill_at_every_third_write_of_a_driven_roll_leaves_the_order_and_the_strategy() {
+    assert!(sweep(driven_roll, 3, |index| vec![FAULTS[index % 2]]) >= 4);
+}
+
+#[test]
+#[ignore = "runs over 200 rolls"]
+fn every_fault_at_every_write_of_a_driven_roll_leaves_the_order_and_the_strategy() {
+    for (trial, writes) in [(driven_roll as Trial, 10), (driven_migration, 20)] {
+        let runs = sweep(trial, 1, |_| FAULTS.to_vec());
+        println!("{runs} runs had a fault");
+        assert!(runs >= writes * FAULTS.len());
+    }
 }

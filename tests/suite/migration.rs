@@ -180,6 +180,13 @@ fn a_set_is_deleted_only_once_its_controller_has_seen_that_claims_are_retained()
     let lab = lab::Lab::start().unwrap();
     let (site, redis) = (Site::on(&lab, "retain"), Redis::new().deleting_claims());
     site.apply(&redis.objects());
+    // Unlike the shared one, this cluster has no snapshots.
+    let careful = redis
+        .size("2Gi")
+        .orphan()
+        .annotate("snapshot-class", "standard");
+    site.refuse(&careful.objects())
+        .says("the cluster has no snapshot.storage.k8s.io/v1");
     let witness = site.ns.witness();
     lab.stall_controllers();
 

@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 
 use super::Pod;
-use crate::model::Json;
+use crate::model::{Json, json::containers};
 
 impl Pod {
     pub fn phase(&self) -> &str {
@@ -43,6 +43,22 @@ impl Pod {
         let chosen = self.annotation("kubectl.kubernetes.io/default-container");
         let known = chosen.filter(|chosen| names.any(|name| name == *chosen));
         known.unwrap_or(self["spec"]["containers"][0]["name"].text())
+    }
+
+    /// The names of the Secrets that its containers get, as variables or as files.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let variables = containers(self).flat_map(|container| {
+            let single = container["env"].items().iter();
+            let whole = container["envFrom"].items().iter();
+            (single.map(|variable| &variable["valueFrom"]["secretKeyRef"]["name"]))
+                .chain(whole.map(|source| &source["secretRef"]["name"]))
+        });
+        let files = self["spec"]["volumes"].items().iter().flat_map(|volume| {
+            let projected = volume["projected"]["sources"].items().iter();
+            (projected.map(|source| &source["secret"]["name"]))
+                .chain([&volume["secret"]["secretName"]])
+        });
+        variables.chain(files).filter_map(serde_json::Value::as_str)
     }
 
     /// Whether one of its volumes is this claim.

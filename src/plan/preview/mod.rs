@@ -123,7 +123,7 @@ fn rest(
     hooks::validate(seen, input, &assessed)?;
     preview.migrations = rollouts(seen, input, &assessed, &journals)?;
     preview.changes.extend(removals(&pruning));
-    preview.approval = approval(&preview.migrations, &assessed);
+    let holds = approvals(seen, input.settings, &assessed, preview)?;
     let ledger = hooks::ledger(input);
     let due = [HookPhase::Before, HookPhase::After, HookPhase::Healthy]
         .into_iter()
@@ -147,18 +147,10 @@ fn rest(
     };
     let outlook =
         all(resources().map(|(resource, owned)| resource.outlook(seen, settings, owned)))?;
-    let holds = assessed
-        .iter()
-        .filter_map(|entry| entry.owned.hold.as_ref());
-    let holds = all(holds.map(|permit| permit.wait(seen)))?;
     preview.notes = notes
         .into_iter()
         .chain(outlook.concat())
-        .chain(
-            waits
-                .chain(holds.into_iter().flatten())
-                .map(|wait| wait.finding),
-        )
+        .chain(waits.chain(holds).map(|wait| wait.finding))
         .chain(adoption)
         .collect();
     let failures = resources().map(|(resource, owned)| resource.failures(seen, settings, owned));
@@ -166,16 +158,41 @@ fn rest(
     Ok(())
 }
 
-fn approval(rollouts: &[Forecast], assessed: &[Assessed]) -> String {
-    let workloads = rollouts.iter().flat_map(|rollout| &rollout.workloads);
-    let of_workloads = workloads.filter_map(|workload| workload.outlook.approval.as_deref());
-    let of_resources = assessed
+/// Notes the digests, and opens the gates that `--approve` would. Gives the waits of the custom resources.
+fn approvals(
+    seen: &Observed,
+    settings: &Settings,
+    assessed: &[Assessed],
+    preview: &mut Preview,
+) -> Reading<Vec<Wait>> {
+    let (mut digests, mut waits) = (Vec::new(), Vec::new());
+    let workloads = preview
+        .migrations
+        .iter_mut()
+        .flat_map(|rollout| &mut rollout.workloads);
+    for outlook in workloads.map(|workload| &mut workload.outlook) {
+        let Some(digest) = &outlook.approval else {
+            continue;
+        };
+        let is_approved = settings.approved.contains(digest);
+        outlook
+            .closed_gates
+            .retain(|gate| !(is_approved && gate.reason.is_hold()));
+        digests.push(digest.clone());
+    }
+    for permit in assessed
         .iter()
-        .filter_map(|entry| Some(&*entry.owned.hold.as_ref()?.digest));
-    of_workloads
-        .chain(of_resources)
-        .collect::<Vec<_>>()
-        .join(",")
+        .filter_map(|entry| entry.owned.hold.as_ref())
+    {
+        waits.extend(
+            permit
+                .wait(seen)?
+                .filter(|_| !settings.approved.contains(&permit.digest)),
+        );
+        digests.push(permit.digest.clone());
+    }
+    preview.approval = digests.join(",");
+    Ok(waits)
 }
 
 fn removals(pruning: &Pruning) -> impl Iterator<Item = Change> {

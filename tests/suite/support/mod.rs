@@ -1,6 +1,7 @@
 //! What the tests share: the program, and a Redis to try it on.
 
 mod controller;
+pub mod database;
 pub mod forge;
 pub mod guard;
 pub mod http;

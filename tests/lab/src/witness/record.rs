@@ -10,7 +10,7 @@ use super::{availability, services, storage};
 use crate::object::{Kind, Object};
 
 /// The `repot.dev/` annotations that users write.
-const SETTINGS: [&str; 8] = [
+const SETTINGS: [&str; 16] = [
     "strategy",
     "restart",
     "volumes",
@@ -19,6 +19,14 @@ const SETTINGS: [&str; 8] = [
     "prune",
     "wave",
     "paused",
+    "leader-selector",
+    "leader-command",
+    "handover-command",
+    "ready-command",
+    "command-container",
+    "window",
+    "approval",
+    "snapshot-class",
 ];
 
 /// What happened in a namespace while a [`Witness`](super::Witness) watched it.
