@@ -8,6 +8,8 @@ use crate::model::{Procedure, Setting, digest, fields, prelude::*, procedure, wi
 
 /// The label of every approval. Its value is the name that was given with it.
 pub const LABEL: &str = "repot.dev/approval-for";
+/// The command that each hold's remedy gives.
+pub const APPROVE: &str = "repot approve";
 const DIGEST_LENGTH: usize = 12;
 
 /// What one change of one object waits for.
@@ -116,7 +118,7 @@ impl Permit {
             namespace,
             ..
         } = self;
-        let remedy = format!("{verb} `repot approve {name} {digest} -n {namespace}`");
+        let remedy = format!("{verb} `{APPROVE} {name} {digest} -n {namespace}`");
         let wait = Wait::new(self.object.clone(), cause).by_person(reason, remedy);
         Ok((!self.is_approved(seen)?).then_some(wait))
     }

@@ -43,6 +43,7 @@ mod tests {
             subject: None,
             accepted,
             health: None,
+            approvals: Vec::new(),
         };
         let history = History {
             revisions: [("a", 10), ("b", 20), ("c", 30)].map(entry).into(),

@@ -390,3 +390,26 @@ fn a_flux_secret_of_a_github_app_serves_a_tenant_within_its_allowed_hosts() {
     forge.wait_until(&sha, "success");
     wait_for("the ConfigMap", || tenant.site.ns.get("configmaps", "a"));
 }
+
+#[test]
+fn gitlab_is_told_the_command_that_approves_a_change() {
+    let project = Project::new("gitlab-held");
+    let forge = gitlab(&project);
+    let once = || {
+        posting(project.fetching(), "gitlab", &forge.url, TOKEN)
+            .args(&["--once"])
+            .run()
+    };
+    let old = Redis::new()
+        .spec("replicas", 1)
+        .annotate("approval", "required");
+    project.push(&old.text());
+    once().succeeded();
+    let held = project.push(&old.image("redis:8").text());
+    once().failed();
+    once().failed();
+    assert_eq!(forge.states(&held).last().unwrap(), "running");
+    let description = forge.books().posts.pop().unwrap().1["description"].to_string();
+    assert!(description.contains("`repot approve app "), "{description}");
+    assert_eq!(forge.books().repeats, 0);
+}

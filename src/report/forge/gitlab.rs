@@ -4,10 +4,11 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
-use super::contract::{Contract, Page, Status, Subject, Words};
-use crate::model::Json;
+use super::contract::{Contract, Page, State, Status, Subject, Words};
+use crate::{model::Json, rollout::permit::APPROVE};
 
 const WORDS: Words = Words(["pending", "success", "failed"]);
+const RUNNING: &str = "running";
 
 pub struct Gitlab {
     subject: Subject,
@@ -47,8 +48,15 @@ impl Contract for Gitlab {
         let ours = entries
             .iter()
             .filter(|entry| entry["name"] == self.subject.context);
-        ours.max_by_key(|entry| entry["id"].as_u64())
-            .map(|entry| WORDS.read(entry, "status"))
+        ours.max_by_key(|entry| entry["id"].as_u64()).map(|entry| {
+            match WORDS.read(entry, "status") {
+                status if entry["status"] == RUNNING => Status {
+                    state: State::Pending,
+                    ..status
+                },
+                status => status,
+            }
+        })
     }
 
     fn post(&self, client: &Client, sha: &str, status: &Status) -> RequestBuilder {
@@ -57,8 +65,10 @@ impl Contract for Gitlab {
             context,
             target_url,
         } = &self.subject;
-        let mut body =
-            json!({"state": WORDS.of(status), "description": status.description, "name": context});
+        // A description changes only with the state, and `running` is the one step that an open status has left.
+        let is_held = status.state == State::Pending && status.description.contains(APPROVE);
+        let state = if is_held { RUNNING } else { WORDS.of(status) };
+        let mut body = json!({"state": state, "description": status.description, "name": context});
         let reference = self
             .reference
             .as_ref()

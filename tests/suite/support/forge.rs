@@ -342,8 +342,15 @@ impl Books {
     }
 
     fn take(&mut self, sha: &str, body: Value) -> Response {
-        let was_pending = self.newest(sha).is_some_and(|it| it["state"] == "pending");
-        if self.provider == "gitlab" && was_pending && body["state"] == "pending" {
+        let before = self
+            .newest(sha)
+            .map(|it| it["state"].clone())
+            .unwrap_or_default();
+        let is_no_step = matches!(
+            (before.as_str(), body["state"].as_str()),
+            (Some("pending" | "running"), Some("pending")) | (Some("running"), Some("running"))
+        );
+        if self.provider == "gitlab" && is_no_step {
             self.repeats += 1;
             return reply(
                 400,
