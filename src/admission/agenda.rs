@@ -199,7 +199,7 @@ impl<'a> Part<'a> {
             (Ok(()), ..) => {}
             (Err(refusals), Some(_), _) => return Err(Halt::Refuse(refusals)),
             (Err(_), None, Some(earlier)) => {
-                part.policy.procedure = earlier.terms.procedure.clone()
+                part.policy.procedure = earlier.terms.procedure.clone();
             }
             (Err(mut refusals), None, None) => part.refusal = refusals.pop(),
         }

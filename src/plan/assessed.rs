@@ -14,6 +14,7 @@ use crate::{
 };
 
 #[derive(Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "they are facts, not states")]
 pub struct Assessed {
     pub id: Arc<ObjectId>,
     pub manifest: Manifest,

@@ -104,15 +104,19 @@ fn in_force(procedure: &Procedure, live: &Workload, wanted: &Workload) -> Proced
 fn listed(member: &Member, in_force: &Procedure, evicts: bool, is_held: bool) -> Vec<GateForecast> {
     let (terms, mut gates) = (&member.terms, Vec::new());
     let mut add = |gate, open_when: String| gates.push(GateForecast { gate, open_when });
-    let caveat = |setting| match terms.procedure.has(setting) && !in_force.has(setting) {
-        true => "; a plan does not run a command that is new",
-        false => "",
+    let caveat = |setting| {
+        let is_new = terms.procedure.has(setting) && !in_force.has(setting);
+        if is_new {
+            "; a plan does not run a command that is new"
+        } else {
+            ""
+        }
     };
     if let Some(permit) = terms.permit.as_ref().filter(|_| is_held) {
         let approved = format!("{} is approved", permit.digest);
         match &permit.window {
             Some(window) if !permit.needs_approval => {
-                add("Window", format!("it is {window}, or {approved}"))
+                add("Window", format!("it is {window}, or {approved}"));
             }
             _ => add("Approval", approved),
         }

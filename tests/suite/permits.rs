@@ -196,12 +196,12 @@ fn one_approval_covers_a_custom_resource_and_what_follows_in_its_sets() {
     let old = annotated(&example("dragonfly-storage"), "approval", "required");
     let apply = |resource: &Value| hasty(site.applying(&[resource]));
     apply(&old).run().succeeded();
-    let size = "/spec/snapshot/persistentVolumeClaimSpec/resources/requests/storage";
-    let next = with(&old, size, "2Gi");
+    let pointer = "/spec/snapshot/persistentVolumeClaimSpec/resources/requests/storage";
+    let next = with(&old, pointer, "2Gi");
     let digest = digest(&site, &[&next]);
     apply(&next).run().failed().says(&digest);
     assert_eq!(
-        site.column("dragonflydb.io/v1alpha1/dragonflies", size),
+        site.column("dragonflydb.io/v1alpha1/dragonflies", pointer),
         ["1Gi"]
     );
     apply(&next).args(&["--approve", &digest]).run().succeeded();
