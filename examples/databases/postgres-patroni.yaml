@@ -7,10 +7,10 @@ metadata:
   annotations:
     repot.dev/leader-selector: role=master
     repot.dev/handover-command: |
-      patronictl -c /etc/patroni/patroni.yaml switchover postgres --leader "$PATRONI_NAME" --force |
+      timeout 25 patronictl -c /etc/patroni/patroni.yaml switchover postgres --leader "$PATRONI_NAME" --force |
         grep 'Successfully switched over'
     repot.dev/ready-command: |
-      /usr/lib/postgresql/15/bin/psql -h /tmp -U postgres -Atc "
+      timeout 5 /usr/lib/postgresql/15/bin/psql -h /tmp -U postgres -Atc "
         select case when pg_is_in_recovery()
           then exists (select from pg_stat_wal_receiver where status = 'streaming')
           else (select count(*) >= 2 from pg_stat_replication

@@ -7,22 +7,23 @@ metadata:
   annotations:
     repot.dev/command-container: redis
     repot.dev/leader-command: |
-      case $(redis-cli role | head -n 1) in
+      case $(timeout 5 redis-cli role | head -n 1) in
         master) exit 0 ;;
         slave) exit 1 ;;
         *) exit 2 ;;
       esac
     repot.dev/handover-command: |
-      sentinel() { redis-cli -p 26379 sentinel "$@"; }
+      cli() { timeout 2 redis-cli "$@"; }
+      sentinel() { cli -p 26379 sentinel "$@"; }
       named_master() { sentinel get-master-addr-by-name main | head -n 1; }
-      offset() { timeout 1 redis-cli -h "$1" info replication | sed -n 's/^master_repl_offset:\([0-9]*\).*/\1/p'; }
+      offset() { cli -h "$1" info replication | sed -n 's/^master_repl_offset:\([0-9]*\).*/\1/p'; }
       is_named() { master=$(named_master); [ "${master:-$SELF}" = "$SELF" ]; }
-      give_up() { is_named && redis-cli client unpause; echo "$1"; exit 1; }
+      give_up() { is_named && cli client unpause; echo "$1"; exit 1; }
       started=$(date +%s)
       is_within() { [ $(($(date +%s) - started)) -lt "$1" ] && sleep 0.05; }
 
-      [ "$(redis-cli role | head -n 1)" = master ] || exit 0
-      redis-cli -e client pause 60000 write || exit 1
+      [ "$(cli role | head -n 1)" != slave ] || exit 0
+      cli -e client pause 60000 write || exit 1
       if is_named; then # Else an earlier run has got this far.
         written=$(offset 127.0.0.1)
         for pod in redis-0 redis-1 redis-2; do
@@ -31,14 +32,15 @@ metadata:
           done
         done
         answer=$(sentinel failover main)
-        case $answer in OK | INPROG*) ;; *) give_up "$answer" ;; esac
+        case $answer in OK | INPROG* | "") ;; *) give_up "$answer" ;; esac # Silence is no refusal.
       fi
       while is_named; do
         is_within 25 || exit 1 # The pause stays, as a replica may yet be promoted.
       done
-      redis-cli -e replicaof "$master" 6379 && redis-cli client unpause
+      cli -e replicaof "$master" 6379 && cli client unpause
     repot.dev/ready-command: |
-      sentinel() { redis-cli -p 26379 sentinel "$@"; }
+      cli() { timeout 2 redis-cli "$@"; }
+      sentinel() { cli -p 26379 sentinel "$@"; }
       # Counts those that have no flag beside their role, and have answered this Sentinel within 2 s.
       healthy() {
         sentinel "$1" main | awk '
@@ -50,7 +52,7 @@ metadata:
       fail() { echo "$1"; exit 1; }
 
       master=$(sentinel get-master-addr-by-name main | head -n 1)
-      role=$(redis-cli role | head -n 4 | tr '\n' ' ')
+      role=$(cli role | head -n 4 | tr '\n' ' ')
       case $role in
         master*) [ "$master" = "$SELF" ] ;;
         *) [ "$role" = "slave $master 6379 connected " ] ;;

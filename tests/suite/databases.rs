@@ -34,7 +34,7 @@ fn postgres_changes_its_primary_once_and_loses_no_write() -> Result<()> {
 
 #[test]
 #[ignore = "needs root and containerd: see docs/real-node.md"]
-fn etcd_changes_its_leader_once_and_fails_no_write_but_one_that_meets_the_handover() -> Result<()> {
+fn etcd_changes_its_leader_once_and_fails_no_write_outside_the_handover() -> Result<()> {
     RealNode::run(&[Etcd::IMAGE], |node| {
         let roll = compare::<Etcd>(node);
         // A leader that is handing over drops what it is sent, and no command can hold clients back.

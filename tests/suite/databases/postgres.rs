@@ -1,4 +1,4 @@
-//! PostgreSQL, and a client that keeps its connection through the Service until a write fails.
+//! Postgres, and a client that keeps its connection through the Service until a write fails.
 
 mod wire;
 

@@ -97,7 +97,7 @@ impl fmt::Display for Writes {
         let mut errors = BTreeMap::<_, usize>::new();
         for write in &self.0 {
             if let Err(error) = &write.leader {
-                *errors.entry(format!("{error:#}")).or_default() += 1;
+                *errors.entry(error.root_cause().to_string()).or_default() += 1;
             }
         }
         write!(f, "leaders {:?}, errors {errors:?}", self.leaders())

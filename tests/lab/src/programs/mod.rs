@@ -142,7 +142,7 @@ pub(crate) fn etcdctl() -> Result<PathBuf> {
     find("etcdctl", Package::Etcd, ETCD)
 }
 
-/// A root file system with Patroni, PostgreSQL and all that they need.
+/// A root file system with Patroni, Postgres and all that they need.
 pub(crate) fn patroni_system() -> Result<PathBuf> {
     Ok(Package::Patroni.install(POSTGRESQL)?.with_file_name("root"))
 }

@@ -19,13 +19,13 @@ const BALLAST: [&str; 5] = ["libLLVM*", "libz3*", "bitcode", "./usr/share/doc", 
 /// What a test can ask a [`RealNode`](super::RealNode) to have.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Image {
-    /// A static BusyBox. Every node has it, as its sandbox image.
+    /// A static `busybox`. Every node has it, as its sandbox image.
     Busybox,
     /// `etcd` and `etcdctl`. Like etcd's own image, it has no shell.
     Etcd,
-    /// Debian's Patroni and PostgreSQL, BusyBox, and the user `postgres` as 101:103.
+    /// Debian's Patroni and Postgres, `busybox`, and the user `postgres` as 101:103.
     Patroni,
-    /// `redis-server`, `redis-cli` and BusyBox.
+    /// `redis-server`, `redis-cli` and `busybox`.
     Redis,
 }
 

@@ -16,7 +16,7 @@ pub use client::{CONNECT_TIMEOUT, REPLY_TIMEOUT, Reader, RedisConnection, Tally,
 pub use image::Image;
 use needs::Programs;
 
-/// A [`Lab`] with a real containerd, kubelet, scheduler, kube-proxy and CoreDNS. It needs root.
+/// A [`Lab`] with a real containerd, kubelet, scheduler, kube-proxy and `coredns`. It needs root.
 ///
 /// Disks are still simulated: each volume is a `hostPath` folder, whose size is only a number.
 pub struct RealNode {

@@ -1,4 +1,4 @@
-//! How containerd, the kubelet, the scheduler, kube-proxy and CoreDNS are configured.
+//! How containerd, the kubelet, the scheduler, kube-proxy and `coredns` are configured.
 //!
 //! They keep their default ports, sockets and folders, which are the namespaces' own.
 

@@ -1,4 +1,4 @@
-//! Enough of PostgreSQL's protocol to log in with SCRAM and ask for one column.
+//! Enough of Postgres's protocol to log in with SCRAM and ask for one column.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
