@@ -1,6 +1,7 @@
 //! Three pods of a database, and their roll.
 
 use std::marker::PhantomData;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -134,6 +135,24 @@ impl<'a, D: Database> Cluster<'a, D> {
     pub fn cluster_ip(&self, service: &str) -> String {
         let service = self.site.get("services", service);
         service["spec"]["clusterIP"].as_str().unwrap().to_owned()
+    }
+}
+
+/// Tells what the pods were doing if the test fails, since they go with it.
+impl<D> Drop for Cluster<'_, D> {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            return;
+        }
+        for command in [
+            "get pods,persistentvolumeclaims",
+            "events --types=Warning",
+            "logs --selector=app --all-containers --prefix --ignore-errors --tail=15",
+        ] {
+            let arguments: Vec<_> = command.split(' ').collect();
+            let output = self.site.ns.try_kubectl(&arguments, "");
+            eprintln!("{}", output.unwrap_or_else(|error| error.to_string()));
+        }
     }
 }
 
