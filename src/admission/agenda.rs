@@ -10,7 +10,7 @@ use super::{
 use crate::{
     model::{
         Capture, Policy, Profile, Strategy, fields,
-        guard::{self, CAPTURE, DRIVEN, MANAGER},
+        guard::{self, CAPTURE, MANAGER, ROLLING},
         prelude::*,
     },
     rollout::{self, Context, Intent, Journal, classify::Forbidden, foreign, journal::Swap, terms},
@@ -44,7 +44,10 @@ pub fn agenda(seen: &Observed, namespace: &str, trust: Trust, open: &[Journal]) 
                 live,
                 trust
                     .captures
-                    .get(live.annotation(CAPTURE)?)
+                    .get(
+                        live.annotation(CAPTURE)
+                            .filter(|name| !name.starts_with(rolls::VOUCHER))?,
+                    )
                     .filter(|capture| capture.set.id() == live.id()),
             ))
         })
@@ -149,8 +152,8 @@ struct Part<'a> {
     swap: Option<&'a Swap>,
     policy: Policy,
     /// Whether the guard has admitted an update of it under `OnDelete`.
-    is_driven: bool,
-    is_approved: bool,
+    is_marked: bool,
+    owner_is_approved: bool,
     /// Why its roll cannot begin.
     refusal: Option<Finding>,
 }
@@ -167,7 +170,7 @@ impl<'a> Part<'a> {
         let policy = foreign::policy_by_cluster(seen, set, trust.profiles)?;
         let earlier = open.iter().find_map(|journal| journal.member(&live.id()));
         let is_marked =
-            live.annotation(DRIVEN).is_some() || fields::has_manager(live, fields::ROLL);
+            live.annotation(ROLLING).is_some() || fields::has_manager(live, fields::ROLL);
         let mut part = Self {
             live,
             swap,
@@ -176,14 +179,14 @@ impl<'a> Part<'a> {
                 wave: 0,
                 ..policy.with_strategy(Strategy::Block)
             },
-            is_driven: is_marked && fields::other_syncs(live, "").is_empty(),
-            is_approved: false,
+            is_marked: is_marked && fields::other_syncs(live, "").is_empty(),
+            owner_is_approved: false,
             refusal: None,
         };
-        if swap.is_none() && earlier.is_none() && !part.is_driven {
+        if swap.is_none() && earlier.is_none() && !part.is_marked {
             return Ok(part);
         }
-        part.is_approved = rolls::is_approved(seen, live, &policy)?;
+        part.owner_is_approved = rolls::owner_is_approved(seen, live, &policy)?;
         // The preflight of a capture has vouched for its commands.
         let vouched =
             rolls::voucher(seen, set, &policy, trust.profiles).and_then(|voucher| match voucher {
@@ -208,8 +211,8 @@ impl<'a> Part<'a> {
 
     fn intent(&self) -> Intent<'_> {
         Intent {
-            may_restart: self.is_driven && self.refusal.is_none(),
-            is_approved: self.is_approved,
+            may_restart: self.is_marked && self.refusal.is_none(),
+            owner_is_approved: self.owner_is_approved,
             ..Intent::foreign(self.live, self.swap, &self.policy)
         }
     }
@@ -223,7 +226,7 @@ pub fn orders(seen: &Observed, namespace: &str) -> Reading<String> {
             set.name(),
             set.annotation(CAPTURE),
             set["spec"]["template"]["metadata"]["labels"].to_string()
-                + &set.annotation(DRIVEN).map_or_else(String::new, |voucher| {
+                + &set.annotation(ROLLING).map_or_else(String::new, |voucher| {
                     format!("{voucher} {}", terms::foreign_change(set.as_workload()))
                 }),
         )

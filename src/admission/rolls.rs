@@ -5,7 +5,7 @@
 
 use crate::{
     model::{
-        Policy, Procedure, Profile, Restart, digest, fields, guard::DRIVEN, prelude::*, procedure,
+        Policy, Procedure, Profile, Restart, digest, fields, guard::ROLLING, prelude::*, procedure,
         profile,
     },
     rollout::{
@@ -15,10 +15,13 @@ use crate::{
     },
 };
 
+/// What the name of each begins with, so that none passes for a captured update.
+pub const VOUCHER: &str = "voucher-";
+
 /// An allowed update, as it is admitted so that the guard can drive its roll.
 pub struct Driven {
     pub set: Object,
-    /// The name of the voucher that it needs, and does not have yet.
+    /// The name of the voucher to store for it, if its writer may exec.
     pub voucher: Option<String>,
 }
 
@@ -34,7 +37,7 @@ pub fn voucher(
         return Ok(None);
     }
     let profile = foreign::owner(seen, set)?.and_then(|owner| profile::of(profiles, owner));
-    let known = Procedure::default().under(&profile.map(Profile::layer).unwrap_or_default());
+    let known = Procedure::of(&profile.map(Profile::layer).unwrap_or_default());
     if known.commands() == commands {
         return Ok(None);
     }
@@ -50,20 +53,21 @@ pub fn voucher(
         .settings
         .iter()
         .map(|(setting, text)| (setting.name(), text));
-    Ok(Some(digest(&(
-        set.id().to_string(),
-        commands.collect::<Vec<_>>(),
-    ))))
+    let commands: Vec<_> = commands.collect();
+    Ok(Some(format!(
+        "{VOUCHER}{}",
+        digest(&(set.id().to_string(), commands))
+    )))
 }
 
 pub fn unvouched() -> Finding {
     let cause = "its commands did not come with an update that the guard has seen";
-    let remedy = format!("remove its annotation {DRIVEN}, and send the update again");
+    let remedy = format!("as a user who may exec in its pods, remove its annotation {ROLLING}");
     Reason::PermissionMissing.finding(cause).remedy(remedy)
 }
 
 /// Whether a person has approved the present form of the set's owner, in the sync that applies it.
-pub fn is_approved(seen: &Observed, set: &Workload, policy: &Policy) -> Reading<bool> {
+pub fn owner_is_approved(seen: &Observed, set: &Workload, policy: &Policy) -> Reading<bool> {
     let owner = foreign::owner(seen, set)?.filter(|_| policy.procedure.needs_permit());
     let Some((owner, sync)) =
         owner.and_then(|owner| Some((owner, *fields::other_syncs(owner, "").first()?)))
@@ -94,11 +98,13 @@ pub fn driven(
     new: &Workload,
     profiles: &[Profile],
 ) -> Reading<Option<Driven>> {
-    let mark = old.annotation(DRIVEN);
+    let mark = old.annotation(ROLLING);
     let own = drive::own_after(old, new);
     let rolls = comparable(old.template()) != comparable(new.template())
         || new.first_rolling_ordinal() < old.first_rolling_ordinal();
-    if !new.is_set() || !(rolls || mark.is_some()) || !fields::other_syncs(old, "").is_empty() {
+    // The garbage collector has to finish with a set that is being deleted.
+    let is_ours = new.is_set() && !old.is_terminating() && fields::other_syncs(old, "").is_empty();
+    if !is_ours || !(rolls || mark.is_some()) {
         return Ok(None);
     }
     let policy = foreign::policy_by_cluster(seen, new, profiles)?;
@@ -117,11 +123,15 @@ pub fn driven(
     if let Some((_, fault)) = procedure.fault() {
         return Err(fault.into());
     }
+    // Whoever only pauses or scales the set asks for no command.
+    let commands = |set: &Workload| Procedure::of(&procedure::layer(set)).commands();
+    if !rolls && mark == new.annotation(ROLLING) && commands(old) == commands(new) {
+        let set = new.driven(&own).0;
+        return Ok(Some(Driven { set, voucher: None }));
+    }
     let voucher = voucher(seen, new, &policy, profiles)?;
-    Ok(Some(Driven {
-        set: new
-            .driven(&own)
-            .annotated(DRIVEN, Some(voucher.as_deref().unwrap_or_default())),
-        voucher: voucher.filter(|name| Some(name.as_str()) != mark),
-    }))
+    let set = new
+        .driven(&own)
+        .annotated(ROLLING, Some(voucher.as_deref().unwrap_or_default()));
+    Ok(Some(Driven { set, voucher }))
 }

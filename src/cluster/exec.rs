@@ -18,23 +18,23 @@ use super::{
     Cluster, Trouble,
     transport::{Call, Failure, JSON},
 };
-use crate::model::{Command, End, Json, Mask, Ran};
+use crate::model::{Age, Command, End, Json, Mask, Ran};
 
 /// Each message begins with the number of its channel. This one tells how the command has ended.
 const STATUS: u8 = 3;
 const MOST_BYTES: usize = 1 << 20;
-/// A command that was given up may still be running, so it is not started again for this long.
+/// How long an answer stands that need not be fresh, or of a command that may still be running.
 const REST: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub struct GivenUp(Mutex<HashMap<Command, (Instant, Ran)>>);
+pub struct Answers(Mutex<HashMap<Command, (Instant, Ran)>>);
 
 impl Cluster {
     pub async fn exec(&self, command: &Command) -> Result<Ran, Trouble> {
         {
-            let mut given_up = self.given_up.0.lock();
-            given_up.retain(|_, (since, _)| since.elapsed() < REST);
-            if let Some((_, ran)) = given_up.get(command) {
+            let mut answers = self.answers.0.lock();
+            answers.retain(|_, (since, _)| since.elapsed() < REST);
+            if let Some((_, ran)) = answers.get(command) {
                 return Ok(ran.clone());
             }
         }
@@ -46,9 +46,9 @@ impl Cluster {
         let mask = Mask::new(self.secrets.values().flatten());
         let output = mask.hide(String::from_utf8_lossy(&output).trim());
         let ran = Ran { end, output };
-        if matches!(end, End::Overdue | End::Endless) {
+        if command.age == Age::Recent || matches!(end, End::Overdue | End::Endless) {
             let entry = (Instant::now(), ran.clone());
-            self.given_up.0.lock().insert(command.clone(), entry);
+            self.answers.0.lock().insert(command.clone(), entry);
         }
         Ok(ran)
     }

@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 
 use self::{
     discovery::Discovery,
-    exec::GivenUp,
+    exec::Answers,
     lease::Fence,
     transport::{Call, Retry, Transport},
 };
@@ -56,7 +56,7 @@ pub struct Cluster {
     fences: Vec<Fence>,
     is_urgent: bool,
     secrets: Arc<SecretWords>,
-    given_up: Arc<GivenUp>,
+    answers: Arc<Answers>,
     events: Sink,
 }
 
@@ -68,7 +68,7 @@ impl Cluster {
             fences: Vec::new(),
             is_urgent: false,
             secrets: Arc::default(),
-            given_up: Arc::default(),
+            answers: Arc::default(),
             events,
         })
     }

@@ -61,8 +61,8 @@ impl Executor<'_> {
             if !matches!(tick, Tick::Done) {
                 let wait = tick.clone().wait();
                 let for_person = wait.as_ref().is_some_and(|wait| wait.for_person);
-                // One that is held has no pod down, and must keep no other waiting for days.
-                if !wait.as_ref().is_some_and(Wait::is_hold) {
+                let journal = &store.state.journals[index];
+                if !wait.as_ref().is_some_and(|wait| journal.stands_aside(wait)) {
                     ahead = ahead.or(migrating.into_iter().next().map(|id| (id, for_person)));
                 }
                 timeline::note_wait(store, index, wait.as_ref());

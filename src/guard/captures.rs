@@ -10,7 +10,7 @@ use crate::{
     cluster::{Cluster, Depth, Trouble},
     model::{
         Capture, Listing,
-        guard::{CAPTURE, DRIVEN, MANAGER},
+        guard::{CAPTURE, MANAGER, ROLLING},
         labels,
         prelude::*,
     },
@@ -71,7 +71,7 @@ pub async fn load(
                 .get(&capture.set.target(), Depth::Metadata)
                 .await??
                 .is_none_or(|set| {
-                    [CAPTURE, DRIVEN]
+                    [CAPTURE, ROLLING]
                         .iter()
                         .all(|key| set.annotation(key) != Some(digest))
                 })

@@ -25,7 +25,7 @@ use crate::{
     cluster::{Cluster, Depth, Lease, WatchEvent},
     model::{
         Profile,
-        guard::{BOARD, CAPTURE, DRIVEN, HELD},
+        guard::{BOARD, CAPTURE, HELD, ROLLING},
         prelude::*,
     },
     report::log,
@@ -106,7 +106,7 @@ impl Guard {
             _ => (
                 object.namespace().to_owned(),
                 object.is(&Kind::CONFIG_MAP)
-                    || [CAPTURE, DRIVEN, HELD]
+                    || [CAPTURE, ROLLING, HELD]
                         .iter()
                         .any(|key| object.annotation(key).is_some()),
             ),

@@ -14,8 +14,17 @@ pub struct Command {
     pub uid: String,
     pub container: String,
     pub text: String,
+    pub age: Age,
     /// The names of the Secrets whose values it may print.
     pub secrets: BTreeSet<String>,
+}
+
+/// How old its answer may be.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Age {
+    Fresh,
+    /// Enough for advice to a person, which is given for hours on end.
+    Recent,
 }
 
 #[derive(Clone)]
@@ -40,6 +49,7 @@ impl Command {
         let container = procedure.get(Setting::CommandContainer);
         Some(Self {
             setting,
+            age: Age::Fresh,
             text: procedure.get(setting)?.to_owned(),
             pod: pod.target(),
             uid: pod.uid().to_owned(),

@@ -12,7 +12,7 @@ pub const MANAGER: &str = "repot/guard";
 /// On a StatefulSet, the digest of the update that is to replace it.
 pub const CAPTURE: &str = "guard.repot.dev/capture";
 /// On a StatefulSet whose roll the guard drives, the name of the voucher for its commands, if they need one.
-pub const DRIVEN: &str = "guard.repot.dev/roll";
+pub const ROLLING: &str = "guard.repot.dev/roll";
 /// On a Service, the selector that its writer asked for, as JSON.
 pub const HELD: &str = "guard.repot.dev/held-selector";
 /// The label of the ConfigMap that holds a namespace's notices.

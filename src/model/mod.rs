@@ -44,7 +44,7 @@ use ring::digest::SHA256;
 use serde::Serialize;
 
 pub use annotations::{Conflicts, Prune, Restart, Services, Strategy, Volumes};
-pub use command::{Command, End, Ran};
+pub use command::{Age, Command, End, Ran};
 pub use event::{Change, Conclusion, Event, Migration, Outcome, Party, Relapse, Sink};
 pub use fidelity::Gap;
 pub use fields::FieldSet;

@@ -59,7 +59,7 @@ impl Policy {
         let default = Self {
             default_strategy,
             wave: marks::wave(in_git).unwrap_or_default(),
-            procedure: Procedure::default().under(&profile.map(Profile::layer).unwrap_or_default()),
+            procedure: Procedure::of(&profile.map(Profile::layer).unwrap_or_default()),
             ..Self::default()
         };
         let matching = rules.iter().filter(|rule| rule.matches(in_git));

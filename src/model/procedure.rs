@@ -147,7 +147,7 @@ pub fn layer(object: &Object) -> Layer<'_> {
 pub fn faults(layer: &Layer) -> Vec<(Setting, Finding)> {
     let fault = |(setting, value): &(Setting, &str)| Some((*setting, setting.fault(value.trim())?));
     let mut faults: Vec<_> = layer.iter().filter_map(fault).collect();
-    let own = Procedure::default().under(layer);
+    let own = Procedure::of(layer);
     if own.has(Setting::LeaderSelector) && own.has(Setting::LeaderCommand) {
         let cause = "it has both a leader-selector and a leader-command";
         let both = Reason::InvalidAnnotation.finding(cause).remedy("keep one");
@@ -157,6 +157,10 @@ pub fn faults(layer: &Layer) -> Vec<(Setting, Finding)> {
 }
 
 impl Procedure {
+    pub fn of(layer: &Layer) -> Self {
+        Self::default().under(layer)
+    }
+
     /// With a nearer layer over it. An empty value unsets, and one way to find the leader replaces the other.
     pub fn under(mut self, layer: &Layer) -> Self {
         let ways = [Setting::LeaderSelector, Setting::LeaderCommand];
@@ -227,7 +231,7 @@ fn a_nearer_layer_wins_and_can_unset() {
     use Setting::{Approval, LeaderCommand, LeaderSelector, Window};
     let rule = vec![(LeaderSelector, "a"), (Approval, "required"), (Window, "x")];
     let own = vec![(LeaderCommand, " lead\n"), (Approval, "none"), (Window, "")];
-    let procedure = Procedure::default().under(&rule).under(&own);
+    let procedure = Procedure::of(&rule).under(&own);
     assert_eq!(
         procedure.settings,
         [(LeaderCommand, "lead".to_owned())].into()

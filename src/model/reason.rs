@@ -117,7 +117,11 @@ impl Reason {
     pub fn is_of_the_database(self) -> bool {
         matches!(
             self,
-            Self::HandoverFailed | Self::LeaderUnknown | Self::NotCaughtUp | Self::SnapshotPending
+            Self::HandoverFailed
+                | Self::LeaderUnknown
+                | Self::NotCaughtUp
+                | Self::SnapshotFailed
+                | Self::SnapshotPending
         )
     }
 }

@@ -22,6 +22,7 @@ impl Scene {
     /// | `bare` | Lacks the volume |
     /// | `unready`, `failing` | Runs without being ready; is in a crash loop |
     /// | `leads`, `lags`, `mute` | Has the label `role=leader`, and says so; has not caught up; gives no clear answer |
+    /// | `sidecar` | Fails only in a sidecar |
     /// | `absent` | Does not exist |
     /// | `growing`, `small` | Has a claim that is on its way to the template's size; that is not |
     ///
@@ -125,13 +126,14 @@ fn pod(ordinal: usize, has: impl Fn(&str) -> bool) -> Object {
             "ownerReferences": [{"kind": "StatefulSet", "uid": "set", "controller": true}],
         },
         "spec": {
+            "containers": [{"name": "db"}],
             "subdomain": either("renamed", json!("former"), json!("db")),
             "volumes": either("bare", json!([]), json!([volume])),
         },
         "status": {
             "phase": "Running",
             "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": Timestamp::UNIX_EPOCH}],
-            "containerStatuses": [{"state": state}],
+            "containerStatuses": [{"state": state}, {"name": "db", "state": either("sidecar", json!({"running": {}}), json!({}))}],
         },
     }))
 }

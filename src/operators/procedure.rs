@@ -27,14 +27,23 @@ pub fn permit(
 
 /// Names the sets whose settings have no say in the order of a roll, since Kubernetes begins it at the operator's write.
 pub fn undriven(seen: &Observed, settings: &Settings, resource: &Object) -> Reading<Vec<Finding>> {
-    let sets = children(seen, resource, &[Kind::STATEFUL_SET])?;
-    let notes = all(sets.iter().filter(|set| !set.is_on_delete()).map(|set| {
+    let mut notes = Vec::new();
+    for set in children(seen, resource, &[Kind::STATEFUL_SET])? {
+        if set.is_on_delete() || !policy(seen, settings, set, resource)?.drives() {
+            continue;
+        }
         let namespace = Halt::catch(seen.metadata(&Kind::NAMESPACE.at("", set.namespace())))?;
-        let is_guarded = |namespace: &Object| namespace.label(guard::LABEL) == "enabled";
-        let is_lost = policy(seen, settings, set, resource)?.drives() && !namespace.unwrap_or_default().is_some_and(is_guarded);
-        let cause = format!("if its operator changes the pods of {}, Kubernetes rolls them, past every gate", set.id());
-        let remedy = "guard its namespace, or have the operator set OnDelete and add repot.dev/restart: auto";
-        Ok(is_lost.then(|| Reason::Disruption.finding(cause).remedy(remedy)))
-    }))?;
-    Ok(notes.into_iter().flatten().collect())
+        if namespace
+            .unwrap_or_default()
+            .is_none_or(|namespace| namespace.label(guard::LABEL) != "enabled")
+        {
+            let id = set.id();
+            let cause = format!(
+                "if its operator changes the pods of {id}, Kubernetes rolls them, past every gate"
+            );
+            let remedy = "guard its namespace, or have the operator set OnDelete and add repot.dev/restart: auto";
+            notes.push(Reason::Disruption.finding(cause).remedy(remedy));
+        }
+    }
+    Ok(notes)
 }

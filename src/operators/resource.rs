@@ -7,10 +7,11 @@ use super::{
     procedure::{permit, undriven},
     shelter,
     survey::Survey,
+    verdict,
 };
 use crate::{
     model::{Entry, Strategy, Volumes, prelude::*},
-    rollout::{self, Context, Intent, Journal, classify::Forbidden, foreign},
+    rollout::{self, Context, Intent, Journal, classify::Forbidden, foreign, permit::Permit},
     traffic::SELECTING,
 };
 
@@ -42,14 +43,15 @@ impl Resource<'_> {
                 pending.workloads.clear();
             }
             (Some(live), Some(next)) if live.portable() != next.portable() => {
-                if !self.is_repair && live["spec"] != next["spec"] {
-                    owned.permit = permit(seen, settings, live, next)?;
-                    owned.notes = undriven(seen, settings, next)?;
-                }
-                if let Some(permit) = &owned.permit
+                if let Some(permit) = owned.permit.as_ref().filter(|_| self.changes_spec())
                     && self.written.blaming(permit.wait(seen))?.is_some()
                 {
                     owned.hold = Some(permit.clone());
+                }
+                if self.changes_spec() {
+                    owned.notes = undriven(seen, settings, next)?;
+                }
+                if owned.hold.is_some() {
                     return Ok(owned);
                 }
                 let change = Change {
@@ -60,19 +62,39 @@ impl Resource<'_> {
                 };
                 return self.written.blaming(change.prepare(seen, settings, owned));
             }
-            _ => {
-                if owned.pending.is_some()
-                    && let Some(live) = seen.get(&self.body.target())?
-                {
-                    owned.permit = permit(seen, settings, live, live)?;
-                }
-                match Halt::catch(self.journals(seen, settings, open, &owned))? {
-                    Ok(journals) => owned.journals = journals,
-                    Err(refusals) => owned.refusals = refusals,
-                }
-            }
+            _ => match Halt::catch(self.journals(seen, settings, open, &owned))? {
+                Ok(journals) => owned.journals = journals,
+                Err(refusals) => owned.refusals = refusals,
+            },
         }
         Ok(owned)
+    }
+
+    /// That of its change, from before the write until its operator has carried it out.
+    pub fn permit(
+        &self,
+        seen: &Observed,
+        settings: &Settings,
+        owned: &Owned,
+    ) -> Reading<Option<Permit>> {
+        if let Some((live, next)) = self.live.zip(self.next).filter(|_| self.changes_spec()) {
+            return permit(seen, settings, live, next);
+        }
+        let live = owned
+            .pending
+            .as_ref()
+            .map_or(Ok(None), |_| seen.get(&self.body.target()))?;
+        let Some(live) = live else { return Ok(None) };
+        let Some(permit) = permit(seen, settings, live, live)? else {
+            return Ok(None);
+        };
+        let verdict = Halt::catch(verdict::check(seen, settings, live, owned))?;
+        Ok((!matches!(verdict, Ok((Next::Done, _)))).then_some(permit))
+    }
+
+    fn changes_spec(&self) -> bool {
+        let both = self.live.zip(self.next).filter(|_| !self.is_repair);
+        both.is_some_and(|(live, next)| live["spec"] != next["spec"])
     }
 
     /// What fails the revision, as far as that is known before it is applied.
@@ -153,14 +175,14 @@ impl Resource<'_> {
         let decisions = all(sets.iter().map(|live| {
             decide(live).map_err(|halt| halt.map_findings(|finding| finding.on(live.id())))
         }))?;
-        let is_approved = owned
+        let owner_is_approved = owned
             .permit
             .as_ref()
             .map_or(Ok(false), |permit| permit.is_approved(seen))?;
         let decided = sets.iter().zip(&decisions);
         let intents = decided.map(|(live, (swap, policy))| Intent {
             may_restart: true,
-            is_approved,
+            owner_is_approved,
             ..Intent::foreign(live, swap.as_ref(), policy)
         });
         let context = Context {

@@ -102,7 +102,7 @@ impl<'a> Survey<'a> {
             .any(|notice| matches!(notice.kind, NoticeKind::Migrating | NoticeKind::Blocked))
             || self.workloads.iter().any(|set| {
                 set.annotation(guard::CAPTURE)
-                    .or(set.annotation(guard::DRIVEN))
+                    .or(set.annotation(guard::ROLLING))
                     .is_some()
             })
     }

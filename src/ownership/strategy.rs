@@ -1,7 +1,7 @@
 //! Puts a StatefulSet's update strategy into the hands of a sync that drives its roll.
 
 use super::managers::{Groundwork, with_taken};
-use crate::model::{FieldSet, OWN_STRATEGY, fields, prelude::*};
+use crate::model::{FieldSet, OWN_STRATEGY, fields, guard, prelude::*};
 
 /// An apply can then change the strategy between `OnDelete` and Git's, since it removes what it
 /// drops only where nobody else has a share in it, not even the server's defaults.
@@ -10,8 +10,10 @@ pub fn groundwork(set: &Object, manager: &str) -> Option<Groundwork> {
     if !set["spec"]["updateStrategy"]["rollingUpdate"].is_null() {
         wanted = wanted.union(FieldSet::at(&["spec", "updateStrategy", "rollingUpdate"]));
     }
-    if set.as_workload().is_driven() {
-        wanted = wanted.union(FieldSet::at(&["metadata", "annotations", OWN_STRATEGY]));
+    for key in [OWN_STRATEGY, guard::ROLLING] {
+        if set.annotation(key).is_some() {
+            wanted = wanted.union(FieldSet::at(&["metadata", "annotations", key]));
+        }
     }
     let own = fields::applied_entry(set, manager);
     let others = fields::entries(set)

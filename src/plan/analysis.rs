@@ -29,6 +29,9 @@ pub struct Analysis {
 pub fn analyse(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Reading<Analysis> {
     all(assessed.iter_mut().map(|entry| {
         entry.owned = Owned::stored(input.inventory.get(&entry.id));
+        if let Some(resource) = entry.resource() {
+            entry.owned.permit = resource.permit(seen, input.settings, &entry.owned)?;
+        }
         if let Some(resource) = entry.resource().filter(|_| !entry.is_held) {
             entry.owned =
                 resource.plan(seen, input.settings, input.journals, entry.owned.clone())?;

@@ -160,7 +160,7 @@ impl Assessed {
             predicted,
             may_restart: is_plain && (is_kept || !self.is_held),
             restores: self.was_matched_last,
-            is_approved: false,
+            owner_is_approved: false,
             policy: &self.policy,
         }
     }

@@ -11,6 +11,7 @@ use crate::{
         FieldSet, OWN_STRATEGY, Policy,
         fields::{self, ROLL},
         guard,
+        json::put,
         prelude::*,
     },
     ownership::strategy,
@@ -23,15 +24,23 @@ pub fn replacement(set: &Workload, own: &Value, manager: &str, is_in_git: bool) 
     let set = set.driven(own);
     match strategy::groundwork(&set, manager).filter(|_| is_in_git) {
         Some(groundwork) => Workload(groundwork.prepared),
-        None if manager == guard::MANAGER => Workload(set.annotated(guard::DRIVEN, Some(""))),
+        None if manager == guard::MANAGER => Workload(set.annotated(guard::ROLLING, Some(""))),
         None => set,
     }
 }
 
-/// The strategy that someone else means after their update. They may keep `OnDelete`, and drop the annotation.
+/// The strategy that someone else means after their update. They may keep `OnDelete`, and drop the
+/// annotation or patch in a partition.
 pub fn own_after(old: &Workload, new: &Workload) -> Value {
-    let is_kept = old.is_driven() && new.is_on_delete() && !new.is_driven();
-    if is_kept { old } else { new }.own_strategy()
+    if !old.is_driven() || !new.is_on_delete() {
+        return new.own_strategy();
+    }
+    let mut own = if new.is_driven() { new } else { old }.own_strategy();
+    let limits = new["spec"]["updateStrategy"]["rollingUpdate"].as_object();
+    for (key, value) in limits.into_iter().flatten() {
+        put(&mut own, &format!("rollingUpdate.{key}"), value);
+    }
+    own
 }
 
 /// Whether a pod of `current` has another template than that of `next`.
@@ -69,7 +78,7 @@ pub fn give_back(live: &Workload) -> Next {
     let patch = json!({
         "metadata": {
             "resourceVersion": live.resource_version(),
-            "annotations": {OWN_STRATEGY: null, guard::DRIVEN: null},
+            "annotations": {OWN_STRATEGY: null, guard::ROLLING: null},
         },
         "spec": {"updateStrategy": live.own_strategy()},
     });

@@ -76,11 +76,13 @@ impl ListedStep {
 /// `predicted` gives what an ordinary apply makes of a workload.
 pub fn forecast<'a>(
     seen: &Observed,
+    settings: &Settings,
     journal: &Journal,
     predicted: impl Fn(&ObjectId) -> Option<&'a Workload>,
 ) -> Reading<Forecast> {
     let members = journal.members.iter();
-    let workloads = all(members.map(|part| member(seen, part, predicted(&part.target.id()))))?;
+    let workloads =
+        all(members.map(|part| member(seen, settings, part, predicted(&part.target.id()))))?;
     let steps = steps(journal);
     let listed = steps.iter().filter(|step| step.is_listed);
     Ok(Forecast {
@@ -93,6 +95,7 @@ pub fn forecast<'a>(
 /// The rollout of a StatefulSet that needs no journal before it is applied, if any of its pods restart.
 pub fn ordinary(
     seen: &Observed,
+    settings: &Settings,
     set: &Member,
     predicted: Option<&Workload>,
 ) -> Reading<Option<Forecast>> {
@@ -102,7 +105,7 @@ pub fn ordinary(
     }
     let mends = due.iter().any(|due| due.cause == RestartCause::Failing);
     Ok(Some(Forecast {
-        workloads: vec![restarting(seen, set, predicted, due)?],
+        workloads: vec![restarting(seen, settings, set, predicted, due)?],
         services: Vec::new(),
         steps: Vec::from_iter(mends.then(|| ListedStep::of(&Step::mend(set)))),
     }))
@@ -110,12 +113,13 @@ pub fn ordinary(
 
 fn member(
     seen: &Observed,
+    settings: &Settings,
     member: &Member,
     predicted: Option<&Workload>,
 ) -> Reading<WorkloadForecast> {
     let (swap, live) = (member.swap.as_ref(), seen.workload(&member.target)?);
     let due = restarts::of_member(seen, member, predicted)?;
-    let mut forecast = restarting(seen, member, predicted, due)?;
+    let mut forecast = restarting(seen, settings, member, predicted, due)?;
     let Some(new) = swap.map(|swap| &swap.new).or(predicted).or(live) else {
         return Ok(forecast);
     };
@@ -145,13 +149,14 @@ fn member(
 /// The forecast of a workload, apart from its claims.
 fn restarting(
     seen: &Observed,
+    settings: &Settings,
     member: &Member,
     predicted: Option<&Workload>,
     mut due: Vec<Due>,
 ) -> Reading<WorkloadForecast> {
     let swap = member.swap.as_ref();
     let wanted = swap.map(|swap| &swap.new).or(predicted);
-    let outlook = outlook::of(seen, member, wanted, &mut due)?;
+    let outlook = outlook::of(seen, settings, member, wanted, &mut due)?;
     let describe = |due: &Due| PodRestart {
         pod: due.pod.name().to_owned(),
         reason: due.cause.words(),

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     health::{pods, rollout::Rollout},
-    model::{Command, Restart, Setting, policy, prelude::*},
+    model::{Age, Command, Restart, Setting, policy, prelude::*},
 };
 
 /// A pod that is next, among all that are due.
@@ -46,26 +46,30 @@ pub fn leader(seen: &Observed, takedown: Takedown) -> Reading<Next> {
         takedown.first.pod,
     );
     let is_alone = set.ordinals().count() < 2;
-    if !procedure.has_leader() || is_alone || takedown.first.cause == RestartCause::Failing {
+    if !procedure.has_leader() || is_alone {
         return Ok(Next::Done);
     }
-    let leaders = match leaders::find(seen, set, procedure)? {
-        Ok(leaders) => leaders,
-        Err(doubt) => return Ok(Next::Wait(doubt)),
-    };
     let wait = |reason: Reason, cause: String, remedy: &str| {
         Wait::from(reason.finding(cause).remedy(remedy).on(set.id()))
     };
-    // The restart of a pod that is down may be what brings a leader back.
-    if leaders.is_empty() && pod.is_ready() {
-        let remedy = "see to it that one does, or correct the leader-selector or leader-command";
-        return Ok(Next::Wait(wait(
-            Reason::LeaderUnknown,
-            "no pod leads".to_owned(),
-            remedy,
-        )));
-    }
-    let leads = leaders.iter().any(|leader| leader.uid() == pod.uid());
+    let leads = if takedown.first.cause == RestartCause::Failing {
+        leaders::still_leads(seen, pod, procedure)?
+    } else {
+        match leaders::find(seen, set, procedure, Age::Fresh)? {
+            Err(doubt) => return Ok(Next::Wait(doubt)),
+            // The restart of a pod that is down may be what brings a leader back.
+            Ok(leaders) if leaders.is_empty() && pod.is_ready() => {
+                let remedy =
+                    "see to it that one does, or correct the leader-selector or leader-command";
+                return Ok(Next::Wait(wait(
+                    Reason::LeaderUnknown,
+                    "no pod leads".to_owned(),
+                    remedy,
+                )));
+            }
+            Ok(leaders) => leaders.iter().any(|leader| leader.uid() == pod.uid()),
+        }
+    };
     let handover = Command::of(procedure, Setting::HandoverCommand, pod).filter(|_| leads);
     Ok(handover.map_or(Next::Done, |command| {
         let cause = format!("{} still leads after its handover-command", pod.name());

@@ -26,7 +26,7 @@ pub struct Intent<'a> {
     /// Whether its manifest is the last that it has matched.
     pub restores: bool,
     /// Whether the change of its owner that it follows from has been approved.
-    pub is_approved: bool,
+    pub owner_is_approved: bool,
     pub policy: &'a Policy,
 }
 
@@ -41,7 +41,7 @@ impl<'a> Intent<'a> {
             predicted: None,
             may_restart: false,
             restores: false,
-            is_approved: false,
+            owner_is_approved: false,
             policy,
         }
     }

@@ -178,6 +178,13 @@ impl Journal {
         workloads.chain(others.map(|object| (object.target(), Some(object))))
     }
 
+    /// Whether it lets other journals take pods down meanwhile. It has none down, and may wait for days.
+    pub fn stands_aside(&self, wait: &Wait) -> bool {
+        let reason = wait.finding.reason;
+        let has_terms = self.members.iter().any(|member| !member.terms.is_empty());
+        reason.is_hold() || reason.is_of_the_database() || (has_terms && reason == Reason::Paused)
+    }
+
     pub fn permits(&self) -> impl Iterator<Item = &Permit> {
         self.members
             .iter()

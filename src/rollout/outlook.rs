@@ -8,7 +8,7 @@ use super::{
     leaders,
     restarts::{By, Due, RestartCause, RestartRules},
 };
-use crate::model::{Procedure, Setting, prelude::*};
+use crate::model::{Age, Procedure, Setting, prelude::*};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,6 +37,7 @@ pub struct GateForecast {
 /// Also puts `due` in the order of the run. `wanted` is the form that the workload is going to have.
 pub fn of(
     seen: &Observed,
+    settings: &Settings,
     member: &Member,
     wanted: Option<&Workload>,
     due: &mut Vec<Due>,
@@ -45,13 +46,16 @@ pub fn of(
         return Ok(Outlook::default());
     };
     let (terms, wanted) = (&member.terms, &wanted.unwrap_or(live).opened());
-    let procedure = &in_force(&terms.procedure, live, wanted);
+    let procedure = &match member.manifest {
+        Some(_) => in_force(&terms.procedure, &settings.policy(live).procedure),
+        None => terms.procedure.clone(),
+    };
     let is_gated = |due: &Due| due.by == By::Repot && due.cause != RestartCause::Recreate;
     let is_ordered = due.iter().any(|due| is_gated(due) || due.by == By::You);
     let mut outlook = Outlook::default();
     if is_ordered && procedure.has_leader() {
-        *due = leaders::last(seen, live, procedure, due)?;
-        let leaders = leaders::find(seen, live, procedure)?.unwrap_or_default();
+        *due = leaders::last(seen, live, procedure, due, Age::Fresh)?;
+        let leaders = leaders::find(seen, live, procedure, Age::Fresh)?.unwrap_or_default();
         outlook.leaders = leaders.iter().map(|pod| pod.name().to_owned()).collect();
     }
     let is_held = terms.holds_write || due.iter().any(Due::is_eviction);
@@ -88,11 +92,8 @@ pub fn of(
 }
 
 /// A plan may be that of anyone's pull request, so it runs no command that comes with the revision.
-fn in_force(procedure: &Procedure, live: &Workload, wanted: &Workload) -> Procedure {
-    let is_new = |setting: Setting| {
-        let key = setting.annotation();
-        live.annotation(&key) != wanted.annotation(&key)
-    };
+fn in_force(procedure: &Procedure, present: &Procedure) -> Procedure {
+    let is_new = |setting: Setting| procedure.get(setting) != present.get(setting);
     let mut procedure = procedure.clone();
     procedure.settings.retain(|setting, _| {
         !(Setting::COMMANDS.contains(setting)

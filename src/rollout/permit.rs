@@ -39,7 +39,7 @@ pub fn approval(namespace: &str, digest: &str) -> Target {
 
 /// Whether an object itself asks for approvals, so that one change cannot both drop that and go unapproved.
 pub fn insists(live: &Object) -> bool {
-    let own = Procedure::default().under(&procedure::layer(live));
+    let own = Procedure::of(&procedure::layer(live));
     own.has(Setting::Approval)
 }
 

@@ -13,7 +13,7 @@ use crate::{
         self,
         rollout::{Rollout, lacks_volume},
     },
-    model::{ClaimTemplate, Policy, fields::PODS, prelude::*},
+    model::{Age, ClaimTemplate, Policy, fields::PODS, prelude::*},
 };
 
 /// The next write or wait, or `Done` once an object is healthy, with every pod and claim as it
@@ -51,8 +51,11 @@ pub(super) fn next(seen: &Observed, live: &Workload, rules: RestartRules) -> Rea
             format!("its operator has yet to restart {}", names(&due)),
         ),
         By::You => {
-            let names = names(&leaders::last(seen, live, rules.procedure, &due)?);
-            let cause = format!("pods need a restart that is left to you: {names}");
+            let ordered = leaders::last(seen, live, rules.procedure, &due, Age::Recent)?;
+            let cause = format!(
+                "pods need a restart that is left to you: {}",
+                names(&ordered)
+            );
             let remedy = "delete them in that order, each once the last one is ready";
             Next::Wait(Wait::new(live.id(), cause).by_person(Reason::RestartLeftToYou, remedy))
         }
@@ -126,10 +129,14 @@ fn restart(
         return wait.map(Next::Wait);
     }
     // The leader is asked last, so that its answer is the youngest. It may put another pod first.
-    let first = leaders::last(seen, workload, rules.procedure, due)?[0];
+    let first = leaders::last(seen, workload, rules.procedure, due, Age::Fresh)?[0];
     let takedown = Takedown { first, ..takedown };
     if let Some(wait) = gates::closed(seen, takedown).next() {
-        return wait.map(Next::Wait);
+        let (mut wait, leader) = (wait?, due[0].pod.name());
+        let remedy =
+            format!("{leader} leads, so it goes last: if it stays unready, hand over or delete it");
+        wait.finding.remedy.get_or_insert(remedy);
+        return Ok(Next::Wait(wait));
     }
     match gates::leader(seen, takedown)? {
         Next::Done => {}

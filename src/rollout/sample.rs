@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Journal, leaders};
 use crate::model::{
-    PodSample, Sample, SetClaim, Setting, labels::demanding, prelude::*, selector_text,
+    Age, PodSample, Sample, SetClaim, Setting, labels::demanding, prelude::*, selector_text,
 };
 
 /// The UIDs of the pods that lead, if a decision has asked that of each set with a leader. It asks nothing itself.
@@ -16,7 +16,7 @@ pub fn known_leaders(seen: &Observed, journal: &Journal) -> Option<BTreeSet<Stri
         let procedure = &member.terms.procedure;
         if procedure.has(Setting::LeaderCommand) {
             let set = seen.workload(&member.target).ok()??;
-            let leaders = leaders::find(seen, set, procedure).ok()?.ok()?;
+            let leaders = leaders::find(seen, set, procedure, Age::Fresh).ok()?.ok()?;
             uids.extend(leaders.iter().map(|pod| pod.uid().to_owned()));
         }
     }

@@ -75,7 +75,7 @@ impl Snapshots {
         })
     }
 
-    /// `Done` once each is ready to use.
+    /// `Done` once each is ready to use. A failure is a wait too, since it must stop no other journal.
     pub fn next(&self, seen: &Observed, set: &Target) -> Reading<Next> {
         let wanted: Vec<_> = self.objects(&set.namespace).collect();
         let found = all(wanted.iter().map(|snapshot| seen.get(&snapshot.target())))?;
@@ -104,7 +104,8 @@ impl Snapshots {
             let cause =
                 format!("its snapshot {name} has failed, so it is left as it was: {message}");
             let remedy = "remove the cause and try again; a snapshot that you delete is taken anew";
-            return Err(Reason::SnapshotFailed.finding(cause).remedy(remedy).into());
+            let failure = Reason::SnapshotFailed.finding(cause).remedy(remedy);
+            return Ok(Next::Wait(failure.on(set.id()).into()));
         }
         let names = list(unready.iter().map(|live| live.name()));
         let wait = Wait::new(set.id(), format!("its snapshots are not ready: {names}"));

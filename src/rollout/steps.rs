@@ -216,6 +216,16 @@ fn update_claims(seen: &Observed, member: &Member) -> Reading<Next> {
         (None, None) => return Ok(Next::Done),
     };
     let (claims, writes): (Vec<_>, Vec<_>) = claims::updates(seen, old, new)?.into_iter().unzip();
+    // This comes first also for a set that was absent, and so has skipped the step for it.
+    if let Some(snapshots) = member
+        .terms
+        .snapshots
+        .as_ref()
+        .filter(|_| !writes.is_empty())
+        && let open @ (Next::Write(..) | Next::Wait(_)) = snapshots.next(seen, &member.target)?
+    {
+        return Ok(open);
+    }
     let words = if claims.iter().any(SetClaim::can_grow) {
         "grow its claims"
     } else if claims.iter().any(SetClaim::can_change_attributes) {

@@ -53,7 +53,8 @@ pub fn of(
         next: next.as_ref().unwrap_or(current),
         earlier,
     };
-    let (change, drives) = (passage.change(), passage.drives(seen)?);
+    let change = passage.change();
+    let drives = passage.drives(seen, &change)?;
     let same = earlier.filter(|earlier| earlier.change == change);
     let permit = passage.permit(&change, same, manager);
     Ok(Terms {
@@ -88,7 +89,7 @@ impl Passage<'_> {
     }
 
     /// The strategy to give back, if repot is to drive the roll.
-    fn drives(&self, seen: &Observed) -> Reading<Option<Value>> {
+    fn drives(&self, seen: &Observed, change: &str) -> Reading<Option<Value>> {
         let Self {
             intent,
             current,
@@ -98,7 +99,13 @@ impl Passage<'_> {
         if !next.is_set() || intent.swap.is_some_and(|swap| !swap.keeps_pods) {
             return Ok(None);
         }
-        let is_wanted = |own: &Value| intent.policy.drives() && own["type"] != "OnDelete";
+        // Pods without their controller cannot wait for it, so there a permit holds their restarts.
+        let is_rescue = self.live.is_none()
+            || (current.is_driven()
+                && self.earlier.is_some_and(|earlier| earlier.change == change));
+        let is_rescue = is_rescue && intent.policy.procedure.needs_permit();
+        let is_wanted =
+            |own: &Value| (intent.policy.drives() || is_rescue) && own["type"] != "OnDelete";
         if intent.applies {
             let own = next.own_strategy();
             if !is_wanted(&own) || !(current.is_driven() || drive::is_owed(seen, current, next)?) {
@@ -116,13 +123,22 @@ impl Passage<'_> {
 
     fn permit(&self, change: &str, same: Option<&Terms>, manager: &str) -> Option<Permit> {
         let procedure = &self.intent.policy.procedure;
-        let live = self.live.filter(|_| !self.intent.is_approved)?;
-        let mut permit = Permit::new(live, procedure, &(live.generation(), change), manager);
+        let current = self.current;
+        // Where Git has no count, an autoscaler may raise the generation at any time.
+        let start = if self.intent.workload.has_replicas() || current.is(&Kind::DAEMON_SET) {
+            digest(&current.generation())
+        } else {
+            digest(&(
+                current.template(),
+                current.annotation("deployment.kubernetes.io/revision"),
+            ))
+        };
+        let mut permit = Permit::new(current, procedure, &(start, change), manager);
         // The workload changes as the change goes on, and its approval has to last.
         if let Some(earlier) = same.and_then(|terms| terms.permit.as_ref()) {
             permit.digest.clone_from(&earlier.digest);
         }
-        Some(permit).filter(Permit::is_needed)
+        Some(permit).filter(|permit| permit.is_needed() && !self.intent.owner_is_approved)
     }
 
     /// Whether the write itself replaces the workload, or makes its pods outdated.
@@ -133,8 +149,12 @@ impl Passage<'_> {
             next,
             ..
         } = *self;
-        if intent.swap.is_some() {
-            return Ok(true);
+        if self.live.is_none() || intent.swap.is_some() {
+            return Ok(self.live.is_some());
+        }
+        // The strategy that comes back early has Kubernetes restart the rest.
+        if current.is_driven() && !drives && !next.is_on_delete() {
+            return drive::is_owed(seen, current, next);
         }
         // While a repair waited, Kubernetes would spread the drift. Under `OnDelete` a revert restarts nothing yet.
         if intent.restores && (drives || self.earlier.is_none()) {
@@ -159,14 +179,14 @@ impl Passage<'_> {
             return Ok(None);
         };
         let earlier = same.and_then(|terms| terms.snapshots.as_ref());
-        match (earlier.filter(|earlier| earlier.class == class), self.live) {
-            (Some(earlier), _) => Ok(Some(earlier.clone())),
-            (None, Some(live))
-                if live.is_set() && (changes_claims || self.intent.swap.is_some()) =>
-            {
-                Snapshots::plan(seen, live, class).map(Some)
-            }
-            _ => Ok(None),
+        if let Some(earlier) = earlier.filter(|earlier| earlier.class == class) {
+            return Ok(Some(earlier.clone()));
         }
+        // Pods without their controller wait for no snapshot. Their claims do.
+        let is_replaced = self.live.is_some() && self.intent.swap.is_some();
+        let is_due = self.current.is_set() && (changes_claims || is_replaced);
+        is_due
+            .then(|| Snapshots::plan(seen, self.current, class))
+            .transpose()
     }
 }

@@ -4,7 +4,7 @@ use lab::{Behaviour, Port, wait_for};
 use serde_json::json;
 
 use crate::support::{
-    LEASES, SETS, Site,
+    CLAIMS, LEASES, SETS, Site,
     database::{Database, OWN_STRATEGY},
     guard::{example, with},
     managers,
@@ -33,7 +33,15 @@ fn an_image_change_and_a_capture_by_kubectl_take_the_leader_last() {
 
     database.members().leader = "redis-1".into();
     let witness = site.ns.witness();
+    // A second capture overtakes the first in the middle of its roll.
+    database.members().lagging = "redis-0".into();
     send(&old.image("redis:8").select("app", "cache"));
+    site.wait_until(SETS, "redis", "/spec/selector/matchLabels/app", "cache");
+    site.wait_until(SETS, "redis", "/status/replicas", 3);
+    site.wait_for_notice("the ready-command exits with 1");
+    send(&old.image("redis:8").select("app", "cache").size("2Gi"));
+    site.wait_until(CLAIMS, "data-redis-0", "/status/capacity/storage", "2Gi");
+    database.members().lagging.clear();
     site.wait_until_settled();
     site.assert_is_given_back("redis");
     assert_eq!(
@@ -126,9 +134,11 @@ fn the_guard_runs_commands_for_nobody_who_may_not_and_waits_for_an_approval() {
         .take(3)
         .collect();
     assert_eq!(site.images(), ["redis:7"; 2]);
+    let canary = json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 1}}}});
+    site.ns.patch(SETS, "redis", canary);
     site.repot(&words).run().succeeded();
     site.wait_until_settled();
-    assert_eq!(site.images(), ["redis:8"; 2]);
+    assert_eq!(site.images(), ["redis:7", "redis:8"]);
     wait_for("the approval to go", || {
         (!json!(site.ns.list(LEASES))
             .to_string()

@@ -210,3 +210,37 @@ fn one_approval_covers_a_custom_resource_and_what_follows_in_its_sets() {
         (vec![json!("2Gi"); 3], 0)
     );
 }
+
+#[test]
+fn neither_a_dropped_setting_nor_a_deleted_set_gets_past_an_approval() {
+    let old = Redis::new()
+        .spec("replicas", 1)
+        .annotate("approval", "required");
+    let manual = old.annotate("restart", "manual");
+    let site = manual.deploy("no-way-past");
+    let next = manual.image("redis:8");
+    let approval = digest(&site, &next.objects());
+    let mut repot = site
+        .applying(&next.objects())
+        .args(&["--approve", &approval])
+        .spawn();
+    repot.wait_until_it_says("left to you");
+    site.crash(repot);
+    let next = old.image("redis:8");
+    site.applying(&next.objects())
+        .run()
+        .failed()
+        .says("it needs an approval");
+    assert_eq!(site.column(SETS, "/spec/updateStrategy/type"), ["OnDelete"]);
+
+    site.ns
+        .kubectl(&["delete", "sts", "redis", "--cascade=orphan"], "");
+    for _ in 0..2 {
+        site.applying(&next.objects())
+            .run()
+            .failed()
+            .says("it needs an approval");
+        assert_eq!(site.column(SETS, "/spec/updateStrategy/type"), ["OnDelete"]);
+        assert_eq!(site.images(), ["redis:7"]);
+    }
+}

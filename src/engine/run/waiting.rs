@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{ECHO, Run, Stop};
 use crate::{
-    cluster::{Queue, Turn},
+    cluster::{Queue, Trouble, Turn},
     model::{Outcome, prelude::*},
 };
 
@@ -21,6 +21,16 @@ impl Run<'_> {
         // It may be for days, so the run ends. A sync begins another when the change may go on.
         if awaits_person && waits.iter().any(Wait::is_hold) {
             return Err(Stop::Stalled(waits));
+        }
+        let has_failed = |wait: &Wait| wait.finding.reason == Reason::SnapshotFailed;
+        if waits.iter().any(has_failed)
+            && waits.iter().all(|wait| wait.for_person || has_failed(wait))
+        {
+            let failures = waits
+                .into_iter()
+                .filter(has_failed)
+                .map(|wait| wait.finding);
+            return Err(Trouble::Refused(failures.collect()).into());
         }
         self.tell_of_gate(&waits);
         let progress = &*self.executor.progress;

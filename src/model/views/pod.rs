@@ -36,6 +36,12 @@ impl Pod {
         self["spec"]["subdomain"].text()
     }
 
+    pub fn is_running(&self, container: &str) -> bool {
+        let lists = ["containerStatuses", "initContainerStatuses"].into_iter();
+        let mut statuses = lists.flat_map(|key| self["status"][key].items());
+        statuses.any(|status| status["name"] == container && status["state"]["running"].is_object())
+    }
+
     /// The one that `kubectl exec` chooses.
     pub fn default_container(&self) -> &str {
         let containers = self["spec"]["containers"].items().iter();

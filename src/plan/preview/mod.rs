@@ -231,12 +231,15 @@ fn rollouts(
             .member(seen, input.journals, &input.settings.manager())?;
         Ok((
             set.policy.wave,
-            forecast::ordinary(seen, &member, set.intent().predicted)?,
+            forecast::ordinary(seen, input.settings, &member, set.intent().predicted)?,
         ))
     });
-    let ordered = journals
-        .iter()
-        .map(|journal| Ok((journal.wave, Some(forecast(seen, journal, predicted)?))));
+    let ordered = journals.iter().map(|journal| {
+        Ok((
+            journal.wave,
+            Some(forecast(seen, input.settings, journal, predicted)?),
+        ))
+    });
     let mut rollouts = all(ordinary.chain(ordered))?;
     rollouts.sort_by_key(|(wave, _)| *wave);
     let present = rollouts.into_iter().filter_map(|(_, rollout)| rollout);
