@@ -153,11 +153,12 @@ impl Audience {
 }
 
 impl Inbox {
+    /// A suspect's expected look is about to give way to that of a read, which may be older than this event.
     fn differs(&self, target: &Target, live: Option<&Object>) -> bool {
-        self.expected
-            .lock()
-            .get(target)
-            .is_some_and(|look| *look != live.map(&self.look))
+        let expected = self.expected.lock();
+        expected.get(target).is_some_and(|look| {
+            *look != live.map(&self.look) || self.suspects.lock().contains_key(target)
+        })
     }
 
     fn suspect(&self, targets: impl IntoIterator<Item = Target>) {
@@ -293,4 +294,29 @@ impl ChangeDetector {
             }
         }
     }
+}
+
+#[test]
+fn a_change_during_the_read_of_a_suspect_counts_although_it_restores_the_expected_look() {
+    let named = |look: &str| {
+        let metadata = serde_json::json!({"name": "a", "labels": {"look": look}});
+        Object::new(serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}))
+    };
+    let target = named("").target();
+    let inbox = Arc::new(Inbox {
+        look: Box::new(|object| object.label("look").to_owned()),
+        expected: Mutex::new([(target.clone(), Some("drifted".to_owned()))].into()),
+        suspects: Mutex::default(),
+        bell: Notify::new(),
+        events: Arc::new(drop),
+    });
+    let mut audience = Audience {
+        inboxes: vec![Arc::downgrade(&inbox)],
+        ..Audience::default()
+    };
+    let counts = ["drifted", "repaired", "drifted"].map(|look| {
+        audience.tell(&Kind::SECRET, "", &WatchEvent::Changed(named(look)));
+        inbox.suspects.lock().get(&target).copied()
+    });
+    assert_eq!(counts, [None, Some(1), Some(2)]);
 }
