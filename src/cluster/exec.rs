@@ -16,7 +16,7 @@ use tokio_tungstenite::{
 
 use super::{
     Cluster, Trouble,
-    transport::{Call, Failure, JSON},
+    transport::{Call, Failure},
 };
 use crate::model::{Age, Command, End, Json, Mask, Ran};
 
@@ -68,7 +68,8 @@ impl Cluster {
             // The API server passes this version on to the kubelet as it is.
             websocket: Some("v4.channel.k8s.io"),
             fences: self.fences.clone(),
-            ..Call::read(JSON)
+            // The kubelet is shown this too, and answers 406 to JSON.
+            ..Call::read("*/*")
         };
         let stream = match self.transport.upgrade(&path, &call).await {
             Ok(stream) => TokioIo::new(stream),
