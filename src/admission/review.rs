@@ -196,7 +196,7 @@ impl Update {
     pub fn preflight(&self, seen: &Observed, profiles: &[Profile]) -> Reading<Vec<Right>> {
         let (old, new) = (self.old.as_workload(), self.new.as_workload());
         check_argo(seen, old, new)?;
-        rolls::check_approval_stays(old, new)?;
+        rolls::check_approval_stays(seen, old, new, profiles)?;
         let captures = &BTreeMap::new();
         let swaps = [swap(seen, old, &self.capture())?];
         let agenda = arrange(

@@ -5,14 +5,10 @@
 
 use crate::{
     model::{
-        Policy, Procedure, Profile, Restart, digest, fields, guard::ROLLING, prelude::*, procedure,
-        profile,
+        Policy, Procedure, Profile, Restart, Setting, digest, fields, guard::ROLLING, prelude::*,
+        procedure, profile,
     },
-    rollout::{
-        drive, foreign,
-        permit::{self, Permit},
-        restarts::comparable,
-    },
+    rollout::{drive, foreign, permit::Permit, restarts::comparable},
 };
 
 /// What the name of each begins with, so that none passes for a captured update.
@@ -81,8 +77,20 @@ pub fn owner_is_approved(seen: &Observed, set: &Workload, policy: &Policy) -> Re
 }
 
 /// The guard reads the settings from the set as it is stored, so one update could otherwise go unapproved.
-pub fn check_approval_stays(old: &Workload, new: &Workload) -> Reading<()> {
-    if permit::insists(old) && !permit::insists(new) {
+pub fn check_approval_stays(
+    seen: &Observed,
+    old: &Workload,
+    new: &Workload,
+    profiles: &[Profile],
+) -> Reading<()> {
+    let needs_one = |set| {
+        Reading::Ok(
+            foreign::policy_by_cluster(seen, set, profiles)?
+                .procedure
+                .has(Setting::Approval),
+        )
+    };
+    if needs_one(old)? && !needs_one(new)? {
         let cause =
             "it needs an approval, which an update cannot drop while its pods are to restart";
         let remedy = "drop repot.dev/approval in an update of its own";
@@ -110,7 +118,7 @@ pub fn driven(
     let policy = foreign::policy_by_cluster(seen, new, profiles)?;
     let procedure = &policy.procedure;
     if rolls {
-        check_approval_stays(old, new)?;
+        check_approval_stays(seen, old, new, profiles)?;
     }
     let is_wanted = if own["type"] == "OnDelete" {
         policy.restart == Restart::Auto
@@ -134,4 +142,15 @@ pub fn driven(
         .driven(&own)
         .annotated(ROLLING, Some(voucher.as_deref().unwrap_or_default()));
     Ok(Some(Driven { set, voucher }))
+}
+
+/// Names a setting that will have no say in the roll that an update begins.
+pub fn warning(old: &Workload, new: &Workload) -> Option<Finding> {
+    let (policy, mut faults) = Policy::default().read(new);
+    let is_idle = !new.is_set() && !policy.procedure.is_empty();
+    let idle = is_idle.then(|| {
+        Reason::Ignored.finding("the guard follows restart settings only on a StatefulSet")
+    });
+    let warning = faults.pop().map(|(_, fault)| fault).or(idle);
+    warning.filter(|_| old.template() != new.template())
 }

@@ -20,6 +20,7 @@ use crate::{
     },
     engine::Engine,
     model::{Phase, annotations::PAUSED, policy, prelude::*},
+    rollout::permit::APPROVE,
 };
 
 const POLL: Duration = Duration::from_millis(300);
@@ -110,10 +111,11 @@ pub async fn reconcile(
             let taken = Status::of(&sync).reconcile_request;
             if taken.is_some() && taken.as_deref() == sync.annotation(RECONCILE) {
                 let now = health(&sync);
-                if now.phase != Phase::Reconciling {
+                // A change that is held may be so for days.
+                if now.phase != Phase::Reconciling || now.message.contains(APPROVE) {
                     return Ok::<_, Finding>(now);
                 }
-                waiting.cause = now.message;
+                waiting.cause = now.message.replace('\n', "; ");
             }
             events(Event::Waiting(vec![Wait::from(waiting.clone())]));
             tokio::time::sleep(POLL).await;

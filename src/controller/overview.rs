@@ -188,6 +188,17 @@ impl Row {
             ),
         };
         let charts = state.render.iter().flat_map(Render::charts).collect();
+        let records = state.history.revisions.iter().rev();
+        let mut green = records.filter(|record| {
+            record
+                .health
+                .as_ref()
+                .is_some_and(|health| health.phase == Phase::Ready)
+        });
+        let before_the_hold = green
+            .next()
+            .filter(|_| !state.permits.is_empty())
+            .map(|record| record.revision.clone());
         let revision = state.render.map(|render| render.revision.id().to_owned());
         Self {
             namespace: id.namespace,
@@ -195,7 +206,8 @@ impl Row {
             run_by: "command",
             applied_revision: revision
                 .clone()
-                .filter(|_| health.phase == Phase::Ready || health.reason == UNHEALTHY),
+                .filter(|_| health.phase == Phase::Ready || health.reason == UNHEALTHY)
+                .or(before_the_hold),
             attempted_revision: revision,
             health,
             migrations: state.journals.iter().map(Journal::summary).collect(),

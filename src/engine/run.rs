@@ -234,7 +234,7 @@ impl<'a> Run<'a> {
         let planned = Instant::now();
         let mut journals = store.state.journals.iter();
         let mut took_time = journals.any(|journal| limit.admits(journal.wave));
-        let mut is_saved = false;
+        let (mut is_saved, open) = (false, store.state.journals.len());
         loop {
             self.engine.tell_of(&store.state.journals);
             let mut ticks = self.executor.advance(store, limit).await?;
@@ -265,8 +265,9 @@ impl<'a> Run<'a> {
             let waits = ticks.into_iter().filter_map(Tick::wait).collect();
             let has_drifted = self.pause(waits, cost, Queue::Look).await?;
             let age = planned.elapsed();
-            let is_stuck = age.min(self.executor.progress.idle()) > STUCK
-                && age > self.engine.settings.interval;
+            // Only a new plan watches the objects of a closed journal for drift.
+            let is_stale = age > self.engine.settings.interval || store.state.journals.len() < open;
+            let is_stuck = is_stale && age.min(self.executor.progress.idle()) > STUCK;
             if is_stuck || has_drifted {
                 return Ok(true);
             }

@@ -50,7 +50,9 @@ impl Executor<'_> {
                     for_person: *for_person,
                     ..Wait::new(id, format!("its migration follows that of {first}"))
                 };
-                ticks.extend(migrating.into_iter().map(queued).map(Tick::Waiting));
+                let waits: Vec<_> = migrating.into_iter().map(queued).collect();
+                timeline::note_wait(store, index, waits.first());
+                ticks.extend(waits.into_iter().map(Tick::Waiting));
                 index += 1;
                 continue;
             }

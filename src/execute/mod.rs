@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     cluster::{Batch, Cluster, Depth, Lease, Reply, Trouble},
-    model::{Effect, HookState, Inventory, Seal, inventory::look, prelude::*},
+    model::{Action, Effect, HookState, Inventory, Seal, inventory::look, prelude::*},
 };
 
 pub use approvals::approve;
@@ -214,6 +214,12 @@ impl<'a> Executor<'a> {
         }
         // A write that has to be repeated may be one that somebody undoes, and must not spin.
         if !self.progress.wrote(subject, &words) {
+            // Each names a UID, so this has taken another pod down.
+            if matches!(writes[0].action, Action::Evict(_) | Action::Delete(_))
+                && writes[0].target.kind == Kind::POD
+            {
+                (self.events)(Event::Acted(subject.clone(), words.clone()));
+            }
             let cause = format!("again: {words}");
             return Ok(Tick::Waiting(Wait::new(subject.clone(), cause)));
         }

@@ -168,7 +168,9 @@ impl Review<'_> {
         let old = update.old.as_workload();
         let Some(driven) = decide(cluster, |seen| rolls::driven(seen, old, new, profiles)).await?
         else {
-            return Ok(answer);
+            let warned = rolls::warning(old, new)
+                .map(|warning| Response::Admit(new.0.clone(), Some(warning)));
+            return Ok(warned.unwrap_or(answer));
         };
         if let Some(voucher) = driven.voucher {
             self.demand(&EXEC[..1], old.namespace(), "its commands take")
@@ -183,7 +185,7 @@ impl Review<'_> {
         let warning = Reason::Advice.finding(cause).remedy(remedy);
         Ok(Response::Admit(
             driven.set,
-            (!old.is_driven()).then_some(warning),
+            rolls::warning(old, new).or((!old.is_driven()).then_some(warning)),
         ))
     }
 

@@ -192,6 +192,14 @@ impl Procedure {
         self.has(Setting::LeaderSelector) || self.has(Setting::LeaderCommand)
     }
 
+    /// With the approval that `present` asks for, so that one change cannot both drop that and go unapproved.
+    pub fn keeping_approval(mut self, present: &Self) -> Self {
+        let approval = present.settings.get_key_value(&Setting::Approval);
+        self.settings
+            .extend(approval.map(|(setting, value)| (*setting, value.clone())));
+        self
+    }
+
     /// Whether a change may have to wait for a time or a person.
     pub fn needs_permit(&self) -> bool {
         self.has(Setting::Window) || self.has(Setting::Approval)

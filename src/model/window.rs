@@ -47,7 +47,9 @@ impl FromStr for Windows {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parts = text.split(';').filter(|part| !part.trim().is_empty());
+        let parts = text
+            .split([';', '\n'])
+            .filter(|part| !part.trim().is_empty());
         let windows: Vec<_> = parts.map(str::parse).collect::<Result<_, _>>()?;
         if windows.is_empty() {
             return Err(FORM.to_owned());
@@ -121,6 +123,11 @@ mod tests {
             (berlin, "2027-07-03T00:00:00Z", "open"),
             (two, "2027-01-02T06:00:00Z", "Mon 2027-01-04 22:30 UTC"),
             (two, "2027-01-04T23:59:00Z", "open"),
+            (
+                "0 9 * * * for 1h\r\n0 0 * * * for 1h",
+                "2027-01-04T00:30:00Z",
+                "open",
+            ),
             ("0 23 * * 0 for 2h", "2027-01-04T00:30:00Z", "open"),
             ("* * * * * for 1m", "2027-01-04T00:30:00Z", "open"),
             (nightly, "2027-03-28T00:00:00Z", "Sun 2027-03-28 03:00 CEST"),

@@ -14,12 +14,19 @@ pub fn permit(
     next: &Object,
 ) -> Reading<Option<Permit>> {
     let workloads = children(seen, live, &WORKLOADS)?;
-    let policies = all(workloads
-        .iter()
-        .map(|workload| policy(seen, settings, workload, next)))?;
-    let permits = policies
-        .iter()
-        .map(|policy| Permit::of_resource(live, next, &policy.procedure, &settings.manager()));
+    let permits = all(workloads.iter().map(|workload| {
+        let present = policy(seen, settings, workload, live)?.procedure;
+        let procedure = policy(seen, settings, workload, next)?
+            .procedure
+            .keeping_approval(&present);
+        Ok(Permit::of_resource(
+            live,
+            next,
+            &procedure,
+            &settings.manager(),
+        ))
+    }))?;
+    let permits = permits.into_iter();
     Ok(permits
         .filter(Permit::is_needed)
         .max_by_key(|permit| permit.needs_approval))

@@ -130,7 +130,7 @@ impl Assessed {
     }
 
     /// What someone else has done to an object whose manifest has not changed.
-    fn drift(&self, manager: &str) -> Option<Finding> {
+    pub fn drift(&self, manager: &str) -> Option<Finding> {
         let drift = match (&self.live, &self.verdict) {
             _ if !self.has_matched => return None,
             (None, _) => Reason::Drift.finding("it was deleted"),

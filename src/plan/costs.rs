@@ -1,7 +1,10 @@
 //! Names what a change costs, where Git has asked for that.
 
 use super::assessed::{Assessed, Verdict};
-use crate::{model::prelude::*, rollout::pace};
+use crate::{
+    model::{Restart, prelude::*},
+    rollout::pace,
+};
 
 pub fn of(seen: &Observed, assessed: &Assessed) -> Reading<Vec<Finding>> {
     if let Some(autoscaler) = assessed.next().filter(|new| new.is(&Kind::AUTOSCALER)) {
@@ -40,7 +43,11 @@ pub fn of(seen: &Observed, assessed: &Assessed) -> Reading<Vec<Finding>> {
                     format!("its maxUnavailable lets Kubernetes restart {at_once} pods at once");
                 Reason::Disruption.finding(cause)
             });
-    let costs = (outage.into_iter().chain(haste)).chain(scale_down(seen, live, new)?);
+    let is_unheld =
+        rolls && assessed.policy.restart == Restart::Manual && !new.is_set() && !new.is_on_delete();
+    let unheld = is_unheld
+        .then(|| Reason::Ignored.finding("restart: manual holds only a StatefulSet's roll"));
+    let costs = (outage.into_iter().chain(haste).chain(unheld)).chain(scale_down(seen, live, new)?);
     Ok(costs.map(|cost| assessed.manifest.blame(cost)).collect())
 }
 

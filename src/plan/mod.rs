@@ -26,6 +26,7 @@ mod waves;
 
 use self::{
     analysis::{Analysis, analyse},
+    assessed::Assessed,
     stages::Work,
 };
 use crate::{
@@ -50,6 +51,8 @@ pub struct Plan {
     pub followup: Followup,
     /// Those of all its changes, whichever come first.
     pub permits: Vec<Permit>,
+    /// The drift that journals repair. A task tells of its own.
+    pub drift: Vec<Finding>,
     pub notes: Vec<Finding>,
 }
 
@@ -73,6 +76,17 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
         .chain(of_resources)
         .cloned()
         .collect();
+    let is_member = |entry: &&Assessed| {
+        journals
+            .iter()
+            .any(|journal| journal.member(&entry.id).is_some())
+    };
+    let manager = &input.settings.manager();
+    let drift = assessed
+        .iter()
+        .filter(is_member)
+        .filter_map(|entry| entry.drift(manager))
+        .collect();
     let (stages, followup) =
         match stages::before_validation(seen, input, &assessed, limit, &mut inventory)? {
             Some((tasks, waits)) => (order::stages(tasks), Followup::Validate(waits)),
@@ -91,6 +105,7 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
         stages,
         followup,
         permits,
+        drift,
         notes,
     })
 }

@@ -127,7 +127,17 @@ fn migration(rollout: &Forecast) -> Vec<String> {
 fn gates(workload: &WorkloadForecast) -> Vec<String> {
     let outlook = &workload.outlook;
     let leaders = Some(list(&outlook.leaders)).filter(|names| !names.is_empty());
-    let leaders = leaders.map(|names| format!("  leads now: {names}"));
+    let is_everyone = workload.restarts.len() > 1
+        && workload
+            .restarts
+            .iter()
+            .all(|restart| outlook.leaders.contains(&restart.pod));
+    let doubt = if is_everyone {
+        " (all that restart: is that meant?)"
+    } else {
+        ""
+    };
+    let leaders = leaders.map(|names| format!("  leads now: {names}{doubt}"));
     let gates = outlook.gates.iter();
     let gates = gates.map(|gate| format!("  gate {}: open when {}", gate.gate, gate.open_when));
     let closed = outlook.closed_gates.iter().map(|gate| match &gate.remedy {

@@ -52,6 +52,7 @@ pub fn leader(seen: &Observed, takedown: Takedown) -> Reading<Next> {
     let wait = |reason: Reason, cause: String, remedy: &str| {
         Wait::from(reason.finding(cause).remedy(remedy).on(set.id()))
     };
+    let mut remedy = "if it stays so, hand over yourself";
     let leads = if takedown.first.cause == RestartCause::Failing {
         leaders::still_leads(seen, pod, procedure)?
     } else {
@@ -67,13 +68,17 @@ pub fn leader(seen: &Observed, takedown: Takedown) -> Reading<Next> {
                     remedy,
                 )));
             }
-            Ok(leaders) => leaders.iter().any(|leader| leader.uid() == pod.uid()),
+            Ok(leaders) => {
+                if leaders.len() == set.ordinals().count() {
+                    remedy = "every pod says that it leads, so check the leader-selector or leader-command";
+                }
+                leaders.iter().any(|leader| leader.uid() == pod.uid())
+            }
         }
     };
     let handover = Command::of(procedure, Setting::HandoverCommand, pod).filter(|_| leads);
     Ok(handover.map_or(Next::Done, |command| {
         let cause = format!("{} still leads after its handover-command", pod.name());
-        let remedy = "if it stays so, hand over yourself";
         Next::Handover(
             Box::new(command),
             wait(Reason::HandoverFailed, cause, remedy),

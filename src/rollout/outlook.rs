@@ -117,6 +117,8 @@ fn listed(member: &Member, in_force: &Procedure, evicts: bool, is_held: bool) ->
         let approved = format!("{} is approved", permit.digest);
         match &permit.window {
             Some(window) if !permit.needs_approval => {
+                let lines = window.lines().map(|line| line.trim().trim_end_matches(';'));
+                let window = lines.collect::<Vec<_>>().join("; ");
                 add("Window", format!("it is {window}, or {approved}"));
             }
             _ => add("Approval", approved),

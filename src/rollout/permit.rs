@@ -4,7 +4,7 @@
 
 use serde::Serialize;
 
-use crate::model::{Procedure, Setting, digest, fields, prelude::*, procedure, window::Windows};
+use crate::model::{Procedure, Setting, digest, fields, prelude::*, window::Windows};
 
 /// The label of every approval. Its value is the name that was given with it.
 pub const LABEL: &str = "repot.dev/approval-for";
@@ -37,12 +37,6 @@ pub fn approval(namespace: &str, digest: &str) -> Target {
     Kind::LEASE.at(namespace, &format!("repot-approval.{digest}"))
 }
 
-/// Whether an object itself asks for approvals, so that one change cannot both drop that and go unapproved.
-pub fn insists(live: &Object) -> bool {
-    let own = Procedure::of(&procedure::layer(live));
-    own.has(Setting::Approval)
-}
-
 impl Permit {
     /// `change` is all that tells this change of the object from another.
     pub fn new(
@@ -56,7 +50,7 @@ impl Permit {
         Self {
             object: live.id(),
             window: procedure.get(Setting::Window).map(str::to_owned),
-            needs_approval: procedure.has(Setting::Approval) || insists(live),
+            needs_approval: procedure.has(Setting::Approval),
             digest: digest(&(live.uid(), change))[..DIGEST_LENGTH].to_owned(),
             namespace: namespace.to_owned(),
             name: name.to_owned(),

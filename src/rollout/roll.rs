@@ -56,7 +56,11 @@ pub(super) fn next(seen: &Observed, live: &Workload, rules: RestartRules) -> Rea
                 "pods need a restart that is left to you: {}",
                 names(&ordered)
             );
-            let remedy = "delete them in that order, each once the last one is ready";
+            let mut remedy =
+                "delete them in that order, each once the last one is ready".to_owned();
+            if rules.procedure.has_leader() {
+                remedy += ", and have the leader hand over before it goes";
+            }
             Next::Wait(Wait::new(live.id(), cause).by_person(Reason::RestartLeftToYou, remedy))
         }
     })

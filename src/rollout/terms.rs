@@ -6,8 +6,8 @@ use super::journal::Terms;
 use super::{
     classify, drive,
     intent::Intent,
-    permit::{self, Permit},
-    restarts::{self, RestartRules, comparable},
+    permit::Permit,
+    restarts::{self, RestartCause, RestartRules, comparable},
     snapshots::Snapshots,
 };
 use crate::model::{Restart, Setting, digest, prelude::*};
@@ -43,7 +43,7 @@ pub fn of(
         return Ok(Terms::default());
     };
     let has_settings = !policy.procedure.is_empty() || policy.restart == Restart::Manual;
-    if !(has_settings || drive::is_open(current) || permit::insists(current)) {
+    if !(has_settings || drive::is_open(current)) {
         return Ok(Terms::default());
     }
     let passage = Passage {
@@ -165,8 +165,20 @@ impl Passage<'_> {
         }
         let is_same =
             current.template() == next.template() && current.own_strategy() == next.own_strategy();
-        Ok(!is_same
-            && !restarts::due(seen, current, next, RestartRules::of(intent.policy))?.is_empty())
+        if is_same {
+            return Ok(false);
+        }
+        let due = restarts::due(seen, current, next, RestartRules::of(intent.policy))?;
+        // The revert of a roll that has failed at its first pod: all others run that template.
+        let is_mend = due.iter().all(|due| due.cause == RestartCause::Failing)
+            && next.first_rolling_ordinal() == next.ordinals().start
+            && current.pods(seen)?.iter().any(|pod| {
+                pod.is_ready()
+                    && next
+                        .ordinal_of(pod)
+                        .is_some_and(|n| next.ordinals().contains(&n))
+            });
+        Ok(!due.is_empty() && !is_mend)
     }
 
     fn snapshots(

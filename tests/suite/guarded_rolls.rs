@@ -119,6 +119,24 @@ fn the_guard_runs_commands_for_nobody_who_may_not_and_waits_for_an_approval() {
     );
     assert_eq!(database.members().asked, [""; 0]);
 
+    let misspelt = old.image("redis:8").annotate("windw", "x").set.to_string();
+    let warned = site.ns.try_kubectl(
+        &[
+            "apply",
+            "--dry-run=server",
+            "--warnings-as-errors",
+            "-f",
+            "-",
+        ],
+        &misspelt,
+    );
+    assert!(
+        warned
+            .unwrap_err()
+            .to_string()
+            .contains("did you mean repot.dev/window?")
+    );
+
     let careful = old.annotate("approval", "required");
     send(&careful).unwrap();
     assert!(refusal(&old.image("redis:8")).contains("in an update of its own"));

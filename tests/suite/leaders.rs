@@ -237,8 +237,7 @@ fn the_strategy_comes_back_without_the_state_and_by_hand() {
     site.ns.kubectl(&["delete", "secret", "repot.app"], "");
     site.ns
         .patch(SETS, "redis", json!({"metadata": {"managedFields": [{}]}}));
-    site.apply(&old.image("redis:8").objects());
-    assert_eq!(site.evictions(), LEADER_LAST);
+    site.apply(&Redis::new().image("redis:8").objects());
     site.assert_is_given_back("redis");
 
     interrupt(&old.image("redis:9"));
@@ -322,4 +321,28 @@ fn a_bad_setting_is_refused_with_its_file_and_line() {
         .file(".p/a.yaml", profile)
         .args(&["--profiles", ".p"]);
     site.refuse_run(with_profile).says("a.yaml:4:");
+}
+
+#[test]
+fn drift_is_repaired_and_told_while_another_set_waits_for_a_person() {
+    let led = Redis::new()
+        .spec("replicas", 2)
+        .annotate("ready-command", "true");
+    let manual = Redis::new()
+        .named("manual")
+        .select("app", "manual")
+        .spec("replicas", 1)
+        .annotate("restart", "manual");
+    let site = led.with(manual.set.clone()).deploy("drift-beside");
+    let _database = Database::led_by("", &site);
+    let next = led.image("redis:8").with(manual.image("redis:8").set);
+    let sync = site.repot(&["sync", "--name", "app", "--interval", "1h", "--dir", "app"]);
+    let mut sync = sync.file("app/app.yaml", next.text()).spawn();
+    sync.wait_until_it_says("redis configured");
+    site.ns
+        .kubectl(&["set", "image", "sts/redis", "redis=redis:drift"], "");
+    wait_for("the repair", || {
+        let is_told = sync.output().stderr.matches("evict redis-1").count() == 2;
+        (is_told && site.images()[1..] == ["redis:8"; 2]).then_some(())
+    });
 }

@@ -7,7 +7,7 @@ use crate::support::{
     LEASES, Project, SETS, Site,
     database::{CLOSED, OPEN},
     guard::{example, hasty, with},
-    objects::{annotated, config_map, deployment},
+    objects::{annotated, config_map, deployment, object},
     redis::Redis,
 };
 
@@ -40,8 +40,8 @@ fn a_closed_window_holds_one_workload_and_what_follows_it_while_the_rest_lands()
     project.wait_until(&first, "success");
 
     let before = [site.get(SETS, "redis"), site.get("services", "redis")];
-    let other = other.spec("serviceName", "peers");
-    let held = project.push(&all(&old.select("app", "cache").orphan(), &other, "2").text());
+    let next = old.select("app", "cache").orphan();
+    let held = project.push(&all(&next, &other, "2").text());
     let status = wait_for("the window in the status", || {
         let status = project.repository.statuses(&held).pop()?;
         status
@@ -50,6 +50,8 @@ fn a_closed_window_holds_one_workload_and_what_follows_it_while_the_rest_lands()
             .then_some(status)
     });
     assert!(status.state == "pending" && status.description.contains("-02-29 00:00 UTC"));
+    let other = other.spec("serviceName", "peers");
+    let held = project.push(&all(&next, &other, "2").text());
     site.wait_until("pods", "other-0", "/spec/subdomain", "peers");
     site.ns
         .patch("configmaps", "a", json!({"data": {"k": "drift"}}));
@@ -243,4 +245,30 @@ fn neither_a_dropped_setting_nor_a_deleted_set_gets_past_an_approval() {
         assert_eq!(site.column(SETS, "/spec/updateStrategy/type"), ["OnDelete"]);
         assert_eq!(site.images(), ["redis:7"]);
     }
+}
+
+#[test]
+fn an_annotation_overrides_a_rules_approval_only_for_later_commits_and_a_mend_needs_none() {
+    let old = Redis::new().spec("replicas", 2);
+    let site = old.deploy("rule-approval");
+    let spec =
+        json!({"repo": "x", "rules": [{"match": {"kind": "StatefulSet"}, "approval": "required"}]});
+    let spec = object("repot.dev/v1alpha1", "GitSync", "app", spec).to_string();
+    let apply = |redis: &Redis| {
+        site.applying(&redis.objects())
+            .file(".spec", &spec)
+            .args(&["--spec", ".spec"])
+    };
+    let broken = old.image("redis:broken");
+    apply(&broken.annotate("approval", "none"))
+        .run()
+        .failed()
+        .says("it needs an approval");
+
+    let told = apply(&broken).run().failed().stderr;
+    let approval = told.split("repot approve app ").nth(1).unwrap();
+    let mut repot = apply(&broken).args(&["--approve", &approval[..12]]).spawn();
+    repot.wait_until_it_says("ImagePullBackOff");
+    site.crash(repot);
+    apply(&old).unplanned().run().succeeded();
 }

@@ -23,7 +23,7 @@ impl Run<'_> {
         let (engine, render) = (self.engine, self.render);
         let is_rewritten = self.is_rewritten(&store.state).await;
         self.check_precedence(&store.state, is_rewritten)?;
-        let plan = self.make_plan(store, is_rewritten).await?;
+        let mut plan = self.make_plan(store, is_rewritten).await?;
         let state = &mut store.state;
         // The new inventory may be the first that does not know of these claims.
         let abandoned = decide(&engine.cluster, |seen| {
@@ -44,21 +44,14 @@ impl Run<'_> {
             }
             state.journals.clone_from(journals);
         }
-        self.note(plan.notes);
-        state.inventory = plan.inventory;
+        self.note(std::mem::take(&mut plan.notes));
+        state.inventory = std::mem::take(&mut plan.inventory);
         let enforced = state.render.as_ref().map(|stored| stored.revision.clone());
         let overtaken = enforced.filter(|stored| !state.is_concluded && *stored != render.revision);
         let is_valid = !matches!(plan.followup, Followup::Validate(_));
         if is_valid {
-            // In this order, each approval is noted with the revision that it was for.
-            let used = self.executor.retire_permits(state, &plan.permits).await?;
-            self.note(used.into_iter().filter(|_| self.is_accepted).collect());
-            self.accept(state, matches!(plan.followup, Followup::Finish { .. }));
+            self.take_on(state, &plan).await?;
             state.is_rewritten = is_rewritten;
-            let given = self.executor.note_approvals(state).await?;
-            self.note(given);
-            self.note_idle_approvals(&plan.permits);
-            self.permits = plan.permits;
         }
         store.save().await?;
         if is_valid {
@@ -72,6 +65,22 @@ impl Run<'_> {
             });
         }
         Ok((plan.stages, plan.followup))
+    }
+
+    /// Accepts the revision of a valid plan, with its approvals.
+    async fn take_on(&mut self, state: &mut State, plan: &Plan) -> Result<(), Trouble> {
+        // In this order, each approval is noted with the revision that it was for.
+        let used = self.executor.retire_permits(state, &plan.permits).await?;
+        self.note(used.into_iter().filter(|_| self.is_accepted).collect());
+        self.accept(state, matches!(plan.followup, Followup::Finish { .. }));
+        let given = self.executor.note_approvals(state).await?;
+        self.note(given);
+        self.note_idle_approvals(&plan.permits);
+        self.permits.clone_from(&plan.permits);
+        for drift in &plan.drift {
+            (self.engine.events)(Event::Drifted(drift.clone()));
+        }
+        Ok(())
     }
 
     /// Names those that the run has brought along and no change has, if this is its first valid plan.

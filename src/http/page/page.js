@@ -21,12 +21,15 @@ const id = (sync) => `${sync.namespace}/${sync.name}`;
 
 /** @type {(revisions: Revision[]) => HTMLElement} */
 function table(revisions) {
+  // What a revision waits for changes, and the heading has that.
+  /** @type {(revision: Revision) => string | undefined} */
+  const verdict = ({ health }) => (health?.reason === "WaitingForYou" ? undefined : health?.message);
   const rows = revisions.map((it, index) =>
     html("tr", {},
       html("td", {}, html("code", {}, it.revision.slice(0, 8))),
       html("td", {}, it.subject),
       html("td", {}, badge(it.health?.phase ?? (index === revisions.length - 1 ? "Reconciling" : "Overtaken"))),
-      html("td", { class: "message" }, it.health?.message, ...(it.approvals ?? []).map((words) => html("div", { class: "quiet" }, words))),
+      html("td", { class: "message" }, verdict(it), ...(it.approvals ?? []).map((words) => html("div", { class: "quiet" }, words))),
       html("td", { class: "quiet" }, moment(it.accepted))));
   return html("table", { class: "card" }, ...rows.reverse());
 }
@@ -45,7 +48,7 @@ function show({ syncs, guard, problems, chosen, history, now }) {
   for (const { state, object, message, remedy } of guard) {
     parts.push(html("p", { class: "card" }, badge(state), ` The guard: ${object.kind} ${object.namespace}/${object.name}: ${message}`, remedy && `; ${remedy}`));
   }
-  parts.push(...(history?.timelines ?? []).map((it) => migration(it, now ?? 0)).reverse());
+  parts.push(...(history?.timelines ?? []).toSorted((a, b) => Number(!a.ended) - Number(!b.ended)).map((it) => migration(it, now ?? 0)).reverse());
   if (history?.revisions.length) parts.push(html("h3", {}, "Revisions that passed validation"), table(history.revisions));
   document.querySelector("main")?.replaceChildren(...parts);
 }

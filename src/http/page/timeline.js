@@ -61,7 +61,7 @@ function chart({ samples, steps, ended }, now) {
     label(name, y + LANE / 2 - 3);
     for (const it of stretches(state).filter((it) => it.value)) bar(it, it.value, it.value === "down" ? "not ready" : it.value);
     for (const { from, to } of stretches((it) => (it.pods[name]?.leads ? "leads" : "")).filter((it) => it.value)) {
-      shapes.push(svg("line", { class: "leader", x1: from, x2: to, y1: y + LANE - 5, y2: y + LANE - 5 }, svg("title", {}, `${name} leads`)));
+      shapes.push(svg("line", { class: "leader", x1: from, x2: to, y1: y + LANE - 7.5, y2: y + LANE - 7.5 }, svg("title", {}, `${name} leads`)));
       if (to - from > 150) shapes.push(svg("text", { class: "inside", x: to - 54, y: y + 13 }, "★ leader"));
     }
     y += LANE;

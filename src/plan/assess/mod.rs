@@ -149,6 +149,11 @@ fn existing(
 ) -> Reading<()> {
     let manager = &input.settings.manager();
     adopt::check(seen, input.settings, &object.manifest, &object.body, live)?;
+    if live.is_workload() {
+        let procedure = std::mem::take(&mut object.policy.procedure);
+        object.policy.procedure =
+            procedure.keeping_approval(&input.settings.policy(live).procedure);
+    }
     if let Some(autoscaler) = autoscaler {
         let written = &object.manifest.object;
         object.body = written.edit(|body| body["spec"].forget("replicas"));

@@ -35,7 +35,7 @@ pub fn check(seen: &Observed, assessed: &Assessed) -> Reading<()> {
         .find(is_idle)
         .map(|setting| {
             let cause = format!("a {} has no effect on this kind", setting.name());
-            let remedy = "set it on a StatefulSet, or on the custom resource that owns one";
+            let remedy = "set it on a StatefulSet or a custom resource; a window or an approval fits any workload";
             (
                 setting,
                 Reason::InvalidAnnotation.finding(cause).remedy(remedy),
