@@ -130,7 +130,7 @@ impl Assessed {
     }
 
     /// What someone else has done to an object whose manifest has not changed.
-    fn drift(&self, manager: &str) -> Option<Finding> {
+    pub fn drift(&self, manager: &str) -> Option<Finding> {
         let drift = match (&self.live, &self.verdict) {
             _ if !self.has_matched => return None,
             (None, _) => Reason::Drift.finding("it was deleted"),
@@ -160,7 +160,7 @@ impl Assessed {
             predicted,
             may_restart: is_plain && (is_kept || !self.is_held),
             restores: self.was_matched_last,
-            is_approved: false,
+            owner_is_approved: false,
             policy: &self.policy,
         }
     }
