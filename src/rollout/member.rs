@@ -76,8 +76,9 @@ impl Intent<'_> {
     ) -> Reading<Option<PodWork>> {
         let rules = RestartRules::of(self.policy);
         // A roll is not over before its last pod has caught up.
-        let goes_on =
-            earlier.is_some_and(Member::evicts) && terms.procedure.has(Setting::ReadyCommand);
+        let goes_on = earlier
+            .is_some_and(|earlier| earlier.evicts() && earlier.terms.drives.is_none())
+            && terms.procedure.has(Setting::ReadyCommand);
         if rules.restart != Restart::Manual && (terms.drives.is_some() || goes_on) {
             return Ok(Some(PodWork::Restart));
         }

@@ -99,16 +99,16 @@ impl Passage<'_> {
         if !next.is_set() || intent.swap.is_some_and(|swap| !swap.keeps_pods) {
             return Ok(None);
         }
+        let goes_on = (self.earlier)
+            .is_some_and(|earlier| earlier.change == change && earlier.drives.is_some());
         // Pods without their controller cannot wait for it, so there a permit holds their restarts.
-        let is_rescue = self.live.is_none()
-            || (current.is_driven()
-                && self.earlier.is_some_and(|earlier| earlier.change == change));
-        let is_rescue = is_rescue && intent.policy.procedure.needs_permit();
+        let is_rescue = (self.live.is_none() || goes_on) && intent.policy.procedure.needs_permit();
         let is_wanted =
             |own: &Value| (intent.policy.drives() || is_rescue) && own["type"] != "OnDelete";
         if intent.applies {
             let own = next.own_strategy();
-            if !is_wanted(&own) || !(current.is_driven() || drive::is_owed(seen, current, next)?) {
+            let has_begun = goes_on || current.is_driven();
+            if !is_wanted(&own) || !(has_begun || drive::is_owed(seen, current, next)?) {
                 return Ok(None);
             }
             drive::check(&intent.workload.opened(), &own)?;
