@@ -1,13 +1,9 @@
 //! Runs a command in a pod, as `kubectl exec` does.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::time::Instant;
 
 use futures::StreamExt;
 use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_tungstenite::{
     WebSocketStream,
@@ -18,25 +14,16 @@ use super::{
     Cluster, Trouble,
     transport::{Call, Failure},
 };
-use crate::model::{Age, Command, End, Json, Mask, Ran};
+use crate::model::{Command, End, Json, Mask, Ran};
 
 /// Each message begins with the number of its channel. This one tells how the command has ended.
 const STATUS: u8 = 3;
 const MOST_BYTES: usize = 1 << 20;
-/// How long an answer stands that need not be fresh, or of a command that may still be running.
-const REST: Duration = Duration::from_secs(30);
-
-#[derive(Default)]
-pub struct Answers(Mutex<HashMap<Command, (Instant, Ran)>>);
 
 impl Cluster {
     pub async fn exec(&self, command: &Command) -> Result<Ran, Trouble> {
-        {
-            let mut answers = self.answers.0.lock();
-            answers.retain(|_, (since, _)| since.elapsed() < REST);
-            if let Some((_, ran)) = answers.get(command) {
-                return Ok(ran.clone());
-            }
+        if let Some(ran) = self.answers.standing(command, Instant::now()) {
+            return Ok(ran);
         }
         let mut output = Vec::new();
         // In a box, its state does not swell that of every decision.
@@ -46,10 +33,7 @@ impl Cluster {
         let mask = Mask::new(self.secrets.values().flatten());
         let output = mask.hide(String::from_utf8_lossy(&output).trim());
         let ran = Ran { end, output };
-        if command.age == Age::Recent || matches!(end, End::Overdue | End::Endless) {
-            let entry = (Instant::now(), ran.clone());
-            self.answers.0.lock().insert(command.clone(), entry);
-        }
+        self.answers.note(command, &ran, Instant::now());
         Ok(ran)
     }
 

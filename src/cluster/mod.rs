@@ -1,5 +1,6 @@
 //! The API server, spoken to in raw JSON.
 
+mod answers;
 mod batch;
 mod connection;
 mod credentials;
@@ -23,8 +24,8 @@ use http::Method;
 use serde_json::{Value, json};
 
 use self::{
+    answers::Answers,
     discovery::Discovery,
-    exec::Answers,
     lease::Fence,
     transport::{Call, Retry, Transport},
 };

@@ -143,12 +143,14 @@ fn peers(seen: &Observed, takedown: Takedown) -> Reading<Option<Wait>> {
         return Ok(None);
     }
     // The leader has not been asked yet.
-    let next = if takedown.rules.procedure.has_leader() {
-        "another pod"
+    let cause = if takedown.rules.procedure.has_leader() {
+        "the next restart waits for a pod that is not available".to_owned()
     } else {
-        pod.name()
+        format!(
+            "{} is next to restart, once the other pods are available",
+            pod.name()
+        )
     };
-    let cause = format!("{next} is next to restart, once the other pods are available");
     let missing = missing.map(|ordinal| format!("pod {}-{ordinal} does not exist", set.name()));
     let why = missing.or_else(|| pods::explain_worst(awaited));
     let wait = Wait::new(set.id(), cause).with_reason(Reason::PeersUnavailable);

@@ -1,6 +1,6 @@
 //! Rolls that repot drives: followers first, one handover, and the update strategy given back.
 
-use lab::wait_for;
+use lab::{browse, wait_for};
 use serde_json::json;
 
 use crate::support::{
@@ -71,6 +71,15 @@ fn a_leader_that_changes_by_itself_still_goes_last_and_each_pod_catches_up_first
             .has("exits with 1 in redis-2")
             .then_some(())
     });
+    let mut ui = site.repot(&["ui", "--listen", "127.0.0.1:0"]).spawn();
+    let shown = browse(&format!("http://{}", ui.address()), &[]).unwrap();
+    for text in [
+        "redis-0 leads",
+        "Waiting: StatefulSet",
+        "exits with 1 in redis-2",
+    ] {
+        assert!(shown.contains(text), "no {text} in {shown}");
+    }
     assert_eq!(site.evictions(), ["redis-2"]);
 
     // The last pod has to catch up too.

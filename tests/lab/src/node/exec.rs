@@ -12,7 +12,7 @@ use axum::routing::get;
 use axum_server::tls_rustls::RustlsConfig;
 use futures::{SinkExt, StreamExt};
 use http::StatusCode;
-use http::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY};
+use http::header::{ACCEPT, CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY};
 use http::header::{SEC_WEBSOCKET_PROTOCOL, UPGRADE};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
@@ -99,6 +99,10 @@ async fn accept(
     mut request: Request,
 ) -> Response {
     let headers = request.headers();
+    // As a real kubelet does.
+    if headers.get(ACCEPT).is_some_and(|wanted| wanted != "*/*") {
+        return StatusCode::NOT_ACCEPTABLE.into_response();
+    }
     let is_v4 = (headers.get(SEC_WEBSOCKET_PROTOCOL)).is_some_and(|offer| offer == PROTOCOL);
     let (true, Some(key)) = (is_v4, headers.get(SEC_WEBSOCKET_KEY)) else {
         let refusal = format!("the simulated node speaks only {PROTOCOL} over WebSocket");
