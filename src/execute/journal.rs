@@ -11,7 +11,7 @@ use crate::{
     observe::decide,
     plan::WaveLimit,
     rollout::{
-        self, Demand, Journal, amend,
+        self, Demand, Journal, NextStep, amend,
         journal::{Member, lease},
         sample::known_leaders,
     },
@@ -117,15 +117,7 @@ impl Executor<'_> {
         loop {
             let journal = &store.state.journals[index];
             self.acquire_workloads(journal).await?;
-            let (step, leaders) = decide(&self.client(), |seen| {
-                Ok((
-                    rollout::next_step(journal, seen)?,
-                    known_leaders(seen, journal),
-                ))
-            })
-            .await?;
-            self.leaders
-                .extend(leaders.map(|uids| (journal.members[0].target.id(), uids)));
+            let step = self.next_step(journal).await?;
             let Some(step) = step else {
                 self.pass(store, index, usize::MAX, false);
                 self.sample(store, index).await;
@@ -172,6 +164,20 @@ impl Executor<'_> {
                 Ok(Tick::Moved | Tick::Done) => refused_since = None,
             }
         }
+    }
+
+    /// Also keeps, for the timeline, the leaders that its gates have come to know.
+    async fn next_step(&mut self, journal: &Journal) -> Result<Option<NextStep>, Trouble> {
+        let (step, leaders) = decide(&self.client(), |seen| {
+            Ok((
+                rollout::next_step(journal, seen)?,
+                known_leaders(seen, journal),
+            ))
+        })
+        .await?;
+        self.leaders
+            .extend(leaders.map(|uids| (journal.members[0].target.id(), uids)));
+        Ok(step)
     }
 
     fn tell_of_critical(&self, wait: Wait) {

@@ -70,6 +70,25 @@ fn block_swaps(agenda: &mut Agenda, refusal: &Finding) {
     }
 }
 
+/// Stores a plan's journals in place of the open ones, and removes the approvals that only those had.
+async fn store_journals(
+    executor: &Executor<'_>,
+    store: &mut Store,
+    journals: Vec<Journal>,
+) -> Result<(), Trouble> {
+    let permits: Vec<_> = journals
+        .iter()
+        .flat_map(Journal::permits)
+        .cloned()
+        .collect();
+    if !store.state.permits.is_empty() {
+        executor.acquire().await?;
+    }
+    executor.retire_permits(&mut store.state, &permits).await?;
+    store.state.journals = journals;
+    store.save().await
+}
+
 impl Reconciler {
     pub fn new(guard: Arc<Guard>, cluster: &Cluster, namespace: String, bell: Arc<Notify>) -> Self {
         let id = SyncId::new(
@@ -151,18 +170,7 @@ impl Reconciler {
         if let Some(refusal) = executor.progress.undone_within(settings.timeout) {
             block_swaps(&mut agenda, refusal);
         }
-        let permits: Vec<_> = agenda
-            .journals
-            .iter()
-            .flat_map(Journal::permits)
-            .cloned()
-            .collect();
-        if !store.state.permits.is_empty() {
-            executor.acquire().await?;
-        }
-        executor.retire_permits(&mut store.state, &permits).await?;
-        store.state.journals = agenda.journals;
-        store.save().await?;
+        store_journals(executor, &mut store, agenda.journals).await?;
         let has_notices = self.publish(executor, &store, &agenda.blocked, &[]).await?;
         let chores = decide(cluster, |seen| {
             admission::tidy(seen, namespace, &store.state.journals)

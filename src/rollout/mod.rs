@@ -44,7 +44,7 @@ mod tests;
 pub use build::{Context, build};
 pub use intent::Intent;
 pub use journal::Journal;
-pub use next_step::{Demand, next_step};
+pub use next_step::{Demand, NextStep, next_step};
 pub use sections::steps;
 pub use snapshots::Snapshots;
 pub use steps::Step;

@@ -60,26 +60,9 @@ fn the_guard_runs_commands_for_nobody_who_may_not_and_waits_for_an_approval() {
     let old = Redis::new().spec("replicas", 2);
     site.apply_with_kubectl(&old.objects(), &[]);
     site.wait_until(SETS, "redis", "/status/readyReplicas", 2);
-    site.ns.kubectl(
-        &[
-            "create",
-            "role",
-            "writer",
-            "--verb=*",
-            "--resource=statefulsets",
-        ],
-        "",
-    );
-    site.ns.kubectl(
-        &[
-            "create",
-            "rolebinding",
-            "writer",
-            "--role=writer",
-            "--user=writer",
-        ],
-        "",
-    );
+    let kubectl = |line: &str| site.ns.kubectl(&line.split(' ').collect::<Vec<_>>(), "");
+    kubectl("create role writer --verb=* --resource=statefulsets");
+    kubectl("create rolebinding writer --role=writer --user=writer");
     let send = |redis: &Redis| {
         site.ns
             .try_kubectl(&["apply", "--as=writer", "-f", "-"], &redis.set.to_string())
@@ -88,10 +71,7 @@ fn the_guard_runs_commands_for_nobody_who_may_not_and_waits_for_an_approval() {
     let refusal = |redis: &Redis| send(redis).unwrap_err().to_string();
     assert!(refusal(&old.led().image("redis:8")).contains("writer may not create pods/exec"));
 
-    let annotate = |pair| {
-        site.ns
-            .kubectl(&["annotate", "namespace", site.ns.name(), pair], "")
-    };
+    let annotate = |pair| kubectl(&format!("annotate namespace {} {pair}", site.ns.name()));
     annotate("repot.dev/ready-command=true");
     assert!(refusal(&old.image("redis:8")).contains("runs no command that comes from"));
     annotate("repot.dev/ready-command-");
@@ -100,17 +80,9 @@ fn the_guard_runs_commands_for_nobody_who_may_not_and_waits_for_an_approval() {
     let marks = json!({"guard.repot.dev/roll": "forged", OWN_STRATEGY: "{}", "repot.dev/ready-command": "true"});
     let patch = |marks| {
         let patch = json!({"metadata": {"annotations": marks}}).to_string();
-        site.ns.kubectl(
-            &[
-                "patch",
-                "sts",
-                "redis",
-                "--field-manager=repot/forger",
-                "-p",
-                &patch,
-            ],
-            "",
-        );
+        kubectl(&format!(
+            "patch sts redis --field-manager=repot/forger -p {patch}"
+        ));
     };
     patch(marks);
     site.wait_for_notice("did not come with an update that the guard has seen");

@@ -18,19 +18,8 @@ impl Run<'_> {
         queue: Queue,
     ) -> Result<bool, Stop> {
         let awaits_person = self.executor.progress.waits_for(&waits);
-        // It may be for days, so the run ends. A sync begins another when the change may go on.
-        if awaits_person && waits.iter().any(Wait::is_hold) {
-            return Err(Stop::Stalled(waits));
-        }
-        let has_failed = |wait: &Wait| wait.finding.reason == Reason::SnapshotFailed;
-        if waits.iter().any(has_failed)
-            && waits.iter().all(|wait| wait.for_person || has_failed(wait))
-        {
-            let failures = waits
-                .into_iter()
-                .filter(has_failed)
-                .map(|wait| wait.finding);
-            return Err(Trouble::Refused(failures.collect()).into());
+        if let Some(stop) = verdict(&waits) {
+            return Err(stop);
         }
         self.tell_of_gate(&waits);
         let progress = &*self.executor.progress;
@@ -93,4 +82,25 @@ impl Run<'_> {
         self.turn = Some(turn.ok_or(Stop::Interrupted)?);
         Ok(())
     }
+}
+
+/// Why the run ends at once, if it waits for nothing that time is likely to bring.
+fn verdict(waits: &[Wait]) -> Option<Stop> {
+    let has_failed = |wait: &&Wait| wait.finding.reason == Reason::SnapshotFailed;
+    if !waits
+        .iter()
+        .all(|wait| wait.for_person || has_failed(&wait))
+    {
+        return None;
+    }
+    let failures = waits.iter().filter(has_failed);
+    let failures: Vec<_> = failures.map(|wait| wait.finding.clone()).collect();
+    if !failures.is_empty() {
+        return Some(Trouble::Refused(failures).into());
+    }
+    // A hold may last for days. A sync begins another run when the change may go on.
+    waits
+        .iter()
+        .any(Wait::is_hold)
+        .then(|| Stop::Stalled(waits.to_vec()))
 }

@@ -30,17 +30,7 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
     };
     fs::create_dir_all(bin)?;
     match package {
-        Package::Kubernetes => {
-            let tag = match version.split('.').count() {
-                2 => run(&mut curl(&format!("{KUBERNETES}/stable-{version}.txt")))?,
-                _ => format!("v{version}"),
-            };
-            for name in ["kube-apiserver", "kube-controller-manager", "kubectl"] {
-                let url = format!("{KUBERNETES}/{}/bin/linux/{arch}/{name}", tag.trim());
-                program(&url, &bin.join(name))?;
-            }
-            Ok(())
-        }
+        Package::Kubernetes => kubernetes(version, arch, bin),
         Package::Etcd => {
             let (release, name) = (
                 format!("{ETCD}/v{version}"),
@@ -128,6 +118,18 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
             bail!("it has no download with a checksum: install micromamba, or put it on PATH")
         }
     }
+}
+
+fn kubernetes(version: &str, arch: &str, bin: &Path) -> Result<()> {
+    let tag = match version.split('.').count() {
+        2 => run(&mut curl(&format!("{KUBERNETES}/stable-{version}.txt")))?,
+        _ => format!("v{version}"),
+    };
+    for name in ["kube-apiserver", "kube-controller-manager", "kubectl"] {
+        let url = format!("{KUBERNETES}/{}/bin/linux/{arch}/{name}", tag.trim());
+        program(&url, &bin.join(name))?;
+    }
+    Ok(())
 }
 
 /// Takes one program out of an archive.
