@@ -293,14 +293,15 @@ impl Engine {
         let mut executor =
             Executor::new(&self.cluster, &self.settings, &self.events, &mut progress);
         executor.is_exposed = journals.iter().any(Journal::has_swaps);
-        let secured = if executor.is_exposed {
-            self.secure(&mut executor).await.map(drop)
+        let open = if executor.is_exposed {
+            // A journal that had nothing else left is closed by that.
+            let secured = self.secure(&mut executor).await;
+            secured.map(|store| Journal::still_open(&store.state.journals))
         } else {
-            Ok(())
+            Ok(Journal::still_open(journals))
         };
         executor.release().await;
-        secured?;
-        Ok(Journal::still_open(journals))
+        Ok(open?)
     }
 
     /// Takes the Lease, reads the state and finishes its critical steps.

@@ -147,12 +147,14 @@ fn an_open_rollout_is_finished_by_a_valid_revision_and_may_then_be_left() {
         lone_redis().deploy("still-open"),
         lone_redis().size("2Gi").orphan(),
     );
-    let applying = || site.applying(&next.objects()).unplanned();
-    site.crash(site.hold_at(applying(), ["POST", "/statefulsets"]).0);
+    let applying = |redis: &Redis| site.applying(&redis.objects()).unplanned();
+    // With no pod to wait for, the replacement alone could end the rollout.
+    let stuck = applying(&next.image("redis:broken"));
+    site.crash(site.hold_at(stuck, ["POST", "/statefulsets"]).0);
     (site.applying_text("a: [").run().failed()).says("apply a valid revision to finish it");
     let leave = || site.repot(&["leave", "app"]).run();
     leave().failed().says("finish or revert it first");
-    applying().run().succeeded();
+    applying(&next).run().succeeded();
     leave().succeeded();
     assert_eq!(site.capacities(), ["2Gi"]);
 }
