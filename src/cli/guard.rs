@@ -29,6 +29,7 @@ pub async fn run(
         url: arguments.url,
         certificate_lifetime: arguments.certificate_lifetime,
         profiles: render::profiles(arguments.profiles.profiles.as_deref())?,
+        mover: crate::model::Mover::default(),
         instance: instance(),
         stop: shutdown(output.sink(None))?,
     });

@@ -24,7 +24,7 @@ use self::reconciler::Reconciler;
 use crate::{
     cluster::{Cluster, Depth, Lease, WatchEvent},
     model::{
-        Profile,
+        Mover, Profile,
         guard::{BOARD, CAPTURE, HELD, ROLLING},
         prelude::*,
     },
@@ -43,6 +43,7 @@ pub struct Guard {
     pub url: Option<Url>,
     pub certificate_lifetime: Duration,
     pub profiles: Arc<[Profile]>,
+    pub mover: Mover,
     /// Names this process, and must be no other's name.
     pub instance: String,
     pub stop: CancellationToken,

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Object, Policy, Profile, Rule, Strategy};
+use super::{Mover, Object, Policy, Profile, Rule, Strategy};
 
 /// What tells one sync from every other in a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -85,6 +85,7 @@ pub struct Settings {
     pub interval: Duration,
     /// The digests that whoever runs it approves.
     pub approved: Vec<String>,
+    pub mover: Mover,
 }
 
 impl Settings {
@@ -102,6 +103,7 @@ impl Settings {
             timeout: Duration::from_mins(10),
             interval: Duration::from_mins(1),
             approved: Vec::new(),
+            mover: Mover::default(),
         }
     }
 
