@@ -39,7 +39,7 @@ pub use operator::{Behaviour, Operator};
 pub use process::Port;
 pub use programs::{
     actionlint_program, age_key, helm_program, jq_program, kubectl_program, on_path,
-    promtool_program, renderers_path, ssh_keyscan_program,
+    promtool_program, renderers_path, rsync_program, ssh_keyscan_program,
 };
 pub use proxy::{Attempt, Fault, Proxy};
 pub use real_node::{

@@ -114,7 +114,8 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
         | Package::Coredns
         | Package::Gnupg
         | Package::Openssh
-        | Package::Redis => {
+        | Package::Redis
+        | Package::Rsync => {
             bail!("it has no download with a checksum: install micromamba, or put it on PATH")
         }
     }

@@ -29,6 +29,7 @@ pub(super) enum Package {
     Patroni,
     Prometheus,
     Redis,
+    Rsync,
 }
 
 impl Package {
@@ -110,6 +111,7 @@ impl Package {
             Self::Sops => "sops",
             Self::Prometheus => "prometheus",
             Self::Redis => "redis",
+            Self::Rsync => "rsync",
         }
     }
 
@@ -130,6 +132,7 @@ impl Package {
             // Prometheus is there without promtool.
             Self::Chromium | Self::Patroni | Self::Prometheus => &[],
             Self::Redis => &["redis-server"],
+            Self::Rsync => &["rsync"],
         }
     }
 }

@@ -27,6 +27,7 @@ const SOPS: &str = "3.13.1";
 const POSTGRESQL: &str = "15";
 const PROMETHEUS: &str = "2.42.0";
 const REDIS: &str = "8.8.0";
+const RSYNC: &str = "3.4.4";
 
 pub(crate) struct Kubernetes {
     pub api_server: PathBuf,
@@ -128,6 +129,11 @@ pub fn jq_program() -> Result<PathBuf> {
 /// Installs Prometheus if need be.
 pub fn promtool_program() -> Result<PathBuf> {
     find("promtool", Package::Prometheus, PROMETHEUS)
+}
+
+/// Installs rsync if need be.
+pub fn rsync_program() -> Result<PathBuf> {
+    find("rsync", Package::Rsync, RSYNC)
 }
 
 pub(crate) fn redis(name: &str) -> Result<PathBuf> {
