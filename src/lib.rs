@@ -43,6 +43,8 @@ mod controller;
 
 mod guard;
 
+mod mover;
+
 mod cli;
 
 #[cfg(test)]

@@ -5,7 +5,7 @@
     reason = "these comments are the help, which is plain text"
 )]
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use url::Url;
@@ -74,6 +74,11 @@ pub enum Command {
     /// Give the same migrations to operators, Helm, Flux and Argo CD, as an admission webhook
     #[command(after_help = "Example:\n  repot guard -n repot-system")]
     Guard(GuardArgs),
+    /// Copy volumes and verify the copies. A move runs this in a pod
+    #[command(
+        after_help = "Example:\n  repot mover warm --since 2027-01-02T09:00:00Z --report /dev/termination-log --copy /from /to 1073741824\n\nExit status: 10 the data does not fit; 11 a file cannot be read; 12 the copy differs"
+    )]
+    Mover(MoverArgs),
     /// Show the revisions, health and open migrations of the syncs
     #[command(after_help = "Example:\n  repot status -A")]
     Status(StatusArgs),
@@ -270,6 +275,31 @@ pub struct GuardArgs {
     pub certificate_lifetime: Duration,
     #[command(flatten)]
     pub profiles: ProfileFlag,
+}
+
+#[derive(Args)]
+pub struct MoverArgs {
+    pub pass: Pass,
+    /// A time before the first warm copy began. The last copy compares all that has changed since
+    #[arg(long, value_name = "RFC3339")]
+    pub since: jiff::Timestamp,
+    /// The most bytes a second of a warm copy
+    #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u64).range(1..))]
+    pub bandwidth: Option<u64>,
+    /// Where to write the cause of a failure
+    #[arg(long, value_name = "FILE")]
+    pub report: PathBuf,
+    /// A folder, the folder that becomes its copy, and the bytes that this may hold. Repeat it for more
+    #[arg(long, required = true, num_args = 3, value_names = ["FROM", "TO", "CAPACITY"])]
+    pub copy: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Pass {
+    /// While the source is in use
+    Warm,
+    /// While nothing writes to the source
+    Last,
 }
 
 #[derive(Args)]

@@ -6,6 +6,7 @@ mod args;
 mod controller;
 mod flags;
 mod guard;
+mod mover;
 mod output;
 mod plan;
 mod process;
@@ -65,6 +66,7 @@ fn run(arguments: Arguments, output: &Output) -> anyhow::Result<Exit> {
             | Command::Sync(_)
             | Command::Controller(_)
             | Command::Guard(_)
+            | Command::Mover(_)
             | Command::Leave(_)
     );
     let is_endless = matches!(command, Command::Ui(_));
@@ -107,6 +109,7 @@ async fn dispatch(
         Command::Sync(given) => Box::pin(sync::run(*given, &cluster, output)).await,
         Command::Controller(given) => controller::run(given, &cluster, output).await,
         Command::Guard(given) => guard::run(given, &cluster, output).await,
+        Command::Mover(given) => mover::run(given, output).await,
         Command::Status(given) => status::run(&given, &cluster, output).await,
         Command::Reconcile(given) => steer::reconcile(&given, &cluster, output).await,
         Command::Approve(given) => approve::run(&given, &cluster, output).await,

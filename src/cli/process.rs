@@ -3,7 +3,7 @@
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::model::prelude::*;
+use crate::model::{mover::MoverFailure, prelude::*};
 
 /// How a command ended, when it has said all there is to say.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -12,6 +12,9 @@ pub enum Exit {
     Failed = 1,
     WrongUsage = 2,
     Changes = 3,
+    Full = MoverFailure::Full as isize,
+    Unreadable = MoverFailure::Unreadable as isize,
+    Differs = MoverFailure::Differs as isize,
 }
 
 /// A name that no other process has. A container's host name and process id are the same after a

@@ -41,6 +41,7 @@ mod manual;
 mod marks;
 mod masking;
 mod migration;
+mod mover;
 mod mutation;
 mod node_ports;
 mod operators;

@@ -12,6 +12,7 @@ mod project;
 pub mod redis;
 mod repot;
 pub mod tools;
+pub mod volumes;
 
 pub use controller::{GITSYNCS, Tenant, install};
 use lab::{Fault, Lab, Namespace, Proxy, Request, wait_for};
