@@ -31,6 +31,7 @@ mod in_use;
 mod intent;
 mod interruption;
 mod kubeconfig;
+mod lab_node;
 mod leaders;
 mod leave;
 mod limits;

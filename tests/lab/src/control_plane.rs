@@ -2,6 +2,7 @@
 
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use rcgen::KeyPair;
@@ -25,7 +26,7 @@ pub(crate) struct ControlPlane {
     pub api_server: Server,
     _etcd: Server,
     _ports: [Port; 3],
-    pub folder: Folder,
+    pub folder: Arc<Folder>,
 }
 
 impl ControlPlane {
@@ -64,7 +65,7 @@ impl ControlPlane {
             api_server,
             _etcd: etcd,
             _ports: ports,
-            folder,
+            folder: Arc::new(folder),
         })
     }
 }
@@ -139,7 +140,7 @@ fn api_server(
         // The watch cache forgets its history in a restart. The kinds that the feed follows are
         // watched in etcd instead, which keeps all of it, so that a watch can always resume.
         "--etcd-compaction-interval=0",
-        "--watch-cache-sizes=pods#0,persistentvolumeclaims#0,services#0",
+        "--watch-cache-sizes=pods#0,persistentvolumeclaims#0,persistentvolumes#0,services#0",
         "--watch-cache-sizes=statefulsets.apps#0,endpointslices.discovery.k8s.io#0",
     ];
     Server::new("kube-apiserver", folder, program, &arguments, &[])

@@ -11,7 +11,7 @@ use kube::core::WatchEvent;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 
-use crate::api::{Api, collection, member, status_code};
+use crate::api::{Api, collection, status_code};
 use crate::credentials::secret;
 use crate::object::{Kind, Object};
 use crate::wait::PATIENCE;
@@ -79,7 +79,8 @@ impl Feed {
     async fn pass_marker(&self, kind: Kind) -> Result<()> {
         let mut marker = marker(kind);
         marker["metadata"] = json!({"name": "marker", "annotations": {"nonce": secret()?}});
-        let path = member(kind.resource(), MARKERS, "marker");
+        let namespace = kind.is_namespaced().then_some(MARKERS);
+        let path = collection(kind.resource(), namespace) + "/marker";
         let written = self.api.apply(&path, &marker).await?.revision();
 
         let mut positions = self.positions[kind as usize].subscribe();
@@ -159,6 +160,12 @@ fn marker(kind: Kind) -> Value {
             "volumeName": "none",
             "accessModes": ["ReadWriteOnce"],
             "resources": {"requests": {"storage": "1"}},
+        }}),
+        Kind::PersistentVolume => json!({"apiVersion": "v1", "spec": {
+            "storageClassName": "marker",
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "1"},
+            "csi": {"driver": "marker", "volumeHandle": "marker"},
         }}),
         Kind::Service => json!({"apiVersion": "v1", "spec": {"clusterIP": "None"}}),
         Kind::StatefulSet => json!({"apiVersion": "apps/v1", "spec": {

@@ -25,16 +25,18 @@ use crate::{Namespace, Request, audit, node, wait_for};
 ///
 /// | StorageClass | A larger request |
 /// |---|---|
-/// | `standard` (default) | is met after about 200 ms |
+/// | `standard` (default), `fast`, `late` | is met after about 200 ms |
 /// | `fixed` | is refused |
 /// | `offline` | is `FileSystemResizePending` until a pod that mounts the claim next starts |
 ///
+/// `late` is `WaitForFirstConsumer`. Every class has the reclaim policy `Delete`.
 /// A claim gets another attributes class after about 200 ms, whether that class exists or not.
 pub struct Lab {
     // Fields drop in order: the node and the feed end with the runtime, before the servers.
     pub(crate) runtime: Runtime,
     pub(crate) api: Api,
     pub(crate) feed: Arc<Feed>,
+    pub(crate) node: Arc<node::Node>,
     pub(crate) control_plane: ControlPlane,
     pub(crate) stalled: AtomicBool,
     pub(crate) exec_handlers: node::Handlers,
@@ -64,11 +66,11 @@ impl Lab {
         api_server.start(|| runtime.block_on(api.is_ready()))?;
 
         let feed = runtime.block_on(Feed::start(api.clone()))?;
-        runtime.block_on(node::start(api.clone(), &feed, pods))?;
+        let folder = control_plane.folder.clone();
+        let node = runtime.block_on(node::start(api.clone(), &feed, pods, folder))?;
         let exec_handlers = node::Handlers::default();
         if pods == node::Pods::Simulated {
-            let certificates = control_plane.folder.path();
-            runtime.block_on(node::serve_exec(&api, certificates, exec_handlers.clone()))?;
+            runtime.block_on(node::serve(&node, exec_handlers.clone()))?;
         }
         runtime.block_on(create_namespace(&api, MARKERS))?;
         let controllers = &control_plane.controllers;
@@ -77,6 +79,7 @@ impl Lab {
             runtime,
             api,
             feed,
+            node,
             control_plane,
             stalled: AtomicBool::default(),
             exec_handlers,

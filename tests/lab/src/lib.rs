@@ -34,7 +34,7 @@ pub use browser::browse;
 pub use gitea::{Gitea, PgpKey, Repository, SshKey, Status};
 pub use lab::Lab;
 pub use namespace::Namespace;
-pub use node::{Exec, Reply};
+pub use node::{Exec, Reply, Run};
 pub use operator::{Behaviour, Operator};
 pub use process::Port;
 pub use programs::{

@@ -16,7 +16,7 @@ use crate::{Exec, Lab, Reply, Request, Witness, audit};
 ///
 /// A `resource` is `pods` in the core group, and `apps/v1/statefulsets` in any other.
 pub struct Namespace<'a> {
-    lab: &'a Lab,
+    pub(crate) lab: &'a Lab,
     name: String,
     /// The length of the audit log before the namespace existed.
     log_start: u64,

@@ -6,24 +6,31 @@ use serde_json::Value;
 pub(crate) enum Kind {
     Pod,
     PersistentVolumeClaim,
+    PersistentVolume,
     Service,
     StatefulSet,
     EndpointSlice,
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Pod,
         Self::PersistentVolumeClaim,
+        Self::PersistentVolume,
         Self::Service,
         Self::StatefulSet,
         Self::EndpointSlice,
     ];
 
+    pub fn is_namespaced(self) -> bool {
+        self != Self::PersistentVolume
+    }
+
     pub fn resource(self) -> &'static str {
         match self {
             Self::Pod => "pods",
             Self::PersistentVolumeClaim => "persistentvolumeclaims",
+            Self::PersistentVolume => "persistentvolumes",
             Self::Service => "services",
             Self::StatefulSet => "apps/v1/statefulsets",
             Self::EndpointSlice => "discovery.k8s.io/v1/endpointslices",
@@ -65,6 +72,34 @@ pub(crate) trait Object {
 
     fn is_serving(&self) -> bool {
         self.has_condition("Ready") && !self.is_terminating()
+    }
+
+    fn is_finished(&self) -> bool {
+        matches!(self.text("/status/phase"), "Succeeded" | "Failed")
+    }
+
+    fn is_bound(&self) -> bool {
+        self.text("/status/phase") == "Bound"
+    }
+
+    /// Of a pod.
+    fn claim_names(&self) -> impl Iterator<Item = &str> {
+        let volumes = self.items("/spec/volumes").iter();
+        volumes.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
+    }
+
+    /// The name of the claim behind one of a pod's `volumeMounts`.
+    fn claim_of(&self, mount: &Value) -> Option<&str> {
+        let mut volumes = self.items("/spec/volumes").iter();
+        let volume = volumes.find(|volume| volume["name"] == mount["name"])?;
+        volume["persistentVolumeClaim"]["claimName"].as_str()
+    }
+
+    /// Whether a volume is bound to the claim, or reserved for its name.
+    fn refers_to(&self, claim: &Value) -> bool {
+        self.text("/spec/claimRef/name") == claim.name()
+            && self.text("/spec/claimRef/namespace") == claim.namespace()
+            && ["", claim.uid()].contains(&self.text("/spec/claimRef/uid"))
     }
 }
 

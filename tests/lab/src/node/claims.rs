@@ -6,20 +6,22 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Latest, Node, Pods, insist, once};
+use super::{Latest, Node, insist, once, volumes};
 use crate::api::{Api, collection, member};
-use crate::feed::Change;
 use crate::object::Object;
 
 pub(super) const DRIVER: &str = "disk.lab.test";
 const GROW: Duration = Duration::from_millis(200);
 const RESIZE_PENDING: &str = "FileSystemResizePending";
 const ATTRIBUTES: &str = "/spec/volumeAttributesClassName";
-const REQUEST: &str = "/spec/resources/requests/storage";
+pub(super) const REQUEST: &str = "/spec/resources/requests/storage";
+pub(super) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const CLASSES: &str = "storage.k8s.io/v1/storageclasses";
+const LATE: &str = "WaitForFirstConsumer";
 
 pub(super) async fn create_classes(api: &Api) -> Result<()> {
-    let classes = collection("storage.k8s.io/v1/storageclasses", None);
-    for (name, expandable) in [("standard", true), ("fixed", false), ("offline", true)] {
+    let classes = collection(CLASSES, None);
+    for name in ["standard", "fast", "fixed", "offline", "late"] {
         let default = (name == "standard").to_string();
         let class = json!({
             "metadata": {
@@ -27,21 +29,26 @@ pub(super) async fn create_classes(api: &Api) -> Result<()> {
                 "annotations": {"storageclass.kubernetes.io/is-default-class": default},
             },
             "provisioner": DRIVER,
-            "allowVolumeExpansion": expandable,
+            "allowVolumeExpansion": name != "fixed",
+            "volumeBindingMode": if name == "late" { LATE } else { "Immediate" },
         });
         api.create(&classes, &class).await?;
     }
     Ok(())
 }
 
-pub(super) async fn tend(node: Arc<Node>, mut latest: Latest) -> Option<()> {
-    // The binder asks for a volume with this annotation, once it has found the claim's class.
-    let asked = "/metadata/annotations/volume.kubernetes.io~1storage-provisioner";
-    let claim = once(&mut latest, |claim| !claim.text(asked).is_empty()).await?;
-    let volumes = collection("persistentvolumes", None);
-    let volume = volume(&claim, node.pods);
-    insist(|| node.api.create(&volumes, &volume)).await;
+pub(super) async fn class(node: &Node, claim: &Value) -> Option<Value> {
+    let name = claim["spec"]["storageClassName"].as_str();
+    let path = collection(CLASSES, None) + "/" + name.filter(|name| !name.is_empty())?;
+    insist(|| node.api.get(&path)).await
+}
 
+pub(super) fn binds_late(class: &Value) -> bool {
+    class["volumeBindingMode"] == LATE
+}
+
+pub(super) async fn tend(node: Arc<Node>, mut latest: Latest) -> Option<()> {
+    volumes::provide(&node, &mut latest).await?;
     let due = |claim: &Value| {
         lacks_attributes(claim) || (is_too_small(claim) && !claim.has_condition(RESIZE_PENDING))
     };
@@ -66,35 +73,12 @@ pub(super) async fn tend(node: Arc<Node>, mut latest: Latest) -> Option<()> {
     }
 }
 
-pub(super) fn note_binding(node: &Node, change: &Change) {
-    let claim = &change.object;
-    let key = (claim.namespace().to_owned(), claim.name().to_owned());
-    let usable = is_bound(claim) && !claim.is_terminating() && !change.deleted;
-    node.bound_claims.send_if_modified(|bound| {
-        if usable {
-            bound.insert(key)
-        } else {
-            bound.remove(&key)
-        }
-    });
-}
-
-pub(super) async fn wait_until_bound(node: &Node, pod: &Value) {
-    let needed: Vec<_> = claim_names(pod)
-        .map(|name| (pod.namespace().to_owned(), name.to_owned()))
-        .collect();
-    let mut bound = node.bound_claims.subscribe();
-    let all_bound = bound.wait_for(|bound| needed.iter().all(|claim| bound.contains(claim)));
-    all_bound.await.expect("the node holds the sender");
-}
-
 /// Finishes the offline resizes of a pod that is starting. It reads the live claims and does not
 /// ask for the condition, so a restart right after a resize always counts.
-pub(super) async fn mount(node: &Node, pod: &Value) {
-    for name in claim_names(pod) {
-        let path = member("persistentvolumeclaims", pod.namespace(), name);
+pub(super) async fn mount(node: &Node, claims: &[Value]) {
+    for claim in claims.iter().filter(|claim| is_offline(claim)) {
+        let path = member("persistentvolumeclaims", claim.namespace(), claim.name());
         while let Some(claim) = insist(|| node.api.get(&path)).await
-            && is_offline(&claim)
             && is_too_small(&claim)
         {
             grow(node, &claim).await;
@@ -105,7 +89,7 @@ pub(super) async fn mount(node: &Node, pod: &Value) {
 async fn grow(node: &Node, claim: &Value) {
     let capacity = json!({"storage": claim.text(REQUEST)});
     let volumes = collection("persistentvolumes", None);
-    let path = format!("{volumes}/{}", volume_name(claim));
+    let path = format!("{volumes}/{}", claim.text("/spec/volumeName"));
     let changes = json!({"spec": {"capacity": capacity}});
     insist(|| node.api.merge(&path, &changes)).await;
     write_status(
@@ -124,47 +108,8 @@ async fn write_status(node: &Node, claim: &Value, status: Value) {
     insist(|| node.api.merge(&path, &changes)).await;
 }
 
-fn volume(claim: &Value, pods: Pods) -> Value {
-    let name = volume_name(claim);
-    let (kind, source) = match pods {
-        Pods::Simulated => ("csi", json!({"driver": DRIVER, "volumeHandle": name})),
-        Pods::Real => {
-            let path = format!("/var/lib/volumes/{name}");
-            (
-                "hostPath",
-                json!({"path": path, "type": "DirectoryOrCreate"}),
-            )
-        }
-    };
-    json!({
-        "metadata": {"name": name},
-        "spec": {
-            "claimRef": {"namespace": claim.namespace(), "name": claim.name(), "uid": claim.uid()},
-            "capacity": {"storage": claim.text(REQUEST)},
-            "accessModes": claim["spec"]["accessModes"],
-            "volumeMode": claim["spec"]["volumeMode"],
-            "storageClassName": claim["spec"]["storageClassName"],
-            "volumeAttributesClassName": claim["spec"]["volumeAttributesClassName"],
-            kind: source,
-        },
-    })
-}
-
-fn volume_name(claim: &Value) -> String {
-    format!("pvc-{}", claim.uid())
-}
-
-fn claim_names(pod: &Value) -> impl Iterator<Item = &str> {
-    let volumes = pod.items("/spec/volumes").iter();
-    volumes.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
-}
-
-pub(super) fn is_bound(claim: &Value) -> bool {
-    claim.text("/status/phase") == "Bound"
-}
-
 fn lacks_attributes(claim: &Value) -> bool {
-    is_bound(claim)
+    claim.is_bound()
         && !claim.text(ATTRIBUTES).is_empty()
         && claim.text(ATTRIBUTES) != claim.text("/status/currentVolumeAttributesClassName")
 }
@@ -173,10 +118,18 @@ fn is_offline(claim: &Value) -> bool {
     claim.text("/spec/storageClassName") == "offline"
 }
 
-/// The capacity of a volume made here is a copy of an earlier request, and the server refuses a
-/// request below the capacity. So any difference is growth.
 fn is_too_small(claim: &Value) -> bool {
-    is_bound(claim)
-        && claim.text("/spec/volumeName") == volume_name(claim)
-        && claim.text(REQUEST) != claim.text("/status/capacity/storage")
+    claim.is_bound() && bytes(claim.text(REQUEST)) > bytes(claim.text("/status/capacity/storage"))
+}
+
+/// Of a quantity as the API server writes it.
+fn bytes(quantity: &str) -> f64 {
+    let number = quantity.trim_end_matches(char::is_alphabetic);
+    let suffix = &quantity[number.len()..];
+    let base: f64 = if suffix.ends_with('i') { 1024. } else { 1000. };
+    let power = (-1..)
+        .zip(["m", "", "k", "M", "G", "T", "P", "E"])
+        .find(|(_, unit)| *unit == suffix.trim_end_matches('i').replace('K', "k"))
+        .map_or(0, |(power, _)| power);
+    number.parse().unwrap_or(0.) * base.powi(power)
 }

@@ -1,15 +1,13 @@
 //! The kubelet's `/exec`, in the WebSocket protocol `v4.channel.k8s.io`. It runs no process.
 
 use std::collections::HashMap;
-use std::path::Path as FilePath;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use axum::Router;
 use axum::extract::{Path, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum_server::tls_rustls::RustlsConfig;
 use futures::{SinkExt, StreamExt};
 use http::StatusCode;
 use http::header::{ACCEPT, CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY};
@@ -18,13 +16,12 @@ use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use reqwest::Url;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
-use crate::process::Port;
+use super::lock;
 
 const PROTOCOL: &str = "v4.channel.k8s.io";
 const STDOUT: u8 = 1;
@@ -58,39 +55,21 @@ pub(crate) struct Handlers(Arc<Mutex<HashMap<String, Handler>>>);
 
 impl Handlers {
     pub fn set(&self, namespace: &str, handler: Handler) {
-        self.lock().insert(namespace.to_owned(), handler);
+        lock(&self.0).insert(namespace.to_owned(), handler);
     }
 
     async fn reply(&self, namespace: &str, exec: Exec) -> Result<Reply> {
-        let Some(handler) = self.lock().get(namespace).cloned() else {
+        let Some(handler) = lock(&self.0).get(namespace).cloned() else {
             return Ok(Reply::Exit(NOT_FOUND, String::new()));
         };
         Ok(tokio::task::spawn_blocking(move || handler(&exec)).await?)
     }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Handler>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
-/// Listens with the certificate in `folder`. Gives the part of the Node's status that says where.
-pub(super) async fn serve(folder: &FilePath, handlers: Handlers) -> Result<Value> {
-    let port = Port::reserve()?;
-    let address = port.address();
-    let listener = TcpListener::bind(address).await?.into_std()?;
-    let tls = RustlsConfig::from_pem_file(folder.join("server.crt"), folder.join("server.key"));
-    let server = axum_server::from_tcp_rustls(listener, tls.await?)?;
-    let routes = Router::new()
+pub(super) fn routes(handlers: Handlers) -> Router {
+    Router::new()
         .route("/exec/{namespace}/{pod}/{container}", get(accept))
-        .with_state(handlers);
-    tokio::spawn(async move {
-        let _reserved = port;
-        server.serve(routes.into_make_service()).await
-    });
-    Ok(json!({
-        "addresses": [{"type": "InternalIP", "address": address.ip()}],
-        "daemonEndpoints": {"kubeletEndpoint": {"Port": address.port()}},
-    }))
+        .with_state(handlers)
 }
 
 async fn accept(

@@ -1,31 +1,41 @@
 //! A simulated node: scheduler, kubelet and storage driver in one. It runs no container.
 //!
-//! Each pod and claim gets a task that takes it through its life once. The node does not put
+//! Each pod, claim and volume gets a task that takes it through its life once. The node does not put
 //! back a status that a test has changed.
 
 mod claims;
+mod controls;
 mod exec;
+mod logs;
 mod pods;
+mod programs;
+mod scheduler;
 mod snapshot_api;
 mod snapshots;
+mod status;
+mod volumes;
 
-use std::collections::{HashMap, HashSet};
-use std::path::Path;
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
+use axum_server::tls_rustls::RustlsConfig;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 
 use crate::api::{Api, collection, status_code};
 use crate::feed::{Change, Feed};
 use crate::object::{Kind, Object};
+use crate::process::{Folder, Port};
 
+use controls::Tenant;
 pub(crate) use exec::Handlers;
 pub use exec::{Exec, Reply};
+pub use programs::Run;
 
 pub(crate) const NAME: &str = "lab-node";
 
@@ -39,16 +49,45 @@ pub(crate) enum Pods {
     Real,
 }
 
-struct Node {
+pub(crate) struct Node {
     api: Api,
     pods: Pods,
-    /// By namespace and name.
-    bound_claims: watch::Sender<HashSet<(String, String)>>,
+    folder: Arc<Folder>,
+    /// By namespace.
+    tenants: Mutex<HashMap<String, Arc<Tenant>>>,
+    /// By UID.
+    volumes: Mutex<HashMap<String, Arc<Value>>>,
     pods_started: AtomicU32,
 }
 
+impl Node {
+    fn tenant(&self, namespace: &str) -> Arc<Tenant> {
+        let mut tenants = lock(&self.tenants);
+        tenants.entry(namespace.to_owned()).or_default().clone()
+    }
+
+    fn note(&self, change: &Change) {
+        let object = &change.object;
+        if change.kind == Kind::PersistentVolume {
+            let mut volumes = lock(&self.volumes);
+            if change.deleted {
+                volumes.remove(object.uid());
+            } else {
+                volumes.insert(object.uid().to_owned(), object.clone());
+            }
+        } else if change.kind != Kind::Pod || change.deleted || object.is_finished() {
+            self.tenant(object.namespace()).news.send_replace(());
+        }
+    }
+}
+
 /// Must run before any pod or claim exists: the node learns of them from the feed alone.
-pub(crate) async fn start(api: Api, feed: &Feed, pods: Pods) -> Result<()> {
+pub(crate) async fn start(
+    api: Api,
+    feed: &Feed,
+    pods: Pods,
+    folder: Arc<Folder>,
+) -> Result<Arc<Node>> {
     let nodes = collection("nodes", None);
     let node = json!({
         "metadata": {
@@ -66,18 +105,34 @@ pub(crate) async fn start(api: Api, feed: &Feed, pods: Pods) -> Result<()> {
     let node = Arc::new(Node {
         api,
         pods,
-        bound_claims: watch::Sender::default(),
+        folder,
+        tenants: Mutex::default(),
+        volumes: Mutex::default(),
         pods_started: AtomicU32::default(),
     });
-    tokio::spawn(dispatch(node, feed.subscribe(None)));
-    Ok(())
+    tokio::spawn(dispatch(node.clone(), feed.subscribe(None)));
+    Ok(node)
 }
 
-/// Has the API server send the commands for the node's pods to `handlers`.
-pub(crate) async fn serve_exec(api: &Api, certificates: &Path, handlers: Handlers) -> Result<()> {
-    let status = exec::serve(certificates, handlers).await?;
+/// Listens as a kubelet, and tells the API server where. Commands for pods go to `handlers`.
+pub(crate) async fn serve(node: &Arc<Node>, handlers: Handlers) -> Result<()> {
+    let port = Port::reserve()?;
+    let address = port.address();
+    let listener = TcpListener::bind(address).await?.into_std()?;
+    let folder = node.folder.path();
+    let tls = RustlsConfig::from_pem_file(folder.join("server.crt"), folder.join("server.key"));
+    let server = axum_server::from_tcp_rustls(listener, tls.await?)?;
+    let routes = exec::routes(handlers).merge(logs::routes(node.clone()));
+    tokio::spawn(async move {
+        let _reserved = port;
+        server.serve(routes.into_make_service()).await
+    });
+    let status = json!({
+        "addresses": [{"type": "InternalIP", "address": address.ip()}],
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": address.port()}},
+    });
     let path = format!("{}/{NAME}/status", collection("nodes", None));
-    api.merge(&path, &json!({"status": status})).await?;
+    node.api.merge(&path, &json!({"status": status})).await?;
     Ok(())
 }
 
@@ -86,9 +141,10 @@ async fn dispatch(node: Arc<Node>, mut changes: mpsc::UnboundedReceiver<Change>)
     while let Some(change) = changes.recv().await {
         match change.kind {
             Kind::Pod if node.pods == Pods::Simulated => {}
-            Kind::PersistentVolumeClaim => claims::note_binding(&node, &change),
+            Kind::PersistentVolumeClaim | Kind::PersistentVolume => {}
             _ => continue,
         }
+        node.note(&change);
         let uid = change.object.uid().to_owned();
         if change.deleted {
             tended.remove(&uid);
@@ -97,11 +153,11 @@ async fn dispatch(node: Arc<Node>, mut changes: mpsc::UnboundedReceiver<Change>)
         } else {
             let (sender, latest) = watch::channel(change.object);
             tended.insert(uid, sender);
-            if change.kind == Kind::Pod {
-                tokio::spawn(pods::tend(node.clone(), latest));
-            } else {
-                tokio::spawn(claims::tend(node.clone(), latest));
-            }
+            match change.kind {
+                Kind::Pod => tokio::spawn(pods::tend(node.clone(), latest)),
+                Kind::PersistentVolume => tokio::spawn(volumes::reclaim(node.clone(), latest)),
+                _ => tokio::spawn(claims::tend(node.clone(), latest)),
+            };
         }
     }
 }
@@ -129,6 +185,10 @@ async fn insist<F: Future<Output = Result<Value>>>(request: impl Fn() -> F) -> O
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn now() -> String {

@@ -8,133 +8,97 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{Latest, NAME, Node, claims, insist, now, once};
+use super::programs::Launch;
+use super::status::{self, Container, Ending};
+use super::{Latest, Node, claims, insist, now, once, scheduler};
 use crate::api::member;
 use crate::object::Object;
+use crate::process::Job;
 
 const START: Duration = Duration::from_millis(300);
 const SLOW_START: Duration = Duration::from_secs(5);
 const STOP: Duration = Duration::from_millis(100);
+/// A pod with this finalizer stands for one that takes long to stop.
+const DRAINING: &str = "example.com/drain";
 
 /// From the range set aside for benchmarks, which routes nowhere. An EndpointSlice would refuse
 /// a loopback address.
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
-#[derive(Clone, Copy, PartialEq)]
-enum Container {
-    Creating,
-    Unpullable,
-    Crashing,
-    Ready,
-}
-
-impl Container {
-    fn outcome(image: &str) -> Self {
-        if image.contains("broken") {
-            Self::Unpullable
-        } else if image.contains("crash") {
-            Self::Crashing
-        } else {
-            Self::Ready
-        }
-    }
-
-    fn status(self, spec: &Value, now: &str) -> Value {
-        let state = match self {
-            Self::Creating => json!({"waiting": {"reason": "ContainerCreating"}}),
-            Self::Unpullable => json!({"waiting": {
-                "reason": "ImagePullBackOff",
-                "message": format!("Back-off pulling image {}", spec["image"]),
-            }}),
-            Self::Crashing => json!({"waiting": {
-                "reason": "CrashLoopBackOff",
-                "message": "back-off 10s restarting failed container",
-            }}),
-            Self::Ready => json!({"running": {"startedAt": now}}),
-        };
-        json!({
-            "name": spec["name"],
-            "image": spec["image"],
-            "imageID": "",
-            "state": state,
-            "ready": self == Self::Ready,
-            "started": self == Self::Ready,
-            "restartCount": if self == Self::Crashing { 3 } else { 0 },
-        })
-    }
-}
-
 pub(super) async fn tend(node: Arc<Node>, mut latest: Latest) -> Option<()> {
-    let pod = latest.borrow().clone();
-    let path = member("pods", pod.namespace(), pod.name());
+    let mut job = None;
+    let updates = latest.clone();
     tokio::select! {
         biased;
         _ = once(&mut latest, Object::is_terminating) => {}
-        () = start(&node, &pod, &path) => {}
+        _ = live(&node, updates, &mut job) => {}
     }
-    once(&mut latest, Object::is_terminating).await?;
+    let pod = once(&mut latest, Object::is_terminating).await?;
+    // The API server ends a pod that is on no node.
+    if pod.text("/spec/nodeName").is_empty() {
+        return None;
+    }
+    let tenant = node.tenant(pod.namespace());
+    tenant.until_reachable().await;
+    if let Some(job) = &mut job {
+        job.kill().await;
+    }
     sleep(STOP).await;
+    let pod = latest.borrow().clone();
+    let finalizers = pod.items("/metadata/finalizers");
+    // Without a finalizer the pod is gone before anyone could read this.
+    if !finalizers.is_empty() && !finalizers.contains(&DRAINING.into()) && !pod.is_finished() {
+        report(
+            &node,
+            &pod,
+            &status::ended(&pod, &Ending::on_deletion(&pod)),
+        )
+        .await;
+    }
+    tenant.until_reachable().await;
+    let path = member("pods", pod.namespace(), pod.name());
     let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
     insist(|| node.api.delete(&path, &options)).await.map(drop)
 }
 
-/// Every write names the UID, since a StatefulSet's next pod has the same name.
-async fn start(node: &Node, pod: &Value, path: &str) {
-    claims::wait_until_bound(node, pod).await;
+/// Takes the pod as far as it gets without being deleted.
+async fn live(node: &Node, mut latest: Latest, job: &mut Option<Job>) -> Option<()> {
+    let is_ungated = |pod: &Value| pod.items("/spec/schedulingGates").is_empty();
+    let pod = once(&mut latest, is_ungated).await?;
     if pod.text("/spec/nodeName").is_empty() {
-        let path = format!("{path}/binding");
-        let binding = json!({
-            "metadata": {"name": pod.name(), "uid": pod.uid()},
-            "target": {"name": NAME},
-        });
-        insist(|| node.api.create(&path, &binding)).await;
+        scheduler::schedule(node, &pod).await;
     }
-    claims::mount(node, pod).await;
+    let tenant = node.tenant(pod.namespace());
+    tenant.until_reachable().await;
+    let claims = scheduler::mountable_claims(node, &pod).await;
+    claims::mount(node, &claims).await;
 
-    let path = format!("{path}/status");
     let number = node.pods_started.fetch_add(1, Ordering::Relaxed);
     let address = Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + number).to_string();
-    let mut creating = status(pod, |_| Container::Creating);
+    let mut creating = status::started(&pod, |_| Container::Creating);
     creating["status"]["podIP"] = json!(address);
     creating["status"]["podIPs"] = json!([{"ip": address}]);
     creating["status"]["startTime"] = json!(now());
-    insist(|| node.api.merge(&path, &creating)).await;
+    report(node, &pod, &creating).await;
 
     let mut containers = pod.items("/spec/containers").iter();
     let slow = containers.any(|container| container.text("/image").contains("slow"));
     sleep(if slow { SLOW_START } else { START }).await;
-    let started = status(pod, Container::outcome);
-    insist(|| node.api.merge(&path, &started)).await;
+    let pod = latest.borrow().clone();
+    let Some(launch) = Launch::of(&tenant, &pod).await else {
+        let started = status::started(&pod, Container::outcome);
+        return report(node, &pod, &started).await.map(drop);
+    };
+    // Before the process starts, so that it runs only while its pod is seen to run.
+    let running = status::started(&pod, |_| Container::Ready);
+    let answer = report(node, &pod, &running).await?;
+    let ending = launch.finish(node, &claims, job).await;
+    report(node, &pod, &status::ended(&answer, &ending)).await;
+    Some(())
 }
 
-fn status(pod: &Value, state_of: impl Fn(&str) -> Container) -> Value {
-    let now = now();
-    let (states, statuses): (Vec<_>, Vec<_>) = pod
-        .items("/spec/containers")
-        .iter()
-        .map(|spec| {
-            let state = state_of(spec.text("/image"));
-            (state, state.status(spec, &now))
-        })
-        .unzip();
-    let pending = states.contains(&Container::Creating) || states.contains(&Container::Unpullable);
-    let ready = states.iter().all(|state| *state == Container::Ready);
-    let conditions = [
-        ("PodScheduled", true),
-        ("Initialized", true),
-        ("ContainersReady", ready),
-        ("Ready", ready),
-    ]
-    .map(|(name, holds)| {
-        let value = if holds { "True" } else { "False" };
-        json!({"type": name, "status": value, "lastTransitionTime": now})
-    });
-    json!({
-        "metadata": {"uid": pod.uid()},
-        "status": {
-            "phase": if pending { "Pending" } else { "Running" },
-            "conditions": conditions,
-            "containerStatuses": statuses,
-        },
-    })
+async fn report(node: &Node, pod: &Value, status: &Value) -> Option<Value> {
+    node.tenant(pod.namespace()).until_reachable().await;
+    let path = member("pods", pod.namespace(), pod.name()) + "/status";
+    insist(|| node.api.merge(&path, status)).await
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::snapshot_api::{self, DEFAULT_CLASS, SNAPSHOTS};
-use super::{claims, insist, now};
+use super::{insist, now};
 use crate::api::{Api, collection, member};
 use crate::object::Object;
 use crate::{Lab, wait_for};
@@ -84,7 +84,7 @@ async fn copy_claim(api: &Api, snapshot: &Value) -> Value {
     let name = snapshot.text("/spec/source/persistentVolumeClaimName");
     let path = member("persistentvolumeclaims", snapshot.namespace(), name);
     match insist(|| api.get(&path)).await {
-        Some(claim) if claims::is_bound(&claim) => json!({
+        Some(claim) if claim.is_bound() => json!({
             "readyToUse": true,
             "creationTime": now(),
             "restoreSize": claim.text("/status/capacity/storage"),

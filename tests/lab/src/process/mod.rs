@@ -4,6 +4,7 @@
 //! wait for the end of a pipe. They have process groups of their own, out of Ctrl-C's reach.
 
 mod folder;
+mod job;
 mod port;
 mod server;
 
@@ -12,6 +13,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 pub(crate) use folder::Folder;
+pub(crate) use job::Job;
 pub use port::Port;
 pub(crate) use server::Server;
 

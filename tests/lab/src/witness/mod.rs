@@ -109,7 +109,7 @@ async fn snapshot(api: &Api, namespace: &str) -> Result<(u64, State)> {
     let path = |kind: Kind| collection(kind.resource(), Some(namespace));
     let revision = api.get(&path(Kind::Service)).await?.revision();
     let mut state = State::default();
-    for kind in Kind::ALL {
+    for kind in Kind::ALL.into_iter().filter(|kind| kind.is_namespaced()) {
         let query = format!("?resourceVersion={revision}&resourceVersionMatch=Exact");
         for object in api.get(&(path(kind) + &query)).await?.items("/items") {
             state.insert(kind, Arc::new(object.clone()));
