@@ -184,6 +184,22 @@ spec:
                 x-kubernetes-validations:
                 - message: use from 1s up to a year
                   rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+              moverBandwidth:
+                description: >-
+                  The most that a warm copy reads in a second, such as 50Mi. The default is the
+                  controller's.
+                maxLength: 32
+                nullable: true
+                pattern: ^[0-9]+([.][0-9]+)? ?([kKMGT]i?)?B?$
+                type: string
+              moverImage:
+                description: >-
+                  The image of repot for the pods that copy volumes. The default is the
+                  controller's.
+                maxLength: 1024
+                nullable: true
+                pattern: ^\S+$
+                type: string
               path:
                 description: The folder or file in the repository. The default is its root.
                 maxLength: 1024

@@ -11,8 +11,8 @@ COPY . .
 RUN cargo build --release --locked --bin repot
 
 FROM debian:bookworm-slim
-# Kustomize fetches remote bases with git.
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates git && rm -rf /var/lib/apt/lists/*
+# Kustomize fetches remote bases with git, and the mover copies with rsync.
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates git rsync && rm -rf /var/lib/apt/lists/*
 COPY --from=renderers /go/bin/ /usr/local/bin/
 COPY --from=build /src/target/release/repot /usr/local/bin/repot
 # A number, so that the kubelet can check runAsNonRoot.

@@ -34,3 +34,16 @@ rules:
   - apiGroups: [repot.dev]
     resources: [gitsyncs]
     verbs: [create, update, patch, delete, deletecollection]
+---
+# For a tenant that moves volumes. It reaches every volume of the cluster, so it is bound to nobody: see docs/security.md.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: repot-move
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]

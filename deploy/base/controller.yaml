@@ -61,6 +61,10 @@ spec:
             - controller
             - --listen=:8080
             - --log-format=json
+          # Movers run this pod's image.
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports:
             - name: http
               containerPort: 8080

@@ -14,7 +14,8 @@ rules:
   - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch, create, update, patch, delete]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, patch]}
   - {apiGroups: [""], resources: [pods, services, configmaps], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, create, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction, pods/exec], verbs: [create]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
@@ -135,6 +136,10 @@ spec:
           args:
             - guard
             - --log-format=json
+          # Movers run this pod's image.
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports:
             - name: https
               containerPort: 8443

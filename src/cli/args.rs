@@ -11,8 +11,8 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use url::Url;
 
 use super::flags::{
-    ApproveFlag, ClusterFlags, DaemonFlags, GitFlags, ProfileFlag, RenderFlags, RenderLimit,
-    SettingFlags, https, loopback, namespace,
+    ApproveFlag, ClusterFlags, DaemonFlags, GitFlags, MoverFlags, ProfileFlag, RenderFlags,
+    RenderLimit, SettingFlags, https, loopback, namespace,
 };
 use crate::{
     controller::HostPattern,
@@ -257,6 +257,8 @@ pub struct ControllerArgs {
     pub limit: RenderLimit,
     #[command(flatten)]
     pub profiles: ProfileFlag,
+    #[command(flatten)]
+    pub mover: MoverFlags,
 }
 
 #[derive(Args)]
@@ -275,6 +277,8 @@ pub struct GuardArgs {
     pub certificate_lifetime: Duration,
     #[command(flatten)]
     pub profiles: ProfileFlag,
+    #[command(flatten)]
+    pub mover: MoverFlags,
 }
 
 #[derive(Args)]

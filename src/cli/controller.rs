@@ -6,6 +6,7 @@ use super::{
     args,
     flags::ClusterFlags,
     output::Output,
+    own_pod,
     process::{Exit, instance, shutdown},
 };
 use crate::{
@@ -20,6 +21,7 @@ pub async fn run(
     output: &Output,
 ) -> Result<Exit> {
     let (identity, home) = cluster.resolve().await?;
+    let stop = shutdown(output.sink(None))?;
     let options = Options {
         tenancy: Tenancy {
             home,
@@ -29,16 +31,12 @@ pub async fn run(
         selector: arguments.selector.filter(|text| !text.trim().is_empty()),
         max_repo_size: arguments.daemon.max_repo_size,
         profiles: render::profiles(arguments.profiles.profiles.as_deref())?,
+        mover: own_pod::mover(arguments.mover, &identity, output, &stop).await?,
         render_limits: arguments.limit.into(),
         instance: instance(),
     };
     let metrics = Metrics::new()?;
-    let controller = Controller::new(
-        &identity,
-        options,
-        metrics.clone(),
-        shutdown(output.sink(None))?,
-    )?;
+    let controller = Controller::new(&identity, options, metrics.clone(), stop)?;
     if let Some(address) = &arguments.daemon.listen {
         output.say(&format!(
             "listening on http://{}",

@@ -16,8 +16,9 @@ use url::Url;
 
 use crate::{
     cluster::{Identity, Kubeconfig},
+    controller::gitsync,
     model::{
-        Finding, Hooks, Strategy,
+        Finding, Hooks, Mover, Strategy,
         settings::{duration, is_dns_label, sync_name},
     },
     render::Limits,
@@ -126,6 +127,27 @@ pub struct SettingFlags {
     pub strategy: Option<Strategy>,
     #[command(flatten)]
     pub profiles: ProfileFlag,
+    #[command(flatten)]
+    pub mover: MoverFlags,
+}
+
+#[derive(Args, Clone)]
+pub struct MoverFlags {
+    /// The image of repot for the pods that copy volumes [default: for controller and guard, that of their own pod]
+    #[arg(long, value_name = "IMAGE", value_parser = gitsync::image)]
+    mover_image: Option<String>,
+    /// The most that a warm copy reads in a second, such as 50Mi [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = gitsync::bandwidth)]
+    mover_bandwidth: Option<u64>,
+}
+
+impl MoverFlags {
+    pub fn over(self, base: Mover) -> Mover {
+        Mover {
+            image: self.mover_image.or(base.image),
+            bandwidth: self.mover_bandwidth.or(base.bandwidth),
+        }
+    }
 }
 
 #[derive(Args)]

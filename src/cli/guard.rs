@@ -8,6 +8,7 @@ use super::{
     args,
     flags::ClusterFlags,
     output::Output,
+    own_pod,
     process::{Exit, instance, shutdown},
 };
 use crate::{
@@ -22,6 +23,7 @@ pub async fn run(
     output: &Output,
 ) -> Result<Exit> {
     let (identity, home) = cluster.resolve().await?;
+    let stop = shutdown(output.sink(None))?;
     let guard = Arc::new(Guard {
         cluster: Cluster::new(&identity, output.sink(None))?,
         home,
@@ -29,9 +31,9 @@ pub async fn run(
         url: arguments.url,
         certificate_lifetime: arguments.certificate_lifetime,
         profiles: render::profiles(arguments.profiles.profiles.as_deref())?,
-        mover: crate::model::Mover::default(),
+        mover: own_pod::mover(arguments.mover, &identity, output, &stop).await?,
         instance: instance(),
-        stop: shutdown(output.sink(None))?,
+        stop,
     });
     let address = guard::serve(&guard, &arguments.listen).await?;
     output.say(&format!("listening on https://{address}"));

@@ -8,6 +8,7 @@ mod flags;
 mod guard;
 mod mover;
 mod output;
+mod own_pod;
 mod plan;
 mod process;
 mod render;

@@ -71,6 +71,7 @@ impl Chosen {
             prune: flags.prune.unwrap_or(base.prune),
             timeout: flags.timeout.unwrap_or(base.timeout),
             strategy: flags.strategy.unwrap_or(base.strategy),
+            mover: flags.mover.over(base.mover),
             ..base
         };
         Ok(Self { spec, settings })
@@ -198,4 +199,39 @@ pub fn find(file: &Path, name: Option<&str>) -> Result<Manifest, Vec<Finding>> {
             .remedy("choose one with --name"),
     };
     Err(vec![problem.at(Origin::file(&file.to_string_lossy()))])
+}
+
+#[test]
+fn a_movers_flag_wins_over_the_spec_and_a_field_over_the_controller() {
+    use clap::Parser;
+
+    use super::args::{Arguments, Command};
+    use crate::model::Mover;
+
+    let mover = |image: &str, mebibytes: u64| Mover {
+        image: Some(image.to_owned()),
+        bandwidth: Some(mebibytes << 20),
+    };
+    let file = tempfile::NamedTempFile::with_suffix(".yaml").unwrap();
+    let head = "apiVersion: repot.dev/v1alpha1\nkind: GitSync\nmetadata: {name: a}";
+    let spec = "spec: {repo: a, moverImage: field, moverBandwidth: 50Mi}";
+    std::fs::write(&file, format!("{head}\n{spec}")).unwrap();
+    for (flag, expected) in [
+        ("--mover-image=flag", mover("flag", 50)),
+        ("--mover-bandwidth=2MiB", mover("field", 2)),
+    ] {
+        let path = file.path().to_str().unwrap();
+        let arguments = Arguments::parse_from(["repot", "apply", ".", "--spec", path, flag]);
+        let Command::Apply(apply) = arguments.command else {
+            unreachable!();
+        };
+        let chosen = Chosen::new(apply.settings, &arguments.cluster).unwrap();
+        assert_eq!(chosen.settings.mover, expected);
+        let controller = mover("controller", 1);
+        assert_eq!(
+            chosen.spec.mover(&controller).ok(),
+            Some(mover("field", 50))
+        );
+        assert_eq!(Spec::default().mover(&controller).ok(), Some(controller));
+    }
 }

@@ -7,6 +7,7 @@
 
 use std::{fmt::Display, path::PathBuf};
 
+use bytesize::ByteSize;
 use kube::{CustomResource, CustomResourceExt, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ use url::Url;
 
 use crate::{
     model::{
-        Helm, Migration, Resolution, Rule as ObjectRule, Strategy,
+        Helm, Migration, Mover, Resolution, Rule as ObjectRule, Strategy,
         prelude::*,
         procedure,
         settings::{self, SUBDOMAIN},
@@ -33,6 +34,7 @@ pub const FETCH: &str = "request.repot.dev/fetch";
 
 const DURATION: &str = "^([0-9]+(ms|s|m|h))+$";
 const LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+const SIZE: &str = "^[0-9]+([.][0-9]+)? ?([kKMGT]i?)?B?$";
 const WEB: &str = "^https?://[^@/]+(/.*)?$";
 
 /// What to sync, and how.
@@ -120,6 +122,12 @@ pub struct Spec {
     pub strategy: Option<Strategy>,
     /// The repot.dev/ annotations, for objects that cannot carry them.
     pub rules: Option<Vec<ObjectRule>>,
+    /// The image of repot for the pods that copy volumes. The default is the controller's.
+    #[schemars(length(max = 1024), regex(pattern = r"^\S+$"))]
+    pub mover_image: Option<String>,
+    /// The most that a warm copy reads in a second, such as 50Mi. The default is the controller's.
+    #[schemars(length(max = 32), regex(pattern = SIZE))]
+    pub mover_bandwidth: Option<String>,
     /// Syncs in this namespace that must be ready before a new commit is applied.
     pub depends_on: Option<Vec<Dependency>>,
     pub commit_status: Option<CommitStatus>,
@@ -291,9 +299,34 @@ impl Spec {
             adopt: self.adopt.unwrap_or(default.adopt),
             timeout: duration("timeout", &self.timeout)?.unwrap_or(default.timeout),
             interval: duration("interval", &self.interval)?.unwrap_or(default.interval),
+            mover: self.mover(&default.mover)?,
             ..default
         })
     }
+
+    pub fn mover(&self, default: &Mover) -> Result<Mover, Invalid> {
+        let image = self.mover_image.as_deref().map(image).transpose();
+        let bandwidth = self.mover_bandwidth.as_deref().map(bandwidth).transpose();
+        let image = image.map_err(|why| invalid("moverImage", why))?;
+        let bandwidth = bandwidth.map_err(|why| invalid("moverBandwidth", why))?;
+        Ok(Mover {
+            image: image.or_else(|| default.image.clone()),
+            bandwidth: bandwidth.or(default.bandwidth),
+        })
+    }
+}
+
+pub fn image(text: &str) -> Result<String, &'static str> {
+    (!text.is_empty() && !text.contains(char::is_whitespace))
+        .then(|| text.to_owned())
+        .ok_or("use the name of an image, such as registry.example.com/repot:0.1.0")
+}
+
+/// In bytes a second.
+pub fn bandwidth(text: &str) -> Result<u64, &'static str> {
+    let size = text.parse().ok().map(|ByteSize(bytes)| bytes);
+    size.filter(|bytes| *bytes > 0)
+        .ok_or("use a size above zero, such as 50Mi or 50MiB, which is for each second")
 }
 
 impl CommitStatus {

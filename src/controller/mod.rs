@@ -34,7 +34,7 @@ use self::{assignment::Assignment, cache::SyncCache, gitsync::Spec, secrets::Sec
 use crate::{
     cluster::{Cluster, Identity, Lease},
     http::Host,
-    model::{Profile, digest, prelude::*},
+    model::{Mover, Profile, digest, prelude::*},
     observe::Watches,
     render::Limits,
     report::{Metrics, log},
@@ -50,6 +50,8 @@ pub struct Options {
     pub selector: Option<String>,
     pub max_repo_size: ByteSize,
     pub profiles: Arc<[Profile]>,
+    /// For the syncs that do not say otherwise.
+    pub mover: Mover,
     pub render_limits: Limits,
     /// Names this process, and must be no other's name.
     pub instance: String,
@@ -63,6 +65,7 @@ pub struct Controller {
     tenancy: Tenancy,
     max_repo_size: ByteSize,
     profiles: Arc<[Profile]>,
+    mover: Mover,
     render_limits: Limits,
     /// The Lease of this shard's leader.
     lease: Target,
@@ -90,6 +93,7 @@ impl Controller {
             selector,
             max_repo_size,
             profiles,
+            mover,
             render_limits,
             instance,
         } = options;
@@ -120,6 +124,7 @@ impl Controller {
             tenancy,
             max_repo_size,
             profiles,
+            mover,
             render_limits,
             own,
             metrics,

@@ -111,6 +111,7 @@ impl Worker {
             Ok((
                 Settings {
                     profiles: self.controller.profiles.clone(),
+                    mover: spec.mover(&self.controller.mover)?,
                     ..spec.settings(self.id.clone(), self.controller.runner())?
                 },
                 spec,

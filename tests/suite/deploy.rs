@@ -109,6 +109,24 @@ fn the_base_the_chart_and_the_command_give_the_same_objects() {
 }
 
 #[test]
+fn the_charts_mover_values_reach_the_controller_and_the_guard() {
+    for (size, expected) in [(json!("50Mi"), "50Mi"), (json!(52_428_800), "52428800")] {
+        let chart = output(
+            Command::new(lab::helm_program().unwrap())
+                .args(["template", "any", "deploy/chart"])
+                .args(["--set", "image=a:1,guard=true,moverImage=b:1"])
+                .args(["--set-json", &format!("moverBandwidth={size}")]),
+        );
+        for flag in [
+            &format!("--mover-bandwidth={expected}\n"),
+            "--mover-image=b:1\n",
+        ] {
+            assert_eq!(chart.matches(flag).count(), 2, "{flag}");
+        }
+    }
+}
+
+#[test]
 fn the_controllers_pods_are_admitted_as_restricted_and_the_example_tenant_is_valid() {
     let tenant = Tenant::new("installed");
     let level = tenant.kubectl(&[

@@ -43,6 +43,7 @@ mod marks;
 mod masking;
 mod migration;
 mod mover;
+mod mover_settings;
 mod mutation;
 mod node_ports;
 mod operators;

@@ -15,6 +15,10 @@
   {{- $container := first $pod.containers }}
   {{- $confinement := ternary (list (print "--watch-namespace=" $namespace)) list $.Values.namespaceOnly }}
   {{- $_ := set $container "image" (required "no image is published: build and push one, and set image" $.Values.image) }}
+  {{- range $flag, $value := dict "image" $.Values.moverImage "bandwidth" $.Values.moverBandwidth }}
+    {{- $text := ternary (int64 $value) (default "" $value) (kindIs "float64" $value) | toString }}
+    {{- if $text }}{{ $_ := set $container "args" (append $container.args (print "--mover-" $flag "=" $text)) }}{{ end }}
+  {{- end }}
   {{- if eq $object.metadata.name "repot" }}
     {{- $_ := set $container "args" (concat $container.args $confinement $.Values.args) }}
     {{- with $.Values.resources }}{{ $_ := set $container "resources" . }}{{ end }}

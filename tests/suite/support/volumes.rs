@@ -60,13 +60,11 @@ impl Volumes {
 
     /// Sets `--since` after all changes so far, and before all that follow.
     pub fn settle(&mut self) {
-        let tick = |after| {
-            wait_for("the file system's clock to tick", || {
-                let file = tempfile::tempfile_in(self.folder.path()).unwrap();
-                Some(file.metadata().unwrap().modified().unwrap()).filter(|now| *now > after)
-            })
-        };
-        self.since = tick(SystemTime::now());
+        let start = SystemTime::now();
+        self.since = wait_for("the file system's clock to tick", || {
+            let file = tempfile::tempfile_in(self.folder.path()).unwrap();
+            Some(file.metadata().unwrap().modified().unwrap()).filter(|now| *now > start)
+        });
     }
 
     pub fn arguments(&self, pass: &str) -> Vec<String> {
