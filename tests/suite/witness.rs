@@ -1,5 +1,7 @@
 //! The lab's own tests: a check that cannot fire would pass every other test in silence.
 
+mod data;
+
 use std::net::TcpStream;
 use std::process::Command;
 

@@ -43,6 +43,7 @@ pub(crate) struct Feed {
     api: Api,
     positions: [watch::Sender<Position>; Kind::ALL.len()],
     subscribers: Mutex<Vec<Subscriber>>,
+    volumes: Mutex<Vec<Change>>,
 }
 
 impl Feed {
@@ -52,6 +53,7 @@ impl Feed {
             api,
             positions: Kind::ALL.map(|_| watch::Sender::new(Ok(now))),
             subscribers: Mutex::default(),
+            volumes: Mutex::default(),
         });
         for kind in Kind::ALL {
             tokio::spawn(feed.clone().follow(kind, now));
@@ -65,6 +67,11 @@ impl Feed {
         let namespace = namespace.map(str::to_owned);
         self.subscribers().push(Subscriber { namespace, changes });
         receiver
+    }
+
+    /// Every change that a volume has ever had, in order. No namespace has these to subscribe to.
+    pub fn volumes(&self) -> MutexGuard<'_, Vec<Change>> {
+        self.volumes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Returns once subscribers have every change that happened before the call.
@@ -130,6 +137,9 @@ impl Feed {
     }
 
     fn publish(&self, change: &Change) {
+        if change.kind == Kind::PersistentVolume {
+            self.volumes().push(change.clone());
+        }
         let namespace = change.object.namespace();
         self.subscribers()
             .retain(|subscriber| match &subscriber.namespace {

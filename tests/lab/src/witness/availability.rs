@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::state::History;
+use super::state::{History, is_mover};
 use crate::object::{Kind, Object};
 
 pub(super) fn pods_down_together(history: &History) -> Vec<String> {
     let workloads = history.workloads();
-    let mut were_ready: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+    let mut were_ready: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     // Kept while a set is absent, between its delete and its create.
     let mut wanted = HashMap::new();
     let mut findings = Vec::new();
@@ -18,23 +18,26 @@ pub(super) fn pods_down_together(history: &History) -> Vec<String> {
         for set in state.all(Kind::StatefulSet) {
             wanted.insert(set.name().to_owned(), ordinals(set));
         }
+        let mut serving = BTreeSet::new();
         for pod in state.all(Kind::Pod).filter(|pod| pod.is_serving()) {
-            let workload = &workloads[pod.uid()];
-            if workload.kind == "StatefulSet" {
-                let pods = were_ready.entry(&workload.name).or_default();
-                pods.insert(pod.name().to_owned());
+            let (workload, name) = (&workloads[pod.uid()], history.renamed(pod.name()));
+            if workload.kind == "StatefulSet" && !is_mover(pod) {
+                let pods = were_ready.entry(history.renamed(&workload.name));
+                pods.or_default().insert(name.clone());
             }
+            serving.insert(name);
         }
         for (set, pods) in &mut were_ready {
-            // A pod that was scaled away is not down. Promise 1 covers the scaling.
-            if let Some(wanted) = wanted.get(*set) {
-                pods.retain(|pod| ordinal(pod).is_some_and(|ordinal| wanted.contains(&ordinal)));
-            }
-            let down: Vec<_> = pods
-                .iter()
-                .map(String::as_str)
-                .filter(|pod| !state.get(Kind::Pod, pod).is_some_and(Object::is_serving))
+            let ranges: Vec<_> = (wanted.iter())
+                .filter(|(name, _)| history.renamed(name) == *set)
+                .map(|(_, range)| range)
                 .collect();
+            let is_wanted = |ordinal| ranges.iter().any(|range| range.contains(&ordinal));
+            // A pod that was scaled away is not down. Promise 1 covers the scaling.
+            if !ranges.is_empty() {
+                pods.retain(|pod| ordinal(pod).is_some_and(is_wanted));
+            }
+            let down: Vec<_> = pods.difference(&serving).map(String::as_str).collect();
             if down.len() > 1 {
                 let down = down.join(", ");
                 findings.push(format!(

@@ -1,11 +1,13 @@
 //! An independent check of the promises: record every change, then replay them in order.
 
 mod availability;
+mod data;
 mod record;
 mod services;
 mod state;
 mod storage;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -21,8 +23,8 @@ use crate::{Lab, wait_for};
 pub use record::Record;
 use state::{History, State};
 
-/// Records the pods, claims, Services, StatefulSets and EndpointSlices of one namespace.
-/// It must be finished while its lab runs.
+/// Records the pods, claims, Services, StatefulSets and EndpointSlices of one namespace, and the
+/// volumes of its claims. It must be finished while its lab runs.
 #[must_use = "a witness checks nothing until `finish` or `record`"]
 pub struct Witness {
     runtime: Handle,
@@ -33,6 +35,7 @@ pub struct Witness {
     first_revision: u64,
     start: State,
     changes: mpsc::UnboundedReceiver<Change>,
+    renamings: Vec<(String, String)>,
 }
 
 impl Witness {
@@ -56,7 +59,14 @@ impl Witness {
             first_revision,
             start,
             changes,
+            renamings: Vec::new(),
         }
+    }
+
+    /// Takes the pods and claims of the set `new` for those of `old` with the same ordinals.
+    pub fn renaming(mut self, old: &str, new: &str) -> Self {
+        self.renamings.push((old.to_owned(), new.to_owned()));
+        self
     }
 
     /// As [`Self::record`], and panics if a promise was broken.
@@ -95,16 +105,49 @@ impl Witness {
             replayed == listed,
             "its changes lead to {replayed:?}, but the cluster has {listed:?}"
         );
-        Ok(History {
+        let mut history = History {
             started: self.started,
             start: self.start,
             changes,
             end,
-        })
+            renamings: self.renamings,
+        };
+        let volumes = volume_changes(&self.feed, &history, &self.namespace);
+        for change in volumes {
+            let revision = change.object.revision();
+            if revision <= last_revision {
+                history.end.apply(&change);
+            }
+            if revision <= self.first_revision {
+                history.start.apply(&change);
+            } else if revision <= last_revision {
+                history.changes.push(change);
+            }
+        }
+        (history.changes).sort_by_cached_key(|change| change.object.revision());
+        Ok(history)
     }
 }
 
-/// All kinds as they were at one and the same revision, which is the newest.
+/// The whole lives of the volumes that the namespace's claims have had.
+fn volume_changes(feed: &Feed, history: &History, namespace: &str) -> Vec<Change> {
+    let mut changes = feed.volumes().clone();
+    let claims = history.versions(Kind::PersistentVolumeClaim);
+    let mut names: HashSet<_> = claims
+        .map(|claim| claim.text("/spec/volumeName").to_owned())
+        .collect();
+    let volumes = changes.iter().map(|change| &change.object);
+    let reserved = volumes.filter(|volume| volume["spec"]["claimRef"]["namespace"] == namespace);
+    names.extend(reserved.map(|volume| volume.name().to_owned()));
+    changes.retain(|change| {
+        change.object["metadata"]["name"]
+            .as_str()
+            .is_some_and(|name| names.contains(name))
+    });
+    changes
+}
+
+/// All namespaced kinds as they were at one and the same revision, which is the newest.
 async fn snapshot(api: &Api, namespace: &str) -> Result<(u64, State)> {
     let path = |kind: Kind| collection(kind.resource(), Some(namespace));
     let revision = api.get(&path(Kind::Service)).await?.revision();

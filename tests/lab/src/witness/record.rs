@@ -10,7 +10,7 @@ use super::{availability, services, storage};
 use crate::object::{Kind, Object};
 
 /// The `repot.dev/` annotations that users write.
-const SETTINGS: [&str; 16] = [
+const SETTINGS: [&str; 17] = [
     "strategy",
     "restart",
     "volumes",
@@ -27,6 +27,7 @@ const SETTINGS: [&str; 16] = [
     "window",
     "approval",
     "snapshot-class",
+    "moved-from",
 ];
 
 /// What happened in a namespace while a [`Witness`](super::Witness) watched it.
@@ -82,14 +83,14 @@ impl Record {
     }
 
     /// The keys of repot's own that are left at the end, as `Kind/name key`: in labels and
-    /// annotations, a pod template's too, and in a Service's selector.
+    /// annotations, a pod template's too, in a Service's selector, and among the finalizers.
     pub fn marks(&self) -> Vec<String> {
         self.marks.clone()
     }
 }
 
 fn broken_promises(history: &History) -> Vec<String> {
-    let mut data = storage::deleted_claims(history);
+    let mut data = storage::lost_data(history);
     data.extend(storage::lowered_replicas(history));
     let mut disruption = availability::pods_down_together(history);
     for service in history.start.all(Kind::Service).map(Object::name) {
@@ -113,7 +114,11 @@ fn marks(state: &State) -> Vec<String> {
     let mut marks = BTreeSet::new();
     for kind in Kind::ALL {
         for object in state.all(kind) {
-            let own = keys_but_settings(object).filter(|key| key.contains("repot"));
+            let finalizers = object.items("/metadata/finalizers").iter();
+            let own = keys_but_settings(object)
+                .map(String::as_str)
+                .chain(finalizers.filter_map(Value::as_str))
+                .filter(|key| key.contains("repot"));
             marks.extend(own.map(|key| format!("{kind:?}/{} {key}", object.name())));
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::state::{History, State};
+use super::state::{History, State, is_mover};
 use crate::object::{Kind, Object};
 
 /// By pod name, so that a pod's replacement must be selected too. One that lacks a label which no
@@ -31,7 +31,7 @@ pub(super) fn unselected_pods(history: &History, service: &str) -> Vec<String> {
     let is_excused =
         |pod: &Value| !first_pods.contains(pod.uid()) && !at_run_time.is_subset(&labels(pod));
 
-    let name = |pod: &Value| pod.name().to_owned();
+    let name = |pod: &Value| history.renamed(pod.name());
     let mut served: BTreeSet<_> = selected(&history.start, service).map(name).collect();
     let mut findings = Vec::new();
     history.replay(|_, state| {
@@ -41,7 +41,7 @@ pub(super) fn unselected_pods(history: &History, service: &str) -> Vec<String> {
         for pod in state.all(Kind::Pod).filter(|pod| pod.is_serving()) {
             if selects(state, service, pod) {
                 served.insert(name(pod));
-            } else if served.contains(pod.name()) && !is_excused(pod) {
+            } else if served.contains(&name(pod)) && !is_excused(pod) {
                 findings.push(format!(
                     "Service {service} did not select the ready pod {}, which it had served ({})",
                     pod.name(),
@@ -90,7 +90,7 @@ pub(super) fn foreign_pods(history: &History, service: &str) -> Vec<String> {
         .collect();
     let mut findings = Vec::new();
     history.replay(|_, state| {
-        for pod in selected(state, service) {
+        for pod in selected(state, service).filter(|pod| !pod.is_finished()) {
             let workload = &workloads[pod.uid()];
             if !meant.contains(workload) {
                 findings.push(format!(
@@ -147,6 +147,7 @@ fn selects(state: &State, service: &str, pod: &Value) -> bool {
         .filter(|service| service["spec"]["type"] != "ExternalName")
         .and_then(|service| service["spec"]["selector"].as_object())
         .is_some_and(|selector| selector.iter().all(|(key, value)| labels[key] == *value))
+        && !is_mover(pod)
 }
 
 fn describe_selector(state: &State, service: &str) -> String {
@@ -164,6 +165,11 @@ fn ready_endpoints(state: &State, service: &str) -> BTreeMap<String, String> {
         .flat_map(|slice| slice.items("/endpoints"))
         .filter(|endpoint| endpoint["conditions"]["ready"] != false)
         .filter_map(|endpoint| endpoint.get("targetRef"))
+        .filter(|pod| {
+            !state
+                .get(Kind::Pod, pod.text("/name"))
+                .is_some_and(is_mover)
+        })
         .map(|pod| (pod.text("/uid").to_owned(), pod.text("/name").to_owned()))
         .collect()
 }

@@ -49,6 +49,8 @@ pub(super) struct History {
     /// In the order of their revisions.
     pub changes: Vec<Change>,
     pub end: State,
+    /// The old and the new name of each renamed set.
+    pub renamings: Vec<(String, String)>,
 }
 
 impl History {
@@ -60,6 +62,27 @@ impl History {
             state.apply(change);
             visit(change.seen.saturating_duration_since(self.started), &state);
         }
+    }
+
+    /// The name that a set, or a pod or claim of one, has after the renamings.
+    pub fn renamed(&self, name: &str) -> String {
+        let numbered = name.rsplit_once('-');
+        let stem = numbered.filter(|(_, ordinal)| ordinal.parse::<u64>().is_ok());
+        let rename = |(old, new): &(String, String)| {
+            if name == old {
+                return Some(new.clone());
+            }
+            let (stem, ordinal) = stem?;
+            // The new name may end with the old one.
+            if new.len() > old.len() && stem.ends_with(new) {
+                return None;
+            }
+            let template = stem.strip_suffix(old)?;
+            (template.is_empty() || template.ends_with('-'))
+                .then(|| format!("{template}{new}-{ordinal}"))
+        };
+        let renamed = self.renamings.iter().find_map(rename);
+        renamed.unwrap_or_else(|| name.to_owned())
     }
 
     /// Every version of every object of a kind, oldest first.
@@ -97,6 +120,21 @@ impl History {
         }
         workloads
     }
+}
+
+/// The pairs of claims that a pod mounts at `/from/X` and `/to/X`.
+pub(super) fn copies(pod: &Value) -> Vec<(&str, &str)> {
+    let mounts = pod["spec"]["containers"][0].items("/volumeMounts");
+    let pair = |source: &Value| {
+        let path = format!("/to/{}", source.text("/mountPath").strip_prefix("/from/")?);
+        let target = mounts.iter().find(|mount| mount["mountPath"] == path)?;
+        Some((pod.claim_of(source)?, pod.claim_of(target)?))
+    };
+    mounts.iter().filter_map(pair).collect()
+}
+
+pub(super) fn is_mover(pod: &Value) -> bool {
+    !copies(pod).is_empty()
 }
 
 /// Known by name and not by UID, so that it is the same after a replacement.
