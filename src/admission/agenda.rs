@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     model::{
-        Capture, Policy, Profile, Strategy, fields,
+        Capture, Mover, Policy, Profile, Strategy, fields,
         guard::{self, CAPTURE, MANAGER, ROLLING},
         prelude::*,
     },
@@ -29,6 +29,7 @@ pub struct Agenda {
 #[derive(Clone, Copy)]
 pub struct Trust<'a> {
     pub profiles: &'a [Profile],
+    pub mover: &'a Mover,
     /// The stored ones, by their digests. One counts only while its set carries that digest.
     pub captures: &'a BTreeMap<String, Capture>,
 }
@@ -133,6 +134,7 @@ pub fn arrange(
         namespace,
         open,
         budgets: &[],
+        mover: trust.mover,
     };
     let mut journals = rollout::build(seen, &context, &intents, traffic)?;
     journals.sort_by_key(|journal| !journal.members.iter().any(|member| member.inherits));

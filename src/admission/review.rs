@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{
-        Capture, Notice, NoticeKind, Policy, Profile, digest,
+        Capture, Mover, Notice, NoticeKind, Policy, Profile, digest,
         fields::{self, SCRATCH},
         guard::{CAPTURE, MANAGER},
         prelude::*,
@@ -193,7 +193,12 @@ impl Update {
     }
 
     /// Checks the migration, and gives the powers that its requester must have.
-    pub fn preflight(&self, seen: &Observed, profiles: &[Profile]) -> Reading<Vec<Right>> {
+    pub fn preflight(
+        &self,
+        seen: &Observed,
+        profiles: &[Profile],
+        mover: &Mover,
+    ) -> Reading<Vec<Right>> {
         let (old, new) = (self.old.as_workload(), self.new.as_workload());
         check_argo(seen, old, new)?;
         rolls::check_approval_stays(seen, old, new, profiles)?;
@@ -203,7 +208,11 @@ impl Update {
             seen,
             old.namespace(),
             &swaps,
-            Trust { profiles, captures },
+            Trust {
+                profiles,
+                mover,
+                captures,
+            },
             &[],
         )?;
         let own = agenda

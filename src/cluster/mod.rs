@@ -11,6 +11,7 @@ mod identity;
 mod kubeconfig;
 mod lease;
 mod lists;
+mod logs;
 mod plugin;
 mod transport;
 mod trouble;

@@ -292,7 +292,7 @@ impl Engine {
         let mut progress = Progress::default();
         let mut executor =
             Executor::new(&self.cluster, &self.settings, &self.events, &mut progress);
-        executor.is_exposed = journals.iter().any(Journal::has_swaps);
+        executor.is_exposed = journals.iter().any(Journal::may_be_exposed);
         let open = if executor.is_exposed {
             // A journal that had nothing else left is closed by that.
             let secured = self.secure(&mut executor).await;

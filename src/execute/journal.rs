@@ -88,6 +88,12 @@ impl Executor<'_> {
                 self.acquire_workloads(journal).await?;
             }
         }
+        for index in (0..store.state.journals.len()).rev() {
+            let journal = &store.state.journals[index];
+            if journal.may_be_exposed() && !journal.has_swaps() {
+                self.run(store, index, Reach::CriticalSteps).await?;
+            }
+        }
         while let Some(index) = store.state.journals.iter().position(Journal::has_swaps) {
             if let Tick::Done = self.run(store, index, Reach::CriticalSteps).await? {
                 continue;
@@ -124,15 +130,16 @@ impl Executor<'_> {
                 let journal = self.close(store, index).await?;
                 return self.conclude(&journal).map(|()| Tick::Done);
             };
-            let has_swaps = journal.has_swaps();
+            let may_be_exposed = journal.may_be_exposed();
             let writes = matches!(step.demand, Demand::Next(Next::Write(..)));
-            self.pass(store, index, step.done, writes);
-            if reach == Reach::CriticalSteps && !step.is_critical {
+            self.pass(store, index, step.done, writes && !step.is_in_hand);
+            let is_urgent = step.is_critical || step.is_in_hand;
+            if reach == Reach::CriticalSteps && !is_urgent {
                 return Ok(Tick::Moved);
             }
-            if has_swaps {
-                // Any write may be the deletion, and may have landed without a reply.
-                self.is_exposed = step.is_critical || writes;
+            if may_be_exposed {
+                // Any write may be the deletion or the hold, and may have landed without a reply.
+                self.is_exposed = is_urgent || writes;
             }
             let tick = match step.demand {
                 Demand::Next(next) => self.take(&step.subject, next).await,
@@ -143,12 +150,16 @@ impl Executor<'_> {
                 }
             };
             match tick {
-                _ if !step.is_critical => return tick,
+                _ if !is_urgent => return tick,
                 Err(Trouble::Passing(_)) => return tick,
                 Err(Trouble::Refused(findings))
                     if refused_since.get_or_insert_with(Instant::now).elapsed() > TOLERANCE =>
                 {
-                    self.undo(store, index, findings).await?;
+                    if !step.is_in_hand {
+                        self.undo(store, index, findings).await?;
+                    } else if !self.give_up(store, index, &findings[0]).await? {
+                        return Err(Trouble::Refused(findings));
+                    }
                     refused_since = None;
                 }
                 Err(Trouble::Refused(findings)) => {
@@ -156,6 +167,11 @@ impl Executor<'_> {
                         (self.events)(Event::Warning(finding));
                     }
                     tokio::time::sleep(self.progress.pause()).await;
+                }
+                Ok(Tick::Waiting(wait)) if step.is_in_hand => {
+                    if let Some(wait) = Box::pin(self.tend(store, index, wait)).await? {
+                        return Ok(Tick::Waiting(wait));
+                    }
                 }
                 Ok(Tick::Waiting(wait)) => {
                     self.tell_of_critical(wait);
@@ -224,7 +240,7 @@ impl Executor<'_> {
             }
         }
         store.save().await?;
-        self.is_exposed &= !journal.has_swaps();
+        self.is_exposed &= !journal.may_be_exposed();
         Ok(journal)
     }
 

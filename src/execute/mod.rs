@@ -2,6 +2,7 @@
 
 mod approvals;
 mod handover;
+mod in_hand;
 mod journal;
 mod progress;
 mod timeline;
@@ -35,7 +36,7 @@ pub struct Executor<'a> {
     lease: Lease,
     /// The Leases of the workloads under migration.
     workload_leases: HashMap<ObjectId, Lease>,
-    /// Whether, for all that is known, pods may be without their controller.
+    /// Whether, for all that is known, pods may be without their controller, or a replica held down.
     pub is_exposed: bool,
     /// By the first workload of each journal.
     told: HashMap<ObjectId, timeline::Told>,

@@ -93,6 +93,23 @@ impl Executor<'_> {
         if self.is_exposed || self.published.elapsed() < PACE {
             return Ok(());
         }
+        self.save_for_the_timeline(store).await
+    }
+
+    /// As `publish`, with a new sample, for a replica that is in hand. Its last copy may take long.
+    pub(super) async fn publish_now_and_then(
+        &mut self,
+        store: &mut Store,
+        index: usize,
+    ) -> Result<(), Trouble> {
+        if self.published.elapsed() < PACE {
+            return Ok(());
+        }
+        self.sample(store, index).await;
+        self.save_for_the_timeline(store).await
+    }
+
+    async fn save_for_the_timeline(&mut self, store: &mut Store) -> Result<(), Trouble> {
         self.published = Instant::now();
         match store.save().await {
             Err(Trouble::Refused(_)) => Ok(()),

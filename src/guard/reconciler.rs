@@ -161,6 +161,7 @@ impl Reconciler {
         let captures = captures::load(cluster, &self.guard.home, namespace).await?;
         let trust = Trust {
             profiles: &self.guard.profiles,
+            mover: &self.guard.mover,
             captures: &captures,
         };
         let mut agenda = decide(cluster, |seen| {

@@ -276,7 +276,10 @@ impl Review<'_> {
         let Guard {
             cluster, profiles, ..
         } = self.guard;
-        let powers = decide(cluster, |seen| update.preflight(seen, profiles)).await?;
+        let powers = decide(cluster, |seen| {
+            update.preflight(seen, profiles, &self.guard.mover)
+        })
+        .await?;
         self.demand(&powers, update.old.namespace(), "its replacement takes")
             .await
     }

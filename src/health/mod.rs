@@ -6,6 +6,7 @@
 mod attributes;
 mod conditions;
 pub mod job;
+mod kept;
 mod kstatus;
 pub mod pods;
 pub mod rollout;
@@ -46,10 +47,11 @@ pub fn held_back(seen: &Observed, live: &Workload) -> Reading<Option<String>> {
 
 /// What a person should know about an object that passes as healthy.
 pub fn notes(seen: &Observed, live: &Object) -> Reading<Vec<Finding>> {
-    let notes = if live.is(&Kind::STATEFUL_SET) {
+    let mut notes = if live.is(&Kind::STATEFUL_SET) {
         Rollout::read(seen, live.as_workload())?.notes()
     } else {
         kstatus::caveat(live).into_iter().collect()
     };
+    notes.extend(kept::note(seen, live)?);
     Ok(notes.into_iter().map(|note| note.on(live.id())).collect())
 }

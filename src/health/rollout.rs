@@ -33,7 +33,10 @@ impl<'a> Rollout<'a> {
     pub fn read(seen: &'a Observed, set: &'a Workload) -> Reading<Self> {
         let selected = set.selected(seen)?;
         let owned = selected.iter().filter(|pod| pod.is_controlled_by(set));
-        let pods = owned
+        let former = selected
+            .iter()
+            .filter(|pod| set.former_ordinal_of(pod).is_some());
+        let pods = (owned.chain(former))
             .filter_map(|pod| Some((set.ordinal_of(pod)?, pod)))
             .collect();
         let used_claims = set.all_claims(seen)?.into_iter();
@@ -83,6 +86,7 @@ impl<'a> Rollout<'a> {
 
     pub fn is_outdated(&self, ordinal: i64, pod: &Pod) -> bool {
         self.has_old_template(ordinal, pod)
+            || self.set.former_ordinal_of(pod).is_some()
             || has_old_subdomain(self.set, pod)
             || lacks_volume(self.set, ordinal, pod)
     }

@@ -3,8 +3,28 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Kind, Object, Target, settings::is_dns_label};
+
 pub const PREFIX: &str = "repot.dev/";
 pub const PAUSED: &str = "repot.dev/paused";
+pub const MOVED_FROM: &str = "repot.dev/moved-from";
+
+/// The workload whose data this one takes over, if it names one that can have any.
+pub fn moved_from(object: &Object) -> Option<Target> {
+    let text = object.annotation(MOVED_FROM)?.trim();
+    let (kind, name) = text
+        .split_once('/')
+        .unwrap_or((object.group_kind().1, text));
+    let mut kinds = [Kind::STATEFUL_SET, Kind::DEPLOYMENT].into_iter();
+    let kind = kinds.find(|known| known.name.eq_ignore_ascii_case(kind))?;
+    let target = kind.at(object.namespace(), name);
+    let has_a_set = match object.group_kind() {
+        ("apps", "StatefulSet") => true,
+        ("apps", "Deployment") => kind == Kind::STATEFUL_SET,
+        _ => false,
+    };
+    (has_a_set && name.split('.').all(is_dns_label) && target != object.target()).then_some(target)
+}
 
 /// Declares an annotation's values once, for parsing, printing and storing. The first is the default.
 macro_rules! choice {
@@ -34,7 +54,7 @@ choice! {
 }
 choice! {
     /// How a change of claim templates reaches the existing claims.
-    Volumes { Expand = "expand", Keep = "keep", Detach = "detach" }
+    Volumes { Expand = "expand", Keep = "keep", Detach = "detach", Move = "move" }
 }
 choice! {
     /// Whether a Service's changes are ordered around a rollout.

@@ -52,6 +52,8 @@ pub struct Sample {
     pub claims: BTreeMap<String, String>,
     /// Each Service's ready endpoints.
     pub endpoints: BTreeMap<String, usize>,
+    /// The stage of each replica whose data moves.
+    pub moves: BTreeMap<String, String>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -130,7 +132,10 @@ impl Timeline {
             return;
         }
         let most = (VALUES
-            / (1 + sample.pods.len() + sample.claims.len() + sample.endpoints.len()))
+            / (1 + sample.pods.len()
+                + sample.claims.len()
+                + sample.endpoints.len()
+                + sample.moves.len()))
         .max(2);
         self.samples.push(sample);
         if self.samples.len() > most {

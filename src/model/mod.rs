@@ -78,8 +78,8 @@ pub use secret::{Mask, Squeezed};
 pub use settings::{Settings, SyncId};
 pub use task::{Effect, Task};
 pub use views::{
-    ATTRIBUTES, Claim, ClaimTemplate, FIXED_CLAIM_FIELDS, OWN_STRATEGY, Pod, RETENTION, Replicas,
-    Service, SetClaim, WORKLOADS, Workload, ordinal,
+    ATTRIBUTES, Claim, ClaimTemplate, FIXED_CLAIM_FIELDS, FORMER_NAME, OWN_STRATEGY, Pod,
+    RETENTION, Replicas, Service, SetClaim, WORKLOADS, Workload, ordinal,
 };
 pub use write::{Action, Write};
 

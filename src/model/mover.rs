@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The name of the one container of a mover's pod.
+pub const CONTAINER: &str = "mover";
+
 /// How a sync's movers run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mover {

@@ -33,6 +33,8 @@ pub enum Query {
     Schemas(Kind),
     /// One that only asks.
     Command(Box<Command>),
+    /// The last line of a mover's log.
+    Log(Target),
     Now,
 }
 
@@ -323,6 +325,14 @@ impl Observed {
             Answer::Ran(ran) => Ok(ran),
             _ => unreachable!("a command gives its end"),
         }
+    }
+
+    /// `None` where the log cannot be had.
+    pub fn last_log_line(&self, mover: &Pod) -> Reading<Option<&serde_json::Value>> {
+        Ok(self
+            .objects(Query::Log(mover.target()))?
+            .first()
+            .map(|line| &**line))
     }
 
     pub fn now(&self) -> Reading<Timestamp> {

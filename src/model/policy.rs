@@ -3,7 +3,7 @@
 use super::{
     Conflicts, FieldSet, Procedure, Profile, Prune, Restart, Rule, Services, Setting, Strategy,
     Volumes,
-    annotations::{PAUSED, PREFIX},
+    annotations::{self, MOVED_FROM, PAUSED, PREFIX},
     finding::nearest,
     marks,
     prelude::*,
@@ -12,7 +12,7 @@ use super::{
 
 const SWITCH: &[(&str, bool)] = &[("true", true), ("false", false)];
 
-const KEYS: [&str; 8] = [
+const KEYS: [&str; 9] = [
     "strategy",
     "restart",
     "volumes",
@@ -21,6 +21,7 @@ const KEYS: [&str; 8] = [
     "prune",
     "wave",
     "paused",
+    "moved-from",
 ];
 
 fn keys<'a>() -> impl Iterator<Item = &'a str> {
@@ -120,6 +121,18 @@ impl Policy {
             {
                 faults.push((key, fault));
             }
+        }
+        if let Some(text) = object.annotation(MOVED_FROM)
+            && annotations::moved_from(object).is_none()
+        {
+            let cause = format!(
+                "{MOVED_FROM} is {text:?}, which names no workload that this one can follow"
+            );
+            let remedy = "on a StatefulSet, give the NAME of another or Deployment/NAME; on a Deployment, StatefulSet/NAME";
+            faults.push((
+                MOVED_FROM.to_owned(),
+                Reason::InvalidAnnotation.finding(cause).remedy(remedy),
+            ));
         }
         let layer = procedure::layer(object);
         let of_layer = procedure::faults(&layer).into_iter();

@@ -23,6 +23,10 @@ impl Quantity {
         Self::parse(text.trim_start_matches('+')).unwrap_or_default()
     }
 
+    pub fn units(self) -> u128 {
+        self.0
+    }
+
     pub fn is_valid(text: &str) -> bool {
         Self::parse(text.trim_start_matches(['+', '-'])).is_some()
     }

@@ -14,6 +14,7 @@ pub enum Reason {
     BudgetExhausted,
     ChangedMeanwhile,
     ClaimCannotFollow,
+    ClaimShared,
     ClaimsDeleted,
     ClaimsDiffer,
     ClaimsLost,
@@ -21,6 +22,7 @@ pub enum Reason {
     ClusterUnreachable,
     ControllerAbsent,
     ControllersOverlap,
+    Copying,
     CrdOutdated,
     CredentialRefused,
     Disruption,
@@ -53,6 +55,8 @@ pub enum Reason {
     LocalFailure,
     MigrationOpen,
     MigrationUndone,
+    MoveFailed,
+    MoverRefused,
     NamespaceTerminating,
     NoChartVersion,
     NoManifests,
@@ -104,6 +108,7 @@ pub enum Reason {
     UnsupportedMark,
     UpdateForbidden,
     VolumeGrowing,
+    VolumeKept,
     WindowClosed,
 }
 
@@ -113,12 +118,18 @@ impl Reason {
         matches!(self, Self::ApprovalMissing | Self::WindowClosed)
     }
 
-    /// Whether it is that of a gate which a database, or its snapshot, keeps closed.
+    /// Whether it is that of a wait which fails its revision, and holds up no other rollout.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::MoveFailed | Self::SnapshotFailed)
+    }
+
+    /// Whether it is that of a gate which a database, its snapshot or its copy keeps closed.
     pub fn is_of_the_database(self) -> bool {
         matches!(
             self,
             Self::HandoverFailed
                 | Self::LeaderUnknown
+                | Self::MoveFailed
                 | Self::NotCaughtUp
                 | Self::SnapshotFailed
                 | Self::SnapshotPending

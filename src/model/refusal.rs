@@ -138,6 +138,11 @@ impl Refusal {
         self.message.contains("quantit")
     }
 
+    /// Whether a claim cannot grow because its class cannot.
+    pub fn is_of_a_rigid_class(&self) -> bool {
+        self.code == 403 && self.message.contains("must support resize")
+    }
+
     pub fn is_quota(&self) -> bool {
         self.code == 403 && self.message.contains("exceeded quota")
     }

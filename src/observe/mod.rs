@@ -73,6 +73,7 @@ async fn answer(cluster: &Cluster, query: &Query) -> Result<Answer, Trouble> {
         Query::Scope(kind) => cluster.scope(kind).await?.map(Answer::Scope),
         Query::Schemas(kind) => cluster.schemas(kind).await?.map(Some).map(one),
         Query::Command(command) => Ok(Answer::Ran(cluster.exec(command).await?)),
+        Query::Log(pod) => Ok(one(cluster.last_log_line(pod).await)),
         Query::Now => Ok(Answer::Time(Timestamp::now())),
     };
     Ok(answer.unwrap_or_else(Answer::Refused))

@@ -7,7 +7,11 @@ use std::collections::BTreeMap;
 use super::{owned::policy, survey::children};
 use crate::{
     health::rollout::Rollout,
-    model::{OwnedWorkload, Pending, SetBefore, Strategy, Volumes, WORKLOADS, prelude::*},
+    model::{
+        OwnedWorkload, Pending, SetBefore, Strategy, Volumes, WORKLOADS,
+        fields::{self, KEPT},
+        prelude::*,
+    },
 };
 
 const DETACH: &str = "or accept that with repot.dev/volumes: detach on the resource";
@@ -112,7 +116,20 @@ impl Losses {
         }
         // Outside a change, one who deletes a claim of a set that stays means to renew that replica.
         let is_at_stake = self.pending.is_some() || known.uid != now.uid;
-        let lost = lost_volumes(known, &now, live);
+        let mut lost = lost_volumes(known, &now, live);
+        if !lost.is_empty() {
+            // A move keeps each old volume, or gives it to a claim of the set's new template.
+            let claims = seen.claims(live.namespace())?;
+            let has_moved = |name: &String| {
+                let mut holders = claims
+                    .iter()
+                    .filter(|claim| claim.volume() == known.volumes[name]);
+                holders.any(|claim| {
+                    fields::has_manager(claim, KEPT) || now.volumes.contains_key(claim.name())
+                })
+            };
+            lost.retain(|name| !has_moved(name));
+        }
         if is_at_stake && !lost.is_empty() && policy.volumes != Volumes::Detach {
             let cause = format!(
                 "its claims were lost, and its pods no longer have the volumes of {}",

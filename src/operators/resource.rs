@@ -190,6 +190,7 @@ impl Resource<'_> {
             namespace: resource.namespace(),
             open,
             budgets: &[],
+            mover: &settings.mover,
         };
         rollout::build(seen, &context, &intents.collect::<Vec<_>>(), Vec::new())
     }

@@ -14,7 +14,7 @@ use crate::{
     model::{prelude::*, rules},
     operators::Owned,
     ownership::drift,
-    rollout::Journal,
+    rollout::{Journal, moves::forecast::Outline},
 };
 
 pub struct Analysis {
@@ -43,7 +43,12 @@ pub fn analyse(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Re
     let detached = successions::check(seen, input, &assessed)?;
     let journals = journals::of(seen, input, &assessed)?;
     let limit = waves::limit(seen, input, &assessed, &journals)?;
-    let (pruning, kept) = prune::plan(seen, input, &assessed, &left)?;
+    let renamed: Vec<_> = journals.iter().flat_map(Journal::renamed).collect();
+    let mut departed = left.clone();
+    departed.retain(|object| !renamed.contains(&object.id()));
+    let (pruning, kept) = prune::plan(seen, input, &assessed, &departed)?;
+    let outlines = all(journals.iter().map(|journal| Outline::all(seen, journal)))?;
+    let of_moves: Vec<_> = outlines.iter().flatten().flat_map(Outline::notes).collect();
     node_ports::check_distinct(&assessed)?;
     node_ports::check_given_up(&assessed, &pruning)?;
 
@@ -71,6 +76,7 @@ pub fn analyse(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Re
     let objects = assessed.iter().map(|object| &object.body).chain(&left);
     let gathered = notes.chain(costs).chain(detached).chain(kept);
     let notes = gathered
+        .chain(of_moves)
         .chain(journals.iter().flat_map(Journal::notes))
         .chain(services::notes(seen, input, &assessed)?)
         .chain(rules::unused(&input.settings.rules, &objects))

@@ -9,7 +9,7 @@ use crate::{
     },
     operators::{Owned, Resource},
     ownership::drift,
-    rollout::{Intent, journal::Swap, pace},
+    rollout::{Intent, journal::Swap, moves::Moves, pace},
     traffic::{self, selects_pods},
 };
 
@@ -31,7 +31,7 @@ pub struct Assessed {
     pub body: Object,
     /// Only its metadata, where a seal shows that it is unchanged.
     pub live: Option<Object>,
-    /// An absent Deployment, as its orphans show it.
+    /// What an absent workload was: the one whose data it takes over, or a Deployment as its orphans show it.
     pub former: Option<Object>,
     pub verdict: Verdict,
     /// A write that must come first. The verdict is then that of the apply which follows it.
@@ -42,6 +42,8 @@ pub struct Assessed {
     pub is_left_alone: bool,
     pub notes: Vec<Finding>,
     pub owned: Owned,
+    /// For a plain claim that a journal has to move, or to clear up after.
+    pub moves: Option<Moves>,
     /// The Services that have to give up a node port before this one can have it.
     pub port_holders: Vec<ObjectId>,
 }
@@ -84,6 +86,7 @@ impl Assessed {
             is_left_alone: false,
             notes: Vec::new(),
             owned: Owned::default(),
+            moves: None,
             port_holders: Vec::new(),
         }
     }
@@ -142,7 +145,7 @@ impl Assessed {
         Some(self.manifest.blame(drift))
     }
 
-    /// For a workload.
+    /// For a workload, or a claim that moves.
     pub fn intent(&self) -> Intent<'_> {
         let (swap, predicted) = match &self.verdict {
             Verdict::Replace(swap) => (Some(&**swap), None),
@@ -162,6 +165,7 @@ impl Assessed {
             restores: self.was_matched_last,
             owner_is_approved: false,
             policy: &self.policy,
+            moves: self.moves.as_ref(),
         }
     }
 
@@ -183,7 +187,9 @@ impl Assessed {
                 traffic::changes_shape(live.as_workload(), next.as_workload())
                     || matches!(self.verdict, Verdict::Replace(_))
             }
+            _ if self.moves.is_some() => false,
             (Some(live), Some(next)) => live["spec"] != next["spec"],
+            _ if matches!(self.verdict, Verdict::Replace(_)) => true,
             _ => matches!(self.verdict, Verdict::Recreate(_)) && selects_pods(&self.body),
         }
     }
@@ -226,11 +232,11 @@ impl Verdict {
     }
 }
 
-/// The workloads, and the objects that select pods.
+/// The workloads, the objects that select pods, and the claims that move.
 pub fn by_namespace(assessed: &[Assessed]) -> BTreeMap<&str, Vec<&Assessed>> {
     let mut namespaces = BTreeMap::<_, Vec<_>>::new();
     for entry in assessed {
-        if entry.body.is_workload() || selects_pods(&entry.body) {
+        if entry.body.is_workload() || selects_pods(&entry.body) || entry.moves.is_some() {
             let group = namespaces.entry(entry.body.namespace());
             group.or_default().push(entry);
         }

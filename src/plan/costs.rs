@@ -22,6 +22,9 @@ pub fn of(seen: &Observed, assessed: &Assessed) -> Reading<Vec<Finding>> {
         &assessed.verdict,
         live.filter(|live| live.replicas() != Some(0)),
     ) {
+        (Verdict::Replace(swap), Some(_)) if !swap.keeps_pods && swap.is_rename() => {
+            Some("its change of kind")
+        }
         (Verdict::Replace(swap), Some(_)) if !swap.keeps_pods => {
             Some("repot.dev/strategy: recreate")
         }

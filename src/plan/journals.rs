@@ -16,7 +16,9 @@ pub fn of(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<J
     let namespaces = by_namespace(assessed);
     let mut journals = all(namespaces.iter().map(|(namespace, assessed)| {
         let traffic = services::changes(seen, input, namespace, assessed)?;
-        let workloads = assessed.iter().filter(|entry| entry.body.is_workload());
+        let workloads = assessed
+            .iter()
+            .filter(|entry| entry.body.is_workload() || entry.moves.is_some());
         let intents: Vec<_> = workloads.map(|entry| entry.intent()).collect();
         let budgets = assessed.iter().filter(|entry| entry.body.is(&Kind::BUDGET));
         let budgets = budgets.filter_map(|entry| Some((entry.policy.wave, entry.next()?)));
@@ -25,6 +27,7 @@ pub fn of(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<J
             namespace,
             open: input.journals,
             budgets: &budgets.collect::<Vec<_>>(),
+            mover: &input.settings.mover,
         };
         rollout::build(seen, &context, &intents, traffic)
     }))?

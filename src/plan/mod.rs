@@ -148,7 +148,8 @@ pub fn repairs(seen: &Observed, input: Input) -> Reading<Vec<Vec<Task>>> {
             }
             live => entry.body.is_workload() && (live.is_none() || entry.can_move_traffic()),
         };
-        let is_plain = entry.has_matched && entry.groundwork.is_none() && !needs_plan;
+        let is_plain =
+            entry.has_matched && entry.groundwork.is_none() && entry.moves.is_none() && !needs_plan;
         Ok(entry.task(&input.settings.manager()).filter(|_| is_plain))
     }))?;
     Ok(order::stages(tasks.into_iter().flatten()))

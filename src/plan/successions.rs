@@ -147,12 +147,20 @@ fn predecessors(
     .flatten()
     .map(Workload)
     .collect();
-    for heir in heirs.iter().filter(|heir| heir.live.is_none()) {
+    for heir in heirs
+        .iter()
+        .filter(|heir| heir.live.is_none() && heir.former.is_none())
+    {
         let mut traces = traces(seen, heir.body.opened().as_workload())?;
         traces.retain(|set| !outside.contains_key(&set.id()) && !revision.contains_key(&set.id()));
         forms.extend(traces);
     }
-    forms.retain(|form| !storage::volumes(form).is_empty());
+    // The storage of one that is renamed has been held against its heir's.
+    let is_renamed = |form: &Workload| {
+        let mut formers = heirs.iter().filter_map(|heir| heir.former.as_ref());
+        formers.any(|former| former.id() == form.id())
+    };
+    forms.retain(|form| !storage::volumes(form).is_empty() && !is_renamed(form));
     let predecessor = |form: Workload| {
         let entry = input.inventory.get(&form.id());
         Predecessor {

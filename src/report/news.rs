@@ -11,6 +11,8 @@ use crate::model::{Conclusion, Outcome, Party, Relapse, prelude::*};
 
 /// A wait that ends sooner is not worth a line.
 const NOTABLE: Duration = Duration::from_millis(700);
+/// The bytes of a copy change every second.
+const BETWEEN_COUNTS: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tone {
@@ -159,12 +161,17 @@ impl News {
         let (mut earlier, mut news) = (std::mem::take(&mut self.waits), Vec::new());
         for wait in waits {
             // What a command prints may differ each time.
-            let gist = Finding {
+            let mut gist = Finding {
                 details: Vec::new(),
                 ..wait.finding.clone()
             };
+            let is_counting = gist.reason == Reason::Copying;
+            if is_counting {
+                gist.cause.clear();
+            }
             let mut since = earlier.remove(&gist).unwrap_or(Some(Instant::now()));
             if since.take_if(|time| time.elapsed() >= NOTABLE).is_some() {
+                since = is_counting.then(|| Instant::now() + BETWEEN_COUNTS);
                 news.push((
                     if wait.for_person {
                         Tone::Request

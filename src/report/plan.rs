@@ -6,7 +6,10 @@ use super::{printable, terminal::block};
 use crate::{
     model::list,
     plan::preview::{Change, Preview},
-    rollout::forecast::{Forecast, WorkloadForecast},
+    rollout::{
+        forecast::{Forecast, WorkloadForecast},
+        moves::forecast::MoveForecast,
+    },
 };
 
 /// Under GitHub's limit on a comment, in characters.
@@ -98,6 +101,7 @@ fn migration(rollout: &Forecast) -> Vec<String> {
             ));
         }
         lines.extend(gates(workload));
+        lines.extend(workload.moves.iter().flat_map(moves));
         for claims in workload
             .claims
             .chunk_by(|a, b| (&a.from, &a.to) == (&b.from, &b.to))
@@ -122,6 +126,36 @@ fn migration(rollout: &Forecast) -> Vec<String> {
             .map(|(number, step)| format!("  {number:2}. {}: {}", step.object, step.action)),
     );
     lines.iter().map(|line| printable(line)).collect()
+}
+
+fn moves(forecast: &MoveForecast) -> Vec<String> {
+    let renames = forecast.renames.iter();
+    let renames = list(renames.map(|rename| format!("{} to {}", rename.from, rename.to)));
+    let mut lines =
+        Vec::from_iter((!renames.is_empty()).then(|| format!("  volumes pass from {renames}")));
+    for copies in forecast
+        .copies
+        .chunk_by(|a, b| (&a.from, &a.to) == (&b.from, &b.to))
+    {
+        let (first, names) = (&copies[0], list(copies.iter().map(|copy| &copy.claim)));
+        lines.push(format!(
+            "  copied from {} to {}: {names}",
+            first.from, first.to
+        ));
+    }
+    if !forecast.copies.is_empty() {
+        let added = &forecast.added_storage;
+        lines.push(format!(
+            "  that takes {added} more storage, until you delete the old claims"
+        ));
+    }
+    if !forecast.down.is_empty() {
+        lines.push(format!(
+            "  down for the last copy: {}",
+            list(&forecast.down)
+        ));
+    }
+    lines
 }
 
 fn gates(workload: &WorkloadForecast) -> Vec<String> {

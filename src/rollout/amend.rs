@@ -48,7 +48,11 @@ fn rebuilt(
     seen: &Observed,
     manager: &str,
 ) -> Reading<Swap> {
-    let new = if let Some(manifest) = manifest {
+    let new = if swap.is_rename() {
+        let is_counted = manifest.is_some_and(|manifest| manifest.has_replicas());
+        let counter = if is_counted { &swap.new } else { live };
+        classify::copy(counter, &swap.new, &["spec.replicas".to_owned()])
+    } else if let Some(manifest) = manifest {
         let forbidden = classify::Forbidden {
             fields: swap.fields.clone(),
             intended: swap.new.0.clone(),

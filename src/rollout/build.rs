@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Intent, Journal, preflight};
 use crate::{
-    model::prelude::*,
+    model::{Mover, prelude::*},
     traffic::{TrafficChange, TrafficChanges},
 };
 
@@ -16,6 +16,7 @@ pub struct Context<'a> {
     pub open: &'a [Journal],
     /// The budgets that are written beside the workloads, each with its wave.
     pub budgets: &'a [(i32, &'a Object)],
+    pub mover: &'a Mover,
 }
 
 /// One journal for each group of workloads that `traffic` ties together, and for each other workload
@@ -27,7 +28,7 @@ pub fn build(
     traffic: TrafficChanges,
 ) -> Reading<Vec<Journal>> {
     let members = all(intents.iter().map(|intent| {
-        let member = intent.member(seen, context.open, context.manager);
+        let member = intent.member(seen, context);
         member.map_err(|halt| halt.map_findings(|finding| intent.blame(finding)))
     }))?;
     let needing = members.iter().filter(|(_, needs_journal)| *needs_journal);

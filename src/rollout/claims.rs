@@ -4,25 +4,31 @@ use serde_json::Value;
 use serde_json::json;
 use std::collections::BTreeSet;
 
-use super::classify::normal_claim;
+use super::{
+    classify::normal_claim,
+    moves::{self, Moves, rebind},
+};
 use crate::model::{
     ATTRIBUTES, ClaimTemplate, FIXED_CLAIM_FIELDS, LabelPatch, SetClaim, Volumes, fields::CLAIMS,
     labels, prelude::*,
 };
 
-/// The writes that bring the claims of `old` in line with the templates of `new`.
+/// The writes that bring the claims of `old` in line with the templates of `new`. One that is to be
+/// copied gets its spec that way.
 pub fn updates<'a>(
     seen: &'a Observed,
     old: &Workload,
     new: &'a Workload,
+    moves: Option<&Moves>,
 ) -> Reading<Vec<(SetClaim<'a>, Write)>> {
     let update = |used: SetClaim<'a>| {
         let mut patch = json!({});
-        if used.can_grow() {
+        let stays = !moves::is_misfit(used, moves);
+        if stays && used.can_grow() {
             patch["spec"]["resources"]["requests"]["storage"] =
                 used.template["spec"]["resources"]["requests"]["storage"].clone();
         }
-        if used.can_change_attributes() {
+        if stays && used.can_change_attributes() {
             patch["spec"][ATTRIBUTES] = used.template["spec"][ATTRIBUTES].clone();
         }
         if let Some(before) = old.claim_template(used.template.name()) {
@@ -51,9 +57,13 @@ fn inherited(set: &Workload, template: &ClaimTemplate, key: &str) -> Labels {
 }
 
 /// Refuses updates that the server would.
-pub fn check_updates(seen: &Observed, old: &Workload, new: &Workload) -> Reading<()> {
-    const EXPAND: &str =
-        "let the class expand volumes, or set repot.dev/volumes: keep to change new claims only";
+pub fn check_updates(
+    seen: &Observed,
+    old: &Workload,
+    new: &Workload,
+    moves: Option<&Moves>,
+) -> Reading<()> {
+    const EXPAND: &str = "let the class expand volumes, set repot.dev/volumes: move to copy the data, or set repot.dev/volumes: keep to change new claims only";
     let check = |(used, write): (SetClaim, Write)| {
         let Err(refusal) = seen.dry_run(write)? else {
             return Ok(None);
@@ -76,7 +86,7 @@ pub fn check_updates(seen: &Observed, old: &Workload, new: &Workload) -> Reading
         };
         Ok(Some(finding.after(&cause)))
     };
-    let mut refused = all(updates(seen, old, new)?.into_iter().map(check))?
+    let mut refused = all(updates(seen, old, new, moves)?.into_iter().map(check))?
         .into_iter()
         .flatten();
     match refused.next() {
@@ -103,8 +113,11 @@ pub fn check_templates(
         };
 
         let (before, after) = (&normal_claim(before)["spec"], &normal_claim(after)["spec"]);
-        let missed = missed(before, after, &existing);
-        if volumes == Volumes::Expand
+        let mut missed = missed(before, after, &existing);
+        if volumes == Volumes::Move && existing.iter().any(|claim| !claim.volume().is_empty()) {
+            missed.retain(|key| !["storageClassName", "accessModes"].contains(key));
+        }
+        if matches!(volumes, Volumes::Expand | Volumes::Move)
             && let Some(key) = missed.iter().find(|key| FIXED_CLAIM_FIELDS.contains(key))
         {
             let cause = format!(
@@ -113,6 +126,8 @@ pub fn check_templates(
             );
             let remedy = if existing.iter().all(|claim| claim.volume().is_empty()) {
                 "those claims never had a volume: revert to before the template came, or the set makes them again, and then delete them"
+            } else if *key != "volumeMode" {
+                "set repot.dev/volumes: move to copy the data, keep the value, or set repot.dev/volumes: keep to change new claims only"
             } else {
                 "keep the value, or set repot.dev/volumes: keep to change new claims only"
             };
@@ -151,30 +166,36 @@ pub fn provide(seen: &Observed, set: &Workload, ordinal: i64) -> Reading<Next> {
         ));
     }
     let claims = set.claims(seen)?.into_iter();
-    let unbound = claims.filter(|used| used.ordinal == ordinal && !used.claim.is_bound());
-    let waits = all(unbound.map(|used| {
-        let name = used.claim.class();
-        let class = if name.is_empty() {
-            Ok(None)
-        } else {
-            Halt::catch(seen.get(&Kind::STORAGE_CLASS.at("", name)))?
-        };
-        let wait = |why: &str| {
-            let cause = format!(
-                "the claim {} is not bound; its class {name:?} {why}",
-                used.claim.name()
-            );
-            Wait::new(set.id(), cause)
-        };
-        Ok(match class {
-            Ok(None) => Some(wait("does not exist")),
-            Ok(Some(class)) if class["volumeBindingMode"] != "WaitForFirstConsumer" => {
-                Some(wait("has yet to provide a volume"))
-            }
-            _ => None,
-        })
-    }))?;
-    Ok(waits.into_iter().flatten().next().into())
+    // One that waits for the pod's own volume is bound once the pod has stopped.
+    let unbound = claims.filter(|used| {
+        used.ordinal == ordinal
+            && !used.claim.is_bound()
+            && rebind::source_name(used.claim).is_none()
+    });
+    let causes = all(unbound.map(|used| why_unbound(seen, used.claim)))?;
+    let cause = causes.into_iter().flatten().next();
+    Ok(cause.map(|cause| Wait::new(set.id(), cause)).into())
+}
+
+/// `None` for a claim that may only be waiting for its pod.
+pub fn why_unbound(seen: &Observed, claim: &Claim) -> Reading<Option<String>> {
+    let name = claim.class();
+    let class = if name.is_empty() {
+        Ok(None)
+    } else {
+        Halt::catch(seen.get(&Kind::STORAGE_CLASS.at("", name)))?
+    };
+    let why = match class {
+        Ok(None) => "does not exist",
+        Ok(Some(class)) if class["volumeBindingMode"] != "WaitForFirstConsumer" => {
+            "has yet to provide a volume"
+        }
+        _ => return Ok(None),
+    };
+    let claim = claim.name();
+    Ok(Some(format!(
+        "the claim {claim} is not bound; its class {name:?} {why}"
+    )))
 }
 
 /// The claim that a set's controller would create for an ordinal.

@@ -5,6 +5,10 @@ use serde::Serialize;
 use super::{
     Journal, claims,
     journal::Member,
+    moves::{
+        forecast::{MoveForecast, Outline},
+        hold::Work,
+    },
     outlook::{self, Outlook},
     restarts::{self, Due, RestartCause},
     sections::steps,
@@ -32,6 +36,8 @@ pub struct WorkloadForecast {
     pub forbidden_fields: Vec<String>,
     pub restarts: Vec<PodRestart>,
     pub claims: Vec<ClaimForecast>,
+    #[serde(rename = "move", skip_serializing_if = "Option::is_none")]
+    pub moves: Option<MoveForecast>,
     #[serde(flatten)]
     pub outlook: Outlook,
 }
@@ -123,18 +129,21 @@ fn member(
     let Some(new) = swap.map(|swap| &swap.new).or(predicted).or(live) else {
         return Ok(forecast);
     };
-    for used in new
-        .claims(seen)?
-        .iter()
-        .filter(|used| member.updates_claims && used.can_grow())
-    {
+    for used in new.claims(seen)?.iter().filter(|used| member.grows(used)) {
         forecast.claims.push(ClaimForecast {
             name: used.claim.name().to_owned(),
             from: Some(used.claim.requested().to_string()),
             to: used.template.requested().to_string(),
         });
     }
-    let added = claims::absent(seen, new, new.ordinals())?;
+    let mut added = claims::absent(seen, new, new.ordinals())?;
+    let manager = settings.manager();
+    if let Some(outline) =
+        Work::of(member, &manager).map_or(Ok(None), |work| Outline::read(seen, work))?
+    {
+        added.retain(|claim| !outline.renames_to(claim.name()));
+        forecast.moves = outline.forecast();
+    }
     forecast
         .claims
         .extend(added.iter().map(|claim| ClaimForecast {
@@ -167,6 +176,7 @@ fn restarting(
         forbidden_fields: swap.map(|swap| swap.fields.clone()).unwrap_or_default(),
         restarts: due.iter().map(describe).collect(),
         claims: Vec::new(),
+        moves: None,
         outlook,
     })
 }

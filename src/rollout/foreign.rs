@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::{
     Intent, Journal,
     journal::Swap,
+    moves::renames,
     preflight, replacement,
     storage::{self, Consent},
 };
@@ -96,7 +97,12 @@ pub fn swap(
         &policy.with_strategy(Strategy::Orphan),
         manager,
     )?;
-    check_storage(seen, live, &swap.new, policy)?;
+    check_storage(
+        seen,
+        live,
+        &renames::as_before(&swap, policy.volumes),
+        policy,
+    )?;
     preflight::swap(seen, &swap, policy.volumes, false)?;
     Ok(swap)
 }

@@ -88,7 +88,7 @@ pub fn leader(seen: &Observed, takedown: Takedown) -> Reading<Next> {
 
 /// What the budget would say of this pod now. A run does not ask: it evicts.
 pub fn budget(seen: &Observed, set: &Workload, due: Due) -> Reading<Option<Finding>> {
-    if !due.is_eviction() {
+    if !due.is_eviction() || due.skips_the_budget() {
         return Ok(None);
     }
     let refusal = seen.dry_run(Write::evict(due.pod))?.err();
@@ -97,10 +97,9 @@ pub fn budget(seen: &Observed, set: &Workload, due: Due) -> Reading<Option<Findi
 }
 
 /// The last gate is the budget. The server checks it together with the eviction, and a refusal
-/// becomes the reason to wait. It refuses to evict from a set that is down, however little the pod
-/// does, so a failing pod is deleted.
+/// becomes the reason to wait.
 pub fn take_down(due: Due) -> Next {
-    if due.cause == RestartCause::Failing {
+    if due.skips_the_budget() {
         let words = format!("delete the outdated, failing {}", pods::explain(due.pod));
         return Next::write(Write::delete(due.pod), words);
     }

@@ -1,6 +1,6 @@
 //! What someone wants of one workload.
 
-use super::{Journal, journal::Swap};
+use super::{Journal, journal::Swap, moves::Moves};
 use crate::{
     model::{Policy, Services, prelude::*},
     traffic::WorkloadChange,
@@ -28,6 +28,8 @@ pub struct Intent<'a> {
     /// Whether the change of its owner that it follows from has been approved.
     pub owner_is_approved: bool,
     pub policy: &'a Policy,
+    /// For a plain claim, which stands in the place of a workload.
+    pub moves: Option<&'a Moves>,
 }
 
 impl<'a> Intent<'a> {
@@ -43,6 +45,7 @@ impl<'a> Intent<'a> {
             restores: false,
             owner_is_approved: false,
             policy,
+            moves: None,
         }
     }
 
@@ -59,7 +62,7 @@ impl<'a> Intent<'a> {
         let next = replacement.or(self.predicted).or(live)?;
         let keeping = self.swap.filter(|swap| swap.keeps_pods);
         Some(WorkloadChange {
-            live: live.cloned(),
+            live: live.or(self.swap.map(|swap| &swap.old)).cloned(),
             next: next.clone(),
             relabel: keeping.map(|swap| swap.relabel.clone()).unwrap_or_default(),
             rolls: self.swap.is_some()

@@ -4,9 +4,13 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{permit::Permit, snapshots::Snapshots};
+use super::{
+    moves::{self, Moves, renames},
+    permit::Permit,
+    snapshots::Snapshots,
+};
 use crate::{
-    model::{LabelPatch, Migration, Procedure, Restart, prelude::*},
+    model::{LabelPatch, Migration, Procedure, Restart, SetClaim, prelude::*},
     traffic::{Cover, Move, Prerequisite},
 };
 
@@ -46,6 +50,7 @@ pub struct Member {
     pub updates_claims: bool,
     pub pod_work: Option<PodWork>,
     pub terms: Terms,
+    pub moves: Option<Moves>,
 }
 
 /// What a workload's procedure makes of its change. Without settings they are empty.
@@ -77,7 +82,7 @@ pub enum PodWork {
     Restart,
 }
 
-/// The replacement of one object by another of its name.
+/// The replacement of one object by another, which has its name unless that is what changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Swap {
     pub old: Workload,
@@ -94,6 +99,12 @@ pub struct Swap {
     pub replica_sets: Vec<Swap>,
     /// The UIDs of the pods that `restart: all` replaces once the swap is made.
     pub stale_pods: Vec<String>,
+}
+
+impl Swap {
+    pub fn is_rename(&self) -> bool {
+        self.old.target() != self.new.target()
+    }
 }
 
 /// The Lease that a sync holds while it migrates a workload.
@@ -114,6 +125,19 @@ impl Member {
     /// Whether repot may take its ready pods down. Only one such journal runs at a time.
     pub fn evicts(&self) -> bool {
         self.migrates() || self.pod_work == Some(PodWork::Restart)
+    }
+
+    /// Whether one of its claims is to grow in place.
+    pub fn grows(&self, used: &SetClaim) -> bool {
+        self.updates_claims && used.can_grow() && !moves::is_misfit(*used, self.moves.as_ref())
+    }
+
+    /// The workload as it is now, which before a rename has another name.
+    pub fn live<'a>(&self, seen: &'a Observed) -> Reading<Option<&'a Workload>> {
+        match (seen.workload(&self.target)?, &self.swap) {
+            (None, Some(swap)) => seen.workload(&swap.old.target()),
+            (live, _) => Ok(live),
+        }
     }
 
     /// Whether its procedure's commands may run.
@@ -138,7 +162,25 @@ impl Journal {
     /// Every object that these journals hold.
     pub fn ids(journals: &[Self]) -> BTreeSet<ObjectId> {
         let objects = journals.iter().flat_map(Self::objects);
-        objects.map(|(target, _)| target.id()).collect()
+        let renamed = journals.iter().flat_map(Self::renamed);
+        objects
+            .map(|(target, _)| target.id())
+            .chain(renamed)
+            .collect()
+    }
+
+    /// The workloads that go with its renames, and the plain claims that go or come with them.
+    pub fn renamed(&self) -> Vec<ObjectId> {
+        let mut ids = Vec::new();
+        for swap in self.swaps().filter(|swap| swap.is_rename()) {
+            let (gone, come): (Vec<_>, Vec<_>) = renames::pairs(swap).into_iter().unzip();
+            let claims = [(&swap.old, gone), (&swap.new, come)]
+                .map(|(workload, volumes)| renames::plain_claims(workload, volumes.iter()));
+            let claims = claims.concat().into_iter();
+            ids.extend(claims.map(|name| Kind::CLAIM.at(swap.old.namespace(), name).id()));
+            ids.push(swap.old.id());
+        }
+        ids
     }
 
     /// The workload's part in a migration among these journals.
@@ -156,11 +198,19 @@ impl Journal {
 
     /// Whether it only deletes failing pods. It then waits for no health, which may need a later hook.
     pub fn only_mends(&self) -> bool {
-        self.objects().count() == 1 && self.members[0].pod_work == Some(PodWork::Mend)
+        let first = &self.members[0];
+        self.objects().count() == 1
+            && first.pod_work == Some(PodWork::Mend)
+            && first.moves.is_none()
     }
 
     pub fn has_swaps(&self) -> bool {
         self.swaps().next().is_some()
+    }
+
+    /// Whether a run that has died may have left pods without their controller, or a replica held down.
+    pub fn may_be_exposed(&self) -> bool {
+        self.has_swaps() || self.members.iter().any(|member| member.moves.is_some())
     }
 
     pub fn swaps(&self) -> impl Iterator<Item = &Swap> {

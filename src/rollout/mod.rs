@@ -4,6 +4,16 @@
 //! [`preflight`] refuses what cannot end well. [`build`] records the intent in a [`Journal`],
 //! [`sections`] lists its steps, and [`next_step`] finds in the cluster the one that is next.
 
+/// Returns what a step asks for, unless that is `Done`.
+macro_rules! finish {
+    ($next:expr) => {
+        match $next {
+            Next::Done => {}
+            open => return Ok(open),
+        }
+    };
+}
+
 pub mod amend;
 mod build;
 mod claims;
@@ -18,6 +28,7 @@ pub mod journal;
 mod leaders;
 mod member;
 mod mounts;
+pub mod moves;
 mod next_step;
 pub mod orphans;
 mod outlook;

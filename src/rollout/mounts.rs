@@ -72,9 +72,13 @@ pub struct View<'a> {
 
 impl Source<'_> {
     pub fn is(&self, claim: &Claim) -> bool {
+        self.is_named(claim.name())
+    }
+
+    pub fn is_named(&self, claim: &str) -> bool {
         match self {
-            Self::Claim(name) => *name == claim.name(),
-            Self::Template(stem) => ordinal(stem, claim.name()).is_some(),
+            Self::Claim(name) => *name == claim,
+            Self::Template(stem) => ordinal(stem, claim).is_some(),
             Self::Inline(_) | Self::Other => false,
         }
     }
@@ -167,7 +171,7 @@ fn mounts(workload: &Workload) -> Vec<Mount<'_>> {
     mounts
 }
 
-fn source<'a>(workload: &'a Workload, name: &str) -> Source<'a> {
+pub fn source<'a>(workload: &'a Workload, name: &str) -> Source<'a> {
     // A claim template takes the place of a volume of its name.
     if let Some(found) = workload.claim_template(name) {
         return Source::Template(workload.claim_stem(found));

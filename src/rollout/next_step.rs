@@ -5,6 +5,7 @@
 
 use super::{
     Journal, amend,
+    moves::hold::Work,
     sections::{Mode, sections},
     swap::Occupant,
 };
@@ -15,6 +16,8 @@ pub struct NextStep {
     /// Whether an atomic section has begun and not ended. Nothing may then stop the journal: no
     /// timeout, pause, signal or newer revision.
     pub is_critical: bool,
+    /// Whether the step is for a replica that is down for its move. That too is seen to its end.
+    pub is_in_hand: bool,
     /// How many of the journal's steps are done.
     pub done: usize,
     pub subject: ObjectId,
@@ -43,6 +46,7 @@ pub fn next_step(journal: &Journal, seen: &Observed) -> Reading<Option<NextStep>
         let demand = Halt::catch(demand)?.unwrap_or_else(Demand::Fail);
         Ok(Some(NextStep {
             is_critical,
+            is_in_hand: false,
             done,
             subject,
             demand,
@@ -60,6 +64,21 @@ pub fn next_step(journal: &Journal, seen: &Observed) -> Reading<Option<NextStep>
     for (index, section) in sections.iter().enumerate() {
         // A step that has come undone before an atomic section is as urgent as that.
         let is_critical = has_begun && Some(index) <= last_atomic;
+        let is_whole = if has_begun {
+            index + 1 == sections.len()
+        } else {
+            index == 0
+        };
+        for work in Work::all(journal).filter(|_| is_whole) {
+            let next = work.in_hand(seen, has_begun || work.member.swap.is_none());
+            if !matches!(next, Ok(Next::Done)) {
+                let step = found(false, done, work.member.target.id(), next.map(Demand::Next))?;
+                return Ok(step.map(|step| NextStep {
+                    is_in_hand: true,
+                    ..step
+                }));
+            }
+        }
         for step in &section.steps {
             let next = match step.next(seen, has_begun) {
                 Ok(Next::Done) => {
@@ -96,7 +115,10 @@ fn hindrance(journal: &Journal, seen: &Observed, needs_permit: bool) -> Reading<
 
 fn pause(journal: &Journal, seen: &Observed) -> Reading<Option<Wait>> {
     let waits = all(journal.objects().map(|(target, manifest)| {
-        let live = seen.get(&target)?;
+        let live = match journal.member(&target.id()) {
+            Some(member) => member.live(seen)?.map(|live| &live.0),
+            None => seen.get(&target)?,
+        };
         Ok(live.and_then(|live| policy::pause(live, manifest, &journal.manager)))
     }))?;
     Ok(waits.into_iter().flatten().next())

@@ -42,7 +42,7 @@ pub fn of(
     wanted: Option<&Workload>,
     due: &mut Vec<Due>,
 ) -> Reading<Outlook> {
-    let Some(live) = seen.workload(&member.target)? else {
+    let Some(live) = member.live(seen)? else {
         return Ok(Outlook::default());
     };
     let (terms, wanted) = (&member.terms, &wanted.unwrap_or(live).opened());

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     Journal, claims,
     journal::Member,
+    moves,
     restarts::{self, By, RestartCause},
 };
 use crate::model::{Permission, prelude::*};
@@ -53,8 +54,10 @@ pub fn powers(seen: &Observed, journal: &Journal) -> Reading<Vec<Right>> {
         let touches_pods = !swap.relabel.is_empty() || !for_restarts(seen, member)?.is_empty();
         needed.extend(touches_pods.then_some(("patch", "", "pods")));
         needed.extend(
-            (member.updates_claims && !claims::updates(seen, &swap.old, &swap.new)?.is_empty())
-                .then_some(("patch", "", "persistentvolumeclaims")),
+            (member.moves.is_some()
+                || (member.updates_claims
+                    && !claims::updates(seen, &swap.old, &swap.new, None)?.is_empty()))
+            .then_some(("patch", "", "persistentvolumeclaims")),
         );
     }
     let has_snapshots = journal
@@ -77,6 +80,9 @@ fn untried(journal: &Journal) -> Vec<Right> {
         |member: &Member| member.may_ask_pods() && !member.terms.procedure.commands().is_empty();
     if journal.members.iter().any(runs_commands) {
         needed.extend(EXEC);
+    }
+    if journal.members.iter().any(|member| member.moves.is_some()) {
+        needed.extend(moves::preflight::RIGHTS);
     }
     if !journal.services.is_empty() {
         needed.push(("list", "discovery.k8s.io", "endpointslices"));

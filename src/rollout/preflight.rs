@@ -4,6 +4,7 @@
 use super::{
     Journal, claims, evictions,
     journal::Swap,
+    moves::{self, Moves, forecast::Outline},
     pace, permissions, quota,
     restarts::{self, comparable},
     roll,
@@ -21,7 +22,11 @@ pub fn swap(
     volumes: Volumes,
     is_revert: bool,
 ) -> Reading<Vec<Finding>> {
-    let volumes = if is_revert { Volumes::Detach } else { volumes };
+    let volumes = if is_revert && volumes != Volumes::Move {
+        Volumes::Detach
+    } else {
+        volumes
+    };
     let mut checks = vec![creation(seen, swap), deletion(seen, swap)];
     checks.extend((!is_revert).then(|| strangers(seen, swap)));
     checks.extend(
@@ -44,9 +49,14 @@ pub fn swap(
 }
 
 /// Checks that a set's claims can be brought in line with its templates. Tells whether any has to be.
-pub fn claims(seen: &Observed, old: &Workload, new: &Workload) -> Reading<bool> {
-    claims::check_updates(seen, old, new)?;
-    Ok(!claims::updates(seen, old, new)?.is_empty())
+pub fn claims(
+    seen: &Observed,
+    old: &Workload,
+    new: &Workload,
+    moves: Option<&Moves>,
+) -> Reading<bool> {
+    claims::check_updates(seen, old, new, moves)?;
+    Ok(!claims::updates(seen, old, new, moves)?.is_empty())
 }
 
 /// Checks what the journals of one namespace need between them: quota, permissions, restarts and
@@ -58,6 +68,8 @@ pub fn journals(
     budgets: &[(i32, &Object)],
 ) -> Reading<()> {
     permissions::check(seen, namespace, journals)?;
+    let outlines = all(journals.iter().map(|journal| Outline::all(seen, journal)))?;
+    all(outlines.iter().flatten().map(moves::preflight::check))?;
     let swaps = journals.iter().flat_map(Journal::swaps);
     all(swaps.map(|swap| pace::check(seen, swap)))?;
     all((journals.iter()).map(|journal| evictions::check(seen, journal, budgets)))?;

@@ -1,6 +1,6 @@
 //! Adds up what journals need of a namespace's quotas. Dry runs cannot: each one fits alone.
 
-use super::{Journal, claims};
+use super::{Journal, claims, moves::forecast::Outline};
 use crate::model::{Quantity, prelude::*};
 
 /// An amount of a resource, by the name that a quota gives it.
@@ -42,16 +42,14 @@ fn needs(seen: &Observed, journal: &Journal) -> Reading<Vec<Need>> {
     for _ in services.filter(|service| service.bridge.is_some()) {
         needs.extend(["services", "count/services"].map(|name| (name.to_owned(), Quantity::ONE)));
     }
+    let outlines = Outline::all(seen, journal)?;
+    let mut added: Vec<_> = outlines.iter().flat_map(Outline::added_claims).collect();
     for member in &journal.members {
         let replacement = member.swap.as_ref().map(|swap| &swap.new);
         let Some(set) = replacement.or(member.manifest.as_ref()) else {
             continue;
         };
-        for used in set
-            .claims(seen)?
-            .iter()
-            .filter(|used| member.updates_claims && used.can_grow())
-        {
+        for used in set.claims(seen)?.iter().filter(|used| member.grows(used)) {
             needs.extend(by_class(
                 used.claim,
                 "requests.storage",
@@ -60,14 +58,20 @@ fn needs(seen: &Observed, journal: &Journal) -> Reading<Vec<Need>> {
         }
         let Some(swap) = &member.swap else { continue };
         for claim in claims::absent(seen, &swap.new, swap.new.ordinals())? {
-            // The dry run fills in the default class.
-            let claim = seen
-                .dry_run(claims::create(&claim))?
-                .map_or(&claim, Object::as_claim);
-            needs.extend(by_class(claim, "requests.storage", claim.requested()));
-            needs.extend(by_class(claim, "persistentvolumeclaims", Quantity::ONE));
-            needs.push(("count/persistentvolumeclaims".to_owned(), Quantity::ONE));
+            if !outlines
+                .iter()
+                .any(|outline| outline.renames_to(claim.name()))
+            {
+                // The dry run fills in the default class.
+                let answer = seen.dry_run(claims::create(&claim))?;
+                added.push(answer.map_or(&claim, Object::as_claim).clone());
+            }
         }
+    }
+    for claim in &added {
+        needs.extend(by_class(claim, "requests.storage", claim.requested()));
+        needs.extend(by_class(claim, "persistentvolumeclaims", Quantity::ONE));
+        needs.push(("count/persistentvolumeclaims".to_owned(), Quantity::ONE));
     }
     Ok(needs)
 }

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{
     journal::{Member, PodWork},
+    moves::{self, Moves},
     permit::Permit,
 };
 use crate::{
@@ -25,6 +26,7 @@ pub struct RestartRules<'a> {
     pub stale_pods: &'a [String],
     pub procedure: &'a Procedure,
     pub permit: Option<&'a Permit>,
+    pub moves: Option<&'a Moves>,
 }
 
 impl<'a> RestartRules<'a> {
@@ -35,6 +37,7 @@ impl<'a> RestartRules<'a> {
             stale_pods: &member.stale_pods,
             procedure: &member.terms.procedure,
             permit: member.terms.permit.as_ref(),
+            moves: member.moves.as_ref(),
         }
     }
 
@@ -47,6 +50,7 @@ impl<'a> RestartRules<'a> {
             stale_pods: &[],
             procedure: &policy.procedure,
             permit: None,
+            moves: None,
         }
     }
 }
@@ -58,6 +62,8 @@ pub struct Due<'a> {
     pub by: By,
     /// It may have beside another cause.
     pub has_old_template: bool,
+    /// Whether its claims are copied while it is down, whatever the cause.
+    pub is_moving: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,7 +71,9 @@ pub enum RestartCause {
     Recreate,
     /// The controller waits for an outdated pod to be ready, so a commit that mends it would never reach it.
     Failing,
+    Renamed,
     Volume,
+    Move,
     Template,
     Subdomain,
     Asked,
@@ -84,7 +92,9 @@ impl RestartCause {
         match self {
             Self::Recreate => "recreate deletes them all at once",
             Self::Failing => "a failure that the change may mend",
+            Self::Renamed => "a new name",
             Self::Volume => "a new volume",
+            Self::Move => "a move of its data",
             Self::Template => "a changed template",
             Self::Subdomain => "a new serviceName",
             Self::Asked => "repot.dev/restart: all",
@@ -104,6 +114,11 @@ impl By {
 }
 
 impl Due<'_> {
+    /// Whether it is deleted. A budget refuses to evict from a set that is down, however little the pod does.
+    pub fn skips_the_budget(&self) -> bool {
+        self.cause == RestartCause::Failing || (self.is_moving && pods::is_failing(self.pod))
+    }
+
     pub fn is_eviction(&self) -> bool {
         self.by == By::Repot
             && !matches!(self.cause, RestartCause::Failing | RestartCause::Recreate)
@@ -128,7 +143,7 @@ pub fn of_member<'a>(
     member: &Member,
     predicted: Option<&Workload>,
 ) -> Reading<Vec<Due<'a>>> {
-    let (swap, live) = (member.swap.as_ref(), seen.workload(&member.target)?);
+    let (swap, live) = (member.swap.as_ref(), member.live(seen)?);
     let Some(current) = live.or(swap.map(|swap| &swap.old)).or(predicted) else {
         return Ok(Vec::new());
     };
@@ -139,6 +154,7 @@ pub fn of_member<'a>(
             cause: RestartCause::Recreate,
             by: By::Repot,
             has_old_template: false,
+            is_moving: false,
         };
         let pods = running(seen, current, next)?;
         return Ok(pods.into_iter().map(recreated).collect());
@@ -168,6 +184,7 @@ pub fn due<'a>(
         next,
         rules,
         pods: &pods,
+        moving: moves::replicas::moving(seen, next, rules.moves)?,
     };
     let due = all(pods.iter().map(|pod| judge.due(seen, pod)))?;
     let mut due: Vec<_> = due.into_iter().flatten().collect();
@@ -179,10 +196,18 @@ pub fn due<'a>(
 fn running<'a>(seen: &'a Observed, current: &Workload, next: &Workload) -> Reading<Vec<&'a Pod>> {
     let stays = |pod: &&Pod| {
         let ordinal = next.ordinal_of(pod);
-        !next.is(&Kind::STATEFUL_SET) || ordinal.is_some_and(|n| next.ordinals().contains(&n))
+        !(current.is_set() && next.is_set())
+            || ordinal.is_some_and(|n| next.ordinals().contains(&n))
+            || is_former(current, next, pod)
     };
     let own = current.pods(seen)?.into_iter();
     Ok(own.filter(|pod| pod.is_active()).filter(stays).collect())
+}
+
+/// Whether a pod has the name from before a rename. No controller removes such a one.
+fn is_former(current: &Workload, next: &Workload, pod: &Pod) -> bool {
+    let is_renamed = current.name() != next.name() && pod.is_controlled_by(current);
+    is_renamed || next.former_ordinal_of(pod).is_some()
 }
 
 /// The template that a set's pod was made from, if its ControllerRevision can be read.
@@ -207,6 +232,8 @@ struct Judge<'a> {
     next: &'a Workload,
     rules: RestartRules<'a>,
     pods: &'a [&'a Pod],
+    /// The ordinals whose claims are to be copied.
+    moving: Vec<i64>,
 }
 
 impl Judge<'_> {
@@ -214,8 +241,14 @@ impl Judge<'_> {
         let (is_set, ordinal) = (self.next.is_set(), self.ordinal(pod));
         let is_asked = self.rules.stale_pods.iter().any(|uid| uid == pod.uid());
         let has_old_template = self.has_old_template(seen, pod)?;
-        let cause = if is_set && lacks_volume(self.next, ordinal, pod) {
+        let is_renamed = is_former(self.current, self.next, pod);
+        let is_moving = !is_renamed && self.moving.contains(&ordinal);
+        let cause = if is_renamed {
+            RestartCause::Renamed
+        } else if is_set && lacks_volume(self.next, ordinal, pod) {
             RestartCause::Volume
+        } else if is_moving {
+            RestartCause::Move
         } else if has_old_template {
             RestartCause::Template
         } else if is_set && has_old_subdomain(self.next, pod) {
@@ -231,8 +264,15 @@ impl Judge<'_> {
         let is_ours = !is_left && self.rules.restart != Restart::Manual;
         let may_evict = is_ours && (self.rules.evicts || !is_set);
         let is_stuck = is_set && is_ours && cause != RestartCause::Asked && pods::is_failing(pod);
+        let is_moved = is_renamed
+            || is_moving
+            || (cause == RestartCause::Volume && self.rules.moves.is_some());
         let (cause, by) = match cause {
-            _ if is_stuck && self.comes_back(pod) => (RestartCause::Failing, By::Repot),
+            // A pod that fails for want of space would only fail again.
+            _ if is_stuck && !is_moving && self.comes_back(pod) => {
+                (RestartCause::Failing, By::Repot)
+            }
+            _ if is_moved && self.rules.evicts => (cause, By::Repot),
             RestartCause::Template if may_evict && self.halts_the_controller(pod) => {
                 (cause, By::Repot)
             }
@@ -246,6 +286,7 @@ impl Judge<'_> {
             cause,
             by,
             has_old_template,
+            is_moving: is_moving && by == By::Repot,
         }))
     }
 
@@ -257,13 +298,16 @@ impl Judge<'_> {
             (RestartCause::Failing, _) => (0, ordinal),
             (_, By::Kubernetes) => (3, -ordinal),
             _ if !due.pod.is_ready() => (1, ordinal),
-            (RestartCause::Volume, _) => (2, ordinal),
+            (RestartCause::Renamed | RestartCause::Volume, _) => (2, ordinal),
             _ => (4, -ordinal),
         }
     }
 
     fn ordinal(&self, pod: &Pod) -> i64 {
-        self.next.ordinal_of(pod).unwrap_or_default()
+        let ordinal = self.next.ordinal_of(pod);
+        ordinal
+            .or_else(|| self.current.ordinal_of(pod))
+            .unwrap_or_default()
     }
 
     fn has_old_template(&self, seen: &Observed, pod: &Pod) -> Reading<bool> {

@@ -6,6 +6,7 @@ use super::{
     claims,
     gates::{self, Takedown},
     leaders,
+    moves::replicas,
     restarts::{self, By, Due, RestartCause, RestartRules},
 };
 use crate::{
@@ -142,18 +143,20 @@ fn restart(
         wait.finding.remedy.get_or_insert(remedy);
         return Ok(Next::Wait(wait));
     }
-    match gates::leader(seen, takedown)? {
-        Next::Done => {}
-        closed => return Ok(closed),
+    let moves = rules.moves.filter(|_| first.is_moving);
+    if let Some(moves) = moves {
+        finish!(replicas::prepare(seen, workload, moves, first.pod)?);
     }
+    finish!(gates::leader(seen, takedown)?);
     if let Some(ordinal) = workload.ordinal_of(first.pod)
         && first.is_eviction()
-        && first.cause == RestartCause::Volume
+        && workload.ordinals().contains(&ordinal)
+        && matches!(first.cause, RestartCause::Renamed | RestartCause::Volume)
     {
-        let provision = claims::provide(seen, workload, ordinal)?;
-        if !matches!(provision, Next::Done) {
-            return Ok(provision);
-        }
+        finish!(claims::provide(seen, workload, ordinal)?);
+    }
+    if let Some(moves) = moves {
+        finish!(replicas::hold_back(seen, workload, moves, first)?);
     }
     Ok(gates::take_down(first))
 }
@@ -167,18 +170,20 @@ fn fill_gap(seen: &Observed, rollout: &Rollout) -> Reading<Option<Next>> {
     let Some(gap) = choke.and_then(|(choke, _)| rollout.missing().find(|n| *n > choke)) else {
         return Ok(None);
     };
-    if let creation @ Next::Write(..) = claims::provide(seen, set, gap)? {
-        return Ok(Some(creation));
+    create_pod(seen, set, gap).map(Some)
+}
+
+pub(super) fn create_pod(seen: &Observed, set: &Workload, ordinal: i64) -> Reading<Next> {
+    if let creation @ Next::Write(..) = claims::provide(seen, set, ordinal)? {
+        return Ok(creation);
     }
-    let pod = pod(set, gap, set.update_revision().unwrap_or_default()).edit(|body| {
+    let pod = pod(set, ordinal, set.update_revision().unwrap_or_default()).edit(|body| {
         body["metadata"]["ownerReferences"] = json!([{
             "apiVersion": "apps/v1", "kind": "StatefulSet", "name": set.name(), "uid": set.uid(), "controller": true,
         }]);
     });
-    Ok(Some(Next::write(
-        Write::create(&pod, PODS),
-        format!("create the missing pod {}", pod.name()),
-    )))
+    let words = format!("create the missing pod {}", pod.name());
+    Ok(Next::write(Write::create(&pod, PODS), words))
 }
 
 /// An online resize passes through `FileSystemResizePending` too, so that alone evicts nothing.

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Journal, leaders};
+use super::{
+    Journal, leaders,
+    moves::{hold::Work, stages},
+};
 use crate::model::{
     Age, PodSample, Sample, SetClaim, Setting, labels::demanding, prelude::*, selector_text,
 };
@@ -27,7 +30,7 @@ pub fn known_leaders(seen: &Observed, journal: &Journal) -> Option<BTreeSet<Stri
 pub fn sample(seen: &Observed, journal: &Journal, leaders: &BTreeSet<String>) -> Reading<Sample> {
     let namespace = &journal.members[0].target.namespace;
     let members = journal.members.iter();
-    let live = all(members.map(|member| seen.workload(&member.target)))?;
+    let live = all(members.map(|member| member.live(seen)))?;
     let mut sample = Sample {
         at: seen.now()?.as_millisecond(),
         ..Sample::default()
@@ -49,6 +52,12 @@ pub fn sample(seen: &Observed, journal: &Journal, leaders: &BTreeSet<String>) ->
             let capacity = claim.capacity().to_string();
             sample.claims.insert(claim.name().to_owned(), capacity);
         }
+    }
+    for work in Work::all(journal) {
+        let stages = stages::of(seen, work)?.into_iter();
+        sample
+            .moves
+            .extend(stages.map(|(replica, stage)| (replica, stage.to_owned())));
     }
 
     for (name, endpoints) in endpoints(seen, namespace)? {

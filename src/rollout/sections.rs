@@ -1,6 +1,6 @@
 //! The order of a journal's steps. The plan, the run and the timeline all read this list.
 
-use super::{Journal, journal::Member, steps::Step, swap::Part};
+use super::{Journal, journal::Member, moves::hold::Work, steps::Step, swap::Part};
 use crate::traffic::ServiceStep;
 
 pub struct Section<'a> {
@@ -77,6 +77,7 @@ fn replace(journal: &Journal) -> Vec<Step<'_>> {
             .iter()
             .flat_map(|step| services(journal, *step)),
     );
+    steps.extend(Work::all(journal).filter_map(Step::rename_claims));
     steps.extend(arrival.iter().flat_map(|part| replica_sets(journal, *part)));
     steps.extend(arrival.iter().flat_map(|part| swaps(journal, *part)));
     steps
@@ -84,14 +85,18 @@ fn replace(journal: &Journal) -> Vec<Step<'_>> {
 
 fn roll(journal: &Journal) -> Vec<Step<'_>> {
     let manager = &journal.manager;
-    let mut steps: Vec<_> = members(journal)
-        .filter_map(|member| Step::apply(member, manager))
+    let mut steps: Vec<_> = (Work::all(journal).filter_map(Step::move_plain_claim))
+        .chain(members(journal).filter_map(|member| Step::apply(member, manager)))
         .map(Step::needing_permit)
         .collect();
+    let undone = journal.members.iter().filter(|_| journal.undoing.is_some());
+    steps.extend(undone.filter_map(Step::unname_claims));
     // After a swap, this only catches up with claims that were made or bound in between.
     let growing = members(journal).filter(|member| member.updates_claims);
     steps.extend(growing.map(|member| Step::update_claims(member).listed(member.swap.is_none())));
+    steps.extend(Work::all(journal).filter_map(Step::tidy_moves));
     steps.extend(members(journal).map(Step::roll));
+    steps.extend(Work::all(journal).flat_map(Step::end_moves));
     steps.extend(members(journal).filter_map(Step::catch_up));
     steps.extend(members(journal).filter_map(|member| Step::give_back(member, manager)));
     if journal.objects().count() > journal.members.len() {

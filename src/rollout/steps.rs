@@ -8,6 +8,7 @@ use super::{
     Journal, claims, drive,
     journal::{Member, Swap},
     leaders,
+    moves::{hold::Work, plain, rebind, replicas},
     restarts::RestartRules,
     roll,
     swap::{Occupant, Part},
@@ -115,7 +116,9 @@ impl<'a> Step<'a> {
     pub fn swap(swap: &'a Swap, part: Part, manager: &'a str) -> Self {
         let test = move |seen: &Observed| swap.next(part, seen, manager);
         let is_needed = !matches!(part, Part::Retain | Part::Free) || swap.old.takes_claims_along();
-        Self::new(swap.old.id(), swap.words(part), test).listed(is_needed)
+        let is_arrival = matches!(part, Part::Create | Part::Own | Part::Adopt);
+        let subject = if is_arrival { &swap.new } else { &swap.old };
+        Self::new(subject.id(), swap.words(part), test).listed(is_needed)
     }
 
     /// A part of the swap of one of the ReplicaSets of the Deployment `outer`.
@@ -157,7 +160,11 @@ impl<'a> Step<'a> {
     }
 
     pub fn roll(member: &'a Member) -> Self {
-        let words = "roll its pods, and verify them and their claims";
+        let words = if member.target.kind == Kind::CLAIM {
+            "verify that it is bound"
+        } else {
+            "roll its pods, and verify them and their claims"
+        };
         Self::on_live(member, words, |seen, live| {
             // A permit is for one change, and the set's writer may have made another.
             let is_foreign = member.manifest.is_none() && member.terms.permit.is_some();
@@ -166,6 +173,62 @@ impl<'a> Step<'a> {
             }
             roll::next(seen, live, RestartRules::of_member(&member.after_swap()))
         })
+    }
+
+    pub fn rename_claims(work: Work<'a>) -> Option<Self> {
+        let (swap, pairs) = (work.member.swap.as_ref()?, &work.moves.renames);
+        let test = move |seen: &Observed| rebind::create(seen, swap, pairs, work.manager);
+        (!pairs.is_empty()).then(|| Self::new(swap.new.id(), rebind::CREATE, test))
+    }
+
+    /// For a member whose swap has been undone.
+    pub fn unname_claims(member: &'a Member) -> Option<Self> {
+        let restored = &member.swap.as_ref().filter(|_| member.moves.is_some())?.new;
+        let words = "delete the claims that never got a volume";
+        Some(Self::new(restored.id(), words, |seen| {
+            rebind::tidy_for(seen, restored)
+        }))
+    }
+
+    pub fn move_plain_claim(work: Work<'a>) -> Option<Self> {
+        let manifest = work
+            .member
+            .manifest
+            .as_ref()
+            .filter(|claim| claim.is(&Kind::CLAIM))?;
+        let words = "copy its data, stop its pods, and swap the volumes";
+        Some(Self::new(manifest.id(), words, move |seen| {
+            plain::next(seen, work, manifest)
+        }))
+    }
+
+    /// It also stops at a copy that has failed.
+    pub fn tidy_moves(work: Work<'a>) -> Option<Self> {
+        let words = "clear away the copies and claims that it no longer needs";
+        let step = Self::on_live(work.member, words, move |seen, live| {
+            replicas::tidy(seen, live, work.moves)
+        });
+        (work.member.target.kind != Kind::CLAIM).then(|| step.listed(false))
+    }
+
+    /// What is left of a move once all pods run.
+    pub fn end_moves(work: Work<'a>) -> Vec<Self> {
+        let member = work.member;
+        if member.target.kind == Kind::CLAIM {
+            return vec![Self::on_live(member, plain::OWN, |_, live| {
+                Ok(plain::leave_fields(live))
+            })];
+        }
+        let words = "move the claims of scaled-down replicas, if it has any";
+        let idle = Self::on_live(member, words, move |seen, live| {
+            replicas::move_idle(seen, live, work)
+        });
+        let forget = Self::on_live(member, rebind::FORGET, |_, live| {
+            Ok(rebind::forget_former_name(live))
+        });
+        let is_renamed =
+            (member.swap.as_ref()).is_some_and(|swap| swap.is_rename() && swap.keeps_pods);
+        vec![forget.listed(is_renamed), idle.listed(work.moves.copies())]
     }
 
     pub fn catch_up(member: &'a Member) -> Option<Self> {
@@ -215,7 +278,10 @@ fn update_claims(seen: &Observed, member: &Member) -> Reading<Next> {
         (None, None) if let Some(live) = seen.workload(&member.target)? => (live, live),
         (None, None) => return Ok(Next::Done),
     };
-    let (claims, writes): (Vec<_>, Vec<_>) = claims::updates(seen, old, new)?.into_iter().unzip();
+    let (claims, writes): (Vec<_>, Vec<_>) =
+        claims::updates(seen, old, new, member.moves.as_ref())?
+            .into_iter()
+            .unzip();
     // This comes first also for a set that was absent, and so has skipped the step for it.
     if let Some(snapshots) = member
         .terms

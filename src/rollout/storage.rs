@@ -192,7 +192,7 @@ fn refuse(mount: &Mount, after: &View, volumes: &str) -> Finding {
         ),
         (Source::Template(_), _) if !is_elsewhere => (
             format!("without the claim template {volume} and its mount at {path} in {container}"),
-            format!("keep the name {volume}"),
+            format!("set repot.dev/volumes: move if it is only renamed, keep the name {volume}"),
         ),
         (Source::Claim(claim), Some(_)) => (
             format!("since another volume would take the place of {claim} at {path}"),
@@ -215,11 +215,21 @@ fn refuse(mount: &Mount, after: &View, volumes: &str) -> Finding {
 /// Refuses a workload that takes the place of `old`, whose `claims` it does not see.
 pub fn refuse_successor(old: &Workload, new: &Workload, claims: &[&Claim]) -> Finding {
     let kind = old.kind().name;
-    let keep = if old.name() == new.name() {
+    let mut keep = if old.name() == new.name() {
         format!("keep it a {kind}, or mount those claims")
     } else {
         format!("keep the name {}", old.name())
     };
+    if [old, new].iter().any(|workload| workload.is_set())
+        && ![old, new]
+            .iter()
+            .any(|workload| workload.is(&Kind::DAEMON_SET))
+    {
+        let name = old.name();
+        keep = format!(
+            "set repot.dev/moved-from: {kind}/{name} with volumes: move and strategy: orphan to take the data along, {keep}"
+        );
+    }
     Reason::StorageLeftBehind
         .finding(format!(
             "it would serve volumes of its own, while the data stays with the {kind} {} in {}",

@@ -6,7 +6,6 @@ use super::{classify, journal::Swap, scratch};
 use crate::model::{
     FieldSet, LabelPatch, RETENTION,
     fields::{self, SCRATCH},
-    ordinal,
     prelude::*,
 };
 
@@ -38,7 +37,8 @@ pub enum Occupant<'a> {
 impl Swap {
     pub fn occupant<'a>(&self, seen: &'a Observed, manager: &str) -> Reading<Occupant<'a>> {
         let Some(live) = seen.workload(&self.old.target())? else {
-            return Ok(Occupant::Absent);
+            let new = seen.workload(&self.new.target())?;
+            return Ok(new.map_or(Occupant::Absent, Occupant::Replaced));
         };
         // What an operator creates is what it wants, and it would win every further race too.
         let is_replacement = || {
@@ -53,6 +53,7 @@ impl Swap {
             _ if live.is_terminating() => Occupant::Terminating,
             // With nothing to exchange, an object only has to be put back as it was.
             _ if self.fields.is_empty() => Occupant::Replaced(live),
+            _ if self.is_rename() => Occupant::Old(live),
             _ if live.uid() != self.old.uid() && is_replacement() => Occupant::Replaced(live),
             _ => Occupant::Old(live),
         })
@@ -185,7 +186,8 @@ impl Swap {
             Kind::POD
         };
         let mut strays = self.orphans(seen, &kind, &self.new)?;
-        strays.retain(|stray| stray.as_pod().is_active());
+        let is_former = |stray: &Object| self.new.former_ordinal_of(stray.as_pod()).is_some();
+        strays.retain(|stray| stray.as_pod().is_active() && !is_former(stray));
         let names = list(strays.iter().map(|stray| stray.name()));
         let wait = Wait::new(self.new.id(), format!("it has not adopted {names}"));
         Ok((!strays.is_empty()).then_some(wait).into())
@@ -231,7 +233,9 @@ impl Swap {
         // Of the controllers, only a StatefulSet's goes by names. Its revisions may be a neighbour's.
         let is_named_for_it = |object: &Object| match (self.old.is_set(), object.is(&Kind::POD)) {
             (false, _) => true,
-            (true, true) => ordinal(self.old.name(), object.name()).is_some(),
+            (true, true) => [&self.old, &self.new]
+                .iter()
+                .any(|set| set.ordinal_of(object.as_pod()).is_some()),
             (true, false) => object
                 .name()
                 .rsplit_once('-')

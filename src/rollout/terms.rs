@@ -21,6 +21,8 @@ struct Passage<'a> {
     next: &'a Workload,
     /// Its terms in an open journal.
     earlier: Option<&'a Terms>,
+    /// Whether claims are copied. Each pod then restarts once, in its turn, whatever else changes.
+    copies: bool,
 }
 
 /// `earlier` are the terms of the workload in an open journal. It reads nothing more for a workload without settings.
@@ -29,6 +31,7 @@ pub fn of(
     intent: &Intent,
     earlier: Option<&Terms>,
     changes_claims: bool,
+    copies: bool,
     manager: &str,
 ) -> Reading<Terms> {
     let (workload, policy) = (intent.workload, intent.policy);
@@ -38,12 +41,12 @@ pub fn of(
         return Ok(Terms::default());
     }
     let next = next.map(Workload::opened);
-    let live = seen.workload(&workload.target())?;
+    let live = seen.workload(&intent.swap.map_or(workload, |swap| &swap.old).target())?;
     let Some(current) = live.or(intent.swap.map(|swap| &swap.old)).or(next.as_ref()) else {
         return Ok(Terms::default());
     };
     let has_settings = !policy.procedure.is_empty() || policy.restart == Restart::Manual;
-    if !(has_settings || drive::is_open(current)) {
+    if !(has_settings || copies || drive::is_open(current)) {
         return Ok(Terms::default());
     }
     let passage = Passage {
@@ -52,6 +55,7 @@ pub fn of(
         current,
         next: next.as_ref().unwrap_or(current),
         earlier,
+        copies,
     };
     let change = passage.change();
     let drives = passage.drives(seen, &change)?;
@@ -59,7 +63,7 @@ pub fn of(
     let permit = passage.permit(&change, same, manager);
     Ok(Terms {
         holds_write: permit.is_some() && passage.holds_write(seen, drives.is_some())?,
-        snapshots: passage.snapshots(seen, same, changes_claims)?,
+        snapshots: passage.snapshots(seen, same, changes_claims || copies)?,
         procedure: policy.procedure.clone(),
         change,
         drives,
@@ -103,8 +107,9 @@ impl Passage<'_> {
             .is_some_and(|earlier| earlier.change == change && earlier.drives.is_some());
         // Pods without their controller cannot wait for it, so there a permit holds their restarts.
         let is_rescue = (self.live.is_none() || goes_on) && intent.policy.procedure.needs_permit();
-        let is_wanted =
-            |own: &Value| (intent.policy.drives() || is_rescue) && own["type"] != "OnDelete";
+        let is_wanted = |own: &Value| {
+            (intent.policy.drives() || is_rescue || self.copies) && own["type"] != "OnDelete"
+        };
         if intent.applies {
             let own = next.own_strategy();
             let has_begun = goes_on || current.is_driven();
@@ -151,6 +156,9 @@ impl Passage<'_> {
         } = *self;
         if self.live.is_none() || intent.swap.is_some() {
             return Ok(self.live.is_some());
+        }
+        if current.is(&Kind::CLAIM) {
+            return Ok(self.copies);
         }
         // The strategy that comes back early has Kubernetes restart the rest.
         if current.is_driven() && !drives && !next.is_on_delete() {

@@ -20,6 +20,7 @@ fn rules(restart: Restart, evicts: bool) -> RestartRules<'static> {
         stale_pods: &[],
         procedure: Box::leak(Box::default()),
         permit: None,
+        moves: None,
     }
 }
 
@@ -288,6 +289,7 @@ fn replacing(old: &Workload) -> Journal {
         stale_pods: Vec::new(),
     };
     let member = Member {
+        moves: None,
         target: old.target(),
         manifest: None,
         forces: true,

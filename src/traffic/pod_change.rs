@@ -159,6 +159,12 @@ impl WorkloadChange {
         after
             .labels
             .extend(labels.filter(|(key, _)| IDENTITY.contains(&key.as_str())));
+        if let Some(ordinal) = live.ordinal_of(pod).filter(|_| self.next.is_set()) {
+            after.labels.insert(
+                IDENTITY[1].to_owned(),
+                format!("{}-{ordinal}", self.next.name()),
+            );
+        }
 
         let is_injected = |container: &&Value| {
             !containers(live.template()).any(|other| other["name"] == container["name"])

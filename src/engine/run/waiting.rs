@@ -86,7 +86,7 @@ impl Run<'_> {
 
 /// Why the run ends at once, if it waits for nothing that time is likely to bring.
 fn verdict(waits: &[Wait]) -> Option<Stop> {
-    let has_failed = |wait: &&Wait| wait.finding.reason == Reason::SnapshotFailed;
+    let has_failed = |wait: &&Wait| wait.finding.reason.is_failure();
     if !waits
         .iter()
         .all(|wait| wait.for_person || has_failed(&wait))

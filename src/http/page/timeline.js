@@ -5,17 +5,19 @@ import { html, moment, span, svg } from "./dom.js";
 
 /**
  * @typedef {{at: number, pods: Record<string, {id: string, ready: boolean, leads?: boolean}>,
- *   claims: Record<string, string>, endpoints: Record<string, number>}} Sample
+ *   claims: Record<string, string>, endpoints: Record<string, number>, moves?: Record<string, string>}} Sample
  * @typedef {{object: string, words: string, done: number | null}} Step
  * @typedef {{workloads: string[], steps: Step[], samples: Sample[], ended: number | null, undone: boolean, wait?: string}} Timeline
  * @typedef {{from: number, to: number, value: string}} Stretch
  */
 
 const [WIDTH, LEFT, LANE, CHART] = [920, 170, 24, 64];
+/** In any other stage of its move, a replica is down. @type {Record<string, string>} */
+const MOVE_STYLES = { "to move": "claim", "warm copy": "original", "copied warm": "original", "in place": "grown" };
 
-/** @type {(samples: Sample[], part: "pods" | "claims" | "endpoints") => string[]} */
+/** @type {(samples: Sample[], part: "pods" | "claims" | "endpoints" | "moves") => string[]} */
 const names = (samples, part) =>
-  [...new Set(samples.flatMap((it) => Object.keys(it[part])))].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
+  [...new Set(samples.flatMap((it) => Object.keys(it[part] ?? {})))].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
 
 /** @type {(timeline: Timeline, now: number) => SVGElement} */
 function chart({ samples, steps, ended }, now) {
@@ -71,6 +73,13 @@ function chart({ samples, steps, ended }, now) {
     label(name, y + LANE / 2 - 3);
     for (const it of stretches((it) => it.claims[name] ?? "").filter((it) => it.value && it.value !== "0")) {
       bar(it, it.value === samples[0].claims[name] ? "claim" : "grown", it.value);
+    }
+    y += LANE;
+  }
+  for (const name of names(samples, "moves")) {
+    label(`${name} data`, y + LANE / 2 - 3);
+    for (const it of stretches((it) => it.moves?.[name] ?? "").filter((it) => it.value)) {
+      bar(it, MOVE_STYLES[it.value] ?? "down", it.value);
     }
     y += LANE;
   }

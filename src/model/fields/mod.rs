@@ -15,12 +15,15 @@ pub const SCRATCH: &str = "repot/scratch";
 /// The managers of what a migration writes on claims and pods, which no manifest describes.
 pub const CLAIMS: &str = "repot/claims";
 pub const PODS: &str = "repot/pods";
+/// The managers that make the claim of an old volume, and one with the size that someone else had given its forerunner.
+pub const KEPT: &str = "repot/kept";
+pub const GROWN: &str = "repot/grown";
 /// The manager that gives someone else's set its update strategy back.
 pub const ROLL: &str = "repot/roll";
 
 /// Whether an entry of `managedFields` is a migration's.
 pub fn is_migration(entry: &Value) -> bool {
-    [SCRATCH, CLAIMS, PODS, ROLL].contains(&entry["manager"].text())
+    [SCRATCH, CLAIMS, GROWN, PODS, ROLL].contains(&entry["manager"].text())
 }
 
 /// A set of fields. Each is a path of `FieldsV1` segments, such as `f:spec` or `k:{"name":"a"}`.

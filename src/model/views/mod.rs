@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{Kind, Object, Observed, Reading, Selector, Target};
 
 pub use claim::{ATTRIBUTES, ClaimTemplate, FIXED_CLAIM_FIELDS, SetClaim};
-pub use workload::{OWN_STRATEGY, RETENTION, Replicas, WORKLOADS, ordinal};
+pub use workload::{FORMER_NAME, OWN_STRATEGY, RETENTION, Replicas, WORKLOADS, ordinal};
 
 macro_rules! views {
     ($($(#[$doc:meta])* $name:ident by $view:ident;)*) => {$(

@@ -32,6 +32,10 @@ impl Pod {
         self.label("controller-revision-hash")
     }
 
+    pub fn node(&self) -> Option<&str> {
+        self["spec"]["nodeName"].as_str()
+    }
+
     pub fn subdomain(&self) -> &str {
         self["spec"]["subdomain"].text()
     }

@@ -13,6 +13,8 @@ pub const WORKLOADS: [Kind; 3] = [Kind::STATEFUL_SET, Kind::DEPLOYMENT, Kind::DA
 pub const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
 /// On a set whose roll repot drives under `OnDelete`, the update strategy that it gets back, as JSON.
 pub const OWN_STRATEGY: &str = "roll.repot.dev/update-strategy";
+/// On a renamed set, the name of the pods that it has yet to replace.
+pub const FORMER_NAME: &str = "move.repot.dev/former-name";
 
 /// The numbers of a workload's pods, as its status has them.
 pub struct Replicas {
@@ -151,7 +153,12 @@ impl Workload {
     }
 
     pub fn ordinal_of(&self, pod: &Pod) -> Option<i64> {
-        ordinal(self.name(), pod.name())
+        ordinal(self.name(), pod.name()).or_else(|| self.former_ordinal_of(pod))
+    }
+
+    /// The ordinal of a pod that has the name from before a rename. It stands for that replica until it goes.
+    pub fn former_ordinal_of(&self, pod: &Pod) -> Option<i64> {
+        ordinal(self.annotation(FORMER_NAME)?, pod.name()).filter(|_| pod.controller().is_none())
     }
 
     /// Whether it makes a pod only while all those below it are ready.

@@ -5,6 +5,7 @@ mod create;
 mod forbidden;
 mod grown;
 pub mod marks;
+mod moves;
 mod needs;
 mod procedure;
 mod replicas;
@@ -122,16 +123,20 @@ fn one(
     object.is_held = object.live.as_ref().is_some_and(|live| {
         live.is_terminating() || policy::pause(live, Some(manifest), manager).is_some()
     });
-    if sealed.is_some() || object.live.as_ref().is_some_and(Object::is_terminating) {
+    moves::settle_policy(input, &mut object);
+    let is_going = object.live.as_ref().is_some_and(Object::is_terminating);
+    if sealed.is_some() && !is_going {
         return Ok(object);
     }
-    if marks::leave_alone(seen, input, &mut object)? {
+    let is_settled = (!is_going && marks::leave_alone(seen, input, &mut object)?)
+        || moves::claim(seen, input, &mut object)?;
+    if is_settled || is_going {
         return Ok(object);
     }
     let autoscaler = replicas::autoscaler(seen, &manifest.opened(), peers.autoscalers)?;
     node_ports::postpone(seen, input, &mut object, peers.resolved)?;
     let Some(live) = object.live.clone() else {
-        create(seen, input, &mut object, autoscaler.is_some())?;
+        create(seen, input, &mut object, autoscaler.is_some(), peers)?;
         return Ok(object);
     };
 
@@ -204,6 +209,7 @@ fn create(
     input: Input,
     object: &mut Assessed,
     is_autoscaled: bool,
+    peers: Peers,
 ) -> Reading<()> {
     let stored = input.inventory.get(&object.id);
     let entry = stored.filter(|_| object.has_matched);
@@ -212,7 +218,9 @@ fn create(
         object.verdict = Verdict::Spent(spent);
         return Ok(());
     }
-    create::assess(seen, input, object, is_autoscaled)?;
+    if !moves::rename(seen, input, object, peers.resolved)? {
+        create::assess(seen, input, object, is_autoscaled)?;
+    }
     pace_migration(seen, object)?;
     object.notes.extend(storage::check(seen, input, object)?);
     Ok(())

@@ -25,7 +25,7 @@ pub fn check(seen: &Observed, assessed: &Assessed) -> Reading<()> {
         return Ok(());
     }
     let is_idle = |setting: &Setting| match setting {
-        Setting::Window | Setting::Approval => !object.is_workload(),
+        Setting::Window | Setting::Approval => !object.is_workload() && !object.is(&Kind::CLAIM),
         _ => !object.is(&Kind::STATEFUL_SET),
     };
     let idle = procedure
@@ -35,7 +35,7 @@ pub fn check(seen: &Observed, assessed: &Assessed) -> Reading<()> {
         .find(is_idle)
         .map(|setting| {
             let cause = format!("a {} has no effect on this kind", setting.name());
-            let remedy = "set it on a StatefulSet or a custom resource; a window or an approval fits any workload";
+            let remedy = "set it on a StatefulSet or a custom resource; a window or an approval fits any workload, and a claim";
             (
                 setting,
                 Reason::InvalidAnnotation.finding(cause).remedy(remedy),

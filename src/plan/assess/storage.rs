@@ -4,9 +4,15 @@ use serde_json::json;
 
 use crate::{
     model::{Volumes, prelude::*},
-    plan::{assessed::Assessed, input::Input, resolve::last_manifest},
+    plan::{
+        assessed::{Assessed, Verdict},
+        input::Input,
+        resolve::last_manifest,
+    },
     rollout::{
-        Journal, orphans,
+        Journal,
+        moves::renames,
+        orphans,
         storage::{self, Consent},
     },
 };
@@ -16,7 +22,11 @@ pub fn check(seen: &Observed, input: Input, assessed: &Assessed) -> Reading<Vec<
     let Some(new) = assessed.next().filter(|new| new.is_workload()) else {
         return Ok(Vec::new());
     };
-    let (mut new, entry) = (Workload(new.opened()), input.inventory.get(&assessed.id));
+    let mut new = match &assessed.verdict {
+        Verdict::Replace(swap) => renames::as_before(swap, assessed.policy.volumes),
+        _ => Workload(new.opened()),
+    };
+    let entry = input.inventory.get(&assessed.id);
     let writes_replicas = assessed.manifest.object.opened().has_replicas();
     let live = assessed.live.as_ref().filter(|live| !live.uid().is_empty());
     let existing = live.or(assessed.former.as_ref());

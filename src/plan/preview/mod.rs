@@ -19,8 +19,9 @@ use crate::{
     health,
     model::{Effect, HookPhase, event, prelude::*},
     rollout::{
-        Journal, amend,
+        Context, Journal, amend,
         forecast::{self, Forecast, forecast},
+        moves::Moves,
     },
 };
 
@@ -226,9 +227,14 @@ fn rollouts(
         .iter()
         .filter(|object| object.body.is(&Kind::STATEFUL_SET) && !journalled.contains(&*object.id));
     let ordinary = sets.map(|set| {
-        let (member, _) = set
-            .intent()
-            .member(seen, input.journals, &input.settings.manager())?;
+        let context = Context {
+            manager: &input.settings.manager(),
+            namespace: set.body.namespace(),
+            open: input.journals,
+            budgets: &[],
+            mover: &input.settings.mover,
+        };
+        let (member, _) = set.intent().member(seen, &context)?;
         Ok((
             set.policy.wave,
             forecast::ordinary(seen, input.settings, &member, set.intent().predicted)?,
@@ -251,6 +257,7 @@ fn change(seen: &Observed, object: &Assessed) -> Reading<Option<Change>> {
         (Verdict::Deferred(_) | Verdict::Doubtful(_), None) => {
             Halt::catch(seen.get(&object.body.target()))?.unwrap_or_default()
         }
+        (Verdict::Replace(_), None) => object.former.as_ref(),
         (_, live) => live.as_ref(),
     };
     let action = match &object.verdict {
@@ -258,6 +265,7 @@ fn change(seen: &Observed, object: &Assessed) -> Reading<Option<Change>> {
         Verdict::Unchanged | Verdict::Spent(_) | Verdict::Refused(_) => return Ok(None),
         Verdict::Replace(swap) if swap.keeps_pods => "replace",
         Verdict::Replace(_) | Verdict::Recreate(_) => "recreate",
+        _ if object.moves.as_ref().is_some_and(Moves::copies) => "replace",
         _ if live.is_none() => "create",
         _ => "update",
     };

@@ -18,13 +18,14 @@ use super::{
 use crate::{
     model::{
         Capture, Chance, Entry, Health, History, Hook, HookPhase, HookState, Inventory, JobRun,
-        LabelPatch, Notice, NoticeKind, Objects, OwnedWorkload, Owner, Packed, Pending, Phase,
-        PodSample, Procedure, Release, Resolution, Restart, RevisionRecord, Sample, Seal,
+        LabelPatch, Mover, Notice, NoticeKind, Objects, OwnedWorkload, Owner, Packed, Pending,
+        Phase, PodSample, Procedure, Release, Resolution, Restart, RevisionRecord, Sample, Seal,
         SetBefore, Setting, StepRecord, Timeline, Written, prelude::*,
     },
     rollout::{
         Snapshots,
         journal::{Journal, Member, PodWork, Swap, Terms},
+        moves::{Goal, Moves},
         permit::Permit,
     },
     traffic::{Bridge, Cover, Move, Prerequisite},
@@ -85,6 +86,18 @@ records! {
         "updatesClaims" => updates_claims: bool,
         "errand" => pod_work: Option<PodWork> | "Option::is_none",
         "terms" => terms: Terms | "Terms::is_empty",
+        "moves" => moves: Option<Moves> | "Option::is_none",
+    };
+    Moves {
+        "mover" => mover: Mover,
+        "goals" => goals: BTreeMap<String, Goal>,
+        "renames" => renames: Vec<(String, String)>,
+    };
+    Mover { "image" => image: Option<String>, "bandwidth" => bandwidth: Option<u64>, };
+    Goal {
+        "class" => class: Option<String>,
+        "loweredTo" => lowered_to: Option<String>,
+        "rigidClasses" => rigid_classes: BTreeSet<String>,
     };
     Terms {
         "procedure" => procedure: Procedure,
@@ -249,6 +262,7 @@ records! {
         "pods" => pods: BTreeMap<String, PodSample>,
         "claims" => claims: BTreeMap<String, String>,
         "endpoints" => endpoints: BTreeMap<String, usize>,
+        "moves" => moves: BTreeMap<String, String> | "BTreeMap::is_empty",
     };
     PodSample { "id" => id: String, "ready" => ready: bool, "leads" => leads: bool | "is_false", };
 

@@ -1,0 +1,30 @@
+//! Reads how far a mover has come.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{Cluster, transport::Call};
+use crate::model::{mover::CONTAINER, prelude::*};
+
+/// A kubelet that does not answer must hold up no move.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+impl Cluster {
+    /// The last line of a mover's log, which is empty unless it is JSON. `None` if the log cannot be had.
+    pub async fn last_log_line(&self, pod: &Target) -> Option<Object> {
+        let options = [
+            ("container", CONTAINER),
+            ("tailLines", "1"),
+            ("limitBytes", "1000"),
+        ];
+        let call = Call {
+            subresource: Some("log"),
+            query: options.map(|(key, value)| (key, value.to_owned())).into(),
+            decode: |bytes| Ok(serde_json::from_slice(bytes).unwrap_or_else(|_| json!({}))),
+            ..Call::read("*/*")
+        };
+        let reply = tokio::time::timeout(PATIENCE, self.send(pod, call)).await;
+        reply.ok()?.ok()?.ok().map(Object::new)
+    }
+}

@@ -1,0 +1,235 @@
+//! Refuses, before any write, a move that could not end well.
+
+use super::{
+    copies, exchange,
+    fit::{self, Replica},
+    forecast::Outline,
+    mover::{self, Job, Pass},
+    rebind,
+    volumes::{self, Volume},
+};
+use crate::{
+    model::{
+        Restart,
+        fields::{CLAIMS, PODS},
+        prelude::*,
+    },
+    rollout::permissions::Right,
+};
+
+const KEEP: &str = "or set repot.dev/volumes: keep to change new claims only";
+
+/// What its steps do in the namespace.
+pub const RIGHTS: [Right; 7] = [
+    ("create", "", "persistentvolumeclaims"),
+    ("patch", "", "persistentvolumeclaims"),
+    ("delete", "", "persistentvolumeclaims"),
+    ("create", "", "pods"),
+    ("patch", "", "pods"),
+    ("delete", "", "pods"),
+    ("create", "", "pods/eviction"),
+];
+
+fn refuse(cause: String, remedy: impl Into<String>) -> Reading<()> {
+    Err(Reason::ClaimCannotFollow
+        .finding(cause)
+        .remedy(remedy)
+        .into())
+}
+
+pub fn check(outline: &Outline) -> Reading<()> {
+    let misfits = outline.replicas.iter().flat_map(|replica| &replica.misfits);
+    let renamed = outline.rebindings.iter().map(|rebinding| rebinding.source);
+    let mut claims: Vec<_> = misfits.map(|misfit| misfit.claim).chain(renamed).collect();
+    claims.retain(|claim| claim.is_bound() && !claim.is_terminating());
+    let checks = || {
+        if claims.is_empty() {
+            return Ok(());
+        }
+        restarts(outline)?;
+        all(claims.iter().map(|claim| volume(outline, claim))).map_err(only_first)?;
+        names(outline)?;
+        let copies = outline
+            .replicas
+            .iter()
+            .map(|replica| copy(outline, replica));
+        all(copies).map(drop).map_err(only_first)
+    };
+    checks()
+        .map_err(|halt| halt.map_findings(|finding| finding.on(outline.work.member.target.id())))
+}
+
+/// The replicas of a set fail alike.
+fn only_first(halt: Halt) -> Halt {
+    match halt {
+        Halt::Refuse(mut findings) => findings.swap_remove(0).into(),
+        ask @ Halt::Ask(_) => ask,
+    }
+}
+
+/// A volume is free only between two pods, so nobody else can be left to restart them.
+fn restarts(outline: &Outline) -> Reading<()> {
+    let (set, restart) = (outline.stock.owner, outline.work.member.restart);
+    let is_left = set.own_strategy()["type"] == "OnDelete" && set.controller().is_none();
+    if set.is_set() && (restart == Restart::Manual || (is_left && restart != Restart::Auto)) {
+        let cause = "a move has to restart its pods, and those restarts are left to you";
+        return refuse(
+            cause.to_owned(),
+            "set repot.dev/restart: auto, with repot.dev/approval: required to choose the moment",
+        );
+    }
+    Ok(())
+}
+
+fn volume(outline: &Outline, claim: &Claim) -> Reading<()> {
+    let held = list(volumes::obstacles(claim));
+    if !held.is_empty() {
+        let cause = format!(
+            "the finalizer {held} would keep the claim {} from making way",
+            claim.name()
+        );
+        let finding = Reason::FinalizerHolds.finding(cause);
+        return Err(finding
+            .remedy("have the finalizer's owner remove it first")
+            .into());
+    }
+    let trial = Volume::read(outline.stock, claim.volume()).and_then(|volume| {
+        match outline.stock.seen.dry_run(volume.retention())? {
+            Err(refusal) if !refusal.is_stale() => Err(refusal.finding().into()),
+            _ => Ok(()),
+        }
+    });
+    trial.map_err(|halt| {
+        halt.map_findings(|finding| {
+            let finding = finding.after("a move has to read and patch PersistentVolumes");
+            match finding.reason {
+                Reason::PermissionMissing => {
+                    finding.remedy("bind the ClusterRole repot-move to the user that repot runs as")
+                }
+                _ => finding,
+            }
+        })
+    })
+}
+
+fn names(outline: &Outline) -> Reading<()> {
+    let (stock, work) = (outline.stock, outline.work);
+    let trials = outline
+        .rebindings
+        .iter()
+        .map(|rebinding| match stock.claim(&rebinding.name) {
+            Some(claim) if rebinding.is_begun_by(claim) => Ok(()),
+            Some(_) => Err(rebind::taken(rebinding).into()),
+            None => try_creation(outline, rebinding.creation(stock.owner, work.manager)).map(drop),
+        });
+    all(trials).map(drop).map_err(only_first)
+}
+
+/// The quotas on claims are added up elsewhere.
+fn try_creation<'a>(outline: &Outline<'a>, write: Write) -> Reading<Option<&'a Object>> {
+    let name = write.target.name.clone();
+    match outline.stock.seen.dry_run(write)? {
+        Err(refusal) if refusal.code == 409 || refusal.is_quota() => Ok(None),
+        Err(refusal) => Err(refusal
+            .finding()
+            .after(&format!("the claim {name} cannot be created"))
+            .into()),
+        Ok(answer) => Ok(Some(answer)),
+    }
+}
+
+fn copy(outline: &Outline, replica: &Replica) -> Reading<()> {
+    let (stock, work) = (outline.stock, outline.work);
+    let mut copies = Vec::new();
+    for misfit in &replica.misfits {
+        let (name, copy) = (misfit.claim.name(), misfit.new_copy());
+        if [&misfit.claim["spec"], &misfit.spec]
+            .iter()
+            .any(|spec| spec["volumeMode"] == "Block")
+        {
+            let cause = format!(
+                "the claim {name} would have to be copied, and a raw block volume has no files"
+            );
+            return refuse(
+                cause,
+                format!("copy it with the database's own tools, {KEEP}"),
+            );
+        }
+        if copy.volume() == misfit.claim.volume() {
+            let cause = format!(
+                "the claim {name} would have to be copied, and its volumeName is still the old volume's"
+            );
+            return refuse(cause, "remove the volumeName, or name the new volume");
+        }
+        if stock
+            .claim(copy.name())
+            .is_some_and(|other| copies::original_name(other).is_none())
+        {
+            return refuse(
+                format!("the claim {} has the name of a copy", copy.name()),
+                "delete it first",
+            );
+        }
+        try_creation(
+            outline,
+            Write::create(&exchange::keeper(stock, misfit, None, work.manager), CLAIMS),
+        )?;
+        let answer = try_creation(outline, Write::create(&copy, CLAIMS))?;
+        // A copy that does not fit either would be copied again, without end.
+        let goal = fit::Goal {
+            class: Some(copy.class().to_owned()),
+            ..fit::Goal::default()
+        };
+        let bound =
+            answer.map(|answer| answer.edit(|body| body["spec"]["volumeName"] = "any".into()));
+        if bound
+            .is_some_and(|claim| fit::successor(claim.as_claim(), &misfit.spec, &goal).is_some())
+        {
+            let cause = format!(
+                "admission would give the copy of {name} another class, size or access mode"
+            );
+            return refuse(cause, "write the values that it gives");
+        }
+        copies.push(copy);
+    }
+    mover(outline, replica, &copies)
+}
+
+fn mover(outline: &Outline, replica: &Replica, copies: &[Claim]) -> Reading<()> {
+    let (stock, mover) = (outline.stock, &outline.work.moves.mover);
+    if mover.image.is_none() {
+        let finding = Reason::MoverRefused
+            .finding("its claims have to be copied, and repot does not know its own image");
+        return Err(finding
+            .remedy("give --mover-image, or moverImage in the GitSync")
+            .into());
+    }
+    let job = Job {
+        replica: &replica.name,
+        pass: Pass::Last(String::new()),
+        pairs: replica
+            .misfits
+            .iter()
+            .map(|misfit| misfit.claim)
+            .zip(copies)
+            .collect(),
+        model: outline.model(replica),
+        mover,
+    };
+    // One mover at a time needs room in a quota.
+    let has_room = stock
+        .pods
+        .iter()
+        .any(|pod| mover::is_one(pod) && !pod.has_ended());
+    match stock.seen.dry_run(Write::create(&job.pod(), PODS))? {
+        Err(refusal) if refusal.code != 409 && !(refusal.is_quota() && has_room) => {
+            let remedy = "allow that pod in an earlier commit: it runs as root, within the baseline Pod Security Standard";
+            let finding = Reason::MoverRefused.finding(format!(
+                "the pod that copies its data is refused: {}",
+                refusal.message
+            ));
+            Err(finding.remedy(remedy).into())
+        }
+        _ => Ok(()),
+    }
+}

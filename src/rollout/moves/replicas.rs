@@ -1,0 +1,216 @@
+//! Takes one replica of a set through its copy: warm, held down, and the last copy.
+
+use k8s_openapi::jiff::SignedDuration;
+use serde_json::Value;
+
+use super::{
+    Moves, copies, exchange,
+    fit::{self, Replica},
+    hold::{self, Work},
+    mover::{self, Job, Pass},
+    rebind, stages,
+    stock::Stock,
+};
+use crate::{
+    health::rollout::Rollout,
+    model::{Action, labels, prelude::*},
+    rollout::{
+        gates,
+        restarts::{Due, RestartRules},
+        roll,
+    },
+};
+
+/// A warm copy that is older is brought up to date before its replica goes down.
+const FRESH: SignedDuration = SignedDuration::from_mins(15);
+
+/// The ordinals whose claims are to be copied now.
+pub fn moving(seen: &Observed, set: &Workload, moves: Option<&Moves>) -> Reading<Vec<i64>> {
+    let replicas = moves.map_or(Ok(Vec::new()), |moves| fit::replicas(seen, set, moves))?;
+    let is_bound =
+        |replica: &&Replica| replica.misfits.iter().all(|misfit| misfit.claim.is_bound());
+    Ok(replicas
+        .iter()
+        .filter(is_bound)
+        .map(|replica| replica.ordinal)
+        .collect())
+}
+
+fn replica_of<'a>(stock: Stock<'a>, moves: &Moves, pod: &Pod) -> Reading<Option<Replica<'a>>> {
+    let mut replicas = fit::replicas(stock.seen, stock.owner, moves)?.into_iter();
+    Ok(replicas.find(|replica| replica.name == pod.name()))
+}
+
+/// Why a replica's data cannot be copied while its pod runs. `model` is the spec of its next pod.
+pub(super) fn why_cold(replica: &Replica, pod: &Pod, model: &Value) -> Option<&'static str> {
+    let mut access =
+        (replica.misfits.iter()).flat_map(|misfit| misfit.claim["spec"]["accessModes"].items());
+    if access.any(|mode| mode == "ReadWriteOncePod") {
+        return Some("only one pod may mount its volume");
+    }
+    // The new volume may be made where its first mover runs.
+    let selectors = [&pod["spec"], model].map(|spec| labels::read(&spec["nodeSelector"]));
+    let required = |spec: &Value| {
+        spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"].clone()
+    };
+    let stays = labels::includes(&selectors[0], &selectors[1])
+        && [Value::Null, required(&pod["spec"])].contains(&required(model));
+    (!stays).then_some("its pod is to run on other nodes")
+}
+
+/// `Done` once the data of a pod that runs has been copied, or where that cannot be.
+pub(super) fn warm_copy(
+    stock: Stock,
+    moves: &Moves,
+    replica: &Replica,
+    pod: Option<&Pod>,
+    model: &Value,
+) -> Reading<Next> {
+    finish!(replica.create_copies(stock));
+    let beside = pod.filter(|pod| why_cold(replica, pod, model).is_none());
+    let Some(node) = beside.and_then(Pod::node) else {
+        return Ok(Next::Done);
+    };
+    let job = Job {
+        replica: &replica.name,
+        pass: Pass::Warm(node),
+        pairs: replica.pairs(stock),
+        model,
+        mover: &moves.mover,
+    };
+    job.run(stock)
+}
+
+/// Has a warm copy that has waited long at a gate run again.
+pub(super) fn freshen(stock: Stock, replica: &Replica) -> Reading<Next> {
+    let pod = stock.pod(&mover::name(&replica.name));
+    let now = stock.seen.now()?;
+    let is_old =
+        |pod: &&Pod| mover::finished_at(pod).is_some_and(|end| now.duration_since(end) > FRESH);
+    let deletion = pod.filter(is_old).map(|pod| Write::delete(pod));
+    Ok(Next::writes(
+        deletion,
+        format!("bring the warm copy of {} up to date", replica.name),
+    ))
+}
+
+/// All that comes before a pod's handover. Another pod that writes to its claims would never be held.
+pub fn prepare(seen: &Observed, set: &Workload, moves: &Moves, pod: &Pod) -> Reading<Next> {
+    let stock = Stock::read(seen, set)?;
+    let Some(replica) = replica_of(stock, moves, pod)? else {
+        return Ok(Next::Done);
+    };
+    let warm = warm_copy(stock, moves, &replica, Some(pod), &set.template()["spec"])?;
+    finish!(stages::told_with(stock, moves, warm)?);
+    let mut writers = replica
+        .misfits
+        .iter()
+        .flat_map(|misfit| stock.writers(misfit.claim));
+    let wait = writers.find(|other| other.uid() != pod.uid()).map(|other| {
+        let cause = format!(
+            "{} is next to move, once {} no longer mounts its claim",
+            pod.name(),
+            other.name()
+        );
+        Wait::new(set.id(), cause).with_reason(Reason::ClaimShared)
+    });
+    Ok(wait.into())
+}
+
+/// Puts the hold on a pod that is about to be evicted. No pod waits for a budget with a hold on it.
+pub fn hold_back(seen: &Observed, set: &Workload, moves: &Moves, due: Due) -> Reading<Next> {
+    if let Some(finding) = gates::budget(seen, set, due)? {
+        let next = format!("{} is next to move", due.pod.name());
+        return Ok(Next::Wait(finding.after(&next).into()));
+    }
+    let stock = Stock::read(seen, set)?;
+    if let Some(replica) = replica_of(stock, moves, due.pod)? {
+        finish!(freshen(stock, &replica)?);
+    }
+    Ok(hold::hold(due.pod))
+}
+
+/// The next step for a pod that has a hold on it.
+pub(super) fn held(stock: Stock, work: Work, pod: &Pod, goes_on: bool) -> Reading<Next> {
+    let (seen, set) = (stock.seen, stock.owner);
+    let Some(replica) = replica_of(stock, work.moves, pod)? else {
+        return Ok(hold::release(pod));
+    };
+    let pairs = replica.pairs(stock);
+    let is_sound = pairs.len() == replica.misfits.len()
+        && !pairs.iter().any(|(_, copy)| copies::has_failed(copy));
+    if !goes_on || !is_sound || !pod.is_controlled_by(set) {
+        finish!(mover::remove(stock, pairs.iter().map(|(_, copy)| *copy)));
+        return Ok(hold::release(pod));
+    }
+    if !pod.is_terminating() {
+        // The gates are asked again, since the hold may be older than a crash.
+        let next = roll::next(
+            seen,
+            set,
+            RestartRules::of_member(&work.member.after_swap()),
+        )?;
+        let evicts_it = |write: &Write| {
+            matches!(write.action, Action::Evict(_) | Action::Delete(_))
+                && write.target == pod.target()
+        };
+        return Ok(match &next {
+            Next::Write(writes, _) if writes.iter().any(evicts_it) => next,
+            _ => hold::release(pod),
+        });
+    }
+    // An ordered set creates no pod above one that is down.
+    let missing = Rollout::read(seen, set)?
+        .missing()
+        .find(|ordinal| *ordinal > replica.ordinal);
+    if let Some(ordinal) = missing.filter(|_| set.is_ordered() && set.is_observed()) {
+        return roll::create_pod(seen, set, ordinal);
+    }
+    last_copy(stock, work, &replica)
+}
+
+fn last_copy(stock: Stock, work: Work, replica: &Replica) -> Reading<Next> {
+    for misfit in &replica.misfits {
+        finish!(stock.await_writers(misfit.claim));
+    }
+    let pairs = replica.pairs(stock);
+    let stillness = pairs.iter().map(|(claim, _)| stock.stillness(claim));
+    let job = Job {
+        replica: &replica.name,
+        pass: Pass::Last(stillness.collect()),
+        pairs,
+        model: &stock.owner.template()["spec"],
+        mover: &work.moves.mover,
+    };
+    finish!(job.run(stock)?);
+    // The claims were read before the mover, and one that binds late may not show its volume yet.
+    if let Some((_, copy)) = job.pairs.iter().find(|(_, copy)| !copy.is_bound()) {
+        return Ok(stock.wait(format!("the claim {} is not bound yet", copy.name())));
+    }
+    let keepers = replica
+        .misfits
+        .iter()
+        .map(|misfit| exchange::keeper(stock, misfit, misfit.copy(stock), work.manager));
+    Ok(exchange::open(&keepers.collect::<Vec<_>>(), &replica.name))
+}
+
+/// Clears away what an earlier revision has begun and this one does not want.
+pub fn tidy(seen: &Observed, set: &Workload, moves: &Moves) -> Reading<Next> {
+    let stock = Stock::read(seen, set)?;
+    finish!(rebind::tidy(stock));
+    Ok(copies::tidy(stock, &fit::replicas(seen, set, moves)?))
+}
+
+/// Moves the claims of scaled-down ordinals, one replica at a time.
+pub fn move_idle(seen: &Observed, set: &Workload, work: Work) -> Reading<Next> {
+    let stock = Stock::read(seen, set)?;
+    let replicas = fit::replicas(seen, set, work.moves)?;
+    let Some(replica) = replicas.first() else {
+        return Ok(Next::Done);
+    };
+    if set.ordinals().contains(&replica.ordinal) {
+        return Ok(stock.wait(format!("the claims of {} have yet to move", replica.name)));
+    }
+    finish!(replica.create_copies(stock));
+    stages::told_with(stock, work.moves, last_copy(stock, work, replica)?)
+}
