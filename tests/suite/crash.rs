@@ -1,4 +1,4 @@
-//! A fault at each write of the hardest migration, and of a roll that repot drives.
+//! A fault at each write of the hardest migration, of a roll that repot drives, and of each kind of move.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering},
@@ -6,8 +6,20 @@ use std::{
 };
 
 use lab::{Attempt, Fault, Proxy, wait_for};
+use serde_json::Value;
 
-use crate::support::{LEASES, SETS, Site, database::Database, managers, redis::Redis};
+use crate::{
+    moves::KEPT,
+    plain_moves,
+    renames::{CACHE, STORE},
+    support::{
+        LEASES, SETS, Site,
+        database::Database,
+        managers,
+        moving::{DATA, in_class},
+        redis::Redis,
+    },
+};
 
 /// The first two are for a kill before and after the write.
 const FAULTS: [Fault; 6] = [
@@ -23,10 +35,10 @@ const FAULTS: [Fault; 6] = [
 type Trial = fn(Fault, usize) -> bool;
 
 /// Applies `next` to its end, and gives the write that had the fault.
-fn apply_under(site: &Site, next: &Redis, fault: Fault, number: usize) -> Option<Attempt> {
+fn apply_under(site: &Site, next: &[&Value], fault: Fault, number: usize) -> Option<Attempt> {
     let proxy = Proxy::start(site.lab, move |it| (it.number == number).then_some(fault));
     let mut repot = site
-        .applying(&next.objects())
+        .moving(next)
         .env("KUBECONFIG", proxy.kubeconfig())
         .spawn();
     let struck = wait_for("the fault", || {
@@ -40,7 +52,7 @@ fn apply_under(site: &Site, next: &Redis, fault: Fault, number: usize) -> Option
     );
     if struck.is_some() && matches!(fault, Fault::HoldRequest | Fault::HoldReply) {
         site.crash(repot);
-        site.apply(&next.objects());
+        site.moving(next).run().succeeded();
     } else {
         repot.finish().succeeded();
     }
@@ -54,7 +66,12 @@ fn clear_away(site: &Site, struck: Option<&Attempt>) {
         assert_eq!(site.ns.list(LEASES).len(), 0);
     }
     site.ns.kubectl(
-        &["delete", "statefulsets,services", "--all", "--wait=false"],
+        &[
+            "delete",
+            "statefulsets,deployments,services",
+            "--all",
+            "--wait=false",
+        ],
         "",
     );
 }
@@ -63,7 +80,7 @@ fn migration(fault: Fault, number: usize) -> bool {
     let old = Redis::new().deleting_claims();
     let (site, next) = (old.deploy("crash"), old.hardest());
     let witness = site.ns.witness();
-    let struck = apply_under(&site, &next, fault, number);
+    let struck = apply_under(&site, &next.objects(), fault, number);
 
     let record = witness.finish();
     site.assert_is(&next);
@@ -83,7 +100,7 @@ fn driven(change: fn(&Redis) -> Redis, fault: Fault, number: usize) -> bool {
     let old = Redis::new().led();
     let (site, next) = (old.deploy("crash-driven"), change(&old));
     let (witness, database) = (site.ns.witness(), Database::led_by("redis-2", &site));
-    let struck = apply_under(&site, &next, fault, number);
+    let struck = apply_under(&site, &next.objects(), fault, number);
 
     let record = witness.finish();
     site.assert_is(&next);
@@ -102,6 +119,80 @@ fn driven_roll(fault: Fault, number: usize) -> bool {
 
 fn driven_migration(fault: Fault, number: usize) -> bool {
     driven(|old| old.select("tier", "db").orphan(), fault, number)
+}
+
+/// The data of two replicas has to end up in `claims`, with one restart each.
+fn moved(
+    change: fn(&Redis) -> Redis,
+    claims: &[&str],
+    kept: &[&str],
+    fault: Fault,
+    number: usize,
+) -> bool {
+    let old = Redis::new().spec("replicas", 2).deleting_claims();
+    let (site, next) = (old.deploy_with_data("crash-move"), change(&old));
+    let witness = site.ns.witness();
+    let struck = apply_under(&site, &next.objects(), fault, number);
+
+    let record = witness.finish();
+    assert_eq!((record.min_endpoints("redis"), record.marks()), (1, vec![]));
+    site.assert_data(claims, &DATA[..2], kept);
+    assert_eq!(
+        (site.evictions().len(), site.images()),
+        (2, vec![Value::from("redis:8"); 2])
+    );
+    clear_away(&site, struck.as_ref());
+    struck.is_some()
+}
+
+fn copy(fault: Fault, number: usize) -> bool {
+    moved(
+        |old| old.class("late").image("redis:8").moving(),
+        &DATA[..2],
+        &KEPT[..2],
+        fault,
+        number,
+    )
+}
+
+fn renamed_template(fault: Fault, number: usize) -> bool {
+    moved(
+        |old| old.template_named("store").image("redis:8").moving(),
+        &STORE[..2],
+        &[],
+        fault,
+        number,
+    )
+}
+
+fn renamed_set(fault: Fault, number: usize) -> bool {
+    moved(
+        |old| old.renamed("cache").select("app", "cache").image("redis:8"),
+        &CACHE[..2],
+        &[],
+        fault,
+        number,
+    )
+}
+
+fn plain_copy(fault: Fault, number: usize) -> bool {
+    let (site, deployment, claim) = plain_moves::deploy("crash-plain");
+    let witness = site.ns.witness();
+    let struck = apply_under(
+        &site,
+        &[&deployment, &in_class(&claim, "late")],
+        fault,
+        number,
+    );
+
+    assert_eq!(
+        (witness.finish().marks(), site.evictions().len()),
+        (vec![], 1)
+    );
+    site.assert_data(&["files"], &["files"], &["files-old-1"]);
+    assert_eq!(site.classes(&["files"]), ["late"]);
+    clear_away(&site, struck.as_ref());
+    struck.is_some()
 }
 
 /// Takes every `stride`th write, from the first to beyond the last. Gives how many runs had a fault.
@@ -149,6 +240,29 @@ fn a_kill_at_every_third_write_of_a_driven_roll_leaves_the_order_and_the_strateg
 #[ignore = "runs over 200 rolls"]
 fn every_fault_at_every_write_of_a_driven_roll_leaves_the_order_and_the_strategy() {
     for (trial, writes) in [(driven_roll as Trial, 10), (driven_migration, 20)] {
+        let runs = sweep(trial, 1, |_| FAULTS.to_vec());
+        println!("{runs} runs had a fault");
+        assert!(runs >= writes * FAULTS.len());
+    }
+}
+
+#[test]
+fn a_kill_at_some_writes_of_a_copy_and_of_a_rename_loses_no_data() {
+    for (trial, runs) in [(copy as Trial, 5), (renamed_set, 4), (plain_copy, 2)] {
+        assert!(sweep(trial, 11, |index| vec![FAULTS[index % 2]]) >= runs);
+    }
+}
+
+#[test]
+#[ignore = "runs over 1,000 moves"]
+fn every_fault_at_every_write_of_a_move_loses_no_data() {
+    let trials = [
+        (copy as Trial, 50),
+        (plain_copy, 25),
+        (renamed_template, 25),
+        (renamed_set, 35),
+    ];
+    for (trial, writes) in trials {
         let runs = sweep(trial, 1, |_| FAULTS.to_vec());
         println!("{runs} runs had a fault");
         assert!(runs >= writes * FAULTS.len());
