@@ -131,7 +131,7 @@ fn moved(
 ) -> bool {
     let old = Redis::new().spec("replicas", 2).deleting_claims();
     let (site, next) = (old.deploy_with_data("crash-move"), change(&old));
-    let witness = site.ns.witness();
+    let witness = site.ns.witness().renaming("redis", "cache");
     let struck = apply_under(&site, &next.objects(), fault, number);
 
     let record = witness.finish();

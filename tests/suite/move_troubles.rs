@@ -206,7 +206,7 @@ fn a_hold_that_someone_takes_off_at_the_last_moment_loses_nothing() {
             .patch("pods", "redis-1", json!({"metadata": {"finalizers": null}}));
         site.wait_until(SETS, "redis", "/status/readyReplicas", 2);
         site.write(DATA[1], "later", "written after the last copy");
-        site.ns.send(&write.line, &write.body).unwrap();
+        site.ns.send(&write.line, &write.body.parse().unwrap()).unwrap();
 
         let output = site.moving(&fast().objects()).run().succeeded();
         output.says("a pod may have written to it after the last copy");

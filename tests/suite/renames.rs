@@ -69,7 +69,7 @@ fn a_renamed_set_takes_over_one_replica_at_a_time_and_so_does_its_revert() {
         (&new, CACHE, ["cache-0", "cache-1", "cache-2"]),
         (&old, DATA, ["redis-0", "redis-1", "redis-2"]),
     ] {
-        let witness = site.ns.witness();
+        let witness = site.ns.witness().renaming("redis", "cache");
         site.apply(&to.objects()).omits("left in the cluster");
         let record = witness.finish();
         assert_eq!((record.min_endpoints("redis"), record.marks()), (2, vec![]));
@@ -89,7 +89,7 @@ fn a_rename_that_is_reverted_half_way_gives_every_volume_back() {
         (old.template_named("store").moving(), STORE[0]),
     ] {
         let site = old.deploy_with_data("rename-back");
-        let witness = site.ns.witness();
+        let witness = site.ns.witness().renaming("redis", "cache");
         let (repot, _proxy) = site.hold_at(
             site.applying(&new.objects()),
             ["POST", "/pods/redis-1/eviction"],
@@ -116,7 +116,7 @@ fn a_rename_goes_on_without_its_journal_and_takes_a_pod_that_has_died_next() {
     site.crash(repot);
     site.ns.kubectl(&["delete", "secret", "repot.app"], "");
     site.ns.kubectl(&["delete", "pod", "redis-2"], "");
-    let witness = site.ns.witness();
+    let witness = site.ns.witness().renaming("redis", "cache");
     site.apply(&new.objects());
     assert_eq!(witness.record().min_endpoints("redis"), 2);
     site.assert_data(&CACHE, &DATA, &[]);
@@ -127,7 +127,7 @@ fn a_renamed_database_keeps_its_count_and_its_leader_to_the_last() {
     let old = Redis::new().led();
     let site = old.deploy_with_data("rename-led");
     let database = Database::led_by("redis-0", &site);
-    let witness = site.ns.witness();
+    let witness = site.ns.witness().renaming("redis", "cache");
     site.apply(&old.renamed("cache").without_replicas().objects());
     assert_eq!(
         witness.finish().restarted_pods(),

@@ -151,7 +151,7 @@ fn a_lost_claim_is_bound_to_its_old_volume_and_a_set_that_is_meant_to_be_gone_is
     lose();
     (restore().failed()).says("bind claims of those names to the old volumes");
     lose();
-    patch_volume(json!({"claimRef": null}));
+    patch_volume(json!({"claimRef": {"uid": null, "resourceVersion": null}}));
     site.create(&object("v1", "PersistentVolumeClaim", CLAIM, spec.clone()));
     restore().succeeded();
 
