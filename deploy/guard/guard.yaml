@@ -14,7 +14,7 @@ rules:
   - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch, create, update, patch, delete]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, patch]}
   - {apiGroups: [""], resources: [pods, services, configmaps], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction, pods/exec], verbs: [create]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, create]}

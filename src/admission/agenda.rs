@@ -84,6 +84,7 @@ pub fn agenda(seen: &Observed, namespace: &str, trust: Trust, open: &[Journal]) 
         }
     };
     agenda.blocked.extend(blocked);
+    agenda.add_claims(seen, namespace, trust, open)?;
     Ok(agenda)
 }
 
@@ -222,7 +223,9 @@ impl<'a> Part<'a> {
 
 /// A digest of what others have asked for. While it stays the same, a plan holds.
 pub fn orders(seen: &Observed, namespace: &str) -> Reading<String> {
-    let lists = all([Kind::STATEFUL_SET, Kind::SERVICE].map(|kind| seen.list(&kind, namespace)))?;
+    let lists =
+        all([Kind::STATEFUL_SET, Kind::SERVICE, Kind::CLAIM]
+            .map(|kind| seen.list(&kind, namespace)))?;
     let sets = lists[0].iter().map(|set| {
         (
             set.name(),
@@ -240,8 +243,12 @@ pub fn orders(seen: &Observed, namespace: &str) -> Reading<String> {
             service["metadata"]["annotations"]["repot.dev/services"].to_string(),
         ))
     });
+    let claims = lists[2]
+        .iter()
+        .filter_map(|claim| claim.annotation(CAPTURE));
     Ok(crate::model::digest(&(
         sets.chain(held).collect::<Vec<_>>(),
+        claims.collect::<Vec<_>>(),
         is_guarded(seen, namespace)?,
     )))
 }

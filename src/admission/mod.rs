@@ -1,6 +1,7 @@
 //! The guard's decisions.
 
 mod agenda;
+mod claims;
 mod holds;
 mod notices;
 pub mod review;

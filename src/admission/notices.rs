@@ -22,7 +22,9 @@ pub fn notices(
 ) -> Reading<BTreeMap<String, Notice>> {
     let mut subjects: Vec<(NoticeKind, &Object, Finding)> = Vec::new();
     let members = journals.iter().flat_map(|journal| &journal.members);
-    let migrating = members.filter(|member| member.migrates() || member.terms.drives.is_some());
+    let migrating = members.filter(|member| {
+        member.migrates() || member.terms.drives.is_some() || member.moves.is_some()
+    });
     for (member, live) in all(migrating.map(|member| Ok((member, seen.workload(&member.target)?))))?
     {
         let id = member.target.id();
@@ -35,6 +37,9 @@ pub fn notices(
                 details: Vec::new(),
                 ..wait.clone().after("the guard waits")
             },
+            None if member.moves.is_some() => {
+                Reason::Progressing.finding("the guard is moving its data")
+            }
             None if !member.migrates() => {
                 Reason::Progressing.finding("the guard is rolling its pods")
             }

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{
     agenda::{Trust, arrange, swap},
+    claims,
     holds::SELECTOR,
     rolls,
 };
@@ -84,11 +85,16 @@ impl Update {
         Self { old, new, manager }
     }
 
-    /// Whether it comes from whoever wrote the selector, and so stands for all that they asked before.
+    /// Whether it comes from whoever wrote the selector, or a claim's access modes, and so stands for all that they asked before.
     pub fn is_by_writer(&self) -> bool {
+        let field = if self.old.is(&Kind::CLAIM) {
+            ["spec", "accessModes"]
+        } else {
+            SELECTOR
+        };
         self.manager
             .as_deref()
-            .is_some_and(|manager| fields::owners(&self.old, &SELECTOR).contains(&manager))
+            .is_some_and(|manager| fields::owners(&self.old, &field).contains(&manager))
     }
 
     /// Leaves out the annotations, in which some operators keep the object's last version.
@@ -109,7 +115,11 @@ impl Update {
             .old
             .annotated(CAPTURE, Some(&self.digest()))
             .edit(|body| body["metadata"]["resourceVersion"] = self.new.resource_version().into());
-        let cause = "Kubernetes forbids this update, so repot will replace the StatefulSet under its running pods";
+        let cause = if self.old.is(&Kind::CLAIM) {
+            "Kubernetes forbids this update, so repot will copy the claim's data, and stop its pods for the last of it"
+        } else {
+            "Kubernetes forbids this update, so repot will replace the StatefulSet under its running pods"
+        };
         let remedy = format!("`repot status -n {}` follows it", self.old.namespace());
         Response::Admit(
             admitted,
@@ -155,6 +165,9 @@ impl Update {
 
     pub fn classify(&self, seen: &Observed) -> Reading<UpdateKind> {
         let Self { old, new, .. } = self;
+        if new.is(&Kind::CLAIM) {
+            return self.of_claim(seen);
+        }
         if old["spec"] == new["spec"] || !new.is(&Kind::STATEFUL_SET) {
             return Ok(UpdateKind::Allowed);
         }
@@ -200,21 +213,20 @@ impl Update {
         mover: &Mover,
     ) -> Reading<Vec<Right>> {
         let (old, new) = (self.old.as_workload(), self.new.as_workload());
-        check_argo(seen, old, new)?;
-        rolls::check_approval_stays(seen, old, new, profiles)?;
         let captures = &BTreeMap::new();
+        let trust = Trust {
+            profiles,
+            mover,
+            captures,
+        };
+        rolls::check_approval_stays(seen, old, new, profiles)?;
+        if new.is(&Kind::CLAIM) {
+            claims::journals(seen, old.as_claim(), Some(&self.capture()), trust, &[])?;
+            return Ok(permissions::OF_A_PLAIN_MOVE.into());
+        }
+        check_argo(seen, old, new)?;
         let swaps = [swap(seen, old, &self.capture())?];
-        let agenda = arrange(
-            seen,
-            old.namespace(),
-            &swaps,
-            Trust {
-                profiles,
-                mover,
-                captures,
-            },
-            &[],
-        )?;
+        let agenda = arrange(seen, old.namespace(), &swaps, trust, &[])?;
         let own = agenda
             .journals
             .iter()

@@ -11,7 +11,7 @@ use crate::model::{mover::CONTAINER, prelude::*};
 const PATIENCE: Duration = Duration::from_secs(3);
 
 impl Cluster {
-    /// The last line of a mover's log, which is empty unless it is JSON. `None` if the log cannot be had.
+    /// The last line of a mover's log, which is empty unless it is JSON and can be had. `None` if the user may not read it.
     pub async fn last_log_line(&self, pod: &Target) -> Option<Object> {
         let options = [
             ("container", CONTAINER),
@@ -25,6 +25,10 @@ impl Cluster {
             ..Call::read("*/*")
         };
         let reply = tokio::time::timeout(PATIENCE, self.send(pod, call)).await;
-        reply.ok()?.ok()?.ok().map(Object::new)
+        match reply {
+            Ok(Ok(Ok(line))) => Some(Object::new(line)),
+            Ok(Ok(Err(refusal))) if refusal.code == 403 => None,
+            _ => Some(Object::new(json!({}))),
+        }
     }
 }

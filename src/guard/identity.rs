@@ -20,6 +20,9 @@ use crate::{
     source::random_token,
 };
 
+/// No claim has to wait for the guard before it gets a volume.
+const CONCERNS_THE_GUARD: &str =
+    "request.kind.kind != 'PersistentVolumeClaim' || has(oldObject.spec.volumeName)";
 const SERVICE: &str = "repot-guard";
 const KEY: &str = "identity.v1";
 /// For clocks that are behind this one.
@@ -162,7 +165,8 @@ impl Guard {
             "metadata": {"name": format!("{}.{}", self.name(), self.home), "ownerReferences": owners},
             "webhooks": [{
                 "name": "guard.repot.dev", "clientConfig": client, "namespaceSelector": {"matchLabels": namespaces},
-                "rules": [rule("apps", "statefulsets", &["CREATE", "UPDATE"]), rule("apps", "deployments", &["UPDATE"]), rule("apps", "daemonsets", &["UPDATE"]), rule("", "services", &["UPDATE"])],
+                "rules": [rule("apps", "statefulsets", &["CREATE", "UPDATE"]), rule("apps", "deployments", &["UPDATE"]), rule("apps", "daemonsets", &["UPDATE"]), rule("", "services", &["UPDATE"]), rule("", "persistentvolumeclaims", &["UPDATE"])],
+                "matchConditions": [{"name": "spares-the-binding-of-claims", "expression": CONCERNS_THE_GUARD}],
                 "failurePolicy": "Ignore", "sideEffects": "NoneOnDryRun", "timeoutSeconds": review::TIMEOUT, "admissionReviewVersions": ["v1"],
             }],
         }));

@@ -115,6 +115,7 @@ impl Guard {
         let collections = [
             (Kind::STATEFUL_SET, &*self.scope, None),
             (Kind::SERVICE, &self.scope, None),
+            (Kind::CLAIM, &self.scope, None),
             (Kind::CONFIG_MAP, &self.scope, Some(BOARD)),
             (Kind::SECRET, &self.home, Some(captures::LABEL)),
             (Kind::NAMESPACE, "", None),

@@ -327,7 +327,7 @@ impl Observed {
         }
     }
 
-    /// `None` where the log cannot be had.
+    /// `None` where the user may not read the log.
     pub fn last_log_line(&self, mover: &Pod) -> Reading<Option<&serde_json::Value>> {
         Ok(self
             .objects(Query::Log(mover.target()))?

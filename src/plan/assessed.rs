@@ -91,6 +91,12 @@ impl Assessed {
         }
     }
 
+    /// One commit cannot both drop the approval of a live object and go unapproved.
+    pub fn keep_approval_of(&mut self, live: &Object, settings: &Settings) {
+        let procedure = std::mem::take(&mut self.policy.procedure);
+        self.policy.procedure = procedure.keeping_approval(&settings.policy(live).procedure);
+    }
+
     pub fn id(&self) -> ObjectId {
         ObjectId::clone(&self.id)
     }

@@ -16,6 +16,13 @@ pub type Right = (&'static str, &'static str, &'static str);
 /// A WebSocket begins as a GET, and newer servers demand `create` for it too.
 pub const EXEC: [Right; 2] = [("create", "", "pods/exec"), ("get", "", "pods/exec")];
 
+/// What the move of a plain claim does in the name of whoever asked for it.
+pub const OF_A_PLAIN_MOVE: [Right; 3] = [
+    ("create", "", "persistentvolumeclaims"),
+    ("delete", "", "persistentvolumeclaims"),
+    ("delete", "", "pods"),
+];
+
 pub fn check(seen: &Observed, namespace: &str, journals: &[Journal]) -> Reading<()> {
     let members = journals.iter().flat_map(|journal| &journal.members);
     let of_pods = all(members.map(|member| for_restarts(seen, member)))?.concat();

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     health,
-    model::{SetClaim, Setting, fields::changes_nothing, prelude::*},
+    model::{SetClaim, Setting, fields::changes_nothing, guard, prelude::*},
     ownership::strategy,
     traffic::{Cover, Move, Prerequisite, ServiceStep},
 };
@@ -147,9 +147,13 @@ impl<'a> Step<'a> {
         Some(Self::new(member.target.id(), "snapshot its claims", test).only_before_the_swap(true))
     }
 
+    /// The guard applies nothing, and has a manifest only for a claim that it has captured.
     pub fn apply(member: &'a Member, manager: &'a str) -> Option<Self> {
         let (id, manifest) = (member.target.id(), member.manifest.as_ref()?);
         Some(match &member.terms.drives {
+            _ if manager == guard::MANAGER => Self::on_live(member, plain::HAND_BACK, |_, live| {
+                Ok(plain::hand_back(live.as_claim(), manifest.as_claim()))
+            }),
             Some(own) => Self::new(id, APPLY_DRIVEN, |seen| {
                 apply_driven(seen, manifest, own, member.forces, manager)
             }),

@@ -79,7 +79,12 @@ pub fn foreign_change(set: &Workload) -> String {
 impl Passage<'_> {
     fn change(&self) -> String {
         let Some(written) = self.intent.written else {
-            return foreign_change(self.next);
+            let is_claim = self.next.is(&Kind::CLAIM);
+            return if is_claim {
+                digest(&self.next["spec"])
+            } else {
+                foreign_change(self.next)
+            };
         };
         let policy = self.intent.policy;
         let mut procedure = policy.procedure.settings.clone();

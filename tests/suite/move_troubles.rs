@@ -9,6 +9,7 @@ use crate::{
         CLAIMS, Project, Running, SETS, Site,
         moving::{DATA, IMAGE},
         objects::object,
+        page,
         redis::Redis,
     },
 };
@@ -189,7 +190,7 @@ fn a_newer_commit_and_a_revert_half_way_wait_for_the_replica_in_hand() {
 fn a_hold_that_someone_takes_off_at_the_last_moment_loses_nothing() {
     for (method, path) in [
         ("PATCH", "/persistentvolumes/"),
-        ("DELETE", "/persistentvolumeclaims/data-redis-1?"),
+        ("DELETE", "/persistentvolumeclaims/data-redis-1"),
     ] {
         let site = two().deploy_with_data("move-stripped");
         let witness = site.ns.witness();
@@ -206,7 +207,9 @@ fn a_hold_that_someone_takes_off_at_the_last_moment_loses_nothing() {
             .patch("pods", "redis-1", json!({"metadata": {"finalizers": null}}));
         site.wait_until(SETS, "redis", "/status/readyReplicas", 2);
         site.write(DATA[1], "later", "written after the last copy");
-        site.ns.send(&write.line, &write.body.parse().unwrap()).unwrap();
+        site.ns
+            .send(&write.line, &write.body.parse().unwrap())
+            .unwrap();
 
         let output = site.moving(&fast().objects()).run().succeeded();
         output.says("a pod may have written to it after the last copy");
@@ -303,4 +306,39 @@ fn a_forged_record_gets_nobody_the_volume_of_another_namespace() {
         "",
     );
     assert_eq!(reference, victim.ns.name());
+}
+
+#[test]
+fn the_manual_undoes_a_last_copy_and_finishes_a_swap() {
+    let blocks = page::shell_blocks("moving.md");
+    let by_hand = |site: &Site, block: usize| {
+        let folder = tempfile::tempdir().unwrap();
+        page::run(
+            site,
+            &format!("{}{}", blocks[1], blocks[block]),
+            folder.path(),
+        );
+        site.wait_for_pods(&PODS);
+    };
+    let site = two().deploy_with_data("move-by-hand");
+    let witness = site.ns.witness();
+    site.crash(hanging(&site, "redis-1", "1m"));
+    by_hand(&site, 2);
+    site.assert_data(&DATA[..2], &DATA[..2], &[]);
+
+    site.ns.on_run(|_| Run::Program);
+    let (repot, _proxy) = site.hold_at(
+        site.moving(&fast().objects()),
+        ["PATCH", "/persistentvolumes/"],
+    );
+    site.crash(repot);
+    by_hand(&site, 3);
+    assert_eq!(
+        (site.read(DATA[1], "origin"), site.classes(&DATA[1..2])),
+        (DATA[1].to_owned(), vec![json!("fast")])
+    );
+    site.wait_until(CLAIMS, KEPT[1], "/status/phase", "Bound");
+    site.moving(&fast().objects()).run().succeeded();
+    assert_eq!(site.evictions(), ["redis-1", "redis-1", "redis-0"]);
+    witness.finish();
 }

@@ -1,6 +1,6 @@
 //! A set's data is copied to claims of another class, size or access mode.
 
-use lab::{Behaviour, Port, Run};
+use lab::{Behaviour, Run};
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -253,7 +253,7 @@ fn pods_that_crash_on_a_full_disk_move_although_their_budget_is_spent() {
     }
     site.wait_until(
         "policy/v1/poddisruptionbudgets",
-        "redis",
+        "guard",
         "/status/currentHealthy",
         0,
     );
@@ -358,13 +358,7 @@ fn a_raw_block_volume_is_not_copied() {
 #[test]
 fn the_guard_moves_the_data_of_a_set_that_kubectl_writes() {
     let site = Site::new("move-guard");
-    let port = Port::reserve().unwrap();
-    let mut guard = site
-        .guard(&port, &port)
-        .args(&["--mover-image", IMAGE])
-        .spawn();
-    guard.wait_until_it_says("leading");
-    site.wait_for_guard();
+    let _guard = site.guarded();
     let send = |redis: &Redis| site.apply_with_kubectl(&redis.objects(), &["--server-side"]);
     send(&Redis::new());
     site.wait_until(SETS, "redis", "/status/readyReplicas", 3);

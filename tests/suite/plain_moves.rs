@@ -1,12 +1,15 @@
 //! A claim that Git writes itself moves while its pods are down.
 
-use lab::Run;
+use std::{fs, process::Command};
+
+use lab::{Run, wait_for};
 use serde_json::{Value, json};
 
 use crate::support::{
-    CLAIMS, Site, managers,
+    CLAIMS, Site, documents, managers,
     moving::{IMAGE, in_class, web},
     objects::{annotated, budget},
+    redis::Redis,
 };
 
 pub fn deploy(prefix: &str) -> (Site<'static>, Value, Value) {
@@ -110,4 +113,78 @@ fn a_plain_claim_is_deleted_only_after_its_approval_and_when_all_its_pods_may_go
     site.ns.kubectl(&["delete", "pdb", "--all"], "");
     repot.finish().succeeded();
     site.assert_data(&["files"], &["files"], &["files-old-1"]);
+}
+
+#[test]
+fn helm_moves_a_claim_under_the_guard_and_owns_it_afterwards() {
+    let ((deployment, claim), site) = (web(), Site::new("plain-helm"));
+    let _guard = site.guarded();
+    let chart = tempfile::tempdir().unwrap();
+    let upgrade = |claim: &Value| {
+        fs::create_dir_all(chart.path().join("templates")).unwrap();
+        fs::write(
+            chart.path().join("Chart.yaml"),
+            "apiVersion: v2\nname: web\nversion: 1.0.0\n",
+        )
+        .unwrap();
+        fs::write(
+            chart.path().join("templates/all.yaml"),
+            documents(&[&deployment, claim]),
+        )
+        .unwrap();
+        let mut helm = Command::new(lab::helm_program().unwrap());
+        helm.args(["upgrade", "--install", "web", ".", "-n", site.ns.name()])
+            .current_dir(chart.path());
+        helm.env_clear()
+            .env("HOME", chart.path().join(".home"))
+            .env("KUBECONFIG", site.lab.kubeconfig());
+        let output = helm.output().unwrap();
+        println!("{}", String::from_utf8_lossy(&output.stderr));
+        output.status.success()
+    };
+    let wait_for_class = |class: &str| {
+        wait_for("the guard to finish", || {
+            let claim = site.ns.get(CLAIMS, "files")?;
+            let is_done = claim["spec"]["storageClassName"] == class
+                && !claim.to_string().contains("guard.repot.dev");
+            (is_done && site.ns.get("configmaps", "repot-guard").is_none()).then_some(())
+        });
+    };
+    assert!(upgrade(&claim));
+    site.wait_until("apps/v1/deployments", "web", "/status/readyReplicas", 1);
+    site.fill();
+    let mut unasked = claim.clone();
+    unasked["spec"]["storageClassName"] = "fast".into();
+    assert!(!upgrade(&unasked));
+
+    let witness = site.ns.witness();
+    assert!(upgrade(&in_class(&claim, "fast")));
+    wait_for_class("fast");
+    site.assert_data(&["files"], &["files"], &["files-old-1"]);
+    assert_eq!(
+        site.get(CLAIMS, "files")["metadata"]["annotations"]["repot.dev/volumes"],
+        "move"
+    );
+
+    // An upgrade that is taken back in its warm copy leaves nothing.
+    site.ns.on_run(|_| Run::Hang);
+    assert!(upgrade(&in_class(&claim, "late")));
+    site.wait_until("pods", "repot-mover-files", "/status/phase", "Running");
+    assert!(upgrade(&in_class(&claim, "fast")));
+    wait_for_class("fast");
+    site.assert_data(&["files"], &["files"], &["files-old-1"]);
+    let mut larger = in_class(&claim, "fast");
+    larger["spec"]["resources"]["requests"]["storage"] = "2Gi".into();
+    assert!(upgrade(&larger));
+    site.wait_until(CLAIMS, "files", "/status/capacity/storage", "2Gi");
+    assert_eq!(witness.finish().marks(), [""; 0]);
+}
+
+#[test]
+fn the_claim_of_a_set_does_not_move_as_a_plain_one() {
+    let (redis, (_, mut claim)) = (Redis::new().spec("replicas", 1), web());
+    claim["metadata"]["name"] = "data-redis-0".into();
+    let site = redis.with(claim.clone()).deploy("plain-of-set");
+    let refusal = site.refuse_run(site.moving(&redis.with(in_class(&claim, "fast")).objects()));
+    refusal.says("it is a claim of a template of StatefulSet");
 }

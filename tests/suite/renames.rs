@@ -128,7 +128,11 @@ fn a_renamed_database_keeps_its_count_and_its_leader_to_the_last() {
     let site = old.deploy_with_data("rename-led");
     let database = Database::led_by("redis-0", &site);
     let witness = site.ns.witness().renaming("redis", "cache");
-    site.apply(&old.renamed("cache").without_replicas().objects());
+    let new = old.renamed("cache").without_replicas();
+    let mut repot = site.applying(&new.objects()).spawn();
+    repot.wait_until_it_says("no pod leads");
+    database.members().leader = "cache-1".into();
+    repot.finish().succeeded();
     assert_eq!(
         witness.finish().restarted_pods(),
         ["redis-1", "redis-2", "redis-0"]

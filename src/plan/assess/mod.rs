@@ -155,9 +155,7 @@ fn existing(
     let manager = &input.settings.manager();
     adopt::check(seen, input.settings, &object.manifest, &object.body, live)?;
     if live.is_workload() {
-        let procedure = std::mem::take(&mut object.policy.procedure);
-        object.policy.procedure =
-            procedure.keeping_approval(&input.settings.policy(live).procedure);
+        object.keep_approval_of(live, input.settings);
     }
     if let Some(autoscaler) = autoscaler {
         let written = &object.manifest.object;

@@ -1,13 +1,15 @@
 //! Assesses the manifests whose data has to follow them: a renamed workload, and a plain claim that
 //! can change only by a copy.
 
+use super::grown;
 use crate::{
     model::{
-        FORMER_NAME, Policy, Resolved, Strategy, Volumes, WORKLOADS,
+        FORMER_NAME, FieldSet, Policy, Resolved, Strategy, Volumes, WORKLOADS,
         annotations::{self, MOVED_FROM},
         fields,
         prelude::*,
     },
+    ownership::adopt,
     plan::{
         assessed::{Assessed, Verdict},
         input::Input,
@@ -15,7 +17,7 @@ use crate::{
     },
     rollout::{
         journal::Member,
-        moves::{self, plain, renames},
+        moves::{self, Goal, Moves, plain, renames},
         orphans, preflight, replacement, storage,
     },
 };
@@ -32,7 +34,7 @@ pub fn settle_policy(input: Input, assessed: &mut Assessed) {
     let has_moved = |live: &Object| input.settings.policy(live).volumes == Volumes::Move;
     let is_moving = earlier(input, &assessed.id).is_some_and(|member| {
         (member.migrates() || member.target.kind == Kind::CLAIM)
-            && member.moves.as_ref().is_some_and(moves::Moves::copies)
+            && member.moves.as_ref().is_some_and(Moves::copies)
     });
     let policy = &mut assessed.policy;
     let goes_on = is_moving || (is_revert && assessed.live.as_ref().is_some_and(has_moved));
@@ -54,39 +56,22 @@ pub fn claim(seen: &Observed, input: Input, assessed: &mut Assessed) -> Reading<
         return Ok(false);
     }
     let before = earlier(input, &assessed.id).and_then(|member| member.moves.as_ref());
-    let (live, manager) = (assessed.live.clone(), &input.settings.manager());
+    let live = assessed.live.clone();
     let is_wanted = assessed.policy.volumes == Volumes::Move;
     let is_unsettled = live.as_ref().is_none_or(Object::is_terminating);
     let has_begun =
         (is_wanted || before.is_some() || is_unsettled) && plain::has_begun(seen, &assessed.body)?;
-    let mut goal = None;
-    if let Some(live) = live.as_ref().filter(|_| is_wanted) {
-        let (manifest, last) = (
-            Claim(assessed.body.opened()),
-            last_manifest(seen, input, &assessed.id)?,
-        );
-        let found = moves::goal_of_claim(
-            seen,
-            &manifest,
-            live.as_claim(),
-            last.as_ref(),
-            before,
-            manager,
-        )?;
-        let mut trial = assessed.clone();
-        if found.lowered_to.is_none() {
-            super::grown::leave(seen, input, &mut trial, live)?;
-        }
-        if plain::must_move(live.as_claim(), &Claim(trial.body.opened()), &found)
-            && (has_begun || !is_unsettled)
-        {
-            (*assessed, goal) = (trial, Some(found));
-        }
-    }
+    let goal = match live
+        .as_ref()
+        .filter(|_| is_wanted && (has_begun || !is_unsettled))
+    {
+        Some(live) => goal(seen, input, assessed, live.as_claim(), before)?,
+        None => None,
+    };
     if goal.is_none() && !has_begun {
         return Ok(false);
     }
-    assessed.moves = Some(moves::Moves {
+    assessed.moves = Some(Moves {
         mover: input.settings.mover.clone(),
         goals: goal
             .iter()
@@ -98,11 +83,52 @@ pub fn claim(seen: &Observed, input: Input, assessed: &mut Assessed) -> Reading<
         return Ok(false);
     }
     assessed.is_held &= !is_unsettled;
-    assessed.verdict = Verdict::Apply(live.map_or_else(
-        || assessed.body.clone(),
-        |live| fields::merged(&live, &assessed.body.opened()),
-    ));
+    let mut next = assessed.body.clone();
+    if let Some(live) = &live {
+        adopt::check(
+            seen,
+            input.settings,
+            &assessed.manifest,
+            &assessed.body,
+            live,
+        )?;
+        assessed.keep_approval_of(live, input.settings);
+        next = fields::merged(live, &assessed.body.opened());
+    }
+    assessed.verdict = Verdict::Apply(next);
     Ok(true)
+}
+
+/// `None` if the claim needs no copy to become its manifest.
+fn goal(
+    seen: &Observed,
+    input: Input,
+    assessed: &mut Assessed,
+    live: &Claim,
+    before: Option<&Moves>,
+) -> Reading<Option<Goal>> {
+    let (manifest, manager) = (Claim(assessed.body.opened()), &input.settings.manager());
+    let last = last_manifest(seen, input, &assessed.id)?;
+    let mut old = last.as_ref().unwrap_or(&manifest)["spec"].clone();
+    let has_class = FieldSet::applied_by(live, manager).holds(&["spec", "storageClassName"]);
+    old["storageClassName"] = has_class.then(|| live.class()).into();
+    let goal = moves::goal_of_claim(seen, &manifest, live, &old, before)?;
+    let mut trial = assessed.clone();
+    if goal.lowered_to.is_none() {
+        grown::leave(seen, input, &mut trial, live)?;
+    }
+    if !plain::must_move(live, &Claim(trial.body.opened()), &goal) {
+        return Ok(None);
+    }
+    if let Some(sync) = fields::other_syncs(live, manager).first() {
+        let cause = format!("it would have to be copied, and the sync {sync} holds it too");
+        return Err(Reason::SharedObject
+            .finding(cause)
+            .remedy("keep it in one sync")
+            .into());
+    }
+    *assessed = trial;
+    Ok(Some(goal))
 }
 
 /// Tells whether an absent workload takes another's place with its data, and if so, gives it its swap.
@@ -130,6 +156,17 @@ pub fn rename(
         manager,
     )
     .map_err(blame)?;
+
+    adopt::check(
+        seen,
+        input.settings,
+        &assessed.manifest,
+        &assessed.body,
+        &old,
+    )?;
+    // A revert has the manifest that the old name last matched, and is no drift.
+    (assessed.has_matched, assessed.was_matched_last) = (false, false);
+    assessed.keep_approval_of(&old, input.settings);
 
     let answer = seen.dry_run(Write::apply(&manifest, None, manager))?;
     let keeps_pods = old.is_set() && manifest.is_set();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Moves, renames};
 use crate::{
     model::{
-        ClaimTemplate, FieldSet, Quantity, SetClaim,
+        ClaimTemplate, Quantity, SetClaim,
         fields::{self, CLAIMS, GROWN},
         json::{at, put},
         prelude::*,
@@ -66,26 +66,21 @@ pub fn goals(
     Ok(goals.into_iter().collect())
 }
 
-/// The goal of a plain claim's manifest. `last` is its manifest in the revision before.
+/// The goal of a plain claim's manifest. `old` is the spec that was written before it.
 pub fn goal_of_claim(
     seen: &Observed,
     manifest: &Claim,
     live: &Claim,
-    last: Option<&Object>,
+    old: &Value,
     before: Option<&Moves>,
-    manager: &str,
 ) -> Reading<Goal> {
-    let mut old = last.unwrap_or(manifest)["spec"].clone();
-    let is_written = FieldSet::applied_by(live, manager).holds(&["spec", "storageClassName"]);
-    let class = is_written.then(|| live.class());
-    put(&mut old, "storageClassName", &json!(class));
     // The live claim tells whether a class was dropped, also in a later plan.
     let earlier = before.and_then(|moves| moves.goals.get(live.name()));
     let earlier = earlier.cloned().map(|goal| Goal {
         class: None,
         ..goal
     });
-    goal(seen, manifest, &old, earlier.as_ref(), &[live])
+    goal(seen, manifest, old, earlier.as_ref(), &[live])
 }
 
 fn goal(

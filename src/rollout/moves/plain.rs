@@ -17,7 +17,9 @@ use super::{
     volumes::Volume,
 };
 use crate::model::{
+    LabelPatch,
     fields::{self, CLAIMS},
+    guard::CAPTURE,
     labels,
     prelude::*,
 };
@@ -186,5 +188,33 @@ pub fn leave_fields(claim: &Object) -> Next {
     Next::writes(
         fields::has_manager(claim, CLAIMS).then(|| Write::patch_unchanged(claim, patch)),
         OWN,
+    )
+}
+
+pub const HAND_BACK: &str = "give it the metadata and the owners of the captured update";
+
+/// The mark of the capture goes last, so it tells that this is not done.
+pub fn hand_back(live: &Claim, captured: &Claim) -> Next {
+    if live
+        .annotation(CAPTURE)
+        .is_none_or(|digest| captured.annotation(CAPTURE) != Some(digest))
+    {
+        return Next::Done;
+    }
+    let [present, wanted] = [live, captured].map(|claim| exchange::heritage(claim, ""));
+    let [labels, annotations] = ["labels", "annotations"].map(|field| {
+        LabelPatch::between(
+            &labels::read(&present[field]),
+            &labels::read(&wanted[field]),
+        )
+    });
+    let metadata = if labels.is_empty() && annotations.is_empty() {
+        json!({"annotations": {CAPTURE: null}, "managedFields": fields::for_patch(fields::entries(captured))})
+    } else {
+        json!({"labels": labels, "annotations": annotations})
+    };
+    Next::write(
+        Write::patch_unchanged(live, json!({"metadata": metadata})),
+        HAND_BACK,
     )
 }

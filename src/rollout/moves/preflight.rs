@@ -6,6 +6,7 @@ use super::{
     forecast::Outline,
     mover::{self, Job, Pass},
     rebind,
+    stock::{Stock, is_claim_of},
     volumes::{self, Volume},
 };
 use crate::{
@@ -47,6 +48,7 @@ pub fn check(outline: &Outline) -> Reading<()> {
             return Ok(());
         }
         restarts(outline)?;
+        plain_claim(outline)?;
         all(claims.iter().map(|claim| volume(outline, claim))).map_err(only_first)?;
         names(outline)?;
         let copies = outline
@@ -79,6 +81,26 @@ fn restarts(outline: &Outline) -> Reading<()> {
         );
     }
     Ok(())
+}
+
+/// A set would make its claim anew from the template, and its replicas must move one at a time.
+fn plain_claim(outline: &Outline) -> Reading<()> {
+    let Stock { seen, owner, .. } = outline.stock;
+    if !owner.is(&Kind::CLAIM) {
+        return Ok(());
+    }
+    let sets = Halt::catch(seen.stateful_sets(owner.namespace()))?.unwrap_or_default();
+    let Some(set) = sets.iter().find(|set| is_claim_of(set, owner.name())) else {
+        return Ok(());
+    };
+    let cause = format!(
+        "it is a claim of a template of {}, and moves only with that",
+        set.id()
+    );
+    refuse(
+        cause,
+        "change the template under repot.dev/volumes: move, and leave the claim out of the manifests",
+    )
 }
 
 fn volume(outline: &Outline, claim: &Claim) -> Reading<()> {

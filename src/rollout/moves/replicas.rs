@@ -15,7 +15,7 @@ use crate::{
     health::rollout::Rollout,
     model::{Action, labels, prelude::*},
     rollout::{
-        gates,
+        claims, gates,
         restarts::{Due, RestartRules},
         roll,
     },
@@ -69,7 +69,15 @@ pub(super) fn warm_copy(
     finish!(replica.create_copies(stock));
     let beside = pod.filter(|pod| why_cold(replica, pod, model).is_none());
     let Some(node) = beside.and_then(Pod::node) else {
-        return Ok(Next::Done);
+        // No replica goes down for a volume that never comes.
+        let pairs = replica.pairs(stock).into_iter();
+        let unbound = pairs.filter(|(_, copy)| !copy.is_bound());
+        let causes = all(unbound.map(|(_, copy)| claims::why_unbound(stock.seen, copy)))?;
+        return Ok(causes
+            .into_iter()
+            .flatten()
+            .next()
+            .map_or(Next::Done, |cause| stock.wait(cause)));
     };
     let job = Job {
         replica: &replica.name,

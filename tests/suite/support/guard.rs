@@ -91,7 +91,10 @@ impl Site<'_> {
     #[track_caller]
     pub fn guarded(&self) -> (Running, Port) {
         let port = Port::reserve().unwrap();
-        let mut guard = self.guard(&port, &port).spawn();
+        let mut guard = self
+            .guard(&port, &port)
+            .args(&["--mover-image", super::moving::IMAGE])
+            .spawn();
         guard.wait_until_it_says("leading");
         self.wait_for_guard();
         (guard, port)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::state::{History, State, is_mover};
+use super::state::{History, State, Workload, is_mover};
 use crate::object::{Kind, Object};
 
 /// By pod name, so that a pod's replacement must be selected too. One that lacks a label which no
@@ -84,15 +84,16 @@ pub(super) fn dropped_endpoints(history: &History, service: &str) -> Vec<String>
 
 pub(super) fn foreign_pods(history: &History, service: &str) -> Vec<String> {
     let workloads = history.workloads();
+    let renamed = |workload: &Workload| (workload.kind.clone(), history.renamed(&workload.name));
     let meant: BTreeSet<_> = selected(&history.start, service)
         .chain(selected(&history.end, service))
-        .map(|pod| &workloads[pod.uid()])
+        .map(|pod| renamed(&workloads[pod.uid()]))
         .collect();
     let mut findings = Vec::new();
     history.replay(|_, state| {
         for pod in selected(state, service).filter(|pod| !pod.is_finished()) {
             let workload = &workloads[pod.uid()];
-            if !meant.contains(workload) {
+            if !meant.contains(&renamed(workload)) {
                 findings.push(format!(
                     "Service {service} selected pod {} of {workload}, \
                      which it served neither at the start nor at the end ({})",
