@@ -1,9 +1,9 @@
-//! Pushes a change that Kubernetes forbids, and shows repot carry it out.
+//! Pushes changes that Kubernetes forbids, and shows repot carry them out.
 //!
 //! Everything runs on loopback: a real control plane, a real Gitea and a simulated node.
 
 use std::{
-    env, io,
+    env, fs, io,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::{self, Child, Command, ExitCode, Stdio},
@@ -15,6 +15,10 @@ use clap::Parser;
 use lab::{Gitea, Lab, Namespace, Record, Repository, wait_for};
 
 const REDIS: &str = include_str!("redis/redis.yaml");
+/// The node runs a pod with this image as a local `repot`.
+const MOVER_IMAGE: &str = "repot:demo";
+const CLAIMS: [&str; 3] = ["data-redis-0", "data-redis-1", "data-redis-2"];
+const FILE: &str = "note.txt";
 /// Tells this program, run as `repot`, to end with its parent, which holds its stdin.
 const TETHERED: &str = "REPOT_DEMO_TETHERED";
 
@@ -45,6 +49,7 @@ fn main() -> Result<ExitCode> {
     let (lab, gitea) = (Lab::start()?, Gitea::start()?);
     let (ns, repository) = (lab.namespace("demo"), gitea.repository("deploy"));
     let tools = tools(&lab, &repository)?;
+    ns.run_image(MOVER_IMAGE, &tools.join("repot"));
 
     heading("1. Push a Redis StatefulSet and its Service, and follow the repository");
     let first = repository.push("Add Redis", &[("redis.yaml", REDIS)]);
@@ -77,9 +82,12 @@ fn main() -> Result<ExitCode> {
         "success",
     )?;
     show_cluster(&ns);
-    show_record(&witness.record())?;
+    show_record(&witness.record(), 2)?;
     ensure!(claim_uids(&ns) == claims, "the claims are not the same");
     println!("All {} claims are the ones from step 1.", claims.len());
+
+    heading("4. Write a file to each volume, and push another storage class");
+    move_data(&ns, &repository, &allowed)?;
 
     if arguments.keep {
         explain(&tools, &lab, &gitea, &ns, &repository);
@@ -88,6 +96,37 @@ fn main() -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn move_data(ns: &Namespace, repository: &Repository, manifests: &str) -> Result<()> {
+    let note = |claim: &str| format!("written to {claim} before the move");
+    for claim in CLAIMS {
+        fs::write(ns.volume(claim).join(FILE), note(claim))?;
+    }
+    let (witness, old_volumes) = (ns.witness(), CLAIMS.map(|claim| ns.volume(claim)));
+    let moved = manifests
+        .replace("orphan\n", "orphan\n    repot.dev/volumes: move\n")
+        .replace(
+            "accessModes:",
+            "storageClassName: fast\n        accessModes:",
+        );
+    await_verdict(
+        repository,
+        &push(repository, "Move Redis to faster disks", &moved),
+        "success",
+    )?;
+    show_cluster(ns);
+    show_record(&witness.record(), 4)?;
+
+    println!("\n{FILE} on each new volume:");
+    for claim in CLAIMS {
+        let volume = ns.volume(claim);
+        ensure!(!old_volumes.contains(&volume), "{claim} has not moved");
+        let text = fs::read_to_string(volume.join(FILE))?;
+        ensure!(text == note(claim), "{claim} has other data: {text}");
+        println!("    {claim}   {text}");
+    }
+    Ok(())
 }
 
 /// A running `repot sync`.
@@ -113,6 +152,8 @@ impl Sync {
             "1s",
             "--commit-status",
             "gitea",
+            "--mover-image",
+            MOVER_IMAGE,
         ];
         println!("$ repot {}", arguments.join(" "));
         let mut command = Command::new(tools.join("repot"));
@@ -141,7 +182,7 @@ impl Drop for Sync {
 /// A folder with `repot` and `kubectl`, inside the one that goes away with Gitea.
 fn tools(lab: &Lab, repository: &Repository) -> Result<PathBuf> {
     let folder = repository.work_tree().with_file_name("bin");
-    std::fs::create_dir(&folder)?;
+    fs::create_dir(&folder)?;
     symlink(env::current_exe()?, folder.join("repot"))?;
     symlink(lab.kubectl_path(), folder.join("kubectl"))?;
     Ok(folder)
@@ -192,7 +233,7 @@ fn show_cluster(ns: &Namespace) {
         ),
         (
             "persistentvolumeclaims",
-            "CLAIM:.metadata.name,CAPACITY:.status.capacity.storage,UID:.metadata.uid",
+            "CLAIM:.metadata.name,CLASS:.spec.storageClassName,CAPACITY:.status.capacity.storage,UID:.metadata.uid",
         ),
     ] {
         println!();
@@ -215,9 +256,9 @@ fn claim_uids(ns: &Namespace) -> Vec<String> {
         .collect()
 }
 
-fn show_record(record: &Record) -> Result<()> {
+fn show_record(record: &Record, step: u8) -> Result<()> {
     println!(
-        "\nReady endpoints of the Service at every change since step 2, from its EndpointSlices:"
+        "\nReady endpoints of the Service at every change since step {step}, from its EndpointSlices:"
     );
     for (time, count) in record.endpoints("redis") {
         println!(
@@ -263,9 +304,8 @@ fn explain(tools: &Path, lab: &Lab, gitea: &Gitea, ns: &Namespace, repository: &
         gitea.password(),
         gitea.token()
     );
-    println!(
-        "No container really runs. An image whose name holds `broken`, `crash` or `slow` acts so."
-    );
+    println!("No container really runs, but a mover does, as a local process.");
+    println!("An image whose name holds `broken`, `crash` or `slow` acts so.");
     println!(
         "The storage class `fixed` cannot grow, and `offline` grows only when its pod restarts."
     );
