@@ -328,6 +328,7 @@ spec:
                       - expand
                       - keep
                       - detach
+                      - move
                       - null
                       nullable: true
                       type: string

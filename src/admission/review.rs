@@ -21,6 +21,7 @@ use crate::{
     rollout::{
         classify::Forbidden,
         foreign, journal,
+        moves::Moves,
         permissions::{self, Right},
     },
 };
@@ -227,6 +228,16 @@ impl Update {
         check_argo(seen, old, new)?;
         let swaps = [swap(seen, old, &self.capture())?];
         let agenda = arrange(seen, old.namespace(), &swaps, trust, &[])?;
+        let members = agenda.journals.iter();
+        let mut members = members.filter_map(|journal| journal.member(&old.id()));
+        if new.first_rolling_ordinal() > new.ordinals().start
+            && members.any(|member| member.moves.as_ref().is_some_and(Moves::copies))
+        {
+            let cause =
+                "its partition would hold claims back, and the guard does not move them later";
+            let finding = Reason::ClaimCannotFollow.finding(cause);
+            return Err(finding.remedy("set the partition to 0").into());
+        }
         let own = agenda
             .journals
             .iter()

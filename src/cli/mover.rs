@@ -38,6 +38,7 @@ pub async fn run(arguments: MoverArgs, output: &Output) -> Result<Exit> {
         Some(MoverFailure::Full) => Exit::Full,
         Some(MoverFailure::Unreadable) => Exit::Unreadable,
         Some(MoverFailure::Differs) => Exit::Differs,
+        Some(MoverFailure::Overlaps) => Exit::Overlaps,
         None => Exit::Failed,
     })
 }

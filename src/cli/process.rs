@@ -15,6 +15,7 @@ pub enum Exit {
     Full = MoverFailure::Full as isize,
     Unreadable = MoverFailure::Unreadable as isize,
     Differs = MoverFailure::Differs as isize,
+    Overlaps = MoverFailure::Overlaps as isize,
 }
 
 /// A name that no other process has. A container's host name and process id are the same after a

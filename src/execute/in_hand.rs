@@ -5,7 +5,11 @@ use std::time::Duration;
 
 use super::{Executor, Tick, timeline};
 use crate::{
-    cluster::Trouble, model::prelude::*, observe::decide, rollout::moves::hold::Work, state::Store,
+    cluster::Trouble,
+    model::prelude::*,
+    observe::decide,
+    rollout::{Journal, moves::hold::Work},
+    state::Store,
 };
 
 /// The longest pause between two looks, since the replica is down for it.
@@ -20,7 +24,7 @@ impl Executor<'_> {
         wait: Wait,
     ) -> Result<Option<Wait>, Trouble> {
         self.progress.waits_for(std::slice::from_ref(&wait));
-        if self.progress.idle() > self.settings.timeout {
+        if self.progress.hold.get_or_insert_default().idle() > self.settings.timeout {
             let timeout = humantime::format_duration(self.settings.timeout);
             let why = wait
                 .finding
@@ -33,6 +37,23 @@ impl Executor<'_> {
         self.publish_now_and_then(store, index).await?;
         tokio::time::sleep(self.progress.pause().min(PACE)).await;
         Ok(None)
+    }
+
+    /// A hold would keep a namespace from going. Its permissions go too, so this may be refused.
+    pub(super) async fn abandon(&mut self, journal: &Journal) -> Result<(), Trouble> {
+        for work in Work::all(journal) {
+            let release = async {
+                let next = decide(&self.client(), |seen| work.abandon(seen)).await?;
+                self.take(&work.member.target.id(), next).await
+            };
+            match release.await {
+                Err(Trouble::Refused(findings)) => {
+                    (self.events)(Event::Warning(findings[0].clone()));
+                }
+                other => drop(other?),
+            }
+        }
+        Ok(())
     }
 
     /// Tells whether the replica can still go back to its old volumes, which it then does.

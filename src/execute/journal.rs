@@ -83,6 +83,7 @@ impl Executor<'_> {
         for index in (0..store.state.journals.len()).rev() {
             let journal = &store.state.journals[index];
             if self.has_lost_its_namespace(journal).await? {
+                Box::pin(self.abandon(journal)).await?;
                 self.close(store, index).await?;
             } else {
                 self.acquire_workloads(journal).await?;
@@ -131,6 +132,9 @@ impl Executor<'_> {
                 return self.conclude(&journal).map(|()| Tick::Done);
             };
             let may_be_exposed = journal.may_be_exposed();
+            if may_be_exposed && !step.is_in_hand {
+                self.progress.hold = None;
+            }
             let writes = matches!(step.demand, Demand::Next(Next::Write(..)));
             self.pass(store, index, step.done, writes && !step.is_in_hand);
             let is_urgent = step.is_critical || step.is_in_hand;
@@ -232,6 +236,7 @@ impl Executor<'_> {
         if let Some(timeline) = store.state.history.timeline(&journal.summary().workloads) {
             (timeline.ended, timeline.wait) = (Some(Timestamp::now().as_millisecond()), None);
         }
+        self.progress.hold = None;
         self.told.remove(&journal.members[0].target.id());
         // While the journal is stored, a run after a crash finds these Leases and releases them.
         for member in &journal.members {

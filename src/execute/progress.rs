@@ -13,6 +13,8 @@ pub struct Progress {
     last_write: Option<Instant>,
     awaits_person: bool,
     undone: Option<(Finding, Instant)>,
+    /// The clock of a replica that is down for its move. What came before does not count against it.
+    pub(super) hold: Option<Box<Self>>,
     /// Those that have been run, each with the time of its next try and the wait until then.
     pub(super) handovers: HashMap<Command, (Instant, Wait)>,
 }
@@ -25,6 +27,7 @@ impl Default for Progress {
             last_write: None,
             awaits_person: false,
             undone: None,
+            hold: None,
             handovers: HashMap::new(),
         }
     }
@@ -33,6 +36,9 @@ impl Default for Progress {
 impl Progress {
     /// Notes a milestone, and tells whether it is a new one. To reach one again is no progress.
     fn reach(&mut self, object: Option<&ObjectId>, milestone: &str) -> bool {
+        if let Some(hold) = &mut self.hold {
+            hold.reach(object, milestone);
+        }
         let is_new = self.reached.insert((object.cloned(), milestone.to_owned()));
         if is_new {
             self.since = Instant::now();

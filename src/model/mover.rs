@@ -39,4 +39,5 @@ pub enum MoverFailure {
     Full = 10,
     Unreadable = 11,
     Differs = 12,
+    Overlaps = 13,
 }

@@ -17,8 +17,11 @@ use super::{
     ledger::LEDGER,
     meter::Meter,
 };
+use crate::model::mover::MoverFailure;
 
 pub const ROOT: &str = ".";
+/// How deep in one volume the root of the other is looked for.
+const NESTING: u8 = 4;
 
 pub struct Trees<'a> {
     pub from: PathBuf,
@@ -57,14 +60,24 @@ pub struct Links {
     originals: HashMap<u64, u64>,
 }
 
+/// Whether a folder is another, or has it within some levels. Two mounts of one share have unrelated paths.
+fn holds(outer: &Path, inner: &Path, levels: u8) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let is_folder = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
+    let entries = || fs::read_dir(outer).into_iter().flatten().flatten();
+    identity(outer) == identity(inner)
+        || (levels > 0
+            && entries().any(|it| is_folder(&it) && holds(&it.path(), inner, levels - 1)))
+}
+
 impl<'a> Trees<'a> {
     pub fn open(volume: &Volume, job: &'a Job, meter: &'a Meter) -> Result<Self> {
         let Volume { from, to, .. } = volume;
         let from = fs::canonicalize(from).map_err(|error| Failure::reading(from, &error))?;
         let to = fs::canonicalize(to).map_err(|error| Failure::writing(to, &error))?;
-        if from.starts_with(&to) || to.starts_with(&from) {
-            let (from, to) = (from.display(), to.display());
-            return Err(Failure::other(format!("{from} and {to} overlap")));
+        if holds(&from, &to, NESTING) || holds(&to, &from, NESTING) {
+            let cause = format!("{} and {} overlap", from.display(), to.display());
+            return Err(Failure::new(Some(MoverFailure::Overlaps), cause));
         }
         let mut ignored = Vec::new();
         if is_vacant(&from.join("lost+found")) && is_vacant(&to.join("lost+found")) {

@@ -17,7 +17,8 @@ pub type Right = (&'static str, &'static str, &'static str);
 pub const EXEC: [Right; 2] = [("create", "", "pods/exec"), ("get", "", "pods/exec")];
 
 /// What the move of a plain claim does in the name of whoever asked for it.
-pub const OF_A_PLAIN_MOVE: [Right; 3] = [
+pub const OF_A_PLAIN_MOVE: [Right; 4] = [
+    ("create", "", "pods"),
     ("create", "", "persistentvolumeclaims"),
     ("delete", "", "persistentvolumeclaims"),
     ("delete", "", "pods"),

@@ -6,7 +6,7 @@ use super::{
     claims,
     gates::{self, Takedown},
     leaders,
-    moves::replicas,
+    moves::{rebind, replicas},
     restarts::{self, By, Due, RestartCause, RestartRules},
 };
 use crate::{
@@ -147,11 +147,15 @@ fn restart(
     if let Some(moves) = moves {
         finish!(replicas::prepare(seen, workload, moves, first.pod)?);
     }
+    let gets_claims = matches!(first.cause, RestartCause::Renamed | RestartCause::Volume);
+    if gets_claims && rules.moves.is_some() {
+        finish!(rebind::prepare(seen, workload, first.pod)?);
+    }
     finish!(gates::leader(seen, takedown)?);
     if let Some(ordinal) = workload.ordinal_of(first.pod)
         && first.is_eviction()
         && workload.ordinals().contains(&ordinal)
-        && matches!(first.cause, RestartCause::Renamed | RestartCause::Volume)
+        && gets_claims
     {
         finish!(claims::provide(seen, workload, ordinal)?);
     }

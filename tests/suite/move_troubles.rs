@@ -15,7 +15,7 @@ use crate::{
 };
 
 const PODS: [&str; 2] = ["redis-0", "redis-1"];
-const COPY: &str = "data-redis-1-repot-copy";
+const PROTECTION: &str = "kubernetes.io/pvc-protection";
 
 fn two() -> Redis {
     Redis::new().spec("replicas", 2)
@@ -27,8 +27,15 @@ fn fast() -> Redis {
 
 fn try_again(site: &Site) {
     site.ns.on_run(|_| Run::Program);
-    site.ns
-        .kubectl(&["annotate", "pvc", COPY, "move.repot.dev/failed-"], "");
+    site.ns.kubectl(
+        &[
+            "annotate",
+            "pvc",
+            &site.copy_of(DATA[1]),
+            "move.repot.dev/failed-",
+        ],
+        "",
+    );
     site.moving(&fast().objects()).run().succeeded();
     site.assert_data(&DATA[..2], &DATA[..2], &KEPT[..2]);
 }
@@ -257,17 +264,21 @@ fn a_higher_pod_that_goes_missing_in_a_hold_comes_back() {
 #[test]
 fn a_replica_goes_down_neither_against_its_budget_nor_beside_another_user_of_its_claim() {
     let site = two().deploy_with_data("move-shared");
-    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": DATA[1]}}]);
-    site.create(&object(
-        "v1",
-        "Pod",
-        "backup",
-        json!({"containers": [{"name": "a", "image": "a"}], "volumes": volumes}),
-    ));
+    site.share(DATA[1]);
     site.create(&crate::support::objects::budget("redis", 0));
+    let finalize = |names| {
+        site.ns
+            .patch(CLAIMS, DATA[1], json!({"metadata": {"finalizers": names}}))
+    };
+    finalize(json!([
+        PROTECTION,
+        "snapshot.storage.kubernetes.io/pvc-as-source-protection"
+    ]));
     let mut repot = site.moving(&fast().objects()).spawn();
     repot.wait_until_it_says("once backup no longer mounts its claim");
     site.ns.delete("pods", "backup", "Background");
+    repot.wait_until_it_says("pvc-as-source-protection holds the claim");
+    finalize(json!([PROTECTION]));
     repot.wait_until_it_says("disruption budget");
     assert_eq!(
         site.get("pods", "redis-1")["metadata"]["finalizers"],
@@ -276,6 +287,74 @@ fn a_replica_goes_down_neither_against_its_budget_nor_beside_another_user_of_its
     site.ns.kubectl(&["delete", "pdb", "--all"], "");
     repot.finish().succeeded();
     assert_eq!(site.evictions(), ["redis-1", "redis-0"]);
+}
+
+#[test]
+fn a_new_volume_that_shares_the_folder_of_the_old_is_never_reclaimed() {
+    let site = two().deploy_with_data("move-overlap");
+    site.ns.on_run(|_| Run::Exit(13, "overlap".into()));
+    let output = site.moving(&fast().objects()).run().failed();
+    output.says("shares files with the old");
+    let volume = site.get(CLAIMS, &site.copy_of(DATA[1]))["spec"]["volumeName"].clone();
+    let policy = "-o=jsonpath={.spec.persistentVolumeReclaimPolicy}";
+    let policy = (site.ns).kubectl(&["get", "pv", volume.as_str().unwrap(), policy], "");
+    assert_eq!((policy.as_str(), site.evictions().len()), ("Retain", 0));
+}
+
+#[test]
+fn a_last_mover_that_cannot_start_gives_the_replica_back_without_a_timeout() {
+    let old = two().claim("accessModes", json!(["ReadWriteOncePod"]));
+    let site = old.deploy_with_data("move-unpullable");
+    let repot = site.applying(&old.class("fast").moving().objects());
+    let output = repot.args(&["--mover-image", "broken"]).run().failed();
+    output.says("cannot start").omits("no progress");
+    site.wait_for_pods(&PODS);
+}
+
+#[test]
+fn a_swap_that_is_refused_before_the_old_claim_goes_ends_on_the_old_volume() {
+    let site = two().deploy_with_data("move-denied");
+    let witness = site.ns.witness();
+    let (repot, _proxy) = site.hold_at(
+        site.moving(&fast().objects()),
+        ["PATCH", "/persistentvolumes/"],
+    );
+    site.crash(repot);
+    let volume = site.get(CLAIMS, &site.copy_of(DATA[1]))["spec"]["volumeName"].clone();
+    let volume = volume.as_str().unwrap();
+    site.ns
+        .kubectl(&["delete", "pv", volume, "--wait=false"], "");
+    let strip = r#"{"metadata":{"finalizers":null}}"#;
+    site.ns.kubectl(&["patch", "pv", volume, "-p", strip], "");
+
+    let output = site.moving(&fast().objects()).unplanned().run().failed();
+    output.says("data-redis-1 stays on its volume");
+    site.wait_for_pods(&PODS);
+    site.moving(&two().objects()).run().succeeded();
+    site.assert_data(&DATA[..2], &DATA[..2], &[]);
+    assert_eq!(witness.record().min_endpoints("redis"), 1);
+}
+
+#[test]
+fn no_hold_keeps_a_deleted_namespace() {
+    let (home, site) = (Site::new("move-home"), Site::new("move-doomed"));
+    let placed = |redis: Redis| {
+        redis
+            .edit(|it| it.set["metadata"]["namespace"] = site.ns.name().into())
+            .set
+    };
+    home.apply(&[&placed(two())]);
+    site.fill();
+    site.on_last_copy("redis-1", || Run::Hang);
+    let repot = home.moving(&[&placed(fast())]).spawn();
+    site.wait_for_last_copy("redis-1");
+    home.crash(repot);
+    let deletion = ["delete", "namespace", site.ns.name(), "--wait=false"];
+    site.ns.kubectl(&deletion, "");
+    home.moving(&[&placed(fast())]).unplanned().run().failed();
+    wait_for("the pods to go", || {
+        site.names("pods").is_empty().then_some(())
+    });
 }
 
 #[test]

@@ -465,11 +465,22 @@ fn only_a_warm_copy_is_limited_and_progress_counts_all_volumes() {
 
 #[test]
 fn any_other_failure_is_reported_with_status_1() {
-    let mut volumes = Volumes::new();
+    let volumes = Volumes::new();
     volumes.mover("warm").env("PATH", "/nowhere").run().failed();
     assert!(volumes.report().starts_with("cannot run rsync"));
     volumes.rsync("echo out of memory >&2; exit 22");
     volumes.mover("warm").run().failed().says("out of memory");
-    volumes.to = volumes.folder.path().to_owned();
-    volumes.mover("last").run().failed().says("overlap");
+}
+
+#[test]
+fn volumes_that_share_a_folder_are_left_alone() {
+    let mut volumes = Volumes::new();
+    let inner = volumes.from.join("a/b");
+    fs::create_dir_all(&inner).unwrap();
+    let before = describe(&volumes.from);
+    for to in [volumes.folder.path().into(), volumes.from.clone(), inner] {
+        volumes.to = to;
+        volumes.mover("last").run().exited(13).says("overlap");
+        assert_eq!(describe(&volumes.from), before);
+    }
 }

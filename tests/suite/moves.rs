@@ -214,6 +214,54 @@ fn a_volume_for_one_pod_is_copied_cold() {
 }
 
 #[test]
+fn movers_run_beside_the_pod_or_where_its_next_one_can() {
+    let old = one().deleting_claims();
+    let site = old.deploy_with_data("move-placed");
+    let (sender, movers) = std::sync::mpsc::channel();
+    site.ns.on_run(move |mover| {
+        sender.send(mover.clone()).unwrap();
+        Run::Program
+    });
+    let new = old.class("fast").moving().edit(|it| {
+        it.set["spec"]["volumeClaimTemplates"][0]["metadata"]["annotations"] = json!({"key": "a"});
+    });
+    site.moving(&new.objects()).run().succeeded();
+    let node = site.get("pods", "redis-0")["spec"]["nodeName"].to_string();
+    let is_pinned = |mover: &Value| mover["spec"]["affinity"].to_string().contains(&node);
+    let first: Vec<_> = movers.try_iter().collect();
+    assert_eq!(first.iter().map(is_pinned).collect::<Vec<_>>(), [true; 2]);
+    let claim = |mover: &Value, side: usize| {
+        mover["spec"]["volumes"][side]["persistentVolumeClaim"].clone()
+    };
+    assert_eq!(claim(&first[1], 0)["readOnly"], true);
+    site.wait_until(CLAIMS, DATA[0], "/metadata/ownerReferences/0/name", "redis");
+
+    let away = new.class("late").edit(|it| {
+        let pod = &mut it.set["spec"]["template"]["spec"];
+        pod["nodeSelector"] = json!({"disk": "ssd"});
+        let term =
+            json!({"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "redis"}}});
+        pod["affinity"] =
+            json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    });
+    let (repot, _proxy) = site.hold_at(site.moving(&away.objects()), ["PATCH", "/pods/redis-0"]);
+    let trial = site.get("pods", "repot-mover-redis-0");
+    assert!(trial["spec"]["nodeName"].is_string() && !is_pinned(&trial));
+    assert_eq!(trial["spec"]["nodeSelector"]["disk"], "ssd");
+    let apart = trial["spec"]["affinity"]["podAntiAffinity"].to_string();
+    assert!(apart.contains(r#""operator":"NotIn","values":["redis-0"]"#));
+    let copy = site.copy_of(DATA[0]);
+    assert_ne!(claim(&first[1], 1)["claimName"], copy);
+    assert_eq!(
+        site.get(CLAIMS, &copy)["metadata"]["annotations"]["key"],
+        "a"
+    );
+    site.crash(repot);
+    site.moving(&away.objects()).run().succeeded();
+    assert_eq!(site.read(DATA[0], "origin"), DATA[0]);
+}
+
+#[test]
 fn a_partition_holds_the_claims_with_their_pods() {
     let old = Redis::new().spec("replicas", 2).partition(1);
     let site = old.deploy_with_data("move-partition");
@@ -271,6 +319,9 @@ fn what_cannot_end_well_is_refused_before_any_write() {
     site.refuse(&new.objects()).says("give --mover-image");
     refuse(&new.annotate("restart", "manual")).says("those restarts are left to you");
     refuse(&new.claim("volumeMode", "Block")).says("changes volumeMode");
+    let taken = site.get(CLAIMS, DATA[0])["spec"]["volumeName"].clone();
+    refuse(&new.claim("volumeName", taken))
+        .says("its volumeName is that of the claim data-redis-0");
 
     let quota = |hard: Value| {
         let quota =
@@ -364,6 +415,16 @@ fn the_guard_moves_the_data_of_a_set_that_kubectl_writes() {
     site.wait_until(SETS, "redis", "/status/readyReplicas", 3);
     site.fill();
 
+    let partial = Redis::new().class("fast").partition(1).moving().text();
+    let refusal = site
+        .ns
+        .try_kubectl(&["apply", "--server-side", "-f", "-"], &partial);
+    assert!(
+        refusal
+            .unwrap_err()
+            .to_string()
+            .contains("set the partition to 0")
+    );
     let witness = site.ns.witness();
     send(&Redis::new().class("fast").image("redis:8").moving());
     site.wait_until_settled();

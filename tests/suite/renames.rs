@@ -46,6 +46,20 @@ fn a_renamed_template_keeps_its_volumes_and_so_does_its_revert() {
 }
 
 #[test]
+fn a_pod_stays_up_while_another_mounts_the_claim_that_is_to_give_up_its_volume() {
+    let old = Redis::new().spec("replicas", 1);
+    let site = old.deploy_with_data("rename-shared");
+    site.share(DATA[0]);
+    let new = old.template_named("store").moving();
+    let mut repot = site.applying(&new.objects()).spawn();
+    repot.wait_until_it_says("once backup no longer mounts its claim");
+    assert_eq!(site.evictions(), [""; 0]);
+    site.ns.delete("pods", "backup", "Background");
+    repot.finish().succeeded();
+    site.assert_data(&STORE[..1], &DATA[..1], &[]);
+}
+
+#[test]
 fn a_renamed_set_takes_over_one_replica_at_a_time_and_so_does_its_revert() {
     let old = Redis::new().deleting_claims().with(budget("redis", 1));
     let site = old.deploy_with_data("rename-set");
@@ -175,6 +189,9 @@ fn a_deployment_becomes_a_set_with_its_data_and_a_revert_takes_that_back() {
         .annotate("moved-from", &format!("Deployment/{name}"));
     site.refuse(&set.with(claim.clone()).objects())
         .says("is to give up its volume, and is still in the manifests");
+    site.share("files");
+    site.refuse(&set.objects()).says("and backup mounts it");
+    site.ns.kubectl(&["delete", "pod", "backup"], "");
 
     let witness = site.ns.witness();
     site.apply(&set.objects())

@@ -26,6 +26,12 @@ fn earlier<'a>(input: Input<'a>, id: &ObjectId) -> Option<&'a Member> {
     input.journals.iter().find_map(|journal| journal.member(id))
 }
 
+/// Whether a manifest has chosen nothing that rules a move out.
+fn allows_move(policy: &Policy) -> bool {
+    matches!(policy.chosen_strategy, None | Some(Strategy::Orphan))
+        && matches!(policy.volumes, Volumes::Expand | Volumes::Move)
+}
+
 /// Data moves only under `orphan`. A move that is open goes on without its annotations, and a plain
 /// revert, which takes them away, carries the data back.
 pub fn settle_policy(input: Input, assessed: &mut Assessed) {
@@ -38,8 +44,7 @@ pub fn settle_policy(input: Input, assessed: &mut Assessed) {
     });
     let policy = &mut assessed.policy;
     let goes_on = is_moving || (is_revert && assessed.live.as_ref().is_some_and(has_moved));
-    let is_open_to_it = matches!(policy.chosen_strategy, None | Some(Strategy::Orphan));
-    if goes_on && is_open_to_it && matches!(policy.volumes, Volumes::Expand | Volumes::Move) {
+    if goes_on && allows_move(policy) {
         policy.volumes = Volumes::Move;
         // A set's strategy is inherited where its update turns out to be forbidden.
         if assessed.body.is(&Kind::CLAIM) {
@@ -292,9 +297,7 @@ fn heir(
         .flatten()
         .find(names_it);
     let policy = &mut assessed.policy;
-    let is_open_to_it = matches!(policy.chosen_strategy, None | Some(Strategy::Orphan))
-        && matches!(policy.volumes, Volumes::Expand | Volumes::Move);
-    let heir = heir.filter(|_| is_open_to_it);
+    let heir = heir.filter(|_| allows_move(policy));
     if heir.is_some() {
         (policy.chosen_strategy, policy.volumes) = (Some(Strategy::Orphan), Volumes::Move);
     }

@@ -20,10 +20,6 @@ const PURPOSE: &str = "move.repot.dev/purpose";
 /// The cause, and on further lines the mover's own words.
 const FAILED: &str = "move.repot.dev/failed";
 
-pub fn name(original: &str) -> String {
-    format!("{original}-repot-copy")
-}
-
 pub fn original_name(copy: &Claim) -> Option<&str> {
     copy.annotation(ORIGINAL)
 }
@@ -37,26 +33,35 @@ impl Misfit<'_> {
         digest(&(self.claim.volume(), &self.spec))
     }
 
-    /// It has no labels, by which an operator could take it for its own.
+    /// Each move has its own, since a provisioner may derive the folder of a volume from it.
+    pub fn copy_name(&self) -> String {
+        format!("{}-repot-copy-{:.6}", self.claim.name(), self.purpose())
+    }
+
+    /// A provisioner may read its annotations. It has no labels, by which an operator could take it for its own.
     pub fn new_copy(&self) -> Claim {
         let mut spec = self.spec.clone();
         for key in ["dataSource", "dataSourceRef"] {
             spec.forget(key);
         }
+        let mut annotations = self.annotations.clone();
+        annotations.retain(|key, _| !key.contains("repot.dev/"));
+        annotations.insert(ORIGINAL.to_owned(), self.claim.name().to_owned());
+        annotations.insert(PURPOSE.to_owned(), self.purpose());
         Claim(Object::new(json!({
             "apiVersion": "v1",
             "kind": "PersistentVolumeClaim",
             "metadata": {
                 "namespace": self.claim.namespace(),
-                "name": name(self.claim.name()),
-                "annotations": {ORIGINAL: self.claim.name(), PURPOSE: self.purpose()},
+                "name": self.copy_name(),
+                "annotations": annotations,
             },
             "spec": spec,
         })))
     }
 
     pub fn copy<'a>(&self, stock: Stock<'a>) -> Option<&'a Claim> {
-        let copy = stock.claim(&name(self.claim.name()))?;
+        let copy = stock.claim(&self.copy_name())?;
         (copy.annotation(PURPOSE) == Some(&self.purpose()) && !copy.is_terminating())
             .then_some(copy)
     }

@@ -30,6 +30,9 @@ const OUTCOME: &str = "move.repot.dev/outcome";
 struct Record {
     claim: String,
     uid: String,
+    copy: String,
+    /// Where its pod ran, if the next one is to run there too.
+    node: Option<String>,
     /// The labels, annotations and owners of the claim.
     metadata: Value,
     /// What the sync has applied of it, for the case that it is made anew on its old volume.
@@ -56,13 +59,23 @@ impl Outcome {
     }
 }
 
+/// Where an exchange begins.
+#[derive(Clone, Copy)]
+pub enum Opening<'a> {
+    /// Before a last copy, which is to run on this node.
+    Undecided(Option<&'a str>),
+    /// After the last copy to this claim.
+    Copied(&'a Claim),
+}
+
 pub struct Exchange<'a> {
     pub kept: &'a Claim,
     record: Record,
     pub outcome: Option<Outcome>,
 }
 
-/// What a claim that takes another's place inherits of it. What `manager` has applied comes back with its manifest.
+/// What a claim that takes another's place inherits of it. What `manager` has applied comes back with
+/// its manifest. A set's controller makes itself the owner again, and an owner that has gone would take the claim along.
 pub fn heritage(claim: &Claim, manager: &str) -> Value {
     let applied = FieldSet::applied_by(claim, manager);
     let is_of_the_binding = |key: &str| {
@@ -79,10 +92,11 @@ pub fn heritage(claim: &Claim, manager: &str) -> Value {
             .retain(|key, _| !is_of_the_binding(key) && !applied.holds(&["metadata", field, key]));
         entries
     };
+    let is_lasting = |owner: &&Value| !["StatefulSet", "Pod"].contains(&owner["kind"].text());
     json!({
         "labels": own("labels", claim.labels()),
         "annotations": own("annotations", claim.annotations()),
-        "ownerReferences": claim.owners(),
+        "ownerReferences": claim.owners().iter().filter(is_lasting).collect::<Vec<_>>(),
     })
 }
 
@@ -124,7 +138,7 @@ pub fn heir(namespace: &str, name: &str, metadata: &Value, spec: &Value) -> Obje
 }
 
 /// The claim that is to keep a misfit's volume, with the record. It stays pending while the misfit has that.
-pub fn keeper(stock: Stock, misfit: &Misfit, copy: Option<&Claim>, manager: &str) -> Object {
+pub fn keeper(stock: Stock, misfit: &Misfit, opening: Opening, manager: &str) -> Object {
     let claim = misfit.claim;
     let stem = format!("{}-old", claim.name());
     let numbers = stock
@@ -138,15 +152,20 @@ pub fn keeper(stock: Stock, misfit: &Misfit, copy: Option<&Claim>, manager: &str
     let mut record = Record {
         claim: claim.name().to_owned(),
         uid: claim.uid().to_owned(),
+        copy: misfit.copy_name(),
+        node: None,
         metadata: heritage(claim, manager),
         applied: applied(claim, manager),
         spec: misfit.spec.clone(),
         is_grown_by_others: fit::heir_manager(claim) == GROWN,
         stillness: stock.stillness(claim),
     };
-    let marks = match copy {
-        Some(copy) => record.marks(copy),
-        None => json!({RECORD: json!(record).to_string()}),
+    let marks = match opening {
+        Opening::Copied(copy) => record.marks(copy),
+        Opening::Undecided(node) => {
+            record.node = node.map(str::to_owned);
+            json!({RECORD: json!(record).to_string()})
+        }
     };
     heir(
         claim.namespace(),
@@ -200,11 +219,22 @@ impl<'a> Exchange<'a> {
     pub fn original(&self, stock: Stock<'a>) -> Option<&'a Claim> {
         stock
             .claim(self.name())
-            .filter(|claim| claim.uid() == self.record.uid)
+            .filter(|claim| claim.uid() == self.record.uid && claim.volume() == self.kept.volume())
     }
 
     pub fn copy(&self, stock: Stock<'a>) -> Option<&'a Claim> {
-        stock.claim(&copies::name(self.name()))
+        let copy = stock.claim(&self.record.copy);
+        copy.filter(|copy| copies::original_name(copy) == Some(self.name()))
+    }
+
+    pub fn node(&self) -> Option<&str> {
+        self.record.node.as_deref()
+    }
+
+    /// Whether a failure of its copy would still end it on the original volume.
+    pub fn can_go_back(&self, stock: Stock<'a>) -> bool {
+        let is_whole = (self.original(stock)).is_some_and(|claim| !claim.is_terminating());
+        self.outcome.is_none() || (self.outcome == Some(Outcome::Copy) && is_whole)
     }
 
     fn annotate(&self, annotations: &Value, words: String) -> Next {
@@ -232,16 +262,23 @@ impl<'a> Exchange<'a> {
         if is_stale {
             return Ok(self.choose_original("a pod may have written to it after the last copy"));
         }
+        let copy = self.copy(stock);
+        if self.can_go_back(stock) && copy.is_some_and(copies::has_failed) {
+            return Ok(self.choose_original("its copy has failed"));
+        }
         let new = Volume::read(stock, self.record.spec["volumeName"].text())?;
         if original.is_some() {
             finish!(Volume::read(stock, self.kept.volume())?.retain());
         }
-        let copy = self.copy(stock);
         finish!(mover::remove(stock, copy.into_iter()));
         // In this order, whoever creates the claim next gets the copy, and never an empty volume.
         finish!(new.reserve(self.name(), original));
-        finish!(original.map_or(Next::Done, |claim| volumes::remove_claim(stock, claim)));
-        finish!(copy.map_or(Next::Done, |claim| volumes::remove_claim(stock, claim)));
+        let remove = |claim| volumes::remove_claim(stock, claim);
+        finish!(original.map_or(Ok(Next::Done), remove)?);
+        // The copy has lost its volume, so nobody's finalizer on it keeps the replica down.
+        if let write @ Next::Write(..) = copy.map_or(Ok(Next::Done), remove)? {
+            return Ok(write);
+        }
         self.create(stock, &self.record.spec)
     }
 
@@ -259,8 +296,10 @@ impl<'a> Exchange<'a> {
 
     /// Leaves all as it was before the exchange.
     pub fn undo(&self, stock: Stock<'a>, manager: &str) -> Reading<Next> {
-        if let Some(copy) = self.copy(stock).filter(|copy| !copy.volume().is_empty()) {
-            let new = Volume::read(stock, copy.volume())?;
+        if let Some(copy) = self.copy(stock).filter(|copy| !copy.volume().is_empty())
+            && let Some(new) = Volume::find(stock, copy.volume())?
+            && new.is_in_passage([self.name(), copy.name()])
+        {
             finish!(new.bind(copy)?);
             finish!(new.restore(copy));
         }
@@ -272,8 +311,8 @@ impl<'a> Exchange<'a> {
             original => {
                 finish!(old.reserve(self.name(), original));
                 if let Some(claim) = original {
-                    finish!(hold::take_writers_down(stock, claim));
-                    finish!(volumes::remove_claim(stock, claim));
+                    finish!(hold::take_writers_down(stock, claim)?);
+                    finish!(volumes::remove_claim(stock, claim)?);
                 }
                 finish!(self.create(stock, &self.kept["spec"])?);
             }

@@ -10,6 +10,7 @@ use crate::{
         ClaimTemplate, Quantity, SetClaim,
         fields::{self, CLAIMS, GROWN},
         json::{at, put},
+        labels,
         prelude::*,
     },
     rollout::{claims, journal::Swap},
@@ -32,6 +33,8 @@ pub struct Goal {
 pub struct Misfit<'a> {
     pub claim: &'a Claim,
     pub spec: Value,
+    /// Those of its template or its manifest.
+    pub annotations: Labels,
 }
 
 /// The claims that move in one restart.
@@ -169,6 +172,7 @@ fn misfit<'a>(used: SetClaim<'a>, moves: &Moves) -> Option<Misfit<'a>> {
     Some(Misfit {
         claim: used.claim,
         spec,
+        annotations: labels::read(&used.template["metadata"]["annotations"]),
     })
 }
 

@@ -12,7 +12,7 @@ use super::{
     stock::Stock,
 };
 use crate::{
-    model::{fields::PODS, policy, prelude::*},
+    model::{fields::PODS, ordinal, policy, prelude::*},
     rollout::{Journal, journal::Member},
 };
 
@@ -41,23 +41,19 @@ pub fn release(object: &Object) -> Next {
 
 /// Evicts the pods that write to a claim which is deleted already. A set's stays held, or its
 /// controller would make the claim from the template.
-pub(super) fn take_writers_down(stock: Stock, claim: &Claim) -> Next {
+pub(super) fn take_writers_down(stock: Stock, claim: &Claim) -> Reading<Next> {
     let mut pods = stock.writers(claim);
     pods.retain(|pod| !pod.is_terminating() && comes_back(pod));
     let mut own = pods
         .iter()
         .filter(|pod| stock.owner.is_set() && stock.owner.runs(pod));
     if let Some(pod) = own.find(|pod| !is_held(pod)) {
-        return hold(pod);
+        return Ok(hold(pod));
     }
     let names = list(pods.iter().map(|pod| pod.name()));
-    match Next::writes(
-        pods.iter().map(|pod| Write::evict(pod)),
-        format!("evict {names}"),
-    ) {
-        Next::Done => stock.await_writers(claim),
-        evictions => evictions,
-    }
+    let evictions = pods.iter().map(|pod| Write::evict(pod));
+    finish!(Next::writes(evictions, format!("evict {names}")));
+    stock.await_writers(claim)
 }
 
 /// Whether a controller replaces the pod, with no work lost.
@@ -121,10 +117,25 @@ impl<'a> Work<'a> {
     /// meanwhile. Until `has_its_templates`, a set's goals are not those of the live set.
     pub fn in_hand(&self, seen: &Observed, has_its_templates: bool) -> Reading<Next> {
         let Some(stock) = self.stock(seen)? else {
-            return Ok(Next::Done);
+            return self.abandon(seen);
         };
         let next = self.see_through(stock, has_its_templates)?;
         stages::told_with(stock, self.moves, next)
+    }
+
+    /// Takes the holds off what a deleted set or namespace leaves behind. A volume in passage stays retained.
+    pub fn abandon(&self, seen: &Observed) -> Reading<Next> {
+        let Target {
+            namespace, name, ..
+        } = &self.member.target;
+        let pods = seen.pods(namespace)?.iter().map(|pod| &pod.0);
+        let claims = seen.claims(namespace)?.iter().map(|claim| &claim.0);
+        let held = pods
+            .filter(|pod| ordinal(name, pod.name()).is_some())
+            .chain(claims.filter(|claim| claim.target() == self.member.target))
+            .filter(|object| is_held(object));
+        let writes = held.map(|object| set_finalizers(object, false));
+        Ok(Next::writes(writes, "take its holds off"))
     }
 
     fn see_through(&self, stock: Stock, has_its_templates: bool) -> Reading<Next> {
@@ -151,12 +162,9 @@ impl<'a> Work<'a> {
             return Ok(Next::Done);
         };
         let (exchanges, pods) = (Exchange::all(stock), held_pods(stock));
-        if exchanges.iter().any(|exchange| exchange.outcome.is_some()) {
-            return Ok(Next::Done);
-        }
-        let is_in_hand = |name: &str| {
-            pods.iter().any(|pod| pod.has_claim(name))
-                || exchanges.iter().any(|exchange| exchange.name() == name)
+        let is_in_hand = |name: &str| match exchanges.iter().find(|it| it.name() == name) {
+            Some(exchange) => exchange.can_go_back(stock),
+            None => pods.iter().any(|pod| pod.has_claim(name)),
         };
         let claims = stock.claims.iter();
         let in_hand = claims.filter(|copy| copies::original_name(copy).is_some_and(is_in_hand));

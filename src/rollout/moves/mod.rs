@@ -4,7 +4,7 @@
 //!
 //! | Object | Tells |
 //! |---|---|
-//! | The claim `NAME-repot-copy` | That `NAME` is being copied, or why that has failed (`copies`) |
+//! | The claim `NAME-repot-copy-…` | That `NAME` is being copied, or why that has failed (`copies`) |
 //! | A mover pod | Which copy runs, and its result (`mover`) |
 //! | A finalizer on an evicted pod, or on a deleted plain claim | That nothing can start on the volume (`hold`) |
 //! | The claim `NAME-old-N`, while it is annotated | Which volume `NAME` is to have (`exchange`) |
@@ -17,6 +17,7 @@ mod fit;
 pub mod forecast;
 pub mod hold;
 mod mover;
+mod place;
 pub mod plain;
 pub mod preflight;
 pub mod rebind;

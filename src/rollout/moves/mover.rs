@@ -5,7 +5,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{copies, stock::Stock};
+use super::{copies, place::Place, stock::Stock, volumes::Volume};
 use crate::{
     health::pods,
     model::{
@@ -34,20 +34,19 @@ const CAPABILITIES: [&str; 6] = [
     "SETFCAP",
 ];
 
-pub enum Pass<'a> {
-    /// Beside the pod on this node.
-    Warm(&'a str),
+pub enum Pass {
+    /// While the replica runs. Away from that, it only shows that some node can have both volumes.
+    Warm,
     /// While nothing can write. The text changes if anything could have.
     Last(String),
 }
 
 pub struct Job<'a> {
     pub replica: &'a str,
-    pub pass: Pass<'a>,
+    pub pass: Pass,
     /// Each source with its copy.
     pub pairs: Vec<(&'a Claim, &'a Claim)>,
-    /// The spec of the pods that are to mount the copies. The mover runs where they can.
-    pub model: &'a Value,
+    pub place: Place<'a>,
     pub mover: &'a Mover,
 }
 
@@ -83,13 +82,18 @@ pub fn is_astray(stock: Stock, copy: &Claim) -> bool {
     let writers = original
         .map(|claim| stock.writers(claim))
         .unwrap_or_default();
-    let nodes: Vec<_> = writers.iter().filter_map(|pod| pod.node()).collect();
-    let movers = stock
-        .pods
-        .iter()
-        .filter(|pod| pod.has_claim(copy.name()) && pod.is_active());
-    let mut pinned = movers.filter_map(|pod| pod.annotation(NODE));
-    pinned.any(|node| !nodes.is_empty() && !nodes.contains(&node))
+    let is_running = |pod: &Pod| pod.phase() == "Running";
+    let strays = |mover: &Pod| {
+        let pinned = mover.annotation(NODE);
+        let node = pinned.or(mover.node());
+        let is_beside = |pod: &&Pod| pod.node() == node && is_running(pod);
+        let is_away = |pod: &&Pod| {
+            pod.node().is_some() && pod.node() != node && (pinned.is_some() || !is_running(pod))
+        };
+        node.is_some() && !writers.iter().any(is_beside) && writers.iter().any(is_away)
+    };
+    let mut movers = stock.pods.iter();
+    movers.any(|pod| pod.has_claim(copy.name()) && pod.is_active() && strays(pod))
 }
 
 /// How its container has ended. A sidecar that admission has added may keep the pod itself running.
@@ -105,7 +109,7 @@ pub fn finished_at(pod: &Pod) -> Option<Timestamp> {
 impl Job<'_> {
     fn words(&self) -> String {
         match self.pass {
-            Pass::Warm(_) => format!("the warm copy of {}", self.replica),
+            Pass::Warm => format!("the warm copy of {}", self.replica),
             Pass::Last(_) => format!("the last copy of {}", self.replica),
         }
     }
@@ -113,12 +117,13 @@ impl Job<'_> {
     fn digest(&self) -> String {
         let uids = self.pairs.iter().map(|(from, to)| [from.uid(), to.uid()]);
         let (stillness, bandwidth) = match &self.pass {
-            Pass::Warm(_) => (None, self.mover.bandwidth),
+            Pass::Warm => (None, self.mover.bandwidth),
             Pass::Last(stillness) => (Some(stillness), None),
         };
         digest(&(
             uids.collect::<Vec<_>>(),
             stillness,
+            self.place.node.is_some(),
             bandwidth,
             &self.mover.image,
         ))
@@ -151,14 +156,29 @@ impl Job<'_> {
                 format!("make way for {words}"),
             ));
         }
-        match ending(pod) {
-            Some(end) if end["exitCode"] == 0 => Ok(Next::Done),
-            None if !pod.has_ended() => self.progress(stock, pod).map(Next::Wait),
-            _ => Ok(copies::fail(
-                self.pairs.iter().map(|(_, to)| *to),
-                &self.failure(pod),
-            )),
-        }
+        let (is_warm, copies) = (is_warm(pod), self.pairs.iter().map(|(_, to)| *to));
+        let failure = match ending(pod) {
+            Some(end) if end["exitCode"] == 0 => return Ok(Next::Done),
+            Some(end) if end["exitCode"] == MoverFailure::Overlaps as i64 => {
+                // To reclaim the copy's volume would delete the data.
+                for copy in copies.clone() {
+                    finish!(Volume::read(stock, copy.volume())?.retain());
+                }
+                self.failure(pod)
+            }
+            None if !is_warm && pods::is_failing(pod) => {
+                Reason::MoveFailed.finding(format!("{words} cannot start: {}", pods::explain(pod)))
+            }
+            None if !pod.has_ended() => {
+                let is_trial = is_warm && self.place.node.is_none();
+                if is_trial && pod.node().is_some() && !pods::is_failing(pod) {
+                    return Ok(Next::Done);
+                }
+                return self.progress(stock, pod).map(Next::Wait);
+            }
+            _ => self.failure(pod),
+        };
+        Ok(copies::fail(copies, &failure))
     }
 
     /// The mover's own words may name files, so they go only into the details, which no forge gets.
@@ -173,6 +193,10 @@ impl Job<'_> {
             }
             "" if is(MoverFailure::Unreadable) => "cannot read a file".to_owned(),
             "" if is(MoverFailure::Differs) => "differs from the original".to_owned(),
+            "" if is(MoverFailure::Overlaps) => {
+                "has found that the new volume, which is now retained, shares files with the old"
+                    .to_owned()
+            }
             "" => format!("has ended with status {code} ({})", end["reason"].text()),
             reason => format!("has lost its mover: {reason}"),
         };
@@ -201,7 +225,7 @@ impl Job<'_> {
         };
         let progress = MoverProgress::deserialize(line).ok();
         Ok(Wait {
-            milestone: format!("{words} {progress:?}"),
+            milestone: format!("{} {progress:?}", pod.uid()),
             ..wait.because(progress.map(describe))
         })
     }
@@ -213,8 +237,8 @@ impl Job<'_> {
             .filter_map(|(_, to)| to["metadata"]["creationTimestamp"].time());
         let since = made.min().and_then(|time| time.checked_sub(MARGIN).ok());
         let pass = match (&self.pass, self.mover.bandwidth) {
-            (Pass::Warm(_), Some(limit)) => format!("warm --bandwidth {limit}"),
-            (Pass::Warm(_), None) => "warm".to_owned(),
+            (Pass::Warm, Some(limit)) => format!("warm --bandwidth {limit}"),
+            (Pass::Warm, None) => "warm".to_owned(),
             (Pass::Last(_), _) => "last".to_owned(),
         };
         let copies = self.pairs.iter().map(|(from, to)| {
@@ -238,17 +262,17 @@ impl Job<'_> {
             let name = copies::original_name(to).unwrap_or(from.name());
             for (side, claim) in [("from", from), ("to", to)] {
                 let volume = format!("{side}-{index}");
-                volumes.push(
-                    json!({"name": volume, "persistentVolumeClaim": {"claimName": claim.name()}}),
-                );
+                let source = json!({"claimName": claim.name(), "readOnly": side == "from"});
+                volumes.push(json!({"name": volume, "persistentVolumeClaim": source}));
                 mounts.push(json!({"name": volume, "mountPath": format!("/{side}/{name}"), "readOnly": side == "from"}));
             }
         }
         volumes.push(json!({"name": "tmp", "emptyDir": {}}));
         mounts.push(json!({"name": "tmp", "mountPath": "/tmp"}));
-        let (pass, node) = match self.pass {
-            Pass::Warm(node) => ("warm", Some(node)),
-            Pass::Last(_) => ("last", None),
+        let Place { node, model } = self.place;
+        let pass = match self.pass {
+            Pass::Warm => "warm",
+            Pass::Last(_) => "last",
         };
         let mut annotations = json!({JOB: self.digest(), "linkerd.io/inject": "disabled"});
         if let Some(node) = node {
@@ -267,13 +291,13 @@ impl Job<'_> {
                 "restartPolicy": "Never",
                 "automountServiceAccountToken": false,
                 "enableServiceLinks": false,
-                "imagePullSecrets": self.model["imagePullSecrets"],
-                "nodeSelector": self.model["nodeSelector"],
-                "affinity": {"nodeAffinity": self.affinity(node)},
-                "tolerations": self.tolerations(node),
+                "imagePullSecrets": model["imagePullSecrets"],
+                "nodeSelector": model["nodeSelector"],
+                "affinity": self.place.affinity(self.replica),
+                "tolerations": self.place.tolerations(),
                 "securityContext": {
                     "runAsUser": 0,
-                    "seLinuxOptions": self.model["securityContext"]["seLinuxOptions"],
+                    "seLinuxOptions": model["securityContext"]["seLinuxOptions"],
                     "seccompProfile": {"type": "RuntimeDefault"},
                 },
                 "containers": [self.container(&mounts)],
@@ -299,26 +323,6 @@ impl Job<'_> {
                 "capabilities": {"drop": ["ALL"], "add": CAPABILITIES},
             },
         })
-    }
-
-    /// With `nodeName` it would pass by the scheduler, which a class that waits for its first consumer needs.
-    fn affinity(&self, node: Option<&str>) -> Value {
-        let Some(node) = node else {
-            return self.model["affinity"]["nodeAffinity"].clone();
-        };
-        let field = json!({"key": "metadata.name", "operator": "In", "values": [node]});
-        json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": [field]}]}})
-    }
-
-    fn tolerations(&self, node: Option<&str>) -> Vec<Value> {
-        let cordon =
-            node.map(|_| json!({"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}));
-        self.model["tolerations"]
-            .items()
-            .iter()
-            .cloned()
-            .chain(cordon)
-            .collect()
     }
 }
 

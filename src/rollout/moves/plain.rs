@@ -7,14 +7,15 @@ use serde_json::{Value, json};
 
 use super::{
     Goal, Moves, copies,
-    exchange::{self, Exchange},
+    exchange::{self, Exchange, Opening},
     fit::{self, Misfit, Replica},
     hold::{self, Work},
     is_trace,
     mover::{Job, Pass},
+    place::Place,
     replicas,
     stock::Stock,
-    volumes::Volume,
+    volumes::{self, Volume},
 };
 use crate::model::{
     LabelPatch,
@@ -48,7 +49,11 @@ pub(super) fn replica<'a>(
     Some(Replica {
         name: claim.name().to_owned(),
         ordinal: 0,
-        misfits: vec![Misfit { claim, spec }],
+        misfits: vec![Misfit {
+            claim,
+            spec,
+            annotations: manifest.annotations(),
+        }],
     })
 }
 
@@ -76,23 +81,24 @@ pub fn next(seen: &Observed, work: Work, manifest: &Object) -> Reading<Next> {
     };
     let misfit = &replica.misfits[0];
     let mut writers = stock.writers(misfit.claim).into_iter();
-    let beside = writers.find(|pod| pod.node().is_some());
+    let beside = writers.find(|pod| pod.phase() == "Running");
+    let model = model(stock, misfit.claim);
     finish!(replicas::warm_copy(
-        stock,
-        work.moves,
-        replica,
-        beside,
-        model(stock, misfit.claim)
+        stock, work.moves, replica, beside, model
     )?);
     finish!(Next::from(closed_gate(stock, work, misfit.claim)?));
     finish!(replicas::freshen(stock, replica)?);
-    let keeper = exchange::keeper(stock, misfit, None, work.manager);
+    let opening = Opening::Undecided(Place::of(beside, model).node);
+    let keeper = exchange::keeper(stock, misfit, opening, work.manager);
     Ok(exchange::open(&[keeper], &replica.name))
 }
 
 /// Once the claim is deleted all its pods have to go, so each budget must allow that of all at once.
 fn closed_gate(stock: Stock, work: Work, claim: &Claim) -> Reading<Option<Wait>> {
     let (seen, id) = (stock.seen, stock.owner.id());
+    if let Some(wait) = volumes::obstructed(stock, claim) {
+        return Ok(Some(wait));
+    }
     let mut pods = stock.writers(claim);
     pods.retain(|pod| pod.is_active());
     if let Some(pod) = pods.iter().find(|pod| !hold::comes_back(pod)) {
@@ -156,16 +162,17 @@ pub(super) fn last_copy<'a>(stock: Stock<'a>, work: Work, exchange: Exchange<'a>
                 words,
             ));
         }
-        finish!(hold::take_writers_down(stock, claim));
+        finish!(hold::take_writers_down(stock, claim)?);
     }
     finish!(old.bind(exchange.kept)?);
     let job = Job {
         replica: exchange.name(),
         pass: Pass::Last(exchange.kept.uid().to_owned()),
         pairs: vec![(exchange.kept, copy)],
-        model: exchange
-            .original(stock)
-            .map_or(&Value::Null, |claim| model(stock, claim)),
+        place: Place {
+            node: exchange.node(),
+            model: (exchange.original(stock)).map_or(&Value::Null, |claim| model(stock, claim)),
+        },
         mover: &work.moves.mover,
     };
     finish!(job.run(stock)?);

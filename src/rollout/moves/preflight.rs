@@ -1,10 +1,12 @@
 //! Refuses, before any write, a move that could not end well.
 
 use super::{
-    copies, exchange,
+    copies,
+    exchange::{self, Opening},
     fit::{self, Replica},
     forecast::Outline,
     mover::{self, Job, Pass},
+    place::Place,
     rebind,
     stock::{Stock, is_claim_of},
     volumes::{self, Volume},
@@ -51,6 +53,7 @@ pub fn check(outline: &Outline) -> Reading<()> {
         plain_claim(outline)?;
         all(claims.iter().map(|claim| volume(outline, claim))).map_err(only_first)?;
         names(outline)?;
+        strangers(outline)?;
         let copies = outline
             .replicas
             .iter()
@@ -104,7 +107,8 @@ fn plain_claim(outline: &Outline) -> Reading<()> {
 }
 
 fn volume(outline: &Outline, claim: &Claim) -> Reading<()> {
-    let held = list(volumes::obstacles(claim));
+    let obstacles = volumes::obstacles(claim).into_iter();
+    let held = list(obstacles.filter(|name| !volumes::PASSING.contains(name)));
     if !held.is_empty() {
         let cause = format!(
             "the finalizer {held} would keep the claim {} from making way",
@@ -177,11 +181,11 @@ fn copy(outline: &Outline, replica: &Replica) -> Reading<()> {
                 format!("copy it with the database's own tools, {KEEP}"),
             );
         }
-        if copy.volume() == misfit.claim.volume() {
+        if let Some(holder) = holder(stock, &copy)? {
             let cause = format!(
-                "the claim {name} would have to be copied, and its volumeName is still the old volume's"
+                "the claim {name} would have to be copied, and its volumeName is that of the claim {holder}"
             );
-            return refuse(cause, "remove the volumeName, or name the new volume");
+            return refuse(cause, "remove the volumeName, or name an unused volume");
         }
         if stock
             .claim(copy.name())
@@ -194,7 +198,10 @@ fn copy(outline: &Outline, replica: &Replica) -> Reading<()> {
         }
         try_creation(
             outline,
-            Write::create(&exchange::keeper(stock, misfit, None, work.manager), CLAIMS),
+            Write::create(
+                &exchange::keeper(stock, misfit, Opening::Undecided(None), work.manager),
+                CLAIMS,
+            ),
         )?;
         let answer = try_creation(outline, Write::create(&copy, CLAIMS))?;
         // A copy that does not fit either would be copied again, without end.
@@ -217,6 +224,37 @@ fn copy(outline: &Outline, replica: &Replica) -> Reading<()> {
     mover(outline, replica, &copies)
 }
 
+/// The other claim that has, or is promised, the volume which a copy names.
+fn holder<'a>(stock: Stock<'a>, copy: &Claim) -> Reading<Option<&'a str>> {
+    if copy.volume().is_empty() {
+        return Ok(None);
+    }
+    let volume = stock.seen.get(&Kind::VOLUME.at("", copy.volume()))?;
+    let holder = volume.and_then(|volume| volume["spec"]["claimRef"]["name"].as_str());
+    let is_in_passage = |name: &str| {
+        let mut exchanges = stock.claims.iter().filter_map(exchange::Exchange::read);
+        exchanges.any(|exchange| exchange.name() == name)
+    };
+    Ok(holder.filter(|name| *name != copy.name() && !is_in_passage(name)))
+}
+
+/// Where all pods stop at once, no gate can keep them up until another has left their claim.
+fn strangers(outline: &Outline) -> Reading<()> {
+    let swap = outline.work.member.swap.as_ref();
+    let Some(swap) = swap.filter(|swap| !swap.keeps_pods) else {
+        return Ok(());
+    };
+    for rebinding in &outline.rebindings {
+        let mut pods = outline.stock.writers(rebinding.source).into_iter();
+        if let Some(pod) = pods.find(|pod| !swap.old.runs(pod)) {
+            let (claim, pod) = (rebinding.source.name(), pod.name());
+            let cause = format!("the claim {claim} is to give up its volume, and {pod} mounts it");
+            return refuse(cause, "remove that pod in an earlier commit");
+        }
+    }
+    Ok(())
+}
+
 fn mover(outline: &Outline, replica: &Replica, copies: &[Claim]) -> Reading<()> {
     let (stock, mover) = (outline.stock, &outline.work.moves.mover);
     if mover.image.is_none() {
@@ -235,7 +273,7 @@ fn mover(outline: &Outline, replica: &Replica, copies: &[Claim]) -> Reading<()> 
             .map(|misfit| misfit.claim)
             .zip(copies)
             .collect(),
-        model: outline.model(replica),
+        place: Place::of(None, outline.model(replica)),
         mover,
     };
     // One mover at a time needs room in a quota.

@@ -30,14 +30,6 @@ impl Rebinding<'_> {
     /// It has the old claim's spec, and what the new workload gives a claim over what that had.
     pub(super) fn creation(&self, workload: &Workload, manager: &str) -> Write {
         let mut metadata = exchange::heritage(self.source, manager);
-        let is_of_the_set =
-            |owner: &&serde_json::Value| ["StatefulSet", "Pod"].contains(&owner["kind"].text());
-        let owners = self
-            .source
-            .owners()
-            .iter()
-            .filter(|owner| !is_of_the_set(owner));
-        metadata["ownerReferences"] = owners.cloned().collect();
         if let Some(template) = workload.claim_template(&self.volume) {
             let made = claims::instance(workload, template, self.ordinal);
             for (field, entries) in [
@@ -94,6 +86,15 @@ pub(super) fn taken(rebinding: &Rebinding) -> Finding {
     Reason::ClaimCannotFollow.finding(cause).remedy(remedy)
 }
 
+/// `Done` if the eviction of a pod would set free the volumes that wait for it.
+pub fn prepare(seen: &Observed, set: &Workload, pod: &Pod) -> Reading<Next> {
+    let stock = Stock::read(seen, set)?;
+    let names = stock.claims.iter().filter_map(source_name);
+    let own = names.filter(|name| pod.has_claim(name));
+    let sources: Vec<_> = own.filter_map(|name| stock.claim(name)).collect();
+    Ok(volumes::await_freedom(stock, pod, &sources))
+}
+
 /// Hands over each volume whose pod is gone or going.
 pub(super) fn next(stock: Stock) -> Reading<Next> {
     let is_own = |claim: &&Claim| is_claim_of(stock.owner, claim.name()) && !claim.is_terminating();
@@ -116,9 +117,9 @@ pub(super) fn next(stock: Stock) -> Reading<Next> {
 fn hand_over(stock: Stock, source: Option<&Claim>, claim: &Claim) -> Reading<Next> {
     let volume = Volume::read(stock, claim.volume())?;
     if let Some(source) = source {
-        finish!(stock.await_writers(source));
+        finish!(stock.await_writers(source)?);
         finish!(volume.retain());
-        return Ok(volumes::remove_claim(stock, source));
+        return volumes::remove_claim(stock, source);
     }
     finish!(volume.bind(claim)?);
     finish!(volume.restore(claim));

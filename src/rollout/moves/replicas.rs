@@ -4,16 +4,19 @@ use k8s_openapi::jiff::SignedDuration;
 use serde_json::Value;
 
 use super::{
-    Moves, copies, exchange,
+    Moves, copies,
+    exchange::{self, Opening},
     fit::{self, Replica},
     hold::{self, Work},
     mover::{self, Job, Pass},
+    place::{self, Place},
     rebind, stages,
     stock::Stock,
+    volumes,
 };
 use crate::{
     health::rollout::Rollout,
-    model::{Action, labels, prelude::*},
+    model::{Action, prelude::*},
     rollout::{
         claims, gates,
         restarts::{Due, RestartRules},
@@ -43,19 +46,16 @@ fn replica_of<'a>(stock: Stock<'a>, moves: &Moves, pod: &Pod) -> Reading<Option<
 
 /// Why a replica's data cannot be copied while its pod runs. `model` is the spec of its next pod.
 pub(super) fn why_cold(replica: &Replica, pod: &Pod, model: &Value) -> Option<&'static str> {
-    let mut access =
-        (replica.misfits.iter()).flat_map(|misfit| misfit.claim["spec"]["accessModes"].items());
-    if access.any(|mode| mode == "ReadWriteOncePod") {
+    if is_exclusive(replica) {
         return Some("only one pod may mount its volume");
     }
-    // The new volume may be made where its first mover runs.
-    let selectors = [&pod["spec"], model].map(|spec| labels::read(&spec["nodeSelector"]));
-    let required = |spec: &Value| {
-        spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"].clone()
-    };
-    let stays = labels::includes(&selectors[0], &selectors[1])
-        && [Value::Null, required(&pod["spec"])].contains(&required(model));
-    (!stays).then_some("its pod is to run on other nodes")
+    (!place::stays(pod, model)).then_some("its pod is to run on other nodes")
+}
+
+fn is_exclusive(replica: &Replica) -> bool {
+    let mut access =
+        (replica.misfits.iter()).flat_map(|misfit| misfit.claim["spec"]["accessModes"].items());
+    access.any(|mode| mode == "ReadWriteOncePod")
 }
 
 /// `Done` once the data of a pod that runs has been copied, or where that cannot be.
@@ -67,8 +67,7 @@ pub(super) fn warm_copy(
     model: &Value,
 ) -> Reading<Next> {
     finish!(replica.create_copies(stock));
-    let beside = pod.filter(|pod| why_cold(replica, pod, model).is_none());
-    let Some(node) = beside.and_then(Pod::node) else {
+    if pod.and_then(Pod::node).is_none() || is_exclusive(replica) {
         // No replica goes down for a volume that never comes.
         let pairs = replica.pairs(stock).into_iter();
         let unbound = pairs.filter(|(_, copy)| !copy.is_bound());
@@ -78,12 +77,12 @@ pub(super) fn warm_copy(
             .flatten()
             .next()
             .map_or(Next::Done, |cause| stock.wait(cause)));
-    };
+    }
     let job = Job {
         replica: &replica.name,
-        pass: Pass::Warm(node),
+        pass: Pass::Warm,
         pairs: replica.pairs(stock),
-        model,
+        place: Place::of(pod, model),
         mover: &moves.mover,
     };
     job.run(stock)
@@ -110,19 +109,8 @@ pub fn prepare(seen: &Observed, set: &Workload, moves: &Moves, pod: &Pod) -> Rea
     };
     let warm = warm_copy(stock, moves, &replica, Some(pod), &set.template()["spec"])?;
     finish!(stages::told_with(stock, moves, warm)?);
-    let mut writers = replica
-        .misfits
-        .iter()
-        .flat_map(|misfit| stock.writers(misfit.claim));
-    let wait = writers.find(|other| other.uid() != pod.uid()).map(|other| {
-        let cause = format!(
-            "{} is next to move, once {} no longer mounts its claim",
-            pod.name(),
-            other.name()
-        );
-        Wait::new(set.id(), cause).with_reason(Reason::ClaimShared)
-    });
-    Ok(wait.into())
+    let claims: Vec<_> = replica.misfits.iter().map(|misfit| misfit.claim).collect();
+    Ok(volumes::await_freedom(stock, pod, &claims))
 }
 
 /// Puts the hold on a pod that is about to be evicted. No pod waits for a budget with a hold on it.
@@ -179,7 +167,7 @@ pub(super) fn held(stock: Stock, work: Work, pod: &Pod, goes_on: bool) -> Readin
 
 fn last_copy(stock: Stock, work: Work, replica: &Replica) -> Reading<Next> {
     for misfit in &replica.misfits {
-        finish!(stock.await_writers(misfit.claim));
+        finish!(stock.await_writers(misfit.claim)?);
     }
     let pairs = replica.pairs(stock);
     let stillness = pairs.iter().map(|(claim, _)| stock.stillness(claim));
@@ -187,7 +175,7 @@ fn last_copy(stock: Stock, work: Work, replica: &Replica) -> Reading<Next> {
         replica: &replica.name,
         pass: Pass::Last(stillness.collect()),
         pairs,
-        model: &stock.owner.template()["spec"],
+        place: Place::of(stock.pod(&replica.name), &stock.owner.template()["spec"]),
         mover: &work.moves.mover,
     };
     finish!(job.run(stock)?);
@@ -195,10 +183,10 @@ fn last_copy(stock: Stock, work: Work, replica: &Replica) -> Reading<Next> {
     if let Some((_, copy)) = job.pairs.iter().find(|(_, copy)| !copy.is_bound()) {
         return Ok(stock.wait(format!("the claim {} is not bound yet", copy.name())));
     }
-    let keepers = replica
-        .misfits
-        .iter()
-        .map(|misfit| exchange::keeper(stock, misfit, misfit.copy(stock), work.manager));
+    let copied = replica.misfits.iter().zip(&job.pairs);
+    let keepers = copied.map(|(misfit, (_, copy))| {
+        exchange::keeper(stock, misfit, Opening::Copied(copy), work.manager)
+    });
     Ok(exchange::open(&keepers.collect::<Vec<_>>(), &replica.name))
 }
 

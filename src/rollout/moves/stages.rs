@@ -39,10 +39,9 @@ fn read(stock: Stock, moves: &Moves) -> Reading<BTreeMap<String, &'static str>> 
         let exchange = exchanges
             .iter()
             .find(|exchange| names.contains(&exchange.name()));
-        let copies: Vec<_> = names
-            .iter()
-            .filter_map(|name| stock.claim(&copies::name(name)))
-            .collect();
+        let is_copy =
+            |copy: &&Claim| copies::original_name(copy).is_some_and(|name| names.contains(&name));
+        let copies: Vec<_> = stock.claims.iter().filter(is_copy).collect();
         let copier = stock.pod(&mover::name(replica));
         let is_renamed = |name: &&str| stock.claim(name).and_then(rebind::source_name).is_some();
         match exchange {

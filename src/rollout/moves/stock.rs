@@ -79,15 +79,23 @@ impl<'a> Stock<'a> {
         Next::wait(self.owner.id(), cause)
     }
 
-    /// The wait for the pods that may yet write to a claim, if there are any.
-    pub fn await_writers(&self, claim: &Claim) -> Next {
-        match &self.writers(claim)[..] {
-            [] => Next::Done,
-            pods => self.wait(format!(
-                "the claim {} is in use until these pods have stopped: {}",
-                claim.name(),
-                list(pods.iter().map(|pod| pod.name()))
-            )),
+    /// The wait for the pods that may yet write to a claim, if there are any. Their grace periods count as progress.
+    pub fn await_writers(&self, claim: &Claim) -> Reading<Next> {
+        let pods = self.writers(claim);
+        if pods.is_empty() {
+            return Ok(Next::Done);
         }
+        let cause = format!(
+            "the claim {} is in use until these pods have stopped: {}",
+            claim.name(),
+            list(pods.iter().map(|pod| pod.name()))
+        );
+        let now = self.seen.now()?;
+        let is_stopping = |pod: &&Pod| pod["metadata"]["deletionTimestamp"].time() > Some(now);
+        let second = pods.iter().any(is_stopping).then(|| now.as_second());
+        Ok(Next::Wait(Wait {
+            milestone: format!("{cause} {second:?}"),
+            ..Wait::new(self.owner.id(), cause)
+        }))
     }
 }

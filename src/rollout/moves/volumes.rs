@@ -13,6 +13,11 @@ const POLICY: &str = "move.repot.dev/reclaim-policy";
 /// On a claim that is to be bound, the time.
 const NUDGE: &str = "move.repot.dev/nudge";
 const PROTECTION: &str = "kubernetes.io/pvc-protection";
+/// The finalizers that a claim has only while a snapshot or a clone of it is made.
+pub const PASSING: [&str; 2] = [
+    "snapshot.storage.kubernetes.io/pvc-as-source-protection",
+    "provisioner.storage.kubernetes.io/cloning-protection",
+];
 
 pub struct Volume<'a> {
     stock: Stock<'a>,
@@ -27,28 +32,46 @@ pub fn obstacles(claim: &Claim) -> Vec<&str> {
         .collect()
 }
 
+/// The wait for someone to take a finalizer off a claim.
+pub fn obstructed(stock: Stock, claim: &Claim) -> Option<Wait> {
+    let (names, name) = (list(obstacles(claim)), claim.name());
+    let cause = format!("the finalizer {names} holds the claim {name}");
+    (!names.is_empty()).then(|| Wait::new(stock.owner.id(), cause))
+}
+
+/// Keeps a pod up while its eviction would not set these claims free.
+pub fn await_freedom(stock: Stock, pod: &Pod, claims: &[&Claim]) -> Next {
+    let mut writers = claims.iter().flat_map(|claim| stock.writers(claim));
+    let shared = writers.find(|other| other.uid() != pod.uid()).map(|other| {
+        let cause = format!(
+            "{} is next to move, once {} no longer mounts its claim",
+            pod.name(),
+            other.name()
+        );
+        Wait::new(stock.owner.id(), cause).with_reason(Reason::ClaimShared)
+    });
+    let held = claims.iter().find_map(|claim| obstructed(stock, claim));
+    shared.or(held).into()
+}
+
 /// Deletes a claim whose volume is retained. A pod that has stopped would keep it for ever.
-pub fn remove_claim(stock: Stock, claim: &Claim) -> Next {
+pub fn remove_claim(stock: Stock, claim: &Claim) -> Reading<Next> {
     let name = claim.name();
     if !claim.is_terminating() {
         let words = format!("delete the claim {name}, and keep its volume");
-        return Next::write(Write::delete(claim), words);
+        return Ok(Next::write(Write::delete(claim), words));
     }
-    if let wait @ Next::Wait(_) = stock.await_writers(claim) {
-        return wait;
-    }
+    finish!(stock.await_writers(claim)?);
     let others = obstacles(claim);
     if others.len() == claim.finalizers().count() {
-        return stock.wait(format!(
-            "the finalizer {} holds the claim {name}",
-            list(others)
-        ));
+        let wait = obstructed(stock, claim).map(Next::Wait);
+        return Ok(wait.unwrap_or_else(|| stock.wait(format!("the claim {name} has yet to go"))));
     }
     let patch = json!({"metadata": {"finalizers": others}});
-    Next::write(
+    Ok(Next::write(
         Write::patch_unchanged(claim, patch),
         format!("let the claim {name} go"),
-    )
+    ))
 }
 
 /// Waits for a claim to be bound. The binder looks at one again only when it changes, or after 15 seconds.
@@ -68,21 +91,27 @@ pub fn await_binding(stock: Stock, claim: &Claim) -> Reading<Next> {
 }
 
 impl<'a> Volume<'a> {
-    pub fn read(stock: Stock<'a>, name: &str) -> Reading<Self> {
-        let lost = |how: &str| {
-            let remedy = "bind its claims by hand, as the manual's page on moving data tells";
-            let cause = format!("the volume {name} {how}, so its move cannot end");
-            Reason::ClaimsLost.finding(cause).remedy(remedy)
-        };
+    pub fn find(stock: Stock<'a>, name: &str) -> Reading<Option<Self>> {
         let live = stock.seen.get(&Kind::VOLUME.at("", name))?;
-        let live = live.ok_or_else(|| lost("does not exist"))?;
-        let volume = Self { stock, live };
-        let is_ours = volume.reference()["namespace"] == stock.owner.namespace()
-            && (volume.is_retained() || stock.claims.iter().any(|claim| volume.is_of(claim)));
-        if !is_ours {
-            return Err(lost("belongs to no claim of this move").into());
-        }
-        Ok(volume)
+        Ok(live.map(|live| Self { stock, live }).filter(|volume| {
+            volume.reference()["namespace"] == stock.owner.namespace()
+                && (volume.is_retained() || stock.claims.iter().any(|claim| volume.is_of(claim)))
+        }))
+    }
+
+    pub fn read(stock: Stock<'a>, name: &str) -> Reading<Self> {
+        Self::find(stock, name)?.ok_or_else(|| {
+            let remedy = "bind its claims by hand, as the manual's page on moving data tells";
+            let cause = format!(
+                "the volume {name} is gone or belongs to no claim of this move, so that cannot end"
+            );
+            Reason::ClaimsLost.finding(cause).remedy(remedy).into()
+        })
+    }
+
+    /// Whether a move has retained it, for a claim of one of these names.
+    pub fn is_in_passage(&self, names: [&str; 2]) -> bool {
+        self.is_retained() && names.contains(&self.reference()["name"].text())
     }
 
     fn reference(&self) -> &Value {

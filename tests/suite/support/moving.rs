@@ -5,7 +5,11 @@ use std::{fs, path::Path};
 use lab::{Run, wait_for};
 use serde_json::{Value, json};
 
-use super::{CLAIMS, Repot, Site, objects::deployment, redis::Redis};
+use super::{
+    CLAIMS, Repot, Site,
+    objects::{deployment, object},
+    redis::Redis,
+};
 
 pub const IMAGE: &str = "repot:test";
 pub const DATA: [&str; 3] = ["data-redis-0", "data-redis-1", "data-redis-2"];
@@ -87,6 +91,21 @@ impl Site<'_> {
 
     pub fn read(&self, claim: &str, file: &str) -> String {
         fs::read_to_string(self.ns.volume(claim).join(file)).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn copy_of(&self, claim: &str) -> String {
+        let names = self.names(CLAIMS);
+        let mut names = names.iter().map(|name| name.as_str().unwrap());
+        let prefix = format!("{claim}-repot-copy-");
+        names.find(|name| name.starts_with(&prefix)).unwrap().into()
+    }
+
+    /// A bare pod that mounts a claim.
+    pub fn share(&self, claim: &str) {
+        let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
+        let spec = json!({"containers": [{"name": "a", "image": "a"}], "volumes": volumes});
+        self.create(&object("v1", "Pod", "backup", spec));
     }
 
     pub fn moving(&self, objects: &[&Value]) -> Repot {
