@@ -13,7 +13,9 @@ use super::{
 };
 use crate::{
     model::{
-        Capture, Mover, Notice, NoticeKind, Policy, Profile, digest,
+        Capture, Mover, Notice, NoticeKind, Policy, Profile,
+        annotations::{self, MOVED_FROM},
+        digest,
         fields::{self, SCRATCH},
         guard::{CAPTURE, MANAGER},
         prelude::*,
@@ -66,6 +68,17 @@ fn is_being_replaced(seen: &Observed, set: &Workload) -> Reading<bool> {
 }
 
 pub fn creation(seen: &Observed, set: &Workload) -> Reading<Response> {
+    let named = annotations::moved_from(set);
+    if let Some(old) = named.map_or(Ok(None), |named| seen.get_if_permitted(&named))? {
+        let cause = format!(
+            "it would start without the data of {}, since only a sync follows {MOVED_FROM}",
+            old.id()
+        );
+        let remedy = "keep the name, or make this change with `repot apply --adopt`";
+        return Ok(Response::Deny(
+            Reason::StorageLeftBehind.finding(cause).remedy(remedy),
+        ));
+    }
     Ok(if !set.name().is_empty() && is_being_replaced(seen, set)? {
         retry()
     } else {

@@ -212,7 +212,7 @@ impl Reconciler {
             },
             planned,
         ) = (self, Instant::now());
-        let mut was_held = false;
+        let (mut was_held, mut told) = (false, None::<Instant>);
         while !store.state.journals.is_empty() && !self.guard.stop.is_cancelled() {
             let ticks = executor.advance(store, WaveLimit::OPEN).await?;
             for (subject, next) in decide(cluster, |seen| {
@@ -238,7 +238,12 @@ impl Reconciler {
             }
             // Whoever is to approve needs the digest at once.
             let is_held = findings.iter().any(|finding| finding.reason.is_hold());
-            if std::mem::replace(&mut was_held, is_held) != is_held {
+            let is_copying = findings
+                .iter()
+                .any(|finding| finding.reason == Reason::Copying);
+            let has_news = is_copying && told.is_none_or(|time| time.elapsed() > REST);
+            if std::mem::replace(&mut was_held, is_held) != is_held || has_news {
+                told = Some(Instant::now());
                 self.publish(executor, store, blocked, &findings).await?;
             }
             self.rest(executor.progress.pause()).await;

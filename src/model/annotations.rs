@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Object, Target, settings::is_dns_label};
+use super::{prelude::*, settings::is_dns_label};
 
 pub const PREFIX: &str = "repot.dev/";
 pub const PAUSED: &str = "repot.dev/paused";
@@ -24,6 +24,15 @@ pub fn moved_from(object: &Object) -> Option<Target> {
         _ => false,
     };
     (has_a_set && name.split('.').all(is_dns_label) && target != object.target()).then_some(target)
+}
+
+pub fn origin_fault(object: &Object) -> Option<Finding> {
+    let text = object.annotation(MOVED_FROM)?;
+    let cause =
+        format!("{MOVED_FROM} is {text:?}, which names no workload that this one can follow");
+    let remedy = "on a StatefulSet, give the NAME of another or Deployment/NAME; on a Deployment, StatefulSet/NAME; a rule's movedFrom reaches one object of a chart";
+    let fault = Reason::InvalidAnnotation.finding(cause).remedy(remedy);
+    moved_from(object).is_none().then_some(fault)
 }
 
 /// Declares an annotation's values once, for parsing, printing and storing. The first is the default.

@@ -122,18 +122,8 @@ impl Policy {
                 faults.push((key, fault));
             }
         }
-        if let Some(text) = object.annotation(MOVED_FROM)
-            && annotations::moved_from(object).is_none()
-        {
-            let cause = format!(
-                "{MOVED_FROM} is {text:?}, which names no workload that this one can follow"
-            );
-            let remedy = "on a StatefulSet, give the NAME of another or Deployment/NAME; on a Deployment, StatefulSet/NAME";
-            faults.push((
-                MOVED_FROM.to_owned(),
-                Reason::InvalidAnnotation.finding(cause).remedy(remedy),
-            ));
-        }
+        faults
+            .extend(annotations::origin_fault(object).map(|fault| (MOVED_FROM.to_owned(), fault)));
         let layer = procedure::layer(object);
         let of_layer = procedure::faults(&layer).into_iter();
         faults.extend(of_layer.map(|(setting, fault)| (setting.annotation(), fault)));

@@ -4,7 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Conflicts, Prune, Restart, Services, Strategy, Volumes, prelude::*, procedure::with_procedure,
+    Conflicts, Prune, Restart, Services, Strategy, Volumes,
+    annotations::{self, MOVED_FROM},
+    prelude::*,
+    procedure::with_procedure,
 };
 
 with_procedure! {
@@ -23,6 +26,9 @@ with_procedure! {
         pub prune: Option<Prune>,
         /// A wave starts when the lower ones are healthy.
         pub wave: Option<i32>,
+        /// The workload whose data this one takes over. It is written to the object, so that a revert finds it.
+        #[serde(rename = "movedFrom")]
+        moved_from: Option<String>,
     }
 }
 
@@ -47,6 +53,18 @@ impl Rule {
             && fits(&wanted.namespace, object.namespace())
             && fits(&wanted.name, object.name())
     }
+}
+
+/// The object with the `moved-from` that a rule gives it.
+pub fn with_origin(rules: &[Rule], object: Object) -> Result<Object, Finding> {
+    let mut matching = rules.iter().rev().filter(|rule| rule.matches(&object));
+    let origin = matching.find_map(|rule| rule.moved_from.as_deref());
+    let Some(origin) = origin.filter(|_| object.annotation(MOVED_FROM).is_none()) else {
+        return Ok(object);
+    };
+    let object = object.annotated(MOVED_FROM, Some(origin));
+    let fault = annotations::origin_fault(&object);
+    fault.map_or(Ok(object), |fault| Err(fault.after("by a rule")))
 }
 
 /// A note on each rule that matches none of these objects.

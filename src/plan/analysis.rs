@@ -48,7 +48,7 @@ pub fn analyse(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Re
     departed.retain(|object| !renamed.contains(&object.id()));
     let (pruning, kept) = prune::plan(seen, input, &assessed, &departed)?;
     let outlines = all(journals.iter().map(|journal| Outline::all(seen, journal)))?;
-    let of_moves: Vec<_> = outlines.iter().flatten().flat_map(Outline::notes).collect();
+    let of_moves = all(outlines.iter().flatten().map(Outline::notes))?.concat();
     node_ports::check_distinct(&assessed)?;
     node_ports::check_given_up(&assessed, &pruning)?;
 

@@ -10,7 +10,7 @@ use super::{
     resolve::last_manifest,
 };
 use crate::{
-    model::{Volumes, WORKLOADS, labels, prelude::*},
+    model::{Volumes, WORKLOADS, annotations, labels, prelude::*},
     rollout::storage,
 };
 
@@ -69,27 +69,33 @@ fn successions(
         let served: Vec<_> = served
             .map(|live| (live, next_form(live).unwrap_or(live)))
             .collect();
-        let succeeds =
-            |index: &usize| old.is_succeeded_by(&forms[*index], befores[*index], &served);
+        let succeeds = |index: &usize| {
+            old.is_succeeded_by(&forms[*index], befores[*index], &served)
+                || (old.has_just_left && misnamed(heirs[*index]).is_some())
+        };
         let successors: Vec<_> = (0..heirs.len()).filter(succeeds).collect();
         // That a bystander, such as a backup, mounts the claims gives the Service nothing.
         let seers: Vec<_> = successors.iter().map(|index| &forms[*index]).collect();
         let lost = storage::unseen(&claims, &old.form, &seers);
         let succeeding = successors.iter().map(|index| heirs[*index]);
         let heirs = succeeding.filter(|_| !lost.is_empty());
-        all(heirs.map(|heir| match heir.policy.volumes {
-            Volumes::Detach => Ok(heir.manifest.blame(storage::detached(&lost))),
-            _ => Err(heir
-                .manifest
-                .blame(storage::refuse_successor(
-                    &old.form,
-                    heir.body.as_workload(),
-                    &lost,
-                ))
-                .into()),
+        all(heirs.map(|heir| {
+            if heir.policy.volumes == Volumes::Detach {
+                return Ok(heir.manifest.blame(storage::detached(&lost)));
+            }
+            let mut refusal = storage::refuse_successor(&old.form, heir.body.as_workload(), &lost);
+            if let Some(named) = misnamed(heir) {
+                refusal = refusal.after(&format!("{} does not exist", named.id()));
+            }
+            Err(heir.manifest.blame(refusal).into())
         }))
     });
     Ok(all(notes)?.concat())
+}
+
+/// The workload that a new one wants to follow, if there is none of that name.
+fn misnamed(heir: &Assessed) -> Option<Target> {
+    annotations::moved_from(&heir.body).filter(|_| heir.live.is_none() && heir.former.is_none())
 }
 
 impl Predecessor {

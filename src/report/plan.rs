@@ -83,11 +83,9 @@ fn migration(rollout: &Forecast) -> Vec<String> {
                 format!(": Kubernetes forbids changing {fields}")
             }
         ));
+        let stops_pods = workload.moves.iter().any(|moves| !moves.down.is_empty());
         lines.extend(
-            workload
-                .restarts
-                .is_empty()
-                .then(|| "  no pod restarts".to_owned()),
+            (workload.restarts.is_empty() && !stops_pods).then(|| "  no pod restarts".to_owned()),
         );
         for pods in workload
             .restarts

@@ -63,7 +63,7 @@ pub fn check_updates(
     new: &Workload,
     moves: Option<&Moves>,
 ) -> Reading<()> {
-    const EXPAND: &str = "let the class expand volumes, set repot.dev/volumes: move to copy the data, or set repot.dev/volumes: keep to change new claims only";
+    const EXPAND: &str = "let the class expand volumes, set repot.dev/volumes: move to copy the data under strategy: orphan, or set repot.dev/volumes: keep to change new claims only";
     let check = |(used, write): (SetClaim, Write)| {
         let Err(refusal) = seen.dry_run(write)? else {
             return Ok(None);
@@ -127,7 +127,7 @@ pub fn check_templates(
             let remedy = if existing.iter().all(|claim| claim.volume().is_empty()) {
                 "those claims never had a volume: revert to before the template came, or the set makes them again, and then delete them"
             } else if *key != "volumeMode" {
-                "set repot.dev/volumes: move to copy the data, keep the value, or set repot.dev/volumes: keep to change new claims only"
+                "set repot.dev/volumes: move to copy the data under strategy: orphan, keep the value, or set repot.dev/volumes: keep to change new claims only"
             } else {
                 "keep the value, or set repot.dev/volumes: keep to change new claims only"
             };

@@ -26,7 +26,7 @@ pub fn check(seen: &Observed, journal: &Journal, written: &[(i32, &Object)]) -> 
             let relabel = member.swap.iter().map(|swap| &swap.relabel);
             let labels = relabel.fold(pod.labels(), |labels, patch| patch.applied_to(&labels));
             match selecting(meanwhile.iter().copied(), &labels) {
-                names if names.len() > 1 => Ok(Some(overlap(pod, &names))),
+                names if names.len() > 1 => Ok(Some(overlap(member, pod, &names))),
                 // The revision mends that, and until it has, the server says nothing else.
                 _ if selecting(live, &pod.labels()).len() > 1 => Ok(None),
                 _ => try_to_evict(seen, pod),
@@ -75,13 +75,16 @@ fn selecting<'a>(budgets: impl IntoIterator<Item = &'a Object>, pod: &Labels) ->
     budgets.map(Object::name).collect()
 }
 
-fn overlap(pod: &Pod, budgets: &[&str]) -> Finding {
+fn overlap(member: &Member, pod: &Pod, budgets: &[&str]) -> Finding {
     let cause = format!(
         "its pod {} could not be evicted, since more than one PodDisruptionBudget selects it: {}",
         pod.name(),
         list(budgets)
     );
-    let remedy = "remove all but one of them before this change, or set repot.dev/restart: manual";
+    let remedy = match member.moves {
+        Some(_) => "remove all but one of them before this change, and keep the name of that one",
+        None => "remove all but one of them before this change, or set repot.dev/restart: manual",
+    };
     Reason::EvictionRefused.finding(cause).remedy(remedy)
 }
 

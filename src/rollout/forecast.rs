@@ -141,7 +141,7 @@ fn member(
     if let Some(outline) =
         Work::of(member, &manager).map_or(Ok(None), |work| Outline::read(seen, work))?
     {
-        added.retain(|claim| !outline.renames_to(claim.name()));
+        added.retain(|claim| !outline.provides(claim.name()));
         forecast.moves = outline.forecast();
     }
     forecast

@@ -60,7 +60,7 @@ fn needs(seen: &Observed, journal: &Journal) -> Reading<Vec<Need>> {
         for claim in claims::absent(seen, &swap.new, swap.new.ordinals())? {
             if !outlines
                 .iter()
-                .any(|outline| outline.renames_to(claim.name()))
+                .any(|outline| outline.provides(claim.name()))
             {
                 // The dry run fills in the default class.
                 let answer = seen.dry_run(claims::create(&claim))?;

@@ -262,6 +262,24 @@ fn movers_run_beside_the_pod_or_where_its_next_one_can() {
 }
 
 #[test]
+fn a_mistyped_class_is_named_by_the_plan_and_its_correction_renews_the_empty_claims() {
+    let site = one().deploy_with_data("move-mistyped");
+    let class = |class| one().spec("replicas", 2).class(class).moving();
+    let mistyped = site
+        .moving(&class("fsat").objects())
+        .args(&["--timeout", "2s"]);
+    mistyped.run().failed();
+    site.wait_until(CLAIMS, DATA[1], "/spec/storageClassName", "fsat");
+    let plan = site
+        .planning(&class("fsat").objects())
+        .args(&["--mover-image", IMAGE]);
+    plan.run().says("the class \"fsat\" does not exist yet");
+    site.moving(&class("fast").objects()).run().succeeded();
+    site.assert_data(&DATA[..2], &[DATA[0], ""], &KEPT[..1]);
+    assert_eq!(site.classes(&DATA[..2]), ["fast"; 2]);
+}
+
+#[test]
 fn a_partition_holds_the_claims_with_their_pods() {
     let old = Redis::new().spec("replicas", 2).partition(1);
     let site = old.deploy_with_data("move-partition");
@@ -425,8 +443,23 @@ fn the_guard_moves_the_data_of_a_set_that_kubectl_writes() {
             .to_string()
             .contains("set the partition to 0")
     );
+    let renamed = Redis::new().renamed("cache").text();
+    let refusal = site.ns.try_kubectl(&["apply", "-f", "-"], &renamed);
+    assert!(
+        refusal
+            .unwrap_err()
+            .to_string()
+            .contains("only a sync follows")
+    );
     let witness = site.ns.witness();
+    site.ns.on_run(|_| Run::Hang);
     send(&Redis::new().class("fast").image("redis:8").moving());
+    lab::wait_for("the stage", || {
+        let status = site.repot(&["status"]).run();
+        status.has("the warm copy of redis-2 runs").then_some(())
+    });
+    site.ns.on_run(|_| Run::Program);
+    site.ns.delete("pods", "repot-mover-redis-2", "Background");
     site.wait_until_settled();
     let record = witness.finish();
     assert_eq!((record.min_endpoints("redis"), record.marks()), (2, vec![]));

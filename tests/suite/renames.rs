@@ -7,7 +7,7 @@ use crate::support::{
     CLAIMS, SETS, Site,
     database::Database,
     moving::{DATA, web},
-    objects::budget,
+    objects::{budget, object},
     redis::Redis,
 };
 
@@ -57,6 +57,41 @@ fn a_pod_stays_up_while_another_mounts_the_claim_that_is_to_give_up_its_volume()
     site.ns.delete("pods", "backup", "Background");
     repot.finish().succeeded();
     site.assert_data(&STORE[..1], &DATA[..1], &[]);
+}
+
+#[test]
+fn a_mistyped_a_late_and_a_second_origin_are_refused_and_a_rule_can_name_one() {
+    let old = Redis::new().spec("replicas", 2);
+    let site = old.deploy_with_data("rename-origin");
+    let unlike = old.named("cache").template_named("store").moving();
+    let mistyped = unlike
+        .select("app", "other")
+        .annotate("moved-from", "rdeis");
+    site.refuse(&[&mistyped.set]).says("rdeis does not exist");
+
+    let spec = json!({"url": "https://git.example/a", "rules": [{"match": {"kind": "StatefulSet"}, "movedFrom": "redis"}]});
+    let spec = object("repot.dev/v1alpha1", "GitSync", "app", spec);
+    let by_rule = |redis: &Redis| {
+        let repot = site
+            .applying(&redis.objects())
+            .file("spec", spec.to_string());
+        repot.args(&["--spec", "spec", "--timeout", "2s"]).run()
+    };
+    let cache = old.named("cache").moving();
+    by_rule(&cache.image("redis:broken")).failed();
+    site.refuse(&cache.renamed("third").objects())
+        .says("has yet to finish its own renaming");
+    site.apply(&old.renamed("cache").objects());
+    site.assert_data(&CACHE[..2], &DATA[..2], &[]);
+
+    let stranger = old
+        .named("other")
+        .select("app", "other")
+        .spec("replicas", 0)
+        .set;
+    site.create(&stranger);
+    site.refuse(&cache.annotate("moved-from", "other").objects())
+        .says("it exists already");
 }
 
 #[test]

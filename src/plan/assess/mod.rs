@@ -33,7 +33,9 @@ pub fn all_of(seen: &Observed, input: Input) -> Reading<Vec<Assessed>> {
 
 /// The objects that could be assessed, and the problems of the revision.
 pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Finding>)> {
-    let resolved = seen.revision(input.render, input.enforced, resolve::resolve)?;
+    let resolved = seen.revision(input.render, input.enforced, |seen, render, enforced| {
+        resolve::resolve(seen, render, enforced, &input.settings.rules)
+    })?;
     let autoscalers: Vec<_> = resolved
         .iter()
         .map(|object| &object.manifest.object)
@@ -156,6 +158,7 @@ fn existing(
     adopt::check(seen, input.settings, &object.manifest, &object.body, live)?;
     if live.is_workload() {
         object.keep_approval_of(live, input.settings);
+        moves::check_too_late(seen, object, live)?;
     }
     if let Some(autoscaler) = autoscaler {
         let written = &object.manifest.object;

@@ -145,6 +145,11 @@ pub fn rename(
 ) -> Reading<bool> {
     let is_in_git = |target: &Target| peers.iter().any(|peer| *peer.id == target.id());
     let Some(old) = predecessor(seen, input, assessed, &is_in_git)? else {
+        let note = annotations::moved_from(&assessed.body).map(|named| {
+            let cause = format!("it takes over no data, since {} does not exist", named.id());
+            Reason::Ignored.finding(cause)
+        });
+        assessed.notes.extend(note);
         return Ok(false);
     };
     let (manifest, manager) = (Workload(assessed.body.opened()), &input.settings.manager());
@@ -209,6 +214,24 @@ pub fn rename(
     Ok(true)
 }
 
+/// Refuses a `moved-from` that comes after its workload has begun on volumes of its own.
+pub fn check_too_late(seen: &Observed, assessed: &Assessed, live: &Object) -> Reading<()> {
+    let named = annotations::moved_from(&assessed.body);
+    let named = named.filter(|named| annotations::moved_from(live).as_ref() != Some(named));
+    let Some(old) = named.map_or(Ok(None), |named| seen.workload(&named))? else {
+        return Ok(());
+    };
+    let cause = format!(
+        "it exists already, so it cannot take the data of {}",
+        old.id()
+    );
+    let remedy = format!("delete it and its own claims first, or remove {MOVED_FROM}");
+    Err(Reason::StorageLeftBehind
+        .finding(cause)
+        .remedy(remedy)
+        .into())
+}
+
 fn check(
     old: &Workload,
     new: &Workload,
@@ -231,6 +254,15 @@ fn check(
             format!("{id} belongs to another sync or to a controller"),
             "move it to this sync first",
         ),
+        () if old
+            .annotation(FORMER_NAME)
+            .is_some_and(|name| name != new.name()) =>
+        {
+            (
+                format!("{id} has yet to finish its own renaming"),
+                "let that finish or revert it, and rename it in a later commit",
+            )
+        }
         () if is_shared => (
             format!("{id} has several replicas, and only one can keep its data across kinds"),
             "scale it to one replica in an earlier commit",

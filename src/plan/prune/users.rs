@@ -180,6 +180,11 @@ impl Usage<'_> {
         let mut leaving = owners::uids(self.doomed);
         let letting_go = self.assessed.iter().filter(|entry| lets_go(entry, object));
         leaving.extend(letting_go.filter_map(|entry| Some(entry.live.as_ref()?.uid())));
+        let renamed = self
+            .assessed
+            .iter()
+            .filter_map(|entry| entry.former.as_ref());
+        leaving.extend(renamed.map(Object::uid));
         let are_passing = all(users.iter().map(|user| {
             Ok(self.is_rolled_away(user.as_pod())? || owners::goes(self.seen, user, &leaving)?)
         }))?;

@@ -12,8 +12,8 @@ use self::schema::Schema;
 use super::input::Input;
 use crate::{
     model::{
-        Availability, Resolved, Scope, digest_of_json, finding::nearest, object::SERVER_SET,
-        prelude::*,
+        Availability, Resolved, Rule, Scope, digest_of_json, finding::nearest, object::SERVER_SET,
+        prelude::*, rules::with_origin,
     },
     ownership::managers::TOEHOLD,
 };
@@ -22,6 +22,7 @@ pub fn resolve(
     seen: &Observed,
     render: &Render,
     enforced: Option<&Render>,
+    rules: &[Rule],
 ) -> Reading<Vec<Resolved>> {
     let kinds: Vec<_> = render
         .objects()
@@ -56,7 +57,8 @@ pub fn resolve(
         let schema = schema_for_blanks(seen, &manifest.object, &crds)?;
         let namespace = is_namespaced.then_some(&*render.namespace);
         let is_export = meaning::is_export(&manifest.object);
-        let written = canonical(manifest.object, namespace);
+        let written = with_origin(rules, canonical(manifest.object.clone(), namespace))
+            .map_err(|fault| manifest.blame(fault))?;
         // The digest is stored, and tells whether a Job has run. So it does not depend on how the manifest is read.
         let digest = digest_of_json(written.json().as_bytes());
         manifest.object = with_toehold(meaning::of(written, is_export, schema)).shelved();

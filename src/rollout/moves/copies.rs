@@ -8,6 +8,7 @@ use super::{
     fit::{Misfit, Replica},
     mover, rebind,
     stock::{Stock, is_claim_of, ordinal_of_claim},
+    volumes,
 };
 use crate::{
     health::pods,
@@ -45,7 +46,8 @@ impl Misfit<'_> {
             spec.forget(key);
         }
         let mut annotations = self.annotations.clone();
-        annotations.retain(|key, _| !key.contains("repot.dev/"));
+        annotations
+            .retain(|key, _| !key.contains("repot.dev/") && !volumes::is_of_the_binding(key));
         annotations.insert(ORIGINAL.to_owned(), self.claim.name().to_owned());
         annotations.insert(PURPOSE.to_owned(), self.purpose());
         Claim(Object::new(json!({
@@ -156,7 +158,7 @@ fn is_own(stock: Stock, copy: &Claim) -> bool {
 }
 
 /// It is a verdict only once the replica is back, or is known not to come back by itself.
-fn failure(stock: Stock, failed: &[&Claim]) -> Option<Wait> {
+pub fn failure(stock: Stock, failed: &[&Claim]) -> Option<Wait> {
     let first = failed.first()?;
     let mut lines = first.annotation(FAILED)?.lines().map(str::to_owned);
     let names: Vec<_> = failed.iter().map(|copy| copy.name()).collect();

@@ -78,18 +78,10 @@ pub struct Exchange<'a> {
 /// its manifest. A set's controller makes itself the owner again, and an owner that has gone would take the claim along.
 pub fn heritage(claim: &Claim, manager: &str) -> Value {
     let applied = FieldSet::applied_by(claim, manager);
-    let is_of_the_binding = |key: &str| {
-        let domains = [
-            "pv.kubernetes.io/",
-            "volume.kubernetes.io/",
-            "volume.beta.kubernetes.io/",
-            "move.repot.dev/",
-        ];
-        domains.iter().any(|domain| key.starts_with(domain))
-    };
     let own = |field: &str, mut entries: Labels| {
-        entries
-            .retain(|key, _| !is_of_the_binding(key) && !applied.holds(&["metadata", field, key]));
+        entries.retain(|key, _| {
+            !volumes::is_of_the_binding(key) && !applied.holds(&["metadata", field, key])
+        });
         entries
     };
     let is_lasting = |owner: &&Value| !["StatefulSet", "Pod"].contains(&owner["kind"].text());
@@ -244,7 +236,10 @@ impl<'a> Exchange<'a> {
 
     pub fn choose_copy(mut self, copy: &Claim) -> Next {
         let marks = self.record.marks(copy);
-        self.annotate(&marks, format!("decide for the copy of {}", self.name()))
+        self.annotate(
+            &marks,
+            format!("record that the copy of {} is complete", self.name()),
+        )
     }
 
     pub fn choose_original(&self, why: &str) -> Next {

@@ -1,8 +1,12 @@
 //! What a move is going to copy and rename, what that needs, and who is down for it.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::{
+    copies,
+    exchange::Exchange,
     fit::{self, Replica},
     hold::Work,
     plain, rebind,
@@ -125,10 +129,12 @@ impl<'a> Outline<'a> {
             .collect()
     }
 
-    pub fn renames_to(&self, name: &str) -> bool {
-        self.rebindings
-            .iter()
-            .any(|rebinding| rebinding.name == name)
+    /// Whether the move makes the claim of this name, for a volume that has data.
+    pub fn provides(&self, name: &str) -> bool {
+        (self.rebindings.iter()).any(|rebinding| rebinding.name == name)
+            || Exchange::all(self.stock)
+                .iter()
+                .any(|exchange| exchange.name() == name)
     }
 
     pub(super) fn writers(&self, replica: &Replica) -> Vec<&'a Pod> {
@@ -172,8 +178,47 @@ impl<'a> Outline<'a> {
         (!forecast.copies.is_empty() || !forecast.renames.is_empty()).then_some(forecast)
     }
 
+    pub fn notes(&self) -> Reading<Vec<Finding>> {
+        let notes = self.costs().into_iter().chain(self.hindrances()?);
+        Ok(notes
+            .map(|note| note.on(self.work.member.target.id()))
+            .collect())
+    }
+
+    /// What would now make it wait, or go otherwise than foreseen.
+    fn hindrances(&self) -> Reading<Vec<Finding>> {
+        let stock = self.stock;
+        let misfits = || self.replicas.iter().flat_map(|replica| &replica.misfits);
+        let mut notes = Vec::new();
+        for exchange in Exchange::all(stock) {
+            let cause = format!(
+                "the interrupted move of {} is finished first, so it may be copied once more than this plan tells",
+                exchange.name()
+            );
+            notes.push(Reason::Disruption.finding(cause));
+        }
+        let copies = misfits().filter_map(|misfit| misfit.copy(stock));
+        let failed: Vec<_> = copies.filter(|copy| copies::has_failed(copy)).collect();
+        notes.extend(copies::failure(stock, &failed).map(|wait| wait.finding));
+        let classes: BTreeSet<_> = misfits()
+            .map(|misfit| misfit.spec["storageClassName"].text())
+            .collect();
+        for class in classes.into_iter().filter(|class| !class.is_empty()) {
+            if let Ok(None) = Halt::catch(stock.seen.get(&Kind::STORAGE_CLASS.at("", class)))? {
+                let cause = format!(
+                    "the class {class:?} does not exist yet, so its copies may get no volume"
+                );
+                notes.push(Reason::ClaimsDiffer.finding(cause));
+            }
+        }
+        if let Some(misfit) = misfits().next().filter(|_| stock.owner.is(&Kind::CLAIM)) {
+            notes.extend(plain::kept_up(stock, misfit.claim)?.map(|wait| wait.finding));
+        }
+        Ok(notes)
+    }
+
     /// What it costs beyond one replica at a time, for its last copy.
-    pub fn notes(&self) -> Vec<Finding> {
+    fn costs(&self) -> Vec<Finding> {
         let (owner, member) = (self.stock.owner, self.work.member);
         let mut causes = Vec::new();
         let renamed = self.renamed();
@@ -191,7 +236,7 @@ impl<'a> Outline<'a> {
         let is_stopped_whole = member.swap.as_ref().is_some_and(|swap| !swap.keeps_pods);
         if is_alone && !down.is_empty() && !is_stopped_whole {
             causes.push(format!(
-                "an outage: no other replica serves while its data moves and {} is down",
+                "an outage: no other replica serves while its data moves, which stops {}",
                 list(down)
             ));
         }
@@ -215,7 +260,7 @@ impl<'a> Outline<'a> {
         {
             causes.push("until its turn, a pod of the old name has no controller, and comes back only while repot runs".to_owned());
         }
-        let note = |cause| Reason::Disruption.finding(cause).on(member.target.id());
+        let note = |cause| Reason::Disruption.finding(cause);
         causes.into_iter().map(note).collect()
     }
 }

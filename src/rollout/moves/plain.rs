@@ -93,8 +93,15 @@ pub fn next(seen: &Observed, work: Work, manifest: &Object) -> Reading<Next> {
     Ok(exchange::open(&[keeper], &replica.name))
 }
 
-/// Once the claim is deleted all its pods have to go, so each budget must allow that of all at once.
 fn closed_gate(stock: Stock, work: Work, claim: &Claim) -> Reading<Option<Wait>> {
+    match (kept_up(stock, claim)?, &work.member.terms.permit) {
+        (None, Some(permit)) => permit.wait(stock.seen),
+        (wait, _) => Ok(wait),
+    }
+}
+
+/// Once the claim is deleted all its pods have to go, so each budget must allow that of all at once.
+pub(super) fn kept_up(stock: Stock, claim: &Claim) -> Reading<Option<Wait>> {
     let (seen, id) = (stock.seen, stock.owner.id());
     if let Some(wait) = volumes::obstructed(stock, claim) {
         return Ok(Some(wait));
@@ -120,19 +127,17 @@ fn closed_gate(stock: Stock, work: Work, claim: &Claim) -> Reading<Option<Wait>>
                 "its {needed} pods have to stop together, and the budget {} allows {allowed}",
                 budget.name()
             );
+            let finding = Reason::BudgetExhausted.finding(cause).on(id);
             return Ok(Some(
-                Wait::new(id, cause).with_reason(Reason::BudgetExhausted),
+                finding.remedy("loosen the budget for the move").into(),
             ));
         }
     }
     let answers = all(pods.iter().map(|pod| seen.dry_run(Write::evict(pod))))?;
-    if let Some(refusal) = answers.into_iter().find_map(Result::err) {
-        let wait =
-            Wait::new(id, "one of its pods cannot be evicted").with_reason(Reason::EvictionRefused);
-        return Ok(Some(wait.because([refusal.message.clone()])));
-    }
-    let permit = work.member.terms.permit.as_ref();
-    permit.map_or(Ok(None), |permit| permit.wait(seen))
+    let wait =
+        Wait::new(id, "one of its pods cannot be evicted").with_reason(Reason::EvictionRefused);
+    let refusal = answers.into_iter().find_map(Result::err);
+    Ok(refusal.map(|refusal| wait.because([refusal.message.clone()])))
 }
 
 /// Takes the claim's pods down and copies what has changed, until the exchange has its outcome.

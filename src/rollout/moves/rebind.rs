@@ -130,18 +130,12 @@ fn hand_over(stock: Stock, source: Option<&Claim>, claim: &Claim) -> Reading<Nex
 
 /// Deletes the claims that wait for a volume under a name that the workload no longer has.
 pub(super) fn tidy(stock: Stock) -> Next {
-    let is_wanted = |source: &Claim| {
-        let mut heirs = stock
-            .claims
-            .iter()
-            .filter(|claim| source_name(claim) == Some(source.name()));
-        is_claim_of(stock.owner, source.name())
-            || heirs.any(|heir| is_claim_of(stock.owner, heir.name()))
-    };
+    let is_own = |claim: &Claim| is_claim_of(stock.owner, claim.name());
     let is_idle = |claim: &&Claim| {
-        let source = source_name(claim).and_then(|name| stock.claim(name));
-        source.is_some_and(|source| source.is_bound() && is_wanted(source))
-            && !is_claim_of(stock.owner, claim.name())
+        let mut rivals = stock.claims.iter().filter(|own| is_own(own));
+        source_name(claim).is_some()
+            && rivals.any(|own| own.volume() == claim.volume())
+            && !is_own(claim)
             && !claim.is_bound()
             && !claim.is_terminating()
     };

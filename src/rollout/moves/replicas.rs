@@ -194,7 +194,46 @@ fn last_copy(stock: Stock, work: Work, replica: &Replica) -> Reading<Next> {
 pub fn tidy(seen: &Observed, set: &Workload, moves: &Moves) -> Reading<Next> {
     let stock = Stock::read(seen, set)?;
     finish!(rebind::tidy(stock));
+    finish!(renew_empty_claims(stock, moves)?);
     Ok(copies::tidy(stock, &fit::replicas(seen, set, moves)?))
+}
+
+/// A claim that waits for a volume of another class than its template's has no data, and may wait for ever.
+fn renew_empty_claims(stock: Stock, moves: &Moves) -> Reading<Next> {
+    let (seen, set) = (stock.seen, stock.owner);
+    if !moves.copies() {
+        return Ok(Next::Done);
+    }
+    for used in set.claims(seen)? {
+        let goal = moves.goals.get(used.template.name());
+        let class = goal.and_then(|goal| goal.class.as_deref());
+        if used.claim.volume().is_empty() && class.is_some_and(|class| class != used.claim.class())
+        {
+            let words = format!(
+                "delete the claim {}, which never had a volume",
+                used.claim.name()
+            );
+            return Ok(Next::write(
+                Write::delete_unchanged(used.claim, "Background"),
+                words,
+            ));
+        }
+    }
+    let waiting = stock
+        .pods
+        .iter()
+        .filter(|pod| pod.is_controlled_by(set) && pod.is_active() && pod.node().is_none());
+    let absent = claims::absent(seen, set, waiting.filter_map(|pod| set.ordinal_of(pod)))?;
+    if let Some(claim) = absent
+        .iter()
+        .find(|claim| stock.claim(claim.name()).is_some())
+    {
+        return Ok(stock.wait(format!("the claim {} has yet to go", claim.name())));
+    }
+    Ok(Next::writes(
+        absent.iter().map(claims::create),
+        "create the claims that its pending pods lack",
+    ))
 }
 
 /// Moves the claims of scaled-down ordinals, one replica at a time.

@@ -42,16 +42,16 @@ fn read(stock: Stock, moves: &Moves) -> Reading<BTreeMap<String, &'static str>> 
         let is_copy =
             |copy: &&Claim| copies::original_name(copy).is_some_and(|name| names.contains(&name));
         let copies: Vec<_> = stock.claims.iter().filter(is_copy).collect();
-        let copier = stock.pod(&mover::name(replica));
+        let its_mover = stock.pod(&mover::name(replica));
         let is_renamed = |name: &&str| stock.claim(name).and_then(rebind::source_name).is_some();
         match exchange {
             Some(exchange) if exchange.outcome.is_some() => "swapping volumes",
             _ if copies.iter().any(|copy| copies::has_failed(copy)) => "failed",
-            _ if copier.is_some_and(|pod| !mover::is_warm(pod)) => "last copy",
+            _ if its_mover.is_some_and(|pod| !mover::is_warm(pod)) => "last copy",
             _ if exchange.is_some() || stock.pod(replica).is_some_and(|pod| hold::is_held(pod)) => {
                 "stopping"
             }
-            _ if copier.and_then(mover::finished_at).is_some() => "copied warm",
+            _ if its_mover.and_then(mover::finished_at).is_some() => "copied warm",
             _ if !copies.is_empty() => "warm copy",
             _ if names.iter().any(is_renamed)
                 || unmoved.iter().any(|other| other.name == replica) =>

@@ -24,6 +24,17 @@ pub struct Volume<'a> {
     live: &'a Object,
 }
 
+/// Whether a claim's annotation tells of its present volume, and would mislead on another claim.
+pub fn is_of_the_binding(key: &str) -> bool {
+    let domains = [
+        "pv.kubernetes.io/",
+        "volume.kubernetes.io/",
+        "volume.beta.kubernetes.io/",
+        "move.repot.dev/",
+    ];
+    domains.iter().any(|domain| key.starts_with(domain))
+}
+
 /// The finalizers of a claim that would keep it from making way.
 pub fn obstacles(claim: &Claim) -> Vec<&str> {
     let finalizers = claim.finalizers();
