@@ -278,6 +278,12 @@ spec:
                       required:
                       - kind
                       type: object
+                    movedFrom:
+                      description: >-
+                        The workload whose data this one takes over. It is written to the object, so
+                        that a revert finds it.
+                      nullable: true
+                      type: string
                     prune:
                       description: Whether a sync that prunes deletes the object once it has left Git.
                       enum:

@@ -69,7 +69,7 @@ fn a_mistyped_a_late_and_a_second_origin_are_refused_and_a_rule_can_name_one() {
         .annotate("moved-from", "rdeis");
     site.refuse(&[&mistyped.set]).says("rdeis does not exist");
 
-    let spec = json!({"url": "https://git.example/a", "rules": [{"match": {"kind": "StatefulSet"}, "movedFrom": "redis"}]});
+    let spec = json!({"repo": "https://git.example/a", "rules": [{"match": {"kind": "StatefulSet"}, "movedFrom": "redis"}]});
     let spec = object("repot.dev/v1alpha1", "GitSync", "app", spec);
     let by_rule = |redis: &Redis| {
         let repot = site
