@@ -1,7 +1,8 @@
-//! The recipes of `examples/databases`, rolled on a real node under a client that writes all the while.
+//! The recipes of `examples/databases`, rolled and moved on a real node under a client that writes all the while.
 
 mod cluster;
 mod etcd;
+mod moves;
 mod postgres;
 mod recipe;
 mod redis;

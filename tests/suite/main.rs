@@ -58,6 +58,7 @@ mod plan;
 mod preflight;
 mod prune;
 mod random;
+mod real_moves;
 mod real_node;
 mod reasons;
 mod recreate;

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::recipe::{READY, Recipe};
 use super::writer::{Client, Writes};
-use crate::support::{SETS, Site};
+use crate::support::{Repot, SETS, Site};
 
 pub trait Database: Sized {
     /// Of the StatefulSet, and of the container with the database in it.
@@ -62,19 +62,26 @@ impl<'a, D: Database> Cluster<'a, D> {
     }
 
     pub fn roll_with_repot(&self) -> Roll {
-        self.roll(|recipe, old_pods| {
-            let repot = self.site.applying(&recipe.objects()).spawn();
-            self.wait_for_new_pods(old_pods);
-            repot.finish().succeeded();
-        })
+        self.roll(|recipe, old_pods| self.run(self.site.applying(&recipe.objects()), old_pods))
+    }
+
+    /// Runs an apply that is to replace the pods with these UIDs.
+    pub fn run(&self, apply: Repot, old_pods: &[Value]) {
+        let repot = apply.spawn();
+        self.wait_for_new_pods(old_pods);
+        repot.finish().succeeded();
+    }
+
+    pub fn let_last_pod_lead(&self) {
+        self.wait_until_caught_up();
+        D::move_leader_to_last_pod(self);
+        self.wait_until_caught_up();
     }
 
     /// `apply` is given the UIDs of the pods that it is to replace.
     fn roll(&self, apply: impl Fn(&Recipe, &[Value])) -> Roll {
         apply(&self.recipe, &[]);
-        self.wait_until_caught_up();
-        D::move_leader_to_last_pod(self);
-        self.wait_until_caught_up();
+        self.let_last_pod_lead();
 
         let mut client = D::client(self);
         let (witness, started) = (self.site.ns.witness(), Instant::now());
@@ -105,7 +112,8 @@ impl<'a, D: Database> Cluster<'a, D> {
     fn wait_for_new_pods(&self, old: &[Value]) {
         let is_new_and_ready = |pod: &&Value| {
             let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-            !old.contains(&pod["metadata"]["uid"])
+            pod["metadata"]["labels"]["app"] == D::NAME
+                && !old.contains(&pod["metadata"]["uid"])
                 && conditions.any(|state| state["type"] == "Ready" && state["status"] == "True")
         };
         for count in 1..=3 {
@@ -117,7 +125,7 @@ impl<'a, D: Database> Cluster<'a, D> {
     }
 
     /// By the `ready-command` of the file, which the recipe in use may lack.
-    fn wait_until_caught_up(&self) {
+    pub fn wait_until_caught_up(&self) {
         let recipe = Recipe::of::<D>();
         for ordinal in 0..3 {
             wait_for(&format!("{} to catch up", pod::<D>(ordinal)), || {

@@ -8,6 +8,7 @@ use lab::{CONNECT_TIMEOUT, Image, REPLY_TIMEOUT};
 use serde_json::{Value, json};
 
 use super::cluster::{Cluster, Database};
+use super::moves::Movable;
 use super::writer::Client;
 
 pub struct Etcd;
@@ -36,6 +37,20 @@ impl Database for Etcd {
             http: http.build().unwrap(),
             service: cluster.cluster_ip("etcd"),
         }
+    }
+}
+
+impl Movable for Etcd {
+    const FOLDER: &str = "/data/etcd";
+    const MEMBERS: &str = "etcd";
+    const NUMBERS: &str = "etcdctl get 0 : --keys-only --consistency s";
+
+    fn check(cluster: &Cluster<Self>) {
+        let hashes = cluster.exec(0, "etcdctl endpoint hashkv --cluster");
+        let hashes = hashes.unwrap();
+        let hashes: Vec<_> = hashes.lines().map(|line| line.split(", ").nth(1)).collect();
+        assert_eq!(hashes, [Some(hashes[0].unwrap()); 3]);
+        assert_eq!(cluster.exec(0, "etcdctl alarm list").unwrap(), "");
     }
 }
 

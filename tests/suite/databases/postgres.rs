@@ -8,12 +8,14 @@ use anyhow::{Context, Result};
 use lab::Image;
 
 use super::cluster::{Cluster, Database};
+use super::moves::Movable;
 use super::recipe::{HANDOVER, Recipe};
 use super::writer::Client;
 use crate::support::Site;
 use wire::Connection;
 
 const PASSWORD: &str = "only-for-the-lab";
+const TOOLS: &str = "set -e; export PATH=/usr/lib/postgresql/15/bin PGHOST=/tmp";
 
 pub struct Postgres;
 
@@ -53,6 +55,34 @@ impl Database for Postgres {
         Session {
             service: cluster.cluster_ip("postgres"),
             connection: None,
+        }
+    }
+}
+
+impl Movable for Postgres {
+    const FOLDER: &str = "/data/postgres";
+    const MEMBERS: &str = "postgres-pods";
+    const LEADER: Option<&str> = Some("postgres");
+    const NUMBERS: &str = "/usr/lib/postgresql/15/bin/psql -h /tmp -Atc 'table numbers'";
+
+    fn fill(cluster: &Cluster<Self>) {
+        let script = format!(
+            "{TOOLS}
+            pgbench --initialize --scale 2 --quiet
+            psql -c 'create index on numbers (number)' -c 'create extension amcheck'"
+        );
+        cluster.exec(2, &script).unwrap();
+    }
+
+    /// The server verifies the checksum of each page that `pg_amcheck` has it read.
+    fn check(cluster: &Cluster<Self>) {
+        let script = format!(
+            "{TOOLS}
+            pg_amcheck --heapallindexed postgres
+            psql -At -c 'show data_checksums' -c 'select sum(checksum_failures) from pg_stat_database'"
+        );
+        for ordinal in 0..3 {
+            assert_eq!(cluster.exec(ordinal, &script).unwrap(), "on\n0\n");
         }
     }
 }

@@ -47,6 +47,12 @@ impl Recipe {
         self
     }
 
+    pub fn moving_to(mut self, class: &str) -> Self {
+        self.0[0]["spec"]["volumeClaimTemplates"][0]["spec"]["storageClassName"] = class.into();
+        self.with("repot.dev/strategy", "orphan")
+            .with("repot.dev/volumes", "move")
+    }
+
     pub fn with_new_template(&self) -> Self {
         let mut objects = self.0.clone();
         objects[0]["spec"]["template"]["metadata"]["annotations"] = json!({"revision": "2"});

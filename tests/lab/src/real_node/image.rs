@@ -27,6 +27,8 @@ pub enum Image {
     Patroni,
     /// `redis-server`, `redis-cli` and `busybox`.
     Redis,
+    /// The `repot` at this path, `rsync` and `busybox`.
+    Repot(&'static str),
 }
 
 /// The files on this machine that an image is made of.
@@ -43,6 +45,7 @@ impl Image {
             Self::Etcd => "lab.test/etcd:local",
             Self::Patroni => "lab.test/patroni:local",
             Self::Redis => "lab.test/redis:local",
+            Self::Repot(_) => "lab.test/repot:local",
         }
     }
 
@@ -55,6 +58,7 @@ impl Image {
                 programs::redis("redis-server")?,
                 programs::redis("redis-cli")?,
             ],
+            Self::Repot(program) => vec![program.into(), programs::rsync_program()?],
         };
         let system = (self == Self::Patroni).then(programs::patroni_system);
         Ok(Contents {
