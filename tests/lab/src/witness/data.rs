@@ -63,11 +63,13 @@ impl Ledger {
             }
         }
         // A pod that was over before the start has told nothing.
-        let finished = start.all(Kind::Pod).filter(|pod| pod.is_finished());
+        let finished = start.all(Kind::Pod).filter(|pod| is_over(pod));
         ledger.started = finished.map(|pod| pod.uid().to_owned()).collect();
         history.replay(|_, state| {
             ledger.note_stops(state);
             ledger.note_starts(history, state);
+            // A mover may be over when it is first seen to have started.
+            ledger.note_stops(state);
             ledger.check_safety(state);
         });
         ledger
@@ -76,10 +78,10 @@ impl Ledger {
     fn note_stops(&mut self, state: &State) {
         let pods: HashMap<_, _> = state.all(Kind::Pod).map(|pod| (pod.uid(), pod)).collect();
         let pod = |uid: &String| pods.get(uid.as_str());
-        let has_stopped = |uid: &String| pod(uid).is_none_or(|pod| pod.is_finished());
+        let has_stopped = |uid: &String| pod(uid).is_none_or(|pod| is_over(pod));
         self.writers.retain(|uid, _| !has_stopped(uid));
         for (uid, transfers) in self.movers.extract_if(|uid, _| has_stopped(uid)) {
-            let succeeded = pod(&uid).is_some_and(|pod| pod["status"]["phase"] == "Succeeded");
+            let succeeded = pod(&uid).is_some_and(|pod| has_succeeded(pod));
             for transfer in transfers {
                 if succeeded
                     && !transfer.is_disturbed
@@ -93,7 +95,8 @@ impl Ledger {
 
     fn note_starts(&mut self, history: &History, state: &State) {
         for pod in state.all(Kind::Pod) {
-            if pod["status"]["phase"] != "Running" || !self.started.insert(pod.uid().to_owned()) {
+            let has_started = pod["status"]["phase"] == "Running" || exit_code(pod).is_some();
+            if !has_started || !self.started.insert(pod.uid().to_owned()) {
                 continue;
             }
             if is_mover(pod) {
@@ -209,6 +212,21 @@ impl Ledger {
     fn is_newest(&self, content: Content) -> bool {
         content.version == self.data[content.data].newest
     }
+}
+
+/// Of a mover. A real kubelet may never report a short container as running, and tells of its end
+/// before the pod's.
+fn exit_code(pod: &Value) -> Option<i64> {
+    let code = pod.pointer("/status/containerStatuses/0/state/terminated/exitCode")?;
+    code.as_i64().filter(|_| is_mover(pod))
+}
+
+fn is_over(pod: &Value) -> bool {
+    pod.is_finished() || exit_code(pod).is_some()
+}
+
+fn has_succeeded(pod: &Value) -> bool {
+    pod["status"]["phase"] == "Succeeded" || exit_code(pod) == Some(0)
 }
 
 fn volume_of<'a>(state: &'a State, claim: &str) -> Option<&'a str> {
