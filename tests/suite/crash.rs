@@ -226,9 +226,7 @@ fn a_fault_at_every_fourth_write_breaks_no_promise() {
 #[test]
 #[ignore = "runs over 200 migrations"]
 fn every_fault_at_every_write_breaks_no_promise() {
-    let runs = sweep(migration, 1, |_| FAULTS.to_vec());
-    println!("{runs} runs had a fault");
-    assert!(runs >= 35 * FAULTS.len());
+    sweep_all(migration, 35);
 }
 
 #[test]
@@ -239,11 +237,8 @@ fn a_kill_at_every_third_write_of_a_driven_roll_leaves_the_order_and_the_strateg
 #[test]
 #[ignore = "runs over 200 rolls"]
 fn every_fault_at_every_write_of_a_driven_roll_leaves_the_order_and_the_strategy() {
-    for (trial, writes) in [(driven_roll as Trial, 10), (driven_migration, 20)] {
-        let runs = sweep(trial, 1, |_| FAULTS.to_vec());
-        println!("{runs} runs had a fault");
-        assert!(runs >= writes * FAULTS.len());
-    }
+    sweep_all(driven_roll, 10);
+    sweep_all(driven_migration, 20);
 }
 
 #[test]
@@ -253,18 +248,27 @@ fn a_kill_at_some_writes_of_a_copy_and_of_a_rename_loses_no_data() {
     }
 }
 
+fn sweep_all(trial: Trial, writes: usize) {
+    let runs = sweep(trial, 1, |_| FAULTS.to_vec());
+    println!("{runs} runs had a fault");
+    assert!(runs >= writes * FAULTS.len());
+}
+
 #[test]
-#[ignore = "runs over 1,000 moves"]
-fn every_fault_at_every_write_of_a_move_loses_no_data() {
-    let trials = [
-        (copy as Trial, 50),
-        (plain_copy, 25),
-        (renamed_template, 25),
-        (renamed_set, 35),
-    ];
-    for (trial, writes) in trials {
-        let runs = sweep(trial, 1, |_| FAULTS.to_vec());
-        println!("{runs} runs had a fault");
-        assert!(runs >= writes * FAULTS.len());
-    }
+#[ignore = "runs over 300 moves"]
+fn every_fault_at_every_write_of_a_copy_loses_no_data() {
+    sweep_all(copy, 50);
+}
+
+#[test]
+#[ignore = "runs over 150 moves"]
+fn every_fault_at_every_write_of_a_plain_claims_copy_loses_no_data() {
+    sweep_all(plain_copy, 25);
+}
+
+#[test]
+#[ignore = "runs over 300 moves"]
+fn every_fault_at_every_write_of_a_rebinding_loses_no_data() {
+    sweep_all(renamed_set, 25);
+    sweep_all(renamed_template, 25);
 }

@@ -60,7 +60,7 @@ fn data_that_does_not_fit_ends_the_move_with_no_pod_restarted_and_a_revert_clear
         .moving(&two().size("1Mi").moving().objects())
         .run()
         .failed();
-    output.says("the warm copy of redis-1 has found that the data does not fit 1Mi");
+    output.says("the warm copy of redis-1 has found that the data does not fit the new volume, which asks for 1Mi");
 
     site.moving(&two().objects()).run().succeeded();
     site.assert_data(&DATA[..2], &DATA[..2], &[]);

@@ -115,7 +115,7 @@ fn a_full_disk_stops_the_move_before_any_restart_and_room_lets_it_go_on() -> Res
         assert_eq!(site.evictions(), [""; 0]);
 
         fs::remove_file(disk.join("neighbour")).unwrap();
-        let (copy, failure) = ("data-redis-0-repot-copy", "move.repot.dev/failed-");
+        let (copy, failure) = (&site.copy_of(DATA[0]), "move.repot.dev/failed-");
         site.ns.kubectl(&["annotate", "pvc", copy, failure], "");
         let before = describe(&site.ns.volume(DATA[0]));
         apply().succeeded();

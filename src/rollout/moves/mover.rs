@@ -189,7 +189,10 @@ impl Job<'_> {
         let how = match status["reason"].text() {
             "" if is(MoverFailure::Full) => {
                 let sizes = self.pairs.iter().map(|(_, to)| to.requested());
-                format!("has found that the data does not fit {}", list(sizes))
+                format!(
+                    "has found that the data does not fit the new volume, which asks for {}",
+                    list(sizes)
+                )
             }
             "" if is(MoverFailure::Unreadable) => "cannot read a file".to_owned(),
             "" if is(MoverFailure::Differs) => "differs from the original".to_owned(),
