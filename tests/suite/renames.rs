@@ -79,7 +79,9 @@ fn a_mistyped_a_late_and_a_second_origin_are_refused_and_a_rule_can_name_one() {
     };
     let cache = old.named("cache").moving();
     by_rule(&cache.image("redis:broken")).failed();
-    site.refuse(&cache.renamed("third").objects())
+    site.applying(&cache.renamed("third").objects())
+        .run()
+        .failed()
         .says("has yet to finish its own renaming");
     site.apply(&old.renamed("cache").objects());
     site.assert_data(&CACHE[..2], &DATA[..2], &[]);
