@@ -151,7 +151,7 @@ impl Survey {
             }
             trees.meter.advance(1, 0);
         }
-        // rsync would copy a file again if its new name sorts before the old.
+        // rsync links only the names that it is given, and one that is right is not listed.
         for names in self.linked.values() {
             let Some(present) = &names.present else {
                 continue;

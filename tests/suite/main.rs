@@ -44,7 +44,6 @@ mod masking;
 mod migration;
 mod move_troubles;
 mod mover;
-mod mover_settings;
 mod moves;
 mod mutation;
 mod node_ports;

@@ -1,5 +1,8 @@
 //! `repot mover`, on folders.
 
+mod failures;
+mod settings;
+
 use std::{
     ffi::OsStr,
     fs::{self, File, Permissions},
@@ -143,6 +146,8 @@ fn every_kind_of_change_follows_and_what_is_unchanged_is_not_read() {
     ] {
         volumes.write(name, "equal");
     }
+    let small = volumes.write("cold/small", "");
+    fs::hard_link(small, volumes.from.join("z/small")).unwrap();
     volumes.write("cold/large", noise(32 * MIB));
     volumes.settle();
     volumes.warm();
@@ -159,6 +164,7 @@ fn every_kind_of_change_follows_and_what_is_unchanged_is_not_read() {
     symlink("../cold", at("x/folder")).unwrap();
     symlink("/elsewhere", at("a/symlink")).unwrap();
     fs::hard_link(at("x/y/one"), at("x/y/two")).unwrap();
+    fs::rename(at("z"), at("renamed")).unwrap();
     fs::copy(at("link"), at("a/link")).unwrap();
     fs::create_dir_all(at("a/a/a")).unwrap();
     fs::hard_link(at("link"), at("a/a/a/first")).unwrap();
@@ -168,7 +174,7 @@ fn every_kind_of_change_follows_and_what_is_unchanged_is_not_read() {
     overwrite(&at("a/b/program"), 0, b"T");
     volumes.write(";a/;a/;a", "shorter");
     volumes.write("#a/#a/#a", noise(200));
-    let inode = || volumes.to.join("link").metadata().unwrap().ino();
+    let inode = || volumes.to.join("cold/small").metadata().unwrap().ino();
     let before = inode();
 
     assert!(copied(&volumes.last()) < 4 << 20);
@@ -278,13 +284,21 @@ fn a_target_that_was_changed_or_never_verified_is_not_trusted() {
     volumes.last();
     overwrite(&volumes.to.join("a/file"), 0, b"wrong");
     volumes.last();
+
+    fs::create_dir(volumes.from.join("a/deep")).unwrap();
+    volumes.last();
+    let folder = File::open(volumes.to.join("a/deep")).unwrap();
+    let modified = folder.metadata().unwrap().modified().unwrap();
+    fs::write(volumes.to.join("a/deep/.temporary"), "").unwrap();
+    folder.set_modified(modified).unwrap();
+    volumes.last();
 }
 
 #[test]
 fn a_killed_mover_takes_its_rsync_along_and_the_next_goes_on() {
     for (signal, code) in [("TERM", 1), ("KILL", -1)] {
         let mut volumes = Volumes::new();
-        volumes.write("a/large", noise(8 * MIB));
+        volumes.write("a/large", noise(32 * MIB));
         volumes.settle();
         volumes.rsync(r#"echo $$ > "$TO/pid"; exec "$RSYNC" "$@""#);
         let warm = volumes
@@ -326,109 +340,6 @@ fn a_few_changed_blocks_cost_few_writes_and_a_new_hole_is_kept() {
 }
 
 #[test]
-fn data_beyond_the_capacity_is_refused_before_any_write_and_links_and_holes_count_once() {
-    let mut volumes = Volumes::new();
-    let file = volumes.write("file", noise(MIB));
-    fs::hard_link(file, volumes.from.join("link")).unwrap();
-    File::create(volumes.from.join("sparse"))
-        .unwrap()
-        .set_len(8 << 20)
-        .unwrap();
-    volumes.capacity = 1 << 19;
-    volumes
-        .mover("warm")
-        .run()
-        .exited(10)
-        .says("room for 512.0 KiB");
-    assert!(volumes.report().contains("holds 1.0 MiB"));
-    assert_eq!(describe(&volumes.to).len(), 1);
-    volumes.capacity = 3 << 19;
-    volumes.last();
-}
-
-#[test]
-fn a_small_file_system_is_full_only_if_the_data_does_not_fit() {
-    let volumes = Volumes::new();
-    volumes.write("a/file", noise(3 * MIB));
-    let run = |size: &str, prepare: &str| {
-        let script = format!(
-            r#"mount -t tmpfs -o size={size} none "$TO" && mkdir "$TO/a" && {prepare} && exec "$@""#
-        );
-        volumes.run_under(&["unshare", "-Urm", "sh", "-c", &script, "sh"], "last")
-    };
-    run("2m", "true").exited(10).says("room for 2.0 MiB");
-    for name in ["old", "a/file"] {
-        run("4m", &format!(r#"head -c 3M /dev/urandom > "$TO/{name}""#)).succeeded();
-    }
-    // A file that has no name takes room all the same.
-    let ballast = r#"exec 9> "$TO/x" && rm "$TO/x" && head -c 2M /dev/urandom >&9"#;
-    for prepare in [ballast, &format!(r#"{ballast} && touch "$TO/a/file""#)] {
-        run("4m", prepare)
-            .exited(10)
-            .says("No space left on device");
-    }
-}
-
-#[test]
-fn a_file_or_folder_that_cannot_be_read_fails_the_copy() {
-    let long = "n".repeat(250);
-    let deep = format!("{long}/{long}/{long}/{long}/secret");
-    for (pass, name) in [("warm", &*deep), ("last", "a/secret"), ("warm", "secret")] {
-        let volumes = Volumes::new();
-        for name in [&*deep, "a/secret", "secret/file"] {
-            volumes.write(name, "password");
-        }
-        let path = volumes.from.join(name);
-        fs::set_permissions(&path, Permissions::from_mode(0o000)).unwrap();
-        let powerless = ["setpriv", "--bounding-set=-all"];
-        let wrapper = if geteuid().is_root() {
-            &powerless[..]
-        } else {
-            &["env"]
-        };
-        volumes
-            .run_under(wrapper, pass)
-            .exited(11)
-            .omits("password");
-        assert!(volumes.report().contains("secret\""));
-        assert!(volumes.report().contains("Permission denied"));
-        fs::set_permissions(path, Permissions::from_mode(0o700)).unwrap();
-    }
-}
-
-#[test]
-fn a_wrong_copy_fails_the_verification() {
-    for (damage, what) in [
-        (
-            "echo wrong > a/file; touch -r $FROM/a/file a/file",
-            "content",
-        ),
-        ("chmod 600 a/file", "mode"),
-        ("touch a", "modification time"),
-        ("rm a/file; touch -r $FROM/a a", "presence"),
-        (
-            "cp -p a/one x; mv x a/one; touch -r $FROM/a a; touch -r $FROM .",
-            "hard links",
-        ),
-        (
-            "cp -p a/noted x; mv x a/noted; touch -r $FROM/a a; touch -r $FROM .",
-            "extended",
-        ),
-    ] {
-        for pass in ["warm", "last"] {
-            let mut volumes = Volumes::new();
-            volumes.write("a/file", "right\n");
-            set(&volumes.write("a/noted", ""), "user.note", b"1");
-            fs::hard_link(volumes.write("a/one", ""), volumes.from.join("a/two")).unwrap();
-            volumes.settle();
-            volumes.rsync(&format!(r#""$RSYNC" "$@"; cd "$TO"; {damage}"#));
-            volumes.mover(pass).run().exited(12);
-            assert!(volumes.report().contains(&format!("differs in its {what}")));
-        }
-    }
-}
-
-#[test]
 fn lost_and_found_is_data_only_if_it_holds_something() {
     let volumes = Volumes::new();
     let [source, target] = [&volumes.from, &volumes.to].map(|root| root.join("lost+found"));
@@ -464,23 +375,28 @@ fn only_a_warm_copy_is_limited_and_progress_counts_all_volumes() {
 }
 
 #[test]
-fn any_other_failure_is_reported_with_status_1() {
-    let volumes = Volumes::new();
-    volumes.mover("warm").env("PATH", "/nowhere").run().failed();
-    assert!(volumes.report().starts_with("cannot run rsync"));
-    volumes.rsync("echo out of memory >&2; exit 22");
-    volumes.mover("warm").run().failed().says("out of memory");
+fn a_folder_that_is_renamed_during_the_warm_copy_is_left_to_the_last() {
+    let mut volumes = Volumes::new();
+    for name in ["a/file", "b/file", "b/more"] {
+        volumes.write(name, name);
+    }
+    volumes.settle();
+    volumes.rsync(r#""$RSYNC" "$@"; cd "$FROM"; mv a c; mv b a; mv c b"#);
+    volumes.warm();
+    volumes.rsync(r#"exec "$RSYNC" "$@""#);
+    volumes.last();
 }
 
 #[test]
-fn volumes_that_share_a_folder_are_left_alone() {
-    let mut volumes = Volumes::new();
-    let inner = volumes.from.join("a/b");
-    fs::create_dir_all(&inner).unwrap();
-    let before = describe(&volumes.from);
-    for to in [volumes.folder.path().into(), volumes.from.clone(), inner] {
-        volumes.to = to;
-        volumes.mover("last").run().exited(13).says("overlap");
-        assert_eq!(describe(&volumes.from), before);
+fn each_side_keeps_its_selinux_label() {
+    let volumes = Volumes::new();
+    let label = |path: &Path| lsetxattr(path, "security.selinux", b"a:b:c", XattrFlags::empty());
+    // It takes CAP_SYS_ADMIN, and a kernel that does not know the label to be wrong.
+    if label(&volumes.write("file", "")).is_ok() && label(&volumes.to).is_ok() {
+        volumes.mover("last").run().succeeded();
+        let labelled = describe(&volumes.to)
+            .into_values()
+            .map(|it| it.contains("selinux"));
+        assert_eq!(labelled.collect::<Vec<_>>(), [true, false]);
     }
 }
