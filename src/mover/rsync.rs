@@ -30,7 +30,7 @@ const OPTIONS: [&str; 10] = [
     "--from0",
     "--info=progress2,flist2",
     "--no-human-readable",
-    // An empty line for each path.
+    // A blank line for each path, as a sign of life.
     "--out-format= ",
 ];
 
@@ -41,17 +41,18 @@ const ATTRIBUTES: [&str; 3] = [
     "--filter=-x system.*",
 ];
 
-/// Copies these paths, the folders above them, and all that is directly in the root.
-pub fn run(trees: &Trees, paths: Vec<PathBuf>) -> Result<()> {
+/// Copies these paths, the folders above them, and all that is directly in the root. Without
+/// a list, it copies the whole tree, onto an empty target.
+pub fn run(trees: &Trees, paths: Option<Vec<PathBuf>>) -> Result<()> {
     let failed = |error: io::Error| Failure::other(format!("cannot run rsync: {error}"));
-    let mut child = command(trees).spawn().map_err(failed)?;
+    let mut child = command(trees, paths.is_none()).spawn().map_err(failed)?;
     let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let (Some(list), Some(progress), Some(errors)) = pipes else {
         unreachable!("all three are piped");
     };
     let complaints = thread::scope(|scope| {
         // If rsync stops reading, its exit status says why.
-        scope.spawn(|| send(list, paths));
+        scope.spawn(|| send(list, paths.unwrap_or_default()));
         scope.spawn(|| follow(progress, trees.meter));
         Complaints::read(errors, trees.job.is_live)
     });
@@ -68,7 +69,7 @@ pub fn run(trees: &Trees, paths: Vec<PathBuf>) -> Result<()> {
     }
 }
 
-fn command(trees: &Trees) -> Command {
+fn command(trees: &Trees, is_whole: bool) -> Command {
     let mut command = Command::new("rsync");
     command.args(OPTIONS).args(ATTRIBUTES).env("LC_ALL", "C");
     command.args(
@@ -77,6 +78,12 @@ fn command(trees: &Trees) -> Command {
             .iter()
             .map(|name| format!("--exclude=/{name}")),
     );
+    if is_whole {
+        // rsync copies while it walks, but reads a list to its end first. And it would truncate
+        // each "whole" file, which makes ext4 write them out one by one. Where files exist, its
+        // other way would read them regardless of the bandwidth.
+        command.args(["--recursive", "--no-whole-file"]);
+    }
     if trees.job.is_live {
         command.arg("--ignore-missing-args");
     }

@@ -23,6 +23,8 @@ pub struct Survey {
     /// The size of the files to create or to mend.
     pub bytes: u64,
     allocated: u64,
+    /// Whether anything that the target holds stays.
+    is_resumed: bool,
     removals: Vec<PathBuf>,
     mends: Vec<Pair>,
     /// Paths that rsync has to create, or whose metadata it has to set.
@@ -96,6 +98,7 @@ impl Survey {
     }
 
     fn keep(&mut self, trees: &Trees, ledger: &Ledger, pair: Pair) -> Result<()> {
+        self.is_resumed |= pair.path != Path::new(ROOT);
         if pair.source.is_linked {
             let names = self.linked.entry(pair.source.inode).or_default();
             if names.present.is_some() {
@@ -162,7 +165,7 @@ impl Survey {
             }
         }
         self.listed.extend(self.touched);
-        rsync::run(trees, self.listed)
+        rsync::run(trees, self.is_resumed.then_some(self.listed))
     }
 }
 

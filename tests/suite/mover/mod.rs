@@ -115,8 +115,13 @@ fn fill_with_everything(volumes: &Volumes) {
 
 #[test]
 fn every_kind_of_file_arrives_with_or_without_a_warm_copy() {
-    for passes in [&["last"][..], &["warm", "warm", "last", "last"]] {
+    let (cold, warm) = (&["last"][..], &["warm", "warm", "last", "last"][..]);
+    for (passes, is_resumed) in [(cold, false), (warm, false), (cold, true)] {
         let mut volumes = Volumes::new();
+        if is_resumed {
+            volumes.write("first", "");
+            volumes.warm();
+        }
         fill_with_everything(&volumes);
         volumes.settle();
         let wrapper = if geteuid().is_root() {
