@@ -47,6 +47,7 @@ fn spec() -> Value {
             "conflicts": "yield",
             "prune": "enabled",
             "wave": -1,
+            "movedFrom": "Deployment/db",
             "leaderSelector": "role=master",
             "leaderCommand": "",
             "handoverCommand": "hand-over",

@@ -160,7 +160,7 @@ fn claims_that_can_grow_or_that_fit_are_not_copied_and_scaled_down_ones_are() {
         .moving(&grown.class("fast").objects())
         .run()
         .succeeded();
-    output.says("an outage: no other replica serves while its data moves and redis-0 is down");
+    output.says("an outage: no other replica serves while its data moves, which stops redis-0");
     witness.finish();
     site.assert_data(&DATA[..2], &DATA[..2], &KEPT[..2]);
     assert_eq!(site.classes(&DATA[..2]), ["fast"; 2]);

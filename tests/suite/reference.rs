@@ -109,7 +109,7 @@ fn every_field_annotation_and_variable_is_in_the_manual() {
         .map(|(_, text)| text)
         .collect();
     let variables = words(&source).filter(|it| it.len() > 6 && it.starts_with("REPOT_"));
-    assert!(fields.len() > 30 && annotations.len() == 16);
+    assert!(fields.len() > 30 && annotations.len() == 17);
     for name in fields
         .iter()
         .map(String::as_str)

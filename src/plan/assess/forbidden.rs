@@ -79,7 +79,7 @@ fn remedy(assessed: &Assessed, live: &Object, is_revert: bool) -> String {
         format!("{ANNOTATE} orphan to replace it under its running pods, or {IGNORE}")
     } else if live.is(&Kind::CLAIM) {
         format!(
-            "{ANNOTATE} orphan and repot.dev/volumes: move to copy its data, give it a new name, or {ANNOTATE} {IGNORE}"
+            "a claim is never recreated, so {ANNOTATE} orphan and repot.dev/volumes: move to copy its data, give it a new name, or {ANNOTATE} {IGNORE}"
         )
     } else if recreate::is_excluded(live) {
         format!("this kind is never recreated, so give it a new name, or {ANNOTATE} {IGNORE}")
