@@ -99,7 +99,7 @@ fn a_class_is_allowed_to_expand_or_the_claims_are_kept() {
     let old = lone_redis().claim("storageClassName", class);
     site.apply(&old.objects());
     let larger = old.size("2Gi").orphan();
-    let remedy = "let the class expand volumes, or set repot.dev/volumes: keep";
+    let remedy = "let the class expand volumes, set repot.dev/volumes: move to copy the data under strategy: orphan, or set repot.dev/volumes: keep";
     follow(
         &site,
         &larger,

@@ -112,7 +112,11 @@ fn broken_promises(history: &History) -> Vec<String> {
 
 fn marks(state: &State) -> Vec<String> {
     let mut marks = BTreeSet::new();
-    for kind in Kind::ALL {
+    // A slice has the labels of its Service, and loses them only some time after it.
+    for kind in Kind::ALL
+        .into_iter()
+        .filter(|kind| *kind != Kind::EndpointSlice)
+    {
         for object in state.all(kind) {
             let finalizers = object.items("/metadata/finalizers").iter();
             let own = keys_but_settings(object)
