@@ -38,6 +38,8 @@ fn spec() -> Value {
         "decryption": {"secretRef": secret("age")},
         "timeout": "1h",
         "strategy": "orphan",
+        "moverImage": "repot:1",
+        "moverBandwidth": "50Mi",
         "rules": [{
             "match": {"group": "apps", "kind": "StatefulSet", "namespace": "shop", "name": "db"},
             "strategy": "recreate",
