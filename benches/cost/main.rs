@@ -4,13 +4,14 @@ mod apply;
 mod controller;
 mod flux;
 mod meter;
+mod mover;
 mod workload;
 
 use anyhow::Result;
 
 type Case = (&'static str, fn() -> Result<()>);
 
-const CASES: [Case; 8] = [
+const CASES: [Case; 9] = [
     ("apply", apply::beside_others),
     ("controller", controller::one_sync),
     ("flux", flux::one_sync),
@@ -19,6 +20,7 @@ const CASES: [Case; 8] = [
     ("neighbours", || controller::many_syncs(true)),
     ("objects", apply::ten_times_the_objects),
     ("commits", apply::ten_times_the_commits),
+    ("mover", mover::beside_rsync),
 ];
 
 fn main() -> Result<()> {
