@@ -13,7 +13,7 @@ use crate::{
     plain_moves,
     renames::{CACHE, STORE},
     support::{
-        LEASES, SETS, Site,
+        CLAIMS, LEASES, SETS, Site,
         database::Database,
         managers,
         moving::{DATA, in_class},
@@ -191,6 +191,7 @@ fn plain_copy(fault: Fault, number: usize) -> bool {
     );
     site.assert_data(&["files"], &["files"], &["files-old-1"]);
     assert_eq!(site.classes(&["files"]), ["late"]);
+    assert!(!managers(&site.get(CLAIMS, "files")).contains(&"repot/claims"));
     clear_away(&site, struck.as_ref());
     struck.is_some()
 }

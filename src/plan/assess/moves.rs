@@ -64,8 +64,11 @@ pub fn claim(seen: &Observed, input: Input, assessed: &mut Assessed) -> Reading<
     let live = assessed.live.clone();
     let is_wanted = assessed.policy.volumes == Volumes::Move;
     let is_unsettled = live.as_ref().is_none_or(Object::is_terminating);
-    let has_begun =
-        (is_wanted || before.is_some() || is_unsettled) && plain::has_begun(seen, &assessed.body)?;
+    // After its swap, a claim has yet to leave its fields to its manifest.
+    let is_swapped = |live: &Object| before.is_some() && fields::has_manager(live, fields::CLAIMS);
+    let has_begun = live.as_ref().is_some_and(is_swapped)
+        || ((is_wanted || before.is_some() || is_unsettled)
+            && plain::has_begun(seen, &assessed.body)?);
     let goal = match live
         .as_ref()
         .filter(|_| is_wanted && (has_begun || !is_unsettled))
