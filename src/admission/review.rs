@@ -241,21 +241,19 @@ impl Update {
         check_argo(seen, old, new)?;
         let swaps = [swap(seen, old, &self.capture())?];
         let agenda = arrange(seen, old.namespace(), &swaps, trust, &[])?;
-        let members = agenda.journals.iter();
-        let mut members = members.filter_map(|journal| journal.member(&old.id()));
-        if new.first_rolling_ordinal() > new.ordinals().start
-            && members.any(|member| member.moves.as_ref().is_some_and(Moves::copies))
-        {
+        let journals = agenda.journals.iter();
+        let (own, members): (Vec<_>, Vec<_>) = journals
+            .filter_map(|journal| Some((journal, journal.member(&old.id())?)))
+            .unzip();
+        let mut planned = members.iter().filter_map(|member| member.moves.as_ref());
+        if new.first_rolling_ordinal() > new.ordinals().start && planned.any(Moves::copies) {
             let cause =
                 "its partition would hold claims back, and the guard does not move them later";
             let finding = Reason::ClaimCannotFollow.finding(cause);
             return Err(finding.remedy("set the partition to 0").into());
         }
-        let own = agenda
-            .journals
-            .iter()
-            .filter(|journal| journal.member(&old.id()).is_some());
-        let mut powers = all(own.map(|journal| permissions::powers(seen, journal)))?.concat();
+        let mut powers =
+            all(own.iter().map(|journal| permissions::powers(seen, journal)))?.concat();
         let policy = foreign::policy_by_cluster(seen, new, profiles)?;
         powers.extend(rolls::voucher(seen, new, &policy, profiles)?.map(|_| permissions::EXEC[0]));
         Ok(powers)
