@@ -11,11 +11,15 @@ metadata:
 rules:
   # The owner of a StatefulSet can be of any kind, and its annotations choose the strategy.
   - {apiGroups: ["*"], resources: ["*"], verbs: [get]}
-  - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch, create, update, patch, delete]}
+  - {apiGroups: [apps], resources: [statefulsets, deployments, daemonsets], verbs: [list, watch, create, update, patch, delete]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list, create, patch, delete]}
+  - {apiGroups: [apps], resources: [statefulsets/status, deployments/status, daemonsets/status], verbs: [patch]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, patch]}
   - {apiGroups: [""], resources: [pods, services, configmaps], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims/status], verbs: [patch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch, patch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [pods/eviction, pods/exec], verbs: [create]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
@@ -25,11 +29,8 @@ rules:
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [create, patch]}
   # For the preflight.
   - {apiGroups: [""], resources: [resourcequotas, replicationcontrollers], verbs: [list]}
-  - {apiGroups: [apps], resources: [daemonsets, replicasets], verbs: [list]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
-  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
   - {apiGroups: [argoproj.io], resources: [applications], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

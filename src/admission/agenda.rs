@@ -1,19 +1,21 @@
-//! The guard's work in a namespace: its captured sets, its held Services, and the Services whose
-//! selector the sets' writers own.
+//! The guard's work in a namespace: its captured workloads, what it holds for them, and the Services,
+//! budgets and policies whose selector the workloads' writers own.
 
 use std::collections::BTreeMap;
 
 use super::{
     holds::{self, is_guarded},
-    rolls,
+    progress, rolls,
 };
 use crate::{
     model::{
-        Capture, Mover, Policy, Profile, Strategy, fields,
-        guard::{self, CAPTURE, MANAGER, ROLLING},
+        Capture, Mover, Policy, Profile, Strategy, WORKLOADS, digest, fields,
+        guard::{CAPTURE, HELD, HELD_SPEC, MANAGER, MIGRATING, ROLLING},
+        json::containers,
         prelude::*,
     },
     rollout::{self, Context, Intent, Journal, classify::Forbidden, foreign, journal::Swap, terms},
+    traffic::SELECTING,
 };
 
 #[derive(Default)]
@@ -21,7 +23,7 @@ pub struct Agenda {
     pub journals: Vec<Journal>,
     /// The releases that wait for no rollout.
     pub releases: Vec<(ObjectId, Next)>,
-    /// The sets whose captures cannot be carried out, and why.
+    /// The workloads whose captures cannot be carried out, and why.
     pub blocked: Vec<(Workload, Finding)>,
 }
 
@@ -34,12 +36,19 @@ pub struct Trust<'a> {
     pub captures: &'a BTreeMap<String, Capture>,
 }
 
+/// The StatefulSets, Deployments and DaemonSets that are not being deleted.
+pub fn workloads<'a>(seen: &'a Observed, namespace: &str) -> Reading<Vec<&'a Workload>> {
+    let lists = all(WORKLOADS.map(|kind| seen.list(&kind, namespace)))?;
+    let present = lists
+        .into_iter()
+        .flatten()
+        .filter(|live| !live.is_terminating());
+    Ok(present.map(Object::as_workload).collect())
+}
+
 pub fn agenda(seen: &Observed, namespace: &str, trust: Trust, open: &[Journal]) -> Reading<Agenda> {
-    let all_sets = seen.stateful_sets(namespace)?;
-    let sets = all_sets
-        .iter()
-        .filter(|workload| !workload.is_terminating());
-    let armed: Vec<_> = sets
+    let armed: Vec<_> = workloads(seen, namespace)?
+        .into_iter()
         .filter_map(|live| {
             Some((
                 live,
@@ -93,6 +102,9 @@ pub fn swap(seen: &Observed, live: &Workload, capture: &Capture) -> Reading<Swap
         if live.replicas().unwrap_or_default() != capture.replicas {
             body["spec"]["replicas"] = live["spec"]["replicas"].clone();
         }
+        if progress::is_awaited(live) {
+            body["metadata"]["labels"][MIGRATING] = "true".into();
+        }
     });
     // An earlier capture may have made the forbidden part of this one's change.
     let fields = Forbidden::between(live, &new)
@@ -114,20 +126,13 @@ pub fn arrange(
     trust: Trust,
     open: &[Journal],
 ) -> Reading<Agenda> {
-    let sets = seen.stateful_sets(namespace)?.iter();
-    let parts = all(sets.filter(|live| !live.is_terminating()).map(|live| {
+    let parts = all(workloads(seen, namespace)?.into_iter().map(|live| {
         let swap = swaps.iter().find(|swap| swap.old.uid() == live.uid());
         Part::of(seen, live, swap, trust, open)
     }))?;
     let intents: Vec<_> = parts.iter().map(Part::intent).collect();
     let (captured, others): (Vec<_>, Vec<_>) =
         intents.iter().partition(|intent| intent.swap.is_some());
-    foreign::check_selecting(
-        seen,
-        namespace,
-        &[Kind::BUDGET, Kind::NETWORK_POLICY],
-        &captured,
-    )?;
     let pod_changes = foreign::pod_changes(seen, namespace, &[captured, others].concat(), open)?;
     let (traffic, releases) = holds::decide(seen, namespace, swaps, open, &pod_changes)?;
     let context = Context {
@@ -149,7 +154,7 @@ pub fn arrange(
     })
 }
 
-/// What the guard does about one set.
+/// What the guard does about one workload.
 struct Part<'a> {
     live: &'a Workload,
     swap: Option<&'a Swap>,
@@ -223,32 +228,29 @@ impl<'a> Part<'a> {
 
 /// A digest of what others have asked for. While it stays the same, a plan holds.
 pub fn orders(seen: &Observed, namespace: &str) -> Reading<String> {
-    let lists =
-        all([Kind::STATEFUL_SET, Kind::SERVICE, Kind::CLAIM]
-            .map(|kind| seen.list(&kind, namespace)))?;
-    let sets = lists[0].iter().map(|set| {
-        (
-            set.name(),
-            set.annotation(CAPTURE),
-            set["spec"]["template"]["metadata"]["labels"].to_string()
-                + &set.annotation(ROLLING).map_or_else(String::new, |voucher| {
-                    format!("{voucher} {}", terms::foreign_change(set.as_workload()))
-                }),
-        )
-    });
-    let held = lists[1].iter().filter_map(|service| {
-        Some((
-            service.name(),
-            Some(service.annotation(guard::HELD)?),
-            service["metadata"]["annotations"]["repot.dev/services"].to_string(),
-        ))
-    });
-    let claims = lists[2]
-        .iter()
-        .filter_map(|claim| claim.annotation(CAPTURE));
-    Ok(crate::model::digest(&(
-        sets.chain(held).collect::<Vec<_>>(),
-        claims.collect::<Vec<_>>(),
-        is_guarded(seen, namespace)?,
-    )))
+    let kinds = WORKLOADS.into_iter().chain(SELECTING).chain([Kind::CLAIM]);
+    let lists = all(kinds.map(|kind| seen.list(&kind, namespace)))?;
+    let order = |live: &Object| {
+        let template = &live["spec"]["template"];
+        let ports: Vec<_> = containers(template)
+            .map(|container| &container["ports"])
+            .collect();
+        let asked = [CAPTURE, HELD, HELD_SPEC].map(|key| live.annotation(key));
+        let roll = live
+            .annotation(ROLLING)
+            .map(|voucher| (voucher, terms::foreign_change(live.as_workload())));
+        let waiver = live.annotation("repot.dev/services");
+        (live.is_workload() || asked.iter().any(Option::is_some)).then(|| {
+            digest(&(
+                live.id(),
+                asked,
+                roll,
+                waiver,
+                &template["metadata"]["labels"],
+                ports,
+            ))
+        })
+    };
+    let orders: Vec<_> = lists.into_iter().flatten().filter_map(order).collect();
+    Ok(digest(&(orders, is_guarded(seen, namespace)?)))
 }

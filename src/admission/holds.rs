@@ -1,11 +1,16 @@
-//! Takes the Services of a guarded namespace to the selectors that their writers want.
+//! Takes the Services of a guarded namespace to the selectors and target ports that their writers want.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::{
+    covers,
+    held::Held,
+    targets::{self, retargeted},
+};
 use crate::{
     model::{
         FieldSet, Services, fields,
-        guard::{self, HELD, MANAGER, held_selector},
+        guard::{self, MANAGER, held_selector},
         labels::{includes, show},
         prelude::*,
     },
@@ -15,7 +20,8 @@ use crate::{
 
 pub const SELECTOR: [&str; 2] = ["spec", "selector"];
 
-enum ServiceAction {
+/// What becomes of a Service, a budget or a policy.
+pub enum Course {
     Stay,
     Release(Write),
     Move(Box<TrafficChange>, Vec<ObjectId>),
@@ -23,7 +29,7 @@ enum ServiceAction {
 
 type Courses = (Vec<(TrafficChange, Vec<ObjectId>)>, Vec<(ObjectId, Next)>);
 
-/// The Services that move with a rollout, and the releases of those that wait for none.
+/// The Services, budgets and policies that move with a rollout, and the releases of those that wait for none.
 pub fn decide(
     seen: &Observed,
     namespace: &str,
@@ -31,19 +37,27 @@ pub fn decide(
     open: &[Journal],
     pod_changes: &[PodChange],
 ) -> Reading<Courses> {
-    let all_services = seen.services(namespace)?;
-    let services = all_services
-        .iter()
-        .filter(|service| !service.is_terminating());
+    let lists = all(traffic::SELECTING.map(|kind| seen.list(&kind, namespace)))?;
+    let objects = lists
+        .into_iter()
+        .flatten()
+        .filter(|live| !live.is_terminating());
+    let courses = all(objects.map(|live| {
+        if live.is(&Kind::SERVICE) {
+            course(seen, live.as_service(), swaps, open, pod_changes)
+        } else {
+            covers::course(seen, live, swaps, open, pod_changes)
+        }
+    }))?;
     let (mut changes, mut releases) = (Vec::new(), Vec::new());
-    for action in all(services.map(|live| action(seen, live, swaps, open, pod_changes)))? {
-        match action {
-            ServiceAction::Stay => {}
-            ServiceAction::Release(write) => releases.push((
+    for course in courses {
+        match course {
+            Course::Stay => {}
+            Course::Release(write) => releases.push((
                 write.target.id(),
                 Next::write(write, "release its selector"),
             )),
-            ServiceAction::Move(change, awaited) => changes.push((*change, awaited)),
+            Course::Move(change, awaited) => changes.push((*change, awaited)),
         }
     }
     Ok((changes, releases))
@@ -54,59 +68,134 @@ pub fn is_moving(service: &Service) -> bool {
     FieldSet::applied_by(service, MANAGER).holds(&["metadata", "labels", FORM])
 }
 
-fn action(
+/// A selector and target ports that a Service may be meant to get.
+struct Goal {
+    selector: Labels,
+    /// `None` leaves them as they are.
+    targets: Option<Vec<Value>>,
+}
+
+/// The goals in the order of preference: what its writer has asked for, where it was going, what
+/// it has, and what its writer would ask for next.
+fn goals(
+    live: &Service,
+    captured: &[&Swap],
+    open: &[Journal],
+    pod_changes: &[PodChange],
+) -> Vec<Goal> {
+    let mut moves = open.iter().flat_map(|journal| &journal.services);
+    let previous = moves.find(|service| service.uid == live.uid() && is_moving(live));
+    let previous = previous.map(|service| service.last.as_service());
+    let writers = fields::owners(live, &SELECTOR);
+    let of_its_writer = captured.iter().find(|swap| {
+        let theirs = fields::owners(&swap.new, &SELECTOR);
+        theirs.iter().any(|writer| writers.contains(writer))
+    });
+    let selectors = [
+        held_selector(live),
+        previous.map(Service::selector),
+        Some(live.selector()),
+        of_its_writer.and_then(|swap| translation(live, swap, pod_changes)),
+    ];
+    let asked = Held::of(live).map(|held| held.spec["ports"].items().to_vec());
+    let asked = asked.or(previous.map(|last| last.ports().to_vec()));
+    let is_new = |targets: &Vec<Value>| is_moving(live) || retargeted(live, targets) != live.0;
+    let asked = asked.filter(|targets| !targets.is_empty() && is_new(targets));
+    let pod = of_its_writer.and_then(|swap| {
+        pod_changes
+            .iter()
+            .find(|pod| pod.owner == Some(swap.old.id()))
+    });
+    let translated = pod
+        .and_then(|pod| targets::translation(live, pod))
+        .filter(is_new);
+    // No workload is replaced past the targets that were sent for it.
+    let targets = match asked {
+        Some(_) if !captured.is_empty() => vec![asked],
+        Some(_) => vec![asked, None],
+        None => [None].into_iter().chain(translated.map(Some)).collect(),
+    };
+    let goals = selectors.into_iter().flatten().flat_map(|selector| {
+        targets.iter().cloned().map(move |targets| Goal {
+            selector: selector.clone(),
+            targets,
+        })
+    });
+    goals.collect()
+}
+
+impl Goal {
+    /// A manifest of the Service that has nothing but this, and what it makes of the Service.
+    fn forms(&self, live: &Service) -> (Object, Object) {
+        let next = retargeted(live, self.targets.as_deref().unwrap_or_default());
+        let mut body = live.stub();
+        body["metadata"].forget("uid");
+        body["spec"]["selector"] = json!(self.selector);
+        if self.targets.is_some() {
+            body["spec"]["ports"] = targets::targets(next.as_service().ports()).into();
+        }
+        let next = next.edit(|body| body["spec"]["selector"] = json!(self.selector));
+        (Object::new(body), next)
+    }
+}
+
+fn course(
     seen: &Observed,
     live: &Service,
     swaps: &[Swap],
     open: &[Journal],
     pod_changes: &[PodChange],
-) -> Reading<ServiceAction> {
-    let (present, held) = (live.selector(), held_selector(live));
+) -> Reading<Course> {
+    let (present, held) = (live.selector(), Held::of(live));
     let served = || pod_changes.iter().filter(|pod| was_selected(pod, &present));
     let is_served = |swap: &&Swap| served().any(|pod| pod.owner == Some(swap.old.id()));
     let captured: Vec<_> = swaps.iter().filter(is_served).collect();
-    if held.is_none() && captured.is_empty() && !is_moving(live) {
-        return Ok(ServiceAction::Stay);
+    if held.is_none() && held_selector(live).is_none() && captured.is_empty() && !is_moving(live) {
+        return Ok(Course::Stay);
     }
     let is_waived = foreign::policy_by_cluster(seen, live, &[])?.services == Services::Immediate
         || served().any(|pod| pod.waived)
         || (captured.is_empty() && !is_guarded(seen, live.namespace())?);
-    let mut moves = open.iter().flat_map(|journal| &journal.services);
-    let previous = moves.find(|service| service.uid == live.uid() && is_moving(live));
-    let previous = previous.map(|service| service.last.as_service().selector());
-    let translated = translation(live, &captured, pod_changes);
-    let candidates = [held, previous, Some(present.clone()), translated];
-    let pods = seen.pods(live.namespace())?;
-    let mut refusal = None;
-    for wanted in candidates.into_iter().flatten() {
-        let last = selecting(live, &wanted);
-        let next = live.edit(|body| body["spec"]["selector"] = json!(wanted));
+    let targets_are_due = held.map_or(Ok(true), |held| targets::are_due(seen, live, &held))?;
+    let (pods, mut refusal) = (seen.pods(live.namespace())?, None);
+    for goal in goals(live, &captured, open, pod_changes) {
+        let (last, next) = goal.forms(live);
         let subject = Subject {
             live,
             change: Some((&last, &next)),
             is_waived,
         };
-        let is_endpoint = |pod: &Pod| pod.is_ready() && includes(&pod.labels(), &wanted);
-        let is_harmless = wanted == present || is_waived || !served().any(|pod| pod.name.is_some());
+        let is_endpoint = |pod: &Pod| pod.is_ready() && includes(&pod.labels(), &goal.selector);
+        let keeps_pods = goal.selector == present
+            || !served().any(|pod| pod.name.is_some())
+            || pods.iter().any(is_endpoint);
+        let is_due = is_waived || (keeps_pods && (goal.targets.is_none() || targets_are_due));
         match traffic::route(&subject, pod_changes) {
             Err(finding) => refusal = refusal.or(Some(finding)),
-            Ok(Some((mut change, awaited))) if wanted != present => {
-                // Its ports stay in the hands of its writer.
-                change.first = change.first.edit(|body| body["spec"].forget("ports"));
-                let change = Box::new(TrafficChange::Service(change));
-                return Ok(ServiceAction::Move(change, awaited));
+            Ok(Some((mut change, awaited))) if next != live.0 => {
+                // All else about its ports stays in the hands of its writer.
+                change.first = change.first.edit(|body| match goal.targets {
+                    Some(_) => {
+                        body["spec"]["ports"] =
+                            targets::targets(body["spec"]["ports"].items()).into();
+                    }
+                    None => body["spec"].forget("ports"),
+                });
+                return Ok(Course::Move(
+                    Box::new(TrafficChange::Service(change)),
+                    awaited,
+                ));
             }
-            Ok(_) if wanted == present && !is_moving(live) => return Ok(ServiceAction::Stay),
-            Ok(_) if is_harmless || pods.iter().any(is_endpoint) => {
-                let write = Write::apply(&last, Some(live), MANAGER);
-                return Ok(ServiceAction::Release(write));
+            Ok(_) if next == live.0 && !is_moving(live) => return Ok(Course::Stay),
+            Ok(_) if is_due => {
+                return Ok(Course::Release(Write::apply(&last, Some(live), MANAGER)));
             }
             Ok(_) => {}
         }
     }
     match refusal {
         Some(refusal) if !captured.is_empty() => Err(refusal.on(live.id()).into()),
-        _ => Ok(ServiceAction::Stay),
+        _ => Ok(Course::Stay),
     }
 }
 
@@ -115,22 +204,9 @@ fn was_selected(pod: &PodChange, selector: &Labels) -> bool {
     !selector.is_empty() && before.is_some_and(|state| includes(&state.labels, selector))
 }
 
-/// A manifest of the Service that has nothing but this selector.
-fn selecting(live: &Service, selector: &Labels) -> Object {
-    let mut body = live.stub();
-    body["metadata"].forget("uid");
-    body["spec"]["selector"] = json!(selector);
-    Object::new(body)
-}
-
 /// A selector for the same pods under their new labels, for a Service whose writer may never get past the set.
-fn translation(live: &Service, captured: &[&Swap], pod_changes: &[PodChange]) -> Option<Labels> {
-    let (present, writers) = (live.selector(), fields::owners(live, &SELECTOR));
-    let swap = captured.iter().find(|swap| {
-        fields::owners(&swap.new, &SELECTOR)
-            .iter()
-            .any(|writer| writers.contains(writer))
-    })?;
+fn translation(live: &Service, swap: &Swap, pod_changes: &[PodChange]) -> Option<Labels> {
+    let present = live.selector();
     let (served, others): (Vec<_>, Vec<_>) = pod_changes.iter().partition(|pod| {
         pod.before
             .as_ref()
@@ -150,7 +226,7 @@ fn translation(live: &Service, captured: &[&Swap], pod_changes: &[PodChange]) ->
     .then_some(shared)
 }
 
-fn selector_of(swap: &Swap) -> &serde_json::Value {
+fn selector_of(swap: &Swap) -> &Value {
     &swap.new["spec"]["selector"]["matchLabels"]
 }
 
@@ -161,66 +237,6 @@ pub fn explain(held: &Labels) -> Finding {
             show(held)
         ))
         .remedy("to apply that now, annotate it with repot.dev/services=immediate")
-}
-
-/// Gives each Service's fields back to its writer, whose next apply would conflict with the guard, and
-/// drops the holds that have come true.
-pub fn tidy(
-    seen: &Observed,
-    namespace: &str,
-    journals: &[Journal],
-) -> Reading<Vec<(ObjectId, Next)>> {
-    let tidy = |live: &Service| {
-        // A journal knows a released Service by the fields that the guard has in it.
-        if !is_moving(live)
-            && journals
-                .iter()
-                .flat_map(|journal| &journal.services)
-                .any(|service| service.uid == live.uid())
-        {
-            return None;
-        }
-        let mut patch = json!({});
-        let ours = FieldSet::applied_by(live, MANAGER);
-        let kept = ours.clone().without(&["spec"]);
-        if kept != ours {
-            let others = fields::entries(live).iter().filter(|entry| {
-                entry["manager"] != MANAGER && FieldSet::of(entry).holds(&["spec"])
-            });
-            let writer = others.max_by_key(|entry| {
-                (
-                    FieldSet::of(entry).holds(&["spec", "ports"]),
-                    entry["time"].text(),
-                )
-            });
-            let entries = fields::entries(live)
-                .iter()
-                .filter_map(|entry| match entry {
-                    _ if entry["manager"] == MANAGER => fields::with_set(entry, &kept),
-                    _ if Some(entry) == writer => {
-                        fields::with_set(entry, &FieldSet::of(entry).union(ours.minus(&kept)))
-                    }
-                    _ => Some(entry.clone()),
-                });
-            patch["metadata"]["managedFields"] = fields::for_patch(&entries.collect::<Vec<_>>());
-        }
-        if !is_moving(live)
-            && live.annotation(HELD).is_some()
-            && held_selector(live).is_none_or(|held| held == live.selector())
-        {
-            patch["metadata"]["annotations"] = json!({HELD: null});
-        }
-        (patch != json!({})).then(|| {
-            (
-                live.id(),
-                Next::write(
-                    Write::patch_unchanged(live, patch),
-                    "give its selector back to its writer",
-                ),
-            )
-        })
-    };
-    Ok(seen.services(namespace)?.iter().filter_map(tidy).collect())
 }
 
 pub fn is_guarded(seen: &Observed, namespace: &str) -> Reading<bool> {

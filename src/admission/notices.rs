@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::holds::{self, is_guarded};
+use super::{
+    held::Held,
+    holds::{self, is_guarded},
+};
 use crate::{
     model::{
         Notice, NoticeKind,
@@ -10,6 +13,7 @@ use crate::{
         prelude::*,
     },
     rollout::{Journal, foreign},
+    traffic::SELECTING,
 };
 
 /// All that is true of a namespace now, by key. `blocked` and `waits` come from its plan and its journals.
@@ -53,10 +57,11 @@ pub fn notices(
     for (set, why) in blocked {
         subjects.push((NoticeKind::Blocked, set, why.clone()));
     }
-    for service in seen.services(namespace)? {
-        if let Some(held) = guard::held_selector(service) {
-            subjects.push((NoticeKind::Held, service, holds::explain(&held)));
-        }
+    let lists = all(SELECTING.map(|kind| seen.list(&kind, namespace)))?;
+    for live in lists.into_iter().flatten() {
+        let of_selector = guard::held_selector(live).map(|held| holds::explain(&held));
+        let finding = of_selector.or(Held::of(live).map(|_| Held::explain(live)));
+        subjects.extend(finding.map(|finding| (NoticeKind::Held, live, finding)));
     }
     let mut notices = all(subjects.into_iter().map(|(kind, object, finding)| {
         let owner = foreign::owner(seen, object)?;
@@ -66,7 +71,7 @@ pub fn notices(
     let refusals = earlier.filter(|notice| notice.kind == NoticeKind::Refused);
     let refusals = all(refusals.map(|notice| Ok(still_holds(seen, &notice)?.then_some(notice))))?;
     notices.extend(refusals.into_iter().flatten());
-    let keyed = |notice: Notice| (Notice::key(notice.kind, &notice.object.name), notice);
+    let keyed = |notice: Notice| (Notice::key(notice.kind, &notice.object), notice);
     Ok(notices.into_iter().map(keyed).collect())
 }
 
@@ -75,7 +80,12 @@ fn still_holds(seen: &Observed, refusal: &Notice) -> Reading<bool> {
     let Some(set) = set.filter(|set| set.uid() == refusal.uid) else {
         return Ok(false);
     };
+    let now = seen.now()?;
+    let is_recent = refusal
+        .attempts
+        .as_ref()
+        .is_some_and(|attempts| attempts.is_recent(now));
     Ok(set.annotation(CAPTURE).is_none()
-        && refusal.owner == foreign::owner(seen, set)?.map(guard::Owner::of)
+        && (is_recent || refusal.owner == foreign::owner(seen, set)?.map(guard::Owner::of))
         && is_guarded(seen, set.namespace())?)
 }

@@ -9,7 +9,7 @@ use super::{
     agenda::{Trust, arrange, swap},
     claims,
     holds::SELECTOR,
-    rolls,
+    progress, rolls,
 };
 use crate::{
     model::{
@@ -17,9 +17,10 @@ use crate::{
         annotations::{self, MOVED_FROM},
         digest,
         fields::{self, SCRATCH},
-        guard::{CAPTURE, MANAGER},
+        guard::{CAPTURE, MANAGER, SERVICE_ACCOUNTS},
         prelude::*,
     },
+    ownership::managers::may_be_an_operator,
     rollout::{
         classify::Forbidden,
         foreign, journal,
@@ -36,6 +37,7 @@ pub struct Update {
     pub new: Object,
     /// The field manager, if the request names one or has changed anything.
     pub manager: Option<String>,
+    pub user: String,
 }
 
 pub enum Response {
@@ -52,8 +54,11 @@ pub enum UpdateKind {
     Forbidden(Forbidden, Policy, Option<Object>),
 }
 
-fn retry() -> Response {
-    let cause = "repot is replacing this StatefulSet under its pods";
+fn retry(workload: &Object) -> Response {
+    let cause = format!(
+        "repot is replacing this {} under its pods",
+        workload.kind().name
+    );
     let remedy = "try again in a moment";
     Response::Deny(Reason::MigrationOpen.finding(cause).remedy(remedy))
 }
@@ -80,14 +85,14 @@ pub fn creation(seen: &Observed, set: &Workload) -> Reading<Response> {
         ));
     }
     Ok(if !set.name().is_empty() && is_being_replaced(seen, set)? {
-        retry()
+        retry(set)
     } else {
         Response::Pass
     })
 }
 
 impl Update {
-    pub fn new(old: Object, new: Object, named: &str) -> Self {
+    pub fn new(old: Object, new: Object, named: &str, user: &str) -> Self {
         let touched = fields::entries(&new)
             .iter()
             .filter(|entry| !fields::entries(&old).contains(entry))
@@ -96,19 +101,34 @@ impl Update {
             .filter(|name| !name.is_empty())
             .or(touched.map(|entry| entry["manager"].text()))
             .map(str::to_owned);
-        Self { old, new, manager }
+        Self {
+            old,
+            new,
+            manager,
+            user: user.to_owned(),
+        }
     }
 
     /// Whether it comes from whoever wrote the selector, or a claim's access modes, and so stands for all that they asked before.
     pub fn is_by_writer(&self) -> bool {
-        let field = if self.old.is(&Kind::CLAIM) {
-            ["spec", "accessModes"]
-        } else {
-            SELECTOR
+        let field = match self.old.group_kind().1 {
+            "PersistentVolumeClaim" => ["spec", "accessModes"],
+            "NetworkPolicy" => ["spec", "podSelector"],
+            _ => SELECTOR,
         };
         self.manager
             .as_deref()
             .is_some_and(|manager| fields::owners(&self.old, &field).contains(&manager))
+    }
+
+    /// The user, if it is an operator and neither a person nor a tool that deploys.
+    pub fn operator(&self) -> Option<String> {
+        let is_account = self.user.starts_with(SERVICE_ACCOUNTS);
+        let is_operator = match self.old.controller() {
+            Some(_) => is_account || self.is_by_writer(),
+            None => is_account && self.manager.as_deref().is_some_and(may_be_an_operator),
+        };
+        is_operator.then(|| self.user.clone())
     }
 
     /// Leaves out the annotations, in which some operators keep the object's last version.
@@ -120,20 +140,29 @@ impl Update {
         Capture {
             set: fields::with_owners(&self.new),
             replicas: self.old.as_workload().replicas().unwrap_or_default(),
+            operator: self.operator(),
         }
     }
 
     /// The live set with the capture's digest. Its writer sees that nothing has changed yet.
     pub fn captured(&self) -> Response {
+        // The guard's own write to the status is no conflict.
+        let based_on = if progress::is_capturing(&self.old) {
+            &self.old
+        } else {
+            &self.new
+        };
         let admitted = self
             .old
             .annotated(CAPTURE, Some(&self.digest()))
-            .edit(|body| body["metadata"]["resourceVersion"] = self.new.resource_version().into());
-        let cause = if self.old.is(&Kind::CLAIM) {
-            "Kubernetes forbids this update, so repot will copy the claim's data, and stop its pods for the last of it"
-        } else {
-            "Kubernetes forbids this update, so repot will replace the StatefulSet under its running pods"
+            .edit(|body| body["metadata"]["resourceVersion"] = based_on.resource_version().into());
+        let deed = match self.old.group_kind().1 {
+            "PersistentVolumeClaim" => {
+                "copy the claim's data, and stop its pods for the last of it".to_owned()
+            }
+            kind => format!("replace the {kind} under its running pods"),
         };
+        let cause = format!("Kubernetes forbids this update, so repot will {deed}");
         let remedy = format!("`repot status -n {}` follows it", self.old.namespace());
         Response::Admit(
             admitted,
@@ -182,7 +211,7 @@ impl Update {
         if new.is(&Kind::CLAIM) {
             return self.of_claim(seen);
         }
-        if old["spec"] == new["spec"] || !new.is(&Kind::STATEFUL_SET) {
+        if old["spec"] == new["spec"] {
             return Ok(UpdateKind::Allowed);
         }
         if old.annotation(CAPTURE) == Some(&self.digest()) && !old.is_terminating() {
@@ -192,7 +221,7 @@ impl Update {
         if (old.is_terminating() || fields::has_manager(old, SCRATCH))
             && is_being_replaced(seen, old.as_workload())?
         {
-            return Ok(UpdateKind::Answered(retry()));
+            return Ok(UpdateKind::Answered(retry(old)));
         }
         let rest = |set: &Workload| {
             set.edit(|body| {
@@ -200,9 +229,10 @@ impl Update {
                 body["spec"].forget("replicas");
             })
         };
-        let Some(forbidden) =
-            Forbidden::between(&rest(old.as_workload()), &rest(new.as_workload()))
-        else {
+        let may_be_forbidden =
+            new.is(&Kind::STATEFUL_SET) || old["spec"]["selector"] != new["spec"]["selector"];
+        let differences = Forbidden::between(&rest(old.as_workload()), &rest(new.as_workload()));
+        let Some(forbidden) = differences.filter(|_| may_be_forbidden) else {
             return Ok(UpdateKind::Allowed);
         };
         let unconditional = new.edit(|body| body["metadata"].forget("resourceVersion"));

@@ -1,12 +1,13 @@
 //! What the guard answers to an update of a Service.
 
 use super::{
+    agenda::workloads,
     holds::{self, is_moving},
     review::{Response, Update},
 };
 use crate::{
     model::{
-        Services, fields,
+        Services, WORKLOADS, fields,
         guard::{HELD, MANAGER},
         labels::includes,
         prelude::*,
@@ -15,8 +16,15 @@ use crate::{
     traffic::{FORM, IDENTITY},
 };
 
+/// The pods of each kind of workload have one of these labels.
+const REPLICAS: [&str; 2] = ["controller-revision-hash", "pod-template-hash"];
+
 impl Update {
     pub fn of_service(&self, seen: &Observed) -> Reading<Response> {
+        self.with_targets(seen, self.of_selector(seen)?)
+    }
+
+    fn of_selector(&self, seen: &Observed) -> Reading<Response> {
         let (old, new) = (self.old.as_service(), self.new.as_service());
         let is_changed = old.selector() != new.selector();
         let holding = || {
@@ -71,21 +79,20 @@ impl Update {
             return Ok(false);
         }
         // Asked together, since the webhook has a deadline.
-        all([Kind::POD, Kind::STATEFUL_SET].map(|kind| seen.list(&kind, namespace)))?;
-        let (pods, sets) = (seen.pods(namespace)?, seen.stateful_sets(namespace)?);
+        all((WORKLOADS.iter().chain([&Kind::POD])).map(|kind| seen.list(kind, namespace)))?;
+        let (pods, workloads) = (seen.pods(namespace)?, workloads(seen, namespace)?);
         let has_other_pods = pods
             .iter()
             .any(|pod| pod.is_ready() && includes(&pod.labels(), &new));
         let lost = pods.iter().filter(|pod| {
             let labels = pod.labels();
-            pod.is_active()
-                && labels.contains_key(IDENTITY[1])
-                && includes(&labels, &old)
-                && !includes(&labels, &new)
+            pod.is_active() && includes(&labels, &old) && !includes(&labels, &new)
         });
         let verdicts = all(lost.map(|pod| {
-            let Some(set) = sets.iter().find(|set| pod.is_controlled_by(set)) else {
-                return Ok(!has_other_pods);
+            let Some(set) = workloads.iter().find(|set| set.runs(pod)) else {
+                // Its workload may be absent for its replacement.
+                let is_a_replica = REPLICAS.iter().any(|key| !pod.label(key).is_empty());
+                return Ok(is_a_replica && !has_other_pods);
             };
             let successor = pod
                 .labels()

@@ -85,6 +85,11 @@ pub enum Command {
     /// Show the same in a read-only page, with a timeline of each migration
     #[command(after_help = "Example:\n  repot ui -n shop")]
     Ui(UiArgs),
+    /// Print, as a profile, where a custom resource's values are inferred to go in its StatefulSets
+    #[command(
+        after_help = "Example:\n  repot profile postgresql/orders -n shop > profiles/postgresql.yaml"
+    )]
+    Profile(ProfileArgs),
     /// Have a GitSync fetch and apply now, and wait for the verdict
     #[command(after_help = "Example:\n  repot reconcile shop -n shop")]
     Reconcile(ReconcileArgs),
@@ -322,6 +327,21 @@ pub struct StatusArgs {
 pub enum StatusFormat {
     Table,
     Json,
+}
+
+#[derive(Args)]
+pub struct ProfileArgs {
+    /// A custom resource. Where two groups have the kind, write KIND.GROUP/NAME
+    #[arg(value_name = "KIND/NAME", value_parser = kind_and_name)]
+    pub resource: (String, String),
+}
+
+fn kind_and_name(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('/');
+    let parts =
+        parts.filter(|(kind, name)| !kind.is_empty() && !name.is_empty() && !name.contains('/'));
+    let (kind, name) = parts.ok_or("use a kind and a name, such as postgresql/orders")?;
+    Ok((kind.to_owned(), name.to_owned()))
 }
 
 #[derive(Args)]

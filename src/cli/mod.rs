@@ -11,6 +11,7 @@ mod output;
 mod own_pod;
 mod plan;
 mod process;
+mod profile;
 mod render;
 mod spec;
 mod status;
@@ -98,6 +99,7 @@ async fn dispatch(
 ) -> anyhow::Result<Exit> {
     match command {
         Command::Plan(given) => plan::run(*given, &cluster, output).await,
+        Command::Profile(given) => profile::run(&given, &cluster, output).await,
         Command::Ui(given) => ui::run(&given, &cluster, output).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -106,7 +108,7 @@ async fn dispatch(
         }
         Command::Render(given) => render::run(&given, cluster.namespace.as_deref(), output).await,
         Command::Manifests(given) => render::manifests(given, cluster.namespace, output),
-        Command::Apply(given) => apply::run(given, &cluster, output).await,
+        Command::Apply(given) => Box::pin(apply::run(given, &cluster, output)).await,
         Command::Sync(given) => Box::pin(sync::run(*given, &cluster, output)).await,
         Command::Controller(given) => controller::run(given, &cluster, output).await,
         Command::Guard(given) => guard::run(given, &cluster, output).await,

@@ -2,11 +2,16 @@
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
+use kube::core::Expression;
 use serde_json::{Value, json};
 
 use super::{args, flags::ClusterFlags, output::Output, process::Exit};
 use crate::{
-    cluster::Cluster, controller::overview::Overview, http::page, model::prelude::*, state::Store,
+    cluster::{Cluster, Depth, Trouble},
+    controller::overview::Overview,
+    http::page,
+    model::{Listing, Timeline, guard, prelude::*},
+    state::Store,
 };
 
 pub async fn run(arguments: &args::UiArgs, flags: &ClusterFlags, output: &Output) -> Result<Exit> {
@@ -52,7 +57,27 @@ async fn data(cluster: &Cluster, namespace: &str, chosen: &str) -> Result<Value,
             ))),
         }
     }
+    match guard_timelines(cluster, namespace).await {
+        Ok(timelines) => data["guardTimelines"] = json!(timelines),
+        Err(trouble) => overview.gaps.push(Reason::NotVerified.finding(format!(
+            "the guard's migrations are not shown: {}",
+            Finding::from(trouble)
+        ))),
+    }
     data["problems"] = overview.gaps.iter().map(Finding::brief).collect();
     data["now"] = Timestamp::now().as_millisecond().into();
     Ok(data)
+}
+
+async fn guard_timelines(cluster: &Cluster, namespace: &str) -> Result<Vec<Timeline>, Trouble> {
+    let listing = Listing {
+        kind: Kind::CONFIG_MAP,
+        namespace: namespace.to_owned(),
+        selector: Expression::Exists(guard::TIMELINES.to_owned()).into(),
+    };
+    let stored = cluster.list(&listing, Depth::Whole).await??;
+    Ok(stored
+        .iter()
+        .flat_map(|one| guard::history(one).timelines)
+        .collect())
 }

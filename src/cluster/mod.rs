@@ -140,26 +140,56 @@ impl Cluster {
             .send("/version", &Call::read(transport::JSON))
             .await??
             .body;
+        let mut apis = Vec::new();
+        for (name, resources) in self.api_versions().await? {
+            let kind =
+                |resource: &Value| format!("{name}/{}", resource["responseKind"]["kind"].text());
+            apis.push(name.clone());
+            apis.extend(resources.items().iter().map(kind));
+        }
+        Ok((version["gitVersion"].text().to_owned(), apis))
+    }
+
+    /// The kinds that kubectl would take a word for, such as `pg` or `clusters.example.com`, each in its preferred version.
+    pub async fn kinds_called(&self, word: &str) -> Result<Vec<Kind>, Trouble> {
+        let (word, group) = word.split_once('.').unwrap_or((word, ""));
+        let is_called_so = |resource: &&Value| {
+            let names = [&resource["resource"], &resource["responseKind"]["kind"]];
+            let mut names = names.into_iter().chain(resource["shortNames"].items());
+            names.any(|name| name.text().eq_ignore_ascii_case(word))
+        };
+        let mut kinds = Vec::<Kind>::new();
+        for (api_version, resources) in self.api_versions().await? {
+            for resource in resources.items().iter().filter(is_called_so) {
+                let kind = Kind {
+                    api_version: api_version.clone().into(),
+                    name: resource["responseKind"]["kind"].text().to_owned().into(),
+                };
+                let is_new = kinds.iter().all(|known| known.group() != kind.group());
+                kinds.extend((is_new && ["", kind.group()].contains(&group)).then_some(kind));
+            }
+        }
+        Ok(kinds)
+    }
+
+    /// Each with its resources. Of a group's, the preferred one comes first.
+    async fn api_versions(&self) -> Result<Vec<(String, Value)>, Trouble> {
         let call =
             Call::read("application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList");
-        let mut apis = Vec::new();
+        let mut versions = Vec::new();
         for root in ["/api", "/apis"] {
             for group in self.transport.send(root, &call).await??.body["items"].items() {
                 for version in group["versions"].items() {
-                    let name = format!(
-                        "{}/{}",
-                        group["metadata"]["name"].text(),
-                        version["version"].text()
-                    );
-                    let name = name.trim_start_matches('/');
-                    apis.push(name.to_owned());
-                    apis.extend(version["resources"].items().iter().map(|resource| {
-                        format!("{name}/{}", resource["responseKind"]["kind"].text())
-                    }));
+                    let (group, number) =
+                        (group["metadata"]["name"].text(), version["version"].text());
+                    let name = format!("{group}/{number}")
+                        .trim_start_matches('/')
+                        .to_owned();
+                    versions.push((name, version["resources"].clone()));
                 }
             }
         }
-        Ok((version["gitVersion"].text().to_owned(), apis))
+        Ok(versions)
     }
 
     /// Makes the next request for each kind ask again which kinds there are.

@@ -42,6 +42,19 @@ pub async fn store(
     Ok(())
 }
 
+fn read(secret: &Object) -> Option<Capture> {
+    serde_json::from_slice(&STANDARD.decode(secret["data"][KEY].text()).ok()?).ok()
+}
+
+pub async fn find(cluster: &Cluster, home: &str, digest: &str) -> Result<Option<Capture>, Trouble> {
+    let target = Kind::SECRET.at(home, &format!("{PREFIX}{digest}"));
+    Ok(cluster
+        .get(&target, Depth::Whole)
+        .await??
+        .as_ref()
+        .and_then(read))
+}
+
 /// The captures of a namespace by their digests, less those that no set has come to carry, which are deleted.
 pub async fn load(
     cluster: &Cluster,
@@ -55,11 +68,7 @@ pub async fn load(
     };
     let mut captures = BTreeMap::new();
     for secret in cluster.list(&listing, Depth::Whole).await?? {
-        let Ok(capture) = serde_json::from_slice::<Capture>(
-            &STANDARD
-                .decode(secret["data"][KEY].text())
-                .unwrap_or_default(),
-        ) else {
+        let Some(capture) = read(&secret) else {
             continue;
         };
         let digest = secret.name().trim_start_matches(PREFIX);

@@ -12,9 +12,10 @@ use serde_json::{Value, json};
 
 use super::{Guard, review};
 use crate::{
+    admission::progress::CONDITION,
     cluster::{Depth, Trouble},
     model::{
-        guard::{LABEL, MANAGER},
+        guard::{CAPTURE, LABEL, MANAGER, MIGRATING, ROLLING},
         prelude::*,
     },
     source::random_token,
@@ -23,6 +24,24 @@ use crate::{
 /// No claim has to wait for the guard before it gets a volume.
 const CONCERNS_THE_GUARD: &str =
     "request.kind.kind != 'PersistentVolumeClaim' || has(oldObject.spec.volumeName)";
+
+/// Nor has a controller to wait for it, unless its object is being migrated.
+fn of_a_migration() -> String {
+    let has = |map: &str, key: &str| {
+        format!("has(oldObject.metadata.{map}) && '{key}' in oldObject.metadata.{map}")
+    };
+    let tests = [
+        "!has(request.subResource) || request.subResource != 'status'".to_owned(),
+        has("labels", MIGRATING),
+        has("annotations", CAPTURE),
+        has("annotations", ROLLING),
+        format!(
+            "has(oldObject.status.conditions) && oldObject.status.conditions.exists(it, it.type == '{CONDITION}')"
+        ),
+    ];
+    tests.join(" || ")
+}
+
 const SERVICE: &str = "repot-guard";
 const KEY: &str = "identity.v1";
 /// For clocks that are behind this one.
@@ -45,6 +64,32 @@ pub struct Certificate {
 
 fn failed(error: impl std::fmt::Display) -> Trouble {
     Trouble::Passing(Reason::LocalFailure.finding(format!("cannot issue a certificate: {error}")))
+}
+
+/// The requests that it reviews.
+fn rules() -> Value {
+    let rules: [(&str, &[&str], &[&str]); 6] = [
+        ("apps", &["statefulsets"], &["CREATE", "UPDATE", "DELETE"]),
+        (
+            "apps",
+            &["deployments", "daemonsets"],
+            &["CREATE", "UPDATE"],
+        ),
+        (
+            "apps",
+            &[
+                "statefulsets/status",
+                "deployments/status",
+                "daemonsets/status",
+            ],
+            &["UPDATE"],
+        ),
+        ("", &["services", "persistentvolumeclaims"], &["UPDATE"]),
+        ("policy", &["poddisruptionbudgets"], &["UPDATE"]),
+        ("networking.k8s.io", &["networkpolicies"], &["UPDATE"]),
+    ];
+    let rule = |(group, resources, operations)| json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": resources, "operations": operations});
+    rules.into_iter().map(rule).collect()
 }
 
 impl Certificate {
@@ -137,14 +182,6 @@ impl Guard {
         if !self.scope.is_empty() {
             namespaces["kubernetes.io/metadata.name"] = self.scope.as_str().into();
         }
-        let rule = |group: &str, resource: &str, operations: &[&str]| {
-            json!({
-                "apiGroups": [group],
-                "apiVersions": ["v1"],
-                "resources": [resource],
-                "operations": operations,
-            })
-        };
         let home = self
             .cluster
             .get(&Kind::NAMESPACE.at("", &self.home), Depth::Metadata)
@@ -165,8 +202,11 @@ impl Guard {
             "metadata": {"name": format!("{}.{}", self.name(), self.home), "ownerReferences": owners},
             "webhooks": [{
                 "name": "guard.repot.dev", "clientConfig": client, "namespaceSelector": {"matchLabels": namespaces},
-                "rules": [rule("apps", "statefulsets", &["CREATE", "UPDATE"]), rule("apps", "deployments", &["UPDATE"]), rule("apps", "daemonsets", &["UPDATE"]), rule("", "services", &["UPDATE"]), rule("", "persistentvolumeclaims", &["UPDATE"])],
-                "matchConditions": [{"name": "spares-the-binding-of-claims", "expression": CONCERNS_THE_GUARD}],
+                "rules": rules(),
+                "matchConditions": [
+                    {"name": "spares-the-binding-of-claims", "expression": CONCERNS_THE_GUARD},
+                    {"name": "spares-the-status-of-others", "expression": of_a_migration()},
+                ],
                 "failurePolicy": "Ignore", "sideEffects": "NoneOnDryRun", "timeoutSeconds": review::TIMEOUT, "admissionReviewVersions": ["v1"],
             }],
         }));

@@ -7,8 +7,10 @@ mod board;
 mod captures;
 mod identity;
 mod reconciler;
+mod refusals;
 mod review;
 mod server;
+mod timelines;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -25,7 +27,7 @@ use crate::{
     cluster::{Cluster, Depth, Lease, WatchEvent},
     model::{
         Mover, Profile,
-        guard::{BOARD, CAPTURE, HELD, ROLLING},
+        guard::{BOARD, CAPTURE, HELD, HELD_SPEC, MIGRATING, ROLLING, WRITER},
         prelude::*,
     },
     report::log,
@@ -107,14 +109,19 @@ impl Guard {
             _ => (
                 object.namespace().to_owned(),
                 object.is(&Kind::CONFIG_MAP)
-                    || [CAPTURE, ROLLING, HELD]
+                    || !object.label(MIGRATING).is_empty()
+                    || [CAPTURE, ROLLING, HELD, HELD_SPEC, WRITER]
                         .iter()
                         .any(|key| object.annotation(key).is_some()),
             ),
         };
         let collections = [
             (Kind::STATEFUL_SET, &*self.scope, None),
+            (Kind::DEPLOYMENT, &self.scope, None),
+            (Kind::DAEMON_SET, &self.scope, None),
             (Kind::SERVICE, &self.scope, None),
+            (Kind::BUDGET, &self.scope, None),
+            (Kind::NETWORK_POLICY, &self.scope, None),
             (Kind::CLAIM, &self.scope, None),
             (Kind::CONFIG_MAP, &self.scope, Some(BOARD)),
             (Kind::SECRET, &self.home, Some(captures::LABEL)),

@@ -5,11 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::sync::Notify;
+use k8s_openapi::jiff::Timestamp;
+use tokio::sync::{Mutex, Notify};
 
-use super::{Guard, captures};
+use super::{
+    Guard, captures,
+    timelines::{self, Published},
+};
 use crate::{
-    admission::{self, Agenda, Trust},
+    admission::{self, Agenda, Trust, progress},
     cluster::{Cluster, Trouble},
     execute::{Executor, Progress, Tick},
     model::{NoticeKind, digest, guard, prelude::*},
@@ -32,6 +36,7 @@ pub struct Reconciler {
     bell: Arc<Notify>,
     settings: Settings,
     events: Sink,
+    timelines: Mutex<Published>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -85,6 +90,14 @@ async fn store_journals(
         executor.acquire().await?;
     }
     executor.retire_permits(&mut store.state, &permits).await?;
+    let open: Vec<_> = journals
+        .iter()
+        .map(|journal| journal.summary().workloads)
+        .collect();
+    store
+        .state
+        .history
+        .end_others(&open, Timestamp::now().as_millisecond());
     store.state.journals = journals;
     store.save().await
 }
@@ -105,6 +118,7 @@ impl Reconciler {
             bell,
             settings,
             events,
+            timelines: Mutex::default(),
         }
     }
 
@@ -171,12 +185,22 @@ impl Reconciler {
         if let Some(refusal) = executor.progress.undone_within(settings.timeout) {
             block_swaps(&mut agenda, refusal);
         }
+        if !store.exists() && !agenda.journals.is_empty() {
+            store.state.history = timelines::load(cluster, namespace).await?;
+        }
         store_journals(executor, &mut store, agenda.journals).await?;
+        self.show_timelines(&store).await;
         let has_notices = self.publish(executor, &store, &agenda.blocked, &[]).await?;
         let chores = decide(cluster, |seen| {
             admission::tidy(seen, namespace, &store.state.journals)
         })
         .await?;
+        for (live, patch) in decide(cluster, |seen| progress::endings(seen, namespace)).await? {
+            cluster
+                .patch_status(&live, guard::MANAGER, patch)
+                .await?
+                .map_err(|refusal| Trouble::Passing(refusal.finding()))?;
+        }
         if store.state.journals.is_empty() && agenda.releases.is_empty() && chores.is_empty() {
             if store.exists() {
                 store.remove().await?;
@@ -215,6 +239,9 @@ impl Reconciler {
         let (mut was_held, mut told) = (false, None::<Instant>);
         while !store.state.journals.is_empty() && !self.guard.stop.is_cancelled() {
             let ticks = executor.advance(store, WaveLimit::OPEN).await?;
+            if !executor.is_exposed {
+                self.show_timelines(store).await;
+            }
             for (subject, next) in decide(cluster, |seen| {
                 admission::tidy(seen, namespace, &store.state.journals)
             })
@@ -249,6 +276,13 @@ impl Reconciler {
             self.rest(executor.progress.pause()).await;
         }
         Ok(())
+    }
+
+    async fn show_timelines(&self, store: &Store) {
+        let mut published = self.timelines.lock().await;
+        published
+            .update(&self.cluster, &self.namespace, &store.state.history)
+            .await;
     }
 
     async fn publish(

@@ -1,46 +1,40 @@
 //! Answers one admission request. Whatever fails here leaves the request as if there were no guard.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use parking_lot::Mutex;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Guard, captures};
+use super::{
+    Guard, captures,
+    refusals::{Refusals, Remembered},
+};
 use crate::{
     admission::{
+        deletion::Deletion,
+        progress,
         review::{self, Response, Update, UpdateKind},
         rolls,
     },
     cluster::Trouble,
-    model::{Health, Notice, NoticeKind, Owner, Permission, Phase, Policy, Strategy, prelude::*},
+    model::{
+        Attempts, Health, Notice, NoticeKind, Permission, Phase, Policy, Strategy,
+        guard::{CAPTURE, MANAGER},
+        prelude::*,
+    },
     observe::decide,
-    report::{Recorder, printable},
+    report::{Recorder, log, printable},
     rollout::{
         classify::Forbidden,
         permissions::{EXEC, Right},
     },
+    traffic::selects_pods,
 };
 
 /// What the webhook registers, in seconds.
 pub const TIMEOUT: u64 = 10;
 const DEADLINE: Duration = Duration::from_secs(TIMEOUT - 3);
-/// How long a refusal is repeated without a new preflight. Some operators try many times a second.
-const MEMORY: Duration = Duration::from_secs(2);
-
-/// The recent refusals, by all that they depend on.
-#[derive(Default)]
-pub struct Refusals(Mutex<HashMap<String, Remembered>>);
-
-#[derive(Clone)]
-struct Remembered {
-    at: Instant,
-    owner: Option<Owner>,
-    finding: Finding,
-}
 
 pub struct Review<'a> {
     pub guard: &'a Guard,
@@ -52,6 +46,11 @@ pub struct Review<'a> {
 impl Review<'_> {
     pub async fn respond(&self) -> Value {
         let late = || Trouble::Passing(Reason::ClusterBusy.finding("it took too long"));
+        let parts: &[&str] = if self.is_of_status() {
+            &["status"]
+        } else {
+            &["metadata", "spec"]
+        };
         let answer = tokio::time::timeout(DEADLINE, self.answer())
             .await
             .unwrap_or_else(|_| Err(late()));
@@ -60,9 +59,8 @@ impl Review<'_> {
         match answer {
             Ok(Response::Pass) => {}
             Ok(Response::Admit(object, warning)) => {
-                let patch = ["metadata", "spec"].map(
-                    |key| json!({"op": "replace", "path": format!("/{key}"), "value": object[key]}),
-                );
+                let replace = |key: &&str| json!({"op": "add", "path": format!("/{key}"), "value": object[key]});
+                let patch: Vec<_> = parts.iter().map(replace).collect();
                 response["patchType"] = "JSONPatch".into();
                 response["patch"] = STANDARD.encode(json!(patch).to_string()).into();
                 response["warnings"] = warning.iter().map(say).collect();
@@ -95,24 +93,38 @@ impl Review<'_> {
         self.request["dryRun"] != true
     }
 
+    fn is_of_status(&self) -> bool {
+        self.request["subResource"] == "status"
+    }
+
     async fn answer(&self) -> Result<Response, Trouble> {
         let cluster = &self.guard.cluster;
         let manager = self.request["options"]["fieldManager"].text();
         let [old, new] = ["oldObject", "object"].map(|key| Object::new(self.request[key].clone()));
+        let user = self.request["userInfo"]["username"].text();
+        if self.request["operation"] == "DELETE" {
+            return self.deletion(old.as_workload(), user).await;
+        }
         if manager.starts_with("repot/") || !new["spec"].is_object() {
             return Ok(Response::Pass);
         }
         if !old.is_object() {
             return decide(cluster, |seen| review::creation(seen, new.as_workload())).await;
         }
-        let update = Update::new(old, new, manager);
-        if update.new.is(&Kind::SERVICE) {
+        if self.is_of_status() {
+            let status = progress::in_place_of(&old, &new, Timestamp::now());
+            let admitted = status.map(|status| new.edit(|body| body["status"] = status));
+            return Ok(admitted.map_or(Response::Pass, |admitted| Response::Admit(admitted, None)));
+        }
+        let update = Update::new(old, new, manager, user);
+        match update.new.group_kind().1 {
             // With a held selector, Flux's dry run would show it no difference to send.
-            return if self.has_effect() {
-                decide(cluster, |seen| update.of_service(seen)).await
-            } else {
-                Ok(Response::Pass)
-            };
+            _ if selects_pods(&update.new) && !self.has_effect() => return Ok(Response::Pass),
+            "Service" => return decide(cluster, |seen| update.of_service(seen)).await,
+            _ if selects_pods(&update.new) => {
+                return decide(cluster, |seen| update.of_cover(seen)).await;
+            }
+            _ => {}
         }
         match decide(cluster, |seen| update.classify(seen)).await? {
             UpdateKind::Answered(answer) => Ok(answer),
@@ -124,11 +136,43 @@ impl Review<'_> {
         }
     }
 
+    async fn deletion(&self, set: &Workload, user: &str) -> Result<Response, Trouble> {
+        let (Guard { cluster, home, .. }, options) = (self.guard, &self.request["options"]);
+        if options["propagationPolicy"] == "Orphan" || options["orphanDependents"] == true {
+            return Ok(Response::Pass);
+        }
+        let capture = match set.annotation(CAPTURE) {
+            Some(digest) => captures::find(cluster, home, digest).await?,
+            None => None,
+        };
+        let deletion = Deletion {
+            set,
+            user,
+            captured_from: capture
+                .as_ref()
+                .and_then(|capture| capture.operator.as_deref()),
+        };
+        let answer = decide(cluster, |seen| deletion.review(seen)).await?;
+        if let Response::Deny(finding) = &answer
+            && self.has_effect()
+            && self.refusals.is_news(set.uid(), finding)
+        {
+            let finding = finding.clone().on(set.id());
+            log(None)(Event::Warning(
+                finding.clone().after("its deletion is refused"),
+            ));
+            let health = Health::new(Phase::Stalled, "DeletionRefused", finding.brief());
+            Recorder::start(cluster.clone(), set, &self.guard.instance)
+                .record(&health.due_to(Some(&finding)));
+        }
+        Ok(answer)
+    }
+
     async fn allowed(&self, update: &Update) -> Result<Response, Trouble> {
         let (cluster, old) = (&self.guard.cluster, &update.old);
         let refusal = decide(cluster, |seen| update.storage_refusal(seen)).await?;
         if self.has_effect() && (refusal.is_some() || update.is_by_writer()) {
-            let key = Notice::key(NoticeKind::Refused, old.name());
+            let key = Notice::key(NoticeKind::Refused, &old.target());
             let post = self
                 .guard
                 .post(cluster, old.namespace(), |notices| match &refusal {
@@ -205,16 +249,9 @@ impl Review<'_> {
                 Response::Pass
             }
         };
-        let key = format!(
-            "{} {policy:?} {}",
-            update.digest(),
-            self.request["userInfo"]["username"]
-        );
-        let last = self.refusals.0.lock().get(&key).cloned();
-        if let Some(last) = last
-            .as_ref()
-            .filter(|refusal| refusal.at.elapsed() < MEMORY)
-        {
+        let key = format!("{} {policy:?} {}", update.digest(), update.user);
+        let last = self.refusals.get(&key);
+        if let Some(last) = last.as_ref().filter(|refusal| refusal.is_fresh()) {
             return Ok(refuse(last.finding.clone()));
         }
         let checked = if is_orphan {
@@ -229,6 +266,7 @@ impl Review<'_> {
             Ok(()) => {
                 if self.has_effect() {
                     captures::store(cluster, home, &update.digest(), &update.capture()).await?;
+                    self.show_capture(update).await?;
                 }
                 return Ok(update.captured());
             }
@@ -238,36 +276,59 @@ impl Review<'_> {
             Err(passing) => return Err(passing),
         };
         if self.has_effect() {
-            let notice = Notice::new(NoticeKind::Refused, &update.old, owner, finding.clone());
+            let mut notice = Notice::new(NoticeKind::Refused, &update.old, owner, finding.clone());
+            let now = Timestamp::now().as_second();
+            notice.attempts = update.operator().map(|user| Attempts {
+                user,
+                first: now,
+                last: now,
+            });
             self.remember(key, notice, &finding, last).await?;
         }
         Ok(refuse(finding))
+    }
+
+    /// The API server then starts the update again from the new status, and asks once more.
+    async fn show_capture(&self, update: &Update) -> Result<(), Trouble> {
+        let Update { old, new, .. } = update;
+        let is_current = ["", old.resource_version()].contains(&new.resource_version());
+        if let Some(patch) = progress::before_capture(old, Timestamp::now()).filter(|_| is_current)
+        {
+            match self.guard.cluster.patch_status(old, MANAGER, patch).await? {
+                Err(refusal) if !refusal.is_stale() => return Err(refusal.into()),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Keeps a refusal for the writer's next try, and posts it.
     async fn remember(
         &self,
         key: String,
-        notice: Notice,
+        mut notice: Notice,
         finding: &Finding,
         last: Option<Remembered>,
     ) -> Result<(), Trouble> {
-        let refusal = Remembered {
-            at: Instant::now(),
-            owner: notice.owner.clone(),
-            finding: finding.clone(),
-        };
-        let is_recent = |refusal: &Remembered| refusal.at.elapsed() < 3 * MEMORY;
-        self.refusals.0.lock().retain(|_, other| is_recent(other));
-        self.refusals.0.lock().insert(key, refusal);
+        self.refusals.insert(key, notice.owner.clone(), finding);
         // An operator in a loop may not have seen its resource's change yet. If it has, it will be back.
-        if last.is_some_and(|last| is_recent(&last) && last.owner != notice.owner) {
-            return Ok(());
+        if let Some(last) = last {
+            notice.owner = last.owner;
         }
-        let key = Notice::key(NoticeKind::Refused, &notice.object.name);
+        let key = Notice::key(NoticeKind::Refused, &notice.object);
         let (guard, namespace) = (self.guard, &notice.object.namespace);
         let posted = guard.post(&guard.cluster, namespace, |notices| {
-            notices.insert(key.clone(), notice.clone());
+            let mut notice = notice.clone();
+            let is_same =
+                |earlier: &&Notice| (&earlier.uid, &earlier.owner) == (&notice.uid, &notice.owner);
+            let earlier = notices
+                .get(&key)
+                .filter(is_same)
+                .and_then(|earlier| earlier.attempts.as_ref());
+            if let Some((earlier, attempts)) = earlier.zip(notice.attempts.as_mut()) {
+                attempts.first = earlier.first;
+            }
+            notices.insert(key.clone(), notice);
         });
         posted.await.map(drop)
     }

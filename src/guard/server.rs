@@ -14,10 +14,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use subtle::ConstantTimeEq;
 
-use super::{
-    Guard,
-    review::{Refusals, Review},
-};
+use super::{Guard, refusals::Refusals, review::Review};
 use crate::{
     cluster::Trouble,
     http,

@@ -19,19 +19,23 @@ const FIRM_IF_OLD: SignedDuration = SignedDuration::from_secs(30);
 const ZALANDO: &str = "PostgresClusterStatus";
 
 /// The parts of a reason by which an operator says that it is still at work.
-const AT_WORK: [&str; 12] = [
-    "Creating",
-    "Deploying",
-    "Initiali",
-    "Pending",
-    "Progress",
-    "Provisioning",
-    "Reconciling",
-    "Scaling",
-    "Starting",
-    "Updating",
-    "Upgrading",
-    "Waiting",
+const AT_WORK: [&str; 16] = [
+    "creating",
+    "deploying",
+    "expanding",
+    "initiali",
+    "pending",
+    "progress",
+    "provisioning",
+    "reconciling",
+    "resizing",
+    "restarting",
+    "rolling",
+    "scaling",
+    "starting",
+    "updating",
+    "upgrading",
+    "waiting",
 ];
 
 /// What a condition says of an object's health.
@@ -43,12 +47,17 @@ enum Sign {
     Met,
 }
 
+pub fn tells_of_work(reason: &str) -> bool {
+    let reason = reason.to_lowercase();
+    let has_any = |words: &[&str]| words.iter().any(|word| reason.contains(word));
+    has_any(&AT_WORK) && !has_any(&["error", "fail"])
+}
+
 /// `None` for a condition that decides nothing.
 fn sign(live: &Object, condition: &Value) -> Option<Sign> {
     let (status, reason) = (condition["status"].text(), condition["reason"].text());
     let is_gateway_api = live.group_kind().0 == "gateway.networking.k8s.io";
-    let is_at_work = AT_WORK.iter().any(|word| reason.contains(word))
-        && !["Error", "Fail"].iter().any(|word| reason.contains(word));
+    let is_at_work = tells_of_work(reason);
     let needed = if status == "True" {
         Sign::Met
     } else {
@@ -117,6 +126,29 @@ fn gravest(live: &Object) -> Option<(Sign, Cow<'_, Value>)> {
         .min_by_key(|(sign, condition)| (*sign, condition["message"].text().is_empty()))
 }
 
+/// Whether its status is about the present spec, where it names a generation.
+pub fn is_current(live: &Object) -> Option<bool> {
+    let of_conditions = all(live).filter_map(|condition| generation(&condition));
+    let newest = of_conditions.chain(generation(&live["status"])).max()?;
+    Some(newest >= live.generation())
+}
+
+/// Whether a condition is unmet for a reason that is work under way.
+pub fn is_at_work(live: &Object) -> bool {
+    gravest(live).is_some_and(|(sign, condition)| {
+        let mut words = ["type", "reason"]
+            .into_iter()
+            .map(|key| condition[key].text());
+        sign == Sign::Unmet && words.any(tells_of_work)
+    })
+}
+
+/// The words of a condition that is not met, if it has any.
+pub fn unmet(live: &Object) -> Option<String> {
+    let (_, condition) = gravest(live).filter(|(sign, _)| *sign != Sign::Met)?;
+    Some(explain(&condition)).filter(|words| !words.is_empty())
+}
+
 /// Whether any condition decides the object's health.
 pub fn decide(live: &Object) -> bool {
     all(live).any(|condition| sign(live, &condition).is_some())
@@ -170,12 +202,7 @@ fn lack(condition: &str) -> String {
 /// Whether the operator has had time to take a refusal back, since it made it, and since the spec or
 /// a workload last changed: the end of a rollout or a migration may be what it has waited for.
 fn is_firm(live: &Object, condition: &Value, workloads: &[&Workload], now: Timestamp) -> bool {
-    let last_write = |part: &str| {
-        let writers = fields::entries(live).iter();
-        let of_part = writers.filter(|entry| entry["fieldsV1"].get(part).is_some());
-        of_part.filter_map(|entry| entry["time"].time()).max()
-    };
-    let (asked, answered) = (last_write("f:spec"), last_write("f:status"));
+    let [asked, answered] = ["spec", "status"].map(|part| fields::last_write(live, part));
     let refused = condition["lastTransitionTime"].time().or(answered);
     let is_current = generation(condition).is_some()
         || answered >= asked

@@ -8,6 +8,7 @@ mod conditions;
 pub mod job;
 mod kept;
 mod kstatus;
+pub mod phase;
 pub mod pods;
 pub mod rollout;
 #[cfg(test)]
@@ -16,7 +17,7 @@ mod tests;
 use self::rollout::Rollout;
 use crate::model::prelude::*;
 
-pub use conditions::{failure, refusal};
+pub use conditions::{failure, is_current, refusal};
 pub use kstatus::{can_relapse, has_status, reports_health, terminating};
 
 /// For any kind but a StatefulSet, whose [`Rollout`] tells more.
@@ -34,6 +35,22 @@ pub fn check_owner(
         return Ok(Some(kstatus::terminating(live)));
     }
     kstatus::check(seen, live, workloads)
+}
+
+/// Whether a custom resource has a condition that counts, or a phase.
+pub fn tells_progress(live: &Object) -> bool {
+    conditions::decide(live) || phase::has_phase(live)
+}
+
+/// What its operator says is wrong, short of a refusal.
+pub fn complaint(live: &Object) -> Option<String> {
+    let words = conditions::unmet(live).or_else(|| phase::failed(live))?;
+    Some(format!("its operator reports {words}"))
+}
+
+/// Whether its operator says that it has not finished.
+pub fn is_at_work(live: &Object) -> bool {
+    conditions::is_at_work(live) || phase::at_work(live).is_some()
 }
 
 /// Why a workload that passes as healthy still has pods of an earlier template, if it has.

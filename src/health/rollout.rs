@@ -190,7 +190,7 @@ impl<'a> Rollout<'a> {
         notes
     }
 
-    /// Without a profile, repot leaves an operator's claims to the operator.
+    /// Without a profile, repot changes an operator's claims only along with its resource.
     fn remedy_for_claims(&self) -> &'static str {
         if self.set.owners().is_empty() {
             "they follow it under repot.dev/strategy: orphan with repot.dev/volumes: expand"

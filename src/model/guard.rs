@@ -2,19 +2,33 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::{labels, prelude::*};
+use super::{History, labels, prelude::*};
 
 /// The label of a guarded namespace, with the value `enabled`.
 pub const LABEL: &str = "repot.dev/guard";
 pub const MANAGER: &str = "repot/guard";
-/// On a StatefulSet, the digest of the update that is to replace it.
+/// On a workload or a claim, the digest of the update that is to replace it.
 pub const CAPTURE: &str = "guard.repot.dev/capture";
 /// On a StatefulSet whose roll the guard drives, the name of the voucher for its commands, if they need one.
 pub const ROLLING: &str = "guard.repot.dev/roll";
 /// On a Service, the selector that its writer asked for, as JSON.
 pub const HELD: &str = "guard.repot.dev/held-selector";
+/// On a Service, a budget or a policy, the target ports or the coverage that its writer asked for, and since when.
+pub const HELD_SPEC: &str = "guard.repot.dev/held-spec";
+/// On a budget or a policy that the guard has changed, the field manager that gets those fields back.
+pub const WRITER: &str = "guard.repot.dev/writer";
+/// The label of a replacement, until its migration has ended.
+pub const MIGRATING: &str = "guard.repot.dev/migrating";
+/// On the Secret with a sync's state, its strategy and its rules, as in a `GitSync`.
+pub const DEFAULTS: &str = "guard.repot.dev/defaults";
+/// What the user name of every service account begins with.
+pub const SERVICE_ACCOUNTS: &str = "system:serviceaccount:";
+/// The label of the ConfigMap that holds a namespace's timelines, and their key, which names the format.
+pub const TIMELINES: &str = "guard.repot.dev/timelines";
+pub const HISTORY: &str = "history.v1";
 /// The label of the ConfigMap that holds a namespace's notices.
 pub const BOARD: &str = "guard.repot.dev/notices";
 
@@ -25,6 +39,8 @@ pub struct Capture {
     pub set: Object,
     /// The live count at that time, by which a later change is known.
     pub replicas: i64,
+    /// The user who sent it, if that is an operator.
+    pub operator: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +50,7 @@ pub enum NoticeKind {
     /// It was captured, and cannot go on.
     Blocked,
     Migrating,
-    /// A Service has its old selector.
+    /// A Service, a budget or a policy has its old selector, or its old target ports.
     Held,
 }
 
@@ -49,6 +65,16 @@ pub struct Notice {
     pub message: String,
     pub details: Vec<String>,
     pub remedy: Option<String>,
+    /// Of a refusal of an operator's update.
+    pub attempts: Option<Attempts>,
+}
+
+/// Who has sent a forbidden update, and when, in seconds since 1970.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Attempts {
+    pub user: String,
+    pub first: i64,
+    pub last: i64,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -61,6 +87,13 @@ pub struct Owner {
 impl fmt::Display for NoticeKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+impl Attempts {
+    /// Whether the operator may still be acting on the answer, whatever its resource has become since.
+    pub fn is_recent(&self, now: Timestamp) -> bool {
+        now.as_second() - self.last < 10
     }
 }
 
@@ -91,13 +124,21 @@ impl Notice {
             .headline(),
             details: finding.details,
             remedy: finding.remedy,
+            attempts: None,
             object: object.target(),
             uid: object.uid().to_owned(),
         }
     }
 
-    pub fn key(kind: NoticeKind, name: &str) -> String {
-        format!("{kind}.{name}").to_lowercase()
+    /// Its key on the board, which tells apart the kinds that often share a name.
+    pub fn key(kind: NoticeKind, object: &Target) -> String {
+        let is_plain = [Kind::STATEFUL_SET, Kind::SERVICE, Kind::CLAIM].contains(&object.kind);
+        let ending = if is_plain {
+            String::new()
+        } else {
+            format!(".{}", object.kind.name)
+        };
+        format!("{kind}.{}{ending}", object.name).to_lowercase()
     }
 
     pub fn finding(&self) -> Finding {
@@ -114,6 +155,15 @@ impl Notice {
 
 pub fn board(namespace: &str) -> Target {
     Kind::CONFIG_MAP.at(namespace, "repot-guard")
+}
+
+pub fn timelines(namespace: &str) -> Target {
+    Kind::CONFIG_MAP.at(namespace, "repot-guard-timelines")
+}
+
+/// What that ConfigMap holds.
+pub fn history(timelines: &Object) -> History {
+    serde_json::from_str(timelines["data"][HISTORY].text()).unwrap_or_default()
 }
 
 /// The notices of a board, by their keys.

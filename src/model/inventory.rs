@@ -7,7 +7,9 @@ use std::{
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{FieldSet, HookState, JobRun, annotations::PREFIX, digest, fields, prelude::*};
+use super::{
+    Expectation, FieldSet, HookState, JobRun, annotations::PREFIX, digest, fields, prelude::*,
+};
 
 /// The record that a live object once matched a manifest.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,6 +96,14 @@ pub struct Pending {
     pub dispensable: BTreeSet<String>,
     /// Those that it has taken away.
     pub retired: Vec<OwnedWorkload>,
+    /// Where the changed values have to arrive.
+    pub expectations: Vec<Expectation>,
+    /// Whether those cover the whole change, so that nothing else is to be waited for.
+    pub is_foreseen: bool,
+    /// When the operator had last written the resource's status, in seconds since 1970.
+    pub reported: Option<i64>,
+    /// The UID of each set, by its name, that repot has set out to replace for those expectations.
+    pub replaced: BTreeMap<String, String>,
 }
 
 /// A StatefulSet before a change of its custom resource.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Map, Value, json};
 
 use super::{
-    Json, Object,
+    FieldPath, Json, Object,
     json::{at, put},
     procedure::with_procedure,
     settings,
@@ -26,9 +26,10 @@ with_procedure! {
         /// A map in the resource. Each of its keys gives `{key}` a value.
         each: Option<String>,
         /// The workloads' names. `{name}` is the resource's.
-        sets: Vec<String>,
         #[serde(default)]
-        fields: Vec<Mapping>,
+        sets: Vec<String>,
+        /// Without this key, they are inferred.
+        fields: Option<Vec<Mapping>>,
     }
 }
 
@@ -36,6 +37,8 @@ with_procedure! {
 #[serde(deny_unknown_fields)]
 struct Mapping {
     from: String,
+    /// Those of the profile's sets that it concerns, if not all.
+    sets: Option<Vec<String>>,
     /// A field of the resource without which `from` counts as absent.
     when: Option<String>,
     /// Fields of the resource, each with a value at which the mapping says nothing.
@@ -74,16 +77,38 @@ impl Profile {
             Some(to) => to.starts_with("spec.") && mapping.claim.is_none(),
             None => mapping.claim.is_some(),
         };
-        if !self.fields.iter().all(has_target) {
+        if !self.mappings().all(has_target) {
             return Some("give each field either claim, or a path under spec in to".to_owned());
         }
-        let claims = self.fields.iter().flat_map(|mapping| &mapping.claim);
+        if self.sets.is_empty() && self.mappings().next().is_some() {
+            return Some("name in sets the StatefulSets that its fields go to".to_owned());
+        }
+        let mut concerned = self
+            .mappings()
+            .flat_map(|mapping| mapping.sets.iter().flatten());
+        if let Some(stranger) = concerned.find(|set| !self.sets.contains(set)) {
+            return Some(format!(
+                "a field names {stranger}, which is not among its sets"
+            ));
+        }
+        let claims = self
+            .mappings()
+            .flat_map(|mapping| mapping.claim.iter().chain(&mapping.to));
         let claims = claims.map(|claim| claim.replace("{set}", ""));
         let mut names = self.sets.iter().cloned().chain(claims);
         let unfilled = names.find(|name| fill(name, "", "").contains(['{', '}']))?;
         Some(format!(
-            "{unfilled} has an unknown placeholder: use {{name}}, {{key}} or, in claim, {{set}}"
+            "{unfilled} has an unknown placeholder: use {{name}}, {{key}} or, in claim and to, {{set}}"
         ))
+    }
+
+    fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.fields.iter().flatten()
+    }
+
+    /// Whether it says where the resource's fields go, if only that none goes anywhere.
+    pub fn maps_fields(&self) -> bool {
+        self.fields.is_some()
     }
 
     /// The name of each workload that the resource asks for, and its `{key}`.
@@ -107,30 +132,29 @@ impl Profile {
     pub fn intended(&self, resource: &Object, set: &Object) -> Option<Object> {
         let workloads = self.workloads(resource);
         let (_, key) = workloads.into_iter().find(|(name, _)| name == set.name())?;
-        let read = |path: &str| {
-            path.split('.').fold(&**resource, |value, step| {
-                &value[if step == "{key}" { key } else { step }]
-            })
+        let filled = |text: &str| fill(text, resource.name(), key).replace("{set}", set.name());
+        let path = |text: &str| {
+            let steps = FieldPath::parse(text).steps;
+            let steps = steps.iter().map(|step| filled(step)).collect();
+            FieldPath { steps }
+        };
+        let read = |text: &str| path(text).read(resource);
+        let applies = |mapping: &&Mapping| {
+            let is_this = |name: &String| filled(name) == set.name();
+            let mut exceptions = mapping.unless.iter();
+            (mapping.sets.as_ref()).is_none_or(|sets| sets.iter().any(is_this))
+                && !exceptions.any(|(path, value)| read(path) == value)
         };
         Some(set.edit(|body| {
-            for mapping in self.fields.iter().filter(|mapping| {
-                let mut exceptions = mapping.unless.iter();
-                !exceptions.any(|(path, value)| read(path) == value)
-            }) {
-                let is_on = mapping
-                    .when
-                    .as_deref()
-                    .is_none_or(|path| !is_blank(read(path)));
-                let claim = fill(
-                    mapping.claim.as_deref().unwrap_or_default(),
-                    resource.name(),
-                    key,
-                );
-                mapping.apply(
-                    body,
-                    &claim.replace("{set}", set.name()),
-                    Some(read(&mapping.from)).filter(|value| is_on && !is_blank(value)),
-                );
+            for mapping in self.mappings().filter(applies) {
+                let is_on = (mapping.when.as_deref()).is_none_or(|path| !is_blank(read(path)));
+                let value = Some(read(&mapping.from)).filter(|value| is_on && !is_blank(value));
+                match (&mapping.to, &mapping.claim) {
+                    (Some(to), _) => mapping.apply(body, &path(to), value),
+                    (_, claim) => {
+                        set_claim(body, &filled(claim.as_deref().unwrap_or_default()), value);
+                    }
+                }
             }
         }))
     }
@@ -141,12 +165,9 @@ fn fill(pattern: &str, name: &str, key: &str) -> String {
 }
 
 impl Mapping {
-    fn apply(&self, body: &mut Value, claim: &str, value: Option<&Value>) {
-        let Some(path) = &self.to else {
-            return set_claim(body, claim, value);
-        };
+    fn apply(&self, body: &mut Value, path: &FieldPath, value: Option<&Value>) {
         match value {
-            Some(Value::Array(templates)) if path == TEMPLATES => {
+            Some(Value::Array(templates)) if path.to_string() == TEMPLATES => {
                 for template in templates {
                     set_claim(
                         body,
@@ -156,7 +177,7 @@ impl Mapping {
                 }
             }
             _ if self.exact || value.is_some_and(Value::is_object) => {
-                let mut merged = at(body, path).as_object().cloned().unwrap_or_default();
+                let mut merged = path.read(body).as_object().cloned().unwrap_or_default();
                 merged.retain(|key, _| !self.exact || self.own.contains(key));
                 merged.extend(
                     value
@@ -166,9 +187,9 @@ impl Mapping {
                         .flatten()
                         .filter(|(key, _)| !self.own.contains(key)),
                 );
-                put(body, path, &merged.into());
+                path.write(body, &merged.into());
             }
-            Some(value) => put(body, path, value),
+            Some(value) => path.write(body, value),
             None => {}
         }
     }

@@ -112,6 +112,14 @@ impl Settings {
         format!("repot/{}", self.id)
     }
 
+    /// Its strategy and its rules as the spec of a `GitSync` has them, unless it has chosen none.
+    pub fn defaults(&self) -> Option<String> {
+        let has_any = self.strategy != Strategy::default() || !self.rules.is_empty();
+        has_any.then(|| {
+            serde_json::json!({"strategy": self.strategy, "rules": self.rules}).to_string()
+        })
+    }
+
     /// The policy of an object that is in Git.
     pub fn policy(&self, object: &Object) -> Policy {
         Policy::resolve(self.strategy, &self.rules, None, None, None, object)

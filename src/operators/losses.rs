@@ -4,7 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{owned::policy, survey::children};
+use super::{
+    owned::policy,
+    survey::{children, is_child},
+};
 use crate::{
     health::rollout::Rollout,
     model::{
@@ -252,7 +255,7 @@ pub fn member(seen: &Observed, resource: &Object, live: &Workload) -> Reading<Ow
         target: live.target(),
         uid: live.uid().to_owned(),
         volumes,
-        is_owned: live.is_owned_by(resource),
+        is_owned: is_child(live, resource),
     })
 }
 

@@ -3,14 +3,19 @@
 
 mod change;
 mod edit;
+pub mod inference;
+mod lag;
 mod losses;
+mod migration;
 mod owned;
+mod patience;
 mod procedure;
 mod resource;
 pub mod shelter;
 mod survey;
 pub mod verdict;
 
+pub use lag::other_disk;
 pub use owned::Owned;
 pub use resource::{Resource, remembered};
 pub use survey::children;

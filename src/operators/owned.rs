@@ -29,6 +29,19 @@ impl Owned {
             ..Self::default()
         })
     }
+
+    /// Notes the sets that the journals replace, so that no operator is fought over one.
+    pub(super) fn take_on(&mut self, journals: Vec<Journal>) {
+        if let Some(pending) = &mut self.pending {
+            let sets = journals
+                .iter()
+                .flat_map(Journal::swaps)
+                .map(|swap| &swap.old);
+            (pending.replaced)
+                .extend(sets.map(|set| (set.name().to_owned(), set.uid().to_owned())));
+        }
+        self.journals = journals;
+    }
 }
 
 /// The policy of one of a resource's workloads.

@@ -2,7 +2,9 @@
 
 use super::{
     change::Change,
+    lag::Lag,
     losses::Losses,
+    migration::Migration,
     owned::{Owned, policy},
     procedure::{permit, undriven},
     shelter,
@@ -10,9 +12,8 @@ use super::{
     verdict,
 };
 use crate::{
-    model::{Entry, Strategy, Volumes, prelude::*},
-    rollout::{self, Context, Intent, Journal, classify::Forbidden, foreign, permit::Permit},
-    traffic::SELECTING,
+    model::{Entry, Policy, Strategy, prelude::*},
+    rollout::{Journal, permit::Permit},
 };
 
 pub struct Resource<'a> {
@@ -63,7 +64,7 @@ impl Resource<'_> {
                 return self.written.blaming(change.prepare(seen, settings, owned));
             }
             _ => match Halt::catch(self.journals(seen, settings, open, &owned))? {
-                Ok(journals) => owned.journals = journals,
+                Ok(journals) => owned.take_on(journals),
                 Err(refusals) => owned.refusals = refusals,
             },
         }
@@ -118,7 +119,7 @@ impl Resource<'_> {
         Ok(failures)
     }
 
-    /// What a change brings for its claims, and the forbidden changes that a profile foresees in its sets.
+    /// What a change brings for its claims, and the forbidden changes that are foreseen in its sets.
     pub fn outlook(
         &self,
         seen: &Observed,
@@ -127,11 +128,12 @@ impl Resource<'_> {
     ) -> Reading<Vec<Finding>> {
         let mut notes = Vec::from_iter(shelter::outlook(owned));
         if let Some(next) = self.next.filter(|_| self.live.is_some()) {
-            let survey = Survey::read(seen, next, &settings.profiles, None)?;
-            notes.extend(all(survey.lagging.iter().map(|(set, lag)| {
-                let strategy = policy(seen, settings, set, next)?.strategy();
-                Ok(foreseen(set, lag, strategy))
+            let survey = Survey::read(seen, settings, next, owned.pending.as_ref())?;
+            notes.extend(all(survey.lagging.iter().map(|lag| {
+                Ok(foreseen(lag, &policy(seen, settings, lag.set, next)?))
             }))?);
+            let unseen = survey.demand().unseen(seen, &survey.workloads)?;
+            notes.extend(unseen.into_iter().filter_map(verdict::doubt));
         }
         let blamed = notes.into_iter().map(|note| self.written.blame(note));
         Ok(blamed.collect())
@@ -147,68 +149,41 @@ impl Resource<'_> {
         let Some(resource) = seen.get(&self.body.target())? else {
             return Ok(Vec::new());
         };
-        let survey = Survey::read(seen, resource, &settings.profiles, owned.pending.as_ref())?;
-        if survey.is_guarded() {
-            return Ok(Vec::new());
-        }
-        let manager = &settings.manager();
-        let is_due = survey.is_quiet_for(seen, survey.patience())?;
-        let decide = |live: &Workload| -> Reading<_> {
-            let mut policy = policy(seen, settings, live, resource)?;
-            let is_live = |(set, _): &&(&Workload, _)| set.uid() == live.uid();
-            let lag = survey.lagging.iter().find(is_live);
-            let mut swap = None;
-            if let Some((_, lag)) = lag.filter(|_| is_due && policy.strategy() == Strategy::Orphan)
-            {
-                let (new, fields) = (lag.intended.as_workload(), lag.fields.clone());
-                swap = Some(foreign::swap(seen, live, new, fields, &policy, manager)?);
-                let intent = Intent::foreign(live, swap.as_ref(), &policy);
-                foreign::check_selecting(seen, live.namespace(), &SELECTING, &[intent])?;
-            }
-            // Without a profile, nothing says that its operator leaves the claims alone.
-            policy.volumes = survey.profile.map_or(Volumes::Keep, |_| policy.volumes);
-            policy.wave = self.wave;
-            Ok((swap, policy))
-        };
-        let mut sets = survey.workloads.clone();
-        sets.retain(|live| live.is(&Kind::STATEFUL_SET) && !live.is_terminating());
-        let decisions = all(sets.iter().map(|live| {
-            decide(live).map_err(|halt| halt.map_findings(|finding| finding.on(live.id())))
-        }))?;
-        let owner_is_approved = owned
-            .permit
-            .as_ref()
-            .map_or(Ok(false), |permit| permit.is_approved(seen))?;
-        let decided = sets.iter().zip(&decisions);
-        let intents = decided.map(|(live, (swap, policy))| Intent {
-            may_restart: true,
-            owner_is_approved,
-            ..Intent::foreign(live, swap.as_ref(), policy)
-        });
-        let context = Context {
-            manager,
-            namespace: resource.namespace(),
+        let migration = Migration {
+            seen,
+            settings,
+            survey: &Survey::read(seen, settings, resource, owned.pending.as_ref())?,
             open,
-            budgets: &[],
-            mover: &settings.mover,
+            wave: self.wave,
         };
-        rollout::build(seen, &context, &intents.collect::<Vec<_>>(), Vec::new())
+        migration.journals(owned)
     }
 }
 
-fn foreseen(set: &Workload, lag: &Forbidden, strategy: Strategy) -> Finding {
-    let (id, fields) = (set.id(), lag.names());
-    let cause = format!("it changes {fields} of {id}, which Kubernetes forbids");
-    let unless = "unless its operator replaces the set";
-    match strategy {
-        Strategy::Orphan => Reason::AwaitsOperator
-            .finding(format!("{cause}; {unless}, repot will, and keep its pods")),
-        Strategy::Ignore => {
+fn foreseen(lag: &Lag, policy: &Policy) -> Finding {
+    let (id, fields) = (lag.set.id(), lag.names());
+    let (cause, unless) = match &lag.fields {
+        Some(_) if !lag.is_unwritable => (
+            format!("it changes {fields} of {id}, which Kubernetes forbids"),
+            "unless its operator replaces the set",
+        ),
+        _ => (
+            format!("it changes {fields} of {id}"),
+            "unless its operator does that",
+        ),
+    };
+    let failure =
+        Reason::AwaitsOperator.finding(format!("{cause}; {unless}, the revision will fail"));
+    match (policy.strategy(), lag.obstacle(policy, false)) {
+        (Strategy::Ignore, _) => {
             Reason::AwaitsOperator.finding(format!("{cause}, and which may be ignored"))
         }
-        _ => Reason::AwaitsOperator
-            .finding(format!("{cause}; {unless}, the revision will fail"))
-            .remedy("annotate it with repot.dev/strategy: orphan"),
+        // Most operators carry a label to their pods.
+        _ if lag.is_unwritable => failure,
+        (_, Some(Finding { remedy, .. })) => Finding { remedy, ..failure },
+        (Strategy::Orphan, None) => Reason::AwaitsOperator
+            .finding(format!("{cause}; {unless}, repot will, and keep its pods")),
+        _ => failure.remedy("annotate it with repot.dev/strategy: orphan"),
     }
 }
 

@@ -7,58 +7,21 @@
 use serde_json::{Value, json};
 
 use super::{
-    edit,
     owned::{Owned, policy},
-    survey::{FIRST_SIGN, Survey},
+    patience::BRIEF,
+    survey::{Survey, is_child, relatives},
 };
 use crate::{
     health::rollout::Rollout,
-    model::{
-        Entry, Inventory, Pending, Strategy,
-        fields::{self, CLAIMS},
-        ordinal,
-        prelude::*,
-    },
-    rollout::foreign,
+    model::{Entry, Inventory, Pending, Strategy, fields::CLAIMS, ordinal, prelude::*},
 };
-
-/// How many resources may stand between a set and the one in Git.
-const MOST_GENERATIONS: usize = 3;
 
 const SHELTER: &str = "keep it from going with its StatefulSet, while an operator reacts";
 const GIVE_BACK: &str = "give its claims back to their StatefulSets";
 
 /// The StatefulSets that a resource owns, and others that its operator may delete with their claims.
 pub fn sets<'a>(seen: &'a Observed, resource: &Object) -> Reading<Vec<&'a Workload>> {
-    let listed = Halt::catch(seen.stateful_sets(resource.namespace()))?;
-    let present = listed
-        .unwrap_or_default()
-        .iter()
-        .filter(|set| !set.is_terminating());
-    let sets = all(present.map(|set| {
-        let is_its = set.is_owned_by(resource)
-            || (set.takes_claims_along() && is_related(seen, set, resource)?);
-        Ok(is_its.then_some(set))
-    }))?;
-    Ok(sets.into_iter().flatten().collect())
-}
-
-/// Some operators put a resource of their own in between, and some set no owner at all.
-fn is_related(seen: &Observed, set: &Workload, resource: &Object) -> Reading<bool> {
-    if set.owners().is_empty() {
-        return Ok(set.namespace() == resource.namespace()
-            && fields::other_syncs(set, "").is_empty()
-            && edit::is_named_after(set.name(), resource.name()));
-    }
-    let mut dependent: &Object = set;
-    for _ in 0..MOST_GENERATIONS {
-        match Halt::catch(foreign::owner(seen, dependent))?.unwrap_or_default() {
-            Some(owner) if owner.is_owned_by(resource) => return Ok(true),
-            Some(owner) => dependent = owner,
-            None => break,
-        }
-    }
-    Ok(false)
+    relatives(seen, resource, Workload::takes_claims_along)
 }
 
 fn exposed_claims<'a>(seen: &'a Observed, sets: &[&'a Workload]) -> Reading<Vec<&'a Claim>> {
@@ -192,8 +155,8 @@ fn reaction(
             }
         }
         // An operator may report the change as seen before it acts on it.
-        let linger = if set.is_owned_by(resource) {
-            FIRST_SIGN.min(survey.patience())
+        let linger = if is_child(set, resource) {
+            BRIEF.min(survey.patience())
         } else {
             survey.patience()
         };

@@ -1,32 +1,56 @@
 //! What an operator has made of its custom resource so far.
 
-use std::time::Duration;
-
+use super::{
+    edit::is_named_after,
+    lag::{Demand, Lag},
+    owned::policy,
+};
 use crate::{
-    health::{self, rollout::Rollout},
     model::{
-        Notice, NoticeKind, Owner, Pending, Profile, WORKLOADS, guard,
-        prelude::*,
-        profile::{self, PATIENCE},
+        Notice, NoticeKind, Owner, Pending, Profile, WORKLOADS, fields, guard, prelude::*, profile,
     },
-    rollout::classify::Forbidden,
+    ownership::managers::may_be_an_operator,
+    rollout::foreign,
 };
 
-/// How long a new resource that has no profile is given to show that it has an operator.
-pub const FIRST_SIGN: Duration = Duration::from_secs(5);
+/// How many resources may stand between a set and the one in Git.
+const MOST_GENERATIONS: usize = 3;
 
 pub struct Survey<'a> {
     pub resource: &'a Object,
     pub profile: Option<&'a Profile>,
     pub pending: Option<&'a Pending>,
+    /// Its children, and the other sets in which a value is expected.
     pub workloads: Vec<&'a Workload>,
-    /// The sets that differ from the resource in fields that its profile maps.
-    pub lagging: Vec<(&'a Workload, Forbidden)>,
+    pub lagging: Vec<Lag<'a>>,
     /// What the guard has to say of its workloads and Services.
     pub notices: Vec<Notice>,
 }
 
-/// The objects of these kinds that a resource owns, as far as the user may list them.
+/// Some operators set no owner. Theirs is an object that has the resource's name in its own and in
+/// a label, from a writer that also writes to the resource.
+pub fn is_child(object: &Object, resource: &Object) -> bool {
+    let is_shared = |entry: &serde_json::Value| {
+        let manager = entry["manager"].text();
+        may_be_an_operator(manager) && fields::has_manager(resource, manager)
+    };
+    object.is_owned_by(resource)
+        || (is_named_stray(object, resource)
+            && object
+                .labels()
+                .values()
+                .any(|value| value == resource.name())
+            && fields::entries(object).iter().any(is_shared))
+}
+
+fn is_named_stray(object: &Object, resource: &Object) -> bool {
+    object.owners().is_empty()
+        && object.namespace() == resource.namespace()
+        && fields::other_syncs(object, "").is_empty()
+        && is_named_after(object.name(), resource.name())
+}
+
+/// The children of these kinds, as far as the user may list them.
 pub fn children<'a>(
     seen: &'a Observed,
     resource: &Object,
@@ -37,31 +61,76 @@ pub fn children<'a>(
         .map(|kind| Halt::catch(seen.list(kind, resource.namespace()))))?;
     let workloads = lists.into_iter().flatten().flatten();
     Ok(workloads
-        .filter(|set| set.is_owned_by(resource))
+        .filter(|set| is_child(set, resource))
         .map(Object::as_workload)
         .collect())
+}
+
+/// The StatefulSets among its children, and those of the `others` that may be its operator's: some put
+/// a resource of their own in between, and some leave nothing but the name.
+pub fn relatives<'a>(
+    seen: &'a Observed,
+    resource: &Object,
+    others: impl Fn(&Workload) -> bool,
+) -> Reading<Vec<&'a Workload>> {
+    let listed = Halt::catch(seen.stateful_sets(resource.namespace()))?;
+    let present = listed.unwrap_or_default().iter();
+    let sets = all(present.filter(|set| !set.is_terminating()).map(|set| {
+        let is_its = is_child(set, resource)
+            || (others(set) && (is_named_stray(set, resource) || descends(seen, set, resource)?));
+        Ok(is_its.then_some(set))
+    }))?;
+    Ok(sets.into_iter().flatten().collect())
+}
+
+fn descends(seen: &Observed, set: &Workload, resource: &Object) -> Reading<bool> {
+    let mut dependent: &Object = set;
+    for _ in 0..MOST_GENERATIONS {
+        match Halt::catch(foreign::owner(seen, dependent))?.unwrap_or_default() {
+            Some(owner) if owner.is_owned_by(resource) => return Ok(true),
+            Some(owner) => dependent = owner,
+            None => break,
+        }
+    }
+    Ok(false)
+}
+
+/// Its children, and the other sets in which a value is expected.
+pub fn workloads<'a>(
+    seen: &'a Observed,
+    resource: &Object,
+    pending: Option<&Pending>,
+) -> Reading<Vec<&'a Workload>> {
+    let mut workloads = children(seen, resource, &WORKLOADS)?;
+    let expectations = pending.iter().flat_map(|pending| &pending.expectations);
+    let places: Vec<_> = expectations.flat_map(|one| &one.places).collect();
+    if !places.is_empty() {
+        let sets = seen.stateful_sets(resource.namespace())?.iter();
+        let named = sets.filter(|set| places.iter().any(|place| place.set == set.name()));
+        workloads.extend(named.filter(|set| !is_child(set, resource)));
+    }
+    Ok(workloads)
 }
 
 impl<'a> Survey<'a> {
     pub fn read(
         seen: &'a Observed,
+        settings: &'a Settings,
         resource: &'a Object,
-        profiles: &'a [Profile],
         pending: Option<&'a Pending>,
     ) -> Reading<Self> {
-        let profile = profile::of(profiles, resource);
-        let workloads = children(seen, resource, &WORKLOADS)?;
-        let lag = |set: &&'a Workload| {
-            Some((
-                *set,
-                Forbidden::between(set, &profile?.intended(resource, set)?)?,
-            ))
+        let profile = profile::of(&settings.profiles, resource);
+        let workloads = workloads(seen, resource, pending)?;
+        let demand = Demand {
+            resource,
+            profile,
+            pending,
         };
-        let lagging = workloads
-            .iter()
-            .filter(|workload| workload.is(&Kind::STATEFUL_SET) && !workload.is_terminating())
-            .filter_map(lag)
-            .collect();
+        let is_demanding = profile.is_some() || !demand.expectations().is_empty();
+        let sets =
+            (workloads.iter()).filter(|set| is_demanding && set.is_set() && !set.is_terminating());
+        let lags =
+            all(sets.map(|set| demand.lag(seen, set, &policy(seen, settings, set, resource)?)))?;
         let may_have_notices = !resource.namespace().is_empty()
             && (profile.is_some() || pending.is_some() || !workloads.is_empty());
         let board = if may_have_notices {
@@ -70,12 +139,14 @@ impl<'a> Survey<'a> {
             None
         };
         let is_current = |notice: &Notice| {
-            notice.owner.as_ref().is_some_and(|owner| {
-                owner.uid == resource.uid()
-                    && (notice.kind != NoticeKind::Refused
-                        || (*owner == Owner::of(resource)
-                            && workloads.iter().any(|set| set.uid() == notice.uid)))
-            })
+            let is_of_workload = workloads.iter().any(|set| set.uid() == notice.uid);
+            match &notice.owner {
+                Some(owner) if notice.kind == NoticeKind::Refused => {
+                    *owner == Owner::of(resource) && is_of_workload
+                }
+                Some(owner) => owner.uid == resource.uid(),
+                None => is_of_workload && notice.kind != NoticeKind::Refused,
+            }
         };
         let posted = guard::notices(board);
         let notices = posted.into_values().filter(is_current).collect();
@@ -84,15 +155,17 @@ impl<'a> Survey<'a> {
             profile,
             pending,
             workloads,
-            lagging,
+            lagging: lags.into_iter().flatten().collect(),
             notices,
         })
     }
 
-    pub fn patience(&self) -> Duration {
-        self.profile
-            .and_then(|profile| profile.patience)
-            .unwrap_or(PATIENCE)
+    pub fn demand(&self) -> Demand<'a> {
+        Demand {
+            resource: self.resource,
+            profile: self.profile,
+            pending: self.pending,
+        }
     }
 
     /// Whether the guard has a set in hand, or is about to.
@@ -115,36 +188,5 @@ impl<'a> Survey<'a> {
             })
         };
         self.workloads.iter().copied().filter(is_changed)
-    }
-
-    /// Whether for this long there has been no sign of work. An operator may change one set only when
-    /// another has rolled. A set that lags may be unhealthy for that very reason.
-    pub fn is_quiet_for(&self, seen: &Observed, time: Duration) -> Reading<bool> {
-        let Some(pending) = self.pending else {
-            return Ok(true);
-        };
-        let now = seen.now()?.as_millisecond();
-        let activity = all(self.changed().map(|workload| {
-            let wait = if workload.is(&Kind::STATEFUL_SET) {
-                Rollout::read(seen, workload)?.wait()
-            } else {
-                health::check(seen, workload)?
-            };
-            if wait.is_some()
-                && !self
-                    .lagging
-                    .iter()
-                    .any(|(set, _)| set.uid() == workload.uid())
-            {
-                return Ok(Some(now));
-            }
-            let pods = workload.selected(seen)?.iter();
-            let ready = pods.filter_map(Pod::ready_since);
-            Ok(ready
-                .map(k8s_openapi::jiff::Timestamp::as_millisecond)
-                .max())
-        }))?;
-        let last = activity.into_iter().flatten().fold(pending.since, i64::max);
-        Ok(u64::try_from(now - last).is_ok_and(|idle| Duration::from_millis(idle) >= time))
     }
 }

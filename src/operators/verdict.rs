@@ -5,12 +5,13 @@ use std::time::Duration;
 use super::{
     losses::Losses,
     owned::{Owned, policy},
+    patience::BRIEF,
     shelter,
-    survey::{FIRST_SIGN, Survey, children},
+    survey::{Survey, children},
 };
 use crate::{
     health,
-    model::{NoticeKind, Strategy, guard, policy, prelude::*},
+    model::{Certainty, Expectation, Notice, NoticeKind, Strategy, guard, policy, prelude::*},
     rollout::roll,
 };
 
@@ -24,7 +25,7 @@ pub fn check(
     resource: &Object,
     owned: &Owned,
 ) -> Reading<(Next, Vec<Finding>)> {
-    let survey = Survey::read(seen, resource, &settings.profiles, owned.pending.as_ref())?;
+    let survey = Survey::read(seen, settings, resource, owned.pending.as_ref())?;
     let review = Losses::read(seen, settings, resource, &owned.members, survey.pending)?;
     let mut notes = review.notes.clone();
     let held: Vec<_> = if survey.workloads.is_empty() {
@@ -37,10 +38,11 @@ pub fn check(
             .filter(|workload| guard::held_selector(workload).is_some())
             .map(|workload| workload.name()),
     );
-    let stages: [Stage; 9] = [
-        &|_| guarded(&survey, &held),
+    let stages: [Stage; 11] = [
+        &|_| guarded(seen, &survey, &held),
         &|_| present(seen, settings, &survey, &review),
         &|notes| propagated(seen, settings, &survey, owned, notes),
+        &|notes| unplaced(seen, settings, &survey, notes),
         &|notes| rolled(seen, settings, &survey, notes),
         &|_| Ok(health::check_owner(seen, resource, &survey.workloads)?.into()),
         &|_| {
@@ -50,6 +52,7 @@ pub fn check(
             let wait = Wait::new(resource.id(), cause).by_person(Reason::ServiceHeld, remedy);
             Ok((!held.is_empty()).then_some(wait).into())
         },
+        &|_| reported(seen, &survey),
         &|notes| finished(seen, &survey, notes),
         &|_| shelter::end(seen, settings, &survey),
         &|_| match &review.failures[..] {
@@ -72,7 +75,19 @@ pub fn check(
     Ok((Next::Done, placed.collect()))
 }
 
-fn guarded(survey: &Survey, held: &str) -> Reading<Next> {
+fn guarded(seen: &Observed, survey: &Survey, held: &str) -> Reading<Next> {
+    // Some operators answer a refusal by replacing the set under its pods themselves.
+    let now = seen.now()?;
+    let is_fresh = |notice: &&Notice| {
+        let first = notice.attempts.as_ref().map(|attempts| attempts.first);
+        first.is_some_and(|first| now.as_second() - first <= BRIEF.as_secs().cast_signed())
+    };
+    if let Some(notice) = survey.notices.iter().find(is_fresh) {
+        return Ok(Next::wait(
+            notice.object.id(),
+            "its operator may yet replace it",
+        ));
+    }
     let refusals = survey
         .notices
         .iter()
@@ -130,25 +145,33 @@ fn propagated(
     owned: &Owned,
     notes: &mut Vec<Finding>,
 ) -> Reading<Next> {
-    if let Some((set, lag)) = survey.lagging.first()
-        && !survey.is_quiet_for(seen, survey.patience())?
+    if let Some(lag) = survey.lagging.first()
+        && !survey.has_dropped(seen)?
     {
         let cause = format!("its operator has yet to change {}", lag.names());
-        return Ok(Next::wait(set.id(), cause));
+        return Ok(Next::wait(lag.set.id(), cause));
     }
+    let with_its_words = |finding: Finding| {
+        let words = health::refusal(survey.resource).or(health::complaint(survey.resource));
+        finding.details(words)
+    };
     if !owned.refusals.is_empty() {
-        return Err(Halt::Refuse(owned.refusals.clone()));
+        return Err(Halt::Refuse(
+            owned.refusals.iter().cloned().map(with_its_words).collect(),
+        ));
     }
-    let remedy = "give it the strategy orphan, by a rule or an annotation, to replace the set under its running pods";
-    let verdicts = all(survey.lagging.iter().map(|(set, lag)| {
-        let (fields, name) = (lag.names(), set.name());
-        let lack = format!("its operator has not changed {fields} of the StatefulSet {name}");
-        let finding = Reason::NotPropagated.finding(lack).after("not propagated");
-        let finding = finding.details(lag.changes(set));
-        match policy(seen, settings, set, survey.resource)?.strategy() {
+    let verdicts = all(survey.lagging.iter().map(|lag| {
+        let policy = policy(seen, settings, lag.set, survey.resource)?;
+        let remedy = match &lag.fields {
+            _ if lag.claims.iter().any(|lag| lag.needs_copy) => "give it the strategy orphan with repot.dev/volumes: move to copy the data, or set repot.dev/volumes: keep to change new claims only",
+            Some(_) => "give it the strategy orphan, by a rule or an annotation, to replace the set under its running pods",
+            None => "give it the strategy orphan to grow the claims, or set repot.dev/volumes: keep to change new claims only",
+        };
+        let unwritable = lag.obstacle(&policy, false).filter(|_| lag.is_unwritable);
+        match policy.strategy() {
             Strategy::Orphan => Ok(None),
-            Strategy::Ignore => Ok(Some(finding)),
-            _ => Err(finding.remedy(remedy).into()),
+            Strategy::Ignore => Ok(Some(lag.finding())),
+            _ => Err(with_its_words(unwritable.unwrap_or(lag.finding().remedy(remedy))).into()),
         }
     }))?;
     if verdicts.contains(&None) {
@@ -156,6 +179,72 @@ fn propagated(
     }
     notes.extend(verdicts.into_iter().flatten());
     Ok(Next::Done)
+}
+
+/// The note on a value whose place is not known, unless its absence is a failure.
+pub fn doubt(expected: &Expectation) -> Option<Finding> {
+    let places = (expected.places.iter()).map(|place| format!("{} of {}", place.to, place.set));
+    let why = match list(places) {
+        places if places.is_empty() => "fits no claim template".to_owned(),
+        places => format!("may belong in {places}"),
+    };
+    let cause = format!("not verified: {} {why}", expected.from);
+    let note = Reason::NotVerified
+        .finding(cause)
+        .remedy("say in a profile where it goes");
+    (expected.certainty == Certainty::Ambiguous).then_some(note)
+}
+
+/// The values whose place is not known are waited for too.
+fn unplaced(
+    seen: &Observed,
+    settings: &Settings,
+    survey: &Survey,
+    notes: &mut Vec<Finding>,
+) -> Reading<Next> {
+    let resource = survey.resource;
+    for expected in survey.demand().unseen(seen, &survey.workloads)? {
+        if !survey.is_over(seen, false)? {
+            let cause = format!(
+                "its operator has yet to carry {} to a StatefulSet or its claims",
+                expected.from
+            );
+            return Ok(Next::wait(resource.id(), cause));
+        }
+        let cause = format!("its operator has made no claim for {}", expected.from);
+        let remedy = "see the operator's log; to have repot add the volume, write a profile and set the strategy orphan";
+        let lack = Reason::NotPropagated.finding(cause).after("not propagated");
+        match doubt(expected) {
+            Some(note) => notes.push(note),
+            None if policy(seen, settings, resource, resource)?.strategy() == Strategy::Ignore => {
+                notes.push(lack);
+            }
+            None => return Err(lack.remedy(remedy).into()),
+        }
+    }
+    Ok(Next::Done)
+}
+
+/// An operator may name the generation before it acts on it, and tell the rest by a phase.
+fn reported(seen: &Observed, survey: &Survey) -> Reading<Next> {
+    let resource = survey.resource;
+    if survey.pending.is_none() || survey.workloads.is_empty() {
+        return Ok(Next::Done);
+    }
+    let (failure, work) = (
+        health::phase::failed(resource),
+        health::phase::at_work(resource),
+    );
+    Ok(match (failure, work) {
+        (Some(words), _) | (_, Some(words)) if !survey.is_over(seen, false)? => {
+            Next::wait(resource.id(), format!("its operator reports {words}"))
+        }
+        (Some(words), _) => {
+            let cause = format!("failed: its operator reports {words}");
+            return Err(Reason::Unhealthy.finding(cause).on(resource.id()).into());
+        }
+        _ => Next::Done,
+    })
 }
 
 fn rolled(
@@ -172,6 +261,19 @@ fn rolled(
         )?;
         if !matches!(next, Next::Done) {
             return Ok(next);
+        }
+        let growing = list(
+            survey
+                .demand()
+                .growing(seen, live)?
+                .iter()
+                .map(|claim| claim.name()),
+        );
+        if !growing.is_empty() {
+            return Ok(Next::wait(
+                live.id(),
+                format!("claims are growing: {growing}"),
+            ));
         }
         notes.extend(health::notes(seen, live)?);
     }
@@ -190,7 +292,7 @@ fn finished(seen: &Observed, survey: &Survey, notes: &mut Vec<Finding>) -> Readi
     let is_accounted = resource.reports_generation();
     let before = survey
         .pending
-        .filter(|_| !is_accounted)
+        .filter(|pending| !is_accounted && !pending.is_foreseen)
         .map(|pending| pending.workloads.len());
     let changed = survey.changed().count();
     let (patience, reason) = match before {
@@ -198,10 +300,9 @@ fn finished(seen: &Observed, survey: &Survey, notes: &mut Vec<Finding>) -> Readi
             survey.patience(),
             format!("its operator has yet to create {missing}"),
         ),
-        Some(0) if survey.profile.is_none() && !health::reports_health(resource) => (
-            FIRST_SIGN,
-            "its operator may yet create workloads".to_owned(),
-        ),
+        Some(0) if expected.is_empty() && !health::reports_health(resource) => {
+            (BRIEF, "its operator may yet create workloads".to_owned())
+        }
         Some(before) if changed < before => (
             survey.patience(),
             format!(
@@ -210,13 +311,20 @@ fn finished(seen: &Observed, survey: &Survey, notes: &mut Vec<Finding>) -> Readi
         ),
         _ => (Duration::ZERO, String::new()),
     };
+    // The roll of one workload changes the status too, and says nothing of the next.
+    let is_sure = changed == 0 || health::is_current(resource) == Some(true);
+    let is_answered = missing.is_empty() && before > Some(0) && is_sure && survey.has_reported();
+    let is_answered = is_answered && survey.is_over(seen, false)?;
     if (survey.workloads.is_empty() && !missing.is_empty())
-        || !(patience.is_zero() || survey.is_quiet_for(seen, patience)?)
+        || !(patience.is_zero() || is_answered || survey.is_quiet_for(seen, patience)?)
     {
         return Ok(Next::wait(resource.id(), reason));
     }
     let caveat = match before {
         _ if !missing.is_empty() => format!("not verified: its profile expects {missing}"),
+        Some(1..) if changed == 0 && is_answered => {
+            "its operator has seen the change, and changed none of its workloads".to_owned()
+        }
         Some(1..) if changed == 0 => format!(
             "its operator changed none of its workloads in {}",
             humantime::format_duration(patience)

@@ -137,6 +137,17 @@ pub fn taken_over<'a>(live: &'a Object, manager: &str) -> Vec<&'a Value> {
         .collect()
 }
 
+/// Whether a field manager is none of Kubernetes, repot, a person or a tool that deploys.
+pub fn may_be_an_operator(manager: &str) -> bool {
+    let known = [
+        "repot/",
+        "kubectl",
+        "kube-controller-manager",
+        "before-first-apply",
+    ];
+    !known.iter().any(|name| manager.starts_with(name)) && tool_of(manager).is_none()
+}
+
 fn is_kubectl_apply(entry: &Value) -> bool {
     let writer = (entry["manager"].text(), entry["operation"].text());
     matches!(

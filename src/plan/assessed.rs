@@ -170,6 +170,7 @@ impl Assessed {
             may_restart: is_plain && (is_kept || !self.is_held),
             restores: self.was_matched_last,
             owner_is_approved: false,
+            lowered: &[],
             policy: &self.policy,
             moves: self.moves.as_ref(),
         }

@@ -1,4 +1,4 @@
-//! What is the same for every StatefulSet that someone else writes: an operator, Helm or another tool.
+//! What is the same for every workload that someone else writes: an operator, Helm or another tool.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,8 +12,10 @@ use super::{
 };
 use crate::{
     model::{
-        FieldSet, Policy, Profile, Rule, Scope, Services, Strategy, fields, guard::CAPTURE,
-        prelude::*, profile,
+        FieldSet, Policy, Profile, Rule, Scope, Services, Strategy, fields,
+        guard::{CAPTURE, DEFAULTS},
+        prelude::*,
+        profile,
     },
     ownership::managers::LAST_APPLIED,
     traffic::{self, PodChange, Subject},
@@ -54,7 +56,7 @@ pub fn policy(
     ))
 }
 
-/// As `policy`, with the rules of the `GitSync` that applies the owner.
+/// As `policy`, with the strategy and the rules of the sync that applies the owner.
 pub fn policy_by_cluster(
     seen: &Observed,
     object: &Object,
@@ -62,13 +64,11 @@ pub fn policy_by_cluster(
 ) -> Reading<Policy> {
     let owner = owner(seen, object)?;
     let sync = owner.and_then(|owner| fields::other_syncs(owner, "").first()?.split_once('/'));
-    let sync = sync.map_or(Ok(None), |(namespace, name)| {
-        seen.get_if_permitted(&Kind::GIT_SYNC.at(namespace, name))
+    let defaults = sync.map_or(Ok(Value::Null), |(namespace, name)| {
+        defaults(seen, &SyncId::new(namespace, name))
     })?;
-    let strategy = sync.and_then(|sync| Strategy::deserialize(&sync["spec"]["strategy"]).ok());
-    let rules = sync
-        .and_then(|sync| Vec::<Rule>::deserialize(&sync["spec"]["rules"]).ok())
-        .unwrap_or_default();
+    let strategy = Strategy::deserialize(&defaults["strategy"]).ok();
+    let rules = Vec::<Rule>::deserialize(&defaults["rules"]).unwrap_or_default();
     policy(
         seen,
         object,
@@ -79,7 +79,20 @@ pub fn policy_by_cluster(
     )
 }
 
-/// The swap of a set for `new`, once it has passed its preflight.
+/// The spec of a sync's `GitSync`, or what `apply` or `sync` has left in its place.
+fn defaults(seen: &Observed, sync: &SyncId) -> Reading<Value> {
+    if let Some(resource) =
+        seen.get_if_permitted(&Kind::GIT_SYNC.at(&sync.namespace, &sync.name))?
+    {
+        return Ok(resource["spec"].clone());
+    }
+    let state = Kind::SECRET.at(&sync.namespace, &sync.record_name());
+    let state = Halt::catch(seen.metadata(&state))?.unwrap_or_default();
+    let stored = state.and_then(|state| state.annotation(DEFAULTS)?.parse().ok());
+    Ok(stored.unwrap_or_default())
+}
+
+/// The swap of a workload for `new`, once it has passed its preflight.
 pub fn swap(
     seen: &Observed,
     live: &Workload,

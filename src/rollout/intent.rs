@@ -30,6 +30,8 @@ pub struct Intent<'a> {
     pub policy: &'a Policy,
     /// For a plain claim, which stands in the place of a workload.
     pub moves: Option<&'a Moves>,
+    /// The claim templates whose size an operator has lowered without their claims.
+    pub lowered: &'a [String],
 }
 
 impl<'a> Intent<'a> {
@@ -46,6 +48,7 @@ impl<'a> Intent<'a> {
             owner_is_approved: false,
             policy,
             moves: None,
+            lowered: &[],
         }
     }
 

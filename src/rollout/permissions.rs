@@ -58,7 +58,12 @@ pub fn powers(seen: &Observed, journal: &Journal) -> Reading<Vec<Right>> {
         .iter()
         .filter_map(|member| Some((member, member.swap.as_ref()?)))
     {
-        needed.extend(["create", "delete"].map(|verb| (verb, "apps", "statefulsets")));
+        let resource = match swap.old.group_kind().1 {
+            "Deployment" => "deployments",
+            "DaemonSet" => "daemonsets",
+            _ => "statefulsets",
+        };
+        needed.extend(["create", "delete"].map(|verb| (verb, "apps", resource)));
         let touches_pods = !swap.relabel.is_empty() || !for_restarts(seen, member)?.is_empty();
         needed.extend(touches_pods.then_some(("patch", "", "pods")));
         needed.extend(
@@ -78,6 +83,15 @@ pub fn powers(seen: &Observed, journal: &Journal) -> Reading<Vec<Right>> {
         "volumesnapshots",
     )));
     needed.extend((!journal.services.is_empty()).then_some(("patch", "", "services")));
+    needed.extend(
+        journal
+            .covers
+            .iter()
+            .map(|cover| match cover.last.group_kind().0 {
+                "policy" => ("patch", "policy", "poddisruptionbudgets"),
+                _ => ("patch", "networking.k8s.io", "networkpolicies"),
+            }),
+    );
     Ok(needed)
 }
 

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::{Cluster, Depth, Trouble},
-    model::{Listing, digest_of_json, labels, prelude::*},
+    model::{Listing, digest_of_json, guard::DEFAULTS, labels, prelude::*},
 };
 
 pub use finalizer::Finalizer;
@@ -107,6 +107,9 @@ impl Store {
                 Err(refusal) if refusal.code != 409 => return Err(refusal.into()),
                 _ => names.push(part.name),
             }
+        }
+        if self.head.is_some() || self.state.defaults.is_some() {
+            head["metadata"]["annotations"][DEFAULTS] = json!(self.state.defaults);
         }
         head["data"]["parts"] = STANDARD.encode(names.join(" ")).into();
 

@@ -13,10 +13,10 @@ use super::{
     pod_change::Shape,
     span::{Search, Way},
 };
-use crate::model::{fields::changes_nothing, labels, prelude::*};
+use crate::model::{fields::changes_nothing, guard, labels, prelude::*};
 
 /// The fields of a spec that say which pods it covers, and how.
-pub const FIELDS: [&str; 5] = [
+pub const COVERING: [&str; 5] = [
     "selector",
     "podSelector",
     "policyTypes",
@@ -66,15 +66,20 @@ impl Cover {
 pub fn write(seen: &Observed, body: &Object, manager: &str) -> Reading<Option<Write>> {
     let live = seen.get(&body.target())?;
     let predicted = seen.dry_run(Write::apply(body, None, manager))?;
+    // The guard gives the fields back to their writer at once.
     let is_done = live
         .zip(predicted.ok())
-        .is_some_and(|(live, predicted)| changes_nothing(live, predicted, manager));
+        .is_some_and(|(live, predicted)| match manager {
+            guard::MANAGER => live["spec"] == predicted["spec"],
+            _ => changes_nothing(live, predicted, manager),
+        });
     Ok((!is_done).then(|| Write::apply(body, live, manager)))
 }
 
-fn covering(object: &Object, spec: &Value) -> Object {
+/// The object with the coverage of another spec.
+pub fn covering(object: &Object, spec: &Value) -> Object {
     object.edit(|body| {
-        for key in FIELDS {
+        for key in COVERING {
             body["spec"].forget(key);
             if !spec[key].is_null() {
                 body["spec"][key] = spec[key].clone();
@@ -123,7 +128,7 @@ fn find(
     let next = subject.change.map_or(subject.live, |(_, next)| next);
     let is_needed = |cover: &Cover| {
         cover.is_late
-            || FIELDS
+            || COVERING
                 .iter()
                 .any(|key| cover.first["spec"][key] != next["spec"][key])
     };

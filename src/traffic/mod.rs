@@ -13,8 +13,8 @@ mod span;
 mod stand_in;
 mod steps;
 
-pub use cover::{Cover, cover};
-pub use forms::{Bridge, Move, SELECTING, Subject, WAIVER, selectors, selects_pods};
+pub use cover::{COVERING, Cover, cover, covering};
+pub use forms::{Bridge, Move, SELECTING, Subject, WAIVER, pod_selectors, selectors, selects_pods};
 pub use pod_change::{IDENTITY, MARK, PodChange, WorkloadChange, changes_shape, pod_changes};
 pub use remains::{Remains, probed, remains};
 pub use route::{check_selector_stays, route};

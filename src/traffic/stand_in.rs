@@ -11,7 +11,7 @@ pub fn until_recreated(live: &Object, manifest: &Object, manager: &str) -> Objec
     manifest.edit(|body| {
         let wanted = body["spec"].take();
         body["spec"] = applied(live, manager)["spec"].clone();
-        for key in cover::FIELDS {
+        for key in cover::COVERING {
             put(&mut body["spec"], key, &wanted[key]);
         }
         let mut ports = wanted["ports"].items().to_vec();

@@ -9,7 +9,7 @@ use crate::support::{
 
 const REPLICA_SETS: &str = "apps/v1/replicasets";
 
-fn web(kind: &str, image: &str, labels: &Value) -> [Value; 2] {
+pub fn web(kind: &str, image: &str, labels: &Value) -> [Value; 2] {
     let mut workload = annotated(&deployment(image), "strategy", "orphan");
     workload["kind"] = kind.into();
     workload["spec"]["replicas"] = 3.into();

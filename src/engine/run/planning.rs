@@ -139,6 +139,7 @@ impl Run<'_> {
         state.is_concluded &= self.is_accepted;
         state.health.take_if(|_| !self.is_accepted);
         state.render = Some(self.render.clone());
+        state.defaults = self.engine.settings.defaults();
         if !matches!(self.provenance, Provenance::State) {
             (state.source, state.reference) = self.provenance.address().unzip();
         }

@@ -10,7 +10,8 @@ import { migration } from "./timeline.js";
  * @typedef {{revision: string, subject: string | null, accepted: number, health: Health | null, approvals?: string[]}} Revision
  * @typedef {{state: string, object: {kind: string, namespace: string, name: string}, message: string, remedy: string | null}} Notice
  * @typedef {{revisions: Revision[], timelines: import("./timeline.js").Timeline[]}} History
- * @typedef {{syncs: Sync[], guard: Notice[], problems: string[], chosen?: string, history?: History, now?: number}} Data
+ * @typedef {{syncs: Sync[], guard: Notice[], problems: string[], chosen?: string, history?: History,
+ *   guardTimelines?: History["timelines"], now?: number}} Data
  */
 
 /** @type {(phase: string) => HTMLElement} */
@@ -35,7 +36,7 @@ function table(revisions) {
 }
 
 /** @type {(data: Data) => void} */
-function show({ syncs, guard, problems, chosen, history, now }) {
+function show({ syncs, guard, problems, chosen, history, guardTimelines = [], now }) {
   const links = syncs.map((it) => html("a", { href: `#${id(it)}`, "aria-current": String(id(it) === chosen) }, id(it), badge(it.phase)));
   document.querySelector("nav")?.replaceChildren(html("h1", {}, "repot"), ...links);
   const sync = syncs.find((it) => id(it) === chosen);
@@ -48,7 +49,10 @@ function show({ syncs, guard, problems, chosen, history, now }) {
   for (const { state, object, message, remedy } of guard) {
     parts.push(html("p", { class: "card" }, badge(state), ` The guard: ${object.kind} ${object.namespace}/${object.name}: ${message}`, remedy && `; ${remedy}`));
   }
-  parts.push(...(history?.timelines ?? []).toSorted((a, b) => Number(!a.ended) - Number(!b.ended)).map((it) => migration(it, now ?? 0)).reverse());
+  /** @type {(timelines: History["timelines"]) => HTMLElement[]} */
+  const newestFirst = (timelines) => timelines.toSorted((a, b) => Number(!a.ended) - Number(!b.ended)).map((it) => migration(it, now ?? 0)).reverse();
+  parts.push(...newestFirst(history?.timelines ?? []));
+  if (guardTimelines.length) parts.push(html("h3", {}, "The guard's migrations"), ...newestFirst(guardTimelines));
   if (history?.revisions.length) parts.push(html("h3", {}, "Revisions that passed validation"), table(history.revisions));
   document.querySelector("main")?.replaceChildren(...parts);
 }
@@ -62,7 +66,7 @@ async function refresh() {
     .then((answer) => answer.json())
     .catch(() => ({ syncs: [], guard: [], problems: ["repot ui does not answer. After a restart, open the new URL that it prints."] }));
   // A page that is drawn again loses the viewer's selection.
-  const isMoving = data.history?.timelines.some((it) => !it.ended);
+  const isMoving = [...(data.history?.timelines ?? []), ...(data.guardTimelines ?? [])].some((it) => !it.ended);
   const gist = JSON.stringify({ ...data, now: isMoving ? data.now : 0 });
   if (gist !== shown) show(data);
   shown = gist;

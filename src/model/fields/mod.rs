@@ -208,6 +208,13 @@ pub fn entries(object: &Object) -> &[Value] {
     object.server_set("managedFields").items()
 }
 
+/// When a manager of the `spec` or of the `status` last wrote.
+pub fn last_write(object: &Object, part: &str) -> Option<k8s_openapi::jiff::Timestamp> {
+    let writers = entries(object).iter();
+    let of_part = writers.filter(|entry| FieldSet::of(entry).holds(&[part]));
+    of_part.filter_map(|entry| entry["time"].time()).max()
+}
+
 pub fn applied_entry<'a>(object: &'a Object, manager: &str) -> Option<&'a Value> {
     entries(object)
         .iter()

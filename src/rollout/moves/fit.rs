@@ -13,7 +13,7 @@ use crate::{
         labels,
         prelude::*,
     },
-    rollout::{claims, journal::Swap},
+    rollout::{Intent, claims, journal::Swap},
 };
 
 const SIZE: &str = "resources.requests.storage";
@@ -48,11 +48,12 @@ pub struct Replica<'a> {
 /// The goal of each of a set's templates. `before` is what an open journal has.
 pub fn goals(
     seen: &Observed,
-    swap: Option<&Swap>,
+    intent: &Intent,
     set: &Workload,
     renames: &[(String, String)],
     before: Option<&Moves>,
 ) -> Reading<BTreeMap<String, Goal>> {
+    let swap = intent.swap;
     let used = with_renamed(seen, swap, set, renames)?;
     let goals = all(set.claim_templates().iter().map(|template| {
         let pair = renames.iter().find(|(_, new)| new == template.name());
@@ -63,7 +64,10 @@ pub fn goals(
         let claims: Vec<_> = own.map(|used| used.claim).collect();
         let sample = claims::instance(set, template, 0);
         let old = old.map_or(&template["spec"], |old| &old["spec"]);
-        let goal = goal(seen, &sample, old, earlier, &claims)?;
+        let mut goal = goal(seen, &sample, old, earlier, &claims)?;
+        if intent.lowered.iter().any(|name| name == template.name()) {
+            goal.lowered_to = Some(template.requested().to_string());
+        }
         Ok((template.name().to_owned(), goal))
     }))?;
     Ok(goals.into_iter().collect())

@@ -72,7 +72,7 @@ impl Moves {
         };
         if is_wanted {
             moves.renames = intent.swap.map(renames::pairs).unwrap_or_default();
-            moves.goals = fit::goals(seen, intent.swap, set, &moves.renames, before)?;
+            moves.goals = fit::goals(seen, intent, set, &moves.renames, before)?;
         }
         let goes_on = before.is_some() && earlier.is_some_and(Member::migrates);
         let has_work = goes_on

@@ -36,6 +36,8 @@ pub struct State {
     pub history: History,
     /// What the changes of the enforced revision wait for, or have been let through by.
     pub permits: Vec<Permit>,
+    /// The sync's strategy and rules, which the guard reads from the Secret's metadata.
+    pub defaults: Option<String>,
 }
 
 #[derive(Deserialize)]

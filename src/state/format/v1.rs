@@ -17,10 +17,11 @@ use super::{
 };
 use crate::{
     model::{
-        Capture, Chance, Entry, Health, History, Hook, HookPhase, HookState, Inventory, JobRun,
-        LabelPatch, Mover, Notice, NoticeKind, Objects, OwnedWorkload, Owner, Packed, Pending,
-        Phase, PodSample, Procedure, Release, Resolution, Restart, RevisionRecord, Sample, Seal,
-        SetBefore, Setting, StepRecord, Timeline, Written, prelude::*,
+        Attempts, Capture, Certainty, Chance, Entry, Expectation, FieldPath, Health, History, Hook,
+        HookPhase, HookState, Inventory, JobRun, LabelPatch, Mover, Notice, NoticeKind, Objects,
+        OwnedWorkload, Owner, Packed, Pending, Phase, Place, PodSample, Procedure, Release,
+        Resolution, Restart, RevisionRecord, Sample, Seal, SetBefore, Setting, StepRecord,
+        Timeline, Written, prelude::*,
     },
     rollout::{
         Snapshots,
@@ -51,6 +52,7 @@ records! {
         "journals" => journals: Vec<Journal>,
         "history" => history: History,
         "permits" => permits: Vec<Permit> | "Vec::is_empty",
+        "defaults" => defaults: Option<String> | "Option::is_none",
     };
     Health {
         "phase" => phase: Phase,
@@ -172,7 +174,20 @@ records! {
         "lowersCount" => lowers_count: bool | "is_false",
         "dispensable" => dispensable: BTreeSet<String> | "BTreeSet::is_empty",
         "retired" => retired: Vec<OwnedWorkload> | "Vec::is_empty",
+        "expectations" => expectations: Vec<Expectation> | "Vec::is_empty",
+        "isForeseen" => is_foreseen: bool | "is_false",
+        "reported" => reported: Option<i64> | "Option::is_none",
+        "replaced" => replaced: BTreeMap<String, String> | "BTreeMap::is_empty",
     };
+    Expectation {
+        "from" => from: FieldPath,
+        "places" => places: Vec<Place>,
+        "certainty" => certainty: Certainty,
+        "isLowered" => is_lowered: bool,
+        "sparesClaims" => spares_claims: bool,
+    };
+    Place { "set" => set: String, "to" => to: FieldPath, "isJudged" => is_judged: bool, };
+    FieldPath { "steps" => steps: Vec<String>, };
     SetBefore {
         "uid" => uid: String,
         "generation" => generation: i64,
@@ -266,7 +281,11 @@ records! {
     };
     PodSample { "id" => id: String, "ready" => ready: bool, "leads" => leads: bool | "is_false", };
 
-    Capture { "set" => set: Object, "replicas" => replicas: i64, };
+    Capture {
+        "set" => set: Object,
+        "replicas" => replicas: i64,
+        "operator" => operator: Option<String> | "Option::is_none",
+    };
     Notice {
         "state" => kind: NoticeKind,
         "object" => object: Target,
@@ -276,12 +295,20 @@ records! {
         "details" => details: Vec<String>,
         "remedy" => remedy: Option<String>,
         "reason" => reason: Option<Reason> | "Option::is_none",
+        "attempts" => attempts: Option<Attempts> | "Option::is_none",
     };
+    Attempts { "user" => user: String, "first" => first: i64, "last" => last: i64, };
     Owner { "uid" => uid: String, "generation" => generation: i64, };
 }
 
 choices! {
     Phase { "Ready" => Ready, "Reconciling" => Reconciling, "Stalled" => Stalled, "Paused" => Paused, };
+    Certainty {
+        "unique" => Unique,
+        "unwritable" => Unwritable,
+        "newDisk" => NewDisk,
+        "ambiguous" => Ambiguous,
+    };
     PodWork { "mend" => Mend, "restart" => Restart, };
     Setting {
         "leaderSelector" => LeaderSelector,

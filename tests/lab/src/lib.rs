@@ -35,7 +35,7 @@ pub use gitea::{Gitea, PgpKey, Repository, SshKey, Status};
 pub use lab::Lab;
 pub use namespace::Namespace;
 pub use node::{Exec, Reply, Run};
-pub use operator::{Behaviour, Operator};
+pub use operator::{Behaviour, OnImmutable, Operator, Report, Ways};
 pub use process::Port;
 pub use programs::{
     actionlint_program, age_key, helm_program, jq_program, kubectl_program, on_path,

@@ -121,9 +121,13 @@ impl Site<'_> {
     #[track_caller]
     pub fn wait_until_settled(&self) {
         wait_for("the guard to finish", || {
-            let objects = json!([self.ns.list(super::SETS), self.ns.list("services")]).to_string();
+            let kinds = "sts,deploy,rs,ds,svc,pdb,netpol";
+            let objects = self
+                .ns
+                .kubectl(&["get", kinds, "-o", "json", "--show-managed-fields"], "");
             (!objects.contains("guard.repot.dev")
                 && !objects.contains("repot/guard")
+                && !objects.contains("Reconciling")
                 && self.ns.get("configmaps", "repot-guard").is_none())
             .then_some(())
         });

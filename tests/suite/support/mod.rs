@@ -5,6 +5,7 @@ pub mod database;
 pub mod forge;
 pub mod guard;
 pub mod http;
+pub mod ledger;
 pub mod moving;
 pub mod objects;
 pub mod page;

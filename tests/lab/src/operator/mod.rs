@@ -1,8 +1,9 @@
 //! Small operators that write as the real ones do, with the real ones' permissions.
 //!
 //! Each replaces an object whole when a digest in its annotations differs, creates a missing one at
-//! once, stops at its first error, and reports no `observedGeneration`.
+//! once, stops at its first error, and but for the `Ledger`'s, reports no `observedGeneration`.
 
+mod ledger;
 mod objects;
 
 use std::time::Duration;
@@ -15,6 +16,8 @@ use tokio::task::JoinHandle;
 use crate::api::{Api, collection, member, status_code};
 use crate::object::Object;
 use crate::{Lab, Namespace, wait_for};
+
+pub use ledger::{OnImmutable, Report, Ways};
 
 const DIGEST: &str = "operator.example.com/digest";
 const SETS: &str = "apps/v1/statefulsets";
@@ -39,6 +42,8 @@ pub enum Behaviour {
     /// Has a set for each of its `pools`, whose claims go with it and with a scale-down. It deletes a
     /// set whose update is forbidden or whose pool is gone, in the way that `cascade` names.
     Recreator,
+    /// Is like none that repot has a profile for.
+    Ledger(Ways),
 }
 
 /// It stops on drop.
@@ -59,6 +64,7 @@ impl Behaviour {
         match self {
             Self::Druid => ["druid.apache.org", "v1alpha1", "Druid", "druids"],
             Self::Dragonfly => ["dragonflydb.io", "v1alpha1", "Dragonfly", "dragonflies"],
+            Self::Ledger(_) => ledger::RESOURCE,
             Self::Recreator => ["recreator.example.com", "v1", "Store", "stores"],
             _ => [
                 "redis.redis.opstreelabs.in",
@@ -75,13 +81,15 @@ impl Behaviour {
         let verbs = [
             "get", "list", "watch", "create", "update", "patch", "delete",
         ];
-        let mut resources = vec![plural, "statefulsets", "services", "pods"];
+        let status = format!("{plural}/status");
+        let mut resources = vec![plural, &status, "statefulsets", "services", "pods"];
         resources.extend((self != Self::Dragonfly).then_some("persistentvolumeclaims"));
+        let subresources = matches!(self, Self::Ledger(_)).then(|| json!({"status": {}}));
         let rbac = "rbac.authorization.k8s.io";
         json!({"apiVersion": "v1", "kind": "List", "items": [
             {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")}, "spec": {
                 "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+                "versions": [{"name": version, "served": true, "storage": true, "subresources": subresources, "schema": {"openAPIV3Schema": schema}}],
             }},
             {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "operator"}},
             {"apiVersion": format!("{rbac}/v1"), "kind": "Role", "metadata": {"name": "operator"}, "rules": [{"apiGroups": ["", "apps", group], "resources": resources, "verbs": verbs}]},
@@ -126,6 +134,9 @@ impl Operator {
 }
 
 async fn reconcile(api: &Api, behaviour: Behaviour, resource: &Value) -> Result<()> {
+    if let Behaviour::Ledger(ways) = behaviour {
+        return ways.reconcile(api, resource).await;
+    }
     let namespace = resource.namespace();
     for mut wanted in behaviour.objects(resource) {
         let is_set = wanted["kind"] == "StatefulSet";
@@ -135,7 +146,7 @@ async fn reconcile(api: &Api, behaviour: Behaviour, resource: &Value) -> Result<
             Err(error) if status_code(&error) == Some(404) => Value::Null,
             live => live?,
         };
-        let stamp = hex::encode(digest(&SHA256, wanted.to_string().as_bytes()));
+        let stamp = stamp(&wanted);
         if live["metadata"]["annotations"][DIGEST] == stamp {
             continue;
         }
@@ -143,7 +154,7 @@ async fn reconcile(api: &Api, behaviour: Behaviour, resource: &Value) -> Result<
             wanted["metadata"]["annotations"] = live["metadata"]["annotations"].clone();
         }
         wanted["metadata"]["annotations"][DIGEST] = stamp.into();
-        wanted["metadata"]["ownerReferences"] = json!([{"apiVersion": resource["apiVersion"], "kind": resource["kind"], "name": resource.name(), "uid": resource.uid(), "controller": true}]);
+        wanted["metadata"]["ownerReferences"] = owner_reference(resource);
         if live.is_null() {
             api.create(&collection(plural, Some(namespace)), &wanted)
                 .await?;
@@ -184,4 +195,12 @@ async fn delete_set(api: &Api, resource: &Value, set: &Value) -> Result<Value> {
     let options = json!({"propagationPolicy": cascade, "preconditions": {"uid": set.uid()}});
     api.delete(&member(SETS, resource.namespace(), set.name()), &options)
         .await
+}
+
+fn stamp(object: &Value) -> String {
+    hex::encode(digest(&SHA256, object.to_string().as_bytes()))
+}
+
+fn owner_reference(resource: &Value) -> Value {
+    json!([{"apiVersion": resource["apiVersion"], "kind": resource["kind"], "name": resource.name(), "uid": resource.uid(), "controller": true}])
 }

@@ -117,7 +117,13 @@ fn pools(resource: &Value) -> Vec<Value> {
     sets.collect()
 }
 
-fn set(name: &str, labels: &Value, replicas: &Value, image: &Value, claims: &Value) -> Value {
+pub(super) fn set(
+    name: &str,
+    labels: &Value,
+    replicas: &Value,
+    image: &Value,
+    claims: &Value,
+) -> Value {
     let mounts: Value = claims
         .items("")
         .iter()

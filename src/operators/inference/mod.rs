@@ -1,0 +1,103 @@
+//! Infers where a custom resource's values go in its StatefulSets, for an operator without a profile.
+//!
+//! A value is matched by standing in a set. Where it stands in several, or several fields have it,
+//! the words of its path decide, and where they do not, the match is ambiguous.
+
+mod disks;
+mod draft;
+mod fields;
+mod identity;
+mod names;
+#[cfg(test)]
+mod tests;
+
+use self::fields::Field;
+use super::survey::{is_child, relatives};
+use crate::model::{Expectation, prelude::*};
+
+/// A resource, with the sets that may be its operator's and the claims of their namespace.
+pub struct Family<'a> {
+    pub resource: &'a Object,
+    pub sets: Vec<Workload>,
+    pub claims: &'a [Claim],
+}
+
+/// What is inferred of a change.
+pub struct Inferred {
+    pub expectations: Vec<Expectation>,
+    /// Whether each changed value has its places.
+    pub is_complete: bool,
+}
+
+impl<'a> Family<'a> {
+    pub fn read(seen: &'a Observed, resource: &'a Object) -> Reading<Self> {
+        let sets = relatives(seen, resource, |_| true)?;
+        let claims = if sets.iter().any(|set| !set.claim_templates().is_empty()) {
+            Halt::catch(seen.claims(resource.namespace()))?.unwrap_or_default()
+        } else {
+            &[]
+        };
+        Ok(Self {
+            resource,
+            sets: sets.into_iter().cloned().collect(),
+            claims,
+        })
+    }
+
+    /// The sets that are sure to be its operator's. Only a disk is evidence enough for the others.
+    fn children(&self) -> impl Iterator<Item = &Workload> {
+        let sets = self.sets.iter();
+        sets.filter(|set| !set.owners().is_empty() || is_child(set, self.resource))
+    }
+
+    /// For a change of the resource to `next`. `open` is what earlier changes have left to expect.
+    pub fn infer(mut self, next: &Object, open: &[Expectation]) -> Inferred {
+        let resource = self.resource;
+        // An old value that has yet to arrive stands in no set.
+        for earlier in open.iter().filter(|earlier| earlier.is_placed()) {
+            for set in &mut self.sets {
+                *set = Workload(earlier.fulfilled(resource, set));
+            }
+        }
+        let fields = fields::all_of(resource, next, &self.sets);
+        let mut expectations = self.expect(&fields, |field: &Field| field.is_changed());
+        let is_placed = |field: &Field| {
+            let mut placed = expectations.iter().filter(|one| one.is_placed());
+            placed.any(|one| one.from == field.path)
+        };
+        let mut changed = fields.iter().filter(|field| field.is_changed());
+        let is_complete = !expectations.is_empty() && changed.all(is_placed);
+        let stays = |one: &&Expectation| {
+            one.from.read(resource) == one.from.read(next)
+                && expectations.iter().all(|new| new.from != one.from)
+        };
+        let staying: Vec<_> = open.iter().filter(stays).cloned().collect();
+        expectations.extend(staying);
+        Inferred {
+            expectations,
+            is_complete,
+        }
+    }
+
+    /// Where the values that the resource has now belong.
+    pub fn present(&self) -> Vec<Expectation> {
+        let fields = fields::all_of(self.resource, self.resource, &self.sets);
+        self.expect(&fields, |field| !field.new.is_null())
+    }
+
+    fn expect(&self, fields: &[Field], is_wanted: impl Fn(&Field) -> bool) -> Vec<Expectation> {
+        if self.sets.is_empty() {
+            return Vec::new();
+        }
+        let others = fields.iter().filter(|field| !disks::is_of_a_claim(field));
+        let matcher = identity::Matcher {
+            family: self,
+            fields: others.collect(),
+        };
+        let wanted = matcher.fields.iter().filter(|field| is_wanted(field));
+        let of_identity = wanted.filter_map(|field| matcher.expect(field));
+        let mut expectations = disks::expect(self, fields, &is_wanted);
+        expectations.extend(of_identity);
+        expectations
+    }
+}
