@@ -10,10 +10,7 @@ use super::{
 };
 use crate::{
     health::rollout::Rollout,
-    model::{
-        Expectation, OwnedWorkload, Pending, Place, SetBefore, Volumes, WORKLOADS, prelude::*,
-        profile,
-    },
+    model::{OwnedWorkload, Pending, SetBefore, Volumes, WORKLOADS, prelude::*},
 };
 
 pub struct Change<'a> {
@@ -28,28 +25,32 @@ impl Change<'_> {
     pub fn prepare(&self, seen: &Observed, settings: &Settings, owned: Owned) -> Reading<Owned> {
         let workloads = children(seen, self.live, &WORKLOADS)?;
         let mut sets = shelter::sets(seen, self.live)?;
-        let foresight = self.foresee(seen, settings, owned.pending.as_ref())?;
+        let open = owned.pending.as_ref();
+        let earlier = open.map_or(&[][..], |open| &open.expectations);
+        let inferred = Family::read(seen, self.live)?.infer(self.next, earlier);
         let is_idle = workloads.is_empty() && sets.is_empty() && owned.members.is_empty();
-        if is_idle && foresight.expectations.is_empty() {
+        if is_idle && inferred.expectations.is_empty() {
             return Ok(owned);
         }
-        let workloads = survey::workloads(seen, self.live, Some(&foresight))?;
+        let workloads = survey::workloads(seen, self.live, &inferred.expectations)?;
         let is_other = |set: &&Workload| sets.iter().all(|known| known.uid() != set.uid());
         let others = workloads
             .iter()
             .copied()
             .filter(|set| set.is_set() && !set.is_terminating());
         sets.extend(others.filter(is_other).collect::<Vec<_>>());
-        let (known, pending) = (&owned.members, owned.pending.as_ref());
-        let review = Losses::read(seen, settings, self.live, known, pending)?;
+        let review = Losses::read(seen, settings, self.live, &owned.members, open)?;
         let members = self.members(seen, settings, &review, &sets)?;
         let (exposed, precautions) = shelter::prepare(seen, &sets)?;
 
         // The operator may still be answering an earlier change, so this one adds to it.
         let mut pending = review.pending.unwrap_or_default();
-        pending.expectations = foresight.expectations;
-        pending.is_foreseen = foresight.is_foreseen;
-        pending.reported = patience::reported(self.live);
+        pending.expectations = inferred.expectations;
+        pending.is_foreseen = inferred.is_complete && open.is_none_or(|open| open.is_foreseen);
+        // An operator has nothing to report of a new annotation.
+        if open.is_none() || self.live["spec"] != self.next["spec"] {
+            pending.reported = patience::reported(self.live);
+        }
         pending
             .replaced
             .retain(|_, uid| sets.iter().any(|set| set.uid() == uid));
@@ -64,47 +65,12 @@ impl Change<'_> {
         (pending.immutable).retain(|pointer, old| !is_undone(pointer, old));
         pending.immutable.extend(immutable);
         (pending.dispensable).extend(edit::dispensable(self.live, self.next, &members));
-        pending.lowers_count |= edit::lowers_count(self.live, self.manifest);
+        pending.lowers_count |= edit::lowers_count(self.live, self.manifest, &sets);
         Ok(Owned {
             pending: Some(pending),
             members,
             precautions,
             ..owned
-        })
-    }
-
-    /// Where the changed values have to arrive. With a profile, that only adds the claims to what it maps.
-    fn foresee(
-        &self,
-        seen: &Observed,
-        settings: &Settings,
-        open: Option<&Pending>,
-    ) -> Reading<Pending> {
-        let family = Family::read(seen, self.live)?;
-        let sets = family.sets.clone();
-        let mut inferred = family.infer(self.next, open.map_or(&[], |open| &open.expectations));
-        let profile = profile::of(&settings.profiles, self.next);
-        if let Some(profile) = profile.filter(|profile| profile.maps_fields()) {
-            let is_mapped = |expected: &Expectation| {
-                let intended = sets
-                    .iter()
-                    .filter_map(|set| profile.intended(self.next, set));
-                let intended: Vec<_> = intended.collect();
-                let has_it = |place: &Place| {
-                    let set = intended.iter().find(|set| set.name() == place.set);
-                    set.is_some_and(|set| *place.to.read(set) == expected.value(self.next))
-                };
-                let mut places = expected.places.iter();
-                expected.is_placed()
-                    && places.all(|place| (place.is_size() || place.is_class()) && has_it(place))
-            };
-            inferred.is_complete &= inferred.expectations.iter().all(is_mapped);
-            inferred.expectations.retain(is_mapped);
-        }
-        Ok(Pending {
-            expectations: inferred.expectations,
-            is_foreseen: inferred.is_complete && open.is_none_or(|open| open.is_foreseen),
-            ..Pending::default()
         })
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::model::{ClaimTemplate, OwnedWorkload, Quantity, prelude::*};
+use crate::model::{ClaimTemplate, OwnedWorkload, Quantity, json::at, prelude::*};
 
 /// The most numbered workloads, such as shards, that a lower count is taken to remove.
 const MOST_NUMBERED: usize = 1000;
@@ -55,7 +55,30 @@ impl Difference<'_> {
     }
 }
 
-fn walk<'a>(old: &'a Value, new: &'a Value, pointer: &str, found: &mut Vec<Difference<'a>>) {
+/// The key that tells the items of a list apart: their name, or else one whose value stands in a workload's name.
+pub fn identifying_key<'a>(old: &'a [Value], new: &[Value], workloads: &[&str]) -> Option<&'a str> {
+    let tells_apart = |key: &&str| {
+        [old, new].into_iter().all(|items| {
+            let values = items.iter().filter_map(|item| at(item, key).as_str());
+            values.collect::<BTreeSet<_>>().len() == items.len()
+        })
+    };
+    let is_in_a_name =
+        |value: &Value| (workloads.iter()).any(|name| is_named_after(name, value.text()));
+    let entries = old.iter().filter_map(Value::as_object).flatten();
+    let naming = entries.filter(|(_, value)| is_in_a_name(value));
+    let keys = ["name", "metadata.name"].into_iter();
+    keys.chain(naming.map(|(key, _)| key.as_str()))
+        .find(tells_apart)
+}
+
+fn walk<'a>(
+    old: &'a Value,
+    new: &'a Value,
+    pointer: &str,
+    workloads: &[&str],
+    found: &mut Vec<Difference<'a>>,
+) {
     if old == new {
         return;
     }
@@ -66,24 +89,38 @@ fn walk<'a>(old: &'a Value, new: &'a Value, pointer: &str, found: &mut Vec<Diffe
     });
     for (key, inner) in old.as_object().into_iter().flatten() {
         let segment = key.replace('~', "~0").replace('/', "~1");
-        walk(inner, &new[key], &format!("{pointer}/{segment}"), found);
+        walk(
+            inner,
+            &new[key],
+            &format!("{pointer}/{segment}"),
+            workloads,
+            found,
+        );
     }
+    let key = identifying_key(old.items(), new.items(), workloads);
     for (index, item) in old.items().iter().enumerate() {
         let is_same = |other: &&Value| {
-            *other == item || (item["name"].is_string() && other["name"] == item["name"])
+            *other == item || key.is_some_and(|key| at(other, key) == at(item, key))
         };
-        let counterpart = match new.items().iter().find(is_same) {
-            None if item.is_object() && item["name"].is_null() => &new[index],
-            found => found.unwrap_or(&Value::Null),
+        let counterpart = match (new.items().iter().find(is_same), key) {
+            (Some(found), _) => found,
+            (None, None) if item.is_object() => &new[index],
+            (None, _) => &Value::Null,
         };
-        walk(item, counterpart, &format!("{pointer}/{index}"), found);
+        walk(
+            item,
+            counterpart,
+            &format!("{pointer}/{index}"),
+            workloads,
+            found,
+        );
     }
 }
 
 /// The JSON pointer and both values of everything in the old spec that differs in the new.
-fn differences<'a>(old: &'a Object, new: &'a Object) -> Vec<Difference<'a>> {
+fn differences<'a>(old: &'a Object, new: &'a Object, workloads: &[&str]) -> Vec<Difference<'a>> {
     let mut found = Vec::new();
-    walk(&old["spec"], &new["spec"], "/spec", &mut found);
+    walk(&old["spec"], &new["spec"], "/spec", workloads, &mut found);
     found
 }
 
@@ -92,8 +129,12 @@ pub fn is_named_after(name: &str, word: &str) -> bool {
     !word.is_empty() && format!("-{name}-").contains(&format!("-{}-", word.to_lowercase()))
 }
 
-pub fn lowers_count(old: &Object, manifest: &Object) -> bool {
-    let differences = differences(old, manifest);
+fn names<'a>(sets: &[&'a Workload]) -> Vec<&'a str> {
+    sets.iter().map(|set| set.name()).collect()
+}
+
+pub fn lowers_count(old: &Object, manifest: &Object, sets: &[&Workload]) -> bool {
+    let differences = differences(old, manifest, &names(sets));
     differences.iter().any(|field| field.lowered().is_some())
 }
 
@@ -101,7 +142,8 @@ pub fn lowers_count(old: &Object, manifest: &Object) -> bool {
 /// the edit removes or switches off, such as a pool, a component or the last shard.
 pub fn dispensable(old: &Object, new: &Object, members: &[OwnedWorkload]) -> BTreeSet<String> {
     let mut words = Vec::new();
-    for field in differences(old, new) {
+    let workloads: Vec<_> = members.iter().map(|member| &*member.target.name).collect();
+    for field in differences(old, new, &workloads) {
         let numbers = field.lowered().into_iter().flatten().take(MOST_NUMBERED);
         words.extend(numbers.map(|number| number.to_string()));
         if field.is_switched_off() {
@@ -127,7 +169,7 @@ pub fn immutable(old: &Object, new: &Object, sets: &[&Workload]) -> BTreeMap<Str
         let stands_in_one = exposed().any(|set| field.stands_in(set));
         stands_in_one.then(|| (field.pointer, text.to_owned()))
     };
-    let differences = differences(old, new).into_iter();
+    let differences = differences(old, new, &names(sets)).into_iter();
     differences.filter_map(of_a_set).collect()
 }
 
@@ -190,6 +232,11 @@ mod tests {
             (
                 json!({"hot": {"enabled": true}}),
                 json!({"hot": {"enabled": false}}),
+                "db-hot",
+            ),
+            (
+                json!({"pools": [{"role": "hot"}, {"role": "b"}]}),
+                json!({"pools": [{"role": "b"}]}),
                 "db-hot",
             ),
             (json!({"shards": 3}), json!({"shards": 2}), "db-shard-2"),

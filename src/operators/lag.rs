@@ -35,11 +35,12 @@ pub struct ClaimLag<'a> {
 }
 
 /// A resource, and all that tells what its sets should be.
-#[derive(Clone, Copy)]
 pub struct Demand<'a> {
-    pub resource: &'a Object,
-    pub profile: Option<&'a Profile>,
-    pub pending: Option<&'a Pending>,
+    resource: &'a Object,
+    profile: Option<&'a Profile>,
+    pending: Option<&'a Pending>,
+    /// Those in force. A profile with fields leaves only the sizes and classes that it maps too, for their claims.
+    expectations: Vec<&'a Expectation>,
 }
 
 fn has(place: &Place, set: &Workload, value: &Value) -> bool {
@@ -94,13 +95,49 @@ fn claim_lag<'a>(
 }
 
 impl<'a> Demand<'a> {
-    pub fn expectations(self) -> &'a [Expectation] {
-        self.pending.map_or(&[], |pending| &pending.expectations)
+    pub fn new(
+        resource: &'a Object,
+        profile: Option<&'a Profile>,
+        pending: Option<&'a Pending>,
+        sets: &[&Workload],
+    ) -> Self {
+        let is_mapped = |profile: &Profile, expected: &Expectation| {
+            let gives_it = |place: &Place| {
+                let set = sets
+                    .iter()
+                    .find(|set| set.is_set() && set.name() == place.set);
+                let blank = set.map(|set| set.0.edit(|body| place.to.write(body, &Value::Null)));
+                let intended = blank.and_then(|blank| profile.intended(resource, &blank));
+                (place.is_size() || place.is_class())
+                    && intended.is_some_and(|set| *place.to.read(&set) == expected.value(resource))
+            };
+            expected.is_placed() && expected.places.iter().all(gives_it)
+        };
+        let mapping = profile.filter(|profile| profile.maps_fields());
+        let all = pending
+            .into_iter()
+            .flat_map(|pending| &pending.expectations);
+        let in_force =
+            all.filter(|expected| mapping.is_none_or(|profile| is_mapped(profile, expected)));
+        Self {
+            resource,
+            profile,
+            pending,
+            expectations: in_force.collect(),
+        }
+    }
+
+    /// Whether it covers the whole change, so that nothing else is to be waited for.
+    pub fn is_foreseen(&self) -> bool {
+        let is_whole = |pending: &Pending| {
+            pending.is_foreseen && pending.expectations.len() == self.expectations.len()
+        };
+        self.pending.is_some_and(is_whole)
     }
 
     /// `None` for a set that lacks nothing.
     pub fn lag(
-        self,
+        &self,
         seen: &'a Observed,
         set: &'a Workload,
         policy: &Policy,
@@ -125,7 +162,12 @@ impl<'a> Demand<'a> {
             is_unwritable: false,
             spares_claims: false,
         };
-        for expected in self.expectations().iter().filter(|one| one.is_placed()) {
+        for expected in self
+            .expectations
+            .iter()
+            .copied()
+            .filter(|one| one.is_placed())
+        {
             let value = &expected.value(self.resource);
             let mut is_missing = false;
             for place in expected.places_in(set).filter(|place| place.is_judged) {
@@ -157,9 +199,9 @@ impl<'a> Demand<'a> {
     }
 
     /// The claims that have been asked for an expected size, and do not have it yet.
-    pub fn growing(self, seen: &'a Observed, set: &'a Workload) -> Reading<Vec<&'a Claim>> {
+    pub fn growing(&self, seen: &'a Observed, set: &'a Workload) -> Reading<Vec<&'a Claim>> {
         let mut growing = Vec::new();
-        for expected in self.expectations() {
+        for expected in &self.expectations {
             let size = Quantity::read(&expected.value(self.resource));
             for place in expected.places_in(set).filter(|place| place.is_size()) {
                 let claims = claims_at(seen, set, place)?.into_iter();
@@ -171,8 +213,12 @@ impl<'a> Demand<'a> {
     }
 
     /// The expectations without a sure place whose value is not to be seen.
-    pub fn unseen(self, seen: &Observed, sets: &[&Workload]) -> Reading<Vec<&'a Expectation>> {
-        let unplaced = self.expectations().iter().filter(|one| !one.is_placed());
+    pub fn unseen(&self, seen: &Observed, sets: &[&Workload]) -> Reading<Vec<&'a Expectation>> {
+        let unplaced = self
+            .expectations
+            .iter()
+            .copied()
+            .filter(|one| !one.is_placed());
         let verdicts = all(unplaced.map(|expected| {
             let is_seen = match expected.certainty {
                 Certainty::NewDisk => self.has_new_disk(seen, expected)?,
@@ -184,7 +230,7 @@ impl<'a> Demand<'a> {
     }
 
     /// Whether the value is in one of the places that a set has for it.
-    fn shows(self, seen: &Observed, set: &Workload, expected: &Expectation) -> Reading<bool> {
+    fn shows(&self, seen: &Observed, set: &Workload, expected: &Expectation) -> Reading<bool> {
         let value = &expected.value(self.resource);
         let verdicts = all(expected.places_in(set).map(|place| {
             let claims = claims_at(seen, set, place)?;
@@ -200,7 +246,7 @@ impl<'a> Demand<'a> {
         Ok(verdicts.contains(&true))
     }
 
-    fn has_new_disk(self, seen: &Observed, expected: &Expectation) -> Reading<bool> {
+    fn has_new_disk(&self, seen: &Observed, expected: &Expectation) -> Reading<bool> {
         let size = Quantity::read(&expected.value(self.resource));
         let is_old = |set: &Workload, name: &str| {
             let mut templates = expected.places_in(set).filter_map(Place::template);

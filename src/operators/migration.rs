@@ -78,9 +78,7 @@ impl<'a> Migration<'a> {
         let is_mapped = survey.profile.is_some_and(Profile::maps_fields);
         let replaced = (survey.pending).and_then(|pending| pending.replaced.get(live.name()));
         let was_replaced = replaced.is_some_and(|uid| uid != live.uid());
-        if let Some(obstacle) = lag.and_then(|lag| lag.obstacle(&policy, was_replaced)) {
-            return Err(obstacle.into());
-        }
+        let obstacle = lag.and_then(|lag| lag.obstacle(&policy, was_replaced));
         // Until it has dropped a change, nothing says that its operator leaves the claims alone.
         let follows = lag.map_or_else(
             || earlier.is_some_and(|member| member.updates_claims),
@@ -90,18 +88,21 @@ impl<'a> Migration<'a> {
             policy.volumes = Volumes::Keep;
         }
         let mut swap = None;
-        if let Some(lag) = lag.and_then(|lag| lag.fields.as_ref()) {
+        if let Some(lag) = lag
+            .filter(|lag| !lag.is_unwritable)
+            .and_then(|lag| lag.fields.as_ref())
+        {
             let (new, manager) = (lag.intended.as_workload(), &self.settings.manager());
-            swap = Some(foreign::swap(
-                seen,
-                live,
-                new,
-                lag.fields.clone(),
-                &policy,
-                manager,
-            )?);
+            let made = foreign::swap(seen, live, new, lag.fields.clone(), &policy, manager);
+            swap =
+                Some(made.map_err(|halt| {
+                    halt.map_findings(|finding| finding.after("not propagated"))
+                })?);
             let intent = Intent::foreign(live, swap.as_ref(), &policy);
             foreign::check_selecting(seen, live.namespace(), &SELECTING, &[intent])?;
+        }
+        if let Some(obstacle) = obstacle {
+            return Err(obstacle.into());
         }
         let claims = lag.iter().flat_map(|lag| &lag.claims);
         let too_large = claims.filter(|lag| lag.is_too_large);

@@ -132,7 +132,7 @@ impl Resource<'_> {
             notes.extend(all(survey.lagging.iter().map(|lag| {
                 Ok(foreseen(lag, &policy(seen, settings, lag.set, next)?))
             }))?);
-            let unseen = survey.demand().unseen(seen, &survey.workloads)?;
+            let unseen = survey.demand.unseen(seen, &survey.workloads)?;
             notes.extend(unseen.into_iter().filter_map(verdict::doubt));
         }
         let blamed = notes.into_iter().map(|note| self.written.blame(note));

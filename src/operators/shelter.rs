@@ -171,10 +171,16 @@ fn reaction(
         is_awaited |= policy(seen, settings, set, resource)?.strategy() != Strategy::Ignore;
     }
     // However late it comes to such a change, it may answer by deleting the set.
-    let is_owed = is_awaited && !has_reacted && !pending.immutable.is_empty();
+    let pointers = pending.immutable.keys();
+    let mut fields: Vec<_> = pointers
+        .map(|pointer| pointer[1..].replace('/', "."))
+        .collect();
+    if fields.is_empty() {
+        fields.extend(survey.lagging.iter().flat_map(|lag| lag.sources.clone()));
+    }
+    let is_owed = is_awaited && !has_reacted && !fields.is_empty();
     Ok(is_owed.then(|| {
-        let pointers = pending.immutable.keys();
-        let fields = list(pointers.map(|pointer| pointer[1..].replace('/', ".")));
+        let fields = list(fields);
         Reason::AwaitsOperator
             .finding(format!(
                 "its operator has yet to carry {fields} to a StatefulSet or its claims"

@@ -7,7 +7,8 @@ use super::{
 };
 use crate::{
     model::{
-        Notice, NoticeKind, Owner, Pending, Profile, WORKLOADS, fields, guard, prelude::*, profile,
+        Expectation, Notice, NoticeKind, Owner, Pending, Profile, WORKLOADS, fields, guard,
+        prelude::*, profile,
     },
     ownership::managers::may_be_an_operator,
     rollout::foreign,
@@ -22,6 +23,7 @@ pub struct Survey<'a> {
     pub pending: Option<&'a Pending>,
     /// Its children, and the other sets in which a value is expected.
     pub workloads: Vec<&'a Workload>,
+    pub demand: Demand<'a>,
     pub lagging: Vec<Lag<'a>>,
     /// What the guard has to say of its workloads and Services.
     pub notices: Vec<Notice>,
@@ -99,11 +101,10 @@ fn descends(seen: &Observed, set: &Workload, resource: &Object) -> Reading<bool>
 pub fn workloads<'a>(
     seen: &'a Observed,
     resource: &Object,
-    pending: Option<&Pending>,
+    expectations: &[Expectation],
 ) -> Reading<Vec<&'a Workload>> {
     let mut workloads = children(seen, resource, &WORKLOADS)?;
-    let expectations = pending.iter().flat_map(|pending| &pending.expectations);
-    let places: Vec<_> = expectations.flat_map(|one| &one.places).collect();
+    let places: Vec<_> = expectations.iter().flat_map(|one| &one.places).collect();
     if !places.is_empty() {
         let sets = seen.stateful_sets(resource.namespace())?.iter();
         let named = sets.filter(|set| places.iter().any(|place| place.set == set.name()));
@@ -120,13 +121,10 @@ impl<'a> Survey<'a> {
         pending: Option<&'a Pending>,
     ) -> Reading<Self> {
         let profile = profile::of(&settings.profiles, resource);
-        let workloads = workloads(seen, resource, pending)?;
-        let demand = Demand {
-            resource,
-            profile,
-            pending,
-        };
-        let is_demanding = profile.is_some() || !demand.expectations().is_empty();
+        let expectations = pending.map_or(&[][..], |pending| &pending.expectations);
+        let workloads = workloads(seen, resource, expectations)?;
+        let demand = Demand::new(resource, profile, pending, &workloads);
+        let is_demanding = profile.is_some() || !expectations.is_empty();
         let sets =
             (workloads.iter()).filter(|set| is_demanding && set.is_set() && !set.is_terminating());
         let lags =
@@ -155,17 +153,10 @@ impl<'a> Survey<'a> {
             profile,
             pending,
             workloads,
+            demand,
             lagging: lags.into_iter().flatten().collect(),
             notices,
         })
-    }
-
-    pub fn demand(&self) -> Demand<'a> {
-        Demand {
-            resource: self.resource,
-            profile: self.profile,
-            pending: self.pending,
-        }
     }
 
     /// Whether the guard has a set in hand, or is about to.

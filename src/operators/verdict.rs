@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     health,
-    model::{Certainty, Expectation, Notice, NoticeKind, Strategy, guard, policy, prelude::*},
+    model::{Certainty, Expectation, NoticeKind, Strategy, guard, policy, prelude::*},
     rollout::roll,
 };
 
@@ -38,9 +38,9 @@ pub fn check(
             .filter(|workload| guard::held_selector(workload).is_some())
             .map(|workload| workload.name()),
     );
-    let stages: [Stage; 11] = [
-        &|_| guarded(seen, &survey, &held),
-        &|_| present(seen, settings, &survey, &review),
+    let stages: [Stage; 10] = [
+        &|_| guarded(seen, settings, &survey, &held),
+        &|_| present(seen, &survey, &review),
         &|notes| propagated(seen, settings, &survey, owned, notes),
         &|notes| unplaced(seen, settings, &survey, notes),
         &|notes| rolled(seen, settings, &survey, notes),
@@ -55,13 +55,18 @@ pub fn check(
         &|_| reported(seen, &survey),
         &|notes| finished(seen, &survey, notes),
         &|_| shelter::end(seen, settings, &survey),
-        &|_| match &review.failures[..] {
-            [] => Ok(Next::Done),
-            losses => Err(Halt::Refuse(losses.to_vec())),
-        },
     ];
     for stage in stages {
-        match stage(&mut notes)? {
+        let next = match Halt::catch(stage(&mut notes))? {
+            Ok(next) => next,
+            Err(failures) => fail(
+                seen,
+                settings,
+                &survey,
+                [failures, review.failures.clone()].concat(),
+            )?,
+        };
+        match next {
             Next::Done => {}
             // Its operator's refusal is the likely cause of whatever else is waited for.
             Next::Wait(wait) if wait.finding.object.as_deref() != Some(&resource.id()) => {
@@ -71,28 +76,52 @@ pub fn check(
             next => return Ok((next, Vec::new())),
         }
     }
+    if !review.failures.is_empty() {
+        return Err(Halt::Refuse(review.failures));
+    }
     let placed = notes.into_iter().map(|finding| finding.on(resource.id()));
     Ok((Next::Done, placed.collect()))
 }
 
-fn guarded(seen: &Observed, survey: &Survey, held: &str) -> Reading<Next> {
-    // Some operators answer a refusal by replacing the set under its pods themselves.
-    let now = seen.now()?;
-    let is_fresh = |notice: &&Notice| {
-        let first = notice.attempts.as_ref().map(|attempts| attempts.first);
-        first.is_some_and(|first| now.as_second() - first <= BRIEF.as_secs().cast_signed())
-    };
-    if let Some(notice) = survey.notices.iter().find(is_fresh) {
-        return Ok(Next::wait(
-            notice.object.id(),
-            "its operator may yet replace it",
-        ));
+/// Claims that need their shelter no longer are given back first.
+fn fail(
+    seen: &Observed,
+    settings: &Settings,
+    survey: &Survey,
+    failures: Vec<Finding>,
+) -> Reading<Next> {
+    match Halt::catch(shelter::end(seen, settings, survey))? {
+        Ok(write @ Next::Write(..)) => Ok(write),
+        _ => Err(Halt::Refuse(failures)),
     }
-    let refusals = survey
-        .notices
-        .iter()
-        .filter(|notice| matches!(notice.kind, NoticeKind::Refused | NoticeKind::Blocked));
-    all(refusals.map(|notice| -> Reading<()> {
+}
+
+fn guarded(seen: &Observed, settings: &Settings, survey: &Survey, held: &str) -> Reading<Next> {
+    let mut refusals = Vec::new();
+    for notice in &survey.notices {
+        let set = survey.workloads.iter().find(|set| set.uid() == notice.uid);
+        let strategy = set.map_or(Ok(None), |set| {
+            policy(seen, settings, set, survey.resource).map(|policy| Some(policy.strategy()))
+        })?;
+        let first = notice.attempts.as_ref().map(|attempts| attempts.first);
+        let age = seen.now()?.as_second() - first.unwrap_or_default();
+        let wait = |cause| Ok(Next::wait(notice.object.id(), cause));
+        match (notice.kind, notice.reason, strategy) {
+            // It was refused under an earlier strategy.
+            (NoticeKind::Refused, Some(Reason::UpdateForbidden), Some(Strategy::Orphan)) => {
+                if survey.lagging.iter().all(|lag| lag.set.uid() != notice.uid) {
+                    return wait("its operator has yet to send its update again");
+                }
+            }
+            // Some operators answer a refusal by replacing the set under its pods themselves.
+            (NoticeKind::Refused, ..) if age <= BRIEF.as_secs().cast_signed() => {
+                return wait("its operator may yet replace it");
+            }
+            (NoticeKind::Refused | NoticeKind::Blocked, ..) => refusals.push(notice),
+            _ => {}
+        }
+    }
+    all(refusals.into_iter().map(|notice| -> Reading<()> {
         let held = if held.is_empty() {
             String::new()
         } else {
@@ -120,22 +149,14 @@ fn guarded(seen: &Observed, survey: &Survey, held: &str) -> Reading<Next> {
 }
 
 /// A workload that has vanished is waited for. If a change took it, that ends with the patience.
-fn present(
-    seen: &Observed,
-    settings: &Settings,
-    survey: &Survey,
-    review: &Losses,
-) -> Reading<Next> {
+fn present(seen: &Observed, survey: &Survey, review: &Losses) -> Reading<Next> {
     let Some(first) = review.vanished.first() else {
         return Ok(Next::Done);
     };
     if survey.pending.is_none() || !survey.is_quiet_for(seen, survey.patience())? {
         return Ok(Next::Wait(first.clone().into()));
     }
-    match shelter::end(seen, settings, survey)? {
-        write @ Next::Write(..) => Ok(write),
-        _ => Err(Halt::Refuse(review.vanished.clone())),
-    }
+    Err(Halt::Refuse(review.vanished.clone()))
 }
 
 fn propagated(
@@ -203,7 +224,7 @@ fn unplaced(
     notes: &mut Vec<Finding>,
 ) -> Reading<Next> {
     let resource = survey.resource;
-    for expected in survey.demand().unseen(seen, &survey.workloads)? {
+    for expected in survey.demand.unseen(seen, &survey.workloads)? {
         if !survey.is_over(seen, false)? {
             let cause = format!(
                 "its operator has yet to carry {} to a StatefulSet or its claims",
@@ -264,7 +285,7 @@ fn rolled(
         }
         let growing = list(
             survey
-                .demand()
+                .demand
                 .growing(seen, live)?
                 .iter()
                 .map(|claim| claim.name()),
@@ -292,7 +313,7 @@ fn finished(seen: &Observed, survey: &Survey, notes: &mut Vec<Finding>) -> Readi
     let is_accounted = resource.reports_generation();
     let before = survey
         .pending
-        .filter(|pending| !is_accounted && !pending.is_foreseen)
+        .filter(|_| !is_accounted && !survey.demand.is_foreseen())
         .map(|pending| pending.workloads.len());
     let changed = survey.changed().count();
     let (patience, reason) = match before {

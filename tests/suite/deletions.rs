@@ -10,6 +10,8 @@ use crate::support::{
     objects::annotated,
 };
 
+const LEDGERS: &str = "ledger.example.com/v1/ledgers";
+
 fn deleting(on_immutable: OnImmutable) -> Ways {
     Ways {
         on_immutable,
@@ -107,11 +109,8 @@ fn a_person_the_owners_deletion_and_recreate_all_pass() {
     let _guard = site.guarded();
     let set_size = |size: &str| {
         let pools = &hot(&ledger(), "diskSize", size)["spec"]["nodePools"];
-        site.ns.patch(
-            "ledger.example.com/v1/ledgers",
-            "db",
-            json!({"spec": {"nodePools": pools}}),
-        );
+        site.ns
+            .patch(LEDGERS, "db", json!({"spec": {"nodePools": pools}}));
     };
     let wait_for_size = |size: &str| {
         site.wait_until(
@@ -134,7 +133,11 @@ fn a_person_the_owners_deletion_and_recreate_all_pass() {
     site.set_strategy("block");
     set_size("5Gi");
     site.wait_for_notice("5Gi");
-    site.ns
-        .kubectl(&["delete", "ledger", "db", "--cascade=foreground"], "");
-    assert_eq!(site.names(SETS), [""; 0]);
+    // Its finalizer keeps the garbage collector out of it.
+    let finalizers = json!({"metadata": {"finalizers": ["example.com/clean-up"]}});
+    site.ns.patch(LEDGERS, "db", finalizers);
+    site.ns.delete(LEDGERS, "db", "Background");
+    wait_for("its sets to go", || {
+        site.names(SETS).is_empty().then_some(())
+    });
 }

@@ -79,7 +79,7 @@ fn assert_arrived(site: &Site, writer: &str) {
 #[test]
 fn helm_waits_while_a_port_is_held_and_the_budget_and_the_policy_cover_both_generations() {
     let site = Site::new("guard-covers");
-    let _guard = site.guarded();
+    let (mut guard, _port) = site.guarded();
     upgrade(&site, &covered("redis", "redis").objects(), &["--wait"]).succeeded();
     let (witness, next) = (site.ns.witness(), covered("cache", "resp"));
 
@@ -90,7 +90,9 @@ fn helm_waits_while_a_port_is_held_and_the_budget_and_the_policy_cover_both_gene
     )
     .failed();
     site.wait_for_notice("ImagePullBackOff");
-    assert_eq!(coverage(&site), ["redis cache"; 3]);
+    for kind in ["NetworkPolicy", "PodDisruptionBudget"] {
+        guard.wait_until_it_says(&format!("cover the old pods and the new object=\"{kind}"));
+    }
     assert_eq!(site.column("services", "/spec/ports/0/targetPort"), [6379]);
 
     upgrade(&site, &next.objects(), &["--wait"]).succeeded();
@@ -119,14 +121,25 @@ fn what_a_writer_that_stops_at_the_set_has_written_follows_the_pods() {
 }
 
 #[test]
-fn a_renamed_port_of_an_allowed_update_is_bridged_by_its_number() {
+fn an_allowed_update_of_a_port_and_a_label_is_bridged_while_both_generations_run() {
     let site = Site::new("guard-port");
     let _guard = site.guarded();
-    upgrade(&site, &covered("cache", "redis").objects(), &["--wait"]).succeeded();
-    let (witness, next) = (site.ns.witness(), covered("cache", "resp"));
+    let labelled = |app: &str, port: &str| {
+        covered(app, port).label("name", "db").edit(|redis| {
+            redis.set["spec"]["selector"]["matchLabels"] = json!({"name": "db"});
+            redis.service["spec"]["selector"] = json!({"name": "db"});
+        })
+    };
+    upgrade(&site, &labelled("redis", "redis").objects(), &["--wait"]).succeeded();
+    let (witness, next) = (site.ns.witness(), labelled("cache", "resp"));
     upgrade(&site, &next.image("redis:broken").objects(), &[]).succeeded();
     site.wait_until("services", "redis", "/spec/ports/0/targetPort", 6379);
+    wait_for("the wider selectors", || {
+        (coverage(&site) == ["redis cache"; 3]).then_some(())
+    });
     upgrade(&site, &next.objects(), &[]).succeeded();
+    // Kubernetes does not replace a pod that never became ready.
+    site.ns.kubectl(&["delete", "pod", "redis-2"], "");
     assert_arrived(&site, "helm");
     assert_eq!(witness.finish().min_endpoints("redis"), 2);
 }

@@ -380,16 +380,17 @@ impl<'a> Matcher<'a> {
     }
 }
 
-/// What is expected of the fields that `is_wanted` picks.
-pub fn expect(
-    family: &Family,
-    fields: &[Field],
-    is_wanted: impl Fn(&Field) -> bool,
-) -> Vec<Expectation> {
+/// What is expected of the `wanted` among a resource's fields.
+pub fn expect(family: &Family, fields: &[Field], wanted: &[&Field]) -> Vec<Expectation> {
     let matcher = Matcher::new(family, fields);
-    let wanted = matcher.fields.iter().filter(|(field, aspect)| {
-        is_wanted(field) && !(field.is_changed() && aspect.is_same(field.old, field.new))
-    });
-    let expected = wanted.filter_map(|(field, aspect)| matcher.expect(field, aspect, fields));
-    expected.collect()
+    let expect = |field: &&Field| {
+        let is_respelt =
+            |aspect: &Aspect| field.is_changed() && aspect.is_same(field.old, field.new);
+        matcher.expect(
+            field,
+            &aspect(field).filter(|aspect| !is_respelt(aspect))?,
+            fields,
+        )
+    };
+    wanted.iter().filter_map(expect).collect()
 }

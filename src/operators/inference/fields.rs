@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     model::{FieldPath, field_path::bare, json::at, prelude::*},
-    operators::edit::is_named_after,
+    operators::edit::identifying_key,
 };
 
 pub const DISK_WORDS: [&str; 8] = [
@@ -65,7 +65,7 @@ pub fn mentions(path: &FieldPath, wanted: &[&str]) -> bool {
 /// The fields of the spec and the labels, apart from those of a section with `enabled: false`.
 pub fn all_of<'a>(old: &'a Object, new: &'a Object, sets: &[Workload]) -> Vec<Field<'a>> {
     let mut walk = Walk {
-        sets,
+        sets: sets.iter().map(|set| set.name()).collect(),
         found: Vec::new(),
     };
     for root in ["spec", "metadata.labels"].map(FieldPath::parse) {
@@ -80,7 +80,7 @@ pub fn all_of<'a>(old: &'a Object, new: &'a Object, sets: &[Workload]) -> Vec<Fi
 }
 
 struct Walk<'a, 's> {
-    sets: &'s [Workload],
+    sets: Vec<&'s str>,
     found: Vec<Field<'a>>,
 }
 
@@ -126,7 +126,7 @@ impl<'a> Walk<'a, '_> {
         old: &'a [Value],
         new: &'a [Value],
     ) -> Vec<(FieldPath, &'a Value, &'a Value)> {
-        let key = self.identifying_key(old, new);
+        let key = identifying_key(old, new, &self.sets);
         let step = |index: usize, item: &Value| match key {
             Some(key @ ("name" | "metadata.name")) => at(item, key).text().to_owned(),
             Some(key) => format!("{key}={}", item[key].text()),
@@ -146,24 +146,5 @@ impl<'a> Walk<'a, '_> {
         };
         let pair = |step: &String| (path.item(step), find(&old, step), find(&new, step));
         all.into_iter().map(pair).collect()
-    }
-
-    /// The items' name, or else a key whose value stands in the name of a set.
-    fn identifying_key(&self, old: &'a [Value], new: &'a [Value]) -> Option<&'a str> {
-        let tells_apart = |key: &&str| {
-            [old, new].into_iter().all(|items| {
-                let values = items.iter().filter_map(|item| at(item, key).as_str());
-                values.collect::<BTreeSet<_>>().len() == items.len()
-            })
-        };
-        let names_a_set = |value: &Value| {
-            let mut sets = self.sets.iter();
-            sets.any(|set| is_named_after(set.name(), value.text()))
-        };
-        let entries = old.iter().filter_map(Value::as_object).flatten();
-        let naming = entries.filter(|(_, value)| names_a_set(value));
-        let keys = ["name", "metadata.name"].into_iter();
-        keys.chain(naming.map(|(key, _)| key.as_str()))
-            .find(tells_apart)
     }
 }

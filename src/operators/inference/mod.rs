@@ -60,7 +60,7 @@ impl<'a> Family<'a> {
             }
         }
         let fields = fields::all_of(resource, next, &self.sets);
-        let mut expectations = self.expect(&fields, |field: &Field| field.is_changed());
+        let mut expectations = self.expect(&fields, Field::is_changed);
         let is_placed = |field: &Field| {
             let mut placed = expectations.iter().filter(|one| one.is_placed());
             placed.any(|one| one.from == field.path)
@@ -85,7 +85,11 @@ impl<'a> Family<'a> {
         self.expect(&fields, |field| !field.new.is_null())
     }
 
-    fn expect(&self, fields: &[Field], is_wanted: impl Fn(&Field) -> bool) -> Vec<Expectation> {
+    fn expect<'f>(
+        &self,
+        fields: &[Field<'f>],
+        is_wanted: impl Fn(&Field<'f>) -> bool,
+    ) -> Vec<Expectation> {
         if self.sets.is_empty() {
             return Vec::new();
         }
@@ -94,10 +98,12 @@ impl<'a> Family<'a> {
             family: self,
             fields: others.collect(),
         };
-        let wanted = matcher.fields.iter().filter(|field| is_wanted(field));
-        let of_identity = wanted.filter_map(|field| matcher.expect(field));
-        let mut expectations = disks::expect(self, fields, &is_wanted);
-        expectations.extend(of_identity);
+        let wanted: Vec<_> = fields.iter().filter(|field| is_wanted(field)).collect();
+        let (of_claims, others): (Vec<_>, Vec<_>) = wanted
+            .into_iter()
+            .partition(|field| disks::is_of_a_claim(field));
+        let mut expectations = disks::expect(self, fields, &of_claims);
+        expectations.extend(others.into_iter().filter_map(|field| matcher.expect(field)));
         expectations
     }
 }

@@ -80,15 +80,20 @@ impl Ways {
             let seconds = if *generation == 1 { 0 } else { seconds };
             tokio::time::sleep(Duration::from_secs(seconds)).await;
         }
-        for pool in resource.items("/spec/nodePools") {
+        let stays = resource["metadata"]["deletionTimestamp"].is_null();
+        let pools = if stays {
+            resource.items("/spec/nodePools")
+        } else {
+            &[]
+        };
+        for pool in pools {
             self.reconcile_pool(api, resource, pool).await?;
         }
         let sets = api
             .get(&collection(SETS, Some(resource.namespace())))
             .await?;
         for live in sets.items("/items") {
-            let mut pools = resource.items("/spec/nodePools").iter();
-            if !pools.any(|pool| name(resource, pool) == live.name()) {
+            if !pools.iter().any(|pool| name(resource, pool) == live.name()) {
                 delete(api, live, "Background").await?;
             }
         }
