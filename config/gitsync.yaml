@@ -45,6 +45,182 @@ spec:
                   is false.
                 nullable: true
                 type: boolean
+              allowDependents:
+                description: The other namespaces whose syncs may depend on this one, or * for all.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              charts:
+                description: More charts, each with its own settings.
+                items:
+                  description: How to render the chart at path, or the one that repo and chart name.
+                  properties:
+                    beside:
+                      description: >-
+                        Releases of the same chart beside which this one may be installed as a second
+                        copy.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    chart:
+                      nullable: true
+                      type: string
+                    hooks:
+                      description: Whether to run install and upgrade hooks. The default is run.
+                      enum:
+                      - run
+                      - skip
+                      - null
+                      nullable: true
+                      type: string
+                    path:
+                      description: "In charts: the chart's folder, relative to the sync's path."
+                      nullable: true
+                      type: string
+                    postRenderers:
+                      description: Each changes the chart's output, in turn.
+                      items:
+                        properties:
+                          kustomize:
+                            properties:
+                              images:
+                                items:
+                                  properties:
+                                    digest:
+                                      nullable: true
+                                      type: string
+                                    name:
+                                      type: string
+                                    newName:
+                                      nullable: true
+                                      type: string
+                                    newTag:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                nullable: true
+                                type: array
+                              patches:
+                                items:
+                                  properties:
+                                    patch:
+                                      description: A strategic merge patch or a JSON patch, as YAML.
+                                      type: string
+                                    target:
+                                      nullable: true
+                                      properties:
+                                        annotationSelector:
+                                          nullable: true
+                                          type: string
+                                        group:
+                                          nullable: true
+                                          type: string
+                                        kind:
+                                          nullable: true
+                                          type: string
+                                        labelSelector:
+                                          nullable: true
+                                          type: string
+                                        name:
+                                          nullable: true
+                                          type: string
+                                        namespace:
+                                          nullable: true
+                                          type: string
+                                        version:
+                                          nullable: true
+                                          type: string
+                                      type: object
+                                  required:
+                                  - patch
+                                  type: object
+                                nullable: true
+                                type: array
+                            type: object
+                        required:
+                        - kustomize
+                        type: object
+                      nullable: true
+                      type: array
+                    releaseName:
+                      description: The default is the sync's name.
+                      nullable: true
+                      type: string
+                    repo:
+                      description: An http, https or oci URL of a chart repository.
+                      nullable: true
+                      type: string
+                    secretRef:
+                      description: A Secret with the keys username and password, for the host of repo.
+                      nullable: true
+                      properties:
+                        name:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    skipCrds:
+                      description: Whether to leave out the chart's folder crds. The default is false.
+                      nullable: true
+                      type: boolean
+                    values:
+                      description: These win over the files, and over valuesFrom without a targetPath.
+                      nullable: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    valuesFiles:
+                      description: Relative to path. A later one wins.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    valuesFrom:
+                      description: These win over the files, and a later one over an earlier one.
+                      items:
+                        description: Values in a `ConfigMap` or a Secret.
+                        properties:
+                          kind:
+                            enum:
+                            - ConfigMap
+                            - Secret
+                            type: string
+                          name:
+                            type: string
+                          namespace:
+                            description: The default is the sync's own.
+                            nullable: true
+                            type: string
+                          optional:
+                            description: Whether the object or its key may be absent. The default is false.
+                            nullable: true
+                            type: boolean
+                          targetPath:
+                            description: "Where the key holds a single value: its place among the values."
+                            nullable: true
+                            type: string
+                          valuesKey:
+                            description: The default is values.yaml.
+                            nullable: true
+                            type: string
+                        required:
+                        - kind
+                        - name
+                        type: object
+                      nullable: true
+                      type: array
+                    version:
+                      description: A version, or a range that is resolved at each interval.
+                      nullable: true
+                      type: string
+                  type: object
+                nullable: true
+                type: array
               commitStatus:
                 description: Where to post the status of each commit.
                 nullable: true
@@ -58,6 +234,12 @@ spec:
                     description: The name of the status. The default is repot/CLUSTER/NAMESPACE/NAME.
                     nullable: true
                     type: string
+                  planPullRequests:
+                    description: >-
+                      Whether to post the plan of each pull request that is not from a fork. The
+                      default is false.
+                    nullable: true
+                    type: boolean
                   provider:
                     enum:
                     - github
@@ -87,6 +269,10 @@ spec:
                 - provider
                 - secretRef
                 type: object
+              createNamespace:
+                description: Whether to create that namespace if it is absent. The default is false.
+                nullable: true
+                type: boolean
               decryption:
                 description: Decrypts files that SOPS has encrypted with age.
                 nullable: true
@@ -105,15 +291,46 @@ spec:
                 - secretRef
                 type: object
               dependsOn:
-                description: Syncs in this namespace that must be ready before a new commit is applied.
+                description: Syncs that must be ready before a new commit is applied.
                 items:
                   properties:
                     name:
                       maxLength: 52
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    namespace:
+                      description: The default is this sync's. In another, that sync needs allowDependents.
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
                   required:
                   - name
+                  type: object
+                nullable: true
+                type: array
+              exclude:
+                description: Objects to leave out.
+                items:
+                  description: The objects that match all of its fields are no part of the sync.
+                  properties:
+                    group:
+                      nullable: true
+                      type: string
+                    kind:
+                      nullable: true
+                      type: string
+                    labels:
+                      additionalProperties:
+                        type: string
+                      nullable: true
+                      type: object
+                    name:
+                      nullable: true
+                      type: string
+                    namespace:
+                      nullable: true
+                      type: string
                   type: object
                 nullable: true
                 type: array
@@ -140,6 +357,77 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  path:
+                    description: "In charts: the chart's folder, relative to the sync's path."
+                    nullable: true
+                    type: string
+                  postRenderers:
+                    description: Each changes the chart's output, in turn.
+                    items:
+                      properties:
+                        kustomize:
+                          properties:
+                            images:
+                              items:
+                                properties:
+                                  digest:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                  newName:
+                                    nullable: true
+                                    type: string
+                                  newTag:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            patches:
+                              items:
+                                properties:
+                                  patch:
+                                    description: A strategic merge patch or a JSON patch, as YAML.
+                                    type: string
+                                  target:
+                                    nullable: true
+                                    properties:
+                                      annotationSelector:
+                                        nullable: true
+                                        type: string
+                                      group:
+                                        nullable: true
+                                        type: string
+                                      kind:
+                                        nullable: true
+                                        type: string
+                                      labelSelector:
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        nullable: true
+                                        type: string
+                                      namespace:
+                                        nullable: true
+                                        type: string
+                                      version:
+                                        nullable: true
+                                        type: string
+                                    type: object
+                                required:
+                                - patch
+                                type: object
+                              nullable: true
+                              type: array
+                          type: object
+                      required:
+                      - kustomize
+                      type: object
+                    nullable: true
+                    type: array
                   releaseName:
                     description: The default is the sync's name.
                     nullable: true
@@ -159,8 +447,12 @@ spec:
                     required:
                     - name
                     type: object
+                  skipCrds:
+                    description: Whether to leave out the chart's folder crds. The default is false.
+                    nullable: true
+                    type: boolean
                   values:
-                    description: These win over the files.
+                    description: These win over the files, and over valuesFrom without a targetPath.
                     nullable: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -170,11 +462,51 @@ spec:
                       type: string
                     nullable: true
                     type: array
+                  valuesFrom:
+                    description: These win over the files, and a later one over an earlier one.
+                    items:
+                      description: Values in a `ConfigMap` or a Secret.
+                      properties:
+                        kind:
+                          enum:
+                          - ConfigMap
+                          - Secret
+                          type: string
+                        name:
+                          type: string
+                        namespace:
+                          description: The default is the sync's own.
+                          nullable: true
+                          type: string
+                        optional:
+                          description: Whether the object or its key may be absent. The default is false.
+                          nullable: true
+                          type: boolean
+                        targetPath:
+                          description: "Where the key holds a single value: its place among the values."
+                          nullable: true
+                          type: string
+                        valuesKey:
+                          description: The default is values.yaml.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    nullable: true
+                    type: array
                   version:
                     description: A version, or a range that is resolved at each interval.
                     nullable: true
                     type: string
                 type: object
+              ignore:
+                description: Files to leave out, as in .sourceignore at the repository's root.
+                items:
+                  type: string
+                nullable: true
+                type: array
               interval:
                 description: How often to fetch. The default is 1m.
                 maxLength: 32
@@ -184,6 +516,140 @@ spec:
                 x-kubernetes-validations:
                 - message: use from 1s up to a year
                   rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+              kubeConfig:
+                description: Applies to another cluster, which then holds the sync's state too.
+                nullable: true
+                properties:
+                  secretRef:
+                    description: A key of a Secret in this namespace.
+                    properties:
+                      key:
+                        description: The default is value, or else value.yaml.
+                        nullable: true
+                        type: string
+                      name:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
+              kustomize:
+                description: Fields of a kustomization, which are added to that of the path.
+                nullable: true
+                properties:
+                  commonAnnotations:
+                    additionalProperties:
+                      type: string
+                    nullable: true
+                    type: object
+                  components:
+                    description: Relative to path.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  images:
+                    items:
+                      properties:
+                        digest:
+                          nullable: true
+                          type: string
+                        name:
+                          type: string
+                        newName:
+                          nullable: true
+                          type: string
+                        newTag:
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    nullable: true
+                    type: array
+                  labels:
+                    items:
+                      properties:
+                        includeSelectors:
+                          nullable: true
+                          type: boolean
+                        includeTemplates:
+                          nullable: true
+                          type: boolean
+                        pairs:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      required:
+                      - pairs
+                      type: object
+                    nullable: true
+                    type: array
+                  namePrefix:
+                    nullable: true
+                    type: string
+                  nameSuffix:
+                    nullable: true
+                    type: string
+                  namespace:
+                    description: It replaces the namespace that an object names.
+                    nullable: true
+                    type: string
+                  patches:
+                    items:
+                      properties:
+                        patch:
+                          description: A strategic merge patch or a JSON patch, as YAML.
+                          type: string
+                        target:
+                          nullable: true
+                          properties:
+                            annotationSelector:
+                              nullable: true
+                              type: string
+                            group:
+                              nullable: true
+                              type: string
+                            kind:
+                              nullable: true
+                              type: string
+                            labelSelector:
+                              nullable: true
+                              type: string
+                            name:
+                              nullable: true
+                              type: string
+                            namespace:
+                              nullable: true
+                              type: string
+                            version:
+                              nullable: true
+                              type: string
+                          type: object
+                      required:
+                      - patch
+                      type: object
+                    nullable: true
+                    type: array
+                  replicas:
+                    items:
+                      properties:
+                        count:
+                          format: int32
+                          type: integer
+                        name:
+                          type: string
+                      required:
+                      - count
+                      - name
+                      type: object
+                    nullable: true
+                    type: array
+                type: object
               moverBandwidth:
                 description: >-
                   The most that a warm copy reads in a second, such as 50Mi. The default is the
@@ -200,6 +666,34 @@ spec:
                 nullable: true
                 pattern: ^\S+$
                 type: string
+              notify:
+                description: Where to tell of a failure, a closed gate and a finished migration.
+                items:
+                  properties:
+                    provider:
+                      enum:
+                      - generic
+                      - slack
+                      type: string
+                    secretRef:
+                      description: >-
+                        A Secret with the key address, and for generic, with token, which signs each
+                        request.
+                      properties:
+                        name:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - provider
+                  - secretRef
+                  type: object
+                maxItems: 8
+                nullable: true
+                type: array
               path:
                 description: The folder or file in the repository. The default is its root.
                 maxLength: 1024
@@ -208,17 +702,58 @@ spec:
                 x-kubernetes-validations:
                 - message: write it from the repository's root, without a leading / or ..
                   rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+              postBuild:
+                description: The values of the variables in the manifests and in helm.values.
+                nullable: true
+                properties:
+                  substitute:
+                    additionalProperties:
+                      type: string
+                    description: These win over substituteFrom.
+                    nullable: true
+                    type: object
+                  substituteFrom:
+                    description: A later one wins.
+                    items:
+                      description: A `ConfigMap` or a Secret.
+                      properties:
+                        kind:
+                          enum:
+                          - ConfigMap
+                          - Secret
+                          type: string
+                        name:
+                          type: string
+                        namespace:
+                          description: The default is the sync's own.
+                          nullable: true
+                          type: string
+                        optional:
+                          description: Whether it may be absent. The default is false.
+                          nullable: true
+                          type: boolean
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    nullable: true
+                    type: array
+                type: object
               prune:
                 description: Whether to delete the objects that leave Git. The default is false.
                 nullable: true
                 type: boolean
               ref:
-                description: A branch, a tag or a commit. The default is the remote's HEAD.
+                description: >-
+                  A branch, a tag or a commit, or an artifact's tag or digest. The default is the
+                  remote's HEAD, or latest.
                 minLength: 1
                 nullable: true
                 type: string
               repo:
-                description: An HTTP, HTTPS or SSH clone URL, without a password or token.
+                description: >-
+                  An HTTP, HTTPS or SSH clone URL, without a password or token, or an artifact's
+                  oci:// URL.
                 maxLength: 2048
                 minLength: 1
                 type: string
@@ -365,6 +900,12 @@ spec:
                 required:
                 - name
                 type: object
+              semver:
+                description: "In place of ref: a range of versions, whose highest tag is followed."
+                maxLength: 256
+                minLength: 1
+                nullable: true
+                type: string
               serviceAccountName:
                 description: >-
                   The service account to act as. Outside the controller's namespace the default
@@ -437,8 +978,6 @@ spec:
                 required:
                 - secretRef
                 type: object
-            required:
-            - repo
             type: object
           status:
             default:
@@ -561,6 +1100,10 @@ spec:
         x-kubernetes-validations:
         - message: the name has at most 52 characters, and no dot
           rule: self.metadata.name.size() <= 52 && !self.metadata.name.contains('.')
+        - message: spec.repo is required, unless the sync has only charts from a chart repository
+          rule: >-
+            has(self.spec.repo) || has(self.spec.charts) || (has(self.spec.helm) &&
+            has(self.spec.helm.chart))
     served: true
     storage: true
     subresources:

@@ -41,6 +41,8 @@ mod http;
 
 mod controller;
 
+mod import;
+
 mod guard;
 
 mod mover;

@@ -40,7 +40,7 @@ fn is_open(object: &Object) -> bool {
 }
 
 pub fn is_awaited(object: &Object) -> bool {
-    object.controller().is_none()
+    object.owners().is_empty()
 }
 
 /// Whether its status was changed for an update that has yet to land.

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Depth, Trouble},
+    controller::destination,
     execute::approve,
     model::{guard, prelude::*},
     state::Store,
@@ -19,6 +20,8 @@ pub async fn run(arguments: &ApproveArgs, flags: &ClusterFlags, output: &Output)
     let (identity, namespace) = flags.resolve().await?;
     let cluster = Cluster::new(&identity, output.sink(None))?;
     let id = SyncId::new(&namespace, &arguments.name);
+    let elsewhere = destination::elsewhere(&cluster, &id, output.sink(None)).await?;
+    let cluster = elsewhere.unwrap_or(cluster);
     for digest in &arguments.digests {
         if let Some(doubt) = check(&cluster, &id, digest).await.map_err(Finding::from)? {
             output.warn(doubt);

@@ -90,6 +90,11 @@ pub enum Command {
         after_help = "Example:\n  repot profile postgresql/orders -n shop > profiles/postgresql.yaml"
     )]
     Profile(ProfileArgs),
+    /// Print GitSyncs for the objects of Flux or Argo CD, in files or in the cluster
+    #[command(
+        after_help = "Example:\n  repot import clusters/production > syncs.yaml\n\nThe controller's namespace is repot-system, unless --namespace names another."
+    )]
+    Import(ImportArgs),
     /// Have a GitSync fetch and apply now, and wait for the verdict
     #[command(after_help = "Example:\n  repot reconcile shop -n shop")]
     Reconcile(ReconcileArgs),
@@ -149,7 +154,7 @@ pub enum Format {
 #[derive(Args)]
 pub struct PlanArgs {
     /// A folder, a file, or - for stdin [default: the repository of --repo, of --spec, or of the GitSync --name]
-    #[arg(value_name = "PATH", conflicts_with_all = ["repo", "reference", "path", "verify"])]
+    #[arg(value_name = "PATH", conflicts_with_all = ["repo", "reference", "semver", "path", "verify"])]
     pub files: Option<PathBuf>,
     #[command(flatten)]
     pub git: GitFlags,
@@ -217,7 +222,7 @@ pub struct SyncArgs {
     #[command(flatten)]
     pub git: GitFlags,
     /// A folder to follow, in place of a repository
-    #[arg(long, conflicts_with_all = ["repo", "reference", "path", "verify", "commit_status"])]
+    #[arg(long, conflicts_with_all = ["repo", "reference", "semver", "path", "verify", "commit_status"])]
     pub dir: Option<PathBuf>,
     #[command(flatten)]
     pub settings: SettingFlags,
@@ -255,7 +260,7 @@ pub struct ControllerArgs {
     /// Run only the GitSyncs with these labels. Each selector has a leader of its own
     #[arg(short = 'l', long)]
     pub selector: Option<String>,
-    /// A Git, chart or forge host that syncs may reach: HOST, HOST:PORT or *.DOMAIN. Repeat it for more [default: any]
+    /// A host that syncs may reach, such as a forge, a registry or another cluster: HOST, HOST:PORT or *.DOMAIN. Repeat it for more [default: any]
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     pub allow_host: Vec<HostPattern>,
     #[command(flatten)]
@@ -342,6 +347,15 @@ fn kind_and_name(text: &str) -> Result<(String, String), &'static str> {
         parts.filter(|(kind, name)| !kind.is_empty() && !name.is_empty() && !name.contains('/'));
     let (kind, name) = parts.ok_or("use a kind and a name, such as postgresql/orders")?;
     Ok((kind.to_owned(), name.to_owned()))
+}
+
+#[derive(Args)]
+pub struct ImportArgs {
+    /// A folder, a file, or - for stdin [default: every namespace of the cluster]
+    pub path: Option<PathBuf>,
+    /// The URL under which the objects know the repository that PATH lies in [default: its origin]
+    #[arg(long, value_name = "URL", requires = "path")]
+    pub repo: Option<String>,
 }
 
 #[derive(Args)]

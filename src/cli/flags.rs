@@ -27,12 +27,15 @@ use crate::{
 
 #[derive(Args)]
 pub struct GitFlags {
-    /// An HTTP, HTTPS or SSH clone URL, or a local path
+    /// An HTTP, HTTPS or SSH clone URL, a local path, or an artifact's oci:// URL
     #[arg(long, value_name = "URL")]
     pub repo: Option<String>,
-    /// A branch, a tag or a commit [default: the remote's HEAD]
+    /// A branch, a tag or a commit, or an artifact's tag or digest [default: the remote's HEAD, or latest]
     #[arg(long = "ref", value_name = "REF")]
     pub reference: Option<String>,
+    /// Follow the highest tag in this range of versions
+    #[arg(long, value_name = "RANGE", conflicts_with = "reference")]
+    pub semver: Option<String>,
     /// The folder or file in the repository [default: .]
     #[arg(long)]
     pub path: Option<PathBuf>,
@@ -175,6 +178,10 @@ pub struct ApproveFlag {
 }
 
 impl ClusterFlags {
+    pub fn names_one(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some()
+    }
+
     /// The identity, and the namespace that the flag or else the context names.
     pub async fn resolve(&self) -> Result<(Identity, String), Finding> {
         let identity = Identity::load(Kubeconfig {

@@ -6,6 +6,7 @@ mod args;
 mod controller;
 mod flags;
 mod guard;
+mod import;
 mod mover;
 mod output;
 mod own_pod;
@@ -100,6 +101,7 @@ async fn dispatch(
     match command {
         Command::Plan(given) => plan::run(*given, &cluster, output).await,
         Command::Profile(given) => profile::run(&given, &cluster, output).await,
+        Command::Import(given) => import::run(given, &cluster, output).await,
         Command::Ui(given) => ui::run(&given, &cluster, output).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

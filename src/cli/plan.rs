@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Depth},
-    controller::{gitsync::Spec, secrets::Secrets},
+    controller::{destination, gitsync::Spec, secrets::Secrets},
     model::prelude::*,
     plan::preview::Preview,
     render::{Input, Renderer},
@@ -29,7 +29,9 @@ pub async fn run(arguments: args::PlanArgs, flags: &ClusterFlags, output: &Outpu
         Ok(chosen) => chosen,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
-    if arguments.files.is_none() && arguments.git.repo.is_none() && chosen.spec.repo.is_empty() {
+    let has_source =
+        !arguments.git.wanted(&chosen.spec).repo.is_empty() || chosen.spec.has_remote_charts();
+    if arguments.files.is_none() && !has_source {
         let problem = Reason::InvalidSettings
             .finding("there is nothing to plan")
             .remedy("give a PATH, --repo or --spec, or the --name and namespace of a GitSync");
@@ -41,20 +43,32 @@ pub async fn run(arguments: args::PlanArgs, flags: &ClusterFlags, output: &Outpu
         output.warn(Reason::NotVerified.finding(cause).remedy(remedy));
     }
     chosen.warn(output);
-    let (identity, mut settings) = chosen.resolve(flags).await?;
+    let (identity, mut settings) = if is_running {
+        chosen.resolve_at_home(flags).await?
+    } else {
+        chosen.resolve(flags).await?
+    };
     settings.approved.clone_from(&arguments.approvals.approve);
     let id = settings.id.clone();
     let cluster = Cluster::new(&identity, output.sink(None))?;
-    let secrets = if is_running {
-        Some(Secrets::of(&cluster, &id.namespace, &chosen.spec).await)
+    let (secrets, elsewhere) = if is_running {
+        let elsewhere = destination::elsewhere(&cluster, &id, output.sink(None)).await?;
+        (
+            Some(Secrets::of(&cluster, &id, &chosen.spec).await),
+            elsewhere,
+        )
     } else {
-        None
+        (None, None)
     };
-    let renderer =
-        arguments
-            .rendering
-            .renderer(&chosen.spec, id.clone(), &settings.target_namespace)?;
-    let sync = Wiring::new(cluster, settings, output.sink(None), None);
+    let namespace = &settings.target_namespace;
+    let mut renderer = (arguments.rendering).renderer(&chosen.spec, id.clone(), namespace)?;
+    renderer.home = Some(cluster.clone());
+    let sync = Wiring::new(
+        elsewhere.unwrap_or(cluster),
+        settings,
+        output.sink(None),
+        None,
+    );
     let renderer = sync.connect(renderer);
     let read = read(&arguments, &chosen.spec, secrets.as_ref(), renderer).await?;
     let preview = match read {
@@ -94,7 +108,7 @@ async fn read(
 ) -> Result<Result<(Arc<Render>, Vec<Finding>), Vec<Finding>>, Finding> {
     if let Some(secrets) = secrets {
         if arguments.rendering.helm_repo.is_none() {
-            renderer.login = secrets.helm_login(spec)?;
+            renderer.logins = secrets.helm_logins(spec)?;
         }
         if renderer.age_keys.is_none() {
             renderer.age_keys = secrets.age_keys(spec)?;
@@ -104,9 +118,7 @@ async fn read(
         return off_the_runtime(move || renderer.render(&input, None)).await;
     }
     let access = match secrets.filter(|_| arguments.git.repo.is_none()) {
-        Some(secrets) => {
-            secrets.access(spec, &arguments.git.address(spec)?, Arc::new(|_| Ok(())))?
-        }
+        Some(secrets) => secrets.access(spec, Arc::new(|_| Ok(())))?,
         None => Access::from_env()?,
     };
     let keyring = secrets.map(|secrets| secrets.signers(spec));

@@ -11,9 +11,10 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    model::{Scope, prelude::*},
+    model::{Profile, Scope, prelude::*},
     observe::decide,
     operators::{inference::Family, verdict},
+    rollout::classify::Forbidden,
 };
 
 pub async fn run(
@@ -45,7 +46,7 @@ pub async fn run(
         };
         return Err(fault.into());
     };
-    let (profile, doubtful) = decide(&cluster, |seen| {
+    let ((profile, doubtful), live, sets) = decide(&cluster, |seen| {
         let is_namespaced = *seen.scope(kind)? == Scope::Namespaced;
         let target = kind.at(if is_namespaced { &namespace } else { "" }, name);
         let absent = || {
@@ -58,14 +59,28 @@ pub async fn run(
             let fault = Reason::NotVerified.finding("it has no StatefulSet to infer from");
             return Err(fault.on(target.id()).into());
         }
-        Ok(family.draft())
+        Ok((family.draft(), family.resource.clone(), family.sets))
     })
     .await
     .map_err(Finding::from)?;
     for note in doubtful.iter().filter_map(verdict::doubt) {
         output.warn(note);
     }
-    let keys = ["group", "kind", "sets", "fields"];
-    let ordered = IndexMap::from(keys.map(|key| (key, &profile[key])));
+    let parsed: Profile = serde_json::from_value(profile.clone())?;
+    for set in &sets {
+        let intended = parsed.intended(&live, set);
+        if let Some(fields) = intended.and_then(|intended| Forbidden::between(set, &intended)) {
+            let cause = format!(
+                "with this profile, every run finds its {} not propagated",
+                fields.names()
+            );
+            let remedy = "give it the strategy orphan, which brings the set up to date, or go on without a profile";
+            output.warn(Reason::Advice.finding(cause).on(set.id()).remedy(remedy));
+        }
+    }
+    // An empty list of fields would turn inference off.
+    let keys = ["group", "kind", "sets", "fields"].into_iter();
+    let filled = keys.filter(|key| *key != "fields" || !profile[key].items().is_empty());
+    let ordered: IndexMap<_, _> = filled.map(|key| (key, &profile[key])).collect();
     print(&serde_saphyr::to_string(&ordered)?)
 }

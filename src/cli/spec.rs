@@ -13,8 +13,8 @@ use crate::{
     model::{Helm, Packed, prelude::*, settings::sync_name},
     render::{self, Input, Renderer},
     source::{
-        Access, Credential,
-        git::{Address, Remote, Signers, Workspace},
+        Access, Credential, Upstream, Wanted,
+        git::{Signers, Workspace},
     },
     sync::Repository,
 };
@@ -78,6 +78,19 @@ impl Chosen {
     }
 
     pub async fn resolve(&self, cluster: &ClusterFlags) -> Result<(Identity, Settings), Finding> {
+        if self.spec.kube_config.is_some() && !cluster.names_one() {
+            return Err(Reason::InvalidSettings
+                .finding("the GitSync applies to another cluster, and its Secrets are not read")
+                .remedy("name that cluster with --context or --kubeconfig"));
+        }
+        self.resolve_at_home(cluster).await
+    }
+
+    /// As `resolve`, whichever cluster the sync applies to.
+    pub async fn resolve_at_home(
+        &self,
+        cluster: &ClusterFlags,
+    ) -> Result<(Identity, Settings), Finding> {
         let ((identity, namespace), mut settings) =
             (cluster.resolve().await?, self.settings.clone());
         for place in [&mut settings.id.namespace, &mut settings.target_namespace] {
@@ -96,6 +109,12 @@ impl Chosen {
                 self.spec.service_account_name.is_some(),
             ),
             ("dependsOn", self.spec.depends_on.is_some()),
+            ("notify", self.spec.notify.is_some()),
+            (
+                "planPullRequests",
+                (self.spec.commit_status.iter())
+                    .any(|status| status.plan_pull_requests == Some(true)),
+            ),
         ];
         let set = list(
             fields
@@ -124,19 +143,27 @@ impl GitFlags {
             .map(Signers::from_path)
             .transpose()?
             .or(signers);
-        let remote = Remote::new(
-            self.address(spec)?,
-            self.reference.clone().or(spec.reference.clone()),
-            access,
-            signers,
-            workspace,
-        );
+        let upstream = Upstream::new(self.wanted(spec), access, signers, workspace)?;
         let flagged = self.path.clone();
-        Repository::new(remote, flagged.or(spec.path.clone()).unwrap_or(".".into()))
+        Repository::new(
+            upstream,
+            flagged.or(spec.path.clone()).unwrap_or(".".into()),
+        )
     }
 
-    pub fn address(&self, spec: &Spec) -> Result<Address, Finding> {
-        self.repo.as_ref().unwrap_or(&spec.repo).parse()
+    pub fn wanted<'a>(&'a self, spec: &'a Spec) -> Wanted<'a> {
+        let flagged = Wanted {
+            repo: self.repo.as_ref().unwrap_or(&spec.repo),
+            reference: self.reference.as_deref(),
+            semver: self.semver.as_deref(),
+        };
+        match flagged.reference.or(flagged.semver) {
+            Some(_) => flagged,
+            None => Wanted {
+                repo: flagged.repo,
+                ..spec.wanted()
+            },
+        }
     }
 }
 
@@ -150,7 +177,7 @@ impl RenderFlags {
     ) -> Result<Renderer, Finding> {
         let flags = self.clone();
         let written = spec.helm.clone().unwrap_or_default();
-        let mut renderer = Renderer::new(sync, namespace);
+        let mut renderer = spec.renderer(sync, namespace);
         renderer.helm = Helm {
             release_name: flags.helm_release_name.or(written.release_name),
             beside: flags.helm_beside.or(written.beside),
@@ -161,12 +188,23 @@ impl RenderFlags {
             version: flags.helm_version.or(written.version),
             ..written
         };
-        renderer.login = match (
+        renderer.logins = match (
             Credential::from_env("REPOT_HELM_USERNAME")?,
             Credential::from_env("REPOT_HELM_PASSWORD")?,
         ) {
-            (Some(username), Some(password)) => Some([username, password]),
-            (None, None) => None,
+            (Some(username), Some(password)) => {
+                // They are for the one repository that the user can be taken to mean.
+                let of_charts = renderer
+                    .charts
+                    .iter()
+                    .filter(|chart| chart.secret_ref.is_some());
+                let repo = [&renderer.helm]
+                    .into_iter()
+                    .chain(of_charts)
+                    .find_map(|chart| chart.repo.clone());
+                vec![(repo.unwrap_or_default(), [username, password])]
+            }
+            (None, None) => Vec::new(),
             _ => {
                 return Err(Reason::InvalidCredential
                     .finding("set both REPOT_HELM_USERNAME and REPOT_HELM_PASSWORD, or neither"));

@@ -145,14 +145,26 @@ impl Parties {
                 webhook_token,
             });
         };
-        let address = arguments.git.address(spec)?;
+        let repo = arguments.git.wanted(spec);
         let access = Access::from_env()?;
         let to_forge = access.to_forge(Credential::from_env(STATUS_TOKEN)?);
         if wanted.is_some() && !to_forge.has_login() {
             return Err(Reason::InvalidCredential
                 .finding(format!("commit statuses need a token in {STATUS_TOKEN}")));
         }
-        let forge = wanted.map(|wanted| (wanted, address, to_forge));
+        if repo.repo.is_empty() && !spec.has_remote_charts() {
+            return Err(Reason::InvalidSettings
+                .finding("--spec names neither a repo nor a chart in a repository"));
+        }
+        let forge = match wanted {
+            Some(wanted) if repo.is_git() => Some((wanted, repo.repo.parse()?, to_forge)),
+            Some(_) => {
+                return Err(
+                    Reason::InvalidSettings.finding("commit statuses need a Git repository")
+                );
+            }
+            None => None,
+        };
         if spec.verify.is_some() && arguments.git.verify.is_none() {
             return Err(Reason::InvalidSettings
                 .finding("--spec demands signed commits, and its Secrets are not read")
@@ -194,6 +206,7 @@ fn commit_status(arguments: &SyncArgs, spec: &Spec) -> Result<Option<CommitStatu
             api_url,
             context,
             target_url,
+            plan_pull_requests: None,
         })),
         None if api_url.or(target_url).or(context).is_some() => {
             Err(Reason::InvalidSettings.finding("the --commit-status-… flags need --commit-status"))

@@ -22,6 +22,13 @@ const MOST_BYTES: usize = 1 << 20;
 
 impl Cluster {
     pub async fn exec(&self, command: &Command) -> Result<Ran, Trouble> {
+        if !self.runs_commands {
+            let output = "this plan runs no command in a pod".to_owned();
+            return Ok(Ran {
+                end: End::NotRun,
+                output,
+            });
+        }
         if let Some(ran) = self.answers.standing(command, Instant::now()) {
             return Ok(ran);
         }

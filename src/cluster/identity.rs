@@ -15,6 +15,7 @@ use kube::{
     config::{self, AuthInfo},
 };
 use serde_json::json;
+use url::Url;
 
 use super::{
     connection::Connection,
@@ -30,6 +31,13 @@ const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 pub struct Kubeconfig {
     pub file: Option<PathBuf>,
     pub context: Option<String>,
+}
+
+/// What a kubeconfig from a Secret may do.
+pub struct Trust<'a> {
+    /// Whether it may run a plugin, or read a file.
+    pub may_use_this_machine: bool,
+    pub admit: &'a (dyn Fn(&Url) -> Result<(), Finding> + Sync),
 }
 
 /// What else decides.
@@ -56,6 +64,31 @@ impl Identity {
     /// Signs in.
     pub async fn load(choice: Kubeconfig) -> Result<Self, Finding> {
         let (place, namespace) = find(choice, &Surroundings::read())?;
+        Self::sign_in(place, namespace).await
+    }
+
+    /// Signs in with the current context of a kubeconfig that is no file. `name` tells where it is from.
+    pub async fn of_text(name: &str, text: &str, trust: Trust<'_>) -> Result<Self, Finding> {
+        let files = Files::of_text(&format!("in {}", name.replace('/', " ")), text);
+        let place = files.and_then(|files| {
+            let current = files
+                .current_context()
+                .ok_or_else(|| files.lacks("current context"));
+            let context = files.context(current?)?;
+            trust.check(
+                &files.cluster(&context.cluster)?,
+                &files.user(&context.user)?,
+            )?;
+            Ok(Place::Context(Vec::new(), files, context))
+        });
+        let place = place.map_err(|problem| match problem.reason {
+            Reason::InvalidKubeconfig => problem.remedy("mend the Secret of kubeConfig"),
+            _ => problem,
+        });
+        Self::sign_in(place?, String::new()).await
+    }
+
+    async fn sign_in(place: Place, namespace: String) -> Result<Self, Finding> {
         let (mut config, user) = match place {
             Place::Pod => {
                 let config = Config::incluster().map_err(|error| {
@@ -94,6 +127,47 @@ impl Identity {
         let config = &self.connection.config;
         let authority = config.root_cert.as_ref().and_then(|bundle| bundle.first());
         authority.map_or_else(|| digest(&config.cluster_url.to_string()), digest)[..8].to_owned()
+    }
+}
+
+impl Trust<'_> {
+    fn check(&self, cluster: &config::Cluster, user: &AuthInfo) -> Result<(), Finding> {
+        let local = [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", user.token_file.is_some()),
+            ("client-certificate", user.client_certificate.is_some()),
+            ("client-key", user.client_key.is_some()),
+            (
+                "certificate-authority",
+                cluster.certificate_authority.is_some(),
+            ),
+        ];
+        let named = list(
+            local
+                .iter()
+                .filter(|(_, is_set)| *is_set)
+                .map(|(key, _)| key),
+        );
+        if !self.may_use_this_machine && !named.is_empty() {
+            return Err(Reason::TenantLimit
+                .finding(format!(
+                    "its kubeconfig may name no plugin and no file, and has {named}"
+                ))
+                .remedy("use a token or the keys that end in -data"));
+        }
+        for address in [&cluster.server, &cluster.proxy_url].into_iter().flatten() {
+            let cause = "the server or the proxy of its kubeconfig is no URL";
+            let url = Url::parse(address).map_err(|_| Reason::InvalidKubeconfig.finding(cause))?;
+            // The client has another parser, and must go where this one says.
+            let parsed = address.parse::<Uri>().ok();
+            let host = parsed.as_ref().and_then(Uri::host).map(str::to_lowercase);
+            if host.as_deref() != url.host_str() {
+                return Err(Reason::InvalidKubeconfig.finding(cause));
+            }
+            (self.admit)(&url)?;
+        }
+        Ok(())
     }
 }
 

@@ -44,6 +44,11 @@ impl Files {
         files.collect::<Result<_, _>>().map(Self)
     }
 
+    /// `name` tells where it is from.
+    pub fn of_text(name: &str, text: &str) -> Result<Self, Finding> {
+        Ok(Self(vec![File::parse(Path::new(name), text.as_bytes())?]))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -103,8 +108,13 @@ impl File {
                     .remedy("name another with --kubeconfig"));
             }
         };
+        Self::parse(path, &bytes).map(Some)
+    }
+
+    fn parse(path: &Path, bytes: &[u8]) -> Result<Self, Finding> {
+        let shown = path.display();
         // The parser would quote the lines around the fault, which hold credentials.
-        let first = serde_saphyr::from_multiple::<Value>(&encoding_rs::UTF_8.decode(&bytes).0)
+        let first = serde_saphyr::from_multiple::<Value>(&encoding_rs::UTF_8.decode(bytes).0)
             .ok()
             .map(|documents| documents.into_iter().next().unwrap_or_default());
         let content = first.filter(is_kubeconfig).ok_or_else(|| {
@@ -113,7 +123,7 @@ impl File {
             Reason::InvalidKubeconfig.finding(cause).remedy(remedy)
         })?;
         let path = path.to_owned();
-        Ok(Some(Self { path, content }))
+        Ok(Self { path, content })
     }
 
     fn entry<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Result<Option<T>, Finding> {

@@ -9,6 +9,7 @@ mod discovery;
 mod exec;
 mod identity;
 mod kubeconfig;
+mod lane;
 mod lease;
 mod lists;
 mod logs;
@@ -27,13 +28,14 @@ use serde_json::{Value, json};
 use self::{
     answers::Answers,
     discovery::Discovery,
+    lane::Lane,
     lease::Fence,
     transport::{Call, Retry, Transport},
 };
 use crate::model::{Permission, Scope, SecretWords, prelude::*};
 
 pub use batch::Batch;
-pub use identity::{Identity, Kubeconfig};
+pub use identity::{Identity, Kubeconfig, Trust};
 pub use lease::Lease;
 pub use trouble::{Reply, Trouble};
 pub use turn::{Queue, Turn};
@@ -56,7 +58,9 @@ pub struct Cluster {
     transport: Arc<Transport>,
     discovery: Arc<Discovery>,
     fences: Vec<Fence>,
+    lane: Arc<Lane>,
     is_urgent: bool,
+    runs_commands: bool,
     secrets: Arc<SecretWords>,
     answers: Arc<Answers>,
     events: Sink,
@@ -68,7 +72,9 @@ impl Cluster {
             transport: Arc::new(Transport::new(identity)?),
             discovery: Arc::default(),
             fences: Vec::new(),
+            lane: Arc::default(),
             is_urgent: false,
+            runs_commands: true,
             secrets: Arc::default(),
             answers: Arc::default(),
             events,
@@ -94,6 +100,14 @@ impl Cluster {
         }
     }
 
+    /// A client that tells the server's warnings to these.
+    pub fn reporting_to(&self, events: Sink) -> Self {
+        Self {
+            events,
+            ..self.clone()
+        }
+    }
+
     /// A client that hides these words in what the server says of a write.
     pub fn hiding(&self, secrets: SecretWords) -> Self {
         Self {
@@ -108,7 +122,39 @@ impl Cluster {
     }
 
     pub fn batch(&self) -> Batch {
-        Batch::new(if self.is_urgent { Batch::WIDTH } else { 1 })
+        Batch::new(
+            if self.is_urgent { Batch::WIDTH } else { 1 },
+            self.lane.clone(),
+        )
+    }
+
+    pub async fn turn(&self, queue: Queue) -> Turn {
+        self.lane.queues.turn(queue).await
+    }
+
+    /// A client that writes only while `other` may.
+    pub fn fenced_as(self, other: &Self) -> Self {
+        let fences = other.fences.clone();
+        Self { fences, ..self }
+    }
+
+    /// A client that runs no command in a pod.
+    pub fn without_commands(self) -> Self {
+        Self {
+            runs_commands: false,
+            ..self
+        }
+    }
+
+    /// Whether the two are clients on the same connections.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.lane, &other.lane)
+    }
+
+    pub async fn version(&self) -> Result<String, Trouble> {
+        let call = Call::read(transport::JSON);
+        let version = self.transport.send("/version", &call).await??.body;
+        Ok(version["gitVersion"].text().to_owned())
     }
 
     pub async fn scope(&self, kind: &Kind) -> Reply<Scope> {
@@ -135,11 +181,7 @@ impl Cluster {
 
     /// The server's version, and each of its API versions, alone and with each of its kinds.
     pub async fn capabilities(&self) -> Result<(String, Vec<String>), Trouble> {
-        let version = self
-            .transport
-            .send("/version", &Call::read(transport::JSON))
-            .await??
-            .body;
+        let version = self.version().await?;
         let mut apis = Vec::new();
         for (name, resources) in self.api_versions().await? {
             let kind =
@@ -147,7 +189,7 @@ impl Cluster {
             apis.push(name.clone());
             apis.extend(resources.items().iter().map(kind));
         }
-        Ok((version["gitVersion"].text().to_owned(), apis))
+        Ok((version, apis))
     }
 
     /// The kinds that kubectl would take a word for, such as `pg` or `clusters.example.com`, each in its preferred version.

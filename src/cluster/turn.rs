@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-static QUEUES: Mutex<BTreeMap<Queue, Arc<Semaphore>>> = Mutex::new(BTreeMap::new());
+static OF_THE_PROCESS: Queues = Queues::new();
 const AT_ONCE: usize = 4;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,10 +41,23 @@ pub struct Turn {
 }
 
 impl Turn {
+    /// For a render or a fetch. Work on a cluster takes that cluster's turn.
     pub async fn take(queue: Queue) -> Self {
+        OF_THE_PROCESS.turn(queue).await
+    }
+}
+
+pub struct Queues(Mutex<BTreeMap<Queue, Arc<Semaphore>>>);
+
+impl Queues {
+    pub const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
+
+    pub async fn turn(&self, queue: Queue) -> Turn {
         let longest = queue.longest();
         let turns = {
-            let mut queues = QUEUES.lock();
+            let mut queues = self.0.lock();
             queues.retain(|_, turns| Arc::strong_count(turns) > 1);
             queues
                 .entry(queue.clone())
@@ -56,7 +69,7 @@ impl Turn {
             tokio::time::sleep(longest).await;
             drop(permit);
         });
-        Self {
+        Turn {
             queue,
             _holder: AbortOnDropHandle::new(holder),
         }

@@ -166,7 +166,9 @@ impl Assignment {
         let version = sync.resource_version();
         let mut patch = json!({"metadata": {"resourceVersion": version}});
         patch["status"]["runBy"] = fields;
-        let turn = Finalizer::new(&self.cluster, sync).turn().await;
+        let turn = Finalizer::new(&self.cluster, sync)
+            .turn(&self.cluster)
+            .await;
         let reply = self.cluster.patch_status(sync, MANAGER, patch).await;
         drop(turn);
         let (written, problem) = match reply {

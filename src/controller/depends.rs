@@ -8,6 +8,7 @@ use super::{Controller, cache::Syncs, gitsync::Status};
 use crate::{
     http::Host,
     model::{Health, Phase, prelude::*},
+    source::Wanted,
     sync::{Candidate, Content, Home, Newest},
 };
 
@@ -15,6 +16,8 @@ use crate::{
 enum Obstacle {
     Cycle(Vec<String>),
     Absent(SyncId),
+    /// In another namespace, an absent one looks the same as one that does not allow it.
+    Hidden(SyncId),
     Unready(SyncId),
     /// It follows the same branch, and has last seen another commit.
     Elsewhere(SyncId, Option<String>),
@@ -74,13 +77,22 @@ fn obstacle(all: &Syncs, id: &SyncId, candidate: &Candidate) -> Option<Obstacle>
     }
     let (own, commit) = (all.get(id)?, candidate.revision.id());
     dependencies(own).find_map(|id| {
-        let Some(other) = all.get(&id) else {
-            return Some(Obstacle::Absent(id));
+        let Some(other) = all.get(&id).filter(|other| is_open_to(other, own)) else {
+            let is_near = id.namespace == own.namespace();
+            return Some(if is_near {
+                Obstacle::Absent(id)
+            } else {
+                Obstacle::Hidden(id)
+            });
         };
         let attempted = Status::of(other).attempted_revision;
-        let (repo, reference) = (other["spec"]["repo"].text(), other["spec"]["ref"].as_str());
+        let wanted = Wanted {
+            repo: other["spec"]["repo"].text(),
+            reference: other["spec"]["ref"].as_str(),
+            semver: other["spec"]["semver"].as_str(),
+        };
         let is_same_branch = match &candidate.home {
-            Home::Repository(remote, _) => remote.is_also(repo, reference, commit),
+            Home::Repository(upstream, _) => upstream.is_also(wanted, &candidate.revision),
             Home::Folder(_) => false,
         };
         if is_same_branch && attempted.as_deref() != Some(commit) {
@@ -93,7 +105,16 @@ fn obstacle(all: &Syncs, id: &SyncId, candidate: &Candidate) -> Option<Obstacle>
 
 fn dependencies(sync: &Object) -> impl Iterator<Item = SyncId> {
     let needs = sync["spec"]["dependsOn"].items().iter();
-    needs.map(|needed| SyncId::new(sync.namespace(), needed["name"].text()))
+    needs.map(|needed| {
+        let namespace = needed["namespace"].as_str().unwrap_or(sync.namespace());
+        SyncId::new(namespace, needed["name"].text())
+    })
+}
+
+fn is_open_to(sync: &Object, dependent: &Object) -> bool {
+    let mut allowed = sync["spec"]["allowDependents"].items().iter();
+    sync.namespace() == dependent.namespace()
+        || allowed.any(|name| name == "*" || name == dependent.namespace())
 }
 
 /// The names on a way from the end of `path` back to its start.
@@ -102,7 +123,9 @@ fn cycle(
     path: &mut Vec<SyncId>,
     visited: &mut BTreeSet<SyncId>,
 ) -> Option<Vec<String>> {
-    for next in dependencies(all.get(path.last()?)?) {
+    let last = all.get(path.last()?)?;
+    let is_allowed = |id: &SyncId| all.get(id).is_some_and(|other| is_open_to(other, last));
+    for next in dependencies(last).filter(is_allowed) {
         path.push(next.clone());
         if next == path[0] {
             return Some(path.iter().map(|id| id.name.clone()).collect());
@@ -126,6 +149,10 @@ impl Obstacle {
                 return Content::Invalid(vec![finding.remedy("remove one of these dependencies")]);
             }
             Self::Absent(other) => (other, "does not exist"),
+            Self::Hidden(other) => (
+                other,
+                "does not exist, or lacks this namespace in allowDependents",
+            ),
             Self::Unready(other) => (other, "is not ready"),
             Self::Elsewhere(other, _) => (other, "is not at this commit"),
         };

@@ -16,13 +16,18 @@ use url::Url;
 
 use crate::{
     model::{
-        Helm, Migration, Mover, Resolution, Rule as ObjectRule, Strategy,
+        Exclusion, Helm, Migration, Mover, Overlay, PostBuild, Resolution, Rule as ObjectRule,
+        Shaping, Strategy,
         prelude::*,
         procedure,
         settings::{self, SUBDOMAIN},
     },
-    report::forge::{self, Provider},
-    source::{Access, git::Address},
+    render::Renderer,
+    report::{
+        forge::{self, Provider},
+        notify,
+    },
+    source::{Access, Wanted, git::Address},
 };
 
 pub use crate::model::settings::SecretRef;
@@ -48,6 +53,7 @@ const WEB: &str = "^https?://[^@/]+(/.*)?$";
 )]
 #[kube(doc = "Keeps the objects in a Git repository applied and healthy.")]
 #[kube(validation = Rule::new("self.metadata.name.size() <= 52 && !self.metadata.name.contains('.')").message("the name has at most 52 characters, and no dot"))]
+#[kube(validation = Rule::new("has(self.spec.repo) || has(self.spec.charts) || (has(self.spec.helm) && has(self.spec.helm.chart))").message("spec.repo is required, unless the sync has only charts from a chart repository"))]
 #[kube(printcolumn(
     name = "Ready",
     type_ = "string",
@@ -82,14 +88,18 @@ const WEB: &str = "^https?://[^@/]+(/.*)?$";
 ))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Spec {
-    /// An HTTP, HTTPS or SSH clone URL, without a password or token.
+    /// An HTTP, HTTPS or SSH clone URL, without a password or token, or an artifact's oci:// URL.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(min = 1, max = 2048))]
     #[x_kube(validation = Rule::new("!self.matches('^https?://([^/]*:[^/]*|(gh[pousr]_|github_pat_|glpat-)[^/]*|[A-Za-z0-9]{40,})@')").message("credentials belong in the Secret of secretRef"))]
     pub repo: String,
-    /// A branch, a tag or a commit. The default is the remote's HEAD.
+    /// A branch, a tag or a commit, or an artifact's tag or digest. The default is the remote's HEAD, or latest.
     #[serde(rename = "ref")]
     #[schemars(length(min = 1))]
     pub reference: Option<String>,
+    /// In place of ref: a range of versions, whose highest tag is followed.
+    #[schemars(length(min = 1, max = 256))]
+    pub semver: Option<String>,
     /// The folder or file in the repository. The default is its root.
     #[schemars(length(max = 1024))]
     #[x_kube(validation = Rule::new("!self.matches('^/|(^|/)[.][.](/|$)')").message("write it from the repository's root, without a leading / or .."))]
@@ -107,11 +117,22 @@ pub struct Spec {
     /// The place of objects that name no namespace. The default is this object's.
     #[schemars(length(max = 63), regex(pattern = LABEL))]
     pub target_namespace: Option<String>,
+    /// Whether to create that namespace if it is absent. The default is false.
+    pub create_namespace: Option<bool>,
+    pub kube_config: Option<KubeConfig>,
     /// Whether to delete the objects that leave Git. The default is false.
     pub prune: Option<bool>,
     /// Whether to take over objects that Helm, Flux or Argo CD deployed. The default is false.
     pub adopt: Option<bool>,
     pub helm: Option<Helm>,
+    /// More charts, each with its own settings.
+    pub charts: Option<Vec<Helm>>,
+    /// Files to leave out, as in .sourceignore at the repository's root.
+    pub ignore: Option<Vec<String>>,
+    pub kustomize: Option<Overlay>,
+    pub post_build: Option<PostBuild>,
+    /// Objects to leave out.
+    pub exclude: Option<Vec<Exclusion>>,
     pub decryption: Option<Decryption>,
     /// How long a revision may go without progress. The default is 10m.
     #[schemars(length(max = 32), regex(pattern = DURATION))]
@@ -128,10 +149,15 @@ pub struct Spec {
     /// The most that a warm copy reads in a second, such as 50Mi. The default is the controller's.
     #[schemars(length(max = 32), regex(pattern = SIZE))]
     pub mover_bandwidth: Option<String>,
-    /// Syncs in this namespace that must be ready before a new commit is applied.
+    /// Syncs that must be ready before a new commit is applied.
     pub depends_on: Option<Vec<Dependency>>,
+    /// The other namespaces whose syncs may depend on this one, or * for all.
+    pub allow_dependents: Option<Vec<String>>,
     pub commit_status: Option<CommitStatus>,
     pub webhook: Option<Webhook>,
+    /// Where to tell of a failure, a closed gate and a finished migration.
+    #[schemars(length(max = 8))]
+    pub notify: Option<Vec<Notification>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -139,6 +165,41 @@ pub struct Spec {
 pub struct Dependency {
     #[schemars(length(max = 52), regex(pattern = LABEL))]
     pub name: String,
+    /// The default is this sync's. In another, that sync needs allowDependents.
+    #[schemars(length(max = 63), regex(pattern = LABEL))]
+    pub namespace: Option<String>,
+}
+
+/// Applies to another cluster, which then holds the sync's state too.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct KubeConfig {
+    pub secret_ref: KeyRef,
+}
+
+/// A key of a Secret in this namespace.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KeyRef {
+    #[schemars(length(max = 253), regex(pattern = SUBDOMAIN))]
+    pub name: String,
+    /// The default is value, or else value.yaml.
+    pub key: Option<String>,
+}
+
+impl KubeConfig {
+    pub fn secret(&self) -> SecretRef {
+        let name = self.secret_ref.name.clone();
+        SecretRef { name }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Notification {
+    pub provider: notify::Format,
+    /// A Secret with the key address, and for generic, with token, which signs each request.
+    pub secret_ref: SecretRef,
 }
 
 /// Decrypts files that SOPS has encrypted with age.
@@ -172,6 +233,8 @@ pub struct CommitStatus {
     /// What the status links to.
     #[schemars(regex(pattern = WEB))]
     pub target_url: Option<String>,
+    /// Whether to post the plan of each pull request that is not from a fork. The default is false.
+    pub plan_pull_requests: Option<bool>,
 }
 
 /// Takes push webhooks at /hooks/NAMESPACE/NAME.
@@ -260,11 +323,66 @@ impl Spec {
             .map_err(|error| invalid(&error.path().to_string(), error.inner()))
     }
 
+    pub fn wanted(&self) -> Wanted<'_> {
+        Wanted {
+            repo: &self.repo,
+            reference: self.reference.as_deref(),
+            semver: self.semver.as_deref(),
+        }
+    }
+
+    /// Whether it names a chart in a chart repository, which needs no files.
+    pub fn has_remote_charts(&self) -> bool {
+        let mut charts = self.helm.iter().chain(self.charts.iter().flatten());
+        charts.any(Helm::is_remote)
+    }
+
+    /// One without credentials, and without a cluster.
+    pub fn renderer(&self, id: SyncId, namespace: &str) -> Renderer {
+        let mut renderer = Renderer::new(id, namespace);
+        renderer.helm = self.helm.clone().unwrap_or_default();
+        renderer.charts = self.charts.clone().unwrap_or_default();
+        renderer.shaping = Shaping {
+            ignore: self.ignore.clone().unwrap_or_default(),
+            overlay: self.kustomize.clone(),
+            post_build: self.post_build.clone().unwrap_or_default(),
+            exclude: self.exclude.clone().unwrap_or_default(),
+            creates_namespace: self.create_namespace == Some(true),
+        };
+        renderer
+    }
+
+    /// The combinations that the schema lets through.
+    fn check(&self) -> Result<(), Invalid> {
+        if self.helm.as_ref().is_some_and(|helm| helm.path.is_some()) {
+            return Err(invalid(
+                "helm.path",
+                "helm is for the chart at the sync's own path; list any other in charts",
+            ));
+        }
+        let is_unclear = |chart: &Helm| chart.path.is_some() == chart.is_remote();
+        if let Some(index) = self.charts.iter().flatten().position(is_unclear) {
+            return Err(invalid(
+                &format!("charts[{index}]"),
+                "give it either a path, or repo, chart and version",
+            ));
+        }
+        let is_empty = |exclusion: &Exclusion| json!(exclusion) == json!({});
+        if let Some(index) = self.exclude.iter().flatten().position(is_empty) {
+            return Err(invalid(
+                &format!("exclude[{index}]"),
+                "it would match every object",
+            ));
+        }
+        Ok(())
+    }
+
     pub fn settings(&self, id: SyncId, runner: String) -> Result<Settings, Invalid> {
         let duration = |field, text: &Option<String>| {
             let parsed = text.as_deref().map(settings::duration);
             parsed.transpose().map_err(|why| invalid(field, why))
         };
+        self.check()?;
         if self.strategy == Some(Strategy::Recreate) {
             return Err(invalid(
                 "strategy",

@@ -3,9 +3,12 @@
 mod assignment;
 mod cache;
 mod depends;
+pub mod destination;
+mod equipment;
 pub mod gitsync;
 pub mod install;
 pub mod overview;
+mod proposals;
 mod rescue;
 pub mod secrets;
 mod session;
@@ -73,6 +76,7 @@ pub struct Controller {
     own: SyncCache,
     all: SyncCache,
     watches: Watches,
+    others: destination::OtherClusters,
     metrics: Metrics,
     /// Of the syncs that run in this process.
     bells: Mutex<HashMap<SyncId, Weak<Notify>>>,
@@ -119,6 +123,7 @@ impl Controller {
             lease: Kind::LEASE.at(&tenancy.home, &name),
             fingerprint: identity.fingerprint(),
             bells: Mutex::default(),
+            others: Mutex::default(),
             cluster,
             instance,
             tenancy,
@@ -213,7 +218,7 @@ impl Host for Controller {
         let cluster = self
             .cluster
             .as_user(self.tenancy.user(id, spec.service_account_name.as_deref()));
-        let secrets = Secrets::read(&cluster, &id.namespace, vec![secret.name.clone()]);
+        let secrets = Secrets::one(&cluster, &id.namespace, &secret);
         secrets.await.required(&secret, "token")?.read()
     }
 

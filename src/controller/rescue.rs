@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// No watch tells when a permission is granted.
-const RETRY: Duration = Duration::from_secs(5);
+pub const RETRY: Duration = Duration::from_secs(5);
 
 /// The `serviceAccountName` under which a migration may have begun, if the spec's is another.
 pub fn former_account(sync: &Object) -> Option<&Value> {
@@ -42,10 +42,10 @@ impl Worker {
     async fn try_to_rescue(&self, sync: &Object) -> Result<(), Finding> {
         let account = &sync["spec"]["serviceAccountName"];
         let Some(former) = former_account(sync) else {
-            return self.rescue_as(account).await;
+            return self.rescue_as(sync, account).await;
         };
-        if self.rescue_as(former).await.is_err() {
-            self.rescue_as(account).await?;
+        if self.rescue_as(sync, former).await.is_err() {
+            self.rescue_as(sync, account).await?;
         }
         let patch = json!({"status": {"runBy": {"serviceAccountName": account}}});
         let reply = self
@@ -55,10 +55,9 @@ impl Worker {
         reply?.map(drop).map_err(|refusal| refusal.finding())
     }
 
-    pub(super) async fn rescue_as(&self, account: &Value) -> Result<(), Finding> {
-        let engine = self
-            .plain_engine(account, &self.events)
-            .with_finalizer(self.finalizer.clone());
+    pub(super) async fn rescue_as(&self, sync: &Object, account: &Value) -> Result<(), Finding> {
+        let engine = self.plain_engine(sync, account, &self.events).await?;
+        let engine = engine.with_finalizer(self.finalizer.clone());
         if let Some(open) = engine.rescue(&engine.state().await?.journals).await? {
             (self.events)(Event::Warning(open));
         }
@@ -66,12 +65,14 @@ impl Worker {
     }
 
     /// An engine with the default settings, which is enough to secure a sync or to end it.
-    pub(super) fn plain_engine(&self, account: &Value, events: &Sink) -> Engine {
-        let user = self.controller.tenancy.user(&self.id, account.as_str());
-        Engine::new(
-            self.cluster.apart(user, events.clone()),
-            Settings::new(self.id.clone(), self.controller.runner()),
-            events.clone(),
-        )
+    pub(super) async fn plain_engine(
+        &self,
+        sync: &Object,
+        account: &Value,
+        events: &Sink,
+    ) -> Result<Engine, Finding> {
+        let destination = self.destination(sync, account, events).await?;
+        let settings = Settings::new(self.id.clone(), destination.runner);
+        Ok(Engine::new(destination.cluster, settings, events.clone()))
     }
 }

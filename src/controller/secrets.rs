@@ -1,19 +1,21 @@
-//! The Secrets that a `GitSync` names, read with its own identity.
+//! The Secrets and `ConfigMap`s that a `GitSync` names, read with its own identity.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use indexmap::IndexMap;
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
-use super::gitsync::{SecretRef, Spec};
+use super::gitsync::{KubeConfig, SecretRef, Spec};
 use crate::{
-    cluster::{Cluster, Depth, Queue, Turn},
+    cluster::{Cluster, Depth, Queue},
     model::{labels, prelude::*},
     observe::ChangeDetector,
     source::{
         Access, Admit, Credential, Keys,
         git::{Address, Signers},
+        oci,
     },
 };
 
@@ -23,41 +25,46 @@ const RETRY: Duration = Duration::from_secs(5);
 /// Each Secret, unless it is absent or could not be read.
 pub struct Secrets {
     namespace: String,
-    read: BTreeMap<String, Result<Option<Object>, Finding>>,
+    read: IndexMap<Target, Result<Option<Object>, Finding>>,
 }
 
 impl Secrets {
-    pub async fn of(cluster: &Cluster, namespace: &str, spec: &Spec) -> Self {
-        let forge = spec.commit_status.iter().map(|status| &status.secret_ref);
-        let credentials = spec.secret_ref.iter().chain(forge);
-        let named = credentials
+    pub async fn of(cluster: &Cluster, id: &SyncId, spec: &Spec) -> Self {
+        let charts = spec.helm.iter().chain(spec.charts.iter().flatten());
+        let kubeconfig = spec.kube_config.as_ref().map(KubeConfig::secret);
+        let named = (spec.secret_ref.iter())
+            .chain(spec.commit_status.iter().map(|status| &status.secret_ref))
             .chain(spec.verify.iter().map(|verify| &verify.secret_ref))
-            .chain(spec.helm.iter().flat_map(|helm| &helm.secret_ref))
-            .chain(
-                spec.decryption
-                    .iter()
-                    .map(|decryption| &decryption.secret_ref),
-            )
-            .chain(spec.webhook.iter().map(|webhook| &webhook.secret_ref));
-        Self::read(
+            .chain(charts.flat_map(|chart| &chart.secret_ref))
+            .chain(spec.decryption.iter().map(|keys| &keys.secret_ref))
+            .chain(spec.webhook.iter().map(|webhook| &webhook.secret_ref))
+            .chain((spec.notify.iter().flatten()).map(|receiver| &receiver.secret_ref))
+            .chain(&kubeconfig);
+        let mut targets: Vec<_> = named
+            .map(|secret| Kind::SECRET.at(&id.namespace, &secret.name))
+            .collect();
+        let of_renders = spec.renderer(id.clone(), "").references();
+        targets.extend(of_renders.iter().map(|data| data.target(&id.namespace)));
+        Self::read_all(cluster, &id.namespace, targets).await
+    }
+
+    pub async fn one(cluster: &Cluster, namespace: &str, secret: &SecretRef) -> Self {
+        Self::read_all(
             cluster,
             namespace,
-            named.map(|secret| secret.name.clone()).collect(),
+            vec![Kind::SECRET.at(namespace, &secret.name)],
         )
         .await
     }
 
-    pub async fn read(cluster: &Cluster, namespace: &str, names: Vec<String>) -> Self {
-        let mut read = BTreeMap::new();
-        for name in names {
-            let secret = match cluster
-                .get(&Kind::SECRET.at(namespace, &name), Depth::Whole)
-                .await
-            {
+    async fn read_all(cluster: &Cluster, namespace: &str, targets: Vec<Target>) -> Self {
+        let mut read = IndexMap::new();
+        for target in targets {
+            let object = match cluster.get(&target, Depth::Whole).await {
                 Ok(answer) => answer.map_err(|refusal| refusal.finding()),
                 Err(trouble) => Err(trouble.into()),
             };
-            read.insert(name, secret);
+            read.insert(target, object);
         }
         Self {
             namespace: namespace.to_owned(),
@@ -65,12 +72,14 @@ impl Secrets {
         }
     }
 
-    pub fn access(&self, spec: &Spec, address: &Address, admit: Admit) -> Result<Access, Finding> {
+    pub fn access(&self, spec: &Spec, admit: Admit) -> Result<Access, Finding> {
         let stored_keys = spec.secret_ref.as_ref().map(|secret| self.keys(secret));
         let keys = stored_keys.transpose()?;
         let access = Access::from_secret(keys.as_ref(), admit)?;
         if let Some(secret) = spec.secret_ref.as_ref().filter(|_| access.is_empty()) {
-            let is_ssh = address.url().is_some_and(|url| url.scheme() == "ssh");
+            let address = Address::remote(&spec.repo).and_then(Result::ok);
+            let is_ssh = address
+                .is_some_and(|address| address.url().is_some_and(|url| url.scheme() == "ssh"));
             self.required(secret, if is_ssh { "identity" } else { "password" })?;
         }
         Ok(access)
@@ -83,16 +92,25 @@ impl Secrets {
             .transpose()
     }
 
-    pub fn helm_login(&self, spec: &Spec) -> Result<Option<[Credential; 2]>, Finding> {
-        let secret = spec.helm.as_ref().and_then(|helm| helm.secret_ref.as_ref());
-        secret
-            .map(|secret| {
-                Ok([
-                    self.required(secret, "username")?,
-                    self.required(secret, "password")?,
-                ])
-            })
-            .transpose()
+    /// The login of each chart repository that has one.
+    pub fn helm_logins(&self, spec: &Spec) -> Result<Vec<(String, [Credential; 2])>, Finding> {
+        let login = |repo: &str, secret| match self.optional(secret, ".dockerconfigjson")? {
+            Some(config) => oci::login_in(&config, repo.split('/').nth(2).unwrap_or_default()),
+            None => Ok([
+                self.required(secret, "username")?,
+                self.required(secret, "password")?,
+            ]),
+        };
+        let charts = spec.helm.iter().chain(spec.charts.iter().flatten());
+        let named = charts.filter_map(|chart| {
+            Some((
+                chart.repo.clone().unwrap_or_default(),
+                chart.secret_ref.as_ref()?,
+            ))
+        });
+        named
+            .map(|(repo, secret)| login(&repo, secret).map(|login| (repo, login)))
+            .collect()
     }
 
     pub fn age_keys(&self, spec: &Spec) -> Result<Option<Credential>, Finding> {
@@ -165,8 +183,8 @@ impl Secrets {
                     .as_ref()
                     .map(|secret| secret.resource_version().to_owned())
             };
-            let readable = known.read.iter().filter_map(|(name, secret)| {
-                Some((self.target(name), version(secret.as_ref().ok()?)))
+            let readable = known.read.iter().filter_map(|(target, secret)| {
+                Some((target.clone(), version(secret.as_ref().ok()?)))
             });
             detector.expect(readable.collect());
             let patience = if known.read.values().all(Result::is_ok) {
@@ -176,8 +194,8 @@ impl Secrets {
             };
             let _ = tokio::time::timeout(patience, detector.changed()).await;
 
-            let _turn = Turn::take(Queue::Errand).await;
-            let again = Self::read(
+            let _turn = cluster.turn(Queue::Errand).await;
+            let again = Self::read_all(
                 cluster,
                 &self.namespace,
                 self.read.keys().cloned().collect(),
@@ -198,8 +216,9 @@ impl Secrets {
     }
 
     fn data(&self, secret: &SecretRef) -> Result<&Value, Finding> {
-        let id = self.target(&secret.name).id();
-        match &self.read[&secret.name] {
+        let target = self.target(&secret.name);
+        let id = target.id();
+        match &self.read[&target] {
             Ok(Some(secret)) => Ok(&secret["data"]),
             Ok(None) => Err(Reason::InvalidCredential
                 .finding("it does not exist")

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::gitsync::{self, Condition, RECONCILE, Status};
 use crate::{
-    cluster::{Cluster, Queue, Turn},
+    cluster::{Cluster, Queue},
     model::{Health, Phase, prelude::*},
     report::{Recorder, SyncStatus, cut},
 };
@@ -40,7 +40,7 @@ pub async fn keep(cluster: Cluster, mut board: watch::Receiver<Board>, recorder:
         else {
             continue;
         };
-        let turn = Turn::take(Queue::Errand).await;
+        let turn = cluster.turn(Queue::Errand).await;
         let reply = cluster.set_status(&now.sync, MANAGER, &json!(status)).await;
         drop(turn);
         let problem = match reply {

@@ -72,6 +72,7 @@ impl Tenancy {
         Some(format!("system:serviceaccount:{}:{account}", id.namespace))
     }
 
+    /// That of a sync's Git repository.
     pub fn address(&self, id: &SyncId, spec: &Spec) -> Result<Address, Finding> {
         // A parse would look at this machine's files, and its error would tell of them.
         if Address::remote(&spec.repo).is_none() && id.namespace != self.home {

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -9,7 +10,7 @@ use super::{
     Controller,
     assignment::other_runner,
     cache::Syncs,
-    gitsync::{self, FETCH, RECONCILE, Spec},
+    gitsync::{self, FETCH, RECONCILE, Spec, Status},
     rescue::former_account,
     session,
     status::{self, Board},
@@ -17,7 +18,7 @@ use super::{
 use crate::{
     cluster::{Cluster, Depth, Trouble},
     model::{Party, policy, prelude::*},
-    report::{Recorder, SyncStatus, forge::Backlog, log, stalled, to_all},
+    report::{Recorder, SyncStatus, forge::Backlog, log, notify::Desk, stalled, to_all},
     source::git::Workspace,
     state::Finalizer,
 };
@@ -34,6 +35,8 @@ pub struct Worker {
     pub(super) workspace: Option<(String, Arc<Workspace>)>,
     /// The statuses that the last session could not post, and the repository that they are for.
     pub(super) backlog: Option<(String, Backlog)>,
+    /// What its receivers have been told.
+    pub(super) desk: Arc<Mutex<Desk>>,
     board: watch::Sender<Board>,
     _status: AbortOnDropHandle<()>,
 }
@@ -58,7 +61,14 @@ impl Worker {
             .bells
             .lock()
             .insert(id.clone(), Arc::downgrade(&bell));
+        let standing = sync.true_condition("Stalled").map(|condition| {
+            (
+                Status::of(sync).attempted_revision,
+                condition["reason"].text().to_owned(),
+            )
+        });
         Self {
+            desk: Arc::new(Mutex::new(Desk::knowing(standing))),
             events: to_all([log(Some(&id)), controller.metrics.sink(&id), own]),
             finalizer: Finalizer::new(&cluster, sync),
             workspace: None,
@@ -129,12 +139,13 @@ impl Worker {
         if sync["spec"]["commitStatus"].is_null() {
             (self.events)(Event::Reachability(Party::Forge, None));
         }
+        (self.events)(Event::Reachability(Party::Planner, None));
         match read {
             Ok((settings, spec)) => {
                 if is_paused || former_account(sync).is_some() {
                     self.rescue(sync, interrupt).await;
                 }
-                Box::pin(self.session(&spec, settings, is_paused, interrupt)).await;
+                Box::pin(self.session(sync, &spec, settings, is_paused, interrupt)).await;
             }
             Err(problem) => {
                 (self.events)(Event::Reachability(Party::Remote, Some(problem)));
@@ -166,12 +177,22 @@ impl Worker {
             return Ok(());
         }
         if let Some(former) = former_account(sync)
-            && let Err(problem) = self.rescue_as(former).await
+            && let Err(problem) = self.rescue_as(sync, former).await
         {
             events(Event::Warning(problem));
         }
-        let engine = self.plain_engine(&sync["spec"]["serviceAccountName"], events);
-        match engine.leave(true).await {
+        let engine = self.plain_engine(sync, &sync["spec"]["serviceAccountName"], events);
+        let left = match engine.await {
+            Ok(engine) => engine.leave(true).await,
+            Err(problem) => Err(Trouble::Refused(vec![problem])),
+        };
+        // Another cluster may be gone for good. Only an open journal, whose finalizer keeps the sync, waits for it.
+        let is_optional = !sync["spec"]["kubeConfig"].is_null() && live.is_none();
+        let left = left.map_err(|trouble| match trouble {
+            Trouble::Passing(problem) if is_optional => Trouble::Refused(vec![problem]),
+            other => other,
+        });
+        match left {
             Ok(_) => tracing::info!(
                 sync = self.id.to_string(),
                 "it is deleted, and its objects stay"

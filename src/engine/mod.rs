@@ -5,6 +5,7 @@ mod holds;
 mod leave;
 mod monitor;
 mod run;
+mod tree;
 
 use std::{collections::HashMap, path::Path, time::Duration};
 
@@ -24,7 +25,7 @@ use crate::{
         settle::{Expected, Monitored, Versions},
     },
     rollout::{Journal, permit::Permit},
-    source::git::Remote,
+    source::Upstream,
     state::{Finalizer, State, Store},
 };
 
@@ -54,7 +55,7 @@ pub enum Provenance<'a> {
     /// A folder that is followed.
     Folder,
     /// A path in a repository.
-    Git(&'a Remote, &'a Path),
+    Repository(&'a Upstream, &'a Path),
     /// It is the newest that passed, and stands in for one that cannot be had.
     State,
 }
@@ -62,12 +63,11 @@ pub enum Provenance<'a> {
 impl Provenance<'_> {
     /// A digest of the repository and the path, and the ref, as the state keeps them.
     fn address(self) -> Option<(String, String)> {
-        let Self::Git(remote, path) = self else {
+        let Self::Repository(upstream, path) = self else {
             return None;
         };
-        let reference = remote.reference.as_deref().unwrap_or("HEAD");
-        let source = digest(&(remote.address.to_string(), path));
-        Some((source, reference.to_owned()))
+        let (address, reference) = upstream.place();
+        Some((digest(&(address, path)), reference))
     }
 
     /// Whether the stored revision came from this very ref and path. An old state names no ref.
@@ -151,6 +151,10 @@ impl Engine {
             monitor: Some(HealthMonitor::new(versions)),
             ..self
         }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
     }
 
     pub fn settings(&self) -> &Settings {
@@ -282,7 +286,8 @@ impl Engine {
     }
 
     pub async fn state(&self) -> Result<State, Finding> {
-        let _turn = OptionFuture::from(self.finalizer.as_ref().map(Finalizer::turn)).await;
+        let finalizer = self.finalizer.as_ref();
+        let _turn = OptionFuture::from(finalizer.map(|own| own.turn(&self.cluster))).await;
         Ok(Store::open(&self.cluster, &self.settings.id).await?.state)
     }
 

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::Engine;
 use crate::{
-    cluster::{Queue, Trouble, Turn},
+    cluster::{Queue, Trouble},
     model::{Phase, Relapse, prelude::*},
     observe::{ChangeDetector, decide},
     plan::settle::{Diagnosis, Monitored, Versions},
@@ -112,7 +112,7 @@ impl HealthMonitor {
         let due = self.records.lock().mark_due(settings.timeout, |object| {
             object.triggers().any(|target| changed.contains(target))
         });
-        let _turn = Turn::take(Queue::Look).await;
+        let _turn = cluster.turn(Queue::Look).await;
         let diagnoses = decide(cluster, |seen| {
             all(due.iter().map(|(_, object)| object.examine(seen, settings)))
         })

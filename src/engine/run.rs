@@ -4,6 +4,7 @@
 //! cluster. So the answer to a lost reply, a lost Lease and a crash is the same: another round.
 
 mod ending;
+mod failure;
 mod looking;
 mod planning;
 mod waiting;
@@ -96,6 +97,12 @@ impl<'a> Run<'a> {
             Ok(()) => self.rounds().await,
             Err(stop) => self.outcome(stop),
         };
+        if matches!(
+            outcome,
+            Some(Outcome::Failed { .. } | Outcome::TimedOut { .. })
+        ) {
+            Box::pin(self.run_failure_hooks()).await;
+        }
         if let Err(mut problems) = self.wind_up(outcome.as_ref()).await {
             if let Some(Outcome::Failed {
                 problems: earlier, ..

@@ -269,6 +269,9 @@ impl Executor<'_> {
                 },
             ));
         }
+        if (journal.members.iter()).any(|member| member.migrates() || member.moves.is_some()) {
+            (self.events)(Event::Migrated(journal.summary()));
+        }
         Ok(())
     }
 

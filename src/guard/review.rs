@@ -27,6 +27,7 @@ use crate::{
     report::{Recorder, log, printable},
     rollout::{
         classify::Forbidden,
+        foreign,
         permissions::{EXEC, Right},
     },
     traffic::selects_pods,
@@ -153,10 +154,12 @@ impl Review<'_> {
                 .and_then(|capture| capture.operator.as_deref()),
         };
         let answer = decide(cluster, |seen| deletion.review(seen)).await?;
-        if let Response::Deny(finding) = &answer
-            && self.has_effect()
-            && self.refusals.is_news(set.uid(), finding)
-        {
+        let (Response::Deny(finding), true) = (&answer, self.has_effect()) else {
+            return Ok(answer);
+        };
+        // The refusal stands even if it cannot be told.
+        let _ = self.post_refused_deletion(set, finding).await;
+        if self.refusals.is_news(set.uid(), finding) {
             let finding = finding.clone().on(set.id());
             log(None)(Event::Warning(
                 finding.clone().after("its deletion is refused"),
@@ -166,6 +169,35 @@ impl Review<'_> {
                 .record(&health.due_to(Some(&finding)));
         }
         Ok(answer)
+    }
+
+    /// So a sync learns that its operator is stuck. The notice of a refused update says more, and stays.
+    async fn post_refused_deletion(
+        &self,
+        set: &Workload,
+        finding: &Finding,
+    ) -> Result<bool, Trouble> {
+        let (cluster, finding) = (
+            &self.guard.cluster,
+            finding.clone().after("its deletion is refused"),
+        );
+        let notice = decide(cluster, |seen| {
+            let owner = foreign::owner(seen, set)?;
+            Ok(Notice::new(
+                NoticeKind::Refused,
+                set,
+                owner,
+                finding.clone(),
+            ))
+        });
+        let (key, notice) = (
+            Notice::key(NoticeKind::Refused, &set.target()),
+            notice.await?,
+        );
+        let post = self.guard.post(cluster, set.namespace(), |notices| {
+            notices.entry(key.clone()).or_insert_with(|| notice.clone());
+        });
+        post.await
     }
 
     async fn allowed(&self, update: &Update) -> Result<Response, Trouble> {

@@ -19,11 +19,17 @@ const FIRM_IF_OLD: SignedDuration = SignedDuration::from_secs(30);
 const ZALANDO: &str = "PostgresClusterStatus";
 
 /// The parts of a reason by which an operator says that it is still at work.
-const AT_WORK: [&str; 16] = [
+const AT_WORK: [&str; 22] = [
+    "applying",
+    "changing",
     "creating",
     "deploying",
     "expanding",
-    "initiali",
+    "initialisation",
+    "initialising",
+    "initialization",
+    "initializing",
+    "migrating",
     "pending",
     "progress",
     "provisioning",

@@ -6,7 +6,8 @@ use super::conditions::tells_of_work;
 use crate::model::prelude::*;
 
 const ENDINGS: [&str; 3] = ["phase", "state", "status"];
-const FAILED: [&str; 3] = ["error", "fail", "invalid"];
+const GENERAL: [&str; 5] = ["cluster", "current", "overall", "reconcile", "update"];
+const FAILED: [&str; 4] = ["abort", "error", "fail", "invalid"];
 
 /// The fields of the status whose name ends like a phase's, each with its word.
 fn phases(live: &Object) -> impl Iterator<Item = (&str, &str)> {
@@ -27,6 +28,16 @@ pub fn has_phase(live: &Object) -> bool {
 pub fn at_work(live: &Object) -> Option<String> {
     let (key, word) = phases(live).find(|(_, word)| tells_of_work(word))?;
     Some(format!("{key}: {word}"))
+}
+
+/// Whether it is at work by a phase of the whole, and not only by one of a part, such as `backupStatus`.
+pub fn is_wholly_at_work(live: &Object) -> bool {
+    let kind = live.group_kind().1.to_kebab_case();
+    let is_general = |word: &str| {
+        ENDINGS.contains(&word) || GENERAL.contains(&word) || kind.split('-').any(|own| own == word)
+    };
+    phases(live)
+        .any(|(key, word)| tells_of_work(word) && key.to_kebab_case().split('-').all(is_general))
 }
 
 /// Such as `phase: Failed`, with the reason that stands beside it.

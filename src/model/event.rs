@@ -27,6 +27,8 @@ pub enum Event {
     Drifted(Finding),
     /// The journals that are open now.
     Migrations(Vec<Migration>),
+    /// A journal has been run to its end.
+    Migrated(Migration),
     /// The versions that the ranges of the enforced revision have given.
     Charts(Vec<Resolution>),
     /// A step of a migration or a repair was taken, as these words describe.
@@ -74,6 +76,10 @@ pub enum Party {
     Remote,
     Forge,
     Webhook,
+    /// Of pull requests.
+    Planner,
+    /// Of notifications.
+    Receiver,
 }
 
 impl fmt::Display for Party {

@@ -10,19 +10,29 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{HookPhase, Manifest, ObjectId, settings::SecretRef};
+use serde_with::skip_serializing_none;
+
+use super::{
+    DataKind, DataRef, HookPhase, Manifest, ObjectId,
+    settings::SecretRef,
+    shaping::{Image, Patch},
+};
 
 /// How to render the chart at path, or the one that repo and chart name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Helm {
+    /// In charts: the chart's folder, relative to the sync's path.
+    pub path: Option<PathBuf>,
     /// The default is the sync's name.
     pub release_name: Option<String>,
     /// Releases of the same chart beside which this one may be installed as a second copy.
     pub beside: Option<Vec<String>>,
     /// Relative to path. A later one wins.
     pub values_files: Option<Vec<PathBuf>>,
-    /// These win over the files.
+    /// These win over the files, and a later one over an earlier one.
+    pub values_from: Option<Vec<ValuesRef>>,
+    /// These win over the files, and over valuesFrom without a targetPath.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_map")]
     pub values: Option<Map<String, Value>>,
@@ -35,6 +45,64 @@ pub struct Helm {
     pub version: Option<String>,
     /// A Secret with the keys username and password, for the host of repo.
     pub secret_ref: Option<SecretRef>,
+    /// Each changes the chart's output, in turn.
+    pub post_renderers: Option<Vec<PostRenderer>>,
+    /// Whether to leave out the chart's folder crds. The default is false.
+    pub skip_crds: Option<bool>,
+}
+
+/// Values in a `ConfigMap` or a Secret.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ValuesRef {
+    pub kind: DataKind,
+    pub name: String,
+    /// The default is the sync's own.
+    pub namespace: Option<String>,
+    /// The default is values.yaml.
+    pub values_key: Option<String>,
+    /// Where the key holds a single value: its place among the values.
+    pub target_path: Option<String>,
+    /// Whether the object or its key may be absent. The default is false.
+    pub optional: Option<bool>,
+}
+
+impl ValuesRef {
+    pub fn source(&self) -> DataRef {
+        DataRef {
+            kind: self.kind,
+            name: self.name.clone(),
+            namespace: self.namespace.clone(),
+            optional: self.optional,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PostRenderer {
+    pub kustomize: Edits,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Edits {
+    pub patches: Option<Vec<Patch>>,
+    pub images: Option<Vec<Image>>,
+}
+
+impl Helm {
+    pub fn is_remote(&self) -> bool {
+        self.chart.is_some() || self.version.is_some()
+    }
+
+    pub fn has_values(&self) -> bool {
+        self.values.is_some()
+            || self.values_files.is_some()
+            || self.values_from.is_some()
+            || self.post_renderers.is_some()
+    }
 }
 
 /// A derived schema has `additionalProperties: true`, under which the server drops every nested key.
@@ -109,19 +177,8 @@ impl Chance {
 pub struct Hook {
     /// Names this run of it.
     pub key: String,
-    pub runs_first: bool,
-    pub awaits_health: bool,
+    pub phase: HookPhase,
     pub manifest: Manifest,
-}
-
-impl Hook {
-    pub fn phase(&self) -> HookPhase {
-        match (self.runs_first, self.awaits_health) {
-            (true, _) => HookPhase::Before,
-            (false, false) => HookPhase::After,
-            (false, true) => HookPhase::Healthy,
-        }
-    }
 }
 
 /// How far a hook has come.
@@ -131,4 +188,6 @@ pub enum HookState {
     Cleared,
     Started,
     Done,
+    /// It has failed, and its object is deleted.
+    Failed,
 }

@@ -28,6 +28,8 @@ pub struct RevisionRecord {
 
 #[derive(Clone, Default)]
 pub struct Timeline {
+    /// The one that began it.
+    pub revision: Option<String>,
     pub workloads: Vec<String>,
     pub steps: Vec<StepRecord>,
     pub samples: Vec<Sample>,
@@ -109,6 +111,7 @@ impl History {
                 );
             }
             self.timelines.push(Timeline {
+                revision: self.revisions.last().map(|record| record.revision.clone()),
                 workloads: workloads.to_owned(),
                 ..Timeline::default()
             });

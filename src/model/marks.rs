@@ -126,17 +126,15 @@ impl Role {
         }
         if !phases(object).is_empty() {
             // Whatever lasts may hold data or serve requests, and only an object is checked for that.
-            let is_endless = object.is(&Kind::POD)
-                && !matches!(
-                    object["spec"]["restartPolicy"].text(),
-                    "Never" | "OnFailure"
-                );
-            let is_hook = (is_run(object) && !is_endless) || is_generated(object);
-            return if is_hook { Self::Hook } else { Self::Object };
+            return if ends(object) {
+                Self::Hook
+            } else {
+                Self::Object
+            };
         }
         let hook = annotation(object, HOOK).or_else(|| annotation(object, ARGO_HOOK));
         // Helm 2 put `crd-install` on ordinary CRDs.
-        hook.filter(|hook| !hook.is("crd-install") && amid_the_sync(object).is_none())
+        hook.filter(|hook| !hook.is("crd-install"))
             .map_or(Self::Object, Self::Omitted)
     }
 
@@ -144,6 +142,16 @@ impl Role {
     pub fn may_differ(json: &str) -> bool {
         json.contains("/hook\"") || json.contains(FLUX)
     }
+}
+
+/// Whether it is there for one run.
+fn ends(object: &Object) -> bool {
+    let is_endless = object.is(&Kind::POD)
+        && !matches!(
+            object["spec"]["restartPolicy"].text(),
+            "Never" | "OnFailure"
+        );
+    (is_run(object) && !is_endless) || is_generated(object)
 }
 
 fn annotation(object: &Object, key: &str) -> Option<Mark> {
@@ -202,7 +210,8 @@ pub fn ignored(object: &Object) -> Option<Mark> {
 /// What keeps a manifest from being applied, even as a chart's hook.
 pub fn withheld(object: &Object) -> Option<Mark> {
     let never = ["Skip", "SyncFail", "PreDelete", "PostDelete"];
-    let runs = word(object, ARGO_HOOK, &["PreSync", "Sync", "PostSync"]).is_some();
+    let runs = word(object, ARGO_HOOK, &["PreSync", "Sync", "PostSync"]).is_some()
+        || (word(object, ARGO_HOOK, &["SyncFail"]).is_some() && ends(object));
     ignored(object).or_else(|| word(object, ARGO_HOOK, &never).filter(|_| !runs))
 }
 
@@ -246,12 +255,7 @@ pub fn unchecked_health(object: &Object) -> Option<Mark> {
 /// What has Argo CD overwrite the object, or delete it and create it anew.
 pub fn replacing(object: &Object) -> Option<Mark> {
     // A CRD has these for its size, which a server-side apply does not mind.
-    let option = word(object, SYNC_OPTIONS, &["Replace=true", "Force=true"]);
-    amid_the_sync(object).or(option.filter(|_| !object.is(&Kind::CRD)))
-}
-
-fn amid_the_sync(object: &Object) -> Option<Mark> {
-    word(object, ARGO_HOOK, &["Sync"])
+    word(object, SYNC_OPTIONS, &["Replace=true", "Force=true"]).filter(|_| !object.is(&Kind::CRD))
 }
 
 pub fn is_marked_as_hook(object: &Object) -> bool {
@@ -292,35 +296,41 @@ pub fn rank(hook: &Object) -> i64 {
 
 /// When a hook outside a chart runs. Argo CD's annotation wins over Helm's.
 pub fn phases(object: &Object) -> Vec<HookPhase> {
-    let of = |key, events: [(&[&str], HookPhase); 2]| -> Vec<_> {
+    let of = |key, events: &[(&[&str], HookPhase)]| -> Vec<_> {
         let due = events
-            .into_iter()
+            .iter()
             .filter(|(names, _)| word(object, key, names).is_some());
-        due.map(|(_, phase)| phase).collect()
+        due.map(|(_, phase)| *phase).collect()
     };
     let argo = of(
         ARGO_HOOK,
-        [
+        &[
             (&["PreSync"], HookPhase::Before),
+            (&["Sync"], HookPhase::Amid),
             (&["PostSync"], HookPhase::Healthy),
+            (&["SyncFail"], HookPhase::Failed),
         ],
     );
-    match () {
-        () if amid_the_sync(object).is_some() => Vec::new(),
-        () if !argo.is_empty() => argo,
-        () => of(
-            HOOK,
-            [
-                (&["pre-install", "pre-upgrade"], HookPhase::Before),
-                (&["post-install", "post-upgrade"], HookPhase::After),
-            ],
-        ),
+    if !argo.is_empty() {
+        return argo;
     }
+    of(
+        HOOK,
+        &[
+            (&["pre-install", "pre-upgrade"], HookPhase::Before),
+            (&["post-install", "post-upgrade"], HookPhase::After),
+        ],
+    )
 }
 
 /// Whether a hook outside a chart is for the install alone.
 pub fn runs_once(object: &Object) -> bool {
-    word(object, ARGO_HOOK, &["PreSync", "PostSync"]).is_none()
+    word(
+        object,
+        ARGO_HOOK,
+        &["PreSync", "Sync", "PostSync", "SyncFail"],
+    )
+    .is_none()
         && word(object, HOOK, &["pre-upgrade", "post-upgrade"]).is_none()
 }
 
@@ -328,6 +338,8 @@ pub fn runs_once(object: &Object) -> bool {
 pub struct Deletion {
     pub before_creation: bool,
     pub after_success: bool,
+    /// Helm's `hook-failed` does not count: most charts have it, and the log would go unread.
+    pub after_failure: bool,
 }
 
 impl Deletion {
@@ -339,6 +351,7 @@ impl Deletion {
             before_creation: policies.is_empty()
                 || has("before-hook-creation", "BeforeHookCreation"),
             after_success: has("hook-succeeded", "HookSucceeded"),
+            after_failure: policies.iter().any(|mark| mark.is("HookFailed")),
         }
     }
 }
@@ -425,10 +438,14 @@ fn remove_or(nearest: Option<&str>, prefix: &str) -> String {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HookPhase {
     Before,
+    /// With the objects of its wave.
+    Amid,
     /// Once all is applied.
     After,
     /// Once all is healthy.
     Healthy,
+    /// When a revision has failed after its validation.
+    Failed,
 }
 
 pub const HOOK: &str = "helm.sh/hook";

@@ -38,6 +38,7 @@ pub mod scene;
 pub mod secret;
 pub mod selector_text;
 pub mod settings;
+mod shaping;
 pub mod task;
 mod views;
 pub mod window;
@@ -56,7 +57,9 @@ pub use fields::FieldSet;
 pub use finding::{Finding, Origin, list};
 pub use guard::{Attempts, Capture, Notice, NoticeKind, Owner};
 pub use health::{Health, JobRun, Phase};
-pub use helm::{Chance, Helm, Hook, HookState, Hooks, Release, Resolution};
+pub use helm::{
+    Chance, Helm, Hook, HookState, Hooks, PostRenderer, Release, Resolution, ValuesRef,
+};
 pub use history::{History, PodSample, RevisionRecord, Sample, StepRecord, Timeline};
 pub use inventory::{Entry, Inventory, Looks, Objects, OwnedWorkload, Pending, Seal, SetBefore};
 pub use json::Json;
@@ -80,6 +83,7 @@ pub use resolved::{Availability, Resolved};
 pub use rules::Rule;
 pub use secret::{Mask, Squeezed};
 pub use settings::{Settings, SyncId};
+pub use shaping::{DataKind, DataRef, Exclusion, Overlay, PostBuild, Shaping};
 pub use task::{Effect, Task};
 pub use views::{
     ATTRIBUTES, Claim, ClaimTemplate, FIXED_CLAIM_FIELDS, FORMER_NAME, OWN_STRATEGY, Pod,

@@ -63,6 +63,8 @@ pub enum Reason {
     NoSafeOrder,
     NotCaughtUp,
     NotDecrypted,
+    NotImported,
+    NotNotified,
     NotPropagated,
     NotVerified,
     OwnedByTool,

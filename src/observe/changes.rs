@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::decide;
 use crate::{
-    cluster::{Cluster, Depth, Queue, Trouble, Turn, WatchEvent},
+    cluster::{Cluster, Depth, Queue, Trouble, WatchEvent},
     model::{Looks, prelude::*},
 };
 
@@ -242,7 +242,7 @@ impl ChangeDetector {
 
     /// Reads the suspects, and gives those that have changed. One that cannot be read may have.
     pub async fn changes(&self) -> Vec<Target> {
-        let _turn = Turn::take(Queue::Errand).await;
+        let _turn = self.cluster.turn(Queue::Errand).await;
         let suspects: Vec<_> = self.inbox.suspects.lock().clone().into_iter().collect();
         let read = decide(&self.cluster, |seen| {
             all(suspects

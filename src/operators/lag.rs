@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::{edit::is_named_after, inference::Family, survey::relatives};
 use crate::{
     model::{
-        Certainty, Expectation, Pending, Place, Policy, Profile, Quantity, Strategy, Volumes,
-        fields, prelude::*,
+        Certainty, Expectation, Pending, Place, Policy, Profile, Quantity, SetClaim, Strategy,
+        Volumes, fields, prelude::*,
     },
-    rollout::classify::Forbidden,
+    rollout::{classify::Forbidden, moves::default_class},
 };
 
 pub struct Lag<'a> {
@@ -67,6 +67,16 @@ fn claims_at<'a>(seen: &'a Observed, set: &'a Workload, place: &Place) -> Readin
     let in_use = claims
         .filter(|used| used.template.name() == name && set.ordinals().contains(&used.ordinal));
     Ok(in_use.map(|used| used.claim).collect())
+}
+
+/// The class that a claim like this one would get if it named none, where that can be learnt.
+fn class_of_new(seen: &Observed, claim: &Claim) -> Reading<Option<String>> {
+    let mut body = claim.stub();
+    body["metadata"].forget("uid");
+    for key in ["accessModes", "resources"] {
+        body["spec"][key] = claim["spec"][key].clone();
+    }
+    Ok(Halt::catch(default_class(seen, &Claim(Object::new(body))))?.unwrap_or_default())
 }
 
 fn claim_lag<'a>(
@@ -171,10 +181,16 @@ impl<'a> Demand<'a> {
             let value = &expected.value(self.resource);
             let mut is_missing = false;
             for place in expected.places_in(set).filter(|place| place.is_judged) {
-                let claims = claims_at(seen, set, place)?;
+                let mut claims = claims_at(seen, set, place)?;
+                // A claim whose template names no class gets the cluster's default.
+                let in_claims = match claims.first() {
+                    Some(claim) if value.is_null() => class_of_new(seen, claim)?.into(),
+                    _ => value.clone(),
+                };
+                claims.retain(|_| !in_claims.is_null());
                 let lags = claims
                     .iter()
-                    .map(|claim| claim_lag(claim, place, value, expected.is_lowered));
+                    .map(|claim| claim_lag(claim, place, &in_claims, expected.is_lowered));
                 let lags: Vec<_> = lags.flatten().collect();
                 if !claims.is_empty() && lags.is_empty() && !mends_template {
                     intended = intended.edit(|body| place.to.write(body, place.to.read(set)));
@@ -271,6 +287,19 @@ impl<'a> Demand<'a> {
 }
 
 impl Lag<'_> {
+    /// Whether some claims of a template have the value, and others not.
+    pub fn is_halfway(&self, seen: &Observed) -> Reading<bool> {
+        if self.claims.is_empty() {
+            return Ok(false);
+        }
+        let is_done = |used: &SetClaim| {
+            self.set.ordinals().contains(&used.ordinal)
+                && (self.claims.iter()).any(|lag| lag.template == used.template.name())
+                && (self.claims.iter()).all(|lag| lag.claim.name() != used.claim.name())
+        };
+        Ok(self.set.claims(seen)?.iter().any(is_done))
+    }
+
     /// What lacks, as it stands in a sentence.
     pub fn names(&self) -> String {
         let claims = (!self.claims.is_empty()).then(|| "the claims".to_owned());
@@ -315,20 +344,26 @@ impl Lag<'_> {
     }
 }
 
-/// The field of a resource that asks for another size or class than a set has in its template.
+/// The field of a resource that asks for another size or class than a set has. A template that has fallen
+/// behind does not count once the operator has put the claims right for an earlier change.
 pub fn other_disk(seen: &Observed, resource: &Object, set: &Workload) -> Reading<Option<String>> {
-    let is_other = |expected: &Expectation| {
-        let places = expected
+    let asked = fields::last_write(resource, "spec");
+    for expected in Family::read(seen, resource)?.present() {
+        let value = &expected.value(resource);
+        let of_disks = expected
             .places_in(set)
             .filter(|place| place.is_size() || place.is_class());
-        let mut verdicts = places
-            .map(|place| has(place, set, &expected.value(resource)))
-            .peekable();
-        verdicts.peek().is_some() && !verdicts.any(|has_it| has_it)
-    };
-    let expectations = Family::read(seen, resource)?.present();
-    Ok(expectations
-        .into_iter()
-        .find(is_other)
-        .map(|expected| expected.from.to_string()))
+        let lacks = all(of_disks.map(|place| {
+            let claims = claims_at(seen, set, place)?;
+            let is_settled = |claim: &&Claim| {
+                claim_lag(claim, place, value, true).is_none()
+                    && fields::last_write(claim, "spec") < asked
+            };
+            Ok(!has(place, set, value) && (claims.is_empty() || !claims.iter().all(is_settled)))
+        }))?;
+        if !lacks.is_empty() && !lacks.contains(&false) {
+            return Ok(Some(expected.from.to_string()));
+        }
+    }
+    Ok(None)
 }

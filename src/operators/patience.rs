@@ -53,6 +53,11 @@ impl Survey<'_> {
 
     /// As `is_over`, for the changes that have not arrived.
     pub fn has_dropped(&self, seen: &Observed) -> Reading<bool> {
+        // One that has begun with the claims may pause before each.
+        let is_halfway = all(self.lagging.iter().map(|lag| lag.is_halfway(seen)))?.contains(&true);
+        if is_halfway && !self.is_quiet_for(seen, self.patience())? {
+            return Ok(false);
+        }
         let is_rewritten =
             |set: &Workload| self.changed().any(|changed| changed.uid() == set.uid());
         let has_acted =

@@ -52,7 +52,7 @@ pub fn check(
             let wait = Wait::new(resource.id(), cause).by_person(Reason::ServiceHeld, remedy);
             Ok((!held.is_empty()).then_some(wait).into())
         },
-        &|_| reported(seen, &survey),
+        &|notes| reported(seen, &survey, notes),
         &|notes| finished(seen, &survey, notes),
         &|_| shelter::end(seen, settings, &survey),
     ];
@@ -113,6 +113,12 @@ fn guarded(seen: &Observed, settings: &Settings, survey: &Survey, held: &str) ->
                     return wait("its operator has yet to send its update again");
                 }
             }
+            // What the set lacks has a verdict of its own, which may be a migration.
+            (NoticeKind::Refused, Some(Reason::Disruption), _)
+                if notice.attempts.is_none()
+                    && (set.is_none()
+                        || survey.is_guarded()
+                        || survey.lagging.iter().any(|lag| lag.set.uid() == notice.uid)) => {}
             // Some operators answer a refusal by replacing the set under its pods themselves.
             (NoticeKind::Refused, ..) if age <= BRIEF.as_secs().cast_signed() => {
                 return wait("its operator may yet replace it");
@@ -153,8 +159,16 @@ fn present(seen: &Observed, survey: &Survey, review: &Losses) -> Reading<Next> {
     let Some(first) = review.vanished.first() else {
         return Ok(Next::Done);
     };
-    if survey.pending.is_none() || !survey.is_quiet_for(seen, survey.patience())? {
+    if survey.pending.is_none() {
         return Ok(Next::Wait(first.clone().into()));
+    }
+    if !survey.is_quiet_for(seen, survey.patience())? {
+        // Its operator may be replacing it, so there is nothing to do yet.
+        let wait = Finding {
+            remedy: None,
+            ..first.clone()
+        };
+        return Ok(Next::Wait(wait.into()));
     }
     Err(Halt::Refuse(review.vanished.clone()))
 }
@@ -247,7 +261,7 @@ fn unplaced(
 }
 
 /// An operator may name the generation before it acts on it, and tell the rest by a phase.
-fn reported(seen: &Observed, survey: &Survey) -> Reading<Next> {
+fn reported(seen: &Observed, survey: &Survey, notes: &mut Vec<Finding>) -> Reading<Next> {
     let resource = survey.resource;
     if survey.pending.is_none() || survey.workloads.is_empty() {
         return Ok(Next::Done);
@@ -264,7 +278,14 @@ fn reported(seen: &Observed, survey: &Survey) -> Reading<Next> {
             let cause = format!("failed: its operator reports {words}");
             return Err(Reason::Unhealthy.finding(cause).on(resource.id()).into());
         }
-        _ => Next::Done,
+        (None, Some(words)) if health::phase::is_wholly_at_work(resource) => {
+            Next::wait(resource.id(), format!("its operator reports {words}"))
+        }
+        (None, Some(words)) => {
+            notes.push(Reason::NotVerified.finding(format!("its operator still reports {words}")));
+            Next::Done
+        }
+        (None, None) => Next::Done,
     })
 }
 
@@ -343,6 +364,7 @@ fn finished(seen: &Observed, survey: &Survey, notes: &mut Vec<Finding>) -> Readi
     }
     let caveat = match before {
         _ if !missing.is_empty() => format!("not verified: its profile expects {missing}"),
+        Some(before) if survey.workloads.len() < before => return Ok(Next::Done),
         Some(1..) if changed == 0 && is_answered => {
             "its operator has seen the change, and changed none of its workloads".to_owned()
         }

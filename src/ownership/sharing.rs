@@ -59,7 +59,12 @@ fn depends_on(seen: &Observed, other: &str, own: &SyncId) -> Reading<bool> {
     while let Some(name) = open.pop() {
         let sync = syncs.iter().filter(|sync| sync.name() == name);
         let needs = sync.flat_map(|sync| sync["spec"]["dependsOn"].items());
-        let names = needs.map(|dependency| dependency["name"].text());
+        let is_near = |dependency: &&serde_json::Value| {
+            (dependency["namespace"].as_str()).is_none_or(|namespace| namespace == own.namespace)
+        };
+        let names = needs
+            .filter(is_near)
+            .map(|dependency| dependency["name"].text());
         open.extend(names.filter(|name| reached.insert(*name)));
     }
     Ok(reached.contains(&*own.name))

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
+    WaveLimit,
     assessed::Assessed,
     input::Input,
     prune, recreate,
@@ -54,8 +55,13 @@ pub fn ledger(input: Input) -> Ledger {
 pub fn due<'a>(input: Input<'a>, phase: HookPhase, ledger: &Ledger) -> Vec<&'a Hook> {
     let hooks = input.render.hooks();
     hooks
-        .filter(|hook| hook.phase() == phase && ledger.get(&hook.key) != Some(&HookState::Done))
+        .filter(|hook| hook.phase == phase && ledger.get(&hook.key) != Some(&HookState::Done))
         .collect()
+}
+
+/// The wave of a hook that runs amid the objects.
+pub fn wave(hook: &Hook) -> i32 {
+    marks::wave(&hook.manifest.object).unwrap_or_default()
 }
 
 /// Refuses a hook that no other could make acceptable, and no CRD of the revision.
@@ -149,13 +155,16 @@ pub fn next(
     seen: &Observed,
     input: Input,
     phase: HookPhase,
+    limit: WaveLimit,
     ledger: &mut Ledger,
 ) -> Reading<Option<HookWork>> {
-    if due(input, phase, ledger).is_empty() {
+    let is_admitted = |hook: &&Hook| limit.admits(wave(hook));
+    if !due(input, phase, ledger).iter().any(is_admitted) {
         return Ok(None);
     }
     let mut spent = Vec::new();
-    for hook in input.render.hooks().filter(|hook| hook.phase() == phase) {
+    let hooks = input.render.hooks().filter(|hook| hook.phase == phase);
+    for hook in hooks.filter(is_admitted) {
         let body = resolve::placed(seen, &hook.manifest.object, &input.render.namespace)?;
         let live = seen.get(&body.target())?;
         if let Some(step) = step(seen, hook, &body, live, ledger)
@@ -175,6 +184,37 @@ pub fn next(
     }
     // The ledger is stored first, so a crash here leaves a finished hook, and runs none again.
     Ok(Some((spent, Vec::new())))
+}
+
+/// The next step after a revision has failed: its failed hooks are deleted where they ask for it, and then
+/// those run that are for a failure. The ledger must be stored before the tasks are run.
+pub fn after_failure(
+    seen: &Observed,
+    input: Input,
+    ledger: &mut Ledger,
+) -> Reading<Option<HookWork>> {
+    let asks_for_it = |hook: &&Hook| Deletion::of(&hook.manifest.object).after_failure;
+    for hook in input.render.hooks().filter(asks_for_it) {
+        let stage = ledger.get(&hook.key);
+        if !matches!(
+            stage,
+            Some(HookState::Cleared | HookState::Started | HookState::Failed)
+        ) {
+            continue;
+        }
+        let body = resolve::placed(seen, &hook.manifest.object, &input.render.namespace)?;
+        if let Some(live) = seen.get(&body.target())?
+            && !live.is_terminating()
+            && Halt::catch(outcome(seen, live))?.is_err()
+            && hold(&body, live).is_none()
+            && is_dispensable(seen, live)?
+        {
+            ledger.insert(hook.key.clone(), HookState::Failed);
+            let deletion = Task::groundwork(Write::delete(live), "delete the failed hook");
+            return Ok(Some((vec![deletion], Vec::new())));
+        }
+    }
+    next(seen, input, HookPhase::Failed, WaveLimit::OPEN, ledger)
 }
 
 fn step(
@@ -200,6 +240,11 @@ fn step(
     };
     Ok(Some(match (stage, live) {
         (Some(HookState::Done), _) => return Ok(None),
+        (Some(HookState::Failed), _) => {
+            let cause = "the hook has failed, and was deleted as its policy asks";
+            let remedy = "push a fix; to keep its log next time, take HookFailed out of the policy";
+            return Err(Reason::HookFailed.finding(cause).remedy(remedy).into());
+        }
         (Some(HookState::Started), _) if !is_run(body) => {
             reach(HookState::Done);
             return Ok(None);

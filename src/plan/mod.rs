@@ -35,6 +35,7 @@ use crate::{
     rollout::{Journal, drive, permit::Permit},
 };
 
+pub use hooks::after_failure;
 pub use input::Input;
 pub use inventory::learnt;
 pub use leave::leaving;

@@ -92,7 +92,7 @@ impl Work<'_> {
             return Ok(resume(early.tasks, Vec::new()));
         }
         // A hook may change anything, so whatever follows it needs a new plan.
-        match hooks::next(seen, input, HookPhase::Before, ledger)? {
+        match hooks::next(seen, input, HookPhase::Before, WaveLimit::OPEN, ledger)? {
             Some((tasks, waits)) => Ok(resume(tasks, waits)),
             None => self.after_first_hooks(seen, ledger, &journalled),
         }
@@ -124,6 +124,16 @@ impl Work<'_> {
         if node_ports::frees_one(assessed, &tasks) {
             return Ok(resume(tasks, Vec::new()));
         }
+        let amid = hooks::due(input, HookPhase::Amid, ledger);
+        let is_rolling = (self.journals.iter()).any(|journal| limit.admits(journal.wave));
+        if !is_rolling && amid.iter().any(|hook| limit.admits(hooks::wave(hook))) {
+            if !tasks.is_empty() {
+                return Ok(resume(tasks, Vec::new()));
+            }
+            let work = hooks::next(seen, input, HookPhase::Amid, limit, ledger)?;
+            let (steps, waits) = work.unwrap_or_default();
+            return Ok(resume(steps, waits));
+        }
         let expected = direct().filter_map(|object| Expected::of(object, input.settings));
         let expected: Vec<_> = expected.collect();
         if self.journals.is_empty() && !limit.holds_any() {
@@ -138,7 +148,8 @@ impl Work<'_> {
                 if phase == HookPhase::Healthy && !waves::is_healthy(seen, input, &expected)? {
                     return Ok(self.finish(tasks, expected, WaveLimit::LAST));
                 }
-                let (steps, waits) = hooks::next(seen, input, phase, ledger)?.unwrap_or_default();
+                let work = hooks::next(seen, input, phase, WaveLimit::OPEN, ledger)?;
+                let (steps, waits) = work.unwrap_or_default();
                 return Ok(resume(steps, waits));
             }
         }

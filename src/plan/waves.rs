@@ -4,10 +4,15 @@ use std::collections::BTreeSet;
 
 use super::{
     assessed::{Assessed, Verdict},
+    hooks,
     input::Input,
     settle::{self, Expected},
 };
-use crate::{model::prelude::*, rollout::Journal, traffic::Prerequisite};
+use crate::{
+    model::{HookPhase, prelude::*},
+    rollout::Journal,
+    traffic::Prerequisite,
+};
 
 /// The lowest wave that is not healthy yet, if a higher one waits for it.
 #[derive(Clone, Copy)]
@@ -117,12 +122,16 @@ pub fn limit(
         !matches!(object.verdict, Verdict::Unchanged | Verdict::Spent(_))
             || object.groundwork.is_some()
     };
+    let amid = hooks::due(input, HookPhase::Amid, &hooks::ledger(input));
+    let of_hooks = || amid.iter().copied().map(hooks::wave);
     let busy: BTreeSet<_> = direct()
         .filter(has_work)
         .map(|object| object.policy.wave)
         .chain(journals.iter().map(|journal| journal.wave))
+        .chain(of_hooks())
         .collect();
-    let waves: BTreeSet<_> = assessed.iter().map(|object| object.policy.wave).collect();
+    let of_objects = assessed.iter().map(|object| object.policy.wave);
+    let waves: BTreeSet<_> = of_objects.chain(of_hooks()).collect();
 
     let mut limit = WaveLimit(None);
     for &wave in waves

@@ -44,8 +44,7 @@ fn run_of(manifest: &Manifest, key: String, phase: HookPhase) -> Hook {
     }
     Hook {
         key,
-        runs_first: phase == HookPhase::Before,
-        awaits_health: phase == HookPhase::Healthy,
+        phase,
         manifest,
     }
 }
@@ -93,6 +92,8 @@ pub fn of_chart(mut manifests: Vec<Manifest>, is_upgrade: bool, run: &str) -> Ve
         ("pre", HookPhase::Before),
         ("post", HookPhase::After),
         ("healthy", HookPhase::Healthy),
+        ("amid", HookPhase::Amid),
+        ("failed", HookPhase::Failed),
     ] {
         let event = format!("{when}-{action}");
         let due = manifests.iter().filter(|Manifest { object, .. }| {

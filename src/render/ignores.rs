@@ -24,10 +24,12 @@ pub struct Ignores<'a> {
     root: PathBuf,
     /// Each folder's patterns, one in each.
     patterns: HashMap<PathBuf, Vec<Gitignore>>,
+    /// The sync's own, which count from the root, and win over those of any file.
+    own: Vec<Gitignore>,
 }
 
 impl<'a> Ignores<'a> {
-    pub fn of(input: &'a Input) -> Self {
+    pub fn of(input: &'a Input, own: &[String]) -> Self {
         let start = input.start().canonicalize().unwrap_or_default();
         // A plan of a working copy has to agree with the sync of its repository.
         let root = if let Input::Checkout { root, .. } = input {
@@ -43,22 +45,29 @@ impl<'a> Ignores<'a> {
             start,
             root,
             patterns: HashMap::new(),
+            own: own.iter().filter_map(|line| pattern(line)).collect(),
         }
     }
 
     pub fn has(&mut self, path: &Path) -> Result<bool, Finding> {
         let path = self.absolute(path);
         let is_folder = path.is_dir();
+        let verdict = |patterns: &[Gitignore], folder: &Path| {
+            let inside = path.strip_prefix(folder).ok()?;
+            let last_first = patterns.iter().rev();
+            let mut matches =
+                last_first.map(|rules| rules.matched_path_or_any_parents(inside, is_folder));
+            Some(matches.find(|found| !found.is_none())?.is_ignore())
+        };
+        if let Some(is_ignored) = verdict(&self.own, &self.root).filter(|_| path != self.root) {
+            return Ok(is_ignored);
+        }
         for folder in path.ancestors().skip(1) {
             if !folder.starts_with(&self.root) {
                 break;
             }
-            let inside = path.strip_prefix(folder).unwrap_or(&path);
-            let patterns = self.patterns_of(folder)?.iter().rev();
-            let mut matches =
-                patterns.map(|rules| rules.matched_path_or_any_parents(inside, is_folder));
-            if let Some(last) = matches.find(|found| !found.is_none()) {
-                return Ok(last.is_ignore());
+            if let Some(is_ignored) = verdict(self.patterns_of(folder)?, folder) {
+                return Ok(is_ignored);
             }
         }
         Ok(false)
@@ -85,14 +94,15 @@ impl<'a> Ignores<'a> {
                 self.input.confine(&file)?;
                 text = self.input.read(&file, true)?.text;
             }
-            // In Flux, a pattern that is not valid matches nothing.
-            let pattern = |line| {
-                let mut builder = GitignoreBuilder::new(".");
-                builder.add_line(None, line).ok()?.build().ok()
-            };
             let patterns = text.lines().filter_map(pattern).collect();
             self.patterns.insert(folder.to_owned(), patterns);
         }
         Ok(&self.patterns[folder])
     }
+}
+
+/// In Flux, a pattern that is not valid matches nothing.
+fn pattern(line: &str) -> Option<Gitignore> {
+    let mut builder = GitignoreBuilder::new(".");
+    builder.add_line(None, line).ok()?.build().ok()
 }

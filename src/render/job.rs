@@ -13,6 +13,7 @@ use super::{
     secrets::Secrets,
     sops,
     stage::Stage,
+    variables::Variables,
     yaml,
 };
 use crate::model::prelude::*;
@@ -23,6 +24,7 @@ pub struct Job<'a> {
     pub stop: &'a CancellationToken,
     pub secrets: RefCell<Secrets>,
     pub notices: RefCell<Vec<Finding>>,
+    pub variables: Variables,
 }
 
 impl<'a> Job<'a> {
@@ -33,10 +35,11 @@ impl<'a> Job<'a> {
             stop,
             secrets: RefCell::default(),
             notices: RefCell::default(),
+            variables: Variables::new(),
         }
     }
 
-    pub fn parse(file: &File) -> Result<Rendered, Vec<Finding>> {
+    pub fn parse(&self, file: &File) -> Result<Rendered, Vec<Finding>> {
         let documents = yaml::documents(&file.name, &file.text).map_err(|finding| vec![finding])?;
         let mut rendered = Rendered::default();
         let mut problems = Vec::new();
@@ -44,14 +47,16 @@ impl<'a> Job<'a> {
             && !documents.is_empty()
             && !documents.iter().any(manifest::is_meant_as_one)
         {
-            let cause = "skipped: it has neither apiVersion nor kind";
-            rendered
-                .notices
-                .push(Reason::Ignored.finding(cause).at(Origin::file(&file.name)));
+            rendered.notices.push(manifest::skipped(&file.name));
             return Ok(rendered);
         }
-        for document in documents {
-            manifest::collect(&file.name, document, &mut rendered.manifests, &mut problems);
+        for mut document in documents {
+            match self.fill_document(&file.name, &mut document) {
+                Ok(()) => {
+                    manifest::collect(&file.name, document, &mut rendered.manifests, &mut problems)
+                }
+                Err(problem) => problems.push(problem),
+            }
         }
         if problems.is_empty() {
             Ok(rendered)

@@ -15,7 +15,7 @@ use super::{
     program::{self, Program, Purpose},
     release::{Pass, Source},
     renderer::Rendered,
-    stage::{Stage, unwritable},
+    stage::{Stage, unwritable, write},
     yaml,
 };
 use crate::model::{Resolution, digest, prelude::*, secret};
@@ -62,8 +62,13 @@ struct Walk<'a> {
 }
 
 impl Job<'_> {
-    pub(super) fn kustomize(&self, folder: &Path) -> Result<Rendered, Vec<Finding>> {
-        let file = files::kustomization(folder).unwrap_or_default();
+    /// `edited` takes the place of the folder's kustomization, or stands in for one.
+    pub(super) fn kustomize(
+        &self,
+        folder: &Path,
+        edited: Option<&Value>,
+    ) -> Result<Rendered, Vec<Finding>> {
+        let file = files::kustomization(folder).unwrap_or(folder.to_owned());
         let origin = Origin::file(&self.input.name_of(&file));
         let fault = |finding: Finding| vec![finding.at(origin.clone())];
         let folder = &folder
@@ -77,7 +82,11 @@ impl Job<'_> {
             resolved: Vec::new(),
             purpose: Purpose::Render,
         };
-        walk.kustomization(folder).map_err(fault)?;
+        match edited {
+            Some(edited) => walk.stand_in(folder, &origin.file, edited),
+            None => walk.kustomization(folder),
+        }
+        .map_err(fault)?;
         let (stage, chart, resolved) = (walk.stage, walk.chart, walk.resolved);
         let build = || {
             let home = self.home()?;
@@ -100,13 +109,19 @@ impl Job<'_> {
                     .arg(program::find("helm")?)
                     .args(self.capabilities("--helm-")?);
             }
-            self.run(kustomize, &stage)
+            self.fill_output(self.run(kustomize, &stage)?)
         };
         if let Some([name, version]) = &chart {
             let versions = resolved.iter().map(|chart| &chart.version);
+            let settings = [
+                edited.map(digest),
+                (!self.variables.is_empty()).then(|| digest(&self.variables)),
+            ];
+            let parts = versions.chain(settings.iter().flatten());
             return self.release(&Source {
                 name,
-                input: versions.fold(stage.digest(), |input, version| digest(&(input, version))),
+                input: parts.fold(stage.digest(), |input, part| digest(&(input, part))),
+                hooks: self.renderer.helm.hooks,
                 origin: &origin,
                 version,
                 stage: stage.root(),
@@ -153,6 +168,13 @@ impl Walk<'_> {
         self.stage.copy(&file, &self.stage.mirror(&file))?;
         let text = self.job.input.read(&self.stage.mirror(&file), false)?.text;
         self.documents(folder, &self.job.input.name_of(&file), &text)
+    }
+
+    fn stand_in(&mut self, folder: &Path, name: &str, document: &Value) -> Result<(), Finding> {
+        self.seen.insert(folder.to_owned());
+        let (place, text) = (folder.join("kustomization.yaml"), document.to_string());
+        write(&self.stage.mirror(&place), &text)?;
+        self.documents(folder, name, &text)
     }
 
     fn documents(&mut self, folder: &Path, name: &str, text: &str) -> Result<(), Finding> {

@@ -7,7 +7,7 @@ use crate::model::{
     Lines, Role, json, marks, policy::Policy, prelude::*, secret, settings::is_dns_label,
 };
 
-const NO_VARIABLES: &str = "write its value; repot fills in no variables";
+const NO_VARIABLES: &str = "write its value, or define it in the GitSync's postBuild";
 
 /// The path of a field, and what is wrong with it.
 type Fault = (String, Finding);
@@ -23,6 +23,12 @@ pub fn is_meant_as_one(document: &Node) -> bool {
         })
     };
     is_marked(&document.value) || document.value.items().iter().any(is_marked)
+}
+
+/// The note for a file in which no document is meant as a manifest.
+pub fn skipped(file: &str) -> Finding {
+    let note = Reason::Ignored.finding("skipped: it has neither apiVersion nor kind");
+    note.at(Origin::file(file))
 }
 
 /// Adds a document's objects, or its problems.

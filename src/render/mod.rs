@@ -3,6 +3,7 @@
 
 mod copies;
 mod env;
+mod expansion;
 mod files;
 mod helm;
 mod hooks;
@@ -11,8 +12,10 @@ mod job;
 mod kustomize;
 mod lfs;
 mod manifest;
+mod overlay;
 mod profiles;
 mod program;
+mod references;
 mod release;
 mod renderer;
 mod scalar;
@@ -20,6 +23,7 @@ mod secrets;
 mod sops;
 mod stage;
 mod steady;
+mod variables;
 mod walk;
 mod yaml;
 
@@ -30,7 +34,9 @@ use tokio_util::sync::CancellationToken;
 use self::{job::Job, renderer::Rendered};
 use crate::model::{Hooks, digest, prelude::*};
 
-pub use files::{Input, is_read};
+pub use expansion::expand;
+pub use files::{Input, is_read, kustomization};
+pub use helm::is_typed_by_helm;
 pub use profiles::profiles;
 pub use program::Limits;
 pub use renderer::Renderer;
@@ -102,6 +108,15 @@ impl Renderer {
 pub fn clean_up() {
     program::end_all();
     stage::remove_homes();
+}
+
+/// The first document of a YAML text. `name` tells where it is from.
+pub fn value(name: &str, text: &str) -> Result<serde_json::Value, Finding> {
+    let mut documents = yaml::generated(name, text)?.into_iter();
+    Ok(documents
+        .next()
+        .map(|first| first.value)
+        .unwrap_or_default())
 }
 
 /// The objects of a text that is part of the program.

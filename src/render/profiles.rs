@@ -19,7 +19,7 @@ pub fn profiles(own: Option<&Path>) -> Result<Arc<[Profile]>, Finding> {
     }
     for file in own
         .into_iter()
-        .flat_map(|path| Input::Path(path.to_owned()).files())
+        .flat_map(|path| Input::Path(path.to_owned()).files(&[]))
     {
         if let Found::File(file) = file? {
             profiles.extend(parse(&file.name, &file.text)?);

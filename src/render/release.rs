@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     model::{
-        Chance, Hook, HookState, Hooks, Packed, Release, Resolution, digest, helm_records,
-        prelude::*,
+        Chance, Hook, HookPhase, HookState, Hooks, Packed, Release, Resolution, digest,
+        helm_records, prelude::*,
     },
     observe::decide,
     state::{State, Store},
@@ -23,6 +23,7 @@ pub struct Source<'a> {
     pub name: &'a str,
     /// A digest of its files and values.
     pub input: String,
+    pub hooks: Option<Hooks>,
     pub origin: &'a Origin,
     /// The chart's.
     pub version: &'a str,
@@ -100,7 +101,10 @@ impl Job<'_> {
         let renderer = self.renderer;
         let fault = |finding: Finding| vec![finding.at(source.origin.clone())];
         self.tell_of(&source.charts);
-        let input = digest(&(&source.input, &renderer.namespace, renderer.helm.hooks));
+        let input = digest(&(&source.input, &renderer.namespace, source.hooks));
+        // What is stored of a release lacks the objects that were excluded.
+        let exclusions = renderer.shaping.exclude.iter();
+        let input = exclusions.fold(input, |input, exclusion| digest(&(input, exclusion)));
         let state = self.state().map_err(fault)?;
         let last = renderer.last.lock().clone().map(|(render, _)| render);
         let part = |render: Option<_>| part(render?, source.name, &input);
@@ -109,7 +113,10 @@ impl Job<'_> {
         if let Some((release, manifests)) = known.find(|(release, _)| release.input == input) {
             return Ok(reused(source, release, manifests));
         }
-        let is_done = |hook: &Hook| state.inventory.hooks.get(&hook.key) == Some(&HookState::Done);
+        let is_done = |hook: &Hook| {
+            hook.phase == HookPhase::Failed
+                || state.inventory.hooks.get(&hook.key) == Some(&HookState::Done)
+        };
         let has_run = |release: &Release| release.hooks.iter().all(is_done);
         let former = stored
             .as_ref()
@@ -126,7 +133,7 @@ impl Job<'_> {
         let ((mut output, chance), is_upgrade, revision) = unchanged.map_or_else(anew, Ok)?;
         let run = output_digest(&output);
         let hooks = hooks::extract(&mut output.manifests);
-        let is_skipped = renderer.helm.hooks == Some(Hooks::Skip) || renderer.cluster.is_none();
+        let is_skipped = source.hooks == Some(Hooks::Skip) || renderer.cluster.is_none();
         let hooks = match &stored {
             _ if is_skipped || is_as_installed => {
                 output.notices.extend(skipped(source, &hooks));

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use super::{Limits, stage};
 use crate::{
     cluster::Cluster,
-    model::{Helm, Packed, Release, prelude::*},
+    model::{DataRef, Helm, Packed, Release, Shaping, ValuesRef, prelude::*},
     source::{Admit, Credential},
 };
 
@@ -27,11 +27,15 @@ pub struct Renderer {
     /// The place of objects that name no namespace.
     pub namespace: String,
     pub helm: Helm,
-    /// A username and a password, for the host of `helm.repo`.
-    pub login: Option<[Credential; 2]>,
+    pub charts: Vec<Helm>,
+    pub shaping: Shaping,
+    /// A username and a password, for the host of each of these chart repositories.
+    pub logins: Vec<(String, [Credential; 2])>,
     pub age_keys: Option<Credential>,
     /// Without one, a chart is rendered once, for a first install, and its lookups find nothing.
     pub cluster: Option<Cluster>,
+    /// The cluster with the `ConfigMap`s and Secrets that the settings name.
+    pub home: Option<Cluster>,
     pub is_tenant: bool,
     pub admit: Admit,
     pub limits: Limits,
@@ -75,9 +79,12 @@ impl Renderer {
             sync,
             namespace: namespace.to_owned(),
             helm: Helm::default(),
-            login: None,
+            charts: Vec::new(),
+            shaping: Shaping::default(),
+            logins: Vec::new(),
             age_keys: None,
             cluster: None,
+            home: None,
             is_tenant: false,
             admit: Arc::new(|_| Ok(())),
             limits: Limits {
@@ -88,6 +95,24 @@ impl Renderer {
             cache: OnceLock::new(),
             unanswered: Mutex::default(),
         }
+    }
+
+    pub(super) fn all_charts(&self) -> impl Iterator<Item = &Helm> {
+        std::iter::once(&self.helm).chain(&self.charts)
+    }
+
+    /// The `ConfigMap`s and Secrets that a render reads.
+    pub fn references(&self) -> Vec<DataRef> {
+        let values = (self.all_charts()).flat_map(|chart| chart.values_from.iter().flatten());
+        let variables = self.shaping.post_build.substitute_from.iter().flatten();
+        (values.map(ValuesRef::source).chain(variables.cloned())).collect()
+    }
+
+    /// Whether its settings name files, which may lie outside the path.
+    pub fn names_files(&self) -> bool {
+        let mut overlays = self.shaping.overlay.iter();
+        overlays.any(|overlay| overlay.components.is_some())
+            || (self.all_charts()).any(|chart| chart.values_files.is_some() || chart.path.is_some())
     }
 
     /// What a file with this digest gave last time, before any decrypted words were listed in it.

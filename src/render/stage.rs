@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::{ignores::Ignores, job::Job, lfs::Pointers, sops};
-use crate::model::{digest, prelude::*};
+use crate::model::{DataKind, digest, prelude::*};
 
 const MAX: (usize, u64) = (20_000, 128);
 
@@ -50,7 +50,10 @@ impl Job<'_> {
     /// An empty folder that only this user can enter. Where it may hold a secret, it is in memory.
     pub(super) fn home(&self) -> Result<TempDir, Finding> {
         use std::os::unix::fs::PermissionsExt;
-        let is_secret = self.renderer.age_keys.is_some() || self.renderer.login.is_some();
+        let renderer = self.renderer;
+        let is_secret = renderer.age_keys.is_some()
+            || !renderer.logins.is_empty()
+            || (renderer.references().iter()).any(|reference| reference.kind == DataKind::Secret);
         let parent = if is_secret {
             "/dev/shm".into()
         } else {
@@ -76,7 +79,7 @@ impl<'a> Stage<'a> {
             folder: job.home()?,
             files: BTreeMap::new(),
             bytes: 0,
-            ignores: Ignores::of(job.input),
+            ignores: Ignores::of(job.input, &job.renderer.shaping.ignore),
             undecrypted: None,
             pointers: Pointers::default(),
         })

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use serde_json::json;
+
 use super::{
     files::{File, Found},
     job::Job,
@@ -9,45 +11,20 @@ use super::{
     renderer::Rendered,
     sops,
 };
-use crate::model::{Role, digest, marks, prelude::*};
+use crate::{
+    cluster::Depth,
+    model::{Helm, Role, digest, marks, prelude::*},
+};
 
 impl Job<'_> {
     /// Gives every problem at once.
-    pub fn finish(self) -> Result<Rendered, Vec<Finding>> {
+    pub fn finish(mut self) -> Result<Rendered, Vec<Finding>> {
+        self.variables = self.read_variables().map_err(|problem| vec![problem])?;
         let (mut rendered, mut problems) = (Rendered::default(), Vec::new());
-        let (settings, found) = (&self.renderer.helm, self.input.files());
         let origin = || Origin::file(&self.input.name());
-        let is_remote = settings.chart.is_some() || settings.version.is_some();
-        if !is_remote
-            && (settings.values.is_some() || settings.values_files.is_some())
-            && !matches!(&found[..], [Ok(Found::Chart(chart))] if *chart == self.input.start())
-        {
-            let cause = "there are Helm values, but it is no chart";
-            let problem = Reason::InvalidSettings.finding(cause);
-            let remedy = "point the path at a folder with Chart.yaml, or name a chart in helm.chart or --helm-chart";
-            problems.push(problem.at(origin()).remedy(remedy));
-        }
-        let values = self.values_files().into_iter();
-        let values: Vec<_> = values.flat_map(|file| file.canonicalize()).collect();
-        let is_values = |path: &Path| {
-            !values.is_empty() && path.canonicalize().is_ok_and(|path| values.contains(&path))
-        };
-        let parts =
-            found
-                .into_iter()
-                .map(|found| match found.map_err(|finding| vec![finding])? {
-                    Found::File(file) if is_values(&file.path) => Ok(Rendered::default()),
-                    Found::File(file) => self.plain(file),
-                    Found::Skipped(notice) => Ok(Rendered {
-                        notices: vec![notice],
-                        ..Rendered::default()
-                    }),
-                    Found::Kustomization(folder) => self.kustomize(&folder),
-                    Found::Chart(folder) => self.helm(Some(&folder)),
-                });
-        for part in parts.chain(is_remote.then(|| self.helm(None))) {
+        for part in self.parts() {
             match part {
-                Ok(part) => rendered.extend(part),
+                Ok(part) => rendered.extend(self.without_excluded(part)),
                 Err(more) => problems.extend(more),
             }
         }
@@ -64,6 +41,10 @@ impl Job<'_> {
             let remedy = "give repot at least one manifest; of a folder it reads the .yaml, .yml and .json files";
             problems.push(problem.details(skipped).at(origin()).remedy(remedy));
         }
+        match self.target_namespace(&rendered.manifests) {
+            Ok(namespace) => rendered.manifests.extend(namespace),
+            Err(problem) => problems.push(problem),
+        }
         self.list_decrypted(&mut rendered);
         rendered.notices.extend(self.notices.take());
         if problems.is_empty() {
@@ -71,6 +52,92 @@ impl Job<'_> {
         }
         let redacted = problems.into_iter().map(|finding| self.redact(finding));
         Err(redacted.collect())
+    }
+
+    fn parts(&self) -> Vec<Result<Rendered, Vec<Finding>>> {
+        let (renderer, start) = (self.renderer, self.input.start());
+        let (settings, mut parts) = (&renderer.helm, Vec::new());
+        let folder_of = |chart: &Helm| chart.path.as_ref().map(|path| start.join(path));
+        let named = renderer.charts.iter().filter_map(folder_of);
+        let named = named.chain(self.values_files());
+        let named: Vec<_> = named.flat_map(|path| path.canonicalize()).collect();
+        let is_named = |path: &Path| {
+            !named.is_empty() && path.canonicalize().is_ok_and(|path| named.contains(&path))
+        };
+        let mut found = Vec::new();
+        for item in self.input.files(&renderer.shaping.ignore) {
+            match item {
+                Ok(Found::File(File { path, .. }) | Found::Chart(path)) if is_named(&path) => {}
+                Ok(item) => found.push(item),
+                Err(problem) => parts.push(Err(vec![problem])),
+            }
+        }
+        let is_chart = matches!(&found[..], [Found::Chart(chart)] if *chart == start);
+        if !settings.is_remote() && settings.has_values() && !is_chart {
+            let cause = "there are Helm values, but it is no chart";
+            let problem = Reason::InvalidSettings.finding(cause);
+            let remedy = "point the path at a folder with Chart.yaml, or name a chart in helm.chart or --helm-chart";
+            parts.push(Err(vec![
+                problem.at(Origin::file(&self.input.name())).remedy(remedy),
+            ]));
+        }
+        let render = |item| match item {
+            Found::File(file) => self.plain(file),
+            Found::Skipped(notice) => Ok(Rendered {
+                notices: vec![notice],
+                ..Rendered::default()
+            }),
+            Found::Kustomization(folder) => self.kustomize(&folder, None),
+            Found::Chart(folder) => {
+                let is_own = folder == start && settings.chart.is_none();
+                self.helm(Some(&folder), is_own.then_some(settings))
+            }
+        };
+        match &renderer.shaping.overlay {
+            Some(overlay) => parts.push(self.overlaid(found, overlay)),
+            None => parts.extend(found.into_iter().map(render)),
+        }
+        parts.extend(
+            settings
+                .is_remote()
+                .then(|| self.helm(None, Some(settings))),
+        );
+        let others = renderer.charts.iter();
+        parts.extend(others.map(|chart| self.helm(folder_of(chart).as_deref(), Some(chart))));
+        parts
+    }
+
+    fn without_excluded(&self, mut part: Rendered) -> Rendered {
+        let (exclusions, namespace) = (&self.renderer.shaping.exclude, &self.renderer.namespace);
+        let is_excluded = |manifest: &mut Manifest| {
+            (exclusions.iter()).any(|exclusion| exclusion.matches(&manifest.object, namespace))
+        };
+        for manifest in part.manifests.extract_if(.., is_excluded) {
+            let note = Reason::Ignored.finding("skipped: the sync excludes it");
+            part.notices.push(manifest.blame(note));
+            // A file is remembered only whole.
+            part.files.clear();
+        }
+        part
+    }
+
+    /// The Namespace that the sync is to create, or has created. It leaves one that exists to its owner.
+    fn target_namespace(&self, manifests: &[Manifest]) -> Result<Option<Manifest>, Finding> {
+        let target = Kind::NAMESPACE.at("", &self.renderer.namespace);
+        let is_it = |manifest: &Manifest| manifest.object.target() == target;
+        if !self.renderer.shaping.creates_namespace || manifests.iter().any(is_it) {
+            return Ok(None);
+        }
+        let is_wanted = match &self.renderer.cluster {
+            None => true,
+            Some(cluster) => {
+                matches!(Self::wait(cluster.get(&target, Depth::Metadata))?, Ok(None))
+                    || (self.state()?.inventory.entries()).any(|entry| entry.target == target)
+            }
+        };
+        let body =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": target.name}});
+        Ok(is_wanted.then(|| Manifest::new(Object::new(body), Origin::file("createNamespace"))))
     }
 
     fn duplicates<'m>(&self, manifests: &'m [Manifest]) -> Vec<Finding> {
@@ -94,7 +161,7 @@ impl Job<'_> {
     fn second_copies(&self, rendered: &Rendered) -> Vec<Finding> {
         let own = rendered.releases.iter().map(|release| &release.name);
         let meant: Vec<_> = own
-            .chain(self.renderer.helm.beside.iter().flatten())
+            .chain((self.renderer.all_charts()).flat_map(|chart| chart.beside.iter().flatten()))
             .collect();
         let originals = rendered.originals.iter();
         let unmeant = originals.filter(|(name, _)| !meant.contains(&name));
@@ -112,14 +179,15 @@ impl Job<'_> {
             .into_owned();
         }
         let key = digest(&(&file.name, &file.text));
-        let mut rendered = match self.renderer.remembered(&key) {
-            Some(manifests) => Rendered {
-                manifests,
-                ..Rendered::default()
-            },
-            None => Self::parse(&file)?,
-        };
-        if rendered.notices.is_empty() {
+        let mut rendered =
+            match (self.renderer.remembered(&key)).filter(|_| self.variables.is_empty()) {
+                Some(manifests) => Rendered {
+                    manifests,
+                    ..Rendered::default()
+                },
+                None => self.parse(&file)?,
+            };
+        if rendered.notices.is_empty() && self.variables.is_empty() {
             rendered.files.insert(key, 0..rendered.manifests.len());
         }
         Ok(rendered)

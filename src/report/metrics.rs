@@ -166,7 +166,14 @@ impl Meter {
                 (phase == now).into(),
             );
         }
-        for party in [Party::Cluster, Party::Remote, Party::Forge, Party::Webhook] {
+        for party in [
+            Party::Cluster,
+            Party::Remote,
+            Party::Forge,
+            Party::Webhook,
+            Party::Planner,
+            Party::Receiver,
+        ] {
             set(
                 &self.metrics.unreachable,
                 &[&party.to_string()],

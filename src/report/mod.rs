@@ -4,6 +4,7 @@ pub mod forge;
 mod log;
 mod metrics;
 mod news;
+pub mod notify;
 pub mod plan;
 mod recorder;
 mod status;

@@ -95,6 +95,7 @@ impl News {
             | Event::AwaitsPerson(_)
             | Event::Gate(..)
             | Event::Charts(_)
+            | Event::Migrated(_)
             | Event::Migrations(_) => Vec::new(),
         }
     }

@@ -15,7 +15,7 @@ use crate::{
 /// Under GitHub's limit on a comment, in characters.
 const COMMENT: usize = 60_000;
 
-fn summary(preview: &Preview) -> String {
+pub fn summary(preview: &Preview) -> String {
     let count = |action: &str| {
         let changes = preview.changes.iter();
         changes.filter(|change| change.action == action).count()

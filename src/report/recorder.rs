@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 
 use super::{UNHEALTHY, printable};
 use crate::{
-    cluster::{Cluster, Queue, Turn},
+    cluster::{Cluster, Queue},
     model::{Change, Health, Phase, prelude::*},
 };
 
@@ -36,7 +36,7 @@ impl Recorder {
         tokio::spawn(async move {
             while let Some(note) = notes.recv().await {
                 let now = Timestamp::now();
-                let _turn = Turn::take(Queue::Errand).await;
+                let _turn = cluster.turn(Queue::Errand).await;
                 let target = Kind::of("events.k8s.io/v1", "Event").at(
                     subject.namespace(),
                     &format!("{}.{:x}", subject.name(), now.as_nanosecond()),

@@ -110,11 +110,16 @@ impl SyncStatus {
 
     /// What is wrong beside that which decides the health.
     pub fn side_problems(&self) -> impl Iterator<Item = &Finding> {
-        [Party::Forge, Party::Webhook]
-            .into_iter()
-            .filter_map(|party| self.outages.get(&party))
-            .chain(&self.fallback)
-            .chain(self.relapse.findings.iter().filter(|_| !self.is_green()))
+        [
+            Party::Forge,
+            Party::Webhook,
+            Party::Planner,
+            Party::Receiver,
+        ]
+        .into_iter()
+        .filter_map(|party| self.outages.get(&party))
+        .chain(&self.fallback)
+        .chain(self.relapse.findings.iter().filter(|_| !self.is_green()))
     }
 }
 

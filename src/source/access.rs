@@ -8,7 +8,7 @@ use secrecy::SecretString;
 use url::Url;
 
 use super::{Credential, Keys, app::App, tls::Tls};
-use crate::model::Finding;
+use crate::model::{Finding, Reason, finding::root_cause};
 
 /// Refuses the hosts that a sync may not reach.
 pub type Admit = Arc<dyn Fn(&Url) -> Result<(), Finding> + Send + Sync>;
@@ -22,6 +22,7 @@ pub struct Access {
     app: Option<Arc<App>>,
     pub(super) identity: Option<Credential>,
     pub(super) known_hosts: Option<Credential>,
+    pub(super) docker_config: Option<Credential>,
     tls: Tls,
     pub admit: Admit,
 }
@@ -49,6 +50,7 @@ impl Access {
             app: App::gather(&find)?.map(Arc::new),
             identity: find("identity", "REPOT_GIT_IDENTITY")?,
             known_hosts: find("known_hosts", "REPOT_GIT_KNOWN_HOSTS")?,
+            docker_config: find(".dockerconfigjson", "REPOT_REGISTRY_CONFIG")?,
             tls: Tls {
                 ca: find("ca.crt", "REPOT_GIT_CA")?,
                 certificate: find("tls.crt", "REPOT_GIT_TLS_CERT")?,
@@ -106,6 +108,7 @@ impl Access {
             token: None,
             app: None,
             identity: None,
+            docker_config: None,
             tls: Tls {
                 certificate: None,
                 key: None,
@@ -121,7 +124,10 @@ impl Access {
 
     /// Whether it holds nothing that a fetch could use.
     pub fn is_empty(&self) -> bool {
-        !self.has_login() && self.identity.is_none() && self.tls.is_empty()
+        !self.has_login()
+            && self.identity.is_none()
+            && self.docker_config.is_none()
+            && self.tls.is_empty()
     }
 
     /// Blocks while a GitHub App asks for a token.
@@ -158,8 +164,20 @@ impl Access {
         self.app.iter().for_each(|app| app.forget());
     }
 
-    pub fn tls(&self) -> Result<ClientConfig, Finding> {
+    pub(super) fn tls(&self) -> Result<ClientConfig, Finding> {
         self.tls.config()
+    }
+
+    /// For short requests. The client's own way with a redirect would turn a POST into a GET, which succeeds.
+    pub fn async_client(&self) -> Result<reqwest::Client, Finding> {
+        let builder = reqwest::Client::builder()
+            .user_agent("repot")
+            .timeout(Duration::from_secs(10))
+            .redirect(Policy::none())
+            .tls_backend_preconfigured(self.tls()?);
+        builder.build().map_err(|error| {
+            Reason::LocalFailure.finding(format!("cannot set up HTTPS: {}", root_cause(&error)))
+        })
     }
 
     /// It follows no redirect by itself.

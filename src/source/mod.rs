@@ -5,12 +5,17 @@ mod app;
 mod credential;
 pub mod dir;
 pub mod git;
+pub mod oci;
 mod redirect;
 mod tls;
+mod upstream;
+mod versions;
 
 pub use access::{Access, Admit, Login};
 pub use credential::{Credential, Keys};
 pub use redirect::{MOST_REDIRECTS, Redirect};
+pub use upstream::{Upstream, Wanted};
+pub use versions::Versions;
 
 use self::tls::explain;
 

@@ -32,12 +32,12 @@ impl Finalizer {
         }
     }
 
-    /// A turn for an errand. A sync with an open journal may have pods to rescue, and waits for none.
-    pub async fn turn(&self) -> Option<Turn> {
+    /// A turn for an errand in a cluster. A sync with an open journal may have pods to rescue, and waits for none.
+    pub async fn turn(&self, cluster: &Cluster) -> Option<Turn> {
         if self.is_held.load(Ordering::Relaxed) {
             return None;
         }
-        Some(Turn::take(Queue::Errand).await)
+        Some(cluster.turn(Queue::Errand).await)
     }
 
     pub async fn hold(&self, is_wanted: bool) -> Result<(), Trouble> {

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::{
     engine::Provenance,
     model::{Health, prelude::*},
-    source::git::Remote,
+    source::Upstream,
 };
 
 /// The newest revision that a source has.
@@ -25,7 +25,7 @@ pub struct Candidate {
 #[derive(Clone)]
 pub enum Home {
     /// With the path in it.
-    Repository(Box<Remote>, PathBuf),
+    Repository(Box<Upstream>, PathBuf),
     Folder(PathBuf),
 }
 
@@ -45,7 +45,7 @@ pub enum Content {
 impl Candidate {
     pub fn provenance(&self) -> Provenance<'_> {
         match &self.home {
-            Home::Repository(remote, path) => Provenance::Git(remote, path),
+            Home::Repository(upstream, path) => Provenance::Repository(upstream, path),
             Home::Folder(_) => Provenance::Folder,
         }
     }

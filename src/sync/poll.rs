@@ -15,7 +15,7 @@ use super::{
 use crate::{
     model::{Party, prelude::*},
     render::Renderer,
-    source::dir::Folder,
+    source::{Upstream, dir::Folder},
 };
 
 /// A burst of rings ends with this much silence, or else after `LONGEST_BURST`.
@@ -49,7 +49,10 @@ impl Source {
         let read = match &mut self.location {
             Location::Repository(repository) => {
                 let read = repository.read(known, &self.renderer, &self.events, slow_render);
-                repository.remote.watch(read, &self.events).await
+                match &repository.upstream {
+                    Upstream::Git(remote) => remote.watch(read, &self.events).await,
+                    _ => read.await,
+                }
             }
             Location::Folder(folder) => {
                 folder::read(folder, &self.renderer, &self.events, slow_render).await

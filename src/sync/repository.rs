@@ -1,4 +1,4 @@
-//! Fetches a repository, and renders each new commit.
+//! Fetches a repository, and renders each new revision.
 
 use std::{
     path::{Component, PathBuf},
@@ -6,7 +6,6 @@ use std::{
     time::Duration,
 };
 
-use git2::Oid;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -15,25 +14,31 @@ use super::{
     slow_render::SlowRender,
 };
 use crate::{
-    cluster::{Queue, Turn},
-    model::prelude::*,
+    cluster::{Queue, Trouble, Turn},
+    model::{digest, prelude::*},
     render::{Input, Renderer},
-    source::git::{Checkout, Fault, Remote},
+    source::{
+        Upstream,
+        git::{Checkout, Fault},
+    },
 };
+
+/// What a fetch has found. Where there are only charts, their render is the revision.
+type Fetched<'a> = Option<&'a Revision>;
 
 #[derive(Clone)]
 pub struct Repository {
-    pub remote: Remote,
-    path: PathBuf,
+    pub upstream: Upstream,
+    pub path: PathBuf,
 }
 
 impl Repository {
-    pub fn new(remote: Remote, path: PathBuf) -> Result<Self, Finding> {
+    pub fn new(upstream: Upstream, path: PathBuf) -> Result<Self, Finding> {
         if path
             .components()
             .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
         {
-            return Ok(Self { remote, path });
+            return Ok(Self { upstream, path });
         }
         Err(Reason::PathEscapes
             .finding("the path leads out of the repository")
@@ -55,10 +60,11 @@ impl Repository {
         slow_render: &mut SlowRender,
     ) -> Result<Arc<Candidate>, Finding> {
         loop {
-            let id = self.fetch().await?;
+            let fetched = self.fetch().await?;
+            let id = fetched.as_ref();
             let same = known
                 .as_ref()
-                .filter(|known| known.revision == revision(id));
+                .filter(|known| id.is_none_or(|id| known.revision == *id));
             if let Some(same) = same {
                 match self
                     .is_current(id, same, renderer, events, slow_render)
@@ -70,9 +76,8 @@ impl Repository {
                 }
             }
             // A commit that has a verdict keeps it while it is tried again.
-            let meanwhile = same
-                .is_none()
-                .then(|| self.candidate(id, Content::Rendering));
+            let meanwhile =
+                (same.is_none() && id.is_some()).then(|| self.candidate(id, Content::Rendering));
             if let Some(candidate) = self
                 .take(id, renderer.clone(), slow_render, meanwhile)
                 .await?
@@ -82,23 +87,19 @@ impl Repository {
         }
     }
 
-    async fn fetch(&self) -> Result<Oid, Finding> {
-        let remote = self.remote.clone();
-        let url = remote.address.url();
-        let server = url
-            .map(|url| url.authority().to_owned())
-            .unwrap_or_default();
-        in_turn(Queue::Fetch(server), move || remote.fetch()).await?
+    async fn fetch(&self) -> Result<Option<Revision>, Finding> {
+        let upstream = self.upstream.clone();
+        in_turn(Queue::Fetch(upstream.server()), move || upstream.fetch()).await?
     }
 
-    async fn has_left(&self, id: Oid) -> bool {
-        self.fetch().await.is_ok_and(|newest| newest != id)
+    async fn has_left(&self, id: Fetched<'_>) -> bool {
+        self.fetch().await.is_ok_and(|newest| newest.as_ref() != id)
     }
 
     /// Whether another render of a commit would give the same, unless a newer one comes first.
     async fn is_current(
         &self,
-        id: Oid,
+        id: Fetched<'_>,
         candidate: &Candidate,
         renderer: &Arc<Renderer>,
         events: &Sink,
@@ -125,18 +126,28 @@ impl Repository {
     /// Checks a commit out and renders it, unless a newer one comes first.
     async fn take(
         &self,
-        id: Oid,
+        id: Fetched<'_>,
         renderer: Arc<Renderer>,
         slow_render: &mut SlowRender,
         meanwhile: Option<Candidate>,
     ) -> Result<Option<Candidate>, Finding> {
+        // A render that waits for a cluster which is down would hold a turn that others need.
+        if let (Some(cluster), Some(home)) = (&renderer.cluster, &renderer.home)
+            && !cluster.is_same(home)
+            && let Err(Trouble::Passing(problem)) = cluster.version().await
+        {
+            return Ok(Some(self.candidate(id, Content::Invalid(vec![problem]))));
+        }
         let _turn = Turn::take(Queue::Render).await;
-        let (remote, repository) = (self.remote.clone(), self.clone());
-        let scope = match renderer.helm.values_files {
-            Some(_) => PathBuf::new(),
-            None => self.path.clone(),
+        let (upstream, repository) = (self.upstream.clone(), self.clone());
+        let scope = if renderer.names_files() {
+            PathBuf::new()
+        } else {
+            self.path.clone()
         };
-        let checkout = tokio::task::spawn_blocking(move || remote.checkout(id, &scope));
+        let (fetched, own) = (id.cloned(), id.cloned());
+        let checkout =
+            tokio::task::spawn_blocking(move || upstream.checkout(fetched.as_ref(), &scope));
         let checkout = match checkout.await.map_err(unreadable)? {
             Ok(checkout) => checkout,
             Err(Fault::Unavailable(problem)) => return Err(problem),
@@ -144,8 +155,9 @@ impl Repository {
                 return Ok(Some(self.candidate(id, Content::Invalid(vec![problem]))));
             }
         };
-        let render =
-            move |stop: &CancellationToken| repository.render(id, &checkout, &renderer, stop);
+        let render = move |stop: &CancellationToken| {
+            repository.render(own.as_ref(), &checkout, &renderer, stop)
+        };
         slow_render
             .unless_overtaken(render, meanwhile, || self.has_left(id))
             .await
@@ -153,7 +165,7 @@ impl Repository {
 
     fn render(
         &self,
-        id: Oid,
+        id: Fetched<'_>,
         checkout: &Checkout,
         renderer: &Renderer,
         stop: &CancellationToken,
@@ -163,8 +175,8 @@ impl Repository {
             root: checkout.root.clone(),
             path: self.path.clone(),
         };
-        let commit = (revision(id), checkout.subject.clone());
-        let content = match renderer.render_until(&input, Some(commit), stop) {
+        let commit = id.map(|id| (id.clone(), checkout.subject.clone()));
+        let content = match renderer.render_until(&input, commit, stop) {
             Ok((render, more)) => {
                 notices.extend(more);
                 Content::Rendered(render)
@@ -177,17 +189,18 @@ impl Repository {
         }
     }
 
-    fn candidate(&self, id: Oid, content: Content) -> Candidate {
+    fn candidate(&self, id: Fetched<'_>, content: Content) -> Candidate {
+        let revision = match (id, &content) {
+            (Some(id), _) => id.clone(),
+            (None, Content::Rendered(render)) => render.revision.clone(),
+            (None, _) => Revision::Content(digest(&"no render")),
+        };
         Candidate {
-            revision: revision(id),
+            revision,
             content,
             notices: Vec::new(),
-            home: Home::Repository(Box::new(self.remote.clone()), self.path.clone()),
+            home: Home::Repository(Box::new(self.upstream.clone()), self.path.clone()),
             questions: None,
         }
     }
-}
-
-fn revision(id: Oid) -> Revision {
-    Revision::Commit(id.to_string())
 }

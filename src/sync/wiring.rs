@@ -39,6 +39,7 @@ impl Wiring {
     /// A chart reads the cluster as the sync does.
     pub fn connect(&self, mut renderer: Renderer) -> Renderer {
         renderer.cluster = Some(self.cluster.clone());
+        renderer.home.get_or_insert_with(|| self.cluster.clone());
         renderer
     }
 

@@ -89,7 +89,7 @@ fn the_server_refuses_a_gitsync_that_cannot_work() {
         )
     };
     for (fields, words) in [
-        (json!({"repo": null}), "spec.repo: Required"),
+        (json!({"repo": null}), "spec.repo is required"),
         (
             json!({"repo": "https://me:pw@example.com/a.git"}),
             "credentials belong",

@@ -141,3 +141,34 @@ fn a_person_the_owners_deletion_and_recreate_all_pass() {
         site.names(SETS).is_empty().then_some(())
     });
 }
+
+#[test]
+fn a_pool_may_go_after_its_operator_has_grown_only_the_claims() {
+    let growing = Ways {
+        grows_claims: true,
+        ..Ways::DROPPING
+    };
+    let (site, _operator) = start("grown-pool", growing);
+    let _guard = site.guarded();
+    let larger = hot(&ledger(), "diskSize", "3Gi");
+    site.apply(&[&larger]);
+    // The server keeps the time of a write to the second.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    site.ns
+        .patch(LEDGERS, "db", json!({"spec": {"image": "ledger:2"}}));
+    site.ns.kubectl(
+        &[
+            "create",
+            "rolebinding",
+            "admin",
+            "--clusterrole=admin",
+            &format!("--serviceaccount={}:default", site.ns.name()),
+        ],
+        "",
+    );
+    let account = format!("--as=system:serviceaccount:{}:default", site.ns.name());
+    let deletion = ["delete", "sts", HOT, "--dry-run=server", &account];
+    wait_for("the deletion to pass", || {
+        site.ns.try_kubectl(&deletion, "").ok()
+    });
+}

@@ -4,8 +4,58 @@ use serde_json::{Value, json};
 
 use crate::support::{GITSYNCS, Tenant};
 
+fn secret(name: &str) -> Value {
+    json!({"name": name})
+}
+
+fn edits() -> Value {
+    let target = json!({
+        "group": "apps", "version": "v1", "kind": "Deployment", "name": "a", "namespace": "b",
+        "labelSelector": "c=d", "annotationSelector": "e=f",
+    });
+    json!({
+        "patches": [{"patch": "[]", "target": target}],
+        "images": [{"name": "a", "newName": "b", "newTag": "c", "digest": "d"}],
+    })
+}
+
 fn spec() -> Value {
-    let secret = |name: &str| json!({"name": name});
+    let mut spec = core();
+    let data = json!({"kind": "Secret", "name": "a", "namespace": "b", "optional": true});
+    let (mut values, mut overlay) = (data.clone(), edits());
+    (values["valuesKey"], values["targetPath"]) = ("c".into(), "d".into());
+    let helm = json!({"path": "db", "valuesFrom": [values], "postRenderers": [{"kustomize": edits()}], "skipCrds": true});
+    let extend = |map: &mut Value, more: Value| {
+        map.as_object_mut()
+            .unwrap()
+            .extend(serde_json::from_value::<serde_json::Map<_, _>>(more).unwrap());
+    };
+    extend(&mut spec["helm"], helm);
+    extend(
+        &mut overlay,
+        json!({
+            "components": ["a"], "namePrefix": "b", "nameSuffix": "c", "namespace": "d", "commonAnnotations": {"e": "f"},
+            "labels": [{"pairs": {"g": "h"}, "includeSelectors": true, "includeTemplates": true}],
+            "replicas": [{"name": "i", "count": 2}],
+        }),
+    );
+    let more = json!({
+        "semver": "1.x",
+        "createNamespace": true,
+        "kubeConfig": {"secretRef": {"name": "production", "key": "config"}},
+        "charts": [spec["helm"]],
+        "ignore": ["/docs/"],
+        "kustomize": overlay,
+        "postBuild": {"substitute": {"a": "b"}, "substituteFrom": [data]},
+        "exclude": [{"group": "a", "kind": "B", "namespace": "c", "name": "d", "labels": {"e": "f"}}],
+        "allowDependents": ["*"],
+        "notify": [{"provider": "slack", "secretRef": secret("chat")}],
+    });
+    extend(&mut spec, more);
+    spec
+}
+
+fn core() -> Value {
     json!({
         "repo": "https://git.example.com/shop.git",
         "ref": "main",
@@ -59,13 +109,14 @@ fn spec() -> Value {
             "approval": "required",
             "snapshotClass": "standard",
         }],
-        "dependsOn": [{"name": "base"}],
+        "dependsOn": [{"name": "base", "namespace": "platform"}],
         "commitStatus": {
             "provider": "gitea",
             "secretRef": secret("forge"),
             "apiUrl": "https://git.example.com/api/v1",
             "context": "shop",
             "targetUrl": "https://shop.example.com",
+            "planPullRequests": true,
         },
         "webhook": {"secretRef": secret("hook")},
     })

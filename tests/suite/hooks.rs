@@ -1,5 +1,6 @@
 //! Hooks as Helm and Argo CD run them, in a chart and outside one.
 
+use lab::wait_for;
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -421,4 +422,55 @@ fn two_hooks_of_one_name_are_duplicates_unless_it_is_generated() {
         .failed()
         .says("duplicate object");
     render(json!({"generateName": "job-"})).succeeded();
+}
+
+#[test]
+fn a_sync_hook_runs_in_its_wave_and_a_failure_runs_its_own_hook_once() {
+    let site = Site::new("sync-hooks");
+    let in_wave = |object: &Value, wave| marked(object, WAVE, wave);
+    let amid = marked(
+        &marked(&named_job("amid"), ARGO, "Sync"),
+        "argocd.argoproj.io/hook-delete-policy",
+        "HookFailed",
+    );
+    let applying = |value: &str| {
+        site.applying(&[
+            &config_map("early", json!({"k": value})),
+            &in_wave(&amid, "1"),
+            &in_wave(&config_map("late", json!({"k": value})), "2"),
+            &marked(&instant("alarm"), ARGO, "SyncFail"),
+        ])
+    };
+    let values = || {
+        ["early", "late"].map(|name| {
+            site.ns
+                .get("configmaps", name)
+                .map(|it| it["data"]["k"].clone())
+        })
+    };
+    let jobs = || site.names(JOBS);
+
+    let running = applying("1").spawn();
+    wait_for("the hook", || site.ns.get(JOBS, "amid"));
+    assert_eq!(values(), [Some(json!("1")), None]);
+    site.end_job("amid", "Succeeded");
+    running.finish().succeeded();
+    assert_eq!(
+        (values(), jobs()),
+        ([Some(json!("1")), Some(json!("1"))], vec![json!("amid")])
+    );
+
+    let running = applying("2").spawn();
+    site.end_job("amid", "Failed");
+    running.finish().failed().says("the hook failed");
+    assert_eq!(
+        (values(), jobs()),
+        ([Some(json!("2")), Some(json!("1"))], vec![json!("alarm")])
+    );
+    let alarm = site.uids(JOBS);
+    applying("2")
+        .run()
+        .failed()
+        .says("was deleted as its policy asks");
+    assert_eq!(site.uids(JOBS), alarm);
 }

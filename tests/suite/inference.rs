@@ -374,3 +374,35 @@ fn the_redis_and_dragonfly_storage_cases_pass_without_their_profiles() {
         assert_eq!(witness.finish().restarted_pods(), [""; 0]);
     }
 }
+
+#[test]
+fn a_class_that_is_taken_out_has_arrived_only_where_the_claims_have_the_default() {
+    let site = Site::new("class-unset");
+    let _operator = site.operator(Behaviour::Ledger(Ways::DROPPING));
+    let (named, unset) = (hot(&ledger(), "storageClass", "fast"), ledger());
+    site.apply(&[&named]);
+    soon(&site, &unset)
+        .run()
+        .failed()
+        .says("claim data-db-hot-1: class \"fast\" -> \"standard\"");
+    soon(&site, &named).run().succeeded();
+}
+
+#[test]
+fn an_operator_that_pauses_between_two_claims_is_waited_for() {
+    let (site, _operator) = start("claim-by-claim", Ways::DROPPING);
+    let grow = |claim| {
+        site.ns.patch(
+            CLAIMS,
+            claim,
+            json!({"spec": {"resources": {"requests": {"storage": "3Gi"}}}}),
+        )
+    };
+    let mut running = site.applying(&[&hot(&ledger(), "diskSize", "3Gi")]).spawn();
+    running.wait_until_it_says("its operator has yet to change");
+    grow("data-db-hot-0");
+    // Longer than an operator that has done nothing is given.
+    std::thread::sleep(std::time::Duration::from_secs(9));
+    grow("data-db-hot-1");
+    running.finish().succeeded();
+}

@@ -224,7 +224,6 @@ fn a_hook_for_another_occasion_is_left_out_and_named() {
     let cases = [
         (HOOK, "PostDelete"),
         (HOOK, "PreDelete"),
-        (HOOK, "SyncFail"),
         (HOOK, "Skip"),
         (HOOK, "Someday"),
         ("helm.sh/hook", "pre-delete"),
@@ -322,7 +321,6 @@ fn a_mark_that_replaces_an_object_blocks_until_a_strategy_stands_in_for_it() {
     site.refuse(&objects.each_ref())
         .says(&format!("does not follow {OPTIONS}: Replace=true"))
         .says(&format!("does not follow {OPTIONS}: Force=true"))
-        .says(&format!("does not follow {HOOK}: Sync"))
         .says(&format!("does not follow {FORCE}: enabled"))
         .says("repot.dev/strategy: orphan");
 

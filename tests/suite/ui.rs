@@ -110,3 +110,46 @@ fn the_page_is_for_whoever_has_its_url_on_loopback_and_only_reads() {
     assert!(answer.contains("referrer-policy: no-referrer"), "{answer}");
     assert!(!answer.contains("set-cookie"), "{answer}");
 }
+
+#[test]
+fn the_page_has_each_object_with_its_health_and_its_difference_from_git() {
+    let site = Site::new("ui-tree");
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"k": "hunter2"}});
+    let redis = Redis::new()
+        .with(secret)
+        .with(config_map("a", json!({"k": "1"})));
+    site.apply(&redis.objects());
+    site.ns
+        .patch("configmaps", "a", json!({"data": {"k": MARKUP}}));
+    site.ns
+        .patch("secrets", "s", json!({"stringData": {"k": "hunter3"}}));
+    site.ns.delete("services", "redis", "Background");
+    let mut ui = site.repot(&["ui", "--listen", "127.0.0.1:0"]).spawn();
+    let (address, root) = printed(&mut ui);
+    let (writes, page) = (
+        site.writes().len(),
+        browse(&format!("http://{address}{root}"), &[]).unwrap(),
+    );
+    let row = |kind: &str, name: &str, badge: &str| {
+        format!(
+            r#"{kind} {}/{name} <span class="badge {badge}">"#,
+            site.ns.name()
+        )
+    };
+    for text in [
+        row("StatefulSet", "redis", "ready"),
+        row("Pod", "redis-2", "ready"),
+        row("PersistentVolumeClaim", "data-redis-0", "ready"),
+        row("Service", "redis", "missing"),
+        "Differs".to_owned(),
+        "&lt;img src=x".to_owned(),
+        "*** (old)".to_owned(),
+    ] {
+        assert!(page.contains(&text), "no {text} in {page}");
+    }
+    assert!(
+        !page.contains("<img") && !page.contains("hunter") && !page.contains("aHVudGVy"),
+        "{page}"
+    );
+    assert_eq!(site.writes().len(), writes);
+}

@@ -4,7 +4,7 @@ use super::{Run, Stop};
 use crate::{
     cluster::Trouble,
     engine::Provenance,
-    model::{Conclusion, Outcome, prelude::*},
+    model::{Conclusion, HookPhase, HookState, Outcome, prelude::*},
     report,
 };
 
@@ -31,6 +31,11 @@ impl Run<'_> {
             store.state.is_concluded |= is_concluded;
             if matches!(outcome, Some(Outcome::Healthy(_))) {
                 store.state.inventory.settle();
+                // What goes wrong from now on is no failure of the revision's rollout.
+                let hooks = self.render.hooks();
+                let spared = hooks.filter(|hook| hook.phase == HookPhase::Failed);
+                let ledger = &mut store.state.inventory.hooks;
+                ledger.extend(spared.map(|hook| (hook.key.clone(), HookState::Done)));
                 self.executor.retire_permits(&mut store.state, &[]).await?;
             }
             let newest = store.state.history.revisions.last_mut();

@@ -163,7 +163,7 @@ impl Run<'_> {
             Provenance::Files => true,
             Provenance::Folder => is_known,
             // A successor that has had its turn was taken back by a force-push.
-            Provenance::Git(..) => {
+            Provenance::Repository(..) => {
                 is_known || (!is_rewritten && state.history.position(own).is_none())
             }
             Provenance::State => false,
@@ -177,10 +177,10 @@ impl Run<'_> {
 
     /// Whether the revision is a commit, and no successor of the enforced revision.
     async fn is_rewritten(&self, state: &State) -> bool {
-        let remote = match self.provenance {
+        let upstream = match self.provenance {
             Provenance::Files | Provenance::Folder => return false,
             Provenance::State => return state.is_rewritten,
-            Provenance::Git(remote, _) => remote,
+            Provenance::Repository(upstream, _) => upstream,
         };
         let (source, _) = self.provenance.address().unzip();
         match &state.render {
@@ -192,8 +192,8 @@ impl Run<'_> {
             }
             Some(enforced) if enforced.revision == self.render.revision => state.is_rewritten,
             Some(enforced) => {
-                !remote
-                    .descends(&self.render.revision, &enforced.revision)
+                !upstream
+                    .continues(&self.render.revision, &enforced.revision)
                     .await
             }
         }

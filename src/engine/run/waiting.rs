@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{ECHO, Run, Stop};
 use crate::{
-    cluster::{Queue, Trouble, Turn},
+    cluster::{Queue, Trouble},
     model::{Outcome, prelude::*},
 };
 
@@ -76,7 +76,10 @@ impl Run<'_> {
 
     pub(super) async fn take_turn(&mut self, queue: Queue) -> Result<(), Stop> {
         let asked = Instant::now();
-        let wait_for_turn = self.interrupt.wait.run_until_cancelled(Turn::take(queue));
+        let wait_for_turn = self
+            .interrupt
+            .wait
+            .run_until_cancelled(self.engine.cluster.turn(queue));
         let turn = wait_for_turn.await;
         self.executor.progress.excuse(asked.elapsed());
         self.turn = Some(turn.ok_or(Stop::Interrupted)?);

@@ -29,3 +29,9 @@ export const span = (milliseconds) =>
 
 /** @type {(milliseconds: number) => string} */
 export const moment = (milliseconds) => new Date(milliseconds).toLocaleString();
+
+/** @type {(phase: string) => HTMLElement} */
+export const badge = (phase) => html("span", { class: `badge ${phase.toLowerCase()}` }, phase);
+
+/** @type {(revision: string | null | undefined) => HTMLElement} */
+export const commit = (revision) => html("code", { title: revision ?? "" }, revision?.slice(0, 8));

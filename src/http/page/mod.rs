@@ -19,10 +19,16 @@ use crate::{model::Finding, source::random_token};
 const POLICY: &str =
     "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
 
+#[derive(Clone, Copy)]
+pub enum Part {
+    Overview,
+    Objects,
+}
+
 /// Serves in the background, and gives its URL. `data` takes the `NAMESPACE/NAME` of the sync that the viewer has chosen.
 pub async fn serve<F: Future<Output = Value> + Send + 'static>(
     address: SocketAddr,
-    data: impl Fn(String) -> F + Clone + Send + Sync + 'static,
+    data: impl Fn(Part, String) -> F + Clone + Send + Sync + 'static,
 ) -> Result<String, Finding> {
     let (listener, bound) = super::bind(&address.to_string()).await?;
     let file = |kind: &'static str, text: &'static str| {
@@ -33,11 +39,14 @@ pub async fn serve<F: Future<Output = Value> + Send + 'static>(
             )
         })
     };
-    let data = move |RawQuery(query): RawQuery| async move {
-        (
-            [(header::CONTENT_TYPE, "application/json")],
-            data(query.unwrap_or_default()).await.to_string(),
-        )
+    let part = |part: Part| {
+        let data = data.clone();
+        get(async move |RawQuery(query): RawQuery| {
+            (
+                [(header::CONTENT_TYPE, "application/json")],
+                data(part, query.unwrap_or_default()).await.to_string(),
+            )
+        })
     };
     let token = random_token();
     let url = format!("http://{bound}/{token}/");
@@ -58,7 +67,12 @@ pub async fn serve<F: Future<Output = Value> + Send + 'static>(
             "/{token}/dom.js",
             file("javascript", include_str!("dom.js")),
         )
-        .route("/{token}/data", get(data))
+        .route(
+            "/{token}/objects.js",
+            file("javascript", include_str!("objects.js")),
+        )
+        .route("/{token}/data", part(Part::Overview))
+        .route("/{token}/objects", part(Part::Objects))
         .layer(middleware::from_fn_with_state(token, screen));
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(url)

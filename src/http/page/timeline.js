@@ -1,13 +1,13 @@
 // @ts-check
 // Draws one migration: its Services' endpoints, a lane for each pod and claim, and its steps.
 
-import { html, moment, span, svg } from "./dom.js";
+import { commit, html, moment, span, svg } from "./dom.js";
 
 /**
  * @typedef {{at: number, pods: Record<string, {id: string, ready: boolean, leads?: boolean}>,
  *   claims: Record<string, string>, endpoints: Record<string, number>, moves?: Record<string, string>}} Sample
  * @typedef {{object: string, words: string, done: number | null}} Step
- * @typedef {{workloads: string[], steps: Step[], samples: Sample[], ended: number | null, undone: boolean, wait?: string}} Timeline
+ * @typedef {{revision?: string, workloads: string[], steps: Step[], samples: Sample[], ended: number | null, undone: boolean, wait?: string}} Timeline
  * @typedef {{from: number, to: number, value: string}} Stretch
  */
 
@@ -102,7 +102,7 @@ export function migration(timeline, now) {
       step.words, " ", html("small", {}, step.object.replace(/ .*\//, " "), step.done ? `, ${span(Math.max(step.done - start, 0))}` : "")));
   const state = !ended ? (undone ? "being undone" : samples.length > 0 ? "under way" : "not begun") : next ? "overtaken" : `${undone ? "undone" : "done"} in ${span(ended - start)}`;
   return html("section", { class: "card" },
-    html("h3", {}, workloads.join(", "), " ", html("small", {}, samples.length > 0 ? `${state}, from ${moment(start)}` : state)),
+    html("h3", {}, workloads.join(", "), " ", commit(timeline.revision), " ", html("small", {}, samples.length > 0 ? `${state}, from ${moment(start)}` : state)),
     !ended && wait && html("p", { class: "message" }, `Waiting: ${wait}`),
     samples.length > 0 && chart(timeline, now),
     html("ol", {}, ...items));

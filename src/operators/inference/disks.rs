@@ -12,8 +12,8 @@ use super::{
     names::{self, Fit, Names, scope},
 };
 use crate::model::{
-    ATTRIBUTES, Certainty, Expectation, FieldPath, Place, Quantity, json::containers, ordinal,
-    prelude::*,
+    ATTRIBUTES, Certainty, Expectation, FieldPath, Place, Quantity, field_path::bare,
+    json::containers, ordinal, prelude::*,
 };
 
 const SIZE_WORDS: [&str; 3] = ["capacity", "request", "size"];
@@ -120,13 +120,35 @@ impl Aspect {
     }
 }
 
-/// Whether these are the same template in sets that run the same program.
+/// Whether it lies in an item of a catalogue: a list whose other items the resource names elsewhere, and not this one.
+fn is_spare(field: &Field, all: &[Field]) -> bool {
+    let steps = &field.path.steps;
+    let Some(depth) = steps.iter().rposition(|step| step.starts_with('[')) else {
+        return false;
+    };
+    let is_inside = |other: &&Field| other.path.steps.starts_with(&steps[..depth]);
+    let is_named = |item: &String| {
+        let mut outside = all.iter().filter(|other| !is_inside(other));
+        outside.any(|other| other.new == bare(item))
+    };
+    let mut items = all
+        .iter()
+        .filter(is_inside)
+        .filter_map(|other| other.path.steps.get(depth));
+    has_any(&steps[depth - 1], &DISK_WORDS) && !is_named(&steps[depth]) && items.any(is_named)
+}
+
+/// Whether these are the same template, or numbered ones, in sets that run the same program.
 fn are_shards(slots: &[&Slot]) -> bool {
     let shape = |slot: &&Slot| {
         let set = slot.set?;
         let images = containers(set.template()).map(|container| container["image"].to_string());
         Some((
-            slot.name.replace(set.name(), ""),
+            (slot
+                .name
+                .replace(set.name(), "")
+                .trim_end_matches(char::is_numeric))
+            .to_owned(),
             images.collect::<Vec<_>>(),
         ))
     };
@@ -218,7 +240,15 @@ impl<'a> Matcher<'a> {
             let Some(own) = fit(aspect, slot) else {
                 continue;
             };
-            let theirs = rivals.iter().filter_map(|rival| fit(rival, slot));
+            // One that has another slot by name does not compete for this one.
+            let claim_of = |rival: &&Aspect| {
+                let best = holding
+                    .iter()
+                    .filter_map(|other| Some(fit(rival, *other)?.named))
+                    .max();
+                fit(rival, slot).filter(|theirs| Some(theirs.named) == best)
+            };
+            let theirs = rivals.iter().filter_map(claim_of);
             match theirs.map(|theirs| own.compare(theirs)).min() {
                 None | Some(Ordering::Greater) => won.push((slot, own)),
                 Some(Ordering::Equal) => tied.push((slot, own)),
@@ -329,19 +359,13 @@ impl<'a> Matcher<'a> {
             && (field.is_in_claim || scope(&FieldPath::parse(field.path.last())).is_empty())
             && !names::is_foreign(&aspect.subject);
         // Only the operator knows its default for a field that a claim cannot be without.
-        let has_default = [
-            "storage",
-            "storageClassName",
-            "accessModes",
-            "volumeMode",
-            "name",
-        ];
+        let has_default = ["storage", "accessModes", "volumeMode", "name"];
         let is_open = field.new.is_null() && has_default.contains(&aspect.to.last());
         let certainty = match &choice.slots[..] {
             [] if is_a_disk && field.is_added() => {
                 let has_it = |slot: &usize| self.holds(*slot, aspect, field.new);
                 // It may only write out a default.
-                if self.free(aspect).iter().any(has_it) {
+                if self.free(aspect).iter().any(has_it) || is_spare(field, all) {
                     return None;
                 }
                 places = self.places((0..self.slots.len()).filter(has_it), &aspect.to);

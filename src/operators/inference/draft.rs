@@ -4,19 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::Family;
+use super::{Family, names::with_stem};
 use crate::model::{Certainty, Expectation, prelude::*};
 
 impl Family<'_> {
     /// The profile, and the matches that are left out of it because they are not unique.
     pub fn draft(&self) -> (Value, Vec<Expectation>) {
         let resource = self.resource;
-        let pattern = |name: &str, stem: &str, placeholder: &str| {
-            let padded =
-                format!("-{name}-").replacen(&format!("-{stem}-"), &format!("-{placeholder}-"), 1);
-            padded[1..padded.len() - 1].to_owned()
-        };
-        let set_pattern = |set: &str| pattern(set, resource.name(), "{name}");
+        let set_pattern = |set: &str| with_stem(set, resource.name(), "{name}");
         let mut expectations = self.present();
         expectations.retain(|expected| expected.certainty != Certainty::Unwritable);
         let (unique, doubtful): (Vec<_>, _) =
@@ -29,8 +24,8 @@ impl Family<'_> {
             for place in &expected.places {
                 let to = match place.template() {
                     Some((name, field)) => {
-                        let name = pattern(
-                            &pattern(name, &place.set, "{set}"),
+                        let name = with_stem(
+                            &with_stem(name, &place.set, "{set}"),
                             resource.name(),
                             "{name}",
                         );

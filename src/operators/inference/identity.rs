@@ -27,6 +27,14 @@ fn is_own_label(field: &Field) -> bool {
     field.path.steps[0] == "metadata"
 }
 
+fn is_for_pods(field: &Field) -> bool {
+    mentions(&field.path.parent(), &["pod", "template"])
+}
+
+fn is_in_set_spec(field: &Field) -> bool {
+    mentions(&field.path.parent(), &["stateful", "statefulset", "sts"])
+}
+
 fn label(map: &str, field: &Field) -> FieldPath {
     FieldPath::parse(map).key(field.path.last())
 }
@@ -56,7 +64,15 @@ impl<'a> Matcher<'a> {
         let names = Names::new(self.family.resource, set.name(), "");
         let mut fit = names.fit(&field.path.parent());
         fit.strange += usize::from(is_own_label(field));
-        let is_out = fit.is_foreign || field.path.parent().last() == "nodeSelector";
+        let parent = field.path.parent();
+        // Any other selector picks something else, such as rules or nodes.
+        let is_other_selector = match parent.last() {
+            "matchLabels" => parent.parent().last() != "selector",
+            map => map == "nodeSelector",
+        };
+        let is_chance =
+            fit.strange > 0 && is_label(field) && self.is_customary(field) && !is_for_pods(field);
+        let is_out = fit.is_foreign || is_other_selector || is_chance;
         (!is_out).then_some(fit)
     }
 
@@ -118,16 +134,15 @@ impl<'a> Matcher<'a> {
             let mut all = witnesses.iter();
             all.all(|witness| label(SELECTOR, witness).read(set) == witness.old)
         };
-        let is_selecting = !sets.is_empty() && sets.iter().all(selects_all);
+        let is_witnessed = !sets.is_empty();
+        let is_selecting = is_witnessed && sets.iter().all(selects_all);
         if is_own_label(field) && !is_selecting {
             sets.clear();
         } else if sets.is_empty() {
             sets = self.by_name(field);
             let is_a_pools =
                 |set: &&Workload| self.fit(set, field).is_some_and(|fit| fit.named.0 > 0);
-            sets.retain(|set| {
-                mentions(&field.path.parent(), &["pod", "template"]) || is_a_pools(set)
-            });
+            sets.retain(|set| is_for_pods(field) || is_a_pools(set));
         }
         let mut places = Vec::new();
         for set in sets {
@@ -137,9 +152,7 @@ impl<'a> Matcher<'a> {
                 ..Place::new(set.name(), label(SELECTOR, field))
             }));
         }
-        let is_for_pods =
-            !witnesses.is_empty() || mentions(&field.path.parent(), &["pod", "template"]);
-        let certainty = match (is_selecting, is_for_pods) {
+        let certainty = match (is_selecting, is_witnessed || is_for_pods(field)) {
             (true, _) => Certainty::Unique,
             (_, true) => Certainty::Unwritable,
             _ => Certainty::Ambiguous,
@@ -149,7 +162,7 @@ impl<'a> Matcher<'a> {
 
     fn of_added(&self, field: &Field) -> (Vec<Place>, Certainty) {
         let (key, parent) = (field.path.last(), field.path.parent());
-        let is_in_set_spec = mentions(&parent, &["stateful", "statefulset", "sts"]);
+        let is_in_set_spec = is_in_set_spec(field);
         let paths = match (parent.last(), key) {
             ("matchLabels", _) if is_in_set_spec => {
                 vec![label(SELECTOR, field), label(POD_LABELS, field)]
@@ -169,7 +182,14 @@ impl<'a> Matcher<'a> {
     }
 
     fn of_present(&self, field: &Field) -> (Vec<Place>, Certainty) {
-        let (sets, is_sure) = self.by_value(field);
+        let (sets, has_won) = self.by_value(field);
+        // To write a selector on a likeness would have the operator's next update refused.
+        let is_said = is_own_label(field) || is_for_pods(field) || is_in_set_spec(field);
+        let is_likeness = |set: &&Workload| {
+            let is_name = field.old == self.family.resource.name() && field.path.last() != SERVICE;
+            is_name || self.fit(set, field).is_some_and(|fit| fit.strange > 0)
+        };
+        let is_sure = has_won && (is_said || !sets.iter().any(is_likeness));
         let places = sets.into_iter().flat_map(|set| {
             let paths = standing(set, field).into_iter();
             paths.map(|to| Place::new(set.name(), to))

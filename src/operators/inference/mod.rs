@@ -13,7 +13,7 @@ mod tests;
 
 use self::fields::Field;
 use super::survey::{is_child, relatives};
-use crate::model::{Expectation, prelude::*};
+use crate::model::{Expectation, Quantity, prelude::*};
 
 /// A resource, with the sets that may be its operator's and the claims of their namespace.
 pub struct Family<'a> {
@@ -53,6 +53,7 @@ impl<'a> Family<'a> {
     /// For a change of the resource to `next`. `open` is what earlier changes have left to expect.
     pub fn infer(mut self, next: &Object, open: &[Expectation]) -> Inferred {
         let resource = self.resource;
+        let real = self.sets.clone();
         // An old value that has yet to arrive stands in no set.
         for earlier in open.iter().filter(|earlier| earlier.is_placed()) {
             for set in &mut self.sets {
@@ -61,6 +62,16 @@ impl<'a> Family<'a> {
         }
         let fields = fields::all_of(resource, next, &self.sets);
         let mut expectations = self.expect(&fields, Field::is_changed);
+        // To take back a size that has never reached its template lowers nothing.
+        for expected in &mut expectations {
+            let size = Quantity::read(&expected.value(next));
+            let is_there = |set: &Workload| {
+                let mut places = expected.places_in(set);
+                places.all(|place| Quantity::read(place.to.read(set)) == size)
+            };
+            let is_open = open.iter().any(|earlier| earlier.from == expected.from);
+            expected.is_lowered &= !(is_open && real.iter().all(is_there));
+        }
         let is_placed = |field: &Field| {
             let mut placed = expectations.iter().filter(|one| one.is_placed());
             placed.any(|one| one.from == field.path)

@@ -113,6 +113,12 @@ impl Fit {
     }
 }
 
+/// A name with something else in the place of the name that it is derived from.
+pub fn with_stem(name: &str, stem: &str, other: &str) -> String {
+    let padded = format!("-{name}-").replacen(&format!("-{stem}-"), &format!("-{other}-"), 1);
+    padded[1..padded.len() - 1].to_owned()
+}
+
 /// The length of `word`, if it is one of the parts or a run of them.
 fn letters(parts: &[String], word: &str) -> Option<usize> {
     let mut runs = (1..=parts.len()).flat_map(|length| parts.windows(length));
@@ -126,9 +132,7 @@ fn shared_letters(parts: &[String], words: &[String]) -> usize {
 
 impl Names {
     pub fn new(resource: &Object, set: &str, template: &str) -> Self {
-        let own = |name: &str, stem: &str| {
-            words(&format!("-{name}-").replacen(&format!("-{stem}-"), "-", 1))
-        };
+        let own = |name: &str, stem: &str| words(&with_stem(name, stem, ""));
         Self {
             set: own(set, resource.name()),
             idle: words(&format!("data-{}", resource.group_kind().1)),

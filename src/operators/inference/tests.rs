@@ -383,3 +383,82 @@ fn the_draft_is_a_profile_that_maps_the_same_and_leaves_out_what_is_not_unique()
         ["1Gi app=db,team=b", "2Gi app=db,team=b"]
     );
 }
+
+#[test]
+fn a_label_that_is_about_something_else_is_never_written() {
+    let same = json!({"app": "db", "team": "a"});
+    let spec = json!({
+        "ruleSelector": {"matchLabels": same},
+        "externalLabels": same,
+        "db": {"config": {"labels": {"zone": "a"}}},
+    });
+    let b = json!("b");
+    check(
+        &spec,
+        "db data=1Gi",
+        &[
+            ("ruleSelector.matchLabels.team", b.clone(), ""),
+            ("ruleSelector", json!({}), ""),
+            ("externalLabels.app", b.clone(), ""),
+            (
+                "externalLabels.team",
+                b.clone(),
+                "Ambiguous db/selector db/template",
+            ),
+        ],
+    );
+    let pool = json!({"tikv": {"config": {"labels": {"zone": "a"}}}});
+    let row = ("tikv.config.labels.rack", b, "Ambiguous db-tikv/template");
+    check(&pool, "db-tikv data=1Gi", &[row]);
+}
+
+#[test]
+fn numbered_templates_and_the_disk_that_no_named_pool_has_are_matched() {
+    let more = json!("2Gi");
+    check(
+        &json!({"pools": [{"name": "pool-0", "volumeClaimTemplate": {"spec": claim("1Gi")}}]}),
+        "db-pool-0 data0=1Gi data1=1Gi",
+        &[(
+            "pools[0].volumeClaimTemplate.spec.resources.requests.storage",
+            more.clone(),
+            "Unique db-pool-0/data0/storage db-pool-0/data1/storage",
+        )],
+    );
+    let volume = json!({"persistentVolumeClaim": claim("1Gi")});
+    check(
+        &json!({"replsets": [{"name": "rs0", "volumeSpec": volume}], "sharding": {"configsvrReplSet": {"volumeSpec": volume}}}),
+        "db-rs0 mongod-data=1Gi, db-cfg mongod-data=1Gi",
+        &[(
+            "sharding.configsvrReplSet.volumeSpec.persistentVolumeClaim.resources.requests.storage",
+            more,
+            "Unique db-cfg/mongod-data/storage",
+        )],
+    );
+}
+
+#[test]
+fn a_catalogues_new_entry_is_a_disk_only_once_something_names_it() {
+    let entry =
+        |name, size| json!({"name": name, "spec": {"resources": {"requests": {"storage": size}}}});
+    let both = json!([entry("main", "1Gi"), entry("spare", "9Gi")]);
+    for (log, expected) in [("main", ""), ("spare", "NewDisk")] {
+        check(
+            &json!({"data": "main", "log": log, "volumeClaimTemplates": [both[0]]}),
+            "db main=1Gi",
+            &[("volumeClaimTemplates", both.clone(), expected)],
+        );
+    }
+}
+
+#[test]
+fn to_take_back_a_size_that_never_arrived_lowers_nothing() {
+    let first = resource(&json!({"volume": {"size": "1Gi"}}));
+    let larger = edited(&first, "volume.size", &json!("5Gi"));
+    let open = family(&first, "db data=1Gi")
+        .infer(&larger, &[])
+        .expectations;
+    for (open, is_lowered) in [(&open[..], false), (&[], true)] {
+        let reverted = family(&larger, "db data=1Gi").infer(&first, open);
+        assert_eq!(reverted.expectations[0].is_lowered, is_lowered);
+    }
+}

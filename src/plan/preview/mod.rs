@@ -126,13 +126,22 @@ fn rest(
     preview.changes.extend(removals(&pruning));
     let holds = approvals(seen, input.settings, &assessed, preview)?;
     let ledger = hooks::ledger(input);
-    let due = [HookPhase::Before, HookPhase::After, HookPhase::Healthy]
-        .into_iter()
-        .flat_map(|phase| hooks::due(input, phase, &ledger));
+    let due = [
+        HookPhase::Before,
+        HookPhase::Amid,
+        HookPhase::After,
+        HookPhase::Healthy,
+    ]
+    .into_iter()
+    .flat_map(|phase| hooks::due(input, phase, &ledger));
     preview.hooks = due
         .map(|hook| Hook {
             object: hook.manifest.object.id(),
-            when: if hook.runs_first { "before" } else { "after" },
+            when: match hook.phase {
+                HookPhase::Before => "before",
+                HookPhase::Amid => "during",
+                _ => "after",
+            },
         })
         .collect();
     let waits = stages::claimed(seen, &assessed, &input.settings.manager())?

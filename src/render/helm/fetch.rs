@@ -127,17 +127,18 @@ impl Visit<'_> {
 }
 
 impl Job<'_> {
-    /// The sync's login goes only to the host of its own repository, and never from HTTPS down to HTTP.
+    /// A login goes only to the host of its own repository, and never from HTTPS down to HTTP.
     fn login_for(&self, url: &Url) -> Result<Option<[SecretString; 2]>, Finding> {
-        let own = self.renderer.helm.repo.as_deref();
-        let is_own = own
-            .and_then(|repo| Url::parse(repo).ok())
-            .is_some_and(|own| {
-                (own.authority() == url.authority() || login_key(&own) == login_key(url))
-                    && (url.scheme() != "http" || own.scheme() == "http")
-            });
-        let login = self.renderer.login.as_ref().filter(|_| is_own);
-        login
+        let is_for_it = |own: &Url| {
+            (own.authority() == url.authority() || login_key(own) == login_key(url))
+                && (url.scheme() != "http" || own.scheme() == "http")
+        };
+        let logins = self.renderer.logins.iter();
+        let logins = logins.filter_map(|(repo, login)| Some((Url::parse(repo).ok()?, login)));
+        let fitting = logins.filter(|(own, _)| is_for_it(own));
+        fitting
+            .min_by_key(|(own, _)| own != url)
+            .map(|(_, login)| login)
             .map(|[username, password]| Ok([username.read()?, password.read()?]))
             .transpose()
     }

@@ -4,48 +4,58 @@ mod dependencies;
 mod fetch;
 mod range;
 mod revision;
+mod values;
 mod version;
 mod window;
 
 use std::{
     cell::Cell,
-    fs,
     path::{Path, PathBuf},
 };
 
-use serde_json::json;
-
-use self::fetch::Remote;
+use self::{fetch::Remote, values::Values};
 use super::{
     job::Job,
     release::{Pass, Source},
     renderer::Rendered,
     stage::{Stage, write},
-    yaml,
 };
 use crate::model::{Helm, Resolution, digest, prelude::*};
+
+pub use values::is_typed_by_helm;
 
 const HOME_OF_VALUES: &str = "helm.values, or in a file of helm.valuesFiles or --helm-values-files";
 
 impl Job<'_> {
-    /// The values files of the sync's own chart.
+    /// The values files of all the charts that have settings.
     pub(super) fn values_files(&self) -> Vec<PathBuf> {
-        let files = self.renderer.helm.values_files.iter().flatten();
+        let charts = self.renderer.all_charts();
+        charts
+            .flat_map(|chart| self.values_files_of(chart))
+            .collect()
+    }
+
+    fn values_files_of(&self, settings: &Helm) -> Vec<PathBuf> {
+        let files = settings.values_files.iter().flatten();
         files.map(|path| self.input.start().join(path)).collect()
     }
 
-    /// Renders the chart in a folder, or else the one that the settings name. Those are for the chart at the
-    /// sync's path; one further down is released under its folder's name, with its own values.
-    pub(super) fn helm(&self, folder: Option<&Path>) -> Result<Rendered, Vec<Finding>> {
+    /// Renders the chart in a folder, or else the one that the settings name. Without settings, it has its own values.
+    pub(super) fn helm(
+        &self,
+        folder: Option<&Path>,
+        given: Option<&Helm>,
+    ) -> Result<Rendered, Vec<Finding>> {
         let (renderer, none) = (self.renderer, Helm::default());
-        let inner =
-            folder.filter(|path| *path != self.input.start() || renderer.helm.chart.is_some());
-        let (settings, files, home_of_values) = match inner {
-            Some(_) => (&none, Vec::new(), "the chart's values.yaml"),
-            None => (&renderer.helm, self.values_files(), HOME_OF_VALUES),
+        let settings = given.unwrap_or(&none);
+        let home_of_values = given.map_or("the chart's values.yaml", |_| HOME_OF_VALUES);
+        let own_name = if std::ptr::eq(settings, &raw const renderer.helm) {
+            None
+        } else {
+            let folder_name = folder.and_then(|folder| folder.file_name()?.to_str());
+            folder_name.or(settings.chart.as_deref())
         };
-        let name = inner.and_then(|folder| folder.file_name()?.to_str());
-        let name = name.or(settings.release_name.as_deref());
+        let name = settings.release_name.as_deref().or(own_name);
         let name = name.unwrap_or(&renderer.sync.name);
         let origin = Origin::file(&match folder {
             Some(folder) => self.input.name_of(&folder.join("Chart.yaml")),
@@ -61,8 +71,8 @@ impl Job<'_> {
             Some(metadata) => metadata.map_err(fault)?["version"].text().to_owned(),
             None => wanted[0].version.clone(),
         };
-        let values = self.stage_values(&mut stage, &files, settings);
-        let values = values.map_err(fault)?;
+        let values = self.stage_values(&mut stage, settings).map_err(fault)?;
+        let has_crds = settings.skip_crds != Some(true);
         let staged_revision = Cell::new(None);
         let build = |pass: Pass| {
             if staged_revision.get() != Some(pass.revision) {
@@ -72,16 +82,28 @@ impl Job<'_> {
                 }
                 staged_revision.set(Some(pass.revision));
             }
-            self.template(&stage, name, &chart, &values, pass)
-                .map_err(|problem| self.blame_values(problem, &files, &values))
+            let output = self.template(&stage, name, &chart, &values, has_crds, pass);
+            let output = output.map_err(|problem| self.blame_values(problem, &values))?;
+            let mut steps = settings.post_renderers.iter().flatten();
+            steps.try_fold(output, |output, step| self.post_render(output, step))
         };
         let sources: Vec<_> = (wanted.iter())
             .map(|remote| [&remote.repo, &remote.name, &remote.version])
             .collect();
-        let (names, inline) = (&settings.values_files, &settings.values);
+        let input = digest(&(
+            stage.digest(),
+            sources,
+            &settings.values_files,
+            &values.inline,
+        ));
+        let steps = settings.post_renderers.iter().flatten().map(digest);
+        let parts = steps
+            .chain(values.taken.clone())
+            .chain((!has_crds).then(String::new));
         self.release(&Source {
             name,
-            input: digest(&(stage.digest(), sources, names, inline)),
+            input: parts.fold(input, |input, part| digest(&(input, part))),
+            hooks: settings.hooks.or(renderer.helm.hooks),
             origin: &origin,
             version: &version,
             stage: stage.root(),
@@ -125,60 +147,13 @@ impl Job<'_> {
         Ok(charts)
     }
 
-    /// The files to give to Helm, in order.
-    fn stage_values(
-        &self,
-        stage: &mut Stage,
-        files: &[PathBuf],
-        settings: &Helm,
-    ) -> Result<Vec<PathBuf>, Finding> {
-        let mut staged = Vec::new();
-        for file in files {
-            let name = self.input.name_of(file);
-            let copy = stage.root().join("values").join(name.replace('/', "_"));
-            stage.copy(file, &copy)?;
-            // Helm takes a byte order mark for part of the first key.
-            let read = self.input.read(&copy, false);
-            write(
-                &copy,
-                read.map_err(|finding| {
-                    Finding {
-                        origin: None,
-                        ..finding
-                    }
-                    .at(Origin::file(&name))
-                })?
-                .text,
-            )?;
-            staged.push(copy);
-        }
-        let inline = stage.root().join("values/inline");
-        write(
-            &inline,
-            json!(settings.values.clone().unwrap_or_default()).to_string(),
-        )?;
-        staged.push(inline);
-        Ok(staged)
-    }
-
-    /// Where Helm cannot parse a values file, it names the copy, and seldom the cause.
-    fn blame_values(&self, problem: Finding, files: &[PathBuf], copies: &[PathBuf]) -> Finding {
-        let fault = |(file, copy): (&PathBuf, &PathBuf)| {
-            yaml::generated(&self.input.name_of(file), &fs::read_to_string(copy).ok()?).err()
-        };
-        if problem.reason == Reason::InvalidYaml {
-            files.iter().zip(copies).find_map(fault).unwrap_or(problem)
-        } else {
-            problem
-        }
-    }
-
     fn template(
         &self,
         stage: &Stage,
         name: &str,
         chart: &Path,
-        values: &[PathBuf],
+        values: &Values,
+        has_crds: bool,
         pass: Pass,
     ) -> Result<String, Finding> {
         let home = self.home()?;
@@ -186,7 +161,7 @@ impl Job<'_> {
             let mut helm = self.helm_program(home.path())?;
             helm.command.args([
                 "template",
-                "--include-crds",
+                &format!("--include-crds={has_crds}"),
                 &format!("--is-upgrade={}", pass.is_upgrade),
                 &format!("--namespace={}", self.renderer.namespace),
             ]);
@@ -195,7 +170,7 @@ impl Job<'_> {
                 helm.command.arg("--skip-schema-validation");
             }
             helm.command
-                .args(values.iter().flat_map(|path| [Path::new("--values"), path]))
+                .args(&values.flags)
                 .args(more)
                 .args(["--", name])
                 .arg(chart);

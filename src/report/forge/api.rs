@@ -1,6 +1,6 @@
 //! Speaks to one forge: signs in, keeps to its limits, and reads its answers.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, header::HeaderMap};
 use secrecy::{ExposeSecret, SecretString};
@@ -27,6 +27,7 @@ pub struct Api {
     /// The repository in the API, as the contract knows it.
     base: String,
     access: Access,
+    purpose: &'static str,
     /// It is made anew after a failure, so that a new CA is picked up and a renamed repository looked for again.
     route: Option<Route>,
 }
@@ -69,11 +70,17 @@ impl From<Finding> for Failure {
 }
 
 impl Api {
-    pub fn new(contract: Box<dyn Contract>, base: String, access: Access) -> Self {
+    pub fn new(
+        contract: Box<dyn Contract>,
+        base: String,
+        access: Access,
+        purpose: &'static str,
+    ) -> Self {
         Self {
             contract,
             base,
             access,
+            purpose,
             route: None,
         }
     }
@@ -106,30 +113,40 @@ impl Api {
         Ok(self.contract.newest(&all))
     }
 
-    pub async fn post(&mut self, sha: &str, status: &Status) -> Result<(), Failure> {
+    pub async fn post(&mut self, sha: &str, status: &Status) -> Result<Value, Failure> {
         let mut route = self.take_route()?;
         let request = self.contract.post(&route.client, sha, status);
-        self.send(&mut route, request).await?;
+        let answer = self.send(&mut route, request).await?;
         self.route = Some(route);
-        Ok(())
+        Ok(answer)
+    }
+
+    /// Any other request, for a path in the repository.
+    pub async fn call(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, Finding> {
+        let mut route = self.take_route()?;
+        let request = route
+            .client
+            .request(method, format!("{}/{path}", self.base));
+        let answer = self.send(
+            &mut route,
+            body.into_iter().fold(request, RequestBuilder::json),
+        );
+        let answer = answer.await.map_err(|failure| failure.problem)?;
+        self.route = Some(route);
+        Ok(answer)
     }
 
     fn take_route(&mut self) -> Result<Route, Finding> {
         if let Some(route) = self.route.take() {
             return Ok(route);
         }
-        // The client's own way with a redirect would turn a POST into a GET, which succeeds.
-        let client = Client::builder()
-            .user_agent("repot")
-            .timeout(Duration::from_secs(10))
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_backend_preconfigured(self.access.tls()?)
-            .build()
-            .map_err(|error| {
-                Reason::LocalFailure.finding(format!("cannot set up HTTPS: {}", root_cause(&error)))
-            })?;
         Ok(Route {
-            client,
+            client: self.access.async_client()?,
             base: self.base.clone(),
         })
     }
@@ -147,7 +164,7 @@ impl Api {
         let site = parts.take(3).collect::<Vec<_>>().join("/");
         Failure {
             problem: Reason::StatusNotPosted
-                .finding(format!("cannot post the commit status to {site}: {cause}")),
+                .finding(format!("cannot {} to {site}: {cause}", self.purpose)),
             kind,
         }
     }
@@ -173,8 +190,8 @@ impl Api {
         let authorized = self.contract.authorize(request, &login);
         let request = authorized.build().map_err(|_| {
             Reason::InvalidCredential.finding(format!(
-                "cannot post the commit status: {} is not a valid token",
-                login.origin
+                "cannot {}: {} is not a valid token",
+                self.purpose, login.origin
             ))
         })?;
         let tail = request.url().as_str().trim_start_matches(&self.base);

@@ -10,6 +10,7 @@ mod gitlab;
 mod limits;
 mod place;
 mod poster;
+mod pulls;
 
 use std::{sync::Arc, time::Duration};
 
@@ -29,6 +30,7 @@ use crate::{
 
 pub use contract::Provider;
 pub use poster::Backlog;
+pub use pulls::{Pull, Pulls};
 
 pub struct Settings<'a> {
     pub provider: Provider,
@@ -39,6 +41,40 @@ pub struct Settings<'a> {
     /// What the status links to.
     pub target_url: Option<Url>,
     pub access: Access,
+}
+
+impl Settings<'_> {
+    /// `purpose` is what its errors say cannot be done.
+    fn api(self, purpose: &'static str) -> Result<Api, Finding> {
+        if self
+            .api_url
+            .as_ref()
+            .is_some_and(|url| url.authority().contains('@'))
+        {
+            let cause = "the forge's API URL holds credentials";
+            let remedy = "move them to REPOT_COMMIT_STATUS_TOKEN, or to the Secret of commitStatus";
+            return Err(Reason::InvalidSettings.finding(cause).remedy(remedy));
+        }
+        let base = place::locate(self.provider, self.repository, self.api_url.as_ref())?;
+        (self.access.admit)(&base)?;
+        let subject = Subject {
+            base: base.to_string(),
+            context: self.context,
+            target_url: self.target_url.map(Url::into),
+        };
+        let page = place::site(self.repository);
+        let contract: Box<dyn Contract> = match self.provider {
+            Provider::Github => Box::new(github::Github(subject)),
+            Provider::Gitlab => Box::new(gitlab::Gitlab::new(subject, self.reference)),
+            Provider::Gitea | Provider::Forgejo => Box::new(gitea::Gitea(subject)),
+            Provider::BitbucketCloud => Box::new(bitbucket::Bitbucket::new(true, subject, page)),
+            Provider::BitbucketDataCenter => {
+                Box::new(bitbucket::Bitbucket::new(false, subject, page))
+            }
+            Provider::AzureDevops => Box::new(azure::Azure(subject)),
+        };
+        Ok(Api::new(contract, base.into(), self.access, purpose))
+    }
 }
 
 pub struct Forge {
@@ -52,39 +88,8 @@ pub struct Forge {
 impl Forge {
     /// The forge's own troubles go to `events`.
     pub fn start(settings: Settings, events: Sink) -> Result<Arc<Self>, Finding> {
-        if settings
-            .api_url
-            .as_ref()
-            .is_some_and(|url| url.authority().contains('@'))
-        {
-            let cause = "the forge's API URL holds credentials";
-            let remedy = "move them to REPOT_COMMIT_STATUS_TOKEN, or to the Secret of commitStatus";
-            return Err(Reason::InvalidSettings.finding(cause).remedy(remedy));
-        }
-        let base = place::locate(
-            settings.provider,
-            settings.repository,
-            settings.api_url.as_ref(),
-        )?;
-        (settings.access.admit)(&base)?;
-        let subject = Subject {
-            base: base.to_string(),
-            context: settings.context,
-            target_url: settings.target_url.map(Url::into),
-        };
-        let page = place::site(settings.repository);
-        let contract: Box<dyn Contract> = match settings.provider {
-            Provider::Github => Box::new(github::Github(subject)),
-            Provider::Gitlab => Box::new(gitlab::Gitlab::new(subject, settings.reference)),
-            Provider::Gitea | Provider::Forgejo => Box::new(gitea::Gitea(subject)),
-            Provider::BitbucketCloud => Box::new(bitbucket::Bitbucket::new(true, subject, page)),
-            Provider::BitbucketDataCenter => {
-                Box::new(bitbucket::Bitbucket::new(false, subject, page))
-            }
-            Provider::AzureDevops => Box::new(azure::Azure(subject)),
-        };
         Ok(Arc::new(Self {
-            poster: Poster::start(Api::new(contract, base.into(), settings.access), events),
+            poster: Poster::start(settings.api("post the commit status")?, events),
             newest: Mutex::default(),
             gate: Mutex::default(),
         }))

@@ -129,7 +129,7 @@ fn goal(
 }
 
 /// The class that the server gives a claim which names none.
-fn default_class(seen: &Observed, wanted: &Claim) -> Reading<Option<String>> {
+pub fn default_class(seen: &Observed, wanted: &Claim) -> Reading<Option<String>> {
     let name = format!("{:.200}-as-new", wanted.name()).replace(".-", "-");
     let trial = wanted.edit(|body| body["metadata"]["name"] = name.into());
     let answer = seen.dry_run(Write::create(&trial, CLAIMS))?;

@@ -40,6 +40,7 @@ use crate::{
     model::{FORMER_NAME, Mover, prelude::*},
 };
 
+pub use fit::default_class;
 pub use fit::{Goal, goal_of_claim, is_misfit};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -11,11 +11,11 @@ use git2::{
 };
 use tempfile::TempDir;
 
-use super::{Remote, submodule::Modules};
+use super::{Remote, Workspace, submodule::Modules};
 use crate::model::prelude::*;
 
 /// What a file or a folder takes on disk, however small it is.
-const BLOCK: u64 = 4096;
+pub const BLOCK: u64 = 4096;
 const DEEPEST_SUBMODULE: usize = 8;
 
 pub struct Checkout {
@@ -53,12 +53,7 @@ impl Remote {
             let checked = signers.keyring()?.check(&self.open()?, commit);
             checked.map_err(Fault::Invalid)?;
         }
-        let folder = TempDir::new_in(&self.workspace.folder)
-            .and_then(|folder| Ok((fs::canonicalize(&folder)?, folder)));
-        let (root, folder) = folder.map_err(|error| self.discard(&error.to_string()))?;
         let mut checkout = Checkout {
-            _folder: folder,
-            root,
             subject: self
                 .open()?
                 .find_commit(commit)
@@ -70,14 +65,13 @@ impl Remote {
                     ))
                 })
                 .unwrap_or_default(),
-            skipped: Vec::new(),
             scope: Some(
                 scope
                     .components()
                     .filter(|part| *part != Component::CurDir)
                     .collect(),
             ),
-            room: self.workspace.limit.as_u64(),
+            ..Checkout::empty(&self.workspace)?
         };
         checkout.add(self, commit, Path::new(""), 0)?;
         Ok(checkout)
@@ -85,6 +79,22 @@ impl Remote {
 }
 
 impl Checkout {
+    pub fn empty(workspace: &Workspace) -> Result<Self, Finding> {
+        let folder = TempDir::new_in(&workspace.folder)
+            .and_then(|folder| Ok((fs::canonicalize(&folder)?, folder)));
+        let (root, folder) = folder.map_err(|error| {
+            Reason::LocalFailure.finding(format!("cannot create a folder for the files: {error}"))
+        })?;
+        Ok(Self {
+            _folder: folder,
+            root,
+            subject: String::new(),
+            skipped: Vec::new(),
+            room: workspace.limit.as_u64(),
+            scope: None,
+        })
+    }
+
     fn add(&mut self, remote: &Remote, commit: Oid, at: &Path, depth: usize) -> Result<(), Fault> {
         let repository = remote.open()?;
         let links = self.write(&repository, commit, at);

@@ -3,6 +3,7 @@
 mod address;
 mod checkout;
 mod known_hosts;
+mod merge;
 mod openpgp;
 mod pace;
 mod signers;
@@ -29,11 +30,11 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use self::{pace::Pace, transport::Link};
-use super::Access;
+use super::{Access, Versions, Wanted};
 use crate::model::prelude::*;
 
 pub use address::Address;
-pub use checkout::{Checkout, Fault};
+pub use checkout::{BLOCK, Checkout, Fault};
 pub use signers::Signers;
 pub use transport::register_transport;
 
@@ -46,9 +47,9 @@ const NOTABLE: Duration = Duration::from_secs(10);
 
 /// A folder of one sync's own, for its clone and its checkouts.
 pub struct Workspace {
-    folder: TempDir,
+    pub(super) folder: TempDir,
     /// The most that the clone may take, and that a checkout may.
-    limit: ByteSize,
+    pub(super) limit: ByteSize,
     /// The head that did not fit, and whether that is sure, so that it is not downloaded again and again.
     too_large: Mutex<Option<(String, bool)>>,
 }
@@ -93,7 +94,9 @@ impl Workspace {
 pub struct Remote {
     pub address: Address,
     /// A branch, a tag or a commit. The default is the remote's `HEAD`.
-    pub reference: Option<String>,
+    reference: Option<String>,
+    /// In place of a ref: the highest tag in this range.
+    pub(super) versions: Option<Versions>,
     access: Arc<Access>,
     signers: Option<Signers>,
     workspace: Arc<Workspace>,
@@ -127,6 +130,7 @@ impl Remote {
         Self {
             address,
             reference,
+            versions: None,
             access: Arc::new(access),
             signers,
             workspace,
@@ -136,15 +140,30 @@ impl Remote {
         }
     }
 
+    /// Its range or its ref.
+    pub fn wanted(&self) -> String {
+        let named = || self.reference.as_deref().unwrap_or("HEAD").to_owned();
+        self.versions
+            .as_ref()
+            .map_or_else(named, ToString::to_string)
+    }
+
     /// Whether another sync's repository and ref are this one's, which has been fetched and names `commit`.
-    pub fn is_also(&self, repo: &str, reference: Option<&str>, commit: &str) -> bool {
+    pub fn is_also(&self, other: Wanted, commit: &str) -> bool {
+        let Wanted {
+            repo,
+            reference,
+            semver,
+        } = other;
         // Only a sync that may have a local path has another's looked up on this machine.
         let address = match self.address {
             Address::Local(_) => Some(repo.parse()),
             _ => Address::remote(repo),
         };
         let (other, names) = (reference.unwrap_or("HEAD"), self.names.lock());
-        let is_same_ref = if names.is_empty() {
+        let is_same_ref = if semver.is_some() || self.versions.is_some() {
+            semver == Some(&self.wanted())
+        } else if names.is_empty() {
             is_hash(other) && commit.starts_with(&other.to_lowercase())
         } else {
             full_names(other).iter().any(|name| names.contains(name))
@@ -209,7 +228,16 @@ impl Remote {
         pace.start_listing();
         let (heads, default) = self.list(&mut link)?;
 
-        let wanted = self.reference.as_deref().unwrap_or("HEAD");
+        let tags = heads
+            .iter()
+            .filter_map(|(name, _)| name.strip_prefix("refs/tags/"));
+        let wanted = &*match &self.versions {
+            Some(versions) => {
+                let unpeeled = tags.filter(|tag| !tag.ends_with("^{}"));
+                format!("refs/tags/{}", versions.newest(unpeeled, &self.address)?)
+            }
+            None => self.wanted(),
+        };
         let names = full_names(wanted);
 
         let matching = heads.iter().filter(|(name, _)| names.contains(name));

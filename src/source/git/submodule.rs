@@ -104,6 +104,7 @@ impl Remote {
         };
         Ok(Self {
             reference: Some(commit.to_string()),
+            versions: None,
             address,
             access,
             signers: None,

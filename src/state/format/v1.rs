@@ -245,10 +245,11 @@ records! {
         "patterns" => patterns: BTreeMap<String, Vec<String>>,
         "proofs" => proofs: BTreeSet<String>,
     };
-    Hook {
+    StoredHook {
         "key" => key: String,
         "runsFirst" => runs_first: bool,
         "awaitsHealth" => awaits_health: bool | "is_false",
+        "phase" => phase: Option<HookPhase> | "Option::is_none",
         "manifest" => manifest: Manifest,
     };
 
@@ -264,6 +265,7 @@ records! {
         "approvals" => approvals: Vec<String> | "Vec::is_empty",
     };
     Timeline {
+        "revision" => revision: Option<String> | "Option::is_none",
         "workloads" => workloads: Vec<String>,
         "steps" => steps: Vec<StepRecord>,
         "samples" => samples: Vec<Sample>,
@@ -327,7 +329,45 @@ choices! {
         "failed" => Failed(why: String),
     };
     Revision { "commit" => Commit(id: String), "content" => Content(id: String), };
-    HookState { "Cleared" => Cleared, "Started" => Started, "Done" => Done, };
-    HookPhase { "Before" => Before, "After" => After, "Healthy" => Healthy, };
+    HookState { "Cleared" => Cleared, "Started" => Started, "Done" => Done, "Failed" => Failed, };
+    HookPhase { "Before" => Before, "Amid" => Amid, "After" => After, "Healthy" => Healthy, "Failed" => Failed, };
     NoticeKind { "Refused" => Refused, "Blocked" => Blocked, "Migrating" => Migrating, "Held" => Held, };
+}
+
+/// The two flags tell three of the phases, and `phase` any other.
+struct StoredHook {
+    key: String,
+    runs_first: bool,
+    awaits_health: bool,
+    phase: Option<HookPhase>,
+    manifest: Manifest,
+}
+
+impl Serialize for Hook {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let stored = StoredHook {
+            key: self.key.clone(),
+            runs_first: self.phase == HookPhase::Before,
+            awaits_health: self.phase == HookPhase::Healthy,
+            phase: matches!(self.phase, HookPhase::Amid | HookPhase::Failed).then_some(self.phase),
+            manifest: self.manifest.clone(),
+        };
+        stored.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Hook {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let stored = StoredHook::deserialize(source)?;
+        let flagged = match (stored.runs_first, stored.awaits_health) {
+            (true, _) => HookPhase::Before,
+            (false, false) => HookPhase::After,
+            (false, true) => HookPhase::Healthy,
+        };
+        Ok(Self {
+            key: stored.key,
+            phase: stored.phase.unwrap_or(flagged),
+            manifest: stored.manifest,
+        })
+    }
 }

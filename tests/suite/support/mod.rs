@@ -13,6 +13,7 @@ mod planned;
 mod project;
 pub mod redis;
 mod repot;
+mod server;
 pub mod tools;
 pub mod volumes;
 
@@ -23,6 +24,7 @@ pub use project::Project;
 use redis::Redis;
 pub use repot::{Output, Repot, Running};
 use serde_json::{Value, json};
+pub use server::Server;
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const SETS: &str = "apps/v1/statefulsets";

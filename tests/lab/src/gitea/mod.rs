@@ -177,6 +177,15 @@ impl Gitea {
             .start(|| self.call(Method::GET, "user", None).map(drop))
     }
 
+    /// A request to its API, such as `POST orgs`. A body of `null` is left out.
+    #[track_caller]
+    pub fn api(&self, line: &str, body: &Value) -> Value {
+        let (method, path) = line.split_once(' ').expect("a method and a path");
+        let method = method.parse().expect("a method");
+        let answer = self.call(method, path, Some(body).filter(|body| !body.is_null()));
+        answer.expect("Gitea takes the request")
+    }
+
     fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
         let url = format!("{}/api/v1/{path}", self.url);
         let mut request = self.client.request(method, &url).bearer_auth(&self.token);

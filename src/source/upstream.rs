@@ -1,0 +1,122 @@
+//! What a sync follows: a Git repository, an artifact in a registry, or nothing but its charts.
+
+use std::{path::Path, sync::Arc};
+
+use super::{
+    Access, Versions,
+    git::{Checkout, Fault, Remote, Signers, Workspace},
+    oci::{self, Artifact},
+};
+use crate::model::prelude::*;
+
+#[derive(Clone)]
+pub enum Upstream {
+    Git(Remote),
+    Registry(Artifact),
+    Nothing(Arc<Workspace>),
+}
+
+/// An upstream as a user writes it.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    /// It is empty for none.
+    pub repo: &'a str,
+    pub reference: Option<&'a str>,
+    pub semver: Option<&'a str>,
+}
+
+impl Wanted<'_> {
+    pub fn is_git(self) -> bool {
+        !self.repo.is_empty() && !self.repo.starts_with(oci::SCHEME)
+    }
+}
+
+impl Upstream {
+    pub fn new(
+        wanted: Wanted,
+        access: Access,
+        signers: Option<Signers>,
+        workspace: Arc<Workspace>,
+    ) -> Result<Self, Finding> {
+        let invalid = |cause: &str| Err(Reason::InvalidSettings.finding(cause));
+        let versions = wanted.semver.map(Versions::parse).transpose()?;
+        let reference = wanted.reference.map(str::to_owned);
+        if versions.is_some() && reference.is_some() {
+            return invalid("it has both a ref and a range of versions; keep one");
+        }
+        if wanted.is_git() {
+            let mut remote =
+                Remote::new(wanted.repo.parse()?, reference, access, signers, workspace);
+            remote.versions = versions;
+            return Ok(Self::Git(remote));
+        }
+        if signers.is_some() {
+            return invalid(
+                "repot verifies only the signatures of Git commits; pin an artifact by its digest",
+            );
+        }
+        if wanted.repo.is_empty() {
+            return Ok(Self::Nothing(workspace));
+        }
+        Artifact::new(wanted.repo, reference, versions, access, workspace).map(Self::Registry)
+    }
+
+    /// The host and port that a fetch waits for.
+    pub fn server(&self) -> String {
+        let url = match self {
+            Self::Git(remote) => remote.address.url(),
+            Self::Registry(artifact) => Some(artifact.url()),
+            Self::Nothing(_) => None,
+        };
+        url.map(|url| url.authority().to_owned())
+            .unwrap_or_default()
+    }
+
+    /// Its address and its ref.
+    pub fn place(&self) -> (String, String) {
+        match self {
+            Self::Git(remote) => (remote.address.to_string(), remote.wanted()),
+            Self::Registry(artifact) => (artifact.to_string(), artifact.wanted()),
+            Self::Nothing(_) => Default::default(),
+        }
+    }
+
+    /// The revision that it names now. Charts alone have none before they are rendered. It blocks.
+    pub fn fetch(&self) -> Result<Option<Revision>, Finding> {
+        Ok(match self {
+            Self::Git(remote) => Some(Revision::Commit(remote.fetch()?.to_string())),
+            Self::Registry(artifact) => Some(Revision::Content(artifact.fetch()?)),
+            Self::Nothing(_) => None,
+        })
+    }
+
+    /// The files of a revision that `fetch` has given, of which those in `scope` are needed. It blocks.
+    pub fn checkout(&self, revision: Option<&Revision>, scope: &Path) -> Result<Checkout, Fault> {
+        let id = revision.map(Revision::id).unwrap_or_default();
+        match self {
+            Self::Git(remote) => remote.checkout(id.parse().expect("a fetch gives a hash"), scope),
+            Self::Registry(artifact) => artifact.checkout(id),
+            Self::Nothing(workspace) => Ok(Checkout::empty(workspace)?),
+        }
+    }
+
+    /// Whether `new` may follow `old`. Only Git has a history that can be rewritten.
+    pub async fn continues(&self, new: &Revision, old: &Revision) -> bool {
+        match self {
+            Self::Git(remote) => remote.descends(new, old).await,
+            Self::Registry(_) | Self::Nothing(_) => true,
+        }
+    }
+
+    /// Whether another sync follows the same as this one, which has been fetched and is at `revision`.
+    pub fn is_also(&self, other: Wanted, revision: &Revision) -> bool {
+        match self {
+            Self::Git(remote) => other.is_git() && remote.is_also(other, revision.id()),
+            Self::Registry(artifact) => {
+                other.repo.trim_end_matches('/') == artifact.to_string()
+                    && other.semver.or(other.reference).unwrap_or(oci::LATEST) == artifact.wanted()
+            }
+            Self::Nothing(_) => false,
+        }
+    }
+}
