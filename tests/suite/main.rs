@@ -29,6 +29,7 @@ mod guarded_rolls;
 mod guarded_traffic;
 mod health;
 mod hooks;
+mod image;
 mod in_use;
 mod inference;
 mod intent;

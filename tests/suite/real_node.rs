@@ -10,7 +10,7 @@ use crate::support::{Site, redis::Redis};
 const PODS: [&str; 3] = ["redis-0", "redis-1", "redis-2"];
 const KEYS_PER_POD: usize = 100;
 /// The pods do not replicate. Each holds its own name under this key, so a reply tells its source.
-const NAME_KEY: &str = "name";
+pub const NAME_KEY: &str = "name";
 
 #[test]
 #[ignore = "needs root and containerd: see docs/real-node.md"]
@@ -19,14 +19,7 @@ fn redis_keeps_every_key_and_answers_every_request_through_two_migrations() -> a
         let site = Site::on(&node.lab, "real");
         let redis = careful_redis();
         site.apply(&redis.objects());
-        for_each_key(&site, |address, key, value| {
-            redis_command(address, &["SET", key, value]).unwrap();
-        });
-        let service = text(&site.get("services", "redis")["spec"]["clusterIP"]);
-        // No promise covers the first start, which kube-proxy follows with a lag.
-        let reader = Reader::start(&service, NAME_KEY);
-        wait_for_every_pod(&reader);
-        reader.finish();
+        let service = write_keys(&site);
 
         let reader = Reader::start(&service, NAME_KEY);
         let containers = container_ids(&site);
@@ -52,16 +45,14 @@ fn redis_keeps_every_key_and_answers_every_request_through_two_migrations() -> a
         assert_eq!(tally.failed(), 0);
         assert!(tally.requests() >= 500, "too few requests to tell");
         assert!(tally.values.keys().eq(PODS));
-        for_each_key(&site, |address, key, value| {
-            assert_eq!(redis_command(address, &["GET", key]).unwrap(), value);
-        });
+        assert_keys(&site);
 
         let tally = read_from_no_pod(&site, &service);
         eprintln!("real node, with a Service that selects nothing: {tally}");
     })
 }
 
-fn careful_redis() -> Redis {
+pub fn careful_redis() -> Redis {
     // Without snapshots, only the append-only file can bring a key back.
     let command = [
         "redis-server",
@@ -101,7 +92,7 @@ fn migrate_while_reading(what: &str, site: &Site, to: &Redis, reader: &Reader) -
 
 /// Waits until each pod has answered the reader once more.
 #[track_caller]
-fn wait_for_every_pod(reader: &Reader) {
+pub fn wait_for_every_pod(reader: &Reader) {
     let before = reader.so_far().values;
     wait_for("every pod to answer through the Service", || {
         let now = reader.so_far().values;
@@ -120,6 +111,25 @@ fn read_from_no_pod(site: &Site, service: &str) -> Tally {
         (reader.so_far().failed() >= 3).then_some(())
     });
     reader.finish()
+}
+
+/// Gives each pod its keys. Returns the Service's address, once that leads to every pod.
+pub fn write_keys(site: &Site) -> String {
+    for_each_key(site, |address, key, value| {
+        redis_command(address, &["SET", key, value]).unwrap();
+    });
+    let service = text(&site.get("services", "redis")["spec"]["clusterIP"]);
+    // No promise covers the first start, which kube-proxy follows with a lag.
+    let reader = Reader::start(&service, NAME_KEY);
+    wait_for_every_pod(&reader);
+    reader.finish();
+    service
+}
+
+pub fn assert_keys(site: &Site) {
+    for_each_key(site, |address, key, value| {
+        assert_eq!(redis_command(address, &["GET", key]).unwrap(), value);
+    });
 }
 
 /// Calls `visit` with the present address of a pod, and a key and value that belong there.

@@ -1,4 +1,4 @@
-//! Programs out of the system's own package archive, unpacked without root.
+//! Programs and whole systems out of Debian's packages.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -39,6 +39,15 @@ pub(super) fn unpack_system(packages: &[&str], prefix: &Path) -> Result<()> {
     apt.get(&[nothing_installed, WITH_DEPENDENCIES, packages].concat())?;
     fs::create_dir(prefix)?;
     Ok(fs::rename(apt.extract()?, prefix.join("root"))?)
+}
+
+/// Installs a minimal system into `prefix/root`. Unlike the others, it needs root.
+pub(super) fn bootstrap(release: &str, prefix: &Path) -> Result<()> {
+    // debootstrap mounts `/proc` and `/sys` there, and would leave them if it were killed.
+    run(Command::new("unshare")
+        .args(["--mount", "debootstrap", "--variant=minbase", release])
+        .arg(prefix.join("root")))?;
+    Ok(fs::remove_dir_all(prefix.join("root/var/cache/apt"))?)
 }
 
 /// An apt that keeps its lists and downloads in a folder of its own.

@@ -108,7 +108,9 @@ pub(super) fn release(package: Package, version: &str, bin: &Path) -> Result<()>
             )?;
             Ok(fs::set_permissions(file, Permissions::from_mode(0o755))?)
         }
-        Package::Patroni => bail!("it comes only from Debian's archive, and there is no apt-get"),
+        Package::Debian | Package::Patroni => {
+            bail!("it comes only from Debian's archive, and there is no apt-get")
+        }
         Package::Age
         | Package::Chromium
         | Package::Coredns

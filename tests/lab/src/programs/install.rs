@@ -18,6 +18,7 @@ pub(super) enum Package {
     Age,
     Chromium,
     Coredns,
+    Debian,
     Etcd,
     Gitea,
     Gnupg,
@@ -74,6 +75,7 @@ impl Package {
                 (Self::Chromium, Some(_)) => {
                     debian::unpack(&["chromium-headless-shell"], true, prefix)
                 }
+                (Self::Debian, _) => debian::bootstrap(version, prefix),
                 (Self::Patroni, Some(_)) => {
                     // Patroni depends on the client of any one store, so Kubernetes' is named.
                     let server = format!("postgresql-{version}");
@@ -105,6 +107,7 @@ impl Package {
             Self::Age => "age",
             Self::Chromium => "chromium",
             Self::Coredns => "coredns",
+            Self::Debian => "debian",
             Self::Patroni => "patroni-postgresql",
             Self::Jq => "jq",
             Self::Kustomize => "kustomize",
@@ -130,7 +133,7 @@ impl Package {
             Self::Kustomize => &["kustomize"],
             Self::Sops => &["go-sops"],
             // Prometheus is there without promtool.
-            Self::Chromium | Self::Patroni | Self::Prometheus => &[],
+            Self::Chromium | Self::Debian | Self::Patroni | Self::Prometheus => &[],
             Self::Redis => &["redis-server"],
             Self::Rsync => &["rsync"],
         }

@@ -16,6 +16,7 @@ const KUBERNETES: &str = "1.34.3";
 const ACTIONLINT: &str = "1.7.12";
 const AGE: &str = "1.3.1";
 const COREDNS: &str = "1.8.4";
+const DEBIAN: &str = "bookworm";
 const ETCD: &str = "3.4.16";
 const GITEA: &str = "1.25.5";
 const GNUPG: &str = "2.5.18";
@@ -70,15 +71,17 @@ pub fn helm_program() -> Result<PathBuf> {
 
 /// Installs Helm, Kustomize and SOPS if need be, and gives a `PATH` that has them and git.
 pub fn renderers_path() -> Result<std::ffi::OsString> {
-    let programs = [
+    let (renderers, git) = (renderers()?, git()?);
+    let programs = renderers.iter().chain([&git]);
+    Ok(env::join_paths(programs.filter_map(|it| it.parent()))?)
+}
+
+pub(crate) fn renderers() -> Result<[PathBuf; 3]> {
+    Ok([
         helm_program()?,
         find("kustomize", Package::Kustomize, KUSTOMIZE)?,
         find("sops", Package::Sops, SOPS)?,
-        git()?,
-    ];
-    Ok(env::join_paths(
-        programs.iter().filter_map(|it| it.parent()),
-    )?)
+    ])
 }
 
 /// A new age key as `age-keygen` writes it, and its recipient.
@@ -151,6 +154,11 @@ pub(crate) fn etcdctl() -> Result<PathBuf> {
 /// A root file system with Patroni, Postgres and all that they need.
 pub(crate) fn patroni_system() -> Result<PathBuf> {
     Ok(Package::Patroni.install(POSTGRESQL)?.with_file_name("root"))
+}
+
+/// The root file system of a minimal Debian, in which apt works. It takes root to install.
+pub(crate) fn debian_system() -> Result<PathBuf> {
+    Ok(Package::Debian.install(DEBIAN)?.with_file_name("root"))
 }
 
 fn find(name: &str, package: Package, version: &str) -> Result<PathBuf> {

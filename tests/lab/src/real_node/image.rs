@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 
+use super::dockerfile;
 use crate::process::{Folder, run};
 use crate::programs::{self, on_path};
 
@@ -21,6 +22,8 @@ const BALLAST: [&str; 5] = ["libLLVM*", "libz3*", "bitcode", "./usr/share/doc", 
 pub enum Image {
     /// A static `busybox`. Every node has it, as its sandbox image.
     Busybox,
+    /// What `deploy/Dockerfile` builds, around the `repot` at this path. It needs buildah.
+    Dockerfile(&'static str),
     /// `etcd` and `etcdctl`. Like etcd's own image, it has no shell.
     Etcd,
     /// Debian's Patroni and Postgres, `busybox`, and the user `postgres` as 101:103.
@@ -31,8 +34,13 @@ pub enum Image {
     Repot(&'static str),
 }
 
+pub(super) enum Contents {
+    Archive(PathBuf),
+    Files(Files),
+}
+
 /// The files on this machine that an image is made of.
-pub(super) struct Contents {
+pub(super) struct Files {
     image: Image,
     programs: Vec<PathBuf>,
     system: Option<PathBuf>,
@@ -42,6 +50,7 @@ impl Image {
     pub fn name(self) -> &'static str {
         match self {
             Self::Busybox => "lab.test/busybox:local",
+            Self::Dockerfile(_) => "lab.test/repot:built",
             Self::Etcd => "lab.test/etcd:local",
             Self::Patroni => "lab.test/patroni:local",
             Self::Redis => "lab.test/redis:local",
@@ -53,6 +62,9 @@ impl Image {
     pub(super) fn contents(self) -> Result<Contents> {
         let programs = match self {
             Self::Busybox | Self::Patroni => Vec::new(),
+            Self::Dockerfile(program) => {
+                return dockerfile::archive(program).map(Contents::Archive);
+            }
             Self::Etcd => vec![programs::etcd()?, programs::etcdctl()?],
             Self::Redis => vec![
                 programs::redis("redis-server")?,
@@ -61,11 +73,11 @@ impl Image {
             Self::Repot(program) => vec![program.into(), programs::rsync_program()?],
         };
         let system = (self == Self::Patroni).then(programs::patroni_system);
-        Ok(Contents {
+        Ok(Contents::Files(Files {
             image: self,
             programs,
             system: system.transpose()?,
-        })
+        }))
     }
 }
 
@@ -73,12 +85,20 @@ impl Contents {
     /// Hands the image to the containerd that is running.
     pub fn import(&self) -> Result<()> {
         let folder = Folder::create()?;
-        self.write_layer(&folder)?;
-        self.write_archive(&folder)?;
-        let arguments = ["-n", "k8s.io", "images", "import", "image.tar"];
-        run(folder.command("ctr").args(arguments)).map(drop)
+        let archive = match self {
+            Self::Archive(archive) => archive,
+            Self::Files(files) => {
+                files.write_layer(&folder)?;
+                files.write_archive(&folder)?;
+                Path::new("image.tar")
+            }
+        };
+        let arguments = ["-n", "k8s.io", "images", "import"];
+        run(folder.command("ctr").args(arguments).arg(archive)).map(drop)
     }
+}
 
+impl Files {
     fn write_layer(&self, folder: &Folder) -> Result<()> {
         let root = folder.path().join("root");
         for program in &self.programs {

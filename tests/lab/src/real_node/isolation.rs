@@ -3,7 +3,7 @@
 //! Nothing is cleaned up, because nothing is made outside them. When their first process ends,
 //! the kernel kills the others, and the mounts, files and network go with them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, thread};
 
@@ -20,15 +20,29 @@ pub(super) fn is_inside() -> bool {
     Path::new(MARK).exists()
 }
 
-pub(super) fn repeat_test_inside() -> Result<()> {
+/// Runs its arguments as the first process of new mount and PID namespaces.
+pub(super) fn ending_with_this_thread() -> Command {
+    let mut command = Command::new("setpriv");
+    command
+        // The death of this thread kills `unshare`, and that kills the first process inside.
+        .args(["--pdeathsig", "KILL", "unshare", "--fork", "--kill-child"])
+        .args([
+            "--mount",
+            "--pid",
+            "--propagation",
+            "private",
+            "--mount-proc",
+        ]);
+    command
+}
+
+pub(super) fn repeat_test_inside(variable: Option<(&str, PathBuf)>) -> Result<()> {
     let thread = thread::current();
     // The harness names each thread after its test.
     let test = thread.name().context("not called from a test")?;
-    let output = Command::new("setpriv")
-        // The death of this thread kills `unshare`, and that kills the first process inside.
-        .args(["--pdeathsig", "KILL", "unshare", "--fork", "--kill-child"])
-        .args(["--net", "--mount", "--pid", "--ipc", "--uts"])
-        .args(["--propagation", "private", "--mount-proc"])
+    let output = ending_with_this_thread()
+        .args(["--net", "--ipc", "--uts"])
+        .envs(variable)
         .args(["sh", "-c", include_str!("isolation.sh"), "isolation"])
         .args([MARK, BRIDGE, NODE_ADDRESS])
         .arg(env::current_exe()?)

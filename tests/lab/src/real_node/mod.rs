@@ -1,9 +1,10 @@
 //! A lab whose pods are real containers, sealed off in Linux namespaces of its own.
 
-mod api_service;
 mod client;
+mod dockerfile;
 mod image;
 mod isolation;
+mod loopback;
 mod needs;
 mod servers;
 
@@ -33,14 +34,22 @@ impl RealNode {
         // Outside this installs what is missing, which cannot be done from inside.
         let programs = Programs::find(images)?;
         if !isolation::is_inside() {
-            return isolation::repeat_test_inside();
+            return isolation::repeat_test_inside(dockerfile::variable());
         }
         let lab = Lab::start_with(Pods::Real, "")?;
-        lab.runtime.block_on(api_service::open(&lab))?;
+        lab.runtime.block_on(loopback::publish_api_server(&lab))?;
         test(&Self {
             _servers: servers::start(&lab, &programs)?,
             lab,
         });
         Ok(())
+    }
+
+    /// Puts a Service of this name before an HTTP server on loopback, and gives its URL for pods.
+    #[track_caller]
+    pub fn publish(&self, name: &str, url: &str) -> String {
+        let published = loopback::publish_http(&self.lab, name, url);
+        let url = self.lab.runtime.block_on(published);
+        url.expect("cannot publish a server")
     }
 }

@@ -1,4 +1,4 @@
-//! The `kubernetes` Service, through which pods reach an API server that listens on loopback.
+//! Services through which pods reach servers that listen on loopback.
 
 use std::fs;
 
@@ -12,17 +12,33 @@ use crate::Lab;
 use crate::api::collection;
 use crate::object::Object;
 
-/// Gives the Service an endpoint on the node, which passes connections on until the lab ends.
-pub(super) async fn open(lab: &Lab) -> Result<()> {
+/// The API server makes its own Service, but gives it no endpoint.
+pub(super) async fn publish_api_server(lab: &Lab) -> Result<()> {
     let kubeconfig: Value = serde_json::from_slice(&fs::read(lab.kubeconfig())?)?;
     let url = kubeconfig.text("/clusters/0/cluster/server");
     let server = url.strip_prefix("https://").context("no API server")?;
+    add_endpoint(lab, "kubernetes", "https", server).await
+}
+
+/// Returns the URL that stands for `url` in a pod.
+pub(super) async fn publish_http(lab: &Lab, name: &str, url: &str) -> Result<String> {
+    let server = url.strip_prefix("http://").context("it is no HTTP URL")?;
+    let ports = json!([{"name": "http", "port": 80}]);
+    let service = json!({"metadata": {"name": name}, "spec": {"ports": ports}});
+    let services = collection("services", Some("default"));
+    lab.api.create(&services, &service).await?;
+    add_endpoint(lab, name, "http", server).await?;
+    Ok(format!("http://{name}.default.svc"))
+}
+
+/// Gives a Service an endpoint on the node, which passes connections on until the lab ends.
+async fn add_endpoint(lab: &Lab, service: &str, port: &str, server: &str) -> Result<()> {
     let listener = TcpListener::bind((NODE_ADDRESS, 0)).await?;
     let slice = json!({
-        "metadata": {"name": "kubernetes", "labels": {"kubernetes.io/service-name": "kubernetes"}},
+        "metadata": {"name": service, "labels": {"kubernetes.io/service-name": service}},
         "addressType": "IPv4",
         "endpoints": [{"addresses": [NODE_ADDRESS]}],
-        "ports": [{"name": "https", "port": listener.local_addr()?.port()}],
+        "ports": [{"name": port, "port": listener.local_addr()?.port()}],
     });
     let slices = collection("discovery.k8s.io/v1/endpointslices", Some("default"));
     lab.api.create(&slices, &slice).await?;
