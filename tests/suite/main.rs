@@ -31,6 +31,7 @@ mod guarded_rolls;
 mod guarded_traffic;
 mod health;
 mod hooks;
+mod image;
 mod import;
 mod in_use;
 mod inference;
