@@ -109,12 +109,6 @@ impl Chosen {
                 self.spec.service_account_name.is_some(),
             ),
             ("dependsOn", self.spec.depends_on.is_some()),
-            ("notify", self.spec.notify.is_some()),
-            (
-                "planPullRequests",
-                (self.spec.commit_status.iter())
-                    .any(|status| status.plan_pull_requests == Some(true)),
-            ),
         ];
         let set = list(
             fields

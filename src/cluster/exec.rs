@@ -23,7 +23,7 @@ const MOST_BYTES: usize = 1 << 20;
 impl Cluster {
     pub async fn exec(&self, command: &Command) -> Result<Ran, Trouble> {
         if !self.runs_commands {
-            let output = "this plan runs no command in a pod".to_owned();
+            let output = "the page runs no command in a pod".to_owned();
             return Ok(Ran {
                 end: End::NotRun,
                 output,

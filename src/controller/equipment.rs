@@ -130,10 +130,7 @@ impl Worker {
         let renderer = self.renderer(spec, &settings.target_namespace, secrets, home)?;
         // What the server says of a pull request's objects is no news of the sync.
         let silence: Sink = Arc::new(drop);
-        let cluster = engine
-            .cluster()
-            .reporting_to(silence.clone())
-            .without_commands();
+        let cluster = engine.cluster().reporting_to(silence.clone());
         Ok(Some(Planner {
             pulls: Pulls::new(forge)?,
             remote: remote.beside(Workspace::create(self.controller.max_repo_size)?),

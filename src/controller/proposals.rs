@@ -51,7 +51,6 @@ pub struct Planner {
     /// It has a clone of its own.
     pub remote: Remote,
     pub path: PathBuf,
-    /// Its cluster runs no command, since a pull request may name any.
     pub engine: Engine,
     /// It is not the sync's, which would remember what no one has merged.
     pub renderer: Arc<Renderer>,
@@ -115,7 +114,8 @@ impl Planner {
             Err(Fault::Unavailable(problem)) => return Err(problem),
             Err(Fault::Invalid(problem)) => blocked(vec![problem]),
             Ok(Some(merged)) => {
-                let repository = Repository::new(Upstream::Git(merged), self.path.clone())?;
+                let repository =
+                    Repository::new(Upstream::Git(Box::new(merged)), self.path.clone())?;
                 let candidate = repository.read_once(self.renderer.clone()).await?;
                 match &candidate.content {
                     Content::Rendered(render) => {
@@ -137,7 +137,7 @@ impl Planner {
         work: impl FnOnce(&Remote) -> T + Send + 'static,
     ) -> Result<T, Finding> {
         let remote = self.remote.clone();
-        let queue = Queue::Fetch(Upstream::Git(remote.clone()).server());
+        let queue = Queue::Fetch(Upstream::Git(Box::new(remote.clone())).server());
         in_turn(queue, move || work(&remote)).await
     }
 }

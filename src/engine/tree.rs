@@ -59,7 +59,9 @@ impl Engine {
             }
         }
         let secrets = Mask::new(render.secrets().values().flatten());
-        objects.iter_mut().for_each(|node| node.hide(&secrets));
+        for node in &mut objects {
+            node.hide(&secrets);
+        }
         Ok(Tree {
             revision: Some(render.revision.id().to_owned()),
             objects,

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Context, Draft, fields::Loss};
 use crate::{
-    model::{Packed, prelude::*},
+    model::{Packed, PostBuild, prelude::*},
     render::{self, Input},
     source::{Credential, git::Address},
 };
@@ -65,7 +65,7 @@ impl WorkingCopy {
             .as_deref()
             .unwrap_or(&draft.id.namespace);
         let mut renderer = spec.renderer(draft.id.clone(), namespace);
-        renderer.shaping.post_build = Default::default();
+        renderer.shaping.post_build = PostBuild::default();
         renderer.shaping.creates_namespace = false;
         renderer.age_keys.clone_from(&self.age_keys);
         let input = Input::Checkout {
@@ -160,6 +160,9 @@ fn recorded(object: &Object) -> Option<Vec<Object>> {
 
 /// Finds the draft's members, adds the old tool's to the context, and keeps those out of the sync.
 pub fn follow(context: &mut Context, object: &Object, draft: &mut Draft) {
+    if draft.origin.kind == "HelmRelease" {
+        return;
+    }
     draft.members = match context.copy.and_then(|copy| copy.render(draft)) {
         Some(Ok(members)) => {
             for member in members.iter().filter(|member| is_tools(member)) {
@@ -190,7 +193,7 @@ pub fn follow(context: &mut Context, object: &Object, draft: &mut Draft) {
     for member in draft.members.clone().into_iter().flatten() {
         match member.group_kind() {
             (group @ "argoproj.io", kind) if is_tools(&member) => {
-                draft.push("exclude", json!({"group": group, "kind": kind}))
+                draft.push("exclude", json!({"group": group, "kind": kind}));
             }
             (group, _) if is_tools(&member) => draft.push("exclude", json!({"group": group})),
             _ if is_of_flux(&member) => draft.push("exclude", json!({"labels": {PART_OF: "flux"}})),

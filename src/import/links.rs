@@ -173,9 +173,10 @@ fn name(drafts: &mut [Draft]) {
             },
             name,
         ) = (&draft.origin, &draft.id.name);
-        let longer = match namespace == name {
-            true => format!("{name}-{kind}"),
-            false => format!("{namespace}-{name}"),
+        let longer = if namespace == name {
+            format!("{name}-{kind}")
+        } else {
+            format!("{namespace}-{name}")
         };
         let choices = [
             name.clone(),

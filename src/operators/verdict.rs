@@ -105,20 +105,19 @@ fn guarded(seen: &Observed, settings: &Settings, survey: &Survey, held: &str) ->
         })?;
         let first = notice.attempts.as_ref().map(|attempts| attempts.first);
         let age = seen.now()?.as_second() - first.unwrap_or_default();
+        let lags = survey.lagging.iter().any(|lag| lag.set.uid() == notice.uid);
         let wait = |cause| Ok(Next::wait(notice.object.id(), cause));
         match (notice.kind, notice.reason, strategy) {
             // It was refused under an earlier strategy.
-            (NoticeKind::Refused, Some(Reason::UpdateForbidden), Some(Strategy::Orphan)) => {
-                if survey.lagging.iter().all(|lag| lag.set.uid() != notice.uid) {
-                    return wait("its operator has yet to send its update again");
-                }
+            (NoticeKind::Refused, Some(Reason::UpdateForbidden), Some(Strategy::Orphan))
+                if !lags =>
+            {
+                return wait("its operator has yet to send its update again");
             }
-            // What the set lacks has a verdict of its own, which may be a migration.
+            (NoticeKind::Refused, Some(Reason::UpdateForbidden), Some(Strategy::Orphan)) => {}
+            // A refused deletion. What the set lacks has a verdict of its own, which may be a migration.
             (NoticeKind::Refused, Some(Reason::Disruption), _)
-                if notice.attempts.is_none()
-                    && (set.is_none()
-                        || survey.is_guarded()
-                        || survey.lagging.iter().any(|lag| lag.set.uid() == notice.uid)) => {}
+                if notice.attempts.is_none() && (set.is_none() || survey.is_guarded() || lags) => {}
             // Some operators answer a refusal by replacing the set under its pods themselves.
             (NoticeKind::Refused, ..) if age <= BRIEF.as_secs().cast_signed() => {
                 return wait("its operator may yet replace it");

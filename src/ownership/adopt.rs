@@ -151,7 +151,7 @@ fn check_variables(
         "Flux's postBuild has filled in {}, and repot would write that text over the live value",
         list(names)
     );
-    let remedy = "write the live value in Git; if the text is no variable, annotate it with kustomize.toolkit.fluxcd.io/substitute: disabled";
+    let remedy = "write the live value in Git, or give the GitSync the same postBuild; if the text is no variable, annotate it with kustomize.toolkit.fluxcd.io/substitute: disabled";
     let finding = Reason::AdoptionChanges.finding(cause).remedy(remedy);
     Err(written.blame_field(path, finding).into())
 }

@@ -69,14 +69,14 @@ impl Input {
         }
     }
 
-    /// The files, in the order of their names. `ignored` are patterns as in `.sourceignore`.
-    pub fn files(&self, ignored: &[String]) -> Vec<Result<Found, Finding>> {
+    /// The files, in the order of their names. `patterns` are patterns as in `.sourceignore`.
+    pub fn files(&self, patterns: &[String]) -> Vec<Result<Found, Finding>> {
         if matches!(self, Self::Stdin) {
             return vec![
                 read(Path::new(""), STDIN.to_owned(), Ok(io::stdin()), false).map(Found::File),
             ];
         }
-        let (start, mut ignores) = (self.start(), Ignores::of(self, ignored));
+        let (start, mut ignores) = (self.start(), Ignores::of(self, patterns));
         if let Err(problem) = self.refuse_overrides(&mut ignores) {
             return vec![Err(problem)];
         }
@@ -121,7 +121,7 @@ impl Input {
             }
             files.extend(found);
         }
-        if files.is_empty() && has_ignored && ignored.is_empty() {
+        if files.is_empty() && has_ignored && patterns.is_empty() {
             let notice = Reason::Ignored.finding(format!("{} leaves its files out", ignores::FILE));
             files.push(Ok(Found::Skipped(notice)));
         }

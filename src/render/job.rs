@@ -53,7 +53,7 @@ impl<'a> Job<'a> {
         for mut document in documents {
             match self.fill_document(&file.name, &mut document) {
                 Ok(()) => {
-                    manifest::collect(&file.name, document, &mut rendered.manifests, &mut problems)
+                    manifest::collect(&file.name, document, &mut rendered.manifests, &mut problems);
                 }
                 Err(problem) => problems.push(problem),
             }

@@ -11,7 +11,7 @@ use crate::model::prelude::*;
 
 #[derive(Clone)]
 pub enum Upstream {
-    Git(Remote),
+    Git(Box<Remote>),
     Registry(Artifact),
     Nothing(Arc<Workspace>),
 }
@@ -48,7 +48,7 @@ impl Upstream {
             let mut remote =
                 Remote::new(wanted.repo.parse()?, reference, access, signers, workspace);
             remote.versions = versions;
-            return Ok(Self::Git(remote));
+            return Ok(Self::Git(Box::new(remote)));
         }
         if signers.is_some() {
             return invalid(

@@ -25,7 +25,7 @@ pub struct Candidate {
 #[derive(Clone)]
 pub enum Home {
     /// With the path in it.
-    Repository(Box<Upstream>, PathBuf),
+    Repository(Upstream, PathBuf),
     Folder(PathBuf),
 }
 

@@ -199,7 +199,7 @@ impl Repository {
             revision,
             content,
             notices: Vec::new(),
-            home: Home::Repository(Box::new(self.upstream.clone()), self.path.clone()),
+            home: Home::Repository(self.upstream.clone(), self.path.clone()),
             questions: None,
         }
     }

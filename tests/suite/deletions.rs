@@ -118,7 +118,7 @@ fn a_person_the_owners_deletion_and_recreate_all_pass() {
             HOT,
             "/spec/volumeClaimTemplates/0/spec/resources/requests/storage",
             size,
-        )
+        );
     };
     set_size("3Gi");
     wait_for_refusal(&site, "recreate to accept that");

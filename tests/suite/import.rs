@@ -86,10 +86,12 @@ fn a_repository_of_flux_is_imported_from_its_cluster_folder_and_synced_in_order(
             Value::Null
         ]
     );
-    let _controller = tenant.controller().equipped().spawn();
+    let mut controller = tenant.controller().equipped().spawn();
     tenant.wait_until_ready("apps");
     assert_eq!(tenant.site.get("configmaps", "db")["data"]["env"], "prod");
-    tenant.wait_for_reason("infra", "Healthy", "skipped: the sync excludes it");
+    controller
+        .output()
+        .says("db: skipped: the sync excludes it");
 }
 
 #[test]

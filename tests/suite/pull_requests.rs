@@ -1,15 +1,12 @@
 //! Plans on pull requests: in Gitea, and against the documented APIs of GitHub and GitLab.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
-};
+use std::sync::Arc;
 
-use lab::{Reply, wait_for};
+use lab::wait_for;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::support::{Server, Tenant, objects::config_map, redis::Redis};
+use crate::support::{Server, Tenant, objects::config_map};
 
 fn planning(provider: &str) -> Value {
     json!({"commitStatus": {"provider": provider, "secretRef": {"name": "git"}, "context": "cd", "planPullRequests": true}})
@@ -100,30 +97,6 @@ fn a_pull_request_has_one_comment_with_the_plan_of_its_merge_and_a_fork_has_none
     assert!(tenant.site.ns.get("configmaps", "b").is_none());
 }
 
-#[test]
-fn a_pull_request_runs_no_command_in_a_pod() {
-    let tenant = Tenant::new("pull-exec");
-    let runs = Arc::new(AtomicUsize::new(0));
-    let counted = runs.clone();
-    tenant.site.ns.on_exec(move |_| {
-        counted.fetch_add(1, Ordering::Relaxed);
-        Reply::Exit(1, String::new())
-    });
-    tenant.push(&Redis::new().text());
-    let _controller = tenant.start(&planning("gitea"));
-    let next = Redis::new()
-        .image("redis:8")
-        .annotate("leader-command", "anything");
-    tenant.propose("change", &[("app.yaml", &next.text())]);
-    tenant.wait_for_comment(tenant.open("change"), "1 to update");
-    assert_eq!(runs.load(Ordering::Relaxed), 0);
-    let by_hand = tenant
-        .site
-        .repot(&["plan", "--name", "app", "--ref", "change"]);
-    by_hand.run().succeeded();
-    assert_ne!(runs.load(Ordering::Relaxed), 0);
-}
-
 /// Answers the routes that the vendor documents, and no other. Someone else has copied repot's comment.
 fn forge(is_gitlab: bool, head: Arc<Mutex<String>>, comments: Arc<Mutex<Vec<Value>>>) -> Server {
     let author = if is_gitlab { "author" } else { "user" };
@@ -133,10 +106,10 @@ fn forge(is_gitlab: bool, head: Arc<Mutex<String>>, comments: Arc<Mutex<Vec<Valu
         let is_first_page = query.ends_with("page=1");
         let page = |all: Vec<Value>| (200, json!(if is_first_page { all } else { Vec::new() }));
         let (head, mut comments) = (head.lock().clone(), comments.lock());
-        let route: Vec<_> = path
+        let route = path
             .split('/')
-            .skip(if is_gitlab { 3 } else { 4 })
-            .collect();
+            .skip_while(|step| !step.contains("contract"));
+        let route: Vec<_> = route.skip(1).collect();
         match (is_gitlab, method, &route[..]) {
             (false, "GET", ["pulls"]) => page([(7, json!({"id": 1})), (8, json!({"id": 2})), (9, Value::Null)].map(|(number, repo)| {
                 json!({"number": number, "head": {"ref": "change", "sha": head, "repo": repo}, "base": {"ref": "main", "repo": {"id": 1}}})

@@ -59,15 +59,16 @@ function show({ syncs, guard, problems, chosen, history, guardTimelines = [], no
   document.querySelector("main")?.replaceChildren(...parts);
 }
 
-let [shown, chosen, isAsking, due] = ["", "", false, 0];
+let [shown, chosen, asked, isAsking, due] = ["", "", "", false, 0];
 
 /** They cost a read of each object, so they are asked for less often, and never waited for. @returns {Promise<void>} */
 async function refreshObjects() {
-  if (!chosen || isAsking || (held?.of === chosen && Date.now() < due)) return;
+  if (!chosen || isAsking || (asked === chosen && Date.now() < due)) return;
   const [of, began] = [chosen, Date.now()];
-  isAsking = true;
+  [asked, isAsking] = [of, true];
   const tree = await fetch(`objects?${of}`).then((answer) => answer.json()).catch(() => undefined);
   [held, isAsking, due] = [tree && { of, tree }, false, Date.now() + Math.max(3000, 5 * (Date.now() - began))];
+  await refresh();
 }
 
 /** @returns {Promise<void>} */

@@ -31,9 +31,9 @@ pub struct Ways {
 pub enum OnImmutable {
     /// Keeps the live value, as mariadb-operator and redis-operator do.
     Drop,
-    /// Deletes the set with this propagation policy, and tries no update, as Zalando's and VictoriaMetrics' do.
+    /// Deletes the set with this propagation policy, and tries no update, as Zalando's and `VictoriaMetrics`' do.
     Delete(&'static str),
-    /// Deletes it once the update has been refused with a 422, as OpenSearch's does.
+    /// Deletes it once the update has been refused with a 422, as `OpenSearch`'s does.
     DeleteIfRefused(&'static str),
     /// Deletes it with its pods once the update has not had its effect, for whatever reason.
     DeleteIfUnchanged,
@@ -44,7 +44,7 @@ pub enum Report {
     Nothing,
     /// A phase, as Zalando's has.
     Phase,
-    /// The generation and the phase `expanding` before it acts, for which it takes this many seconds, as VictoriaMetrics' has.
+    /// The generation and the phase `expanding` before it acts, for which it takes this many seconds, as `VictoriaMetrics`' has.
     GenerationFirst(u64),
 }
 
