@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     args,
@@ -11,10 +13,9 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    model::{Profile, Scope, prelude::*},
+    model::{Policy, Profile, Scope, prelude::*},
     observe::decide,
-    operators::{inference::Family, verdict},
-    rollout::classify::Forbidden,
+    operators::{Demand, inference::Family, verdict},
 };
 
 pub async fn run(
@@ -46,7 +47,7 @@ pub async fn run(
         };
         return Err(fault.into());
     };
-    let ((profile, doubtful), live, sets) = decide(&cluster, |seen| {
+    let (profile, notes) = decide(&cluster, |seen| {
         let is_namespaced = *seen.scope(kind)? == Scope::Namespaced;
         let target = kind.at(if is_namespaced { &namespace } else { "" }, name);
         let absent = || {
@@ -59,28 +60,38 @@ pub async fn run(
             let fault = Reason::NotVerified.finding("it has no StatefulSet to infer from");
             return Err(fault.on(target.id()).into());
         }
-        Ok((family.draft(), family.resource.clone(), family.sets))
+        let (profile, doubtful) = family.draft();
+        let mut notes: Vec<_> = doubtful.iter().filter_map(verdict::doubt).collect();
+        notes.extend(lags(seen, &family, &profile)?);
+        Ok((profile, notes))
     })
     .await
     .map_err(Finding::from)?;
-    for note in doubtful.iter().filter_map(verdict::doubt) {
+    for note in notes {
         output.warn(note);
-    }
-    let parsed: Profile = serde_json::from_value(profile.clone())?;
-    for set in &sets {
-        let intended = parsed.intended(&live, set);
-        if let Some(fields) = intended.and_then(|intended| Forbidden::between(set, &intended)) {
-            let cause = format!(
-                "with this profile, every run finds its {} not propagated",
-                fields.names()
-            );
-            let remedy = "give it the strategy orphan, which brings the set up to date, or go on without a profile";
-            output.warn(Reason::Advice.finding(cause).on(set.id()).remedy(remedy));
-        }
     }
     // An empty list of fields would turn inference off.
     let keys = ["group", "kind", "sets", "fields"].into_iter();
     let filled = keys.filter(|key| *key != "fields" || !profile[key].items().is_empty());
     let ordered: IndexMap<_, _> = filled.map(|key| (key, &profile[key])).collect();
     print(&serde_saphyr::to_string(&ordered)?)
+}
+
+/// What every run would find missing with the profile, where inference looks only after a change.
+fn lags(seen: &Observed, family: &Family, profile: &Value) -> Reading<Vec<Finding>> {
+    let profile = Profile::deserialize(profile).ok();
+    let demand = Demand::new(family.resource, profile.as_ref(), None, &[]);
+    let lags = all(family
+        .sets
+        .iter()
+        .map(|set| demand.lag(seen, set, &Policy::default())))?;
+    let note = |lag: Finding| {
+        lag.after("with this profile")
+            .remedy("give it the strategy orphan, or go on without a profile")
+    };
+    Ok(lags
+        .into_iter()
+        .flatten()
+        .map(|lag| note(lag.finding()))
+        .collect())
 }

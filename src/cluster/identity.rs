@@ -4,7 +4,6 @@ use std::{
     env,
     ffi::OsString,
     fs,
-    net::IpAddr,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -22,7 +21,7 @@ use super::{
     credentials::User,
     kubeconfig::{Context, Files},
 };
-use crate::model::{digest, finding::root_cause, prelude::*};
+use crate::model::{digest, finding::root_cause, prelude::*, settings::is_loopback};
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -255,9 +254,7 @@ fn configure(files: &Files, context: &Context) -> Result<Config, Finding> {
 }
 
 fn takes_https_proxy(server: &Uri) -> bool {
-    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    server.scheme_str() == Some("https") && !is_loopback
+    server.scheme_str() == Some("https") && !server.host().is_some_and(is_loopback)
 }
 
 /// All that kube gets to see of a user, since it would renew few of its credentials.

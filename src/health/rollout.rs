@@ -195,7 +195,7 @@ impl<'a> Rollout<'a> {
         if self.set.owners().is_empty() {
             "they follow it under repot.dev/strategy: orphan with repot.dev/volumes: expand"
         } else {
-            "edit each claim with kubectl; repot does that only along with a change of the set's owner, under repot.dev/strategy: orphan, and unless that turns resizing off"
+            "edit each claim with kubectl, or give the set's owner both a profile and repot.dev/strategy: orphan; a switch in its spec may also have turned resizing off"
         }
     }
 

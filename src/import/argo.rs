@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::{
     Context, Draft,
-    contents::Layout,
     draft::{from_root, relative},
     fields::{Fields, Loss},
     links,
+    working_copy::Layout,
 };
 use crate::{
     model::{FieldPath, prelude::*},
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Those that ask for what repot does anyway.
-const NEEDLESS: [&str; 8] = [
+const NEEDLESS: [&str; 7] = [
     "ApplyOutOfSyncOnly",
     "ClientSideApplyMigration",
     "FailOnSharedResource",
@@ -23,7 +23,6 @@ const NEEDLESS: [&str; 8] = [
     "PrunePropagationPolicy",
     "ServerSideApply",
     "SkipDryRunOnMissingResource",
-    "Validate",
 ];
 
 pub fn application(context: &Context, object: &Object) -> Result<Vec<Draft>, Finding> {
@@ -102,7 +101,14 @@ fn policy(fields: &mut Fields, draft: &mut Draft) {
         let field = format!("the sync option {option}");
         match option.split_once('=').unwrap_or((option, "")) {
             ("CreateNamespace", value) => draft.set("createNamespace", value == "true"),
-            (name, value) if NEEDLESS.contains(&name) || (value == "false" && name != "Prune") => {
+            ("Validate", "false") => {
+                draft.lacks(&origin, &field, Loss::Behaviour, "repot always validates")
+            }
+            (name, value)
+                if NEEDLESS.contains(&name)
+                    || name == "Validate"
+                    || (value == "false" && name != "Prune") =>
+            {
                 let remark = Reason::Ignored.finding(format!("not needed: {field}"));
                 draft.remarks.push(remark.on(origin.clone()));
             }
@@ -157,7 +163,8 @@ impl Source<'_> {
         let told = status["sourceTypes"][index]
             .as_str()
             .unwrap_or(status["sourceType"].text());
-        let local = context.copy.and_then(|copy| copy.layout(&url, &path));
+        let is_recursive = self.fields.look(&format!("{}.directory.recurse", self.at)) == true;
+        let local = (context.copy).and_then(|copy| copy.layout(&url, &path, is_recursive));
         let cannot = |what: &str| {
             Err(Reason::NotImported
                 .finding(format!("repot does not run {what}"))
@@ -182,12 +189,7 @@ impl Source<'_> {
                 Ok(())
             }
             _ => {
-                let note = "what its folder holds is not known; if that is plain manifests, repot reads those of its subfolders too";
-                self.draft.warn(
-                    Reason::NotVerified
-                        .finding(note)
-                        .remedy("import from a working copy of it, or from the cluster"),
-                );
+                self.draft.pause("what its folder holds is not known, and of plain manifests repot would apply the subfolders too; import from the cluster, or from a working copy with that repoURL as --repo");
                 self.helm()
             }
         }
@@ -208,7 +210,10 @@ impl Source<'_> {
         for parameter in self.take("helm.parameters").items() {
             let (name, text) = (parameter["name"].text(), parameter["value"].text());
             let is_text = parameter["forceString"] == true;
-            if text.contains("$ARGOCD_") || set_value(&mut values, name, text, is_text).is_none() {
+            // A list in the values would replace that of a file, where Helm changes one of its items.
+            let is_unlike =
+                text.contains("ARGOCD_") || (name.contains('[') && self.has("helm.valueFiles"));
+            if is_unlike || set_value(&mut values, name, text, is_text).is_none() {
                 let (origin, field) = (
                     self.draft.origin.clone(),
                     format!("the Helm parameter {name}"),
@@ -389,7 +394,7 @@ fn set_value(values: &mut Value, path: &str, text: &str, is_text: bool) -> Optio
     *place = match () {
         () if is_typed => serde_json::from_str(&text.to_lowercase()).ok()?,
         () if text.starts_with('{') && text.ends_with('}') => return None,
-        () => text.into(),
+        () => text.replace("\\,", ",").into(),
     };
     Some(())
 }

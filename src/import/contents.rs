@@ -1,91 +1,14 @@
 //! What an imported object deploys. The old tool's own objects among that are imported too, and no longer applied.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
-
 use serde_json::{Value, json};
 
 use super::{Context, Draft, fields::Loss};
 use crate::{
-    model::{Packed, PostBuild, prelude::*},
-    render::{self, Input},
-    source::{Credential, git::Address},
+    model::prelude::*,
+    render::{self, Lookup},
 };
 
-const PART_OF: &str = "app.kubernetes.io/part-of";
-
-/// The checkout in which the imported files lie.
-pub struct WorkingCopy {
-    pub root: PathBuf,
-    /// That of its repository.
-    pub url: Option<String>,
-    pub age_keys: Option<Credential>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Layout {
-    Chart,
-    Kustomization,
-    Jsonnet,
-    Manifests,
-}
-
-impl WorkingCopy {
-    /// A path in it, if this is its repository.
-    fn place(&self, url: &str, path: &str) -> Option<PathBuf> {
-        let own = self.url.as_deref()?;
-        let addresses = Address::remote(own).zip(Address::remote(url));
-        let is_same = own == url || matches!(addresses, Some((Ok(a), Ok(b))) if a.is_same(&b));
-        let place = self.root.join(path.trim_start_matches('/'));
-        (is_same && place.exists()).then_some(place)
-    }
-
-    pub(super) fn layout(&self, url: &str, path: &str) -> Option<Layout> {
-        let folder = self.place(url, path)?;
-        let is_jsonnet = |path: &Path| path.extension().is_some_and(|ending| ending == "jsonnet");
-        let mut entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-        Some(match () {
-            () if folder.join("Chart.yaml").is_file() => Layout::Chart,
-            () if render::kustomization(&folder).is_some() => Layout::Kustomization,
-            () if entries.any(|entry| is_jsonnet(&entry.path())) => Layout::Jsonnet,
-            () => Layout::Manifests,
-        })
-    }
-
-    /// Its variables stay as they are written: their values may be secret, or lie in the cluster.
-    fn render(&self, draft: &Draft) -> Option<Result<Vec<Object>, Finding>> {
-        let spec = draft.check().ok()?;
-        let path = draft.spec["path"].text();
-        self.place(&spec.repo, path)
-            .filter(|_| !spec.has_remote_charts())?;
-        let namespace = spec
-            .target_namespace
-            .as_deref()
-            .unwrap_or(&draft.id.namespace);
-        let mut renderer = spec.renderer(draft.id.clone(), namespace);
-        renderer.shaping.post_build = PostBuild::default();
-        renderer.shaping.creates_namespace = false;
-        renderer.age_keys.clone_from(&self.age_keys);
-        let input = Input::Checkout {
-            root: self.root.clone(),
-            path: Path::new(".").join(path),
-        };
-        let placed = |packed: &Packed| {
-            let object = packed.unpack().object;
-            if is_tools(&object) && object.namespace().is_empty() {
-                return object.edit(|body| body["metadata"]["namespace"] = namespace.into());
-            }
-            object
-        };
-        Some(match renderer.render(&input, None) {
-            Ok((render, _)) => Ok(render.manifests.iter().map(placed).collect()),
-            Err(problems) if problems[0].reason == Reason::NoManifests => Ok(Vec::new()),
-            Err(mut problems) => Err(problems.swap_remove(0)),
-        })
-    }
-}
+pub const PART_OF: &str = "app.kubernetes.io/part-of";
 
 /// Whether it is one of the kinds that steer Flux or Argo CD.
 pub fn is_tools(object: &Object) -> bool {
@@ -159,11 +82,31 @@ fn recorded(object: &Object) -> Option<Vec<Object>> {
 }
 
 /// Finds the draft's members, adds the old tool's to the context, and keeps those out of the sync.
-pub fn follow(context: &mut Context, object: &Object, draft: &mut Draft) {
+/// The error tells that there may be more to import.
+pub fn follow(context: &mut Context, object: &Object, draft: &mut Draft) -> Result<(), Finding> {
     if draft.origin.kind == "HelmRelease" {
-        return;
+        return Ok(());
     }
+    let is_elsewhere = !draft.spec["kubeConfig"].is_null();
     draft.members = match context.copy.and_then(|copy| copy.render(draft)) {
+        // They steer the tool of that cluster, and mean something else in this one.
+        Some(Ok(members)) if is_elsewhere => {
+            let theirs = list(
+                members
+                    .iter()
+                    .filter(|member| is_tools(member))
+                    .map(Object::id),
+            );
+            if !theirs.is_empty() {
+                let note = Reason::NotImported
+                    .finding(format!("it still deploys to its cluster: {theirs}"));
+                draft.warn(
+                    note.remedy("import those from that cluster, and then exclude them here"),
+                );
+            }
+            None
+        }
+        None if is_elsewhere => None,
         Some(Ok(members)) => {
             for member in members.iter().filter(|member| is_tools(member)) {
                 if context
@@ -177,18 +120,26 @@ pub fn follow(context: &mut Context, object: &Object, draft: &mut Draft) {
             Some(members)
         }
         Some(Err(problem)) => {
-            let cause = format!(
-                "what it deploys is not known, and so not imported: {}",
-                problem.headline()
-            );
-            draft.warn(
-                Reason::NotVerified
-                    .finding(cause)
-                    .remedy("mend that, or import from the cluster"),
-            );
-            None
+            draft.pause("it may deploy objects of the old tool, which it would have to exclude");
+            return Err(problem.after(&format!(
+                "what the {} deploys is not imported",
+                draft.origin
+            )));
         }
-        None => recorded(object),
+        None => {
+            let members = recorded(object);
+            if members.is_none() && draft.spec["helm"]["chart"].is_null() {
+                let note = Reason::NotVerified.finding(
+                    "its files are not at hand, and may hold more objects of the old tool",
+                );
+                draft.warn(
+                    note.remedy(
+                        "import from the cluster, or from a working copy of its repository",
+                    ),
+                );
+            }
+            members
+        }
     };
     for member in draft.members.clone().into_iter().flatten() {
         match member.group_kind() {
@@ -200,6 +151,7 @@ pub fn follow(context: &mut Context, object: &Object, draft: &mut Draft) {
             _ => {}
         }
     }
+    Ok(())
 }
 
 /// Gives a draft the variables of the Kustomization that has deployed its origin.
@@ -227,21 +179,23 @@ pub fn inherit_variables(draft: &mut Draft, post_build: &Value) {
 }
 
 /// Tells whether a variable is left.
-fn fill(value: &mut Value, known: &Value) -> bool {
+pub fn fill(value: &mut Value, known: &Value) -> bool {
     let inner: Vec<_> = match value {
         Value::Object(map) => map.values_mut().collect(),
         Value::Array(items) => items.iter_mut().collect(),
         Value::String(text) => {
             // A default must not stand in for a value that is only unknown here.
             let is_open = std::cell::Cell::new(false);
-            let lookup = |name: &str| {
+            let value = |name: &str| {
                 let found = known[name].as_str().map(str::to_owned);
                 is_open.set(is_open.get() || found.is_none());
                 found
             };
-            let filled = render::expand(text, &lookup)
-                .ok()
-                .filter(|_| !is_open.get());
+            let lookup = Lookup {
+                value: &value,
+                result: &|_, _| {},
+            };
+            let filled = render::expand(text, lookup).ok().filter(|_| !is_open.get());
             return filled.map(|filled| *text = filled).is_none();
         }
         _ => Vec::new(),

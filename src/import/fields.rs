@@ -17,7 +17,17 @@ pub enum Loss {
 }
 
 /// By the end of a path. Any other field counts as `Loss::Outcome`.
-const KNOWN: [(&[&str], Loss, &str); 13] = [
+const KNOWN: [(&[&str], Loss, &str); 15] = [
+    (
+        &["disableOpenAPIValidation", "disableSchemaValidation"],
+        Loss::Behaviour,
+        "repot always validates",
+    ),
+    (
+        &["crds"],
+        Loss::Behaviour,
+        "repot keeps a chart's CRDs up to date, unless it has skipCrds",
+    ),
     (
         &[
             "interval",
@@ -37,7 +47,6 @@ const KNOWN: [(&[&str], Loss, &str); 13] = [
             "disableWaitForJobs",
             "waitStrategy",
             "serverSideApply",
-            "crds",
             "type",
             "driftDetection.mode",
             "selfHeal",
@@ -47,8 +56,6 @@ const KNOWN: [(&[&str], Loss, &str); 13] = [
             "allowEmpty",
             "helm.version",
             "skipTests",
-            "disableOpenAPIValidation",
-            "disableSchemaValidation",
             "uninstall",
         ],
         Loss::Nothing,
@@ -72,8 +79,8 @@ const KNOWN: [(&[&str], Loss, &str); 13] = [
     ),
     (
         &["project"],
-        Loss::Behaviour,
-        "to limit the sync, give it a serviceAccountName",
+        Loss::Outcome,
+        "the sync has the controller's rights, unless you give it a serviceAccountName",
     ),
     (
         &["passCredentials"],

@@ -11,10 +11,55 @@ use super::{
 };
 use crate::model::prelude::*;
 
+const FLUX_SYSTEM: &str = "flux-system";
+const CONTROLLERS: [&str; 2] = ["kustomize-controller", "helm-controller"];
+
+/// The account of `--default-service-account`, if this is one of Flux's controllers and has that flag.
+pub fn default_account(object: &Object) -> Option<String> {
+    let is_controller = object.is(&Kind::DEPLOYMENT) && CONTROLLERS.contains(&object.name());
+    let containers = object["spec"]["template"]["spec"]["containers"]
+        .items()
+        .iter();
+    let mut flags = containers
+        .filter(|_| is_controller)
+        .flat_map(|container| container["args"].items());
+    let account = flags.find_map(|flag| flag.text().strip_prefix("--default-service-account="));
+    account.map(str::to_owned)
+}
+
+/// Names what would break the sync if Flux were removed, or keep Flux installed.
+pub fn name_ties(draft: &mut Draft) {
+    let spec = &draft.spec;
+    let references = [
+        &spec["postBuild"]["substituteFrom"],
+        &spec["helm"]["valuesFrom"],
+    ];
+    let is_tied =
+        (references.into_iter().flat_map(Json::items)).any(|one| one["namespace"] == FLUX_SYSTEM);
+    let installs_flux =
+        ["flux2", "flux-instance", "flux-operator"].contains(&spec["helm"]["chart"].text());
+    if is_tied || draft.id.namespace == FLUX_SYSTEM {
+        let note = Reason::Advice.finding(format!(
+            "the sync needs what is in the namespace {FLUX_SYSTEM}"
+        ));
+        draft.warn(note.remedy("keep that namespace when you remove Flux, or move those first"));
+    }
+    if installs_flux {
+        draft.pause("it installs Flux itself");
+    }
+}
+
 /// What the two kinds have alike. One that acts as a service account stays in its namespace, as a tenant.
 fn begin(context: &Context, object: &Object) -> (Draft, Fields) {
     let (mut fields, own) = (Fields::of(object), object.namespace());
-    let account = fields.text("serviceAccountName");
+    let mut account = fields.text("serviceAccountName");
+    if account.is_empty() {
+        account = context.default_account.clone().unwrap_or_default();
+    }
+    // Flux's own accounts are administrators, as the controller is, and go with Flux.
+    if own == FLUX_SYSTEM && CONTROLLERS.contains(&&*account) {
+        account.clear();
+    }
     let mut draft = Draft::new(
         object,
         if account.is_empty() {
@@ -67,7 +112,7 @@ fn metadata_patch(fields: &mut Fields) -> Option<Value> {
     let mut metadata = fields.take("commonMetadata");
     metadata.as_object().filter(|map| !map.is_empty())?;
     metadata["name"] = "any".into();
-    let patch = json!({"apiVersion": "v1", "kind": "Any", "metadata": metadata});
+    let patch = json!({"apiVersion": "v1", "kind": "CommonMetadata", "metadata": metadata});
     Some(json!({"patch": patch.to_string(), "target": {"name": ".*"}}))
 }
 
@@ -89,7 +134,11 @@ pub fn kustomization(context: &Context, object: &Object) -> Result<Draft, Findin
     ] {
         draft.set(&format!("kustomize.{key}"), fields.take(key));
     }
-    if let Some(patch) = metadata_patch(&mut fields) {
+    if let Some(mut patch) = metadata_patch(&mut fields) {
+        // Flux fills in no variable there.
+        if !fields.look("postBuild").is_null() {
+            patch["patch"] = patch["patch"].text().replace('$', "$$").into();
+        }
         draft.push("kustomize.patches", patch);
     }
     draft.set("postBuild.substitute", fields.take("postBuild.substitute"));
@@ -154,6 +203,11 @@ pub fn release(context: &Context, object: &Object) -> Result<Draft, Finding> {
     let skips_crds =
         fields.take("install.skipCRDs") == true || fields.look("install.crds") == "Skip";
     draft.set("helm.skipCrds", skips_crds);
+    fields.accept("install.crds", &["Skip", "Create", "CreateReplace"]);
+    fields.accept(
+        "upgrade.crds",
+        &[if skips_crds { "Skip" } else { "CreateReplace" }],
+    );
     let switches = ["install.disableHooks", "upgrade.disableHooks"];
     if switches.iter().all(|switch| fields.look(switch) == true) {
         draft.set("helm.hooks", "skip");

@@ -8,7 +8,7 @@ use super::{
     Draft, Imported,
     contents::{inherit_variables, is_of_flux, is_tools},
 };
-use crate::model::{digest, prelude::*};
+use crate::model::{digest, marks, prelude::*};
 
 const LONGEST_NAME: usize = 52;
 
@@ -61,6 +61,28 @@ impl Draft {
                 )
             )
         })
+    }
+
+    /// Takes on what its origin has had from being deployed by `parent`, if it was.
+    fn inherit(&mut self, parent: &Self) {
+        let mut members = parent.members.iter().flatten();
+        let Some(member) = members.find(|member| member.id() == self.origin) else {
+            return;
+        };
+        // A live object, of which the list has no spec, has had its variables filled in.
+        let is_open =
+            !member["spec"].is_null() && marks::flux(member, "substitute", "disabled").is_none();
+        if is_open && !parent.spec["postBuild"].is_null() {
+            inherit_variables(self, &parent.spec["postBuild"]);
+        }
+        if parent.spec["serviceAccountName"].is_string()
+            && self.spec["serviceAccountName"].is_null()
+        {
+            self.pause(&format!(
+                "a tenant's {} deploys it, and without a serviceAccountName it would have the controller's rights",
+                parent.origin
+            ));
+        }
     }
 
     fn deploys(&self, other: &Self) -> bool {
@@ -118,14 +140,9 @@ pub fn link(imported: &mut Imported) {
     let drafts = &mut imported.syncs;
     name(drafts);
     for parent in 0..drafts.len() {
-        let variables = drafts[parent].spec["postBuild"].clone();
         for child in 0..drafts.len() {
-            // A live object has had its variables filled in.
-            let mut members = drafts[parent].members.iter().flatten();
-            let is_written = members
-                .any(|member| member.id() == drafts[child].origin && !member["spec"].is_null());
-            if is_written && parent != child && !variables.is_null() {
-                inherit_variables(&mut drafts[child], &variables);
+            if let Ok([parent, child]) = drafts.get_disjoint_mut([parent, child]) {
+                child.inherit(parent);
             }
         }
     }

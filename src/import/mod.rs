@@ -9,17 +9,19 @@ mod flux_sources;
 mod links;
 #[cfg(test)]
 mod tests;
+mod working_copy;
 
 use std::collections::BTreeSet;
 
-use self::contents::is_tools;
+use self::{contents::is_tools, fields::Loss};
 use crate::model::prelude::*;
 
-pub use contents::WorkingCopy;
 pub use draft::Draft;
+pub use working_copy::{WorkingCopy, without_secrets};
 
-/// The kinds to read from a cluster, as `kubectl get` takes them.
-pub const KINDS: [&str; 9] = [
+/// The kinds to read from a cluster, as `kubectl get` takes them. Flux's Deployments tell of its flags.
+pub const KINDS: [&str; 10] = [
+    "Deployment.apps",
     "Kustomization.kustomize.toolkit.fluxcd.io",
     "HelmRelease.helm.toolkit.fluxcd.io",
     "GitRepository.source.toolkit.fluxcd.io",
@@ -44,6 +46,8 @@ struct Context<'a> {
     objects: Vec<Object>,
     /// The controller's namespace.
     home: &'a str,
+    /// Whom Flux acts as for an object that names no service account.
+    default_account: Option<String>,
     copy: Option<&'a WorkingCopy>,
 }
 
@@ -76,12 +80,14 @@ impl Context<'_> {
 /// With a working copy, the objects that these deploy from it are imported too.
 pub fn import(objects: Vec<Object>, home: &str, copy: Option<&WorkingCopy>) -> Imported {
     let mut context = Context {
+        default_account: objects.iter().find_map(flux::default_account),
         objects,
         home,
         copy,
     };
     context.objects.retain(is_tools);
     let (mut imported, mut done) = (Imported::default(), BTreeSet::new());
+    let mut unread = Vec::new();
     // A source may come to light later than what names it, so a failure waits until nothing else is left.
     loop {
         let before = done.len();
@@ -98,7 +104,16 @@ pub fn import(objects: Vec<Object>, home: &str, copy: Option<&WorkingCopy>) -> I
                 Some(Ok(drafts)) => {
                     done.insert(object.id());
                     for mut draft in drafts {
-                        contents::follow(&mut context, &object, &mut draft);
+                        if object.json().contains(working_copy::ENCRYPTED) {
+                            let hint = "put it in an encrypted Secret, and name that in valuesFrom or substituteFrom";
+                            draft.lacks(
+                                &object.id(),
+                                "a value that is encrypted in Git",
+                                Loss::Outcome,
+                                hint,
+                            );
+                        }
+                        unread.extend(contents::follow(&mut context, &object, &mut draft).err());
                         imported.syncs.push(draft);
                     }
                 }
@@ -108,11 +123,13 @@ pub fn import(objects: Vec<Object>, home: &str, copy: Option<&WorkingCopy>) -> I
             break;
         }
     }
+    imported.failures.extend(unread);
     let others = context.objects.iter();
     imported
         .notes
         .extend(others.filter_map(contents::counterpart));
     links::link(&mut imported);
+    imported.syncs.iter_mut().for_each(flux::name_ties);
     imported.syncs.retain(|draft| {
         let fault = draft.check().err();
         imported.failures.extend(fault.clone());

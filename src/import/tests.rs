@@ -170,3 +170,37 @@ fn an_applications_images_folder_and_cluster_are_carried_and_a_plugin_is_named()
     let plugin = source(json!({"plugin": {}}));
     assert!(plugin.syncs.is_empty() && plugin.failures[0].cause.contains("does not run plugins"));
 }
+
+#[test]
+fn what_could_give_other_objects_or_more_rights_pauses_the_sync() {
+    let helm = |name: &str, value: &str| json!({"valueFiles": ["prod.yaml"], "parameters": [{"name": name, "value": value}]});
+    for (helm, project, is_paused) in [
+        (helm("host", "a"), "default", false),
+        (helm("host", "a"), "team", true),
+        (helm("hosts[0].name", "a"), "default", true),
+        (helm("host", "${ARGOCD_APP_NAME}"), "default", true),
+        (Value::Null, "default", true),
+    ] {
+        let source =
+            json!({"repoURL": "https://git.example.com/fleet", "path": "app", "helm": helm});
+        let imported = application(&json!({"source": source, "project": project}));
+        assert_eq!(imported.syncs[0].is_paused, is_paused, "{source} {project}");
+    }
+    let parent = kustomization("team/apps", "serviceAccountName: team")
+        + "\nstatus: {inventory: {entries: [{id: team_inner_kustomize.toolkit.fluxcd.io_Kustomization}]}}";
+    let imported = of(&[GIT, &parent, &kustomization("team/inner", "")]);
+    assert!(words(&imported.syncs[0]).contains("it would have the controller's rights"));
+}
+
+#[test]
+fn under_fluxs_lockdown_only_its_own_account_gets_the_controllers_rights() {
+    let flux = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: kustomize-controller}, \
+        spec: {template: {spec: {containers: [{args: [--default-service-account=default]}]}}}}";
+    let admin = kustomization("infra", "serviceAccountName: kustomize-controller");
+    let imported = of(&[GIT, flux, &admin, &kustomization("team/apps", "")]);
+    let place = |draft: &Draft| format!("{} {}", draft.id, draft.spec["serviceAccountName"].text());
+    assert_eq!(
+        imported.syncs.iter().map(place).collect::<Vec<_>>(),
+        ["home/infra ", "team/apps default"]
+    );
+}

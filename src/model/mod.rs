@@ -83,7 +83,7 @@ pub use resolved::{Availability, Resolved};
 pub use rules::Rule;
 pub use secret::{Mask, Squeezed};
 pub use settings::{Settings, SyncId};
-pub use shaping::{DataKind, DataRef, Exclusion, Overlay, PostBuild, Shaping};
+pub use shaping::{CREATED_NAMESPACE, DataKind, DataRef, Exclusion, Overlay, PostBuild, Shaping};
 pub use task::{Effect, Task};
 pub use views::{
     ATTRIBUTES, Claim, ClaimTemplate, FIXED_CLAIM_FIELDS, FORMER_NAME, OWN_STRATEGY, Pod,

@@ -8,6 +8,9 @@ use serde_with::skip_serializing_none;
 
 use super::{Kind, Labels, Object, Target, labels};
 
+/// The origin of the Namespace that a sync adds to its manifests.
+pub const CREATED_NAMESPACE: &str = "createNamespace";
+
 /// A `ConfigMap` or a Secret.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

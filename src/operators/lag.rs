@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::{edit::is_named_after, inference::Family, survey::relatives};
 use crate::{
     model::{
-        Certainty, Expectation, Pending, Place, Policy, Profile, Quantity, SetClaim, Strategy,
-        Volumes, fields, prelude::*,
+        Certainty, Expectation, FieldPath, Pending, Place, Policy, Profile, Quantity, SetClaim,
+        Strategy, Volumes, fields, prelude::*,
     },
     rollout::{classify::Forbidden, moves::default_class},
 };
@@ -77,6 +77,21 @@ fn class_of_new(seen: &Observed, claim: &Claim) -> Reading<Option<String>> {
         body["spec"][key] = claim["spec"][key].clone();
     }
     Ok(Halt::catch(default_class(seen, &Claim(Object::new(body))))?.unwrap_or_default())
+}
+
+/// Leaves a template its size where the operator has given all its claims the intended one.
+fn without_grown(seen: &Observed, set: &Workload, mut intended: Object) -> Reading<Object> {
+    for template in set.claim_templates() {
+        let place = Place::in_template(set.name(), template.name(), &FieldPath::parse(Place::SIZE));
+        let size = Quantity::read(place.to.read(&intended));
+        if size > template.requested() {
+            let claims = claims_at(seen, set, &place)?;
+            if !claims.is_empty() && claims.iter().all(|claim| claim.requested() >= size) {
+                intended = intended.edit(|body| place.to.write(body, place.to.read(set)));
+            }
+        }
+    }
+    Ok(intended)
 }
 
 fn claim_lag<'a>(
@@ -163,6 +178,9 @@ impl<'a> Demand<'a> {
         // repot grows the claims before it replaces the set, and then has to go on.
         let mends_template = policy.strategy() == Strategy::Orphan
             && (is_mapped || replaced.is_some_and(|uid| uid == set.uid()));
+        if !mends_template {
+            intended = without_grown(seen, set, intended)?;
+        }
         let claims_follow = matches!(policy.volumes, Volumes::Expand | Volumes::Move);
         let mut lag = Lag {
             set,

@@ -66,7 +66,9 @@ impl<'a> Migration<'a> {
             .iter()
             .find_map(|journal| journal.member(&live.id()));
         // repot's own work on a set is no sign that its operator is at it.
-        let has_begun = earlier.is_some_and(|member| member.migrates() || member.updates_claims);
+        let has_begun = earlier.is_some_and(|member| {
+            member.migrates() || member.updates_claims || member.moves.is_some()
+        });
         let lag = survey
             .lagging
             .iter()

@@ -15,7 +15,7 @@ pub mod shelter;
 mod survey;
 pub mod verdict;
 
-pub use lag::other_disk;
+pub use lag::{Demand, other_disk};
 pub use owned::Owned;
 pub use resource::{Resource, remembered};
 pub use survey::children;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use super::{assessed::Assessed, input::Input, resolve, settle::Expected};
-use crate::model::{Hook, HookPhase, marks, prelude::*};
+use crate::model::{CREATED_NAMESPACE, Hook, HookPhase, marks, prelude::*};
 
 /// What precedes the next hook. The tasks run once the awaited objects are healthy.
 #[derive(Default)]
@@ -61,7 +61,7 @@ fn rank(entry: &Assessed, hooks: &[&Hook]) -> Option<i64> {
             (origin.line.is_none() && !is_template) || resolve::defines(body, &hook.kind())
         })
     } else if body.is(&Kind::NAMESPACE) {
-        hooks.any(|hook| hook.namespace() == body.name())
+        origin.file == CREATED_NAMESPACE || hooks.any(|hook| hook.namespace() == body.name())
     } else {
         return is_marked.then(|| marks::rank(body));
     };

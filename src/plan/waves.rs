@@ -9,7 +9,7 @@ use super::{
     settle::{self, Expected},
 };
 use crate::{
-    model::{HookPhase, prelude::*},
+    model::{CREATED_NAMESPACE, HookPhase, prelude::*},
     rollout::Journal,
     traffic::Prerequisite,
 };
@@ -36,6 +36,8 @@ impl WaveLimit {
     /// Drift is repaired in every wave: it starts nothing new.
     pub(super) fn admits_object(self, object: &Assessed) -> bool {
         self.admits(object.policy.wave)
+            // A hook of an earlier wave may need it, and cannot be deferred as an object is.
+            || (object.manifest.origin.file == CREATED_NAMESPACE && object.live.is_none())
             || (object.has_matched && matches!(object.verdict, Verdict::Apply(_)))
     }
 }

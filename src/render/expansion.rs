@@ -11,7 +11,12 @@ pub enum Fault {
     Syntax,
 }
 
-type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+#[derive(Clone, Copy)]
+pub struct Lookup<'a> {
+    pub value: &'a dyn Fn(&str) -> Option<String>,
+    /// It is told the name of each expression's variable, and what has been made of its value.
+    pub result: &'a dyn Fn(&str, &str),
+}
 
 /// `$$` is one `$`, and a `$` before anything but a brace is itself.
 pub fn expand(text: &str, lookup: Lookup) -> Result<String, Fault> {
@@ -56,17 +61,22 @@ fn evaluate(expression: &str, lookup: Lookup, depth: usize) -> Result<String, Fa
     if name.is_empty() || (is_length && !operation.is_empty()) {
         return Err(Fault::Syntax);
     }
-    let value = lookup(name);
+    let value = (lookup.value)(name);
     let mut signs = [":=", ":-", "="].into_iter();
     if let Some(default) = signs.find_map(|sign| operation.strip_prefix(sign)) {
         let value = value.filter(|value| !value.is_empty());
+        let value = value.inspect(|value| (lookup.result)(name, value));
         return value.map_or_else(|| nested(default, lookup, depth), Ok);
     }
-    let value = value.ok_or_else(|| Fault::Undefined(name.to_owned()))?;
+    let operation = nested(operation, lookup, depth)?;
+    let result =
+        transform(value.as_deref().unwrap_or_default(), &operation).ok_or(Fault::Syntax)?;
+    value.ok_or_else(|| Fault::Undefined(name.to_owned()))?;
     if is_length {
-        return Ok(value.len().to_string());
+        return Ok(result.len().to_string());
     }
-    transform(&value, &nested(operation, lookup, depth)?).ok_or(Fault::Syntax)
+    (lookup.result)(name, &result);
+    Ok(result)
 }
 
 fn transform(value: &str, operation: &str) -> Option<String> {
@@ -116,11 +126,15 @@ fn transform(value: &str, operation: &str) -> Option<String> {
 
 #[test]
 fn an_expression_gives_what_it_does_in_flux() {
-    let lookup = |name: &str| match name {
+    let value = |name: &str| match name {
         "env" => Some("prod".to_owned()),
         "file" => Some("a/b.tar.gz".to_owned()),
         "empty" => Some(String::new()),
         _ => None,
+    };
+    let lookup = Lookup {
+        value: &value,
+        result: &|_, _| {},
     };
     for (text, expected) in [
         ("x-${env}-${env}", "x-prod-prod"),
@@ -138,11 +152,11 @@ fn an_expression_gives_what_it_does_in_flux() {
             "a_b.tar.gz brod pro",
         ),
     ] {
-        assert_eq!(expand(text, &lookup).as_deref(), Ok(expected), "{text}");
+        assert_eq!(expand(text, lookup).as_deref(), Ok(expected), "{text}");
     }
-    assert_eq!(expand("${no}", &lookup), Err(Fault::Undefined("no".into())));
+    assert_eq!(expand("${no}", lookup), Err(Fault::Undefined("no".into())));
     let deep = format!("{}{}", "${no:=".repeat(10_000), "}".repeat(10_000));
-    for text in ["${env", "${}", "${env[0]}", "${env:x}", "${!env}", &deep] {
-        assert_eq!(expand(text, &lookup), Err(Fault::Syntax), "{text:.20}");
+    for text in ["${env", "${}", "${no[@]}", "${env:x}", "${!env}", &deep] {
+        assert_eq!(expand(text, lookup), Err(Fault::Syntax), "{text:.20}");
     }
 }

@@ -34,7 +34,7 @@ use tokio_util::sync::CancellationToken;
 use self::{job::Job, renderer::Rendered};
 use crate::model::{Hooks, digest, prelude::*};
 
-pub use expansion::expand;
+pub use expansion::{Lookup, expand};
 pub use files::{Input, is_read, kustomization};
 pub use helm::is_typed_by_helm;
 pub use profiles::profiles;

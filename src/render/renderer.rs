@@ -29,6 +29,8 @@ pub struct Renderer {
     pub helm: Helm,
     pub charts: Vec<Helm>,
     pub shaping: Shaping,
+    /// Changes each document of a file or a kustomization before it is checked, in place of the variables.
+    pub preparation: Option<Preparation>,
     /// A username and a password, for the host of each of these chart repositories.
     pub logins: Vec<(String, [Credential; 2])>,
     pub age_keys: Option<Credential>,
@@ -45,6 +47,8 @@ pub struct Renderer {
     /// The chart repositories that are being asked, or have hung.
     pub(super) unanswered: Mutex<BTreeSet<String>>,
 }
+
+pub type Preparation = Box<dyn Fn(&mut serde_json::Value) + Send + Sync>;
 
 /// The place among the manifests of each plain file's, by a digest of the file.
 pub type Files = HashMap<String, Range<usize>>;
@@ -81,6 +85,7 @@ impl Renderer {
             helm: Helm::default(),
             charts: Vec::new(),
             shaping: Shaping::default(),
+            preparation: None,
             logins: Vec::new(),
             age_keys: None,
             cluster: None,

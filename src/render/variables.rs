@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::{
-    expansion::{Fault, expand},
+    expansion::{Fault, Lookup, expand},
     job::Job,
     yaml::{self, Node},
 };
@@ -15,12 +15,12 @@ use crate::model::{DataKind, Lines, marks, prelude::*};
 /// The maps and lists in which the server takes nothing but text.
 const OF_TEXTS: [&str; 7] = [
     "annotations",
-    "labels",
-    "matchLabels",
-    "data",
-    "stringData",
     "args",
     "command",
+    "labels",
+    "matchLabels",
+    "nodeSelector",
+    "selector",
 ];
 
 /// Each value, and whether it comes from a Secret.
@@ -43,6 +43,9 @@ impl Job<'_> {
 
     /// Without any variable, a `${…}` is plain text.
     pub(super) fn fill_document(&self, file: &str, document: &mut Node) -> Result<(), Finding> {
+        if let Some(prepare) = &self.renderer.preparation {
+            prepare(&mut document.value);
+        }
         if self.variables.is_empty() {
             return Ok(());
         }
@@ -54,6 +57,8 @@ impl Job<'_> {
             file,
             lines: &document.lines,
             keys: ["", ""],
+            depth: 0,
+            is_in_object: !object.group_kind().1.is_empty(),
         };
         let filled = self.fill(&mut document.value, place);
         filled.map_err(|problem| problem.on(object.id()))
@@ -61,7 +66,7 @@ impl Job<'_> {
 
     /// The same for a program's output, which stays a text.
     pub(super) fn fill_output(&self, output: String) -> Result<String, Finding> {
-        if self.variables.is_empty() {
+        if self.variables.is_empty() && self.renderer.preparation.is_none() {
             return Ok(output);
         }
         let mut filled = String::new();
@@ -75,7 +80,7 @@ impl Job<'_> {
 
     pub(super) fn fill_values(&self, values: Value) -> Result<Value, Finding> {
         let mut document = Node {
-            value: values,
+            value: Value::Array(vec![values]),
             lines: Lines::default(),
         };
         let done = self.fill_document("", &mut document);
@@ -83,7 +88,7 @@ impl Job<'_> {
             object: None,
             ..without_place(problem).after("in the Helm values")
         })?;
-        Ok(document.value)
+        Ok(document.value[0].take())
     }
 
     fn fill(&self, value: &mut Value, place: Place) -> Result<(), Finding> {
@@ -113,26 +118,32 @@ impl Job<'_> {
     }
 
     fn expanded(&self, text: &str, place: Place) -> Result<String, Finding> {
-        let lookup = |name: &str| {
-            let (value, is_secret) = self.variables.get(name)?;
-            if *is_secret {
-                let words = [value, value.trim_matches(['"', '\''])].map(str::to_owned);
+        let result = |name: &str, result: &str| {
+            if self
+                .variables
+                .get(name)
+                .is_some_and(|(_, is_secret)| *is_secret)
+            {
+                let words = [result, result.trim_matches(['"', '\''])].map(str::to_owned);
                 let words = words.into_iter().filter(|word| !word.is_empty());
                 self.secrets.borrow_mut().decrypted.extend(words);
             }
-            Some(value.clone())
         };
-        expand(text, &lookup).map_err(|fault| {
-            let (cause, remedy) = match fault {
-                Fault::Undefined(name) => (
-                    format!("{} has the variable ${{{name}}}, which is not defined", place.keys[1]),
-                    format!("define it in postBuild, or write ${{{name}:=}} for an empty value, or $${{{name}}} for the text itself"),
-                ),
-                Fault::Syntax => (
-                    format!("{} has a ${{…}} that is no variable", place.keys[1]),
-                    "write $${…} for the text itself, or give the object the annotation kustomize.toolkit.fluxcd.io/substitute: disabled".to_owned(),
-                ),
+        let lookup = Lookup {
+            value: &|name| Some(self.variables.get(name)?.0.clone()),
+            result: &result,
+        };
+        expand(text, lookup).map_err(|fault| {
+            let field = place.keys[1];
+            let cause = match fault {
+                // It may be a part of a password. In quotes, it is masked if it was decrypted.
+                Fault::Undefined(name) if place.keys[0] != "stringData" || text == format!("${{{name}}}") => {
+                    format!("{field} has the variable \"${{{name}}}\", which is not defined")
+                }
+                Fault::Undefined(_) => format!("{field} has a variable that is not defined"),
+                Fault::Syntax => format!("{field} has a ${{…}} that is no variable"),
             };
+            let remedy = "define it in postBuild, or give it a default, as in ${name:=}; for the text itself write $${…}, or annotate the object with kustomize.toolkit.fluxcd.io/substitute: disabled";
             let origin = Origin::line(place.file, place.lines.line);
             Reason::InvalidManifest.finding(cause).at(origin).remedy(remedy)
         })
@@ -146,6 +157,9 @@ struct Place<'a> {
     lines: &'a Lines,
     /// Its parent's key and its own. An item has that of its list.
     keys: [&'a str; 2],
+    depth: usize,
+    /// In a chart's values, no key tells a type.
+    is_in_object: bool,
 }
 
 impl<'a> Place<'a> {
@@ -153,12 +167,15 @@ impl<'a> Place<'a> {
         Self {
             lines: self.lines.inside.get(step).unwrap_or(self.lines),
             keys: [self.keys[1], key],
+            depth: self.depth + 1,
             ..self
         }
     }
 
     fn takes_only_text(self) -> bool {
-        OF_TEXTS.contains(&self.keys[0]) || self.keys == ["env", "value"]
+        let is_data = self.depth == 2 && ["data", "stringData"].contains(&self.keys[0]);
+        self.is_in_object
+            && (is_data || OF_TEXTS.contains(&self.keys[0]) || self.keys == ["env", "value"])
     }
 }
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::Depth,
-    model::{Helm, Role, digest, marks, prelude::*},
+    model::{CREATED_NAMESPACE, Helm, Role, digest, marks, prelude::*},
 };
 
 impl Job<'_> {
@@ -137,7 +137,7 @@ impl Job<'_> {
         };
         let body =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": target.name}});
-        Ok(is_wanted.then(|| Manifest::new(Object::new(body), Origin::file("createNamespace"))))
+        Ok(is_wanted.then(|| Manifest::new(Object::new(body), Origin::file(CREATED_NAMESPACE))))
     }
 
     fn duplicates<'m>(&self, manifests: &'m [Manifest]) -> Vec<Finding> {

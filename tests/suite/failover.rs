@@ -53,9 +53,22 @@ fn the_standby_finishes_the_migration_of_a_leader_that_is_killed() {
 
 #[test]
 fn a_leader_that_has_lost_its_lease_writes_no_more() {
+    depose(&json!({}));
+}
+
+#[test]
+fn a_leader_that_has_lost_its_lease_writes_to_no_other_cluster() {
+    depose(&json!({"kubeConfig": {"secretRef": {"name": "other"}}}));
+}
+
+fn depose(fields: &serde_json::Value) {
     let tenant = Tenant::new("deposed");
+    tenant.secret(
+        "other",
+        json!({"value": tenant.kubectl(&["config", "view", "--flatten"])}),
+    );
     tenant.push_value("1");
-    let mut leader = tenant.start(&json!({}));
+    let mut leader = tenant.start(fields);
     let (address, log) = (leader.address(), leader.output().stderr);
     let lease = log
         .split("lease=\"")

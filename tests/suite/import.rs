@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::{
     GITSYNCS, Repot, Tenant, documents,
     objects::{config_map, object},
-    tools::chart,
+    tools::{chart, encrypt},
 };
 
 const SOURCE: &str = "source.toolkit.fluxcd.io/v1";
@@ -89,9 +89,7 @@ fn a_repository_of_flux_is_imported_from_its_cluster_folder_and_synced_in_order(
     let mut controller = tenant.controller().equipped().spawn();
     tenant.wait_until_ready("apps");
     assert_eq!(tenant.site.get("configmaps", "db")["data"]["env"], "prod");
-    controller
-        .output()
-        .says("db: skipped: the sync excludes it");
+    controller.output().says("skipped: the sync excludes it");
 }
 
 #[test]
@@ -122,4 +120,106 @@ fn an_app_of_apps_gives_a_sync_for_each_application_that_repot_can_render() {
         .says("Application argocd/children: it needs no sync");
     assert_eq!(output.stdout.matches("kind: GitSync").count(), 1);
     output.says("name: plain").says("/plain/*/");
+}
+
+#[test]
+fn an_import_prints_nothing_decrypted_and_moves_nothing_to_another_cluster() {
+    let (key, recipient) = lab::age_key().unwrap();
+    let source = json!({"kind": "GitRepository", "name": "flux-system"});
+    let release = json!({"chart": {"spec": {"chart": "db", "sourceRef": source}}, "values": {"password": "hunter2"}});
+    let release = placed(
+        object("helm.toolkit.fluxcd.io/v2", "HelmRelease", "db", release),
+        "flux-system",
+    );
+    let sealed = encrypt(
+        "db.json",
+        &release.to_string(),
+        &recipient,
+        &["--encrypted-regex", "^password$"],
+    );
+    let import = |kubeconfig: Value| {
+        let spec = json!({"sourceRef": source, "path": "apps", "kubeConfig": kubeconfig});
+        let parent = placed(
+            object(
+                "kustomize.toolkit.fluxcd.io/v1",
+                "Kustomization",
+                "apps",
+                spec,
+            ),
+            "flux-system",
+        );
+        let repot = Repot::new(&[
+            "import",
+            "parent.json",
+            "--repo",
+            "https://git.example.com/a",
+        ])
+        .equipped();
+        let repot = repot
+            .file("parent.json", parent.to_string())
+            .file("apps/db.yaml", &sealed);
+        repot
+            .env("REPOT_AGE_KEY", &key)
+            .run()
+            .succeeded()
+            .omits("hunter2")
+    };
+    import(Value::Null)
+        .says("not carried: a value that is encrypted in Git, so the sync is paused");
+    import(json!({"secretRef": {"name": "edge"}}))
+        .says("it still deploys to its cluster: HelmRelease flux-system/db")
+        .omits("releaseName");
+}
+
+#[test]
+fn a_release_is_found_among_variables_and_a_folder_that_cannot_be_read_fails_the_import() {
+    let source = json!({"kind": "GitRepository", "name": "flux-system"});
+    let spec =
+        json!({"sourceRef": source, "path": "apps", "postBuild": {"substitute": {"APP": "shop"}}});
+    let parent = placed(
+        object(
+            "kustomize.toolkit.fluxcd.io/v1",
+            "Kustomization",
+            "apps",
+            spec,
+        ),
+        "flux-system",
+    );
+    let release = json!({"chart": {"spec": {"chart": "db", "sourceRef": source}}});
+    let release = placed(
+        object(
+            "helm.toolkit.fluxcd.io/v2",
+            "HelmRelease",
+            "${APP}-db",
+            release,
+        ),
+        "flux-system",
+    );
+    let import = |more: &str| {
+        let repot = Repot::new(&[
+            "import",
+            "parent.json",
+            "--repo",
+            "https://git.example.com/a",
+        ]);
+        let files = [
+            ("parent.json", parent.to_string()),
+            (
+                "apps/all.yaml",
+                documents(&[&release, &config_map("${UNKNOWN}", json!({}))]),
+            ),
+            ("apps/unread.json", config_map("a", json!({})).to_string()),
+            ("apps/more.yaml", more.to_owned()),
+        ];
+        repot.files(&files).run()
+    };
+    import("")
+        .succeeded()
+        .says("releaseName: shop-db")
+        .says("/apps/unread.json")
+        .omits("paused");
+    import("a: b: c")
+        .failed()
+        .says("what the Kustomization flux-system/apps deploys is not imported")
+        .says("repot.dev/paused");
 }

@@ -112,6 +112,14 @@ fn an_operator_that_grows_the_claims_or_replaces_its_set_is_left_to_it() {
         };
         assert!(!site.writes().iter().any(is_ours));
         assert_eq!(witness.finish().restarted_pods(), [""; 0]);
+        // Nor does a profile find anything missing.
+        let profile = site
+            .repot(&["profile", "ledger/db"])
+            .run()
+            .succeeded()
+            .omits("with this profile");
+        let again = soon(&site, &hot(&ledger(), "diskSize", "3Gi")).file(".p.yaml", profile.stdout);
+        again.args(&["--profiles", ".p.yaml"]).run().succeeded();
     }
 }
 

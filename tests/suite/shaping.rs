@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     Output, Repot, Site, Tenant, documents,
-    objects::{config_map, deployment, marked, object},
+    objects::{config_map, deployment, job, marked, object},
     tools::chart,
 };
 
@@ -74,7 +74,13 @@ fn variables_are_filled_in_plain_files_and_in_a_kustomization_alike() {
     let text = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  class: ${clas}\n";
     render(&[("deploy/a.yaml", text.to_owned())], &fields)
         .failed()
-        .says("a.yaml:5: ConfigMap a: class has the variable ${clas}, which is not defined");
+        .says("a.yaml:5: ConfigMap a: class has the variable \"${clas}\", which is not defined");
+    let secret =
+        "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {k: 'a${hunter2}'}}";
+    render(&[("deploy/a.yaml", secret.to_owned())], &fields)
+        .failed()
+        .says("k has a variable")
+        .omits("hunter2");
 }
 
 #[test]
@@ -219,4 +225,58 @@ fn a_namespace_is_created_only_where_it_is_absent() {
             .file("a.yaml", config_map("a", json!({})).to_string());
         with_spec(repot, &fields).run().succeeded().says(count);
     }
+}
+
+#[test]
+fn a_created_namespace_comes_before_a_hook_of_any_wave() {
+    let site = Site::new("early-namespace");
+    for (number, phase) in ["Sync", "PreSync"].into_iter().enumerate() {
+        let mut hook = marked(
+            &marked(&job("job:1"), "argocd.argoproj.io/hook", phase),
+            "argocd.argoproj.io/sync-wave",
+            "-1",
+        );
+        hook["spec"]["suspend"] = true.into();
+        let mut amid = marked(&hook, "argocd.argoproj.io/hook", "Sync");
+        amid["metadata"]["name"] = "amid".into();
+        let fields = json!({"targetNamespace": format!("{}-{number}", site.ns.name()), "createNamespace": true, "timeout": "30s"});
+        let text = documents(&[&config_map("a", json!({})), &hook, &amid]);
+        with_spec(
+            site.repot(&["apply", "a.yaml"]).file("a.yaml", text),
+            &fields,
+        )
+        .run()
+        .succeeded();
+    }
+}
+
+#[test]
+fn what_is_made_of_a_secrets_variable_is_masked_and_a_charts_values_have_flux_types() {
+    let site = Site::new("derived");
+    site.ns.kubectl(
+        &[
+            "create",
+            "secret",
+            "generic",
+            "vars",
+            "--from-literal=pw=s3cret!pass",
+        ],
+        "",
+    );
+    let variables = json!({"substitute": {"flag": "false"}, "substituteFrom": [{"kind": "Secret", "name": "vars"}]});
+    let map = config_map("a", json!({"url": "u:${pw//!/%21}@db", "loud": "${pw^^}"}));
+    let plan = site
+        .repot(&["plan", "a.yaml"])
+        .file("a.yaml", map.to_string());
+    with_spec(plan, &json!({"postBuild": variables}))
+        .run()
+        .succeeded()
+        .omits("s3cret")
+        .omits("S3CRET");
+
+    let fields = json!({"postBuild": variables, "helm": {"values": {"kind": "a", "data": {"enabled": "${flag}"}}}});
+    with_spec(site.applying_files(&chart("1.0.0", "", SHOWING)), &fields)
+        .run()
+        .succeeded();
+    assert_eq!(values_of(&site, "app")["data"]["enabled"], false);
 }

@@ -14,7 +14,10 @@ use axum::{
 use serde_json::Value;
 use subtle::ConstantTimeEq;
 
-use crate::{model::Finding, source::random_token};
+use crate::{
+    model::{Finding, settings::is_loopback},
+    source::random_token,
+};
 
 const POLICY: &str =
     "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
@@ -84,14 +87,7 @@ async fn screen(State(token): State<String>, request: Request, next: Next) -> Re
         .headers()
         .get(header::HOST)
         .and_then(|value| http::uri::Authority::try_from(value.as_bytes()).ok());
-    let is_local = |host: &str| {
-        host == "localhost"
-            || host
-                .trim_matches(['[', ']'])
-                .parse()
-                .is_ok_and(|address: std::net::IpAddr| address.is_loopback())
-    };
-    if !authority.is_some_and(|authority| is_local(authority.host())) {
+    if !authority.is_some_and(|authority| is_loopback(authority.host())) {
         return (
             StatusCode::MISDIRECTED_REQUEST,
             "open it as localhost or 127.0.0.1\n",

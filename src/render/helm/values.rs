@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Values {
-    /// For Helm. No secret text stands in them.
+    /// For Helm. Of a Secret, only a single number or boolean stands in them.
     pub flags: Vec<OsString>,
     /// A digest of each that does not come from the stage's files.
     pub taken: Vec<String>,

@@ -147,6 +147,7 @@ pub fn sink(
     cluster: &str,
     events: &Sink,
 ) -> Sink {
+    desk.lock().begin_again();
     let problems: Vec<_> = (receivers.iter())
         .map(|receiver| receiver.as_ref().err().cloned())
         .collect();

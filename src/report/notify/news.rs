@@ -52,6 +52,11 @@ impl Desk {
         }
     }
 
+    /// A sync that starts afresh tells anew how it stands.
+    pub fn begin_again(&mut self) {
+        self.status = SyncStatus::default();
+    }
+
     pub fn read(&mut self, event: &Event) -> Option<Item> {
         self.status.show(event);
         let item = match event {

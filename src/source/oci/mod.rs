@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-use flate2::read::GzDecoder;
+use flate2::read::MultiGzDecoder;
 use reqwest::Method;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -116,7 +116,7 @@ impl Artifact {
         let manifest = self
             .registry
             .document(&format!("manifests/{ALGORITHM}{hash}"))?;
-        self.check(&manifest, hash)?;
+        self.compare(&Sha256::digest(&manifest), hash)?;
         let manifest: Value = serde_json::from_slice(&manifest).unwrap_or_default();
         let layers = manifest["layers"].items();
         let content = layers
@@ -148,7 +148,7 @@ impl Artifact {
         self.compare(&hashed.1.finalize(), hash)?;
         io::Seek::rewind(&mut archive).map_err(local)?;
         let mut checkout = Checkout::empty(&self.workspace)?;
-        match unpack(GzDecoder::new(archive), &checkout.root, limit.as_u64()) {
+        match unpack(MultiGzDecoder::new(archive), &checkout.root, limit.as_u64()) {
             Ok(()) => {}
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => return Err(too_large()),
             Err(error) => {
@@ -161,10 +161,6 @@ impl Artifact {
         let origin = manifest["annotations"]["org.opencontainers.image.revision"].text();
         checkout.subject = format!("{origin:.200}");
         Ok(checkout)
-    }
-
-    fn check(&self, bytes: &[u8], hash: &str) -> Result<(), Finding> {
-        self.compare(&Sha256::digest(bytes), hash)
     }
 
     fn compare(&self, found: &[u8], hash: &str) -> Result<(), Finding> {

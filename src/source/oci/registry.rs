@@ -12,11 +12,11 @@ use reqwest::{
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
-use url::{Host, Url};
+use url::Url;
 
 use super::{SCHEME, login_in};
 use crate::{
-    model::{finding::root_cause, prelude::*},
+    model::{finding::root_cause, prelude::*, settings},
     source::{Access, Credential, MOST_REDIRECTS, tls_fault},
 };
 
@@ -250,9 +250,5 @@ impl Registry {
 }
 
 fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        name => name == Some(Host::Domain("localhost")),
-    }
+    url.host_str().is_some_and(settings::is_loopback)
 }
