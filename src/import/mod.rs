@@ -1,6 +1,7 @@
 //! Turns the objects of Flux and Argo CD into `GitSync`s. Each of their fields is carried over, or named.
 
 mod argo;
+mod argo_sources;
 mod contents;
 mod draft;
 mod fields;

@@ -112,14 +112,6 @@ fn an_operator_that_grows_the_claims_or_replaces_its_set_is_left_to_it() {
         };
         assert!(!site.writes().iter().any(is_ours));
         assert_eq!(witness.finish().restarted_pods(), [""; 0]);
-        // Nor does a profile find anything missing.
-        let profile = site
-            .repot(&["profile", "ledger/db"])
-            .run()
-            .succeeded()
-            .omits("with this profile");
-        let again = soon(&site, &hot(&ledger(), "diskSize", "3Gi")).file(".p.yaml", profile.stdout);
-        again.args(&["--profiles", ".p.yaml"]).run().succeeded();
     }
 }
 
@@ -413,4 +405,24 @@ fn an_operator_that_pauses_between_two_claims_is_waited_for() {
     std::thread::sleep(std::time::Duration::from_secs(9));
     grow("data-db-hot-1");
     running.finish().succeeded();
+}
+
+#[test]
+fn claims_that_the_operator_has_grown_satisfy_a_profile_too() {
+    let growing = Ways {
+        grows_claims: true,
+        ..Ways::DROPPING
+    };
+    let ((site, _operator), larger) = (
+        start("grown-profile", growing),
+        hot(&ledger(), "diskSize", "3Gi"),
+    );
+    site.apply(&[&larger]);
+    let profile = site
+        .repot(&["profile", "ledger/db"])
+        .run()
+        .succeeded()
+        .omits("with this profile");
+    let again = site.applying(&[&larger]).file(".p.yaml", profile.stdout);
+    again.args(&["--profiles", ".p.yaml"]).run().succeeded();
 }
