@@ -96,7 +96,7 @@ fn policy(fields: &mut Fields, draft: &mut Draft) {
         match option.split_once('=').unwrap_or((option, "")) {
             ("CreateNamespace", value) => draft.set("createNamespace", value == "true"),
             ("Validate", "false") => {
-                draft.lacks(&origin, &field, Loss::Behaviour, "repot always validates")
+                draft.lacks(&origin, &field, Loss::Behaviour, "repot always validates");
             }
             (name, value)
                 if NEEDLESS.contains(&name)
