@@ -125,14 +125,14 @@ fn a_chart_of_argo_cd_gets_its_parameters_and_the_values_files_of_another_source
         {"name": "image.tag", "value": "1.10"},
         {"name": "replicas", "value": "3"},
         {"name": "id", "value": "7", "forceString": true},
-        {"name": "hosts[1].labels.a\\.b/c", "value": "true"},
+        {"name": "labels.a\\.b/c", "value": "true"},
     ]);
     let helm = json!({"values": "image: {name: a}", "parameters": parameters, "valueFiles": ["$values/prod/db.yaml"]});
     let imported = application(&json!({"sources": [
         {"repoURL": "registry.example.com/charts", "chart": "db", "targetRevision": "1.*", "helm": helm},
         {"repoURL": "https://git.example.com/fleet", "targetRevision": "HEAD", "ref": "values"},
     ]}));
-    let values = json!({"image": {"name": "a", "tag": "1.10"}, "replicas": 3, "id": "7", "hosts": [null, {"labels": {"a.b/c": true}}]});
+    let values = json!({"image": {"name": "a", "tag": "1.10"}, "replicas": 3, "id": "7", "labels": {"a.b/c": true}});
     let expected = json!({
         "adopt": true, "repo": "https://git.example.com/fleet", "ignore": ["*"],
         "helm": {
@@ -166,6 +166,12 @@ fn an_applications_images_folder_and_cluster_are_carried_and_a_plugin_is_named()
     assert_eq!(
         folder.syncs[0].spec["ignore"],
         json!(["/app/a.yaml", "/app/**/*.json", "/app/*/"])
+    );
+    let listed =
+        source(json!({"helm": {"parameters": [{"name": "hosts[1].name", "value": "a\\,b"}]}}));
+    assert_eq!(
+        listed.syncs[0].spec["helm"]["values"],
+        json!({"hosts": [null, {"name": "a,b"}]})
     );
     let plugin = source(json!({"plugin": {}}));
     assert!(plugin.syncs.is_empty() && plugin.failures[0].cause.contains("does not run plugins"));
