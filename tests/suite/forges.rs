@@ -205,7 +205,7 @@ fn a_refused_status_is_given_up_until_there_is_another_token() {
         .env("REPOT_COMMIT_STATUS_TOKEN_FILE", "token")
         .file("token", TOKEN)
         .spawn();
-    repot.wait_until_it_says("422");
+    repot.wait_until_it_says("422 Unprocessable");
     wait_for("both states to be refused", || {
         (forge.books().troubled >= 2).then_some(())
     });

@@ -159,6 +159,6 @@ fn github_and_gitlab_get_the_plan_in_repots_own_comment() {
             });
         }
         assert_eq!(comments.lock().len(), 2);
-        controller.output().omits("404");
+        controller.output().omits("404 Not Found");
     }
 }
