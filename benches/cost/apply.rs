@@ -1,18 +1,13 @@
 //! `repot apply` beside kubectl and kpt, each on a control plane of its own.
 
-use std::{
-    fs,
-    path::Path,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::Result;
 use lab::Lab;
 use tempfile::TempDir;
 
 use crate::{
-    meter::{Cost, REPOT, row, run, until},
+    meter::{Cost, REPOT, compare, row, run, until},
     workload::{self, APPLICATIONS},
 };
 
@@ -107,97 +102,4 @@ pub fn ten_times_the_objects() -> Result<()> {
         Ok(())
     };
     show("kubectl", kubectl).and_then(|()| show("repot", repot))
-}
-
-pub fn compare(case: &str, usual: Cost, large: Cost) {
-    row(
-        case,
-        format_args!(
-            "{large}  time x{:.1}, memory x{:.1}",
-            large.seconds / usual.seconds,
-            large.peak_mib / usual.peak_mib
-        ),
-    );
-}
-
-/// Grows the volumes of a set, which restarts no pod.
-pub fn migration() -> Result<()> {
-    let (lab, folder) = (Lab::start()?, TempDir::new()?);
-    let migrate = |replicas: usize| -> Result<Cost> {
-        let (ns, file, text) = (
-            lab.namespace("bench"),
-            folder.path().join("app.yaml"),
-            workload::application(0, "a", replicas),
-        );
-        let arguments = [
-            "apply",
-            &file.to_string_lossy(),
-            "--name",
-            "bench",
-            "--strategy",
-            "orphan",
-            "-n",
-            ns.name(),
-        ];
-        fs::write(&file, &text)?;
-        run(&lab, REPOT, &arguments)?;
-        fs::write(&file, text.replace("1Gi", "2Gi"))?;
-        let set = || {
-            ns.get("apps/v1/statefulsets", "app-0")
-                .filter(|it| it["metadata"]["deletionTimestamp"].is_null())
-                .map(|it| it["metadata"]["uid"].clone())
-        };
-        let (old, period) = (set(), Duration::from_millis(10));
-        thread::scope(|scope| {
-            let absence = scope.spawn(|| {
-                until("the deletion", period, || set() != old)?;
-                let start = Instant::now();
-                until("the replacement", period, || set().is_some()).map(|()| start.elapsed())
-            });
-            let cost = run(&lab, REPOT, &arguments)?;
-            let absence = absence.join().expect("the poll does not panic")?;
-            row(
-                &format!("{replicas} replicas"),
-                format_args!(
-                    "{cost}  terminating or absent for {:.2} s",
-                    absence.as_secs_f64()
-                ),
-            );
-            Ok(cost)
-        })
-    };
-    compare("ten times the replicas", migrate(3)?, migrate(30)?);
-    Ok(())
-}
-
-pub fn ten_times_the_commits() -> Result<()> {
-    let (lab, folder) = (Lab::start()?, TempDir::new()?);
-    workload::git(folder.path(), &["init"])?;
-    let sync = |commits: std::ops::Range<usize>| {
-        for number in commits {
-            workload::write(
-                folder.path(),
-                number % 10..number % 10 + 1,
-                &format!("v{number}"),
-            )?;
-            workload::git(folder.path(), &["add", "--all"])?;
-            workload::git(folder.path(), &["commit", "--message", "Change"])?;
-        }
-        run(
-            &lab,
-            REPOT,
-            &[
-                "sync",
-                "--once",
-                "--repo",
-                &folder.path().to_string_lossy(),
-                "--name",
-                "bench",
-                "-n",
-                lab.namespace("bench").name(),
-            ],
-        )
-    };
-    compare("2,000 commits against 200", sync(0..200)?, sync(200..2000)?);
-    Ok(())
 }

@@ -1,125 +1,181 @@
-//! Flux's kustomize-controller on the same workload. The benchmark stands in for its source-controller.
+//! Flux's source-controller and kustomize-controller on the same workloads.
 
-use std::{
-    fs,
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
-    process::Command,
-    thread,
-    time::Duration,
-};
+use std::path::PathBuf;
 
-use anyhow::Result;
-use lab::Lab;
+use anyhow::{Context, Result};
+use lab::Port;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
-use tempfile::TempDir;
 
 use crate::{
-    meter::{Process, row, until},
-    workload::{self, APPLICATIONS},
+    fleet,
+    meter::{Cost, Process, compare, row, until},
+    stand::{LATER, SOON, Stand, with_stand},
+    workload::APPLICATIONS,
 };
 
-fn crd(group: &str, kind: &str, plural: &str) -> Value {
-    let version = json!({"name": "v1", "served": true, "storage": true, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
+const FLEET: usize = 1000;
+const PROGRAMS: [&str; 2] = ["source-controller", "kustomize-controller"];
+
+struct Flux<'a> {
+    stand: &'a Stand<'a>,
+    controllers: [Process; 2],
+}
+
+fn crd(group: &str, kind: &str) -> Value {
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let version = json!({"name": "v1", "served": true, "storage": true, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema}});
     let group = format!("{group}.toolkit.fluxcd.io");
+    let plural = format!("{}s", kind.to_lowercase()).replace("ys", "ies");
     json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")},
         "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
     })
 }
 
-/// Serves the workload on loopback, and gives its description.
-fn artifact() -> Result<Value> {
-    let folder = TempDir::new()?;
-    workload::write(&folder.path().join("files"), 0..APPLICATIONS, "first")?;
-    Command::new("tar")
-        .current_dir(&folder)
-        .args(["-czf", "files.tar.gz", "-C", "files", "."])
-        .status()?;
-    let (bytes, listener) = (
-        fs::read(folder.path().join("files.tar.gz"))?,
-        TcpListener::bind("127.0.0.1:0")?,
-    );
-    let artifact = json!({
-        "url": format!("http://{}/files.tar.gz", listener.local_addr()?), "path": "files.tar.gz", "revision": "first",
-        "digest": format!("sha256:{}", hex::encode(Sha256::digest(&bytes))), "lastUpdateTime": "2020-01-01T00:00:00Z",
-    });
-    thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            BufReader::new(&stream)
-                .lines()
-                .map_while(Result::ok)
-                .find(String::is_empty);
-            let _ = stream.write_all(&[b"HTTP/1.0 200 OK\r\n\r\n", &*bytes].concat());
-        }
-    });
-    Ok(artifact)
+fn programs() -> Option<[PathBuf; 2]> {
+    let [source, kustomize] = PROGRAMS.map(lab::on_path);
+    let programs = source.zip(kustomize).map(Into::into);
+    if programs.is_none() {
+        row("skipped", format_args!("{PROGRAMS:?} are not on PATH"));
+    }
+    programs
+}
+
+/// One `GitRepository`, and a Kustomization of the folder `sync-N` into the Nth of `targets`.
+fn declare(stand: &Stand, targets: &[String]) {
+    let sources = "GitRepository OCIRepository Bucket ExternalArtifact HelmRepository HelmChart";
+    let sources = sources.split(' ').map(|kind| crd("source", kind));
+    stand.create(sources.chain([crd("kustomize", "Kustomization")]));
+    stand.await_definitions();
+    stand.create_credentials();
+    let spec = json!({"url": stand.repository.url(), "ref": {"branch": "main"}, "secretRef": {"name": "git"}, "interval": "1h", "timeout": "60s"});
+    stand.create([json!({"apiVersion": "source.toolkit.fluxcd.io/v1", "kind": "GitRepository", "metadata": {"name": "bench"}, "spec": spec})]);
+    stand.create(targets.iter().enumerate().map(|(number, target)| {
+        let name = format!("sync-{number}");
+        let spec = json!({
+            "path": name, "targetNamespace": target, "interval": "1h", "prune": true, "wait": true,
+            "sourceRef": {"kind": "GitRepository", "name": "bench"},
+        });
+        json!({"apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization", "metadata": {"name": name}, "spec": spec})
+    }));
+}
+
+impl<'a> Flux<'a> {
+    /// Every server of theirs is on loopback, at `storage` or on a free port.
+    fn start(stand: &'a Stand, storage: &Port) -> Result<Self> {
+        let [source, kustomize] = programs().context("Flux has gone")?;
+        let local = ["--metrics-addr=127.0.0.1:0", "--health-addr=127.0.0.1:0"];
+        let address = storage.address().to_string();
+        let addresses = ["--storage-addr", &address, "--storage-adv-addr", &address];
+        let of_source = [&local[..], &addresses, &["--storage-path=."]].concat();
+        let source = Process::start(stand.lab, source, &of_source)?;
+        until("the artifact", SOON, || {
+            let stored = source.home().join("gitrepository").join(stand.ns.name());
+            let mut files = stored
+                .join("bench")
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten();
+            source.peak_mib().is_none()
+                || files.any(|file| file.path().extension().is_some_and(|it| it == "gz"))
+        })?;
+        let controllers = [source, Process::start(stand.lab, kustomize, &local)?];
+        Ok(Self { stand, controllers })
+    }
+
+    fn await_reconciliations(&self, count: usize) -> Result<()> {
+        let kustomize = &self.controllers[1];
+        until("Flux", 10 * SOON, || {
+            kustomize.peak_mib().is_none()
+                || kustomize.log().matches("Reconciliation finished").count() >= count
+        })
+    }
+
+    /// The sum of both, since they started.
+    fn cost(&self) -> Result<Cost> {
+        let [source, kustomize] = &self.controllers;
+        let (first, second) = (
+            source.cost(self.stand.lab)?,
+            kustomize.cost(self.stand.lab)?,
+        );
+        Ok(Cost {
+            cpu_seconds: first.cpu_seconds + second.cpu_seconds,
+            peak_mib: first.peak_mib + second.peak_mib,
+            ..first
+        })
+    }
 }
 
 pub fn one_sync() -> Result<()> {
-    let Some(program) = lab::on_path("kustomize-controller") else {
-        row("skipped", "kustomize-controller is not on PATH");
+    if programs().is_none() {
         return Ok(());
-    };
-    let lab = Lab::start()?;
-    let ns = lab.namespace("bench");
-    let sources = [
-        ("GitRepository", "gitrepositories"),
-        ("OCIRepository", "ocirepositories"),
-        ("Bucket", "buckets"),
-        ("ExternalArtifact", "externalartifacts"),
-    ];
-    for definition in sources
-        .map(|(kind, plural)| crd("source", kind, plural))
-        .into_iter()
-        .chain([crd("kustomize", "Kustomization", "kustomizations")])
-    {
-        ns.kubectl(&["create", "-f", "-"], &definition.to_string());
     }
-    ns.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "");
-    let source = json!({"apiVersion": "source.toolkit.fluxcd.io/v1", "kind": "GitRepository", "metadata": {"name": "bench"}, "spec": {"url": "http://unused.invalid", "interval": "1h"}});
-    ns.kubectl(&["create", "-f", "-"], &source.to_string());
-    ns.kubectl(
-        &[
-            "patch",
-            "gitrepository",
-            "bench",
-            "--subresource=status",
-            "--type=merge",
-            "-p",
-            &json!({"status": {"artifact": artifact()?}}).to_string(),
-        ],
-        "",
-    );
-    let spec = json!({"interval": "1h", "prune": true, "wait": true, "targetNamespace": ns.name(), "sourceRef": {"kind": "GitRepository", "name": "bench"}});
-    let kustomization = json!({"apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization", "metadata": {"name": "bench"}, "spec": spec});
-    ns.kubectl(&["create", "-f", "-"], &kustomization.to_string());
-
-    let controller = Process::start(
-        &lab,
-        program,
-        &["--metrics-addr=127.0.0.1:0", "--health-addr=127.0.0.1:0"],
-    )?;
-    for (case, count) in [("create", 1), ("nothing changed", 2)] {
-        let cost = controller.cost_of(&lab, || {
-            if count > 1 {
-                ns.kubectl(
-                    &[
-                        "annotate",
-                        "kustomization",
-                        "bench",
-                        "reconcile.fluxcd.io/requestedAt=again",
-                    ],
-                    "",
-                );
-            }
-            until("Flux", Duration::from_millis(100), || {
-                controller.peak_mib().is_none()
-                    || controller.log().matches("Reconciliation finished").count() >= count
-            })
+    with_stand(|stand| {
+        fleet::push(stand, 1, APPLICATIONS)?;
+        declare(stand, &[stand.ns.name().to_owned()]);
+        let storage = Port::reserve()?;
+        let flux = Flux::start(stand, &storage)?;
+        flux.await_reconciliations(1)?;
+        row("create", flux.cost()?);
+        let again = "reconcile.fluxcd.io/requestedAt=again";
+        let cost = flux.controllers[1].cost_of(stand.lab, || {
+            let annotate = ["annotate", "kustomization", "sync-0", again];
+            stand.ns.kubectl(&annotate, "");
+            flux.await_reconciliations(2)
         })?;
-        row(case, cost);
+        row("nothing changed, kustomize-controller alone", cost);
+        Ok(())
+    })
+}
+
+/// Each sync has one application. Ten share a namespace.
+fn push_fleet(stand: &Stand, syncs: usize) -> Result<Vec<String>> {
+    fleet::push(stand, syncs, 1)?;
+    let targets = (0..syncs / 10).map(|_| stand.lab.namespace("target").name().to_owned());
+    Ok(targets.flat_map(|name| vec![name; 10]).collect())
+}
+
+fn fleet_of_repot(stand: &Stand, syncs: usize) -> Result<[Cost; 2]> {
+    stand.declare(&push_fleet(stand, syncs)?);
+    let (controller, created) = fleet::settled(stand, stand.start(syncs)?)?;
+    let (_controller, restarted) = fleet::settled(stand, stand.restart(controller, syncs)?)?;
+    Ok([created, restarted])
+}
+
+fn fleet_of_flux(stand: &Stand) -> Result<[Cost; 2]> {
+    declare(stand, &push_fleet(stand, FLEET)?);
+    let storage = Port::reserve()?;
+    let run = || {
+        let flux = Flux::start(stand, &storage)?;
+        flux.await_reconciliations(FLEET)?;
+        let cost = flux.cost();
+        std::thread::sleep(5 * LATER);
+        cost
+    };
+    Ok([run()?, run()?])
+}
+
+pub fn thousand_syncs() -> Result<()> {
+    const CASES: [&str; 2] = ["create", "restart"];
+    let few = with_stand(|stand| fleet_of_repot(stand, FLEET / 10))?;
+    let own = with_stand(|stand| fleet_of_repot(stand, FLEET))?;
+    for (index, case) in CASES.iter().enumerate() {
+        let case = format!("repot: {case}, against 100 syncs");
+        compare(&case, few[index], own[index]);
+    }
+    if programs().is_none() {
+        return Ok(());
+    }
+    for ((case, own), theirs) in CASES.iter().zip(own).zip(with_stand(fleet_of_flux)?) {
+        let cpu = own.cpu_seconds / theirs.cpu_seconds;
+        let memory = own.peak_mib / theirs.peak_mib;
+        row(
+            &format!("Flux: {case}"),
+            format_args!(
+                "{theirs}  repot takes {cpu:.2} of its CPU time, {memory:.2} of its memory"
+            ),
+        );
     }
     Ok(())
 }

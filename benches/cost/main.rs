@@ -2,24 +2,37 @@
 
 mod apply;
 mod controller;
+mod fleet;
 mod flux;
 mod meter;
 mod mover;
+mod repository;
+mod sets;
+mod stand;
 mod workload;
 
 use anyhow::Result;
 
+use self::fleet::Layout;
+
 type Case = (&'static str, fn() -> Result<()>);
 
-const CASES: [Case; 9] = [
+const CASES: [Case; 12] = [
     ("apply", apply::beside_others),
-    ("controller", controller::one_sync),
+    ("controller", || stand::with_stand(controller::one_sync)),
     ("flux", flux::one_sync),
-    ("migration", apply::migration),
-    ("syncs", || controller::many_syncs(false)),
-    ("neighbours", || controller::many_syncs(true)),
+    ("migration", sets::larger_volumes),
+    ("replicas", sets::new_selector),
+    ("sets", sets::crowded_namespace),
+    ("syncs", || {
+        fleet::ten_times_the_syncs(Layout::NamespaceEach)
+    }),
+    ("neighbours", || {
+        fleet::ten_times_the_syncs(Layout::OneNamespace)
+    }),
+    ("fleet", flux::thousand_syncs),
+    ("repository", repository::ten_times_the_size),
     ("objects", apply::ten_times_the_objects),
-    ("commits", apply::ten_times_the_commits),
     ("mover", mover::beside_rsync),
 ];
 

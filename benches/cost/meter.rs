@@ -1,6 +1,7 @@
 //! Runs a program on a lab, and reads what it costs from `/proc` and from the audit log.
 
 use std::{
+    collections::BTreeMap,
     fmt, fs,
     os::unix::process::CommandExt,
     path::Path,
@@ -47,9 +48,10 @@ impl Process {
         let mut command = Command::new(program.as_ref());
         command
             .args(arguments)
+            .current_dir(&home)
             .env_clear()
             .env("KUBECONFIG", lab.kubeconfig())
-            .env("PATH", std::env::var_os("PATH").unwrap_or_default())
+            .env("PATH", lab::renderers_path()?)
             .envs(["HOME", "TMPDIR"].map(|it| (it, home.path())));
         // SAFETY: `prctl` may be called after a fork.
         unsafe {
@@ -70,6 +72,11 @@ impl Process {
             requests_before,
             started,
         })
+    }
+
+    /// It starts there too.
+    pub fn home(&self) -> &Path {
+        self.home.path()
     }
 
     pub fn log(&self) -> String {
@@ -96,9 +103,19 @@ impl Process {
     }
 
     pub fn cpu_seconds(&self) -> f64 {
+        self.times_from(13)
+    }
+
+    /// That of the programs which it has run to their end.
+    pub fn programs_cpu_seconds(&self) -> f64 {
+        self.times_from(15)
+    }
+
+    /// The sum of a user time and the system time after it.
+    fn times_from(&self, field: usize) -> f64 {
         self.read("stat")
             .split_whitespace()
-            .skip(13)
+            .skip(field)
             .take(2)
             .filter_map(|it| it.parse::<f64>().ok())
             .sum::<f64>()
@@ -135,7 +152,7 @@ impl Process {
 }
 
 /// A watch, or the renewal of the leader's Lease.
-pub fn is_background(request: &lab::Request) -> bool {
+fn is_background(request: &lab::Request) -> bool {
     request.verb == "watch" || request.name == "repot-controller"
 }
 
@@ -185,4 +202,31 @@ pub fn until(what: &str, period: Duration, mut holds: impl FnMut() -> bool) -> R
 
 pub fn row(name: &str, value: impl fmt::Display) {
     println!("  {name:44} {value}");
+}
+
+/// Shows what the newest requests were for.
+pub fn tally(lab: &Lab, newest: usize) {
+    let (requests, mut counts) = (lab.requests(), BTreeMap::<_, usize>::new());
+    let counted = requests.iter().rev().filter(|it| !is_background(it));
+    for it in counted.take(newest) {
+        let verb = if it.dry_run { "try" } else { &it.verb };
+        *counts.entry((&it.resource, verb)).or_default() += 1;
+    }
+    let counts = counts.iter();
+    let words = counts.map(|((resource, verb), count)| format!("{count} {verb} {resource}"));
+    println!("      {}", words.collect::<Vec<_>>().join(", "));
+}
+
+pub fn compare(case: &str, usual: Cost, large: Cost) {
+    #[expect(clippy::cast_precision_loss, reason = "the counts are small")]
+    let requests = large.requests as f64 / usual.requests as f64;
+    row(
+        case,
+        format_args!(
+            "{large}  time x{:.1}, CPU x{:.1}, memory x{:.1}, requests x{requests:.1}",
+            large.seconds / usual.seconds,
+            large.cpu_seconds / usual.cpu_seconds,
+            large.peak_mib / usual.peak_mib
+        ),
+    );
 }

@@ -71,7 +71,7 @@ fn of_files(path: &Path, url: Option<String>, home: &str) -> Result<Imported, Ve
         url: url.or_else(|| origin(repository.as_ref()?)),
         age_keys,
     };
-    let objects = render.manifests.iter().map(import::without_secrets);
+    let objects = render.all().map(import::without_secrets);
     Ok(import::import(objects.collect(), home, Some(&copy)))
 }
 

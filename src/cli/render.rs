@@ -50,7 +50,7 @@ pub async fn run(
         Ok(rendered) => rendered,
         Err(problems) => return Ok(output.fail(&problems, Exit::Failed)),
     };
-    let mut manifests: Vec<_> = render.manifests.iter().map(Packed::unpack).collect();
+    let mut manifests: Vec<_> = render.all().map(Packed::unpack).collect();
     manifests.retain(|manifest| manifest.omission().map(|note| output.warn(note)).is_none());
     let notes = manifests.iter().flat_map(|manifest| {
         let written = manifest.notes.iter();

@@ -214,8 +214,7 @@ pub fn find(file: &Path, name: Option<&str>) -> Result<Manifest, Vec<Finding>> {
     let mut syncs: Vec<_> = Renderer::new(SyncId::new("", ""), "")
         .render(&Input::Path(file.to_owned()), None)?
         .0
-        .manifests
-        .iter()
+        .all()
         .map(Packed::unpack)
         .collect();
     syncs.retain(|manifest| manifest.object.is(&Kind::GIT_SYNC));

@@ -100,7 +100,7 @@ pub async fn run(arguments: SyncArgs, cluster: &ClusterFlags, output: &Output) -
     if arguments.once {
         return Ok(once(source, Follower::new(sync.engine()), forge, &stop).await);
     }
-    let (newest, _poller) = source.start();
+    let (newest, _poller) = source.start(std::time::Instant::now());
     let mut follower = Follower::new(sync.engine().watching(&watches));
     follower.follow(newest, &stop).await;
     if let Some(forge) = forge {

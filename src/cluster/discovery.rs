@@ -2,7 +2,7 @@
 //!
 //! Each API version is asked for on its own, so a broken aggregated API disturbs only its own kinds.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -23,24 +23,71 @@ struct Resource {
     namespaced: bool,
 }
 
-#[derive(Default)]
-pub struct Discovery(Mutex<HashMap<String, Arc<[Resource]>>>);
+/// What one client has learnt, by API version.
+pub struct Discovery {
+    own: Mutex<Own>,
+    /// The newest answer that any client of the cluster has had for a version that exists, and when it was asked for.
+    shared: Arc<parking_lot::Mutex<HashMap<String, (Instant, Resources)>>>,
+}
+
+type Resources = Arc<[Resource]>;
+
+struct Own {
+    known: HashMap<String, Resources>,
+    /// Another client's answer serves it only if that was asked for after this one last forgot its own.
+    since: Instant,
+    custom_since: Instant,
+}
+
+impl Own {
+    fn new() -> Self {
+        Self {
+            known: HashMap::new(),
+            since: Instant::now(),
+            custom_since: Instant::now(),
+        }
+    }
+
+    fn takes(&self, version: &str, asked: Instant) -> bool {
+        asked > self.since && (asked > self.custom_since || !is_custom(version))
+    }
+}
+
+fn is_custom(version: &str) -> bool {
+    let kind = Kind {
+        api_version: version.to_owned().into(),
+        name: "".into(),
+    };
+    kind.is_custom()
+}
+
+impl Default for Discovery {
+    fn default() -> Self {
+        Self {
+            own: Mutex::new(Own::new()),
+            shared: Arc::default(),
+        }
+    }
+}
 
 impl Discovery {
+    /// One that knows nothing yet, and never waits for this one.
+    pub fn apart(&self) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            ..Self::default()
+        }
+    }
+
     pub async fn clear(&self) {
-        self.0.lock().await.clear();
+        *self.own.lock().await = Own::new();
     }
 
     /// Kubernetes' own kinds change only with its version.
     pub async fn clear_custom(&self) {
-        self.0.lock().await.retain(|version, known| {
-            !known.is_empty()
-                && !Kind {
-                    api_version: version.clone().into(),
-                    name: "".into(),
-                }
-                .is_custom()
-        });
+        let mut own = self.own.lock().await;
+        (own.known).retain(|version, known| !known.is_empty() && !is_custom(version));
+        own.custom_since = Instant::now();
     }
 
     pub async fn scope(&self, transport: &Transport, kind: &Kind) -> Reply<Scope> {
@@ -88,11 +135,17 @@ impl Discovery {
         }))
     }
 
-    async fn resources(&self, transport: &Transport, kind: &Kind) -> Reply<Arc<[Resource]>> {
-        let mut known = self.0.lock().await;
-        if let Some(resources) = known.get(&*kind.api_version) {
+    async fn resources(&self, transport: &Transport, kind: &Kind) -> Reply<Resources> {
+        let (version, mut own) = (&*kind.api_version, self.own.lock().await);
+        if let Some(resources) = own.known.get(version) {
             return Ok(Ok(resources.clone()));
         }
+        let shared = self.shared.lock().get(version).cloned();
+        if let Some((_, resources)) = shared.filter(|(asked, _)| own.takes(version, *asked)) {
+            own.known.insert(version.to_owned(), resources.clone());
+            return Ok(Ok(resources));
+        }
+        let asked = Instant::now();
         let resources = match transport.send(&path(kind, []), &Call::read(JSON)).await? {
             Ok(answer) => {
                 Vec::<Resource>::deserialize(&answer.body["resources"]).unwrap_or_default()
@@ -108,11 +161,14 @@ impl Discovery {
                 }));
             }
         };
-        let resources: Arc<[Resource]> = resources
+        let resources: Resources = resources
             .into_iter()
             .filter(|resource| !resource.name.contains('/'))
             .collect();
-        known.insert(kind.api_version.to_string(), resources.clone());
+        own.known.insert(version.to_owned(), resources.clone());
+        if !resources.is_empty() {
+            (self.shared.lock()).insert(version.to_owned(), (asked, resources.clone()));
+        }
         Ok(Ok(resources))
     }
 }
@@ -132,4 +188,20 @@ pub fn path<'a>(kind: &'a Kind, rest: impl IntoIterator<Item = &'a str>) -> Stri
                 .chain(utf8_percent_encode(segment, ESCAPED))
         })
         .collect()
+}
+
+#[tokio::test]
+async fn another_clients_answer_serves_only_until_this_one_forgets() {
+    let discovery = Discovery::default();
+    let takes = async |asked| {
+        let own = discovery.own.lock().await;
+        ["apps/v1", "example.com/v1"].map(|version| own.takes(version, asked))
+    };
+    let asked = Instant::now() + std::time::Duration::from_nanos(1);
+    assert_eq!(takes(asked).await, [true, true]);
+    tokio::time::sleep_until(asked.into()).await;
+    discovery.clear_custom().await;
+    assert_eq!(takes(asked).await, [true, false]);
+    discovery.clear().await;
+    assert_eq!(takes(asked).await, [false, false]);
 }

@@ -22,6 +22,7 @@ mod writes;
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use http::Method;
 use serde_json::{Value, json};
 
@@ -94,7 +95,7 @@ impl Cluster {
     /// As `as_user`. It learns the kinds for itself, so that an API that hangs delays no other client.
     pub fn apart(&self, user: Option<String>, events: Sink) -> Self {
         Self {
-            discovery: Arc::default(),
+            discovery: self.discovery.apart().into(),
             events,
             ..self.as_user(user)
         }
@@ -310,7 +311,12 @@ impl Cluster {
         Ok(reply.map(|review| review["status"]["userInfo"]["username"].text().to_owned()))
     }
 
-    async fn send(&self, target: &Target, call: Call) -> Reply<Value> {
+    /// In a box, its state does not swell that of every caller.
+    fn send<'a>(&'a self, target: &'a Target, call: Call) -> BoxFuture<'a, Reply<Value>> {
+        Box::pin(self.exchange(target, call))
+    }
+
+    async fn exchange(&self, target: &Target, call: Call) -> Reply<Value> {
         let path = match self.discovery.path(&self.transport, target).await? {
             Ok(path) => path,
             Err(refusal) => return Ok(Err(refusal)),

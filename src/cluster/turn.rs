@@ -12,6 +12,8 @@ const AT_ONCE: usize = 4;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Queue {
     Reconcile,
+    /// The reconcile of a commit that has the objects of the one before. One that changes some does not wait for it.
+    Routine,
     /// A later round of a reconcile. New work does not hold it up.
     Round,
     /// Another look by a sync that waits, or another try by one whose request has failed.
@@ -28,7 +30,7 @@ impl Queue {
     fn longest(&self) -> Duration {
         // Under load a reconcile takes seconds, and each that loses its turn slows the rest further.
         Duration::from_secs(match self {
-            Self::Reconcile | Self::Round => 30,
+            Self::Reconcile | Self::Routine | Self::Round => 30,
             _ => 5,
         })
     }

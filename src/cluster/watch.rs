@@ -27,7 +27,7 @@ const TERM: Duration = Duration::from_secs(290);
 /// A watch that has lasted this long has worked, however it ends.
 const STEADY: Duration = Duration::from_secs(1);
 /// A page is held as whole trees of JSON, which take ten times the memory of its text.
-const PAGE: usize = 100;
+const PAGE: usize = 250;
 
 pub enum WatchEvent {
     /// A list begins, and anything may have changed since the last sighting.

@@ -3,7 +3,10 @@
 //! Shards have a Lease each, and may not be allowed to read each other's. So they meet in the status of the
 //! `GitSync`: the one that runs it has its name there, and any other asks from time to time whether it still does.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -63,12 +66,24 @@ impl Assignment {
     }
 
     /// Runs the sync once no other controller does, and for as long as none does.
-    pub async fn attend(self, sync: Object) {
+    /// It was `seen` as it is now.
+    pub async fn attend(self, sync: Object, seen: Instant) {
+        let first = sync.clone();
         let acquired = Box::pin(self.acquire(sync));
         let Some(Some(sync)) = self.controller.stop.run_until_cancelled(acquired).await else {
             return;
         };
-        let worker = Worker::new(self.controller.clone(), self.cluster.clone(), &sync);
+        let is_same = first.generation() == sync.generation()
+            && first.annotations() == sync.annotations()
+            && other_runner(&first, &self.controller.runner()).is_none();
+        drop(first);
+        let ordered = if is_same { seen } else { Instant::now() };
+        let worker = Worker::new(
+            self.controller.clone(),
+            self.cluster.clone(),
+            &sync,
+            ordered,
+        );
         tokio::select! {
             () = worker.run() => Box::pin(self.release()).await,
             () = self.answer_questions() => {}
@@ -203,7 +218,7 @@ impl Assignment {
     /// It also ends if the sync leaves this shard.
     async fn until(&self, holds: impl Fn(&Object) -> bool) {
         let is_over = |sync: &Object| sync.uid() != self.uid || holds(sync);
-        let mut own = self.controller.own.clone();
+        let own = &self.controller.own;
         own.find(|all| all.get(&self.id).is_none_or(is_over).then_some(()))
             .await;
     }

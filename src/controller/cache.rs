@@ -1,8 +1,13 @@
-//! The `GitSync` objects, as a watch keeps them.
+//! The `GitSync` objects, as a watch keeps them. A change wakes only those who have looked at that sync.
 
-use std::collections::BTreeMap;
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Weak},
+};
 
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::gitsync;
 use crate::{
@@ -10,35 +15,109 @@ use crate::{
     model::{Party, prelude::*},
 };
 
-pub type Syncs = BTreeMap<SyncId, Object>;
+#[derive(Clone, Default)]
+pub struct SyncCache(Arc<Mutex<Contents>>);
 
-/// It holds `None` until the first list is complete.
-#[derive(Clone)]
-pub struct SyncCache(watch::Receiver<Option<Syncs>>);
+#[derive(Default)]
+struct Contents {
+    /// `None` until the first list is complete.
+    all: Option<BTreeMap<SyncId, Object>>,
+    waiting: HashMap<Interest, Vec<Weak<Notify>>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Interest {
+    Sync(SyncId),
+    /// In which syncs there are.
+    Members,
+}
+
+/// The syncs at one moment. It notes which of them are looked at.
+pub struct Syncs<'a> {
+    all: &'a BTreeMap<SyncId, Object>,
+    interests: RefCell<Vec<Interest>>,
+}
+
+impl<'a> Syncs<'a> {
+    pub fn get(&self, id: &SyncId) -> Option<&'a Object> {
+        self.interests.borrow_mut().push(Interest::Sync(id.clone()));
+        self.all.get(id)
+    }
+
+    /// Only a sync that comes or goes counts as a change of these.
+    pub fn members(&self) -> impl Iterator<Item = (&'a SyncId, &'a Object)> + use<'a> {
+        self.interests.borrow_mut().push(Interest::Members);
+        self.all.iter()
+    }
+}
+
+impl Contents {
+    fn replace(&mut self, all: BTreeMap<SyncId, Object>) {
+        self.all = Some(all);
+        std::mem::take(&mut self.waiting)
+            .into_values()
+            .for_each(wake);
+    }
+
+    fn put(&mut self, id: SyncId, sync: Option<Object>) {
+        let all = self.all.get_or_insert_default();
+        if all.get(&id).map(Object::uid) != sync.as_ref().map(Object::uid) {
+            wake(self.waiting.remove(&Interest::Members).unwrap_or_default());
+        }
+        if let Some(sync) = sync {
+            all.insert(id.clone(), sync);
+        } else {
+            all.remove(&id);
+            (self.waiting).retain(|_, bells| bells.iter().any(|bell| bell.strong_count() > 0));
+        }
+        wake(self.waiting.remove(&Interest::Sync(id)).unwrap_or_default());
+    }
+
+    /// If `pick` finds nothing, the bell rings once it might.
+    fn pick<T>(&mut self, pick: impl FnOnce(&Syncs) -> Option<T>, bell: &Arc<Notify>) -> Option<T> {
+        let mut interests = vec![Interest::Members];
+        if let Some(all) = &self.all {
+            let syncs = Syncs {
+                all,
+                interests: RefCell::default(),
+            };
+            if let Some(found) = pick(&syncs) {
+                return Some(found);
+            }
+            interests = syncs.interests.into_inner();
+        }
+        for interest in interests {
+            let bells = self.waiting.entry(interest).or_default();
+            bells.retain(|bell| bell.strong_count() > 0);
+            bells.push(Arc::downgrade(bell));
+        }
+        None
+    }
+}
+
+fn wake(bells: Vec<Weak<Notify>>) {
+    for bell in bells.into_iter().filter_map(|bell| bell.upgrade()) {
+        bell.notify_one();
+    }
+}
 
 impl SyncCache {
     /// An empty namespace means all.
     pub fn start(cluster: &Cluster, namespace: &str, selector: Option<&str>, events: Sink) -> Self {
-        let (sender, receiver) = watch::channel(None::<Syncs>);
-        let cluster = cluster.clone();
+        let cache = Self::default();
+        let (cluster, contents) = (cluster.clone(), cache.0.clone());
         let namespace = namespace.to_owned();
         let selector = selector.map(str::to_owned);
-        let mut listed = Syncs::new();
+        let mut listed = BTreeMap::new();
         let tell = move |event| match event {
             WatchEvent::Listing => listed.clear(),
-            WatchEvent::Listed(sync) => drop(listed.insert(gitsync::id(&sync), slim(&sync))),
+            WatchEvent::Listed(sync) => drop(listed.insert(gitsync::id(&sync), slim(sync))),
             WatchEvent::Live => {
-                sender.send_replace(Some(std::mem::take(&mut listed)));
+                contents.lock().replace(std::mem::take(&mut listed));
                 events(Event::Reachability(Party::Cluster, None));
             }
-            WatchEvent::Changed(sync) => sender.send_modify(|all| {
-                drop(
-                    all.get_or_insert_default()
-                        .insert(gitsync::id(&sync), slim(&sync)),
-                );
-            }),
-            WatchEvent::Deleted(sync) => sender
-                .send_modify(|all| drop(all.get_or_insert_default().remove(&gitsync::id(&sync)))),
+            WatchEvent::Changed(sync) => contents.lock().put(gitsync::id(&sync), Some(slim(sync))),
+            WatchEvent::Deleted(sync) => contents.lock().put(gitsync::id(&sync), None),
             WatchEvent::Interrupted => {}
             WatchEvent::Resumed => events(Event::Reachability(Party::Cluster, None)),
             WatchEvent::Broken(trouble) => events(Event::Reachability(
@@ -57,32 +136,32 @@ impl SyncCache {
                 )
                 .await;
         });
-        Self(receiver)
+        cache
     }
 
     pub fn get(&self, id: &SyncId) -> Option<Object> {
-        self.0.borrow().as_ref()?.get(id).cloned()
+        self.0.lock().all.as_ref()?.get(id).cloned()
     }
 
     pub fn is_listed(&self) -> bool {
-        self.0.borrow().is_some()
+        self.0.lock().all.is_some()
     }
 
     /// Waits until `pick` finds something.
-    pub async fn find<T>(&mut self, mut pick: impl FnMut(&Syncs) -> Option<T>) -> T {
+    pub async fn find<T>(&self, mut pick: impl FnMut(&Syncs) -> Option<T>) -> T {
         loop {
-            if let Some(found) = self.0.borrow_and_update().as_ref().and_then(&mut pick) {
+            let bell = Arc::default();
+            if let Some(found) = self.0.lock().pick(&mut pick, &bell) {
                 return found;
             }
-            if self.0.changed().await.is_err() {
-                std::future::pending::<()>().await;
-            }
+            bell.notified().await;
         }
     }
 }
 
-fn slim(sync: &Object) -> Object {
-    sync.edit(|body| body["metadata"].forget("managedFields"))
+fn slim(mut sync: Object) -> Object {
+    sync.body_mut()["metadata"].forget("managedFields");
+    sync
 }
 
 fn unwatchable(problem: Finding) -> Finding {

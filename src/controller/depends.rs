@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use futures::future::join;
 use tokio::sync::watch;
 
 use super::{Controller, cache::Syncs, gitsync::Status};
@@ -30,7 +31,7 @@ pub async fn relay(
     mut source: watch::Receiver<Newest>,
     follower: watch::Sender<Newest>,
 ) {
-    let mut all = controller.all.clone();
+    let all = &controller.all;
     while source.changed().await.is_ok() {
         let newest = source.borrow_and_update().clone();
         let Some(candidate) = newest
@@ -64,7 +65,7 @@ pub async fn relay(
             )));
             if let Some(Obstacle::Elsewhere(other, _)) = &now {
                 // Either may be behind. Without this, each fetches at its interval.
-                let _ = tokio::join!(controller.ring(other), controller.ring(id));
+                let _ = Box::pin(join(controller.ring(other), controller.ring(id))).await;
             }
             told = Some(now);
         }

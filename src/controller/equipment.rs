@@ -17,10 +17,7 @@ use crate::{
         forge::{self, Forge, Pulls},
         notify::{self, Format, Receiver},
     },
-    source::{
-        Access, Upstream,
-        git::{Address, Workspace},
-    },
+    source::{Access, Upstream, git::Address},
     sync::{Repository, Wiring},
 };
 
@@ -98,11 +95,8 @@ impl Worker {
         }
         let access = secrets.access(spec, tenancy.gate())?;
         let signers = secrets.signers(spec)?;
-        let workspace = match self.workspace.take().filter(|(repo, _)| *repo == spec.repo) {
-            Some((_, workspace)) => workspace,
-            None => Workspace::create(self.controller.max_repo_size)?,
-        };
-        self.workspace = Some((spec.repo.clone(), workspace.clone()));
+        let workspace = self.controller.workspaces.of(&spec.repo, &access)?;
+        self.workspace = Some(workspace.clone());
         let upstream = Upstream::new(spec.wanted(), access, signers, workspace)?;
         Repository::new(upstream, spec.path.clone().unwrap_or(".".into()))
     }
@@ -133,7 +127,7 @@ impl Worker {
         let cluster = engine.cluster().reporting_to(silence.clone());
         Ok(Some(Planner {
             pulls: Pulls::new(forge)?,
-            remote: remote.beside(Workspace::create(self.controller.max_repo_size)?),
+            remote: remote.for_merges(),
             path: repository.path.clone(),
             engine: Engine::new(cluster, settings, silence),
             renderer: Arc::new(sync.connect(renderer)),

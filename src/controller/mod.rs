@@ -19,7 +19,7 @@ mod worker;
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytesize::ByteSize;
@@ -41,6 +41,7 @@ use crate::{
     observe::Watches,
     render::Limits,
     report::{Metrics, log},
+    source::git::Workspaces,
 };
 
 pub use tenancy::{HostPattern, Tenancy};
@@ -66,7 +67,7 @@ pub struct Controller {
     fingerprint: String,
     instance: String,
     tenancy: Tenancy,
-    max_repo_size: ByteSize,
+    workspaces: Workspaces,
     profiles: Arc<[Profile]>,
     mover: Mover,
     render_limits: Limits,
@@ -127,7 +128,7 @@ impl Controller {
             cluster,
             instance,
             tenancy,
-            max_repo_size,
+            workspaces: Workspaces::new(max_repo_size),
             profiles,
             mover,
             render_limits,
@@ -154,22 +155,22 @@ impl Controller {
 
     async fn lead(self: &Arc<Self>, cluster: Cluster) {
         let _leading = self.metrics.lead();
-        let mut own = self.own.clone();
+        let own = &self.own;
         let mut workers = JoinSet::new();
         let mut running = HashMap::new();
         // The deleted syncs that someone else's finalizer keeps.
         let mut ended = Vec::<String>::new();
         loop {
             let unattended = own.find(|all| {
-                ended.retain(|uid| all.values().any(|sync| sync.uid() == uid));
+                ended.retain(|uid| all.members().any(|(_, sync)| sync.uid() == uid));
                 let is_attended = |sync: &Object| ended.iter().any(|uid| uid == sync.uid());
                 let attended: std::collections::HashSet<_> = running.values().collect();
                 let new: Vec<_> = all
-                    .iter()
+                    .members()
                     .filter(|(id, sync)| !attended.contains(id) && !is_attended(sync))
                     .map(|(_, sync)| sync.clone())
                     .collect();
-                (!new.is_empty()).then_some(new)
+                (!new.is_empty()).then(|| (new, Instant::now()))
             });
             tokio::select! {
                 biased;
@@ -186,9 +187,9 @@ impl Controller {
                         }
                     }
                 }
-                syncs = unattended => for sync in syncs {
+                (syncs, seen) = unattended => for sync in syncs {
                     let assignment = Assignment::new(self.clone(), cluster.clone(), &sync);
-                    let task = workers.spawn(assignment.attend(sync.clone()));
+                    let task = workers.spawn(assignment.attend(sync.clone(), seen));
                     running.insert(task.id(), gitsync::id(&sync));
                 }
             }

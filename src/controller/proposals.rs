@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::Instant,
 };
 
 use git2::Oid;
@@ -23,7 +24,7 @@ use crate::{
         Upstream,
         git::{Fault, Remote},
     },
-    sync::{Content, Repository, in_turn},
+    sync::{Content, Repository, in_turn_to_fetch},
 };
 
 /// What makes the plans due.
@@ -48,7 +49,6 @@ impl Triggers {
 
 pub struct Planner {
     pub pulls: Pulls,
-    /// It has a clone of its own.
     pub remote: Remote,
     pub path: PathBuf,
     pub engine: Engine,
@@ -82,7 +82,9 @@ impl Planner {
         if open.is_empty() {
             return Ok(());
         }
-        let base = self.fetching(Remote::fetch).await??;
+        let base = self
+            .fetching(|remote| remote.fetch(Instant::now()))
+            .await??;
         let mut result = Ok(());
         for pull in open {
             let commits = (base, pull.head.clone());
@@ -136,8 +138,10 @@ impl Planner {
         &self,
         work: impl FnOnce(&Remote) -> T + Send + 'static,
     ) -> Result<T, Finding> {
-        let remote = self.remote.clone();
-        let queue = Queue::Fetch(Upstream::Git(Box::new(remote.clone())).server());
-        in_turn(queue, move || work(&remote)).await
+        let (remote, upstream) = (
+            self.remote.clone(),
+            Upstream::Git(self.remote.clone().into()),
+        );
+        in_turn_to_fetch(&upstream, move || work(&remote)).await
     }
 }

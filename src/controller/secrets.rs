@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
@@ -59,7 +59,7 @@ impl Secrets {
 
     async fn read_all(cluster: &Cluster, namespace: &str, targets: Vec<Target>) -> Self {
         let mut read = IndexMap::new();
-        for target in targets {
+        for target in IndexSet::<Target>::from_iter(targets) {
             let object = match cluster.get(&target, Depth::Whole).await {
                 Ok(answer) => answer.map_err(|refusal| refusal.finding()),
                 Err(trouble) => Err(trouble.into()),

@@ -9,15 +9,15 @@ use tokio_util::sync::CancellationToken;
 use super::{
     depends,
     destination::Destination,
-    gitsync::Spec,
-    proposals::{Planner, Triggers},
+    gitsync::{RECONCILE, Spec},
+    proposals::Triggers,
     rescue::RETRY,
     secrets::Secrets,
     worker::Worker,
 };
 use crate::{
-    model::{Health, Party, Phase, prelude::*},
-    observe::ChangeDetector,
+    model::{Health, Party, Phase, digest, prelude::*},
+    observe::{Aspect, ChangeDetector},
     report::to_all,
     sync::{Follower, Location, Newest, Wiring},
 };
@@ -70,24 +70,28 @@ impl Worker {
         );
         let planner = repository.as_ref().ok().and_then(|repository| {
             let planner = self.planner(spec, &secrets, repository, &sync, &home, triggers);
-            planner.unwrap_or_else(|problem| {
+            let planner = planner.unwrap_or_else(|problem| {
                 (self.events)(Event::Reachability(Party::Planner, Some(problem)));
                 None
-            })
+            });
+            planner.map(|planner| Box::pin(planner.run()))
         });
         let location = repository.map_or_else(Location::Unusable, Location::Repository);
-        let (announced, _poller) = sync.source(location, renderer, self.bell.clone()).start();
+        let (announced, _poller) = sync
+            .source(location, renderer, self.bell.clone())
+            .start(self.ordered);
         let engine = sync.engine().with_finalizer(self.finalizer.clone());
+        let engine = engine.watching(&destination.watches);
+        let mut follower = Box::new(Follower::new(engine.resuming(orders(object))));
         let events = sync.events;
 
         let (relay, relayed) = watch::channel(None);
-        let detector = ChangeDetector::new(&controller.watches, &home, events.clone(), |secret| {
-            secret.resource_version().to_owned()
-        });
+        let detector =
+            ChangeDetector::new(&controller.watches, &home, events.clone(), Aspect::Version);
         let beside = async {
             tokio::select! {
                 () = secrets.changed(&home, &detector) => interrupt.cancel(),
-                Some(()) = OptionFuture::from(planner.map(Planner::run)) => {}
+                Some(()) = OptionFuture::from(planner) => {}
                 () = depends::relay(&controller, &self.id, announced.clone(), relay), if !is_paused => {}
             }
         };
@@ -95,9 +99,7 @@ impl Worker {
             if is_paused {
                 stand_still(announced.clone(), &events, &interrupt).await;
             } else {
-                Follower::new(engine.watching(&destination.watches))
-                    .follow(relayed, &interrupt)
-                    .await;
+                follower.follow(relayed, &interrupt).await;
             }
         };
         // Unboxed, `beside` would be held twice.
@@ -134,6 +136,11 @@ impl Worker {
                 .await?;
         }
     }
+}
+
+/// A new spec and `repot reconcile` each ask for a whole round.
+fn orders(sync: &Object) -> String {
+    digest(&(sync.uid(), sync.generation(), sync.annotation(RECONCILE)))
 }
 
 /// Keeps new commits pending.

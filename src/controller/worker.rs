@@ -1,6 +1,9 @@
 //! Looks after one `GitSync` for as long as it exists and is this controller's.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -31,8 +34,10 @@ pub struct Worker {
     pub(super) events: Sink,
     pub(super) bell: Arc<Notify>,
     pub(super) finalizer: Finalizer,
-    /// The clone, and the repository that it is of.
-    pub(super) workspace: Option<(String, Arc<Workspace>)>,
+    /// It keeps the clone from one session to the next.
+    pub(super) workspace: Option<Arc<Workspace>>,
+    /// When it learnt of the orders that the present session follows. No fetch before that will do.
+    pub(super) ordered: Instant,
     /// The statuses that the last session could not post, and the repository that they are for.
     pub(super) backlog: Option<(String, Backlog)>,
     /// What its receivers have been told.
@@ -42,7 +47,12 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(controller: Arc<Controller>, cluster: Cluster, sync: &Object) -> Self {
+    pub fn new(
+        controller: Arc<Controller>,
+        cluster: Cluster,
+        sync: &Object,
+        ordered: Instant,
+    ) -> Self {
         let id = gitsync::id(sync);
         let (board, shown) = watch::channel(Board {
             sync: sync.clone(),
@@ -72,6 +82,7 @@ impl Worker {
             events: to_all([log(Some(&id)), controller.metrics.sink(&id), own]),
             finalizer: Finalizer::new(&cluster, sync),
             workspace: None,
+            ordered,
             backlog: None,
             _status: AbortOnDropHandle::new(status),
             controller,
@@ -86,7 +97,7 @@ impl Worker {
     pub async fn run(mut self) {
         let own_name = self.controller.runner();
         let is_taken = |sync: &Object| other_runner(sync, &own_name).is_some();
-        let (mut own, stop) = (self.controller.own.clone(), self.controller.stop.clone());
+        let (own, stop) = (self.controller.own.clone(), self.controller.stop.clone());
         let mut sync = self.board.borrow().sync.clone();
         while !stop.is_cancelled() {
             match own.get(&self.id).filter(|own| own.uid() == sync.uid()) {
@@ -112,6 +123,7 @@ impl Worker {
                 interrupt.cancel();
             };
             tokio::join!(work, interrupt.run_until_cancelled(outdated));
+            self.ordered = Instant::now();
         }
     }
 
@@ -143,13 +155,13 @@ impl Worker {
         match read {
             Ok((settings, spec)) => {
                 if is_paused || former_account(sync).is_some() {
-                    self.rescue(sync, interrupt).await;
+                    Box::pin(self.rescue(sync, interrupt)).await;
                 }
                 Box::pin(self.session(sync, &spec, settings, is_paused, interrupt)).await;
             }
             Err(problem) => {
                 (self.events)(Event::Reachability(Party::Remote, Some(problem)));
-                self.rescue(sync, interrupt).await;
+                Box::pin(self.rescue(sync, interrupt)).await;
                 interrupt.cancelled().await;
             }
         }

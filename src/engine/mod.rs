@@ -1,5 +1,6 @@
 //! One reconciliation: observe, plan and execute, until the plan is empty and all is healthy.
 
+mod checkpoint;
 mod fights;
 mod holds;
 mod leave;
@@ -15,10 +16,10 @@ use tokio_util::sync::CancellationToken;
 
 use self::{fights::Fights, monitor::HealthMonitor, run::Run};
 use crate::{
-    cluster::{Cluster, Depth, Trouble},
+    cluster::{Cluster, Depth, Queue, Trouble},
     execute::{Executor, Progress},
-    model::{Looks, Outcome, digest, inventory::look, prelude::*},
-    observe::{ChangeDetector, Watches, decide},
+    model::{Looks, Outcome, digest, prelude::*},
+    observe::{Aspect, ChangeDetector, Watches, decide},
     plan::{
         Input,
         preview::{Preview, preview},
@@ -45,6 +46,10 @@ pub struct Engine {
     replaceable: Option<Revision>,
     /// The permits that the last reconciliation has ended for.
     held: Vec<Permit>,
+    /// Where it keeps checkpoints: a digest of what it has been told to do, beside the settings.
+    orders: Option<String>,
+    /// The revision of the last reconciliation, and a hash of its objects.
+    last: Option<(Revision, u64)>,
 }
 
 /// Where a revision comes from.
@@ -126,6 +131,8 @@ impl Engine {
             was_healthy: false,
             replaceable: None,
             held: Vec::new(),
+            orders: None,
+            last: None,
         }
     }
 
@@ -138,17 +145,19 @@ impl Engine {
 
     /// Has it notice drift, in a wait and through [`Self::drifted`], and there changes of health too.
     pub fn watching(self, watches: &Watches) -> Self {
-        let manager = self.settings.manager();
         let detector =
-            ChangeDetector::new(watches, &self.cluster, self.events.clone(), move |live| {
-                look(live, &manager)
-            });
-        let versions = ChangeDetector::new(watches, &self.cluster, self.events.clone(), |object| {
-            object.resource_version().to_owned()
-        });
+            |aspect| ChangeDetector::new(watches, &self.cluster, self.events.clone(), aspect);
         Self {
-            detector: Some(detector),
-            monitor: Some(HealthMonitor::new(versions)),
+            detector: Some(detector(Aspect::Look(self.settings.manager()))),
+            monitor: Some(HealthMonitor::new(detector(Aspect::Version))),
+            ..self
+        }
+    }
+
+    /// Has it keep checkpoints, and begin from one that was kept under the same orders.
+    pub fn resuming(self, orders: String) -> Self {
+        Self {
+            orders: Some(orders),
             ..self
         }
     }
@@ -170,17 +179,40 @@ impl Engine {
         interrupt: &Interrupt,
     ) -> Result<Ending, Finding> {
         self.cluster = self.cluster.hiding(render.secrets());
-        let home = Kind::NAMESPACE.at("", &self.settings.id.namespace);
         self.held.clear();
+        let objects = render.hash_of_objects();
+        let last = self.last.replace((render.revision.clone(), objects));
+        if last.is_none() && self.orders.is_some() {
+            let resumed = interrupt
+                .wait
+                .run_until_cancelled(Box::pin(self.resume(render, provenance)));
+            if let Some(Some(outcome)) = resumed.await {
+                (self.was_healthy, self.replaceable) = (true, Some(render.revision.clone()));
+                return Ok(Ending {
+                    outcome: Some(outcome),
+                    is_accepted: true,
+                    is_superseded: false,
+                    held: Vec::new(),
+                });
+            }
+        }
+        let is_routine = self.was_healthy
+            && last.is_some_and(|last| last.0 != render.revision && last.1 == objects);
+        let queue = if is_routine {
+            Queue::Routine
+        } else {
+            Queue::Reconcile
+        };
         if !self.was_healthy {
             self.cluster.forget_kinds().await;
         }
+        let home = Kind::NAMESPACE.at("", &self.settings.id.namespace);
         let has_home = self.was_healthy
             || !matches!(self.cluster.get(&home, Depth::Metadata).await?, Ok(None));
 
         let mut progress = self.clocks.remove(&render.revision).unwrap_or_default();
         let ending = Run::new(self, render, provenance, &mut progress, interrupt, has_home)
-            .finish()
+            .finish(queue)
             .await;
         self.held.clone_from(&ending.held);
         if !ending.is_superseded {

@@ -103,6 +103,19 @@ impl HealthMonitor {
         }
     }
 
+    /// Looks at those that have changed since they were healthy.
+    pub async fn finds_all_healthy(&self, engine: &Engine) -> bool {
+        let triggers = self.records.lock().triggers();
+        self.detector
+            .recall(triggers.iter().collect())
+            .await
+            .is_some()
+            && self
+                .look(engine)
+                .await
+                .is_ok_and(|look| look == Look::Nothing)
+    }
+
     /// After an error, all that was due stays so.
     async fn look(&self, engine: &Engine) -> Result<Look, Trouble> {
         let Engine {
@@ -171,6 +184,11 @@ impl Problem {
 }
 
 impl Records {
+    fn triggers(&self) -> Vec<Target> {
+        let triggers = self.monitored.iter().flat_map(Monitored::triggers);
+        triggers.cloned().collect()
+    }
+
     /// When there is work though no watch has rung.
     fn next_look(&self, timeout: Duration) -> Option<Instant> {
         if !self.due.is_empty() || self.told != self.stored {

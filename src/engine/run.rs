@@ -62,6 +62,8 @@ pub struct Run<'a> {
     turn: Option<Turn>,
     /// The state after a round that left nothing to do, which is stored together with the verdict.
     unsaved: Option<Store>,
+    /// What the objects were last found healthy at.
+    versions: settle::Versions,
 }
 
 impl<'a> Run<'a> {
@@ -89,12 +91,14 @@ impl<'a> Run<'a> {
             unmatched: &engine.settings.approved,
             turn: None,
             unsaved: None,
+            versions: Vec::new(),
         }
     }
 
-    pub async fn finish(mut self) -> Ending {
-        let mut outcome = match self.take_turn(Queue::Reconcile).await {
-            Ok(()) => self.rounds().await,
+    pub async fn finish(mut self, queue: Queue) -> Ending {
+        let mut outcome = match self.take_turn(queue).await {
+            // In boxes, these take no memory while it waits for its turn.
+            Ok(()) => Box::pin(self.rounds()).await,
             Err(stop) => self.outcome(stop),
         };
         if matches!(
@@ -103,7 +107,7 @@ impl<'a> Run<'a> {
         ) {
             Box::pin(self.run_failure_hooks()).await;
         }
-        if let Err(mut problems) = self.wind_up(outcome.as_ref()).await {
+        if let Err(mut problems) = Box::pin(self.wind_up(outcome.as_ref())).await {
             if let Some(Outcome::Failed {
                 problems: earlier, ..
             }) = outcome
@@ -177,6 +181,9 @@ impl<'a> Run<'a> {
             self.has_home = true;
         }
         let mut store = self.engine.open(&mut self.executor).await?;
+        if let Some(stored) = &mut store.state.render {
+            stored.share(self.render);
+        }
         let (stages, followup) = self.plan(&mut store).await?;
 
         let ran = self.run_stages(&stages, &mut store.state).await;
@@ -261,6 +268,7 @@ impl<'a> Run<'a> {
             if ticks.is_empty() {
                 self.note(readiness.notes);
                 let (engine, state) = (self.engine, &store.state);
+                self.versions.clone_from(&readiness.versions);
                 engine.begin_monitoring(self.render, expected, state, readiness.versions);
                 return Ok(false);
             }

@@ -57,7 +57,7 @@ impl Executor<'_> {
                 continue;
             }
             if !self.is_exposed {
-                self.sample(store, index).await;
+                self.sample_if_due(store, index).await;
             }
             let tick = self.run(store, index, Reach::AnyStep).await?;
             if !matches!(tick, Tick::Done) {

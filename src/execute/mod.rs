@@ -42,6 +42,8 @@ pub struct Executor<'a> {
     told: HashMap<ObjectId, timeline::Told>,
     /// The same way, the UIDs of the pods that commands have last called leaders.
     leaders: HashMap<ObjectId, BTreeSet<String>>,
+    /// The same way, when the timeline is due for another sample.
+    next_samples: HashMap<ObjectId, Instant>,
     published: Instant,
 }
 
@@ -83,6 +85,7 @@ impl<'a> Executor<'a> {
             is_exposed: false,
             told: HashMap::new(),
             leaders: HashMap::new(),
+            next_samples: HashMap::new(),
             published: Instant::now(),
         }
     }

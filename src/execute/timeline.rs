@@ -16,6 +16,8 @@ use crate::{
 /// The least time between two writes of the state for the timeline's sake.
 const PACE: Duration = Duration::from_secs(1);
 
+const REST_PER_POD: Duration = Duration::from_millis(2);
+
 /// How far a journal's steps have been told.
 #[derive(Default)]
 pub struct Told {
@@ -77,13 +79,27 @@ impl Executor<'_> {
         timeline.steps.extend(listed.map(|step| mark(step, None)));
     }
 
-    pub(super) async fn sample(&self, store: &mut Store, index: usize) {
+    /// A sample reads every pod, so those of many are further apart.
+    pub(super) async fn sample_if_due(&mut self, store: &mut Store, index: usize) {
+        let id = store.state.journals[index].members[0].target.id();
+        if self
+            .next_samples
+            .get(&id)
+            .is_none_or(|due| *due <= Instant::now())
+        {
+            self.sample(store, index).await;
+        }
+    }
+
+    pub(super) async fn sample(&mut self, store: &mut Store, index: usize) {
         let journal = &store.state.journals[index];
         let leaders = self.leaders.get(&journal.members[0].target.id());
         let leaders = &leaders.cloned().unwrap_or_default();
         if let Some(timeline) = store.state.history.timeline(&journal.summary().workloads)
             && let Ok(sample) = decide(self.cluster, |seen| sample(seen, journal, leaders)).await
         {
+            let rest = REST_PER_POD * sample.pods.len().try_into().unwrap_or(u32::MAX);
+            (self.next_samples).insert(journal.members[0].target.id(), Instant::now() + rest);
             timeline.add(sample);
         }
     }

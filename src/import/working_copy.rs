@@ -75,6 +75,7 @@ impl WorkingCopy {
         let input = Input::Checkout {
             root: self.root.clone(),
             path: Path::new(".").join(path),
+            provide: Box::new(|_| ()),
         };
         let placed = |packed: &Packed| {
             let object = without_secrets(packed);
@@ -101,8 +102,7 @@ impl WorkingCopy {
                     draft.push("ignore", format!("/{file}").into());
                 }
                 let read = render
-                    .manifests
-                    .iter()
+                    .all()
                     .filter(|packed| !unread.contains(&&packed.origin.file));
                 Ok(read.map(placed).collect())
             }

@@ -77,6 +77,15 @@ fn look_of(uid: &str, object: &Object, owned: &str, marks: Option<String>) -> St
 /// The looks that a watch vouches for.
 pub type Looks = HashMap<Target, String>;
 
+/// How the objects of a green revision were.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    /// Of their looks, and of all else that a plan rests on.
+    pub digest: String,
+    /// The `resourceVersion` at which each was judged whose health can change.
+    pub versions: Vec<(Target, String)>,
+}
+
 /// A change of a custom resource, and what its operator had made before it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pending {
@@ -143,7 +152,7 @@ pub struct Entry {
     /// A digest of the manifest before that one, by which a revert is known.
     pub previous: Option<String>,
     /// Set from a change of a custom resource until the revision is healthy.
-    pub pending: Option<Pending>,
+    pub pending: Option<Box<Pending>>,
     /// A custom resource's workloads, as they last were with nothing lost.
     pub members: Vec<OwnedWorkload>,
     /// The result of the Job that the seal names.

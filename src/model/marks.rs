@@ -121,6 +121,12 @@ pub enum Role {
 
 impl Role {
     pub fn of(object: &Object) -> Self {
+        if object
+            .shelved_text()
+            .is_some_and(|json| !Self::may_differ(json))
+        {
+            return Self::Object;
+        }
         if let Some(mark) = withheld(object) {
             return Self::Omitted(mark);
         }

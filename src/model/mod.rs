@@ -2,6 +2,7 @@
 
 pub mod annotations;
 mod command;
+mod digest;
 pub mod event;
 mod expectation;
 pub mod fidelity;
@@ -44,11 +45,9 @@ mod views;
 pub mod window;
 pub mod write;
 
-use ring::digest::SHA256;
-use serde::Serialize;
-
 pub use annotations::{Conflicts, Prune, Restart, Services, Strategy, Volumes};
 pub use command::{Age, Command, End, Ran};
+pub use digest::{Digester, digest, digest_of_json};
 pub use event::{Change, Conclusion, Event, Migration, Outcome, Party, Relapse, Sink};
 pub use expectation::{Certainty, Expectation, Place};
 pub use fidelity::Gap;
@@ -61,7 +60,9 @@ pub use helm::{
     Chance, Helm, Hook, HookState, Hooks, PostRenderer, Release, Resolution, ValuesRef,
 };
 pub use history::{History, PodSample, RevisionRecord, Sample, StepRecord, Timeline};
-pub use inventory::{Entry, Inventory, Looks, Objects, OwnedWorkload, Pending, Seal, SetBefore};
+pub use inventory::{
+    Checkpoint, Entry, Inventory, Looks, Objects, OwnedWorkload, Pending, Seal, SetBefore,
+};
 pub use json::Json;
 pub use kind::{Kind, ObjectId, Target};
 pub use labels::{LabelPatch, Labels, Selector, SelectorExt};
@@ -70,7 +71,9 @@ pub use marks::{Deletion, HookPhase, Role};
 pub use mover::Mover;
 pub use next::{Next, Wait};
 pub use object::Object;
-pub use observed::{Answer, Halt, Listing, Observed, Permission, Query, Reading, Scope, all};
+pub use observed::{
+    Answer, Halt, Hints, Listing, Observed, Permission, Query, Reading, Scope, all,
+};
 pub use policy::Policy;
 pub use prediction::Predictor;
 pub use procedure::{Procedure, Setting};
@@ -99,19 +102,4 @@ pub mod prelude {
         Observed, Origin, Pod, Reading, Reason, Refusal, Render, Revision, Selector, SelectorExt,
         Service, Settings, Sink, SyncId, Target, Task, Wait, Workload, Write, all, list,
     };
-}
-
-/// A short digest of a value's JSON form. Stored state holds these, so it must never change.
-pub fn digest(value: &impl Serialize) -> String {
-    digest_of_json(&serde_json::to_vec(value).expect("plain data has a JSON form"))
-}
-
-/// On a CPU without SHA instructions ring has assembly, where `sha2` falls back to plain Rust.
-pub fn digest_of_json(json: &[u8]) -> String {
-    hex::encode(&ring::digest::digest(&SHA256, json).as_ref()[..16])
-}
-
-#[test]
-fn a_digest_is_the_first_half_of_the_sha_256_of_the_json() {
-    assert_eq!(digest(&[1]), "080a9ed428559ef602668b4c00f114f1");
 }

@@ -7,7 +7,7 @@
 use std::{
     collections::HashMap,
     hash::{Hash, Hasher},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use k8s_openapi::jiff::Timestamp;
@@ -160,6 +160,8 @@ pub fn all<T>(readings: impl IntoIterator<Item = Reading<T>>) -> Reading<Vec<T>>
     let (mut values, mut queries, mut findings) = (Vec::new(), Vec::new(), Vec::new());
     for reading in readings {
         match reading {
+            // Its run will be repeated.
+            Ok(_) if !queries.is_empty() => {}
             Ok(value) => values.push(value),
             Err(Halt::Ask(more)) => queries.extend(more),
             Err(Halt::Refuse(more)) => findings.extend(more),
@@ -169,6 +171,7 @@ pub fn all<T>(readings: impl IntoIterator<Item = Reading<T>>) -> Reading<Vec<T>>
         return Err(Halt::Ask(queries));
     }
     if findings.is_empty() {
+        values.shrink_to_fit();
         Ok(values)
     } else {
         Err(Halt::Refuse(findings))
@@ -180,6 +183,18 @@ pub fn all<T>(readings: impl IntoIterator<Item = Reading<T>>) -> Reading<Vec<T>>
 pub struct Observed {
     answers: HashMap<Query, Answer>,
     resolution: Mutex<Option<ResolvedRender>>,
+    /// The first that the decision gives.
+    pub hints: OnceLock<Arc<Hints>>,
+}
+
+/// Manifests by which objects can be read with fewer requests. No answer depends on them.
+#[derive(Default)]
+pub struct Hints {
+    /// Those of objects that are likely to exist, with these labels.
+    pub known: Vec<Object>,
+    /// Those of objects that this manager is likely to create.
+    pub new: Vec<Object>,
+    pub manager: String,
 }
 
 /// Resolved manifests, with all that they were made from beside the answers.

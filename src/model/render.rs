@@ -1,6 +1,11 @@
 //! A revision, and all its objects.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
 
 use super::{Hook, Manifest, ObjectId, Packed, Release, Resolution, Role};
 
@@ -38,7 +43,7 @@ pub struct Render {
     pub subject: Option<String>,
     /// The place of objects that name no namespace.
     pub namespace: String,
-    pub manifests: Vec<Packed>,
+    pub manifests: Vec<Arc<Packed>>,
     pub releases: Vec<Release>,
     /// The runs of the hooks among the manifests, which are those of no chart.
     pub hooks: Vec<Hook>,
@@ -50,16 +55,32 @@ impl Render {
         of_charts.chain(&self.hooks)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Packed> {
+        self.manifests.iter().map(Arc::as_ref)
+    }
+
+    /// Takes the other's copy of each manifest that they have in common, to save the memory.
+    pub fn share(&mut self, other: &Self) {
+        let theirs = other.manifests.iter();
+        let theirs: HashMap<_, _> = theirs.map(|packed| (packed.json(), packed)).collect();
+        for own in &mut self.manifests {
+            if let Some(&twin) = theirs.get(own.json())
+                && (&twin.origin, &twin.notes, &twin.secrets)
+                    == (&own.origin, &own.notes, &own.secrets)
+            {
+                *own = twin.clone();
+            }
+        }
+    }
+
     /// The manifests that are applied as objects of the sync.
     pub fn objects(&self) -> impl Iterator<Item = &Packed> {
-        self.manifests
-            .iter()
-            .filter(|packed| packed.aside().is_none())
+        self.all().filter(|packed| packed.aside().is_none())
     }
 
     /// The other manifests.
     pub fn aside(&self) -> impl Iterator<Item = (Manifest, Role)> {
-        self.manifests.iter().filter_map(Packed::aside)
+        self.all().filter_map(Packed::aside)
     }
 
     /// The version that each chart with a range has in it.
@@ -71,7 +92,7 @@ impl Render {
     }
 
     pub fn secrets(&self) -> SecretWords {
-        let manifests = self.manifests.iter();
+        let manifests = self.all();
         let packed = manifests.filter(|packed| !packed.secrets.is_empty());
         let hooks = self.hooks().map(|hook| hook.manifest.clone());
         let mut secrets = SecretWords::new();
@@ -89,14 +110,22 @@ impl Render {
         pairs.all(|(a, b)| a.origin == b.origin && a.object.lines == b.object.lines)
     }
 
+    /// It is most likely another for other objects, within one process.
+    pub fn hash_of_objects(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for packed in &self.manifests {
+            packed.json().hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+
     /// Another path of one commit gives other objects.
     pub fn is_same(&self, other: &Self) -> bool {
         self.revision == other.revision
             && self.namespace == other.namespace
             && self
-                .manifests
-                .iter()
+                .all()
                 .map(Packed::json)
-                .eq(other.manifests.iter().map(Packed::json))
+                .eq(other.all().map(Packed::json))
     }
 }

@@ -6,7 +6,7 @@ use super::prelude::*;
 
 pub struct Resolved {
     pub id: Arc<ObjectId>,
-    pub manifest: Manifest,
+    pub manifest: Arc<Manifest>,
     /// A digest of its object.
     pub digest: String,
     pub kind: Availability,
@@ -16,7 +16,7 @@ pub struct Resolved {
 pub enum Availability {
     Served,
     /// This CRD of the revision defines it.
-    Awaited(ObjectId),
+    Awaited(Box<ObjectId>),
     /// Its scope is not known either, so the manifest's namespace is a guess.
-    Unknown(Finding),
+    Unknown(Box<Finding>),
 }

@@ -141,7 +141,7 @@ impl Exclusion {
             (&self.name, object.name()),
         ];
         let mut wanted = self.labels.iter();
-        wanted.all(|wanted| labels::includes(&object.labels(), wanted))
+        wanted.all(|wanted| labels::includes(&object.opened().labels(), wanted))
             && (fields.iter()).all(|(wanted, own)| wanted.as_ref().is_none_or(|word| word == own))
     }
 }

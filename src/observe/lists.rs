@@ -1,25 +1,42 @@
 //! Answers many reads of one collection with one list, of which it keeps only what was asked for.
 
 use indexmap::{IndexMap, IndexSet};
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::core::Expression;
 
+use super::narrow;
 use crate::{
     cluster::{Batch, Cluster, Depth, Trouble},
-    model::{Answer, Listing, Query, prelude::*},
+    model::{Answer, Hints, Listing, Query, fidelity, prelude::*},
 };
 
 /// From this many reads of one kind in one namespace, a list is cheaper.
 const WORTH_A_LIST: usize = 8;
 /// A get costs the server about as much as this many items of a list.
 const ITEMS_PER_GET: usize = 16;
-const LARGEST_PAGE: usize = 1000;
+const LARGEST_PAGE: usize = 500;
+/// More objects than this are kept as text, which takes a sixth of the memory and a parse at each look.
+const MOST_TREES: usize = 1000;
 /// Where most of a list may be dropped, a page sets the memory.
 const PAGE_OF_OTHERS: usize = 250;
 
 type Collection = (Kind, String, Depth);
+
+/// What has come of the reads of one collection.
+#[derive(Default)]
+struct Harvest {
+    answers: Vec<(Query, Answer)>,
+    rest: Vec<Query>,
+}
+
+enum Sifted {
+    Whole(Vec<Answer>),
+    /// It is so full of other objects that gets are cheaper.
+    Crowded,
+    Refused,
+}
 
 /// Gives back the queries that need a request of their own, in an order that does not vary. A user who may not list a collection
 /// may still be allowed to get its objects.
@@ -32,32 +49,171 @@ pub async fn answer(
     for query in queries {
         groups.entry(collection(&query)).or_default().push(query);
     }
-    let batch = &cluster.batch();
+    let reader = &Reader {
+        cluster,
+        batch: cluster.batch(),
+        hints: seen.hints.get().cloned().unwrap_or_default(),
+    };
     let lists = stream::iter(groups).map(|(collection, queries)| async move {
-        let is_worth_it = queries.len() >= WORTH_A_LIST
-            || queries
-                .iter()
-                .any(|query| matches!(query, Query::Strays(..)));
-        let answers = match collection.filter(|_| is_worth_it) {
-            Some(collection) => {
-                let _slot = batch.slot().await;
-                sift(cluster, collection, &queries).await?
-            }
-            None => None,
+        let mut harvest = Harvest {
+            rest: queries,
+            ..Harvest::default()
         };
-        Ok::<_, Trouble>((queries, answers))
+        if let Some(collection) = collection {
+            reader.by_labels(&collection, &mut harvest).await?;
+            reader.whole(&collection, &mut harvest).await?;
+        }
+        Ok::<_, Trouble>(harvest)
     });
     let (mut lists, mut rest) = (lists.buffer_unordered(Batch::WIDTH), Vec::new());
-    while let Some((queries, answers)) = lists.try_next().await? {
-        match answers {
-            Some(answers) => queries
-                .into_iter()
-                .zip(answers)
-                .for_each(|(query, answer)| seen.record(query, answer)),
-            None => rest.extend(queries),
+    while let Some(harvest) = lists.try_next().await? {
+        for (query, answer) in harvest.answers {
+            seen.record(query, answer);
         }
+        rest.extend(harvest.rest);
     }
     Ok(rest)
+}
+
+struct Reader<'a> {
+    cluster: &'a Cluster,
+    batch: Batch,
+    hints: Arc<Hints>,
+}
+
+/// Those of the manifests that are in a collection, by their names.
+fn named<'a>(
+    manifests: &'a [Object],
+    (kind, namespace, _): &Collection,
+) -> HashMap<&'a str, &'a Object> {
+    let inside = (manifests.iter()).filter(|it| it.namespace() == namespace && it.is(kind));
+    inside.map(|manifest| (manifest.name(), manifest)).collect()
+}
+
+impl Reader<'_> {
+    /// Finds the objects that still have their manifests' labels. That one is missing proves nothing.
+    async fn by_labels(
+        &self,
+        collection: &Collection,
+        harvest: &mut Harvest,
+    ) -> Result<(), Trouble> {
+        if harvest.rest.len() < WORTH_A_LIST {
+            return Ok(());
+        }
+        let manifests = named(&self.hints.known, collection);
+        let manifest = |query: &Query| manifests.get(&*query.target()?.name);
+        let labelled = harvest.rest.iter().map(|query| {
+            manifest(query).map_or_else(Labels::new, |manifest| manifest.opened().labels())
+        });
+        let Some(selector) = narrow::selector(labelled) else {
+            return Ok(());
+        };
+        if let Sifted::Whole(answers) = self.sift(collection, selector, &harvest.rest).await? {
+            for (query, answer) in std::mem::take(&mut harvest.rest).into_iter().zip(answers) {
+                match answer {
+                    Answer::Objects(found) if found.is_empty() => harvest.rest.push(query),
+                    found => harvest.answers.push((query, found)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn whole(&self, collection: &Collection, harvest: &mut Harvest) -> Result<(), Trouble> {
+        let queries = &harvest.rest;
+        let is_needed = |query: &Query| matches!(query, Query::Strays(..));
+        if queries.len() < WORTH_A_LIST && !queries.iter().any(is_needed) {
+            return Ok(());
+        }
+        let selector = narrow::selector(queries.iter().map(|query| demands(query).collect()));
+        match self
+            .sift(collection, selector.unwrap_or_default(), queries)
+            .await?
+        {
+            Sifted::Whole(answers) => harvest.answers.extend(harvest.rest.drain(..).zip(answers)),
+            Sifted::Crowded => self.by_dry_runs(collection, harvest).await?,
+            Sifted::Refused => {}
+        }
+        Ok(())
+    }
+
+    /// A new object needs a dry run anyway, whose answer has a version only if the object exists.
+    async fn by_dry_runs(
+        &self,
+        collection: &Collection,
+        harvest: &mut Harvest,
+    ) -> Result<(), Trouble> {
+        let (manifests, manager) = (&named(&self.hints.new, collection), &self.hints.manager);
+        let tries = stream::iter(std::mem::take(&mut harvest.rest)).map(|query| async move {
+            let name = query.target().map_or("", |target| &target.name);
+            let Some(&body) = manifests.get(name) else {
+                return Ok((query, None));
+            };
+            let (_slot, write) = (self.batch.slot().await, Write::apply(body, None, manager));
+            let answer = self.cluster.dry_run(&write, Depth::Whole).await?.ok();
+            let created = answer.filter(|answer| answer.resource_version().is_empty());
+            let creation = Query::Creation(body.clone(), manager.clone());
+            Ok::<_, Trouble>((query, created.map(|it| (creation, shortfall(body, it)))))
+        });
+        for (query, creation) in tries.buffered(Batch::WIDTH).try_collect::<Vec<_>>().await? {
+            match creation {
+                Some(creation) => harvest.answers.extend([(query, Answer::NONE), creation]),
+                None => harvest.rest.push(query),
+            }
+        }
+        Ok(())
+    }
+
+    async fn sift(
+        &self,
+        (kind, namespace, depth): &Collection,
+        selector: Selector,
+        queries: &[Query],
+    ) -> Result<Sifted, Trouble> {
+        let listing = Listing {
+            kind: kind.clone(),
+            namespace: namespace.clone(),
+            selector,
+        };
+        let (index, _slot) = (Index::of(queries), self.batch.slot().await);
+        // The server reads the whole collection for each selector, so those never do better alone.
+        let (size, most) = if index.by_label.is_empty() && index.others.is_empty() {
+            (
+                LARGEST_PAGE.min(4 * queries.len()),
+                ITEMS_PER_GET * queries.len(),
+            )
+        } else {
+            (PAGE_OF_OTHERS, usize::MAX)
+        };
+        let (mut answers, mut start) = (vec![Answer::NONE; queries.len()], String::new());
+        // With a selector, the server does not say how many remain.
+        for passed in (0..=most).step_by(size) {
+            let page = match self.cluster.page(&listing, *depth, size, &start).await? {
+                Ok(page) if page.remaining <= most - passed => page,
+                Ok(_) => break,
+                Err(_) => return Ok(Sifted::Refused),
+            };
+            for mut object in page.objects {
+                if *depth == Depth::Whole && index.by_name.len() > MOST_TREES {
+                    object = object.shelved_whole();
+                }
+                for number in index.concerning(&object) {
+                    queries[number].consider(&object, &mut answers[number]);
+                }
+            }
+            if page.next.is_empty() {
+                return Ok(Sifted::Whole(answers));
+            }
+            start = page.next;
+        }
+        Ok(Sifted::Crowded)
+    }
+}
+
+/// The answer to a [`Query::Creation`].
+pub fn shortfall(body: &Object, created: Object) -> Answer {
+    let is_short = !fidelity::gaps(body, &created).is_empty();
+    Answer::Objects(is_short.then_some(created).into_iter().collect())
 }
 
 fn collection(query: &Query) -> Option<Collection> {
@@ -71,45 +227,6 @@ fn collection(query: &Query) -> Option<Collection> {
         _ => return None,
     };
     Some((kind.clone(), namespace.clone(), depth))
-}
-
-/// `None` if the list is refused, or so full of other objects that gets are cheaper.
-async fn sift(
-    cluster: &Cluster,
-    (kind, namespace, depth): Collection,
-    queries: &[Query],
-) -> Result<Option<Vec<Answer>>, Trouble> {
-    let listing = Listing {
-        kind,
-        namespace,
-        selector: Selector::default(),
-    };
-    let index = Index::of(queries);
-    // The server reads the whole collection for each selector, so those never do better alone.
-    let (size, most) = if index.by_label.is_empty() && index.others.is_empty() {
-        (
-            LARGEST_PAGE.min(4 * queries.len()),
-            ITEMS_PER_GET * queries.len(),
-        )
-    } else {
-        (PAGE_OF_OTHERS, usize::MAX)
-    };
-    let (mut answers, mut start) = (vec![Answer::NONE; queries.len()], String::new());
-    loop {
-        let page = match cluster.page(&listing, depth, size, &start).await? {
-            Ok(page) if page.remaining <= most => page,
-            _ => return Ok(None),
-        };
-        for object in page.objects {
-            for number in index.concerning(&object) {
-                queries[number].consider(&object, &mut answers[number]);
-            }
-        }
-        if page.next.is_empty() {
-            return Ok(Some(answers));
-        }
-        start = page.next;
-    }
 }
 
 /// The numbers of the queries, by what an object must have to concern them.
@@ -142,8 +259,8 @@ impl<'a> Index<'a> {
     }
 
     fn concerning(&self, object: &Object) -> impl Iterator<Item = usize> {
-        let labelled = object.labels().into_iter();
-        let specific = labelled
+        let labels = (!self.by_label.is_empty()).then(|| object.labels());
+        let specific = (labels.into_iter().flatten())
             .filter_map(|label| self.by_label.get(&label))
             .chain(self.by_name.get(object.name()));
         specific.chain([&self.others]).flatten().copied()

@@ -1,17 +1,22 @@
 //! Answers the questions of pure decisions, with reads and dry runs.
 
 mod changes;
+mod inbox;
 mod lists;
+mod narrow;
+mod watches;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     cluster::{Batch, Cluster, Depth, Trouble},
-    model::{Answer, Query, fidelity, prelude::*},
+    model::{Answer, Query, prelude::*},
 };
 
-pub use changes::{ChangeDetector, Watches};
+pub use changes::ChangeDetector;
+pub use inbox::Aspect;
+pub use watches::Watches;
 
 /// Runs a decision until it has every answer that it needs.
 pub async fn decide<T>(
@@ -66,9 +71,7 @@ async fn answer(cluster: &Cluster, query: &Query) -> Result<Answer, Trouble> {
         Query::Creation(body, manager) => cluster
             .dry_run(&Write::apply(body, None, manager), Depth::Whole)
             .await?
-            .map(|created| {
-                one(Some(created).filter(|created| !fidelity::gaps(body, created).is_empty()))
-            }),
+            .map(|created| lists::shortfall(body, created)),
         Query::Access(permission) => cluster.allows(permission, None).await?.map(Answer::Allowed),
         Query::Scope(kind) => cluster.scope(kind).await?.map(Answer::Scope),
         Query::Schemas(kind) => cluster.schemas(kind).await?.map(Some).map(one),

@@ -1,5 +1,7 @@
 //! A plan's part in a custom resource's workloads.
 
+use std::sync::{Arc, LazyLock};
+
 use crate::{
     model::{Entry, OwnedWorkload, Pending, Policy, prelude::*},
     rollout::{Journal, foreign, permit::Permit},
@@ -22,12 +24,17 @@ pub struct Owned {
 }
 
 impl Owned {
-    pub fn stored(entry: Option<&Entry>) -> Self {
-        entry.map_or_else(Self::default, |entry| Self {
-            pending: entry.pending.clone(),
-            members: entry.members.clone(),
-            ..Self::default()
-        })
+    /// Most objects have nothing here, and share one.
+    pub fn stored(entry: Option<&Entry>) -> Arc<Self> {
+        static EMPTY: LazyLock<Arc<Owned>> = LazyLock::new(Arc::default);
+        match entry.filter(|entry| entry.pending.is_some() || !entry.members.is_empty()) {
+            Some(entry) => Arc::new(Self {
+                pending: entry.pending.as_deref().cloned(),
+                members: entry.members.clone(),
+                ..Self::default()
+            }),
+            None => EMPTY.clone(),
+        }
     }
 
     /// Notes the sets that the journals replace, so that no operator is fought over one.

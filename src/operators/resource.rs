@@ -200,11 +200,11 @@ pub fn remembered(seen: &Observed, settings: &Settings, entry: &Entry) -> Readin
         settings,
         resource,
         &entry.members,
-        entry.pending.as_ref(),
+        entry.pending.as_deref(),
     )?;
     Ok(Some(Entry {
         members: review.members,
-        pending: review.pending,
+        pending: review.pending.map(Box::new),
         ..entry.clone()
     }))
 }

@@ -1,5 +1,7 @@
 //! All that a revision needs, whichever part of it comes first.
 
+use std::sync::Arc;
+
 use super::{
     assess::marks,
     assessed::Assessed,
@@ -30,11 +32,18 @@ pub fn analyse(seen: &Observed, input: Input, mut assessed: Vec<Assessed>) -> Re
     all(assessed.iter_mut().map(|entry| {
         entry.owned = Owned::stored(input.inventory.get(&entry.id));
         if let Some(resource) = entry.resource() {
-            entry.owned.permit = resource.permit(seen, input.settings, &entry.owned)?;
+            let permit = resource.permit(seen, input.settings, &entry.owned)?;
+            Arc::make_mut(&mut entry.owned).permit = permit;
         }
         if let Some(resource) = entry.resource().filter(|_| !entry.is_held) {
-            entry.owned =
-                resource.plan(seen, input.settings, input.journals, entry.owned.clone())?;
+            entry.owned = resource
+                .plan(
+                    seen,
+                    input.settings,
+                    input.journals,
+                    Owned::clone(&entry.owned),
+                )?
+                .into();
             entry.is_held = entry.owned.hold.is_some();
         }
         Ok(())

@@ -17,7 +17,7 @@ use crate::{
 #[expect(clippy::struct_excessive_bools, reason = "they are facts, not states")]
 pub struct Assessed {
     pub id: Arc<ObjectId>,
-    pub manifest: Manifest,
+    pub manifest: Arc<Manifest>,
     /// A digest of the manifest.
     pub digest: String,
     pub policy: Policy,
@@ -35,15 +35,15 @@ pub struct Assessed {
     pub former: Option<Object>,
     pub verdict: Verdict,
     /// A write that must come first. The verdict is then that of the apply which follows it.
-    pub groundwork: Option<Task>,
+    pub groundwork: Option<Box<Task>>,
     /// Whether the object is paused, being deleted or a resource without its permit, and so cannot be written yet.
     pub is_held: bool,
     /// Whether another tool's mark keeps the manifest from an object that exists.
     pub is_left_alone: bool,
     pub notes: Vec<Finding>,
-    pub owned: Owned,
+    pub owned: Arc<Owned>,
     /// For a plain claim that a journal has to move, or to clear up after.
-    pub moves: Option<Moves>,
+    pub moves: Option<Box<Moves>>,
     /// The Services that have to give up a node port before this one can have it.
     pub port_holders: Vec<ObjectId>,
 }
@@ -57,9 +57,9 @@ pub enum Verdict {
     Apply(Object),
     Replace(Box<Swap>),
     /// It is created anew after this deletion.
-    Recreate(Write),
+    Recreate(Box<Write>),
     /// It can be validated only once this other object of the revision is ready.
-    Deferred(ObjectId),
+    Deferred(Box<ObjectId>),
     /// These are problems, unless an earlier wave has yet to mend them.
     Doubtful(Vec<Finding>),
     /// `all_of` turns this into a deferral or a problem.
@@ -85,7 +85,7 @@ impl Assessed {
             is_held: false,
             is_left_alone: false,
             notes: Vec::new(),
-            owned: Owned::default(),
+            owned: Owned::stored(None),
             moves: None,
             port_holders: Vec::new(),
         }
@@ -131,7 +131,7 @@ impl Assessed {
             (Verdict::Apply(_), None) => Some(apply(None, Change::Created)),
             (Verdict::Apply(_), Some(live)) => Some(apply(Some(live), Change::Configured)),
             (Verdict::Recreate(deletion), _) => Some(Task {
-                write: deletion.clone(),
+                write: Write::clone(deletion),
                 effect: Effect::Recreate(Box::new(apply(None, Change::Replaced))),
             }),
             _ => None,
@@ -172,7 +172,7 @@ impl Assessed {
             owner_is_approved: false,
             lowered: &[],
             policy: &self.policy,
-            moves: self.moves.as_ref(),
+            moves: self.moves.as_deref(),
         }
     }
 

@@ -46,9 +46,11 @@ impl Input<'_> {
                 "kind": "Namespace",
                 "metadata": {"name": self.settings.id.namespace},
             }));
-            render
-                .manifests
-                .push(Manifest::new(object, Origin::file("--namespace")).pack());
+            render.manifests.push(
+                Manifest::new(object, Origin::file("--namespace"))
+                    .pack()
+                    .into(),
+            );
         }
         render
     }

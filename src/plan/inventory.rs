@@ -46,7 +46,7 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
     }
     for object in assessed {
         let entry = inventory.enter(&object.body.target());
-        entry.pending.clone_from(&object.owned.pending);
+        entry.pending = object.owned.pending.clone().map(Box::new);
         entry.members.clone_from(&object.owned.members);
         if object.look.is_some() {
             entry.look.clone_from(&object.look);

@@ -205,7 +205,7 @@ fn prelude(
     manager: &str,
 ) -> Option<(Vec<Task>, Vec<Wait>)> {
     let deferred = assessed.iter().filter_map(|object| match &object.verdict {
-        Verdict::Deferred(needed) if limit.admits_object(object) => Some((object, needed)),
+        Verdict::Deferred(needed) if limit.admits_object(object) => Some((object, &**needed)),
         _ => None,
     });
     let (needed, mut waits): (BTreeSet<&ObjectId>, Vec<_>) = deferred
@@ -224,7 +224,7 @@ fn prelude(
     });
     let tasks: Vec<_> = concerned
         .filter_map(|object| {
-            let task = (object.groundwork.clone())
+            let task = (object.groundwork.as_deref().cloned())
                 .or_else(|| object.task(manager).filter(|_| !needed.is_empty()))?;
             Some(object.owned.precautions.iter().cloned().chain([task]))
         })

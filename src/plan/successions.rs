@@ -46,7 +46,9 @@ fn successions(
             && (moves_a_service || object.live.is_none() || object.can_move_traffic())
     };
     let heirs: Vec<_> = assessed.iter().copied().filter(is_heir).collect();
-    if heirs.is_empty() {
+    // Without a claim there is no storage to leave behind.
+    let has_none = |claims: Vec<&Claim>| claims.is_empty();
+    if heirs.is_empty() || Halt::catch(storage::stored(seen, namespace))?.is_ok_and(has_none) {
         return Ok(Vec::new());
     }
     let by_id: BTreeMap<_, _> = assessed

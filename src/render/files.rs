@@ -24,6 +24,8 @@ pub enum Input {
     Checkout {
         root: PathBuf,
         path: PathBuf,
+        /// Writes what a path leads to. Until then it may be missing.
+        provide: Box<dyn Fn(&Path) + Send + Sync>,
     },
 }
 
@@ -65,7 +67,14 @@ impl Input {
         match self {
             Self::Stdin => ".".into(),
             Self::Path(path) => path.clone(),
-            Self::Checkout { root, path } => root.join(path),
+            Self::Checkout { root, path, .. } => root.join(path),
+        }
+    }
+
+    /// Comes before any look at a path that may lie outside the start.
+    pub fn provide(&self, path: &Path) {
+        if let Self::Checkout { provide, .. } = self {
+            provide(path);
         }
     }
 

@@ -90,6 +90,7 @@ impl<'a> Ignores<'a> {
     fn patterns_of(&mut self, folder: &Path) -> Result<&[Gitignore], Finding> {
         if !self.patterns.contains_key(folder) {
             let (file, mut text) = (folder.join(FILE), String::new());
+            self.input.provide(&file);
             if file.is_file() {
                 self.input.confine(&file)?;
                 text = self.input.read(&file, true)?.text;

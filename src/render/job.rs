@@ -9,7 +9,7 @@ use super::{
     files::File,
     lfs, manifest,
     program::{Ended, Program},
-    renderer::{Rendered, Renderer},
+    renderer::{Rendered, Renderer, Taken},
     secrets::Secrets,
     sops,
     stage::Stage,
@@ -25,6 +25,8 @@ pub struct Job<'a> {
     pub secrets: RefCell<Secrets>,
     pub notices: RefCell<Vec<Finding>>,
     pub variables: Variables,
+    /// It is `None` once the render has read what no later one can compare, such as a remote base.
+    pub taken: RefCell<Option<Taken>>,
 }
 
 impl<'a> Job<'a> {
@@ -36,6 +38,7 @@ impl<'a> Job<'a> {
             secrets: RefCell::default(),
             notices: RefCell::default(),
             variables: Variables::new(),
+            taken: Some(Taken::new()).into(),
         }
     }
 

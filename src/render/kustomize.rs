@@ -304,6 +304,7 @@ impl Walk<'_> {
                     .finding("a tenant's kustomization may not have a remote reference")
                     .remedy("commit those files, or add them as a submodule"));
             }
+            self.job.taken.take();
             let written = text.trim_start_matches("git::");
             let url = Url::parse(written)
                 .or_else(|_| Url::parse(&format!("ssh://{}", written.replacen(':', "/", 1))));
@@ -324,6 +325,7 @@ impl Walk<'_> {
                 .finding(format!("{text} leads out of the repository"))
                 .remedy("commit the files themselves"));
         }
+        self.job.input.provide(&path);
         if !path.exists() {
             return Ok(());
         }

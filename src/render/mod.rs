@@ -31,8 +31,11 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use self::{job::Job, renderer::Rendered};
-use crate::model::{Hooks, digest, prelude::*};
+use self::{
+    job::Job,
+    renderer::{Last, Rendered},
+};
+use crate::model::{DataRef, Hooks, Release, digest, prelude::*};
 
 pub use expansion::{Lookup, expand};
 pub use files::{Input, is_read, kustomization};
@@ -68,6 +71,7 @@ impl Renderer {
             files,
             releases,
             notices,
+            taken,
             ..
         } = finished?;
         let (commit, subject) = commit.unzip();
@@ -79,7 +83,7 @@ impl Renderer {
             Some(Hooks::Skip) => Vec::new(),
             _ => hooks::among(&manifests, &releases),
         };
-        let mut manifests: Vec<_> = manifests.into_iter().map(Manifest::pack).collect();
+        let mut manifests: Vec<_> = manifests.into_iter().map(|it| it.pack().into()).collect();
         manifests.shrink_to_fit();
         let render = Arc::new(Render {
             revision,
@@ -89,8 +93,43 @@ impl Renderer {
             releases,
             hooks,
         });
-        *self.last.lock() = Some((render.clone(), files));
+        *self.last.lock() = Some(Last {
+            render: render.clone(),
+            files,
+            taken,
+        });
         Ok((render, notices))
+    }
+
+    /// The last render as that of another commit with the same files, unless something else may make another differ.
+    /// It blocks.
+    pub fn repeat(
+        &self,
+        render: &Arc<Render>,
+        revision: Revision,
+        subject: String,
+    ) -> Option<Arc<Render>> {
+        let is_it = |last: &&Last| Arc::ptr_eq(&last.render, render);
+        let taken = self.last.lock().as_ref().filter(is_it)?.taken.clone()?;
+        // Random values follow the stored render, which another runner may have written.
+        let is_fixed = |release: &Release| release.charts.is_empty() && release.chance.is_empty();
+        let stop = CancellationToken::new();
+        let job = Job::new(self, &Input::Stdin, &stop);
+        let is_same = |(reference, known): &(DataRef, String)| {
+            job.data(reference)
+                .is_ok_and(|data| digest(&data) == *known)
+        };
+        if !render.releases.iter().all(is_fixed) || !taken.iter().all(is_same) {
+            return None;
+        }
+        let repeated = Arc::new(Render {
+            revision,
+            subject: Some(subject),
+            ..Render::clone(render)
+        });
+        let mut last = self.last.lock();
+        last.as_mut().filter(|last| is_it(&&**last))?.render = repeated.clone();
+        Some(repeated)
     }
 
     /// Whether each range of a render still gives the same version of its chart, and which could not be resolved.

@@ -5,12 +5,20 @@ use std::collections::BTreeMap;
 use super::job::Job;
 use crate::{
     cluster::Depth,
-    model::{DataKind, DataRef, labels, prelude::*, secret},
+    model::{DataKind, DataRef, digest, labels, prelude::*, secret},
 };
 
 impl Job<'_> {
     /// The text under each key. One that may be absent, and is, has none.
     pub(super) fn data(&self, reference: &DataRef) -> Result<BTreeMap<String, String>, Finding> {
+        let data = self.read_data(reference)?;
+        if let Some(taken) = &mut *self.taken.borrow_mut() {
+            taken.push((reference.clone(), digest(&data)));
+        }
+        Ok(data)
+    }
+
+    fn read_data(&self, reference: &DataRef) -> Result<BTreeMap<String, String>, Finding> {
         let target = reference.target(&self.renderer.sync.namespace);
         let invalid = |cause| Reason::InvalidSettings.finding(cause).on(target.id());
         let Some(cluster) = &self.renderer.home else {

@@ -85,7 +85,7 @@ fn part<'a>(render: &'a Render, name: &str, input: &str) -> Option<(&'a Release,
 
 fn members(render: &Render, release: &Release) -> Vec<Manifest> {
     let ids: BTreeSet<_> = release.members.iter().collect();
-    let manifests = render.manifests.iter().map(Packed::unpack);
+    let manifests = render.all().map(Packed::unpack);
     manifests
         .filter(|manifest| ids.contains(&manifest.object.id()))
         .collect()
@@ -106,7 +106,7 @@ impl Job<'_> {
         let exclusions = renderer.shaping.exclude.iter();
         let input = exclusions.fold(input, |input, exclusion| digest(&(input, exclusion)));
         let state = self.state().map_err(fault)?;
-        let last = renderer.last.lock().clone().map(|(render, _)| render);
+        let last = (renderer.last.lock().as_ref()).map(|last| last.render.clone());
         let part = |render: Option<_>| part(render?, source.name, &input);
         let (stored, last) = (part(state.render.as_ref()), part(last.as_deref()));
         let mut known = stored.iter().chain(&last);

@@ -42,7 +42,7 @@ pub struct Renderer {
     pub admit: Admit,
     pub limits: Limits,
     /// The newest render, which may not have been stored.
-    pub(super) last: Mutex<Option<(Arc<Render>, Files)>>,
+    pub(super) last: Mutex<Option<Last>>,
     pub(super) cache: OnceLock<TempDir>,
     /// The chart repositories that are being asked, or have hung.
     pub(super) unanswered: Mutex<BTreeSet<String>>,
@@ -53,8 +53,18 @@ pub type Preparation = Box<dyn Fn(&mut serde_json::Value) + Send + Sync>;
 /// The place among the manifests of each plain file's, by a digest of the file.
 pub type Files = HashMap<String, Range<usize>>;
 
+/// The `ConfigMap`s and Secrets that a render has read, each with a digest of its data.
+pub type Taken = Vec<(DataRef, String)>;
+
+pub struct Last {
+    pub render: Arc<Render>,
+    pub files: Files,
+    pub taken: Option<Taken>,
+}
+
 #[derive(Default)]
 pub struct Rendered {
+    pub(super) taken: Option<Taken>,
     pub(super) manifests: Vec<Manifest>,
     pub(super) files: Files,
     pub(super) releases: Vec<Release>,
@@ -113,19 +123,12 @@ impl Renderer {
         (values.map(ValuesRef::source).chain(variables.cloned())).collect()
     }
 
-    /// Whether its settings name files, which may lie outside the path.
-    pub fn names_files(&self) -> bool {
-        let mut overlays = self.shaping.overlay.iter();
-        overlays.any(|overlay| overlay.components.is_some())
-            || (self.all_charts()).any(|chart| chart.values_files.is_some() || chart.path.is_some())
-    }
-
     /// What a file with this digest gave last time, before any decrypted words were listed in it.
     pub(super) fn remembered(&self, file: &str) -> Option<Vec<Manifest>> {
         let last = self.last.lock();
-        let (render, files) = last.as_ref()?;
+        let Last { render, files, .. } = last.as_ref()?;
         let manifests = render.manifests[files.get(file)?.clone()].iter();
-        let unpack = |packed: &Packed| {
+        let unpack = |packed: &Arc<Packed>| {
             let mut manifest = packed.unpack();
             manifest.secrets.clear();
             manifest

@@ -63,7 +63,7 @@ fn sealed_field(value: &Value, is_encoded: &dyn Fn(&str) -> bool) -> Option<Stri
 
 /// Refuses an object that has reached the end of a render with ciphertext in it, whichever way that came.
 pub fn check(manifest: &Manifest) -> Option<Finding> {
-    let object = &manifest.object;
+    let object = &manifest.object.opened();
     let encoded = if object.is(&Kind::SECRET) {
         "data"
     } else {

@@ -107,6 +107,7 @@ impl<'a> Stage<'a> {
             let finding = Reason::UnreadableFile.finding(format!("cannot read it: {error}"));
             finding.at(Origin::file(&input.name_of(path)))
         };
+        input.provide(from);
         let walk = WalkDir::new(from).follow_links(true).into_iter();
         for entry in walk.filter_entry(|entry| entry.file_name() != ".git") {
             let entry = entry.map_err(|error| {

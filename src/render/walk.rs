@@ -47,6 +47,7 @@ impl Job<'_> {
         }
         self.list_decrypted(&mut rendered);
         rendered.notices.extend(self.notices.take());
+        rendered.taken = self.taken.take();
         if problems.is_empty() {
             return Ok(rendered);
         }
@@ -60,6 +61,7 @@ impl Job<'_> {
         let folder_of = |chart: &Helm| chart.path.as_ref().map(|path| start.join(path));
         let named = renderer.charts.iter().filter_map(folder_of);
         let named = named.chain(self.values_files());
+        let named = named.inspect(|path| self.input.provide(path));
         let named: Vec<_> = named.flat_map(|path| path.canonicalize()).collect();
         let is_named = |path: &Path| {
             !named.is_empty() && path.canonicalize().is_ok_and(|path| named.contains(&path))
@@ -135,6 +137,9 @@ impl Job<'_> {
                     || (self.state()?.inventory.entries()).any(|entry| entry.target == target)
             }
         };
+        if !is_wanted {
+            self.taken.take();
+        }
         let body =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": target.name}});
         Ok(is_wanted.then(|| Manifest::new(Object::new(body), Origin::file(CREATED_NAMESPACE))))
@@ -187,6 +192,10 @@ impl Job<'_> {
                 },
                 None => self.parse(&file)?,
             };
+        // The trees of all files would take more memory than any plan.
+        for Manifest { object, .. } in &mut rendered.manifests {
+            *object = object.shelved_whole();
+        }
         if rendered.notices.is_empty() && self.variables.is_empty() {
             rendered.files.insert(key, 0..rendered.manifests.len());
         }

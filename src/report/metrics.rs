@@ -1,11 +1,13 @@
-//! Prometheus metrics.
+//! Prometheus metrics. A sync's series are made when they are asked for, since each takes far more memory than its value.
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
 
 use parking_lot::Mutex;
 use prometheus::{
-    IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
-    core::{Collector, MetricVec, MetricVecBuilder},
+    IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
 };
 
 use super::{SyncStatus, health};
@@ -16,72 +18,46 @@ const SYNC: [&str; 2] = ["sync_namespace", "sync"];
 
 #[derive(Clone)]
 pub struct Metrics {
-    registry: Registry,
     leader: IntGauge,
     webhooks: IntCounterVec,
-    phase: IntGaugeVec,
-    unreachable: IntGaugeVec,
-    migrations: IntGaugeVec,
-    held: IntGaugeVec,
-    unhealthy: IntGaugeVec,
-    fetches: IntCounterVec,
-    verdicts: IntCounterVec,
-    changes: IntCounterVec,
-    repairs: IntCounterVec,
+    meters: Arc<Mutex<BTreeMap<SyncId, Weak<Mutex<Meter>>>>>,
 }
+
+/// How one sync stands, and what it has counted, by the value of the counter's own label.
+#[derive(Default)]
+struct Meter {
+    status: SyncStatus,
+    fetches: Counts,
+    verdicts: Counts,
+    changes: Counts,
+    repairs: u64,
+}
+
+type Counts = Vec<(String, u64)>;
 
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
-        let registry = Registry::new();
-        let gauge = |name, more: &[&str], about| {
-            let gauge = IntGaugeVec::new(Opts::new(name, about), &[&SYNC, more].concat());
-            add(&registry, gauge?)
-        };
-        let counter = |name, more: &[&str], about| {
-            let counter = IntCounterVec::new(Opts::new(name, about), &[&SYNC, more].concat());
-            add(&registry, counter?)
-        };
         let about = "1 while this process runs its syncs, and 0 on standby.";
-        let leader = add(&registry, IntGauge::new("repot_leader", about)?)?;
+        let leader = IntGauge::new("repot_leader", about)?;
         let about = "Webhook requests, by the status of the answer.";
-        let webhooks = IntCounterVec::new(Opts::new("repot_webhooks_total", about), &["code"]);
-        let webhooks = add(&registry, webhooks?)?;
-        let about = "1 for the phase that the sync is in, and 0 for the others.";
-        let phase = gauge("repot_sync_phase", &["phase"], about)?;
-        let about = "1 while a party that the sync depends on fails.";
-        let unreachable = gauge("repot_sync_unreachable", &["party"], about)?;
-        let about = "Rollouts that have an open journal.";
-        let migrations = gauge("repot_sync_open_migrations", &[], about)?;
-        let about = "Services, budgets and policies that wait for a rollout.";
-        let held = gauge("repot_sync_held_objects", &[], about)?;
-        let about = "Objects that have turned unhealthy since their revision was green.";
-        let unhealthy = gauge("repot_sync_unhealthy_objects", &[], about)?;
-        let about = "Looks at the repository or folder.";
-        let fetches = counter("repot_fetches_total", &["result"], about)?;
-        let about = "Verdicts on revisions, repeated ones included.";
-        let verdicts = counter("repot_verdicts_total", &["reason"], about)?;
-        let about = "Objects that were written.";
-        let changes = counter("repot_changes_total", &["change"], about)?;
-        let about = "Objects that were restored after drift.";
-        let repairs = counter("repot_drift_repairs_total", &[], about)?;
         Ok(Self {
-            registry,
             leader,
-            webhooks,
-            phase,
-            unreachable,
-            migrations,
-            held,
-            unhealthy,
-            fetches,
-            verdicts,
-            changes,
-            repairs,
+            webhooks: IntCounterVec::new(Opts::new("repot_webhooks_total", about), &["code"])?,
+            meters: Arc::default(),
         })
     }
 
     pub fn text(&self) -> prometheus::Result<String> {
-        TextEncoder::new().encode_to_string(&self.registry.gather())
+        let registry = Registry::new();
+        add(&registry, self.leader.clone())?;
+        add(&registry, self.webhooks.clone())?;
+        let families = Families::new(&registry)?;
+        for (id, meter) in self.meters.lock().iter() {
+            if let Some(meter) = meter.upgrade() {
+                families.fill(id, &meter.lock());
+            }
+        }
+        TextEncoder::new().encode_to_string(&registry.gather())
     }
 
     /// The process counts as the leader until the result is dropped.
@@ -102,15 +78,10 @@ impl Metrics {
 
     /// The sync's series last as long as the sink does.
     pub fn sink(&self, id: &SyncId) -> Sink {
-        let meter = Meter {
-            metrics: self.clone(),
-            id: id.clone(),
-            status: Mutex::default(),
-        };
-        meter.set(&SyncStatus::default());
-        // A counter that begins at 1 shows no increase.
-        self.repairs.with_label_values(&meter.labels(&[]));
-        Arc::new(move |event| meter.show(&event))
+        let (meter, mut meters) = (Arc::<Mutex<Meter>>::default(), self.meters.lock());
+        meters.retain(|_, meter| meter.strong_count() > 0);
+        meters.insert(id.clone(), Arc::downgrade(&meter));
+        Arc::new(move |event| meter.lock().show(&event))
     }
 }
 
@@ -118,53 +89,104 @@ fn add<T: Collector + Clone + 'static>(registry: &Registry, metric: T) -> promet
     registry.register(Box::new(metric.clone())).map(|()| metric)
 }
 
-struct Meter {
-    metrics: Metrics,
-    id: SyncId,
-    status: Mutex<SyncStatus>,
-}
-
 impl Meter {
-    fn labels<'a>(&'a self, more: &[&'a str]) -> Vec<&'a str> {
-        [&[&*self.id.namespace, &self.id.name], more].concat()
-    }
-
-    fn show(&self, event: &Event) {
-        let count = |counter: &IntCounterVec, more: &[&str]| {
-            counter.with_label_values(&self.labels(more)).inc();
-        };
+    fn show(&mut self, event: &Event) {
         match event {
-            Event::Reachability(Party::Remote, None) => count(&self.metrics.fetches, &["success"]),
-            Event::Reachability(Party::Remote, _) => count(&self.metrics.fetches, &["failure"]),
-            Event::Concluded(conclusion) => {
-                count(&self.metrics.verdicts, &[&health(conclusion).reason]);
-            }
-            Event::Changed(_, change) => {
-                return count(&self.metrics.changes, &[&change.to_string()]);
-            }
-            Event::Drifted(_) => count(&self.metrics.repairs, &[]),
+            Event::Reachability(Party::Remote, None) => count(&mut self.fetches, "success"),
+            Event::Reachability(Party::Remote, _) => count(&mut self.fetches, "failure"),
+            Event::Concluded(conclusion) => count(&mut self.verdicts, &health(conclusion).reason),
+            Event::Changed(_, change) => count(&mut self.changes, &change.to_string()),
+            Event::Drifted(_) => self.repairs += 1,
             _ => {}
         }
-        let mut status = self.status.lock();
-        status.show(event);
-        self.set(&status);
+        self.status.show(event);
+    }
+}
+
+fn count(counts: &mut Counts, label: &str) {
+    match counts.iter_mut().find(|(known, _)| known == label) {
+        Some((_, count)) => *count += 1,
+        None => counts.push((label.to_owned(), 1)),
+    }
+}
+
+/// Those that each sync has series in.
+struct Families {
+    phase: IntGaugeVec,
+    unreachable: IntGaugeVec,
+    migrations: IntGaugeVec,
+    held: IntGaugeVec,
+    unhealthy: IntGaugeVec,
+    fetches: IntCounterVec,
+    verdicts: IntCounterVec,
+    changes: IntCounterVec,
+    repairs: IntCounterVec,
+}
+
+impl Families {
+    fn new(registry: &Registry) -> prometheus::Result<Self> {
+        let gauge = |name, more: &[&str], about| {
+            let gauge = IntGaugeVec::new(Opts::new(name, about), &[&SYNC, more].concat());
+            add(registry, gauge?)
+        };
+        let counter = |name, more: &[&str], about| {
+            let counter = IntCounterVec::new(Opts::new(name, about), &[&SYNC, more].concat());
+            add(registry, counter?)
+        };
+        let about = "1 for the phase that the sync is in, and 0 for the others.";
+        let phase = gauge("repot_sync_phase", &["phase"], about)?;
+        let about = "1 while a party that the sync depends on fails.";
+        let unreachable = gauge("repot_sync_unreachable", &["party"], about)?;
+        let about = "Rollouts that have an open journal.";
+        let migrations = gauge("repot_sync_open_migrations", &[], about)?;
+        let about = "Services, budgets and policies that wait for a rollout.";
+        let held = gauge("repot_sync_held_objects", &[], about)?;
+        let about = "Objects that have turned unhealthy since their revision was green.";
+        let unhealthy = gauge("repot_sync_unhealthy_objects", &[], about)?;
+        let about = "Looks at the repository or folder.";
+        let fetches = counter("repot_fetches_total", &["result"], about)?;
+        let about = "Verdicts on revisions, repeated ones included.";
+        let verdicts = counter("repot_verdicts_total", &["reason"], about)?;
+        let about = "Objects that were written.";
+        let changes = counter("repot_changes_total", &["change"], about)?;
+        let about = "Objects that were restored after drift.";
+        let repairs = counter("repot_drift_repairs_total", &[], about)?;
+        Ok(Self {
+            phase,
+            unreachable,
+            migrations,
+            held,
+            unhealthy,
+            fetches,
+            verdicts,
+            changes,
+            repairs,
+        })
     }
 
-    fn set(&self, status: &SyncStatus) {
+    fn fill(&self, id: &SyncId, meter: &Meter) {
+        let (sync, status) = ([&*id.namespace, &id.name], &meter.status);
+        for (counter, counts) in [
+            (&self.fetches, &meter.fetches),
+            (&self.verdicts, &meter.verdicts),
+            (&self.changes, &meter.changes),
+        ] {
+            for (label, count) in counts {
+                (counter.with_label_values(&[sync[0], sync[1], label])).inc_by(*count);
+            }
+        }
+        // It is there from 0 on, since a counter that begins at 1 shows no increase.
+        self.repairs.with_label_values(&sync).inc_by(meter.repairs);
         let set = |gauge: &IntGaugeVec, more: &[&str], value: usize| {
             gauge
-                .with_label_values(&self.labels(more))
+                .with_label_values(&[&sync, more].concat())
                 .set(value.try_into().unwrap_or(i64::MAX));
         };
         let now = status
             .health()
             .map_or(Phase::Reconciling, |health| health.phase);
         for phase in Phase::ALL {
-            set(
-                &self.metrics.phase,
-                &[&phase.to_string()],
-                (phase == now).into(),
-            );
+            set(&self.phase, &[&phase.to_string()], (phase == now).into());
         }
         for party in [
             Party::Cluster,
@@ -175,56 +197,18 @@ impl Meter {
             Party::Receiver,
         ] {
             set(
-                &self.metrics.unreachable,
+                &self.unreachable,
                 &[&party.to_string()],
                 status.outages.contains_key(&party).into(),
             );
         }
-        set(&self.metrics.unhealthy, &[], status.relapse.objects);
+        set(&self.unhealthy, &[], status.relapse.objects);
         let open = status.migrations.as_deref().unwrap_or_default();
-        set(&self.metrics.migrations, &[], open.len());
+        set(&self.migrations, &[], open.len());
         set(
-            &self.metrics.held,
+            &self.held,
             &[],
             open.iter().map(|migration| migration.held.len()).sum(),
         );
-    }
-
-    fn forget<T: MetricVecBuilder>(&self, family: &MetricVec<T>) {
-        let families = family.collect();
-        for series in families
-            .iter()
-            .flat_map(prometheus::proto::MetricFamily::get_metric)
-        {
-            let pairs = series.get_label().iter();
-            let labels: std::collections::HashMap<_, _> =
-                pairs.map(|label| (label.name(), label.value())).collect();
-            if SYNC.map(|name| labels[name]) == [&self.id.namespace, &self.id.name] {
-                let _ = family.remove(&labels);
-            }
-        }
-    }
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        let metrics = &self.metrics;
-        for gauge in [
-            &metrics.phase,
-            &metrics.unreachable,
-            &metrics.migrations,
-            &metrics.held,
-            &metrics.unhealthy,
-        ] {
-            self.forget(gauge);
-        }
-        for counter in [
-            &metrics.fetches,
-            &metrics.verdicts,
-            &metrics.changes,
-            &metrics.repairs,
-        ] {
-            self.forget(counter);
-        }
     }
 }

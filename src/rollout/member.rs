@@ -104,10 +104,10 @@ impl Intent<'_> {
             return Ok(Some(PodWork::Restart));
         }
         let predicted = self.predicted.map(Workload::opened);
-        let Some(current) = seen
+        let live = seen
             .workload(&self.workload.target())?
-            .or(predicted.as_ref())
-        else {
+            .map(Workload::opened);
+        let Some(current) = live.as_ref().or(predicted.as_ref()) else {
             return Ok(None);
         };
         let next = predicted.as_ref().unwrap_or(current);

@@ -42,6 +42,8 @@ pub fn of(
     }
     let next = next.map(Workload::opened);
     let live = seen.workload(&intent.swap.map_or(workload, |swap| &swap.old).target())?;
+    let live = live.map(Workload::opened);
+    let live = live.as_ref();
     let Some(current) = live.or(intent.swap.map(|swap| &swap.old)).or(next.as_ref()) else {
         return Ok(Terms::default());
     };

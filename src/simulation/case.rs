@@ -123,7 +123,7 @@ impl Draft {
             manifests: [set, budget]
                 .into_iter()
                 .chain(services)
-                .map(manifest)
+                .map(|object| manifest(object).into())
                 .collect(),
         }
     }

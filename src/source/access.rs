@@ -1,6 +1,6 @@
 //! How one sync signs in to a repository or a forge, whom it trusts, and where it may go.
 
-use std::{sync::Arc, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, sync::Arc, time::Duration};
 
 use reqwest::redirect::Policy;
 use rustls::ClientConfig;
@@ -8,7 +8,7 @@ use secrecy::SecretString;
 use url::Url;
 
 use super::{Credential, Keys, app::App, tls::Tls};
-use crate::model::{Finding, Reason, finding::root_cause};
+use crate::model::{Finding, Reason, digest, finding::root_cause};
 
 /// Refuses the hosts that a sync may not reach.
 pub type Admit = Arc<dyn Fn(&Url) -> Result<(), Finding> + Send + Sync>;
@@ -25,6 +25,9 @@ pub struct Access {
     pub(super) docker_config: Option<Credential>,
     tls: Tls,
     pub admit: Admit,
+    /// A digest of all that it has taken from a Secret.
+    pub(super) fingerprint: String,
+    pub(super) secret_name: String,
 }
 
 /// What to send over HTTP.
@@ -57,6 +60,8 @@ impl Access {
                 key: find("tls.key", "REPOT_GIT_TLS_KEY")?,
             },
             admit,
+            fingerprint: String::new(),
+            secret_name: String::new(),
         })
     }
 
@@ -65,9 +70,18 @@ impl Access {
     }
 
     pub fn from_secret(keys: Option<&Keys>, admit: Admit) -> Result<Self, Finding> {
+        let taken = RefCell::new(BTreeMap::new());
+        let get = |key: &str| {
+            let (keys, mut taken) = (keys?, taken.borrow_mut());
+            taken.extend(keys.data.get_key_value(key));
+            keys.get(key)
+        };
+        let (tls, rest) = (tls_in(get), Self::gather(|key, _| Ok(get(key)), admit)?);
         Ok(Self {
-            tls: tls_in(keys),
-            ..Self::gather(|key, _| Ok(keys.and_then(|keys| keys.get(key))), admit)?
+            tls,
+            fingerprint: digest(&taken.into_inner()),
+            secret_name: keys.map(|keys| keys.owner.clone()).unwrap_or_default(),
+            ..rest
         })
     }
 
@@ -95,7 +109,7 @@ impl Access {
         Ok(Self {
             token: keys.get("token").or(bearer),
             password,
-            tls: own.tls.or(tls_in(repository)),
+            tls: own.tls.or(tls_in(|key| repository?.get(key))),
             ..own
         })
     }
@@ -191,8 +205,8 @@ impl Access {
 }
 
 /// Flux has two names for each of these keys.
-fn tls_in(keys: Option<&Keys>) -> Tls {
-    let get = |names: [&str; 2]| names.into_iter().find_map(|name| keys?.get(name));
+fn tls_in(find: impl Fn(&str) -> Option<Credential>) -> Tls {
+    let get = |names: [&str; 2]| names.into_iter().find_map(&find);
     Tls {
         ca: get(["ca.crt", "caFile"]),
         certificate: get(["tls.crt", "certFile"]),

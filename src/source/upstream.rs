@@ -1,6 +1,6 @@
 //! What a sync follows: a Git repository, an artifact in a registry, or nothing but its charts.
 
-use std::{path::Path, sync::Arc};
+use std::{sync::Arc, time::Instant};
 
 use super::{
     Access, Versions,
@@ -81,31 +81,42 @@ impl Upstream {
         }
     }
 
-    /// The revision that it names now. Charts alone have none before they are rendered. It blocks.
-    pub fn fetch(&self) -> Result<Option<Revision>, Finding> {
+    /// The revision that it has named at some moment from `since` on. Charts alone have none before they
+    /// are rendered. It blocks.
+    pub fn fetch(&self, since: Instant) -> Result<Option<Revision>, Finding> {
         Ok(match self {
-            Self::Git(remote) => Some(Revision::Commit(remote.fetch()?.to_string())),
+            Self::Git(remote) => Some(Revision::Commit(remote.fetch(since)?.to_string())),
             Self::Registry(artifact) => Some(Revision::Content(artifact.fetch()?)),
             Self::Nothing(_) => None,
         })
     }
 
-    /// The files of a revision that `fetch` has given, of which those in `scope` are needed. It blocks.
-    pub fn checkout(&self, revision: Option<&Revision>, scope: &Path) -> Result<Checkout, Fault> {
+    /// The files of a revision that `fetch` has given. It blocks.
+    pub fn checkout(&self, revision: Option<&Revision>) -> Result<Checkout, Fault> {
         let id = revision.map(Revision::id).unwrap_or_default();
         match self {
-            Self::Git(remote) => remote.checkout(id.parse().expect("a fetch gives a hash"), scope),
+            Self::Git(remote) => remote.checkout(id.parse().expect("a fetch gives a hash")),
             Self::Registry(artifact) => artifact.checkout(id),
             Self::Nothing(workspace) => Ok(Checkout::empty(workspace)?),
         }
     }
 
-    /// Whether `new` may follow `old`. Only Git has a history that can be rewritten.
-    pub async fn continues(&self, new: &Revision, old: &Revision) -> bool {
+    pub fn git(&self) -> Option<&Remote> {
         match self {
-            Self::Git(remote) => remote.descends(new, old).await,
-            Self::Registry(_) | Self::Nothing(_) => true,
+            Self::Git(remote) => Some(remote),
+            Self::Registry(_) | Self::Nothing(_) => None,
         }
+    }
+
+    /// Whether `new` may follow `old`. Only Git has a history that can be rewritten.
+    pub async fn continues(&self, new: &Revision, old: &Revision) -> Result<bool, Finding> {
+        let (Some(remote), Ok(new), Ok(old)) = (self.git(), new.id().parse(), old.id().parse())
+        else {
+            return Ok(self.git().is_none());
+        };
+        let remote = remote.clone();
+        let descends = tokio::task::spawn_blocking(move || remote.descends(new, old));
+        descends.await.unwrap_or(Ok(false))
     }
 
     /// Whether another sync follows the same as this one, which has been fetched and is at `revision`.

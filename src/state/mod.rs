@@ -45,7 +45,7 @@ impl Store {
         let head = cluster.get(&target, Depth::Whole).await??;
         let (state, stored) = match &head {
             Some(head) => read(cluster, head).await?,
-            None => (State::default(), digest_of_json(&State::default().json())),
+            None => (State::default(), State::default().digest()),
         };
         Ok(Self {
             stored,
@@ -83,13 +83,11 @@ impl Store {
     }
 
     async fn write(&mut self) -> Result<(), Trouble> {
-        let json = self.state.json();
-        let stored = digest_of_json(&json);
+        let stored = self.state.digest();
         if stored == self.stored {
             return Ok(());
         }
-        let bytes = format::compress(&json);
-        drop(json);
+        let bytes = self.state.compressed();
         let mut chunks = bytes.chunks(PART_SIZE);
         let mut head = self.secret(chunks.next().unwrap_or_default());
         let mut names = Vec::new();

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::{
     engine::Provenance,
     model::{Health, prelude::*},
-    source::Upstream,
+    source::{Upstream, git::Footprint},
 };
 
 /// The newest revision that a source has.
@@ -17,6 +17,8 @@ pub struct Candidate {
     pub content: Content,
     pub notices: Vec<Finding>,
     pub home: Home,
+    /// That of its render, if it is a commit.
+    pub footprint: Option<Arc<Footprint>>,
     /// The way to ask its source for another look.
     pub questions: Option<mpsc::Sender<Question>>,
 }

@@ -115,6 +115,7 @@ fn render(path: PathBuf, renderer: &Renderer, stop: &CancellationToken) -> Candi
         content,
         notices,
         home: Home::Folder(path),
+        footprint: None,
         questions: None,
     }
 }

@@ -1,6 +1,6 @@
 //! Gives the engine each candidate, and the last good revision while the newest is bad.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
@@ -65,7 +65,10 @@ impl Follower {
     /// Runs until `stop` is cancelled, and a safe point is reached. While all is well it sends no request.
     pub async fn follow(&mut self, mut newest: watch::Receiver<Newest>, stop: &CancellationToken) {
         // Pods without their controller must not wait for a clone. Any failure shows again below.
-        if let Some(Ok(state)) = stop.run_until_cancelled(self.engine.state()).await {
+        if let Some(Ok(state)) = stop
+            .run_until_cancelled(Box::pin(self.engine.state()))
+            .await
+        {
             let _ = Box::pin(self.engine.rescue(&state.journals)).await;
         }
         let interval = self.engine.settings().interval;
@@ -116,7 +119,7 @@ impl Follower {
             announce.send_replace(Some(slow.revision.clone()));
             events(Event::Started(slow.revision));
         });
-        let reading = stop.run_until_cancelled(source.read(None, &mut slow_render));
+        let reading = stop.run_until_cancelled(source.read(None, Instant::now(), &mut slow_render));
         let read = reading.await.flatten();
         self.rendering.clone_from(&announced.borrow());
         let (ask, questions) = mpsc::channel(1);

@@ -10,7 +10,7 @@ mod repository;
 mod slow_render;
 mod wiring;
 
-pub use blocking::{in_turn, off_the_runtime};
+pub use blocking::{in_turn_to_fetch, off_the_runtime};
 pub use candidate::{Candidate, Content, Home, Newest};
 pub use follower::Follower;
 pub use poll::{Location, Source};

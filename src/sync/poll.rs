@@ -1,8 +1,12 @@
 //! Looks at a source at each interval, or when it is asked to.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use futures::future::OptionFuture;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -15,7 +19,7 @@ use super::{
 use crate::{
     model::{Party, prelude::*},
     render::Renderer,
-    source::{Upstream, dir::Folder},
+    source::{Upstream, dir::Folder, git::Remote},
 };
 
 /// A burst of rings ends with this much silence, or else after `LONGEST_BURST`.
@@ -44,11 +48,16 @@ impl Source {
         SlowRender::new(self.bell.clone(), self.interval, announce)
     }
 
-    /// Gives `None`, having said why, if the source fails.
-    pub async fn read(&mut self, known: Newest, slow_render: &mut SlowRender) -> Newest {
+    /// What the source has had at some moment from `since` on. Gives `None`, having said why, if it fails.
+    pub async fn read(
+        &mut self,
+        known: Newest,
+        since: Instant,
+        slow_render: &mut SlowRender,
+    ) -> Newest {
         let read = match &mut self.location {
             Location::Repository(repository) => {
-                let read = repository.read(known, &self.renderer, &self.events, slow_render);
+                let read = repository.read(known, since, &self.renderer, &self.events, slow_render);
                 match &repository.upstream {
                     Upstream::Git(remote) => remote.watch(read, &self.events).await,
                     _ => read.await,
@@ -66,17 +75,17 @@ impl Source {
         read.ok()
     }
 
-    /// Polls in the background, for as long as the handle is kept.
-    pub fn start(self) -> (watch::Receiver<Newest>, AbortOnDropHandle<()>) {
+    /// Polls in the background, for as long as the handle is kept. The first look is from `since` on.
+    pub fn start(self, since: Instant) -> (watch::Receiver<Newest>, AbortOnDropHandle<()>) {
         let (announce, newest) = watch::channel(None);
         (
             newest,
-            AbortOnDropHandle::new(tokio::spawn(self.poll(announce))),
+            AbortOnDropHandle::new(tokio::spawn(self.poll(announce, since))),
         )
     }
 
     /// Announces the first result, and after that each new revision.
-    async fn poll(mut self, newest: watch::Sender<Newest>) {
+    async fn poll(mut self, newest: watch::Sender<Newest>, mut since: Instant) {
         let (mut delays, mut is_first) = (backoff(self.interval), true);
         let (ask, mut questions) = mpsc::channel(1);
         let mut question = None;
@@ -85,7 +94,9 @@ impl Source {
             self.slow_render(move |slow| drop(early.send_replace(Some(Arc::new(slow)))));
         loop {
             let known = newest.borrow().clone();
-            let read = self.read(known, &mut slow_render).await;
+            let began = Instant::now();
+            // In a box, its state takes no memory between two looks.
+            let read = Box::pin(self.read(known, since, &mut slow_render)).await;
             let known = newest.borrow().clone();
             // A render may have failed for want of a chart repository or of the cluster.
             let delay = if read.as_ref().is_some_and(|newest| newest.is_valid()) {
@@ -101,17 +112,37 @@ impl Source {
                 newest.send_replace(read.as_ref().map(|candidate| candidate.asking(&ask)));
             }
             answer(question.take(), read);
-            let has_rung = tokio::select! {
-                has_rung = self.rings_within(delay) => has_rung,
-                asked = questions.recv() => {
-                    question = asked;
-                    false
+            (since, question) = self.next_look(began, delay, &mut questions).await;
+        }
+    }
+
+    /// Waits for a reason to look again, and tells from when on that look has to be. What another sync of the
+    /// repository has seen counts, so between them they look once in each interval.
+    async fn next_look(
+        &mut self,
+        last: Instant,
+        delay: Duration,
+        questions: &mut mpsc::Receiver<Question>,
+    ) -> (Instant, Option<Question>) {
+        let remote = match &self.location {
+            Location::Repository(repository) => repository.upstream.git(),
+            Location::Folder(_) | Location::Unusable(_) => None,
+        };
+        let listed = remote.and_then(Remote::listed).unwrap_or(last);
+        let delay = delay.saturating_sub(last.saturating_duration_since(listed));
+        let (moved, rested) = (remote.map(Remote::moved), Instant::now());
+        tokio::select! {
+            biased;
+            asked = questions.recv() => (Instant::now(), asked),
+            has_rung = self.rings_within(delay) => {
+                if !has_rung {
+                    return (rested, None);
                 }
-            };
-            if has_rung {
                 let burst = async { while self.rings_within(SILENCE).await {} };
                 let _ = tokio::time::timeout(LONGEST_BURST, burst).await;
+                (Instant::now(), None)
             }
+            Some(since) = OptionFuture::from(moved) => (since, None),
         }
     }
 
@@ -121,7 +152,8 @@ impl Source {
         while let Some(question) = questions.recv().await {
             answer(
                 Some(question),
-                self.read(known.clone(), &mut slow_render).await,
+                self.read(known.clone(), Instant::now(), &mut slow_render)
+                    .await,
             );
         }
     }

@@ -3,13 +3,13 @@
 use std::{
     path::{Component, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    blocking::{in_turn, unreadable},
+    blocking::{in_turn_to_fetch, unreadable},
     candidate::{Candidate, Content, Home, Newest},
     slow_render::SlowRender,
 };
@@ -49,18 +49,20 @@ impl Repository {
     pub async fn read_once(&self, renderer: Arc<Renderer>) -> Result<Arc<Candidate>, Finding> {
         let mut slow_render = SlowRender::new(Arc::default(), Duration::MAX, drop);
         let events: Sink = Arc::new(drop);
-        self.read(None, &renderer, &events, &mut slow_render).await
+        self.read(None, Instant::now(), &renderer, &events, &mut slow_render)
+            .await
     }
 
     pub(super) async fn read(
         &self,
         known: Newest,
+        since: Instant,
         renderer: &Arc<Renderer>,
         events: &Sink,
         slow_render: &mut SlowRender,
     ) -> Result<Arc<Candidate>, Finding> {
         loop {
-            let fetched = self.fetch().await?;
+            let fetched = self.fetch(since).await?;
             let id = fetched.as_ref();
             let same = known
                 .as_ref()
@@ -75,11 +77,8 @@ impl Repository {
                     None => continue,
                 }
             }
-            // A commit that has a verdict keeps it while it is tried again.
-            let meanwhile =
-                (same.is_none() && id.is_some()).then(|| self.candidate(id, Content::Rendering));
             if let Some(candidate) = self
-                .take(id, renderer.clone(), slow_render, meanwhile)
+                .take(id, known.clone(), renderer.clone(), slow_render)
                 .await?
             {
                 return Ok(Arc::new(candidate));
@@ -87,13 +86,14 @@ impl Repository {
         }
     }
 
-    async fn fetch(&self) -> Result<Option<Revision>, Finding> {
+    async fn fetch(&self, since: Instant) -> Result<Option<Revision>, Finding> {
         let upstream = self.upstream.clone();
-        in_turn(Queue::Fetch(upstream.server()), move || upstream.fetch()).await?
+        in_turn_to_fetch(&self.upstream, move || upstream.fetch(since)).await?
     }
 
     async fn has_left(&self, id: Fetched<'_>) -> bool {
-        self.fetch().await.is_ok_and(|newest| newest.as_ref() != id)
+        let fetched = self.fetch(Instant::now()).await;
+        fetched.is_ok_and(|newest| newest.as_ref() != id)
     }
 
     /// Whether another render of a commit would give the same, unless a newer one comes first.
@@ -127,9 +127,9 @@ impl Repository {
     async fn take(
         &self,
         id: Fetched<'_>,
+        known: Newest,
         renderer: Arc<Renderer>,
         slow_render: &mut SlowRender,
-        meanwhile: Option<Candidate>,
     ) -> Result<Option<Candidate>, Finding> {
         // A render that waits for a cluster which is down would hold a turn that others need.
         if let (Some(cluster), Some(home)) = (&renderer.cluster, &renderer.home)
@@ -139,53 +139,30 @@ impl Repository {
             return Ok(Some(self.candidate(id, Content::Invalid(vec![problem]))));
         }
         let _turn = Turn::take(Queue::Render).await;
-        let (upstream, repository) = (self.upstream.clone(), self.clone());
-        let scope = if renderer.names_files() {
-            PathBuf::new()
-        } else {
-            self.path.clone()
+        // A commit that has a verdict keeps it while it is tried again.
+        let is_new = id.is_some() && known.as_ref().map(|known| &known.revision) != id;
+        let work = Work {
+            repository: self.clone(),
+            id: id.cloned(),
+            renderer,
         };
-        let (fetched, own) = (id.cloned(), id.cloned());
-        let checkout =
-            tokio::task::spawn_blocking(move || upstream.checkout(fetched.as_ref(), &scope));
-        let checkout = match checkout.await.map_err(unreadable)? {
-            Ok(checkout) => checkout,
-            Err(Fault::Unavailable(problem)) => return Err(problem),
+        let prepare = move || (work.prepare(known.filter(|_| is_new)), work);
+        let prepared = tokio::task::spawn_blocking(prepare).await;
+        let taken = match prepared.map_err(unreadable)? {
+            (Ok(Prepared::Files(checkout)), work) => {
+                let render = move |stop: &CancellationToken| work.render(&checkout, stop);
+                let meanwhile = is_new.then(|| self.candidate(id, Content::Rendering));
+                (slow_render.unless_overtaken(render, meanwhile, || self.has_left(id))).await?
+            }
+            (Ok(Prepared::Unchanged(candidate)), _) => Some(Ok(*candidate)),
+            (Err(fault), _) => Some(Err(fault)),
+        };
+        match taken.transpose() {
+            Ok(candidate) => Ok(candidate),
+            Err(Fault::Unavailable(problem)) => Err(problem),
             Err(Fault::Invalid(problem)) => {
-                return Ok(Some(self.candidate(id, Content::Invalid(vec![problem]))));
+                Ok(Some(self.candidate(id, Content::Invalid(vec![problem]))))
             }
-        };
-        let render = move |stop: &CancellationToken| {
-            repository.render(own.as_ref(), &checkout, &renderer, stop)
-        };
-        slow_render
-            .unless_overtaken(render, meanwhile, || self.has_left(id))
-            .await
-    }
-
-    fn render(
-        &self,
-        id: Fetched<'_>,
-        checkout: &Checkout,
-        renderer: &Renderer,
-        stop: &CancellationToken,
-    ) -> Candidate {
-        let mut notices: Vec<_> = checkout.notices(&self.path).collect();
-        let input = Input::Checkout {
-            root: checkout.root.clone(),
-            path: self.path.clone(),
-        };
-        let commit = id.map(|id| (id.clone(), checkout.subject.clone()));
-        let content = match renderer.render_until(&input, commit, stop) {
-            Ok((render, more)) => {
-                notices.extend(more);
-                Content::Rendered(render)
-            }
-            Err(problems) => Content::Invalid(problems),
-        };
-        Candidate {
-            notices,
-            ..self.candidate(id, content)
         }
     }
 
@@ -200,7 +177,74 @@ impl Repository {
             content,
             notices: Vec::new(),
             home: Home::Repository(self.upstream.clone(), self.path.clone()),
+            footprint: None,
             questions: None,
         }
+    }
+}
+
+/// The part of taking a revision that blocks.
+struct Work {
+    repository: Repository,
+    id: Option<Revision>,
+    renderer: Arc<Renderer>,
+}
+
+enum Prepared {
+    Files(Arc<Checkout>),
+    /// A render would give the objects of the commit before.
+    Unchanged(Box<Candidate>),
+}
+
+impl Work {
+    fn prepare(&self, former: Newest) -> Result<Prepared, Fault> {
+        let checkout = self.repository.upstream.checkout(self.id.as_ref())?;
+        if let Some((id, former)) = self.id.clone().zip(former)
+            && let (Content::Rendered(render), Some(footprint)) =
+                (&former.content, &former.footprint)
+            && checkout.has(footprint)
+            && let Some(render) = self.renderer.repeat(render, id, checkout.subject.clone())
+        {
+            return Ok(Prepared::Unchanged(Box::new(Candidate {
+                notices: former.notices.clone(),
+                footprint: Some(footprint.clone()),
+                ..self.candidate(Content::Rendered(render))
+            })));
+        }
+        // The fetch of a submodule is no part of the render's time.
+        checkout.provide(&checkout.root.join(&self.repository.path));
+        checkout.footprint()?;
+        Ok(Prepared::Files(checkout.into()))
+    }
+
+    fn render(
+        &self,
+        checkout: &Arc<Checkout>,
+        stop: &CancellationToken,
+    ) -> Result<Candidate, Fault> {
+        let (path, files) = (&self.repository.path, checkout.clone());
+        let mut notices = checkout.notices(path);
+        let input = Input::Checkout {
+            root: checkout.root.clone(),
+            path: path.clone(),
+            provide: Box::new(move |path| files.provide(path)),
+        };
+        let commit = self.id.clone().map(|id| (id, checkout.subject.clone()));
+        let content = match self.renderer.render_until(&input, commit, stop) {
+            Ok((render, more)) => {
+                notices.extend(more);
+                Content::Rendered(render)
+            }
+            Err(problems) => Content::Invalid(problems),
+        };
+        Ok(Candidate {
+            notices,
+            footprint: checkout.footprint()?.map(Arc::new),
+            ..self.candidate(content)
+        })
+    }
+
+    fn candidate(&self, content: Content) -> Candidate {
+        self.repository.candidate(self.id.as_ref(), content)
     }
 }

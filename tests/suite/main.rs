@@ -23,6 +23,7 @@ mod deploy;
 mod drift;
 mod failover;
 mod fields;
+mod fleet;
 mod folder;
 mod forges;
 mod git;

@@ -167,7 +167,7 @@ fn a_repository_past_the_limit_is_refused_by_its_download_or_its_files() {
     let noise: String = std::iter::repeat_with(fastrand::alphanumeric)
         .take(600_000)
         .collect();
-    for (large, is_removed_again) in [("0".repeat(600_000), false), (noise, true)] {
+    for large in ["0".repeat(600_000), noise] {
         tenant.repository.git(&["checkout", "-B", "large"]);
         tenant.repository.push(
             "Add a large file",
@@ -176,9 +176,6 @@ fn a_repository_past_the_limit_is_refused_by_its_download_or_its_files() {
                 ("app.yaml", &config_map("a", json!({})).to_string()),
             ],
         );
-        if is_removed_again {
-            tenant.repository.push("Remove it", &[("large.bin", "")]);
-        }
         tenant
             .repository
             .git(&["push", "origin", "large:main", ":large"]);

@@ -42,6 +42,10 @@ impl Run<'_> {
             if let Some(entry) = newest.filter(|_| health.is_some()) {
                 entry.health.clone_from(&health);
             }
+            let is_green = matches!(outcome, Some(Outcome::Healthy(_))) && self.notes.is_empty();
+            let checkpoint =
+                (self.engine).checkpoint(&store.state, std::mem::take(&mut self.versions));
+            store.state.checkpoint = checkpoint.filter(|_| is_green);
             store.state.health = health.or(store.state.health.take());
             store.save().await
         };

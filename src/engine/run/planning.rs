@@ -21,7 +21,7 @@ impl Run<'_> {
         store: &mut Store,
     ) -> Result<(Vec<Vec<Task>>, Followup), Stop> {
         let (engine, render) = (self.engine, self.render);
-        let is_rewritten = self.is_rewritten(&store.state).await;
+        let is_rewritten = self.is_rewritten(&store.state).await?;
         self.check_precedence(&store.state, is_rewritten)?;
         let mut plan = self.make_plan(store, is_rewritten).await?;
         let state = &mut store.state;
@@ -176,14 +176,14 @@ impl Run<'_> {
     }
 
     /// Whether the revision is a commit, and no successor of the enforced revision.
-    async fn is_rewritten(&self, state: &State) -> bool {
+    async fn is_rewritten(&self, state: &State) -> Result<bool, Trouble> {
         let upstream = match self.provenance {
-            Provenance::Files | Provenance::Folder => return false,
-            Provenance::State => return state.is_rewritten,
+            Provenance::Files | Provenance::Folder => return Ok(false),
+            Provenance::State => return Ok(state.is_rewritten),
             Provenance::Repository(upstream, _) => upstream,
         };
         let (source, _) = self.provenance.address().unzip();
-        match &state.render {
+        Ok(match &state.render {
             None => false,
             Some(enforced)
                 if state.source != source || enforced.namespace != self.render.namespace =>
@@ -192,11 +192,10 @@ impl Run<'_> {
             }
             Some(enforced) if enforced.revision == self.render.revision => state.is_rewritten,
             Some(enforced) => {
-                !upstream
-                    .continues(&self.render.revision, &enforced.revision)
-                    .await
+                let continues = upstream.continues(&self.render.revision, &enforced.revision);
+                !continues.await.map_err(Trouble::Passing)?
             }
-        }
+        })
     }
 
     /// What an open journal does to its objects is not drift.

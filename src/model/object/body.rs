@@ -26,6 +26,8 @@ pub struct Shelved {
     target: Target,
     annotations: Labels,
     json: Box<str>,
+    /// Whether the text may have what only the server sets.
+    is_live: bool,
     /// Filled by the first read of anything else.
     tree: OnceLock<Value>,
 }
@@ -42,7 +44,17 @@ impl Object {
         for key in SERVER_SET {
             self.body_mut()["metadata"].forget(key);
         }
+        self.as_text(false)
+    }
+
+    /// As `shelved`, with all that it has. It stays small only if its readers take it `opened`.
+    pub fn shelved_whole(&self) -> Self {
+        self.as_text(true)
+    }
+
+    fn as_text(&self, is_live: bool) -> Self {
         Self(Arc::new(Body::Shelved(Box::new(Shelved {
+            is_live,
             target: self.target(),
             annotations: self.annotations(),
             json: self.json().into(),
@@ -72,6 +84,11 @@ impl Object {
             Some(text) => text.json.to_string(),
             None => serde_json::to_string(&**self).expect("a tree has a JSON form"),
         }
+    }
+
+    /// Its JSON, if it is shelved.
+    pub fn shelved_text(&self) -> Option<&str> {
+        self.shelf().map(|text| &*text.json)
     }
 
     pub(super) fn version_kind(&self) -> (&str, &str) {
@@ -109,7 +126,7 @@ impl Object {
 
     /// `key` is one of [`SERVER_SET`].
     pub fn server_set(&self, key: &str) -> &Value {
-        self.shelf()
+        (self.shelf().filter(|text| !text.is_live))
             .map_or_else(|| &self["metadata"][key], |_| &Value::Null)
     }
 
@@ -165,6 +182,7 @@ fn a_shelved_object_reads_as_its_tree_and_is_opened_only_by_a_look_inside() {
     let live = Object::new(
         serde_json::json!({"apiVersion": "apps/v1", "kind": "Set", "metadata": metadata, "spec": {"size": 1.0 / 11.0}}),
     );
+    let (whole, whole_tree) = (live.shelved_whole(), live.clone());
     let (tree, shelved) = (live.portable(), live.shelved());
     let facts = |object: &Object| {
         serde_json::json!([
@@ -178,6 +196,7 @@ fn a_shelved_object_reads_as_its_tree_and_is_opened_only_by_a_look_inside() {
         ])
     };
     assert_eq!(facts(&shelved), facts(&tree));
+    assert_eq!(facts(&whole), facts(&whole_tree));
     assert_eq!(shelved, tree);
     assert_ne!(
         shelved,

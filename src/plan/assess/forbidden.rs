@@ -52,7 +52,8 @@ pub fn decide(
         Strategy::Recreate if !recreate::is_excluded(live) => {
             // Nothing of another manager's outlives the deletion, so nothing can be left to one.
             (object.body, object.notes) = (object.manifest.object.clone(), Vec::new());
-            recreate::deletion(seen, live, &object.body, manager).map(Verdict::Recreate)
+            recreate::deletion(seen, live, &object.body, manager)
+                .map(|deletion| Verdict::Recreate(deletion.into()))
         }
         Strategy::Ignore => ignore(seen, object, predictor, forbidden),
         Strategy::Block | Strategy::Orphan | Strategy::Recreate => {

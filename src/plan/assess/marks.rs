@@ -51,7 +51,8 @@ pub fn leave_alone(seen: &Observed, input: Input, assessed: &mut Assessed) -> Re
             &assessed.manifest,
             &assessed.body,
             live,
-        )?;
+        )?
+        .map(Box::new);
         (mark, "remove that from the manifest to have it applied")
     } else if let Some(mark) = marks::tolerates_drift(&manifest).filter(|_| assessed.has_matched) {
         (mark, "change the manifest to have it applied")

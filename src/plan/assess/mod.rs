@@ -19,7 +19,7 @@ use super::{
     spent::Spent,
 };
 use crate::{
-    model::{Availability, Predictor, Resolved, policy, prelude::*},
+    model::{Availability, Hints, Predictor, Resolved, policy, prelude::*},
     ownership::{adopt, conflicts, obstacles, placeholders, sharing},
     rollout::{Journal, classify, pace},
 };
@@ -36,6 +36,17 @@ pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Fin
     let resolved = seen.revision(input.render, input.enforced, |seen, render, enforced| {
         resolve::resolve(seen, render, enforced, &input.settings.rules)
     })?;
+    seen.hints.get_or_init(|| {
+        let objects = resolved.iter().map(|object| object.manifest.object.clone());
+        let (known, new) = objects.partition(|object| input.inventory.get(&object.id()).is_some());
+        let manager = input.settings.manager();
+        Hints {
+            known,
+            new,
+            manager,
+        }
+        .into()
+    });
     let autoscalers: Vec<_> = resolved
         .iter()
         .map(|object| &object.manifest.object)
@@ -102,7 +113,7 @@ fn one(
     object.verdict = match &resolved.kind {
         Availability::Served => Verdict::Unchanged,
         Availability::Awaited(crd) => Verdict::Deferred(crd.clone()),
-        Availability::Unknown(finding) => Verdict::Doubtful(vec![finding.clone()]),
+        Availability::Unknown(finding) => Verdict::Doubtful(vec![Finding::clone(finding)]),
     };
     if !matches!(resolved.kind, Availability::Served) {
         return Ok(object);
@@ -185,7 +196,7 @@ fn existing(
     )?;
     object.notes.extend(yielded);
     let groundwork = obstacles::needed(seen, &object.body, choice, live, manager)?;
-    object.groundwork = groundwork.as_ref().map(|needed| needed.task(live));
+    object.groundwork = groundwork.as_ref().map(|needed| needed.task(live).into());
     let predictor = Predictor {
         prepared: groundwork.as_ref().map(|needed| &needed.prepared),
         ..Predictor::new(live, manager)

@@ -79,14 +79,17 @@ pub fn claim(seen: &Observed, input: Input, assessed: &mut Assessed) -> Reading<
     if goal.is_none() && !has_begun {
         return Ok(false);
     }
-    assessed.moves = Some(Moves {
-        mover: input.settings.mover.clone(),
-        goals: goal
-            .iter()
-            .map(|goal| (assessed.id.name.clone(), goal.clone()))
-            .collect(),
-        renames: Vec::new(),
-    });
+    assessed.moves = Some(
+        Moves {
+            mover: input.settings.mover.clone(),
+            goals: goal
+                .iter()
+                .map(|goal| (assessed.id.name.clone(), goal.clone()))
+                .collect(),
+            renames: Vec::new(),
+        }
+        .into(),
+    );
     if goal.is_none() && !is_unsettled {
         return Ok(false);
     }

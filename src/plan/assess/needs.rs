@@ -48,7 +48,7 @@ fn verdict(
         }
         // No wave brings back an API of Kubernetes itself.
         Verdict::Doubtful(findings) => return Err(Halt::Refuse(findings.clone())),
-        Verdict::Deferred(crd) => others.iter().find(|other| other.id() == *crd),
+        Verdict::Deferred(crd) => others.iter().find(|other| other.id() == **crd),
         Verdict::Refused(refusal) => match others
             .iter()
             .find(|other| could_mend(other, &object.body, refusal))
@@ -68,7 +68,7 @@ fn verdict(
     let schema = needed.and_then(|crd| Schema::defined(&crd.body, &object.body.kind()));
     match schema.map(|schema| schema.unknown_fields(&object.manifest)) {
         Some(unknown) if !unknown.is_empty() => Err(Halt::Refuse(unknown)),
-        _ => Ok(needed.map(|object| Verdict::Deferred(object.id()))),
+        _ => Ok(needed.map(|object| Verdict::Deferred(object.id().into()))),
     }
 }
 

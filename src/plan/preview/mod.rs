@@ -274,7 +274,7 @@ fn change(seen: &Observed, object: &Assessed) -> Reading<Option<Change>> {
         Verdict::Unchanged | Verdict::Spent(_) | Verdict::Refused(_) => return Ok(None),
         Verdict::Replace(swap) if swap.keeps_pods => "replace",
         Verdict::Replace(_) | Verdict::Recreate(_) => "recreate",
-        _ if object.moves.as_ref().is_some_and(Moves::copies) => "replace",
+        _ if object.moves.as_deref().is_some_and(Moves::copies) => "replace",
         _ if live.is_none() => "create",
         _ => "update",
     };

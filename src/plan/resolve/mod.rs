@@ -46,11 +46,11 @@ pub fn resolve(
         let (is_namespaced, kind) = match (scope, crds.iter().find(|crd| serves(crd, &kind))) {
             (Scope::Unknown(_), Some(crd)) => (
                 crd["spec"]["scope"] != "Cluster",
-                Availability::Awaited(Kind::CRD.at("", crd.name()).id()),
+                Availability::Awaited(Kind::CRD.at("", crd.name()).id().into()),
             ),
             (Scope::Unknown(known), None) => (
                 true,
-                Availability::Unknown(unknown(seen, &manifest, known)?),
+                Availability::Unknown(unknown(seen, &manifest, known)?.into()),
             ),
             (scope, _) => (*scope == Scope::Namespaced, Availability::Served),
         };
@@ -65,7 +65,7 @@ pub fn resolve(
         Ok(Resolved {
             id: manifest.object.id().into(),
             digest,
-            manifest,
+            manifest: manifest.into(),
             kind,
         })
     }))?;

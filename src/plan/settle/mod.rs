@@ -2,27 +2,29 @@
 
 mod monitored;
 
+use std::sync::Arc;
+
 use super::{
     assessed::{Assessed, Verdict},
     spent::Spent,
 };
 use crate::{
     health,
-    model::{Policy, WORKLOADS, marks, policy, prelude::*},
+    model::{Hints, Policy, WORKLOADS, marks, policy, prelude::*},
     operators::{self, Owned},
     rollout::roll,
 };
 
-pub use monitored::{Diagnosis, Monitored};
+pub use monitored::{Diagnosis, Monitored, monitored};
 
 pub struct Expected {
-    manifest: Manifest,
+    manifest: Arc<Manifest>,
     policy: Policy,
     /// Whether the plan left it unfinished: it was paused, being deleted or recreated, or it was created with
     /// a count that the sync has yet to give up.
     is_unfinished: bool,
     spent: Option<Spent>,
-    owned: Owned,
+    owned: Arc<Owned>,
 }
 
 #[derive(Default)]
@@ -69,7 +71,7 @@ impl Expected {
         if !health::can_relapse(manifest) {
             return Ok(Vec::new());
         }
-        let Some(live) = seen.get(&manifest.target())? else {
+        let Some(live) = &seen.get(&manifest.target())?.map(Object::opened) else {
             return Ok(Vec::new());
         };
         let mut objects = vec![live];
@@ -91,7 +93,7 @@ impl Expected {
             let next = spent.check(seen, &manifest.target())?;
             return Ok(next.map(|next| (next, Vec::new())));
         }
-        let Some(live) = seen.get(&manifest.target())? else {
+        let Some(live) = &seen.get(&manifest.target())?.map(Object::opened) else {
             return Ok(None);
         };
         let hold = self
@@ -121,6 +123,15 @@ pub fn readiness(
     expected: &[Expected],
     settings: &Settings,
 ) -> Reading<Readiness> {
+    seen.hints.get_or_init(|| {
+        Hints {
+            known: (expected.iter())
+                .map(|it| it.manifest.object.clone())
+                .collect(),
+            ..Hints::default()
+        }
+        .into()
+    });
     let checks = all(expected.iter().map(|object| {
         object
             .check(seen, settings)

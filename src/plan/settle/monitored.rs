@@ -7,6 +7,7 @@ use crate::{
     health,
     model::{Inventory, OwnedWorkload, Policy, guard, prelude::*},
     operators::Owned,
+    plan::{assessed::Assessed, input::Input, resolve::resolve},
 };
 
 #[derive(Clone)]
@@ -26,6 +27,17 @@ pub enum Diagnosis {
     Failed(Vec<Finding>),
     /// It has gone, or needs a write.
     NeedsPlan,
+}
+
+/// Those of a revision whose objects are all as it has left them.
+pub fn monitored(seen: &Observed, input: Input) -> Reading<Vec<Monitored>> {
+    let resolved = resolve(seen, input.render, None, &input.settings.rules)?;
+    let monitored = resolved.iter().filter_map(|resolved| {
+        let mut object = Assessed::new(resolved, input.settings.policy(&resolved.manifest.object));
+        object.live = Some(object.body.clone());
+        Monitored::of(&Expected::of(&object, input.settings)?, input.inventory)
+    });
+    Ok(monitored.collect())
 }
 
 impl Monitored {
@@ -89,14 +101,15 @@ impl Monitored {
         let mut manifest = Manifest::new(Object::new(stub), self.origin.clone());
         manifest.secrets.clone_from(&self.secrets);
         Expected {
-            manifest,
+            manifest: manifest.into(),
             policy: self.policy.clone(),
             is_unfinished: false,
             spent: None,
             owned: Owned {
                 members: self.members.clone(),
                 ..Owned::default()
-            },
+            }
+            .into(),
         }
     }
 }

@@ -33,7 +33,7 @@ impl Job<'_> {
         let range = if range.is_empty() { "*" } else { range };
         // The stored render counts before the last, which may have been refused.
         let stored = self.state()?.render.map(|render| render.charts());
-        let last = (self.renderer.last.lock().as_ref()).map(|(render, _)| render.charts());
+        let last = (self.renderer.last.lock().as_ref()).map(|last| last.render.charts());
         let mut known = stored.into_iter().chain(last).flatten();
         let is_same =
             |known: &Resolution| known.repo == repo && known.name == chart && known.range == range;

@@ -94,7 +94,7 @@ fn has_begun(seen: &Observed, set: &Workload, is_likely: bool) -> Reading<bool> 
     if !is_likely && set.claim_templates().is_empty() {
         return Ok(false);
     }
-    let Some(live) = seen.workload(&set.target())? else {
+    let Some(live) = &seen.workload(&set.target())?.map(Workload::opened) else {
         return Ok(false);
     };
     let pods = Halt::catch(live.pods(seen))?.unwrap_or_default();

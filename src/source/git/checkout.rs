@@ -1,22 +1,20 @@
-//! The files of one commit and of its submodules.
+//! The files of one commit and of its submodules, each written when a render asks for it.
 
 use std::{
     fs,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
-use git2::{
-    FileMode, ObjectType, Oid, Repository, Tree, TreeWalkMode, TreeWalkResult,
-    build::{CheckoutBuilder, TreeUpdateBuilder},
-};
+use git2::{Oid, Repository};
+use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use super::{Remote, Workspace, submodule::Modules};
+use super::{
+    Remote, Workspace,
+    footprint::Footprint,
+    writer::{Fault, MOST_SYMLINKS, Source, Writer},
+};
 use crate::model::prelude::*;
-
-/// What a file or a folder takes on disk, however small it is.
-pub const BLOCK: u64 = 4096;
-const DEEPEST_SUBMODULE: usize = 8;
 
 pub struct Checkout {
     _folder: TempDir,
@@ -24,57 +22,41 @@ pub struct Checkout {
     pub root: PathBuf,
     /// The start of the commit's message.
     pub subject: String,
-    /// The submodules that `.gitmodules` leaves out.
-    skipped: Vec<PathBuf>,
-    /// What is left of the size limit.
-    room: u64,
-    scope: Option<PathBuf>,
-}
-
-/// Why a commit has no checkout.
-pub enum Fault {
-    /// The commit is at fault, and stays so.
-    Invalid(Finding),
-    /// Another try may work.
-    Unavailable(Finding),
-}
-
-impl From<Finding> for Fault {
-    fn from(problem: Finding) -> Self {
-        Self::Unavailable(problem)
-    }
+    /// Without one, all the files are there from the start.
+    writer: Option<Mutex<Writer>>,
 }
 
 impl Remote {
-    /// Writes the files of a fetched commit, if its signature is as it must be. Of those outside `scope` it
-    /// writes none, unless something inside may lead to them.
-    pub fn checkout(&self, commit: Oid, scope: &Path) -> Result<Checkout, Fault> {
+    /// For a fetched commit whose signature is as it must be. It has no files yet.
+    pub fn checkout(&self, commit: Oid) -> Result<Checkout, Fault> {
+        let source = Source {
+            remote: self.clone(),
+            clone: self.held()?,
+            commit,
+            place: PathBuf::new(),
+            depth: 0,
+        };
+        let repository = source.open()?;
         if let Some(signers) = &self.signers {
-            let checked = signers.keyring()?.check(&self.open()?, commit);
+            let checked = signers.keyring()?.check(&repository, commit);
             checked.map_err(Fault::Invalid)?;
         }
-        let mut checkout = Checkout {
-            subject: self
-                .open()?
-                .find_commit(commit)
-                .ok()
-                .and_then(|commit| {
-                    Some(format!(
-                        "{:.200}",
-                        String::from_utf8_lossy(commit.summary_bytes()?)
-                    ))
-                })
-                .unwrap_or_default(),
-            scope: Some(
-                scope
-                    .components()
-                    .filter(|part| *part != Component::CurDir)
-                    .collect(),
-            ),
-            ..Checkout::empty(&self.workspace)?
-        };
-        checkout.add(self, commit, Path::new(""), 0)?;
-        Ok(checkout)
+        let found = repository.find_commit(commit);
+        let found = found.map_err(|error| self.discard(&source.clone, error.message()))?;
+        let subject = String::from_utf8_lossy(found.summary_bytes().unwrap_or_default());
+        let empty = Checkout::empty(&self.workspace)?;
+        Ok(Checkout {
+            subject: format!("{subject:.200}"),
+            writer: Some(Mutex::new(Writer {
+                root: empty.root.clone(),
+                source,
+                footprint: Footprint::default(),
+                skipped: Vec::new(),
+                room: self.workspace.limit.as_u64(),
+                fault: None,
+            })),
+            ..empty
+        })
     }
 }
 
@@ -89,151 +71,130 @@ impl Checkout {
             _folder: folder,
             root,
             subject: String::new(),
-            skipped: Vec::new(),
-            room: workspace.limit.as_u64(),
-            scope: None,
+            writer: None,
         })
     }
 
-    fn add(&mut self, remote: &Remote, commit: Oid, at: &Path, depth: usize) -> Result<(), Fault> {
-        let repository = remote.open()?;
-        let links = self.write(&repository, commit, at);
-        let links = links.map_err(|error| remote.discard(&error.to_string()))?;
-        let links = links.ok_or_else(|| remote.too_large())?;
-        if links.is_empty() {
-            return Ok(());
-        }
-        let origin = Origin::file(&at.join(".gitmodules").to_string_lossy());
-        let modules = Modules::read(&repository, commit, &remote.workspace)
-            .map_err(|finding| Fault::Invalid(finding.at(origin)))?;
-        for (path, commit) in links {
-            let place = at.join(&path);
-            let blame = |finding: Finding| finding.at(Origin::file(&place.to_string_lossy()));
-            let Some(url) = modules.url(&path) else {
-                self.skipped.push(place);
-                continue;
-            };
-            let is_inside = place
-                .components()
-                .all(|part| matches!(part, Component::Normal(_)))
-                && !place
-                    .ancestors()
-                    .any(|path| self.root.join(path).is_symlink());
-            if depth == DEEPEST_SUBMODULE || !is_inside {
-                return Err(Fault::Invalid(blame(Reason::PathEscapes.finding(
-                    "the submodule is nested too deeply, or its path leads out of the repository",
-                ))));
+    /// Writes what an absolute path leads to, with all in it, and what its symlinks lead to.
+    /// A failure shows in `footprint`.
+    pub fn provide(&self, path: &Path) {
+        if let (Some(writer), Ok(path)) = (&self.writer, path.strip_prefix(&self.root)) {
+            let mut writer = writer.lock();
+            let mut due = vec![path.to_owned()];
+            while let Some(path) = due.pop().filter(|_| writer.fault.is_none()) {
+                match writer.reach(&path, MOST_SYMLINKS) {
+                    Ok(symlinks) => due.extend(symlinks),
+                    Err(fault) => writer.fault = Some(fault),
+                }
             }
-            let module = remote
-                .submodule(url, commit)
-                .map_err(|finding| Fault::Invalid(blame(finding)))?;
-            module.fetch_pinned(commit).map_err(blame)?;
-            self.add(&module, commit, &place, depth + 1)?;
         }
-        Ok(())
     }
 
-    /// Gives the commit's submodules, or `None`, having written nothing, if its files do not fit.
-    fn write(
-        &mut self,
-        repository: &Repository,
-        commit: Oid,
-        at: &Path,
-    ) -> anyhow::Result<Option<Vec<(PathBuf, Oid)>>> {
-        let (tree, objects) = (repository.find_commit(commit)?.tree()?, repository.odb()?);
-        let part = self.scope.take().and_then(|scope| {
-            let above = ignore_files(&tree, &scope)?;
-            Some((self_contained(repository, &tree, &scope)?, scope, above))
+    /// That of all that has been asked for, or why some of it is missing. Only a commit has one.
+    pub fn footprint(&self) -> Result<Option<Footprint>, Fault> {
+        let footprint = self.writer.as_ref().map(|writer| {
+            let writer = writer.lock();
+            (writer.fault.clone()).map_or_else(|| Ok(writer.footprint.clone()), Err)
         });
-        let (tree, at, above) = part.unwrap_or((tree, at.to_owned(), Vec::new()));
-        let (mut links, mut size) = (Vec::new(), 0);
-        for (_, blob) in &above {
-            size += objects.read_header(*blob)?.0 as u64;
-        }
-        let walked = tree.walk(TreeWalkMode::PreOrder, |parent, entry| {
-            if entry.kind() == Some(ObjectType::Commit) {
-                let name = String::from_utf8_lossy(entry.name_bytes());
-                links.push((Path::new(parent).join(&*name), entry.id()));
-            }
-            let header = objects.read_header(entry.id());
-            size += header.map_or(0, |(length, _)| length as u64).max(BLOCK);
-            if size > self.room {
-                TreeWalkResult::Abort
-            } else {
-                TreeWalkResult::Ok
-            }
-        });
-        if size > self.room {
-            return Ok(None);
-        }
-        walked?;
-        self.room -= size;
-        // libgit2 would look the submodules up, which it cannot in a bare clone.
-        let mut files = TreeUpdateBuilder::new();
-        for (path, _) in &links {
-            files.remove(path);
-        }
-        let tree = repository.find_tree(files.create_updated(repository, &tree)?)?;
-        let (mut options, target) = (CheckoutBuilder::new(), self.root.join(at));
-        fs::create_dir_all(&target)?;
-        for (path, blob) in above {
-            fs::write(self.root.join(path), repository.find_blob(blob)?.content())?;
-        }
-        options
-            .target_dir(&target)
-            .force()
-            .update_index(false)
-            .disable_filters(true);
-        repository.checkout_tree(tree.as_object(), Some(&mut options))?;
-        Ok(Some(links))
+        footprint.transpose()
+    }
+
+    pub fn has(&self, footprint: &Footprint) -> bool {
+        let source = self.writer.as_ref().map(|it| it.lock().source.clone());
+        source.is_some_and(|source| {
+            let is_in = |repository: &Repository| {
+                Ok(footprint.is_in(&repository.find_commit(source.commit)?.tree()?))
+            };
+            source.read(is_in).unwrap_or(false)
+        })
     }
 
     /// Names the submodules under a path that were not fetched.
-    pub fn notices(&self, path: &Path) -> impl Iterator<Item = Finding> {
-        let inside = self
-            .skipped
-            .iter()
-            .filter(move |skipped| skipped.starts_with(path.strip_prefix(".").unwrap_or(path)));
-        inside.map(|path| {
+    pub fn notices(&self, path: &Path) -> Vec<Finding> {
+        let skipped = self.writer.iter().flat_map(|it| it.lock().skipped.clone());
+        let path = path.strip_prefix(".").unwrap_or(path);
+        let notice = |skipped: PathBuf| {
             Reason::Ignored
                 .finding("skipped: .gitmodules gives this submodule no url, or update = none")
-                .at(Origin::file(&path.to_string_lossy()))
-        })
+                .at(Origin::file(&skipped.to_string_lossy()))
+        };
+        let inside = skipped.filter(|skipped| skipped.starts_with(path));
+        inside.map(notice).collect()
     }
 }
 
-/// The `.sourceignore` files above a folder, which count inside it, if all are plain files.
-fn ignore_files(root: &Tree, folder: &Path) -> Option<Vec<(PathBuf, Oid)>> {
-    let ancestors = folder.ancestors();
-    let paths = ancestors.skip(1).map(|above| above.join(".sourceignore"));
-    let entries = paths.filter_map(|path| Some((root.get_path(&path).ok()?, path)));
-    let plain = [FileMode::Blob, FileMode::BlobExecutable].map(i32::from);
-    entries
-        .map(|(entry, path)| {
-            plain
-                .contains(&entry.filemode())
-                .then(|| (path, entry.id()))
-        })
-        .collect()
-}
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
 
-/// The folder at a path, if it has no symlink, submodule, kustomization or chart.
-fn self_contained<'a>(repository: &'a Repository, root: &Tree, path: &Path) -> Option<Tree<'a>> {
-    let tree = repository.find_tree(root.get_path(path).ok()?.id()).ok()?;
-    let mut entries = 0;
-    let walked = tree.walk(TreeWalkMode::PreOrder, |_, entry| {
-        entries += 1;
-        let name = entry.name_bytes().to_ascii_lowercase();
-        let leads_out = [FileMode::Link, FileMode::Commit]
-            .map(i32::from)
-            .contains(&entry.filemode())
-            || name.starts_with(b"kustomization")
-            || name == b"chart.yaml";
-        if leads_out || entries > 100_000 {
-            TreeWalkResult::Abort
-        } else {
-            TreeWalkResult::Ok
+    use git2::{FileMode, Signature, build::TreeUpdateBuilder};
+
+    use super::*;
+    use crate::source::Access;
+
+    /// Of a commit with these files. A text that starts with `->` makes a symlink.
+    fn checkout(files: &[(&str, &str)]) -> Checkout {
+        let folder = TempDir::new().unwrap();
+        let (source, mut tree) = (
+            Repository::init_bare(&folder).unwrap(),
+            TreeUpdateBuilder::new(),
+        );
+        for (path, text) in files {
+            let (text, mode) = text
+                .strip_prefix("->")
+                .map_or((*text, FileMode::Blob), |it| (it, FileMode::Link));
+            tree.upsert(path, source.blob(text.as_bytes()).unwrap(), mode);
         }
-    });
-    walked.ok().map(|()| tree)
+        let empty = source.find_tree(source.treebuilder(None).unwrap().write().unwrap());
+        let tree = source.find_tree(tree.create_updated(&source, &empty.unwrap()).unwrap());
+        let author = Signature::now("a", "a@example.com").unwrap();
+        (source.commit(Some("HEAD"), &author, &author, "", &tree.unwrap(), &[])).unwrap();
+        let address = folder.path().to_str().unwrap().parse().unwrap();
+        let access = Access::from_secret(None, std::sync::Arc::new(|_| Ok(()))).unwrap();
+        let workspace = Workspace::create(bytesize::ByteSize::mib(1)).unwrap();
+        let remote = Remote::new(address, None, access, None, workspace);
+        remote
+            .checkout(remote.fetch(Instant::now()).unwrap())
+            .ok()
+            .unwrap()
+    }
+
+    const FILES: [(&str, &str); 8] = [
+        ("app/own", "1"),
+        ("app/link", "->../alias/inner/../file"),
+        ("app/loop", "->loop"),
+        ("app/out", "->../../outside"),
+        ("alias", "->base"),
+        ("base/inner/other", "1"),
+        ("base/file", "linked"),
+        ("other/file", "1"),
+    ];
+
+    #[test]
+    fn it_writes_what_a_path_leads_to_and_its_footprint_changes_with_any_of_that() {
+        let first = checkout(&FILES);
+        for path in ["app", "other/absent/file"] {
+            first.provide(&first.root.join(path));
+        }
+        assert_eq!(fs::read(first.root.join("app/link")).unwrap(), b"linked");
+        for unwritten in ["other/file", "base/inner/other"] {
+            assert!(!first.root.join(unwritten).exists(), "{unwritten}");
+        }
+        let footprint = first.footprint().ok().flatten().unwrap();
+        for (gone, new, is_same) in [
+            ("other/file", ("other/file", "2"), true),
+            ("", ("base/new", "2"), true),
+            ("app/own", ("app/own", "2"), false),
+            ("", ("app/new", "2"), false),
+            ("base/file", ("base/file", "2"), false),
+            ("alias", ("alias", "->other"), false),
+            ("", ("other/absent/file", "2"), false),
+            ("other/file", ("other", "->base"), false),
+            ("base/inner/other", ("base/inner", "->../other"), false),
+        ] {
+            let kept = FILES.into_iter().filter(|(path, _)| *path != gone);
+            let next = checkout(&kept.chain([new]).collect::<Vec<_>>());
+            assert_eq!(next.has(&footprint), is_same, "{new:?}");
+        }
+    }
 }

@@ -1,54 +1,58 @@
 //! What a branch would become if a pull request were merged into it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use git2::{Oid, Repository, Signature, Time};
 
-use super::{Fault, Remote, Workspace};
+use super::{Fault, Remote, local_clone::History};
 use crate::model::prelude::*;
 
 impl Remote {
-    /// The same ref, with a clone of its own.
-    pub fn beside(&self, workspace: Arc<Workspace>) -> Self {
+    /// The same ref, fetched apart from this one, and with the whole history that a merge needs.
+    pub fn for_merges(&self) -> Self {
         Self {
-            workspace,
+            history: History::Whole,
             under_way: Arc::default(),
-            names: Arc::default(),
+            held: Arc::new(self.held.lock().clone().into()),
+            sighting: Arc::default(),
             ..self.clone()
         }
     }
 
     /// Whether the ref that was fetched last is this branch.
     pub fn is_branch(&self, name: &str) -> bool {
-        self.names.lock().contains(&format!("refs/heads/{name}"))
+        let names = &self.sighting.lock().head.all_names;
+        names.contains(&format!("refs/heads/{name}"))
     }
 
     /// A remote that is pinned to the merge of `head` into `base`, which has been fetched. It is `None` unless
     /// `head` is the tip of `branch` in this very repository, where only its writers can have put it.
     pub fn merge(&self, base: Oid, branch: &str, head: &str) -> Result<Option<Self>, Fault> {
-        let at = |reference: String| Self {
+        let at = |remote: &Self, reference: String| Self {
             reference: Some(reference),
             versions: None,
             signers: None,
-            ..self.beside(self.workspace.clone())
+            ..remote.for_merges()
         };
-        let tip = match at(format!("refs/heads/{branch}")).fetch() {
+        let proposed = at(self, format!("refs/heads/{branch}"));
+        let tip = match proposed.fetch(Instant::now()) {
             Ok(tip) if tip.to_string() == head => tip,
             Err(problem) if problem.reason != Reason::RefNotFound => return Err(problem.into()),
             _ => return Ok(None),
         };
-        let repository = self.open()?;
+        let clone = proposed.held()?;
+        let repository = self.open_in(&clone)?;
         if let Some(signers) = &self.signers {
             let checked = signers.keyring()?.check(&repository, tip);
             checked.map_err(Fault::Invalid)?;
         }
         match merged(&repository, base, tip) {
-            Ok(Some(commit)) => Ok(Some(at(commit.to_string()))),
+            Ok(Some(commit)) => Ok(Some(at(&proposed, commit.to_string()))),
             Ok(None) => Err(Fault::Invalid(
                 (Reason::InvalidManifest.finding("it conflicts with its base branch"))
                     .remedy("merge or rebase it"),
             )),
-            Err(error) => Err(self.discard(error.message()).into()),
+            Err(error) => Err(self.discard(&clone, error.message()).into()),
         }
     }
 }

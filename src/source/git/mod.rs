@@ -2,7 +2,11 @@
 
 mod address;
 mod checkout;
+mod fetch;
+mod footprint;
 mod known_hosts;
+mod listing;
+mod local_clone;
 mod merge;
 mod openpgp;
 mod pace;
@@ -11,84 +15,37 @@ mod ssh;
 mod submodule;
 mod transport;
 mod web;
+mod workspace;
+mod writer;
 
 use std::{
-    cell::Cell,
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use bytesize::ByteSize;
-use git2::{
-    AutotagOption, Direction, ErrorClass, ErrorCode, FetchOptions, Oid, RemoteCallbacks, Repository,
-};
+use git2::{ErrorClass, Repository};
 use parking_lot::Mutex;
-use tempfile::TempDir;
-use walkdir::WalkDir;
+use tokio::sync::OwnedMutexGuard;
 
-use self::{pace::Pace, transport::Link};
+use self::{
+    listing::Head,
+    local_clone::{History, LocalClone},
+    pace::Pace,
+    transport::Link,
+};
 use super::{Access, Versions, Wanted};
-use crate::model::prelude::*;
+use crate::model::{digest, prelude::*};
 
 pub use address::Address;
-pub use checkout::{BLOCK, Checkout, Fault};
+pub use checkout::Checkout;
+pub use footprint::Footprint;
 pub use signers::Signers;
 pub use transport::register_transport;
-
-const FETCHED: &str = "refs/repot/fetched";
-/// Each fetch adds a pack and its index, and libgit2 never merges them.
-const MOST_PACKS: usize = 250;
+pub use workspace::{Workspace, Workspaces};
+pub use writer::{BLOCK, Fault};
 
 /// A fetch that lasts longer is spoken of.
 const NOTABLE: Duration = Duration::from_secs(10);
-
-/// A folder of one sync's own, for its clone and its checkouts.
-pub struct Workspace {
-    pub(super) folder: TempDir,
-    /// The most that the clone may take, and that a checkout may.
-    pub(super) limit: ByteSize,
-    /// The head that did not fit, and whether that is sure, so that it is not downloaded again and again.
-    too_large: Mutex<Option<(String, bool)>>,
-}
-
-impl Workspace {
-    pub fn create(limit: ByteSize) -> Result<Arc<Self>, Finding> {
-        let folder = tempfile::Builder::new()
-            .prefix("repot-")
-            .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir()
-            .map_err(|error| {
-                Reason::LocalFailure
-                    .finding(format!("cannot create a folder for the clone: {error}"))
-                    .remedy("set TMPDIR to a folder that repot may write")
-            })?;
-        Ok(Arc::new(Self {
-            folder,
-            limit,
-            too_large: Mutex::default(),
-        }))
-    }
-
-    fn clone_path(&self) -> PathBuf {
-        self.folder.path().join("clone")
-    }
-
-    fn clone_size(&self) -> u64 {
-        let files = WalkDir::new(self.clone_path())
-            .into_iter()
-            .filter_map(|entry| fs::metadata(entry.ok()?.path()).ok());
-        let plain = files.filter(fs::Metadata::is_file);
-        plain.map(|metadata| metadata.len()).sum()
-    }
-
-    /// The next fetch starts afresh.
-    fn discard_clone(&self) {
-        let _ = fs::remove_dir_all(self.clone_path());
-    }
-}
 
 #[derive(Clone)]
 pub struct Remote {
@@ -103,12 +60,19 @@ pub struct Remote {
     is_submodule: bool,
     /// The address that is being fetched, which may be a submodule's, and since when.
     under_way: Arc<Mutex<Option<(String, Instant)>>>,
-    /// The remote's names for the ref that was fetched last: its full name, and `HEAD` if it is the default branch.
-    names: Arc<Mutex<Vec<String>>>,
+    /// The least that a clone must have to serve it.
+    history: History,
+    /// The clone with the commit that was fetched last.
+    held: Arc<Mutex<Option<Arc<LocalClone>>>>,
+    sighting: Arc<Mutex<Sighting>>,
 }
 
-/// Each ref of a remote, by its full name.
-type Heads = Vec<(String, Oid)>;
+/// What the last fetch has seen of the ref, and when its list began.
+#[derive(Default)]
+struct Sighting {
+    head: Head,
+    listed: Option<Instant>,
+}
 
 /// The full names that a ref may be short for.
 fn full_names(reference: &str) -> [String; 3] {
@@ -136,7 +100,9 @@ impl Remote {
             workspace,
             is_submodule: false,
             under_way: Arc::default(),
-            names: Arc::default(),
+            history: History::Tip,
+            held: Arc::default(),
+            sighting: Arc::default(),
         }
     }
 
@@ -160,7 +126,8 @@ impl Remote {
             Address::Local(_) => Some(repo.parse()),
             _ => Address::remote(repo),
         };
-        let (other, names) = (reference.unwrap_or("HEAD"), self.names.lock());
+        let (other, sighting) = (reference.unwrap_or("HEAD"), self.sighting.lock());
+        let names = &sighting.head.all_names;
         let is_same_ref = if semver.is_some() || self.versions.is_some() {
             semver == Some(&self.wanted())
         } else if names.is_empty() {
@@ -191,156 +158,16 @@ impl Remote {
         }
     }
 
-    /// The commit that the reference names now.
-    pub fn fetch(&self) -> Result<Oid, Finding> {
-        *self.under_way.lock() = Some((self.address.to_string(), Instant::now()));
-        let commit = self.resolve(&Pace::start());
-        *self.under_way.lock() = None;
-        commit
+    /// Waits until no other sync fetches into its workspace.
+    pub async fn enter(&self) -> OwnedMutexGuard<()> {
+        self.workspace.enter().await
     }
 
-    /// The remote's refs, and the full name of its default branch.
-    fn list(&self, link: &mut Link) -> Result<(Heads, Option<String>), Finding> {
-        let connection = link.0.connect_auth(Direction::Fetch, None, None);
-        let listed = connection.and_then(|connection| {
-            let heads = connection.list()?.iter();
-            let heads = heads.map(|head| (head.name().to_owned(), head.oid()));
-            let default = connection.default_branch().ok();
-            let default = default.map(|name| String::from_utf8_lossy(&name).into_owned());
-            Ok((heads.collect(), default))
-        });
-        listed.map_err(|error| self.explain(&error))
-    }
-
-    fn resolve(&self, pace: &Pace) -> Result<Oid, Finding> {
-        let packs = fs::read_dir(self.clone_path().join("objects/pack"));
-        if packs.is_ok_and(|packs| packs.count() > 2 * MOST_PACKS) {
-            self.workspace.discard_clone();
-        }
-        let repository = self.open()?;
-        let commit = |name: &str| {
-            let commit = repository.revparse_single(name)?.peel_to_commit();
-            commit.map(|commit| commit.id())
-        };
-        let mut link = Link::new(&repository, &self.address, &self.access, pace)
-            .map_err(|problem| problem.after(&format!("cannot fetch {}", self.address)))?;
+    fn link<'a>(&self, repository: &'a Repository, pace: &Pace) -> Result<Link<'a>, Finding> {
+        let link = Link::new(repository, &self.address, &self.access, pace);
         // To sign in is no part of the listing.
         pace.start_listing();
-        let (heads, default) = self.list(&mut link)?;
-
-        let tags = heads
-            .iter()
-            .filter_map(|(name, _)| name.strip_prefix("refs/tags/"));
-        let wanted = &*match &self.versions {
-            Some(versions) => {
-                let unpeeled = tags.filter(|tag| !tag.ends_with("^{}"));
-                format!("refs/tags/{}", versions.newest(unpeeled, &self.address)?)
-            }
-            None => self.wanted(),
-        };
-        let names = full_names(wanted);
-
-        let matching = heads.iter().filter(|(name, _)| names.contains(name));
-        let (known, refspecs, fetched) = match matching.collect::<Vec<_>>()[..] {
-            [(name, oid)] => {
-                *self.names.lock() = match default {
-                    Some(branch) if name == "HEAD" || *name == branch => {
-                        vec![branch, "HEAD".into()]
-                    }
-                    _ => vec![name.clone()],
-                };
-                (oid.to_string(), vec![format!("+{name}:{FETCHED}")], FETCHED)
-            }
-            [] if is_hash(wanted) => {
-                let all =
-                    ["heads", "tags"].map(|kind| format!("+refs/{kind}/*:refs/repot/{kind}/*"));
-                (wanted.to_owned(), all.into(), wanted)
-            }
-            [] => return Err(self.absent()),
-            _ => {
-                return Err(Reason::RefNotFound
-                    .finding(format!("{wanted} is both a branch and a tag"))
-                    .remedy(format!("set the ref to {} or {}", names[1], names[2])));
-            }
-        };
-        if let Ok(commit) = commit(&known) {
-            return Ok(commit);
-        }
-        self.download(&mut link.0, &refspecs, &known, pace)?;
-        commit(fetched).map_err(|error| {
-            use ErrorCode::{Ambiguous, InvalidSpec, NotFound, Peel};
-            match error.code() {
-                NotFound | InvalidSpec | Peel | Ambiguous if fetched != FETCHED => self.absent(),
-                _ => self.discard(error.message()),
-            }
-        })
-    }
-
-    fn absent(&self) -> Finding {
-        let (lack, remedy) = match &self.reference {
-            Some(wanted) => (format!("branch, tag or commit {wanted}"), "correct the ref"),
-            None => (
-                "commit on its default branch".to_owned(),
-                "push one, or name another ref",
-            ),
-        };
-        let cause = format!("{} has no {lack}", self.address);
-        Reason::RefNotFound.finding(cause).remedy(remedy)
-    }
-
-    fn download(
-        &self,
-        remote: &mut git2::Remote,
-        refspecs: &[String],
-        head: &str,
-        pace: &Pace,
-    ) -> Result<(), Finding> {
-        let workspace = &self.workspace;
-        let earlier = workspace
-            .too_large
-            .lock()
-            .clone()
-            .filter(|known| known.0 == head);
-        if let Some((_, true)) = earlier {
-            return Err(self.too_large());
-        }
-        let (before, received) = (workspace.clone_size(), Cell::new(0));
-        let fits = |size: u64| size <= workspace.limit.as_u64();
-        let mut callbacks = RemoteCallbacks::new();
-        callbacks.transfer_progress(|progress| {
-            received.set(progress.received_bytes() as u64);
-            fits(before + received.get())
-        });
-        callbacks.sideband_progress(|report| {
-            pace.hear(report);
-            true
-        });
-        pace.start_download();
-        let mut options = FetchOptions::new();
-        options
-            .remote_callbacks(callbacks)
-            .download_tags(AutotagOption::None);
-        let fetched = remote.fetch(refspecs, Some(&mut options), None);
-        if !fits(before + received.get()) {
-            // An old clone may be full of what force-pushes have dropped, so a new one has a try.
-            let is_sure = earlier.is_some() || !fits(received.get());
-            *workspace.too_large.lock() = Some((head.to_owned(), is_sure));
-            workspace.discard_clone();
-            return Err(self.too_large());
-        }
-        fetched.map_err(|error| match error.class() {
-            ErrorClass::Net => self.explain(&error),
-            _ => self.discard(error.message()),
-        })
-    }
-
-    /// Whether `old` is known to be in the history of `new`, which has been fetched.
-    pub async fn descends(&self, new: &Revision, old: &Revision) -> bool {
-        let path = self.workspace.clone_path();
-        let new = new.id().parse();
-        let old = old.id().parse();
-        let descends = move || Repository::open_bare(path)?.graph_descendant_of(new?, old?);
-        matches!(tokio::task::spawn_blocking(descends).await, Ok(Ok(true)))
+        link.map_err(|problem| problem.after(&format!("cannot fetch {}", self.address)))
     }
 
     fn too_large(&self) -> Finding {
@@ -357,8 +184,14 @@ impl Remote {
             .remedy("keep the manifests in a repository of their own, or raise --max-repo-size")
     }
 
-    fn discard(&self, cause: &str) -> Finding {
-        self.workspace.discard_clone();
+    /// Other syncs keep the clone until they too find it damaged.
+    fn discard(&self, clone: &Arc<LocalClone>, cause: &str) -> Finding {
+        self.workspace.retire(clone);
+        self.held.lock().take_if(|own| Arc::ptr_eq(own, clone));
+        self.damaged(cause)
+    }
+
+    fn damaged(&self, cause: &str) -> Finding {
         Reason::FetchFailed.finding(format!(
             "the clone of {} has failed, and will be made anew: {}",
             self.address,
@@ -366,15 +199,15 @@ impl Remote {
         ))
     }
 
-    fn open(&self) -> Result<Repository, Finding> {
-        let path = self.clone_path();
-        let opened = Repository::open_bare(&path).or_else(|_| {
-            let _ = fs::remove_dir_all(&path);
-            Repository::init_bare(&path)
-        });
-        opened.map_err(|error: git2::Error| {
-            Reason::LocalFailure.finding(format!("cannot create the clone: {}", error.message()))
-        })
+    fn held(&self) -> Result<Arc<LocalClone>, Finding> {
+        let held = self.held.lock().clone();
+        held.ok_or_else(|| self.damaged("it has been discarded"))
+    }
+
+    /// Submodules' clones lie within the repository's, and count towards its size.
+    fn open_in(&self, clone: &LocalClone) -> Result<Repository, Finding> {
+        let module = (self.is_submodule).then(|| digest(&self.address.to_string()));
+        local_clone::open(&clone.folder.path().join(module.as_deref().unwrap_or("own")))
     }
 
     fn explain(&self, error: &git2::Error) -> Finding {
@@ -393,17 +226,4 @@ impl Remote {
         };
         Reason::FetchFailed.finding(format!("cannot fetch {}: {}", self.address, cause.trim()))
     }
-}
-
-#[test]
-fn no_other_user_can_enter_a_clone() {
-    let workspace = Workspace::create(ByteSize::mib(1)).unwrap();
-    let mode = workspace
-        .folder
-        .path()
-        .metadata()
-        .unwrap()
-        .permissions()
-        .mode();
-    assert_eq!(mode & 0o077, 0);
 }

@@ -1,17 +1,11 @@
 //! Where a submodule comes from, and what it may be given. Whoever can push chooses its URL.
 
-use std::{
-    collections::HashMap,
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::HashMap, fs, path::Path, sync::Arc, time::Instant};
 
 use git2::{Config, Oid, Repository};
-use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use super::{Address, Remote, Workspace};
+use super::{Address, Remote, Workspace, local_clone::LocalClone};
 use crate::model::prelude::*;
 
 /// The settings in `.gitmodules`, such as `submodule.NAME.url`.
@@ -68,7 +62,13 @@ impl Modules {
 }
 
 impl Remote {
-    pub(super) fn submodule(&self, url: &str, commit: Oid) -> Result<Self, Finding> {
+    /// It is fetched into the clone of its parent.
+    pub(super) fn submodule(
+        &self,
+        url: &str,
+        commit: Oid,
+        clone: &Arc<LocalClone>,
+    ) -> Result<Self, Finding> {
         let address = if url.starts_with("./") || url.starts_with("../") {
             self.address.join(url)
         } else if self.address.url().is_none() {
@@ -111,25 +111,17 @@ impl Remote {
             workspace: self.workspace.clone(),
             is_submodule: true,
             under_way: self.under_way.clone(),
-            names: Arc::default(),
+            history: self.history,
+            held: Arc::new(Some(clone.clone()).into()),
+            sighting: Arc::default(),
         })
     }
 
     /// Asks the server only if the clone lacks the commit.
     pub(super) fn fetch_pinned(&self, commit: Oid) -> Result<(), Finding> {
-        if self.open()?.find_commit(commit).is_err() {
-            self.fetch()?;
+        if self.open_in(&*self.held()?)?.find_commit(commit).is_err() {
+            self.fetch(Instant::now())?;
         }
         Ok(())
-    }
-
-    /// Submodules' clones lie within the repository's, and count towards its size.
-    pub(super) fn clone_path(&self) -> PathBuf {
-        let mut path = self.workspace.clone_path();
-        if self.is_submodule {
-            path.push("modules");
-            path.push(hex::encode(Sha256::digest(self.address.to_string())));
-        }
-        path
     }
 }

@@ -3,13 +3,13 @@
 mod tables;
 mod v1;
 
-use std::io::{Read, Write};
+use std::io::{BufWriter, Read, Write};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Health, History, Inventory, prelude::*},
+    model::{Checkpoint, Digester, Health, History, Inventory, prelude::*},
     rollout::{Journal, permit::Permit},
 };
 
@@ -38,6 +38,7 @@ pub struct State {
     pub permits: Vec<Permit>,
     /// The sync's strategy and rules, which the guard reads from the Secret's metadata.
     pub defaults: Option<String>,
+    pub checkpoint: Option<Checkpoint>,
 }
 
 #[derive(Deserialize)]
@@ -46,18 +47,33 @@ struct Head {
 }
 
 impl State {
-    pub fn json(&self) -> Vec<u8> {
+    /// Its text is far larger than it is when compressed, and so is never held whole.
+    fn write<W: Write>(&self, writer: W) -> W {
         #[derive(Serialize)]
         struct Versioned<'a> {
             version: u64,
             #[serde(flatten)]
             state: &'a State,
         }
-        serde_json::to_vec(&Versioned {
-            version: VERSION,
-            state: self,
-        })
-        .expect("plain data has a JSON form")
+        let (mut buffer, state) = (
+            BufWriter::new(writer),
+            Versioned {
+                version: VERSION,
+                state: self,
+            },
+        );
+        serde_json::to_writer(&mut buffer, &state).expect("plain data has a JSON form");
+        buffer.into_inner().ok().expect("it is in memory")
+    }
+
+    /// That of its text.
+    pub fn digest(&self) -> String {
+        self.write(Digester::default()).finish()
+    }
+
+    pub fn compressed(&self) -> Vec<u8> {
+        let encoder = self.write(GzEncoder::new(Vec::new(), Compression::fast()));
+        encoder.finish().expect("it is in memory")
     }
 
     /// The errors quote nothing, since the state holds Secrets.
@@ -74,12 +90,6 @@ impl State {
             _ => Err(corrupt("it has no format version")),
         }
     }
-}
-
-pub fn compress(json: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    let written = encoder.write_all(json).and_then(|()| encoder.finish());
-    written.expect("writing to memory cannot fail")
 }
 
 pub fn decompress(bytes: &[u8]) -> Result<String, Finding> {
@@ -103,10 +113,15 @@ mod tests {
     #[test]
     fn a_state_of_each_format_opens_whole() {
         let text = include_str!("../../../tests/fixtures/state-1.json");
-        let state = State::parse(&decompress(&compress(text.as_bytes())).unwrap()).unwrap();
+        let state = State::parse(text).unwrap();
         assert_eq!(state.journals[0].swaps().count(), 1);
         assert_eq!(state.render.as_ref().unwrap().hooks().count(), 1);
-        let again: Value = serde_json::from_slice(&state.json()).unwrap();
+        let again = decompress(&state.compressed()).unwrap();
+        assert_eq!(
+            state.digest(),
+            crate::model::digest_of_json(again.as_bytes())
+        );
+        let again: Value = again.parse().unwrap();
         assert_eq!(again, text.parse::<Value>().unwrap());
     }
 
@@ -126,7 +141,7 @@ mod tests {
                 }
                 let state = State::parse(&stored.to_string()).unwrap();
                 assert_eq!(
-                    serde_json::from_slice::<Value>(&state.json()).unwrap(),
+                    serde_json::from_slice::<Value>(&state.write(Vec::new())).unwrap(),
                     *stored
                 );
                 for service in state.journals.iter().flat_map(|journal| &journal.services) {

@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
+    sync::Arc,
 };
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -17,11 +18,11 @@ use super::{
 };
 use crate::{
     model::{
-        Attempts, Capture, Certainty, Chance, Entry, Expectation, FieldPath, Health, History, Hook,
-        HookPhase, HookState, Inventory, JobRun, LabelPatch, Mover, Notice, NoticeKind, Objects,
-        OwnedWorkload, Owner, Packed, Pending, Phase, Place, PodSample, Procedure, Release,
-        Resolution, Restart, RevisionRecord, Sample, Seal, SetBefore, Setting, StepRecord,
-        Timeline, Written, prelude::*,
+        Attempts, Capture, Certainty, Chance, Checkpoint, Entry, Expectation, FieldPath, Health,
+        History, Hook, HookPhase, HookState, Inventory, JobRun, LabelPatch, Mover, Notice,
+        NoticeKind, Objects, OwnedWorkload, Owner, Packed, Pending, Phase, Place, PodSample,
+        Procedure, Release, Resolution, Restart, RevisionRecord, Sample, Seal, SetBefore, Setting,
+        StepRecord, Timeline, Written, prelude::*,
     },
     rollout::{
         Snapshots,
@@ -53,7 +54,9 @@ records! {
         "history" => history: History,
         "permits" => permits: Vec<Permit> | "Vec::is_empty",
         "defaults" => defaults: Option<String> | "Option::is_none",
+        "checkpoint" => checkpoint: Option<Checkpoint> | "Option::is_none",
     };
+    Checkpoint { "digest" => digest: String, "versions" => versions: Vec<(Target, String)>, };
     Health {
         "phase" => phase: Phase,
         "reason" => reason: String,
@@ -160,7 +163,7 @@ records! {
         "seal" => seal: Option<Seal> | "Option::is_none",
         "manifest" => manifest: Option<String>,
         "previous" => previous: Option<String> | "Option::is_none",
-        "pending" => pending: Option<Pending> | "Option::is_none",
+        "pending" => pending: Option<Box<Pending>> | "Option::is_none",
         "members" => members: Vec<OwnedWorkload> | "Vec::is_empty",
         "run" => run: Option<JobRun> | "Option::is_none",
     } without look;
@@ -208,7 +211,7 @@ records! {
         "revision" => revision: Revision,
         "subject" => subject: Option<String>,
         "namespace" => namespace: String,
-        "manifests" => manifests: Vec<Packed>,
+        "manifests" => manifests: Vec<Arc<Packed>>,
         "releases" => releases: Vec<Release> | "Vec::is_empty",
         "hooks" => hooks: Vec<Hook> | "Vec::is_empty",
     };

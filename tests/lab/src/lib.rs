@@ -31,7 +31,7 @@ mod witness;
 
 pub use audit::Request;
 pub use browser::browse;
-pub use gitea::{Gitea, PgpKey, Repository, SshKey, Status};
+pub use gitea::{Gitea, PgpKey, Repository, SshKey, Status, Tap};
 pub use lab::Lab;
 pub use namespace::Namespace;
 pub use node::{Exec, Reply, Run};

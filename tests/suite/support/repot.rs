@@ -65,12 +65,16 @@ impl Repot {
         self.env("PATH", lab::renderers_path().unwrap())
     }
 
-    /// Puts a shell script on its `PATH`, as the only program there.
     pub fn with_helm(self, script: &str) -> Self {
+        self.with_program("helm", script)
+    }
+
+    /// Puts a shell script on its `PATH`, as the only program there.
+    pub fn with_program(self, name: &str, script: &str) -> Self {
         use std::os::unix::fs::PermissionsExt;
-        let repot = self.file(".bin/helm", format!("#!/bin/sh\n{script}"));
+        let repot = self.file(&format!(".bin/{name}"), format!("#!/bin/sh\n{script}"));
         let bin = repot.folder().join(".bin");
-        fs::set_permissions(bin.join("helm"), fs::Permissions::from_mode(0o755)).unwrap();
+        fs::set_permissions(bin.join(name), fs::Permissions::from_mode(0o755)).unwrap();
         repot.env("PATH", bin)
     }
 

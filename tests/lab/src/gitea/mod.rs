@@ -2,6 +2,7 @@
 
 mod keys;
 mod repository;
+mod tap;
 
 use std::env;
 use std::ffi::OsString;
@@ -20,6 +21,7 @@ use crate::programs;
 use crate::wait::PATIENCE;
 pub use keys::{PgpKey, SshKey};
 pub use repository::{Repository, Status};
+pub use tap::Tap;
 
 const USER: &str = "gardener";
 
