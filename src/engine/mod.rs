@@ -14,7 +14,7 @@ use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use self::{fights::Fights, monitor::HealthMonitor, run::Run};
+use self::{checkpoint::Resumed, fights::Fights, monitor::HealthMonitor, run::Run};
 use crate::{
     cluster::{Cluster, Depth, Queue, Trouble},
     execute::{Executor, Progress},
@@ -48,8 +48,10 @@ pub struct Engine {
     held: Vec<Permit>,
     /// Where it keeps checkpoints: a digest of what it has been told to do, beside the settings.
     orders: Option<String>,
-    /// The revision of the last reconciliation, and a hash of its objects.
-    last: Option<(Revision, u64)>,
+    /// The revision of the last reconciliation, and a digest of its objects.
+    last: Option<(Revision, String)>,
+    /// It lasts until an object drifts, or the source's revision has a verdict.
+    resumed: Mutex<Option<Resumed>>,
 }
 
 /// Where a revision comes from.
@@ -133,6 +135,7 @@ impl Engine {
             held: Vec::new(),
             orders: None,
             last: None,
+            resumed: Mutex::default(),
         }
     }
 
@@ -180,24 +183,38 @@ impl Engine {
     ) -> Result<Ending, Finding> {
         self.cluster = self.cluster.hiding(render.secrets());
         self.held.clear();
-        let objects = render.hash_of_objects();
-        let last = self.last.replace((render.revision.clone(), objects));
-        if last.is_none() && self.orders.is_some() {
-            let resumed = interrupt
-                .wait
-                .run_until_cancelled(Box::pin(self.resume(render, provenance)));
-            if let Some(Some(outcome)) = resumed.await {
-                (self.was_healthy, self.replaceable) = (true, Some(render.revision.clone()));
-                return Ok(Ending {
-                    outcome: Some(outcome),
-                    is_accepted: true,
-                    is_superseded: false,
-                    held: Vec::new(),
-                });
-            }
-        }
+        let objects = render.digest_of_objects();
+        let last = self
+            .last
+            .replace((render.revision.clone(), objects.clone()));
         let is_routine = self.was_healthy
             && last.is_some_and(|last| last.0 != render.revision && last.1 == objects);
+        let ending = match Box::pin(self.confirm(render, provenance)).await {
+            Some(outcome) => Ending {
+                outcome: Some(outcome),
+                is_accepted: true,
+                is_superseded: false,
+                held: Vec::new(),
+            },
+            None => self.run(render, provenance, interrupt, is_routine).await?,
+        };
+        self.held.clone_from(&ending.held);
+        if !ending.is_superseded {
+            self.was_healthy = ending.is_healthy();
+        }
+        if ending.is_accepted && !matches!(provenance, Provenance::State) {
+            self.replaceable = Some(render.revision.clone());
+        }
+        Ok(ending)
+    }
+
+    async fn run(
+        &mut self,
+        render: &Render,
+        provenance: Provenance<'_>,
+        interrupt: &Interrupt,
+        is_routine: bool,
+    ) -> Result<Ending, Finding> {
         let queue = if is_routine {
             Queue::Routine
         } else {
@@ -214,13 +231,6 @@ impl Engine {
         let ending = Run::new(self, render, provenance, &mut progress, interrupt, has_home)
             .finish(queue)
             .await;
-        self.held.clone_from(&ending.held);
-        if !ending.is_superseded {
-            self.was_healthy = ending.is_healthy();
-        }
-        if ending.is_accepted && !matches!(provenance, Provenance::State) {
-            self.replaceable = Some(render.revision.clone());
-        }
         if !ending.is_healthy() && !ending.is_superseded {
             self.clocks.insert(render.revision.clone(), progress);
         }
@@ -273,6 +283,7 @@ impl Engine {
             () = self.changed() => {}
             () = monitor.keep(self) => {}
         }
+        self.resumed.lock().take();
     }
 
     fn begin_monitoring(

@@ -40,6 +40,8 @@ struct Records {
     monitored: Vec<Monitored>,
     due: BTreeSet<usize>,
     problems: BTreeMap<usize, Problem>,
+    /// Whether a look has found something that only a round reports.
+    has_notes: bool,
     told: Relapse,
     stored: Relapse,
 }
@@ -103,17 +105,21 @@ impl HealthMonitor {
         }
     }
 
-    /// Looks at those that have changed since they were healthy.
-    pub async fn finds_all_healthy(&self, engine: &Engine) -> bool {
+    /// Whether these claims are still at their versions, and each object that has changed is healthy without a note.
+    pub async fn finds_all_well(&self, engine: &Engine, claims: &Versions) -> bool {
         let triggers = self.records.lock().triggers();
-        self.detector
-            .recall(triggers.iter().collect())
-            .await
-            .is_some()
+        let targets = claims.iter().map(|(target, _)| target).chain(&triggers);
+        let Some(now) = self.detector.recall(targets.collect()).await else {
+            return false;
+        };
+        let is_same = claims.iter().zip(now).all(|((_, then), now)| *then == now);
+        let is_judged = is_same
             && self
                 .look(engine)
                 .await
-                .is_ok_and(|look| look == Look::Nothing)
+                .is_ok_and(|look| look != Look::NeedsPlan);
+        let records = self.records.lock();
+        is_judged && records.problems.is_empty() && !records.has_notes
     }
 
     /// After an error, all that was due stays so.
@@ -230,7 +236,8 @@ impl Records {
             let (findings, has_failed) = match diagnosis {
                 Diagnosis::Waiting(finding) => (vec![finding], false),
                 Diagnosis::Failed(findings) => (findings, true),
-                Diagnosis::Healthy => {
+                Diagnosis::Healthy { has_notes } => {
+                    self.has_notes |= has_notes;
                     self.problems.remove(&number);
                     continue;
                 }

@@ -62,8 +62,8 @@ pub struct Run<'a> {
     turn: Option<Turn>,
     /// The state after a round that left nothing to do, which is stored together with the verdict.
     unsaved: Option<Store>,
-    /// What the objects were last found healthy at.
-    versions: settle::Versions,
+    /// What the objects and their claims were last found healthy at.
+    versions: (settle::Versions, settle::Versions),
 }
 
 impl<'a> Run<'a> {
@@ -91,7 +91,7 @@ impl<'a> Run<'a> {
             unmatched: &engine.settings.approved,
             turn: None,
             unsaved: None,
-            versions: Vec::new(),
+            versions: Default::default(),
         }
     }
 
@@ -268,7 +268,7 @@ impl<'a> Run<'a> {
             if ticks.is_empty() {
                 self.note(readiness.notes);
                 let (engine, state) = (self.engine, &store.state);
-                self.versions.clone_from(&readiness.versions);
+                self.versions = (readiness.versions.clone(), readiness.claims);
                 engine.begin_monitoring(self.render, expected, state, readiness.versions);
                 return Ok(false);
             }

@@ -84,6 +84,8 @@ pub struct Checkpoint {
     pub digest: String,
     /// The `resourceVersion` at which each was judged whose health can change.
     pub versions: Vec<(Target, String)>,
+    /// The same of their claims.
+    pub claims: Vec<(Target, String)>,
 }
 
 /// A change of a custom resource, and what its operator had made before it.

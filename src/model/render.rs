@@ -3,11 +3,10 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fmt,
-    hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
 
-use super::{Hook, Manifest, ObjectId, Packed, Release, Resolution, Role};
+use super::{Hook, Manifest, ObjectId, Packed, Release, Resolution, Role, digest};
 
 /// The version of the manifests: a commit, or the content of plain files.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -110,13 +109,9 @@ impl Render {
         pairs.all(|(a, b)| a.origin == b.origin && a.object.lines == b.object.lines)
     }
 
-    /// It is most likely another for other objects, within one process.
-    pub fn hash_of_objects(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        for packed in &self.manifests {
-            packed.json().hash(&mut hasher);
-        }
-        hasher.finish()
+    pub fn digest_of_objects(&self) -> String {
+        let objects: Vec<_> = self.all().map(|packed| &packed.object).collect();
+        digest(&(&self.namespace, objects))
     }
 
     /// Another path of one commit gives other objects.

@@ -14,12 +14,9 @@ mod versions;
 pub use access::{Access, Admit, Login};
 pub use credential::{Credential, Keys};
 pub use redirect::{MOST_REDIRECTS, Redirect};
+pub use tls::{explain, tls_fault};
 pub use upstream::{Upstream, Wanted};
 pub use versions::Versions;
-
-use self::tls::explain;
-
-pub use tls::tls_fault;
 
 /// A word that nobody can guess.
 pub fn random_token() -> String {

@@ -64,15 +64,20 @@ impl Follower {
 
     /// Runs until `stop` is cancelled, and a safe point is reached. While all is well it sends no request.
     pub async fn follow(&mut self, mut newest: watch::Receiver<Newest>, stop: &CancellationToken) {
+        let mut delay = FIRST_FETCH;
         // Pods without their controller must not wait for a clone. Any failure shows again below.
         if let Some(Ok(state)) = stop
             .run_until_cancelled(Box::pin(self.engine.state()))
             .await
         {
             let _ = Box::pin(self.engine.rescue(&state.journals)).await;
+            let resumed = stop.run_until_cancelled(Box::pin(self.engine.resume(state)));
+            if resumed.await == Some(true) {
+                delay = Duration::MAX;
+            }
         }
         let interval = self.engine.settings().interval;
-        let (mut delays, mut delay) = (backoff(interval), FIRST_FETCH);
+        let mut delays = backoff(interval);
         loop {
             let is_news = tokio::select! {
                 biased;

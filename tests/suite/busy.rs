@@ -122,7 +122,7 @@ fn lists_after(faults: Vec<Fault>) -> usize {
             let is_its_list = request
                 .line
                 .split(['?', '&'])
-                .any(|pair| pair == "limit=100");
+                .any(|pair| pair == "limit=250");
             list_count.fetch_add(is_its_list.into(), SeqCst);
             return None;
         }

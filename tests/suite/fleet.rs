@@ -6,7 +6,7 @@ use lab::Tap;
 use serde_json::{Value, json};
 
 use crate::support::{
-    GITSYNCS, Project, Running, SETS, Site, Tenant,
+    CLAIMS, GITSYNCS, Output, Project, Running, SETS, Site, Tenant,
     objects::{config_map, maps},
     redis::Redis,
     tools::{borrowed, chart},
@@ -120,8 +120,19 @@ fn a_clone_has_no_more_history_than_it_takes_to_tell_a_force_push() {
     let only = |name: &str| map(name, "1");
     repository.push("Add", &[("noise", &noise), ("app.yaml", &only("a"))]);
     repository.push("Remove the noise", &[("noise", "")]);
+    repository.git(&["branch", "early"]);
+    project.push(&only("first"));
     assert_eq!(once("100KiB").1, 1);
 
+    repository.git(&["checkout", "early"]);
+    repository.push("Branch off", &[("README.md", "")]);
+    repository.git(&["checkout", "main"]);
+    repository.git(&["merge", "--no-commit", "early"]);
+    project.push(&only("merged"));
+    assert_eq!(once("100KiB").1, 1);
+    assert_eq!(project.site.names("configmaps"), ["merged"]);
+
+    project.push(&only("skipped"));
     project.push(&only("b"));
     assert_eq!(once("1MiB").1, 2);
     assert_eq!(project.site.names("configmaps"), ["b"]);
@@ -133,15 +144,16 @@ fn a_clone_has_no_more_history_than_it_takes_to_tell_a_force_push() {
     assert_eq!(project.site.names("configmaps"), ["b", "c"]);
 }
 
+fn stop(controller: Running) -> Output {
+    controller.terminate();
+    controller.finish().succeeded()
+}
+
 #[test]
 fn a_restart_plans_only_if_something_has_happened_in_the_meantime() {
     let tenant = Tenant::new("resume");
     let (site, redis) = (&tenant.site, Redis::new());
     tenant.push(&redis.with(config_map("a", json!({"k": "1"}))).text());
-    let stop = |controller: Running| {
-        controller.terminate();
-        controller.finish().succeeded()
-    };
     let start = |words| {
         let mut controller = tenant.controller().spawn();
         controller.wait_until_it_says(words);
@@ -155,12 +167,15 @@ fn a_restart_plans_only_if_something_has_happened_in_the_meantime() {
     stop(tenant.start(&json!({"interval": "1h", "commitStatus": null})));
 
     let before = site.ns.requests().len();
+    stop(start("objects are healthy"));
+    tenant.secret("git", json!({"password": "outdated"}));
     let controller = start("objects are healthy");
     assert!(!has_planned(before));
     edit();
     tenant.wait_for_value("1");
     tenant.wait_until_gone("coordination.k8s.io/v1/leases", "repot.app");
     stop(controller);
+    tenant.secret("git", json!({"password": tenant.gitea.token()}));
 
     edit();
     stop(start("objects are healthy"));
@@ -176,8 +191,18 @@ fn a_restart_plans_only_if_something_has_happened_in_the_meantime() {
     stop(start("objects are healthy"));
     assert!(has_planned(before));
 
-    let broken = json!({"spec": {"containers": [{"name": "redis", "image": "crash"}]}});
-    tenant.kubectl(&["patch", "pod", "redis-0", "-p", &broken.to_string()]);
+    site.ns.delete(CLAIMS, "data-redis-0", "Background");
+    stop(start("objects are healthy")).says("claims are being deleted");
+}
+
+#[test]
+fn a_set_that_has_lost_a_pod_is_not_green_after_a_restart() {
+    let tenant = Tenant::new("resume-ill");
+    let site = &tenant.site;
+    tenant.push(&Redis::new().text());
+    stop(tenant.start(&json!({"interval": "1h", "commitStatus": null})));
+    let crashing = json!({"spec": {"containers": [{"name": "redis", "image": "crash"}]}});
+    tenant.kubectl(&["patch", "pod", "redis-0", "-p", &crashing.to_string()]);
     let unready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
     tenant.kubectl(&[
         "patch",
@@ -188,7 +213,10 @@ fn a_restart_plans_only_if_something_has_happened_in_the_meantime() {
         &unready.to_string(),
     ]);
     site.wait_until(SETS, "redis", "/status/readyReplicas", 2);
-    stop(start("2 of 3 pods")).omits("objects are healthy");
+    let mut controller = tenant.controller().spawn();
+    controller
+        .wait_until_it_says("2 of 3 pods")
+        .omits("objects are healthy");
 }
 
 #[test]
@@ -220,4 +248,33 @@ fn among_many_neighbours_no_object_is_read_on_its_own_and_none_is_mistaken_for_a
     site.ns.patch("configmaps", "m3", drift);
     apply().run().succeeded().says("m3 configured");
     assert_eq!(site.get("configmaps", "m3")["data"]["k"], "1");
+}
+
+#[test]
+fn many_refs_share_a_clone_that_has_none_of_their_history() {
+    let tenant = Tenant::new("refs");
+    let (tap, repository) = (Tap::start(tenant.gitea).unwrap(), &tenant.repository);
+    let noise: String = (0..600_000).map(|_| fastrand::alphanumeric()).collect();
+    repository.push("Add", &[("noise", &noise)]);
+    repository.push("Remove the noise", &[("noise", "")]);
+    let names: Vec<_> = (0..21).map(|number| format!("r{number}")).collect();
+    let syncs = names.iter().map(|name| {
+        fs::write(repository.work_tree().join("app.yaml"), map(name, "1")).unwrap();
+        repository.git(&["add", "--all"]);
+        repository.git(&["commit", "--message", name]);
+        repository.git(&["tag", "--annotate", "--message", name, name]);
+        let spec = json!({"repo": tap.url(repository), "ref": name, "interval": "1h", "commitStatus": null});
+        tenant.manifest(name, &spec)
+    });
+    (tenant.site)
+        .create(&json!({"apiVersion": "v1", "kind": "List", "items": syncs.collect::<Vec<_>>()}));
+    repository.git(&["push", "--tags"]);
+    let _controller = tenant
+        .controller()
+        .args(&["--max-repo-size", "300KiB"])
+        .spawn();
+    for name in &names {
+        tenant.wait_until_ready(name);
+    }
+    assert_eq!(tap.downloads(), names.len());
 }

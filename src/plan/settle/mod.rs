@@ -36,6 +36,8 @@ pub struct Readiness {
     pub notes: Vec<Finding>,
     /// What the healthy objects were judged by.
     pub versions: Versions,
+    /// The claims of the StatefulSets among those.
+    pub claims: Versions,
 }
 
 impl Expected {
@@ -66,7 +68,7 @@ impl Expected {
     }
 
     /// The object and the workloads that it owns, if its health can change.
-    fn versions(&self, seen: &Observed) -> Reading<Versions> {
+    fn judged(&self, seen: &Observed) -> Reading<Vec<Object>> {
         let manifest = &self.manifest.object;
         if !health::can_relapse(manifest) {
             return Ok(Vec::new());
@@ -79,8 +81,7 @@ impl Expected {
             let children = operators::children(seen, live, &WORKLOADS)?;
             objects.extend(children.into_iter().map(|child| &child.0));
         }
-        let version = |object: &Object| (object.target(), object.resource_version().to_owned());
-        Ok(objects.into_iter().map(version).collect())
+        Ok(objects.into_iter().cloned().collect())
     }
 
     pub fn id(&self) -> ObjectId {
@@ -143,7 +144,16 @@ pub fn readiness(
             None | Some((Next::Replan, _)) => readiness.is_stale = true,
             Some((Next::Done, notes)) => {
                 readiness.notes.extend(notes);
-                readiness.versions.extend(object.versions(seen)?);
+                for judged in object.judged(seen)? {
+                    readiness.versions.push(version(&judged));
+                    if judged.is(&Kind::STATEFUL_SET) {
+                        let claims = Halt::catch(judged.as_workload().all_claims(seen))?;
+                        let claims = claims.into_iter().flatten();
+                        readiness
+                            .claims
+                            .extend(claims.map(|used| version(used.claim)));
+                    }
+                }
             }
             Some((next, _)) => readiness.open.push((object.id(), next)),
         }
@@ -153,3 +163,7 @@ pub fn readiness(
 
 /// Objects, each with the `resourceVersion` that was judged.
 pub type Versions = Vec<(Target, String)>;
+
+fn version(object: &Object) -> (Target, String) {
+    (object.target(), object.resource_version().to_owned())
+}

@@ -22,7 +22,9 @@ pub struct Monitored {
 }
 
 pub enum Diagnosis {
-    Healthy,
+    Healthy {
+        has_notes: bool,
+    },
     Waiting(Finding),
     Failed(Vec<Finding>),
     /// It has gone, or needs a write.
@@ -70,19 +72,21 @@ impl Monitored {
         let expected = self.expected();
         let blame = |finding| expected.manifest.blame(finding);
         let diagnosis = match Halt::catch(expected.check(seen, settings))? {
-            Ok(Some((Next::Done, _))) => Diagnosis::Healthy,
+            Ok(Some((Next::Done, notes))) => Diagnosis::Healthy {
+                has_notes: !notes.is_empty(),
+            },
             Ok(Some((Next::Wait(wait), _))) => Diagnosis::Waiting(blame(wait.finding)),
             Ok(None | Some((Next::Write(..) | Next::Handover(..) | Next::Replan, _))) => {
                 Diagnosis::NeedsPlan
             }
             Err(findings) => Diagnosis::Failed(findings.into_iter().map(blame).collect()),
         };
-        let versions = Halt::catch(expected.versions(seen))?.unwrap_or_default();
+        let judged = Halt::catch(expected.judged(seen))?.unwrap_or_default();
         // A notice of the guard ends after the last change of its workload.
-        let board = (!self.members.is_empty() && !matches!(diagnosis, Diagnosis::Healthy))
+        let board = (!self.members.is_empty() && !matches!(diagnosis, Diagnosis::Healthy { .. }))
             .then(|| guard::board(&self.target.namespace));
         let mut object = self.clone();
-        for target in versions.into_iter().map(|(target, _)| target).chain(board) {
+        for target in judged.iter().map(Object::target).chain(board) {
             if object.triggers().all(|known| *known != target) {
                 object.relatives.push(target);
             }

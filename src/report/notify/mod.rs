@@ -20,8 +20,8 @@ use url::Url;
 use self::news::Item;
 use super::cut;
 use crate::{
-    model::{Party, finding::root_cause, prelude::*},
-    source::{Access, Credential, tls_fault},
+    model::{Party, prelude::*},
+    source::{Access, Credential, explain},
 };
 
 pub use news::Desk;
@@ -114,7 +114,7 @@ impl Receiver {
         let answer = request.body(body.to_owned()).send().await;
         let status = answer
             .map_err(|error| Failure {
-                cause: tls_fault(&error).unwrap_or_else(|| root_cause(&error.without_url())),
+                cause: explain(&error.without_url()),
                 may_pass: true,
             })?
             .status();

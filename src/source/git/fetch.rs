@@ -1,14 +1,19 @@
 //! Brings the commit of a ref into a clone, with no more history than is needed.
 
-use std::{cell::Cell, sync::Arc, time::Instant};
+use std::{
+    cell::Cell,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Instant,
+};
 
 use git2::{AutotagOption, ErrorClass, ErrorCode, FetchOptions, Oid, RemoteCallbacks, Repository};
 
 use super::{
     Address, Remote,
     listing::Head,
-    local_clone::{self, History, LocalClone},
+    local_clone::{self, LocalClone},
     pace::Pace,
+    workspace::Listing,
 };
 use crate::model::{digest, prelude::*};
 
@@ -37,80 +42,173 @@ fn local_name(name: &str) -> String {
 impl Remote {
     /// The commit that the ref has named at some moment from `since` on.
     pub fn fetch(&self, since: Instant) -> Result<Oid, Finding> {
-        *self.under_way.lock() = Some((self.address.to_string(), Instant::now()));
-        let commit = self.resolve(since);
-        *self.under_way.lock() = None;
-        commit
+        self.timed(|| {
+            let _alone = self.workspace.fetching.lock();
+            let listing = self.listing(since);
+            self.sighting.lock().listed = Some(listing.began);
+            let head = self.head_in(&*listing.refs?)?;
+            self.sighting.lock().head = head.clone();
+            match listing.failure {
+                Some((failed, problem))
+                    if failed == head
+                        && listing.secret == self.access.secret_name
+                        && !self.needs_history =>
+                {
+                    Err(problem)
+                }
+                _ => self
+                    .obtain(&head)
+                    .inspect_err(|problem| self.share_failure(&head, problem)),
+            }
+        })
     }
 
-    fn resolve(&self, since: Instant) -> Result<Oid, Finding> {
-        let _alone = self.workspace.fetching.lock();
-        let listing = self.listing(since);
-        self.sighting.lock().listed = Some(listing.began);
-        let head = self.head_in(&*listing.refs?)?;
-        self.sighting.lock().head = head.clone();
-        // libgit2 cuts no local history short, and a hash may lie anywhere in one.
-        let history = match (&self.address, &head.name) {
-            (Address::Local(_), _) | (_, None) => History::Whole,
-            _ => self.history,
+    /// For a submodule. It asks the server only if the clone lacks the commit, and holds up no sync that does not need it.
+    pub(super) fn fetch_pinned(&self, commit: Oid) -> Result<(), Finding> {
+        let clone = self.held()?;
+        let turn = clone.turn_of(&self.address.to_string());
+        let has_it = || Ok::<_, Finding>(self.open_in(&clone)?.find_commit(commit).is_ok());
+        if has_it()? {
+            return Ok(());
+        }
+        let _alone = turn.lock();
+        let head = Head {
+            hash: commit.to_string(),
+            ..Head::default()
         };
-        let (own, current) = (
-            self.held.lock().clone(),
-            self.workspace.clone.lock().clone(),
-        );
-        let suits = |clone: &Arc<LocalClone>| self.is_submodule || clone.history >= history;
-        let current = if self.is_submodule {
-            own.clone()
-        } else {
-            current
-        }
-        .filter(suits);
-        for clone in current.iter().chain(&own.filter(suits)) {
-            if let Ok(commit) = commit_named(&self.open_in(clone)?, &head.hash) {
-                *self.held.lock() = Some(clone.clone());
-                return Ok(commit);
+        self.timed(|| {
+            let download = || match self.download(&clone, &head, 0) {
+                // An old clone may be full of earlier commits, so a new one has a try.
+                Err(Miss::TooLarge) if self.is_first_excess(&head) => {
+                    clone.is_spoilt.store(true, Relaxed);
+                    Err(self.too_large().into())
+                }
+                downloaded => downloaded,
+            };
+            if !has_it()? {
+                self.unless_too_large(&head, 0, download)?;
             }
+            has_it()?.then_some(()).ok_or_else(|| self.absent())
+        })
+    }
+
+    /// Tells whether that much history fits.
+    pub(super) fn deepen(&self, clone: &LocalClone, depth: i32) -> Result<bool, Finding> {
+        let head = self.sighting.lock().head.clone();
+        match self.unless_too_large(&head, depth, || self.download(clone, &head, depth)) {
+            Err(problem) if problem.reason == Reason::LimitExceeded => Ok(false),
+            deepened => deepened.map(|()| true),
         }
-        let asked = format!("{} {} {history:?}", self.address, self.wanted());
+    }
+
+    fn is_first_excess(&self, head: &Head) -> bool {
+        let mut too_large = self.workspace.too_large.lock();
+        too_large
+            .insert(self.address.to_string(), head.hash.clone())
+            .as_ref()
+            != Some(&head.hash)
+    }
+
+    fn timed<T>(&self, fetch: impl FnOnce() -> T) -> T {
+        *self.under_way.lock() = Some((self.address.to_string(), Instant::now()));
+        let result = fetch();
+        *self.under_way.lock() = None;
+        result
+    }
+
+    fn unless_too_large<T>(
+        &self,
+        head: &Head,
+        depth: i32,
+        download: impl FnOnce() -> Result<T, Miss>,
+    ) -> Result<T, Finding> {
+        let asked = format!("{} {} {depth}", self.address, self.wanted());
         if self.workspace.too_large.lock().get(&asked) == Some(&head.hash) {
             return Err(self.too_large());
         }
-        let mut downloaded = Err(Miss::TooLarge);
-        if let Some(clone) = current {
-            downloaded = self.download(&clone, &head, History::Whole);
-        }
-        // An old clone may be full of history, and of what force-pushes have dropped.
-        if matches!(downloaded, Err(Miss::TooLarge)) && !self.is_submodule {
-            downloaded = self.clone_anew(&head, history);
-        }
-        downloaded.map_err(|miss| match miss {
+        download().map_err(|miss| match miss {
             Miss::Failed(problem) => problem,
             Miss::TooLarge | Miss::OnlyWhole => {
-                self.workspace.too_large.lock().insert(asked, head.hash);
+                (self.workspace.too_large.lock()).insert(asked, head.hash.clone());
                 self.too_large()
             }
         })
     }
 
-    fn clone_anew(&self, head: &Head, history: History) -> Result<Oid, Miss> {
-        let clone = Arc::new(LocalClone::create(self.workspace.folder.path(), history)?);
-        match self.download(&clone, head, history) {
-            Err(Miss::OnlyWhole) => self.clone_anew(head, History::Whole),
-            downloaded => downloaded.inspect(|_| *self.workspace.clone.lock() = Some(clone)),
+    fn obtain(&self, head: &Head) -> Result<Oid, Finding> {
+        // libgit2 cuts no local history short, and a hash may lie anywhere in one.
+        let is_shallow = !self.needs_history
+            && head.name.is_some()
+            && !matches!(self.address, Address::Local(_))
+            && !self.workspace.is_only_whole.load(Relaxed);
+        let serves = |clone: &Arc<LocalClone>| {
+            clone.is_shallow == is_shallow && !clone.is_spoilt.load(Relaxed)
+        };
+        let current = self
+            .workspace
+            .clones
+            .lock()
+            .iter()
+            .find(|it| serves(it))
+            .cloned();
+        let own = self.held.lock().clone().filter(serves);
+        for clone in current.iter().chain(&own) {
+            if let Ok(commit) = commit_named(&self.open_in(clone)?, &head.hash) {
+                *self.held.lock() = Some(clone.clone());
+                return Ok(commit);
+            }
         }
+        let clone = self.unless_too_large(head, is_shallow.into(), || {
+            match current.map(|clone| {
+                self.download(&clone, head, is_shallow.into())
+                    .map(|()| clone)
+            }) {
+                // An old clone may be full of earlier commits.
+                None | Some(Err(Miss::TooLarge)) => self.clone_anew(head, is_shallow),
+                Some(downloaded) => downloaded,
+            }
+        })?;
+        let commit = self
+            .arrived(&self.open_in(&clone)?, head)
+            .map_err(|error| {
+                use ErrorCode::{Ambiguous, InvalidSpec, NotFound, Peel};
+                match error.code() {
+                    NotFound | InvalidSpec | Peel | Ambiguous if head.name.is_none() => {
+                        self.absent()
+                    }
+                    _ => self.discard(&clone, error.message()),
+                }
+            })?;
+        *self.held.lock() = Some(clone);
+        Ok(commit)
     }
 
-    /// Only an empty clone is asked for less than all that it lacks: over HTTP, libgit2 cannot both
-    /// negotiate at length and cut the history short.
-    fn download(
-        &self,
-        clone: &Arc<LocalClone>,
-        head: &Head,
-        history: History,
-    ) -> Result<Oid, Miss> {
-        let (repository, pace) = (self.open_in(clone)?, Pace::start());
+    fn clone_anew(&self, head: &Head, is_shallow: bool) -> Result<Arc<LocalClone>, Miss> {
+        let clone = Arc::new(LocalClone::create(
+            self.workspace.folder.path(),
+            is_shallow,
+        )?);
+        match self.download(&clone, head, is_shallow.into()) {
+            Err(Miss::OnlyWhole) => {
+                self.workspace.is_only_whole.store(true, Relaxed);
+                return self.clone_anew(head, false);
+            }
+            downloaded => downloaded?,
+        }
+        let mut clones = self.workspace.clones.lock();
+        clones.retain(|other| other.is_shallow != is_shallow);
+        clones.push(clone.clone());
+        Ok(clone)
+    }
+
+    /// `depth` is in commits. With 0, it brings all that the clone lacks.
+    fn download(&self, clone: &LocalClone, head: &Head, depth: i32) -> Result<(), Miss> {
         let damaged = |cause: &str| Miss::Failed(self.discard(clone, cause));
-        local_clone::merge_packs(&repository).map_err(|error| damaged(&error.to_string()))?;
+        let repository = local_clone::prepare(self.open_in(clone)?, depth > 0);
+        let (repository, pace) = (
+            repository.map_err(|error| damaged(&error.to_string()))?,
+            Pace::start(),
+        );
         let mut link = self.link(&repository, &pace)?;
         let (before, received) = (clone.size(), Cell::new(0));
         let fits = || before + received.get() <= self.workspace.limit.as_u64();
@@ -127,40 +225,19 @@ impl Remote {
         let mut options = FetchOptions::new();
         options
             .remote_callbacks(callbacks)
-            .depth(history.depth())
+            .depth(depth)
             .download_tags(AutotagOption::None);
-        let refspecs = match &head.name {
-            Some(name) => vec![format!("+{name}:{}", local_name(name))],
-            None => {
-                (["heads", "tags"].map(|kind| format!("+refs/{kind}/*:refs/repot/{kind}/*"))).into()
-            }
-        };
+        let everything =
+            ["heads", "tags"].map(|kind| format!("+refs/{kind}/*:refs/repot/{kind}/*"));
+        let named = |name: &String| vec![format!("+{name}:{}", local_name(name))];
+        let refspecs = head.name.as_ref().map_or(everything.into(), named);
         match link.0.fetch(&refspecs, Some(&mut options), None) {
-            _ if !fits() => return Err(Miss::TooLarge),
-            Ok(()) => {}
-            Err(error) if error.class() != ErrorClass::Net => return Err(damaged(error.message())),
-            Err(error) if error.code() == ErrorCode::Invalid && history != History::Whole => {
-                return Err(Miss::OnlyWhole);
-            }
-            Err(error) => {
-                // It costs little to make anew, and the server may not take a client that lacks history.
-                if clone.history == History::Tip {
-                    self.workspace.retire(clone);
-                }
-                return Err(self.explain(&error).into());
-            }
+            _ if !fits() => Err(Miss::TooLarge),
+            Ok(()) => Ok(()),
+            Err(error) if error.class() != ErrorClass::Net => Err(damaged(error.message())),
+            Err(error) if error.code() == ErrorCode::Invalid && depth > 0 => Err(Miss::OnlyWhole),
+            Err(error) => Err(self.explain(&error).into()),
         }
-        let commit = self.arrived(&repository, head).map_err(|error| {
-            use ErrorCode::{Ambiguous, InvalidSpec, NotFound, Peel};
-            match error.code() {
-                NotFound | InvalidSpec | Peel | Ambiguous if head.name.is_none() => {
-                    self.absent().into()
-                }
-                _ => damaged(error.message()),
-            }
-        })?;
-        *self.held.lock() = Some(clone.clone());
-        Ok(commit)
     }
 
     /// The ref may have moved on since it was listed, and nobody may go back to what the list says.
@@ -179,34 +256,18 @@ impl Remote {
         commit_named(repository, &hash.to_string())
     }
 
-    /// Whether `old` is known to be in the history of `new`, which has been fetched. It downloads as
-    /// much history as it takes to tell.
-    pub fn descends(&self, new: Oid, old: Oid) -> Result<bool, Finding> {
-        for history in [History::Tip, History::Recent, History::Whole] {
-            if self
-                .held
-                .lock()
-                .as_ref()
-                .is_none_or(|own| own.history < history)
+    /// Those who have waited for the same download do not each repeat it.
+    fn share_failure(&self, head: &Head, problem: &Finding) {
+        self.workspace.listing.send_if_modified(|listing| {
+            let is_own = |listing: &&mut Listing| listing.secret == self.access.secret_name;
+            if let Some(listing) = listing
+                .as_mut()
+                .filter(is_own)
+                .filter(|_| !self.needs_history)
             {
-                let deeper = Self {
-                    history,
-                    sighting: Arc::default(),
-                    ..self.clone()
-                };
-                match deeper.fetch(self.listed().unwrap_or_else(Instant::now)) {
-                    Err(problem) if problem.reason == Reason::LimitExceeded => break,
-                    fetched => drop(fetched?),
-                }
+                listing.failure = Some((head.clone(), problem.clone()));
             }
-            let repository = self.open_in(&*self.held()?)?;
-            if repository.graph_descendant_of(new, old) == Ok(true) {
-                return Ok(true);
-            }
-            if !repository.is_shallow() {
-                break;
-            }
-        }
-        Ok(false)
+            false
+        });
     }
 }

@@ -27,9 +27,7 @@ impl Remote {
     pub(super) fn listing(&self, since: Instant) -> Listing {
         let secret = &self.access.secret_name;
         let serves = |known: &Listing| {
-            known.began >= since
-                && (known.refs.is_ok() || known.secret == *secret)
-                && !self.is_submodule
+            known.began >= since && (known.refs.is_ok() || known.secret == *secret)
         };
         let known = self.workspace.listing.borrow().clone();
         known.filter(serves).unwrap_or_else(|| {
@@ -37,10 +35,9 @@ impl Remote {
                 began: Instant::now(),
                 refs: self.list().map(Arc::new),
                 secret: secret.clone(),
+                failure: None,
             };
-            if !self.is_submodule {
-                self.workspace.listing.send_replace(Some(listing.clone()));
-            }
+            self.workspace.listing.send_replace(Some(listing.clone()));
             listing
         })
     }

@@ -1,11 +1,14 @@
 //! A bare clone on disk, with those of its submodules inside it.
 
 use std::{
+    collections::{BTreeSet, HashMap},
     fs,
     path::{Path, PathBuf},
+    sync::{Arc, atomic::AtomicBool},
 };
 
-use git2::{Odb, Repository};
+use git2::{Odb, Repository, RepositoryOpenFlags};
+use parking_lot::Mutex;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
@@ -14,34 +17,35 @@ use crate::model::prelude::*;
 /// Each download adds a pack, and libgit2 never merges them.
 const MOST_PACKS: usize = 50;
 
-/// How much of a ref's history the first download brings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum History {
-    Tip,
-    Recent,
-    Whole,
-}
-
-impl History {
-    /// In commits. For libgit2, 0 means all.
-    pub fn depth(self) -> i32 {
-        match self {
-            Self::Tip => 1,
-            Self::Recent => 250,
-            Self::Whole => 0,
-        }
-    }
-}
+/// Over HTTP, libgit2 fails to cut a history short once it has offered the server 20 commits.
+const MOST_TIPS: usize = 16;
 
 pub struct LocalClone {
     pub folder: TempDir,
-    pub history: History,
+    /// Whether it may lack a commit's ancestors. It has all the files of each commit that it has.
+    pub is_shallow: bool,
+    /// Whether it has been found damaged or too full, so that no fetch takes it any more.
+    pub is_spoilt: AtomicBool,
+    /// For the downloads of each submodule.
+    turns: Mutex<HashMap<String, Arc<Mutex<()>>>>,
 }
 
 impl LocalClone {
-    pub fn create(parent: &Path, history: History) -> Result<Self, Finding> {
-        let folder = TempDir::new_in(parent).map_err(|error| unwritable(&error.to_string()))?;
-        Ok(Self { folder, history })
+    pub fn create(parent: &Path, is_shallow: bool) -> Result<Self, Finding> {
+        Ok(Self {
+            folder: TempDir::new_in(parent).map_err(|error| unwritable(&error.to_string()))?,
+            is_shallow,
+            is_spoilt: AtomicBool::default(),
+            turns: Mutex::default(),
+        })
+    }
+
+    pub fn turn_of(&self, address: &str) -> Arc<Mutex<()>> {
+        self.turns
+            .lock()
+            .entry(address.to_owned())
+            .or_default()
+            .clone()
     }
 
     pub fn size(&self) -> u64 {
@@ -57,14 +61,40 @@ fn unwritable(cause: &str) -> Finding {
     Reason::LocalFailure.finding(format!("cannot create the clone: {cause}"))
 }
 
-/// It is made if there is none.
+/// It is made if there is none. Each commit names its true parents in it.
 pub fn open(path: &Path) -> Result<Repository, Finding> {
     let opened = Repository::open_bare(path).or_else(|_| Repository::init_bare(path));
     opened.map_err(|error| unwritable(error.message()))
 }
 
+/// Readies it for a download. Before a shallow one, it owns up to its newest tips alone, as if they had no parents.
+pub fn prepare(repository: Repository, is_shallow: bool) -> anyhow::Result<Repository> {
+    merge_packs(&repository)?;
+    if !is_shallow {
+        return Ok(repository);
+    }
+    let mut tips = Vec::new();
+    for reference in repository.references()? {
+        let reference = reference?;
+        tips.push((reference.peel_to_commit()?, reference));
+    }
+    tips.sort_by_key(|(commit, _)| std::cmp::Reverse(commit.time()));
+    for (_, reference) in tips.iter_mut().skip(MOST_TIPS) {
+        reference.delete()?;
+    }
+    let lines = tips
+        .iter()
+        .take(MOST_TIPS)
+        .map(|(commit, _)| format!("{}\n", commit.id()));
+    let lines: BTreeSet<_> = lines.collect();
+    fs::write(repository.path().join("shallow"), String::from_iter(lines))?;
+    // Only this way of opening reads that file.
+    let flags = RepositoryOpenFlags::BARE | RepositoryOpenFlags::NO_SEARCH;
+    Ok(Repository::open_ext(repository.path(), flags, [""; 0])?)
+}
+
 /// Makes one of the small packs, if there are many. A reader that misses one looks for new ones.
-pub fn merge_packs(repository: &Repository) -> anyhow::Result<()> {
+fn merge_packs(repository: &Repository) -> anyhow::Result<()> {
     let folder = repository.path().join("objects/pack");
     let mut packs = Vec::<(u64, PathBuf)>::new();
     for entry in fs::read_dir(&folder)? {

@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Instant};
 
 use git2::{Oid, Repository, Signature, Time};
 
-use super::{Fault, Remote, local_clone::History};
+use super::{Fault, Remote};
 use crate::model::prelude::*;
 
 impl Remote {
     /// The same ref, fetched apart from this one, and with the whole history that a merge needs.
     pub fn for_merges(&self) -> Self {
         Self {
-            history: History::Whole,
+            needs_history: true,
             under_way: Arc::default(),
             held: Arc::new(self.held.lock().clone().into()),
             sighting: Arc::default(),

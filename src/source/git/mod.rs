@@ -4,6 +4,7 @@ mod address;
 mod checkout;
 mod fetch;
 mod footprint;
+mod history;
 mod known_hosts;
 mod listing;
 mod local_clone;
@@ -19,7 +20,7 @@ mod workspace;
 mod writer;
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
@@ -27,12 +28,7 @@ use git2::{ErrorClass, Repository};
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
-use self::{
-    listing::Head,
-    local_clone::{History, LocalClone},
-    pace::Pace,
-    transport::Link,
-};
+use self::{listing::Head, local_clone::LocalClone, pace::Pace, transport::Link};
 use super::{Access, Versions, Wanted};
 use crate::model::{digest, prelude::*};
 
@@ -60,8 +56,8 @@ pub struct Remote {
     is_submodule: bool,
     /// The address that is being fetched, which may be a submodule's, and since when.
     under_way: Arc<Mutex<Option<(String, Instant)>>>,
-    /// The least that a clone must have to serve it.
-    history: History,
+    /// Whether only a whole clone serves it.
+    needs_history: bool,
     /// The clone with the commit that was fetched last.
     held: Arc<Mutex<Option<Arc<LocalClone>>>>,
     sighting: Arc<Mutex<Sighting>>,
@@ -100,7 +96,7 @@ impl Remote {
             workspace,
             is_submodule: false,
             under_way: Arc::default(),
-            history: History::Tip,
+            needs_history: false,
             held: Arc::default(),
             sighting: Arc::default(),
         }
@@ -184,14 +180,8 @@ impl Remote {
             .remedy("keep the manifests in a repository of their own, or raise --max-repo-size")
     }
 
-    /// Other syncs keep the clone until they too find it damaged.
-    fn discard(&self, clone: &Arc<LocalClone>, cause: &str) -> Finding {
-        self.workspace.retire(clone);
-        self.held.lock().take_if(|own| Arc::ptr_eq(own, clone));
-        self.damaged(cause)
-    }
-
-    fn damaged(&self, cause: &str) -> Finding {
+    fn discard(&self, clone: &LocalClone, cause: &str) -> Finding {
+        clone.is_spoilt.store(true, Ordering::Relaxed);
         Reason::FetchFailed.finding(format!(
             "the clone of {} has failed, and will be made anew: {}",
             self.address,
@@ -201,7 +191,9 @@ impl Remote {
 
     fn held(&self) -> Result<Arc<LocalClone>, Finding> {
         let held = self.held.lock().clone();
-        held.ok_or_else(|| self.damaged("it has been discarded"))
+        held.ok_or_else(|| {
+            Reason::FetchFailed.finding(format!("{} has not been fetched", self.address))
+        })
     }
 
     /// Submodules' clones lie within the repository's, and count towards its size.

@@ -1,6 +1,6 @@
 //! Where a submodule comes from, and what it may be given. Whoever can push chooses its URL.
 
-use std::{collections::HashMap, fs, path::Path, sync::Arc, time::Instant};
+use std::{collections::HashMap, fs, path::Path, sync::Arc};
 
 use git2::{Config, Oid, Repository};
 use tempfile::NamedTempFile;
@@ -111,17 +111,9 @@ impl Remote {
             workspace: self.workspace.clone(),
             is_submodule: true,
             under_way: self.under_way.clone(),
-            history: self.history,
+            needs_history: true,
             held: Arc::new(Some(clone.clone()).into()),
             sighting: Arc::default(),
         })
-    }
-
-    /// Asks the server only if the clone lacks the commit.
-    pub(super) fn fetch_pinned(&self, commit: Oid) -> Result<(), Finding> {
-        if self.open_in(&*self.held()?)?.find_commit(commit).is_err() {
-            self.fetch(Instant::now())?;
-        }
-        Ok(())
     }
 }

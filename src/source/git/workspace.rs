@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     fs,
     os::unix::fs::PermissionsExt,
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::AtomicBool},
     time::Instant,
 };
 
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::sync::{OwnedMutexGuard, watch};
 
-use super::local_clone::LocalClone;
+use super::{listing::Head, local_clone::LocalClone};
 use crate::{model::prelude::*, source::Access};
 
 pub struct Workspace {
@@ -25,8 +25,10 @@ pub struct Workspace {
     door: Arc<tokio::sync::Mutex<()>>,
     /// It is held throughout a fetch.
     pub(super) fetching: Mutex<()>,
-    /// The one that the next download goes into. An earlier one lasts for as long as a sync's commit is in it.
-    pub(super) clone: Mutex<Option<Arc<LocalClone>>>,
+    /// The shallow one and the whole one that downloads go into. An earlier one lasts while a sync's commit is in it.
+    pub(super) clones: Mutex<Vec<Arc<LocalClone>>>,
+    /// Whether the server has refused a shallow download.
+    pub(super) is_only_whole: AtomicBool,
     pub(super) listing: watch::Sender<Option<Listing>>,
     /// The head that did not fit, by what was asked for, so that it is not downloaded again and again.
     pub(super) too_large: Mutex<HashMap<String, String>>,
@@ -38,6 +40,8 @@ pub(super) struct Listing {
     pub refs: Result<Arc<Refs>, Finding>,
     /// The Secret that it was asked with, which a failure may name.
     pub secret: String,
+    /// A download that has failed with that Secret since.
+    pub failure: Option<(Head, Finding)>,
 }
 
 #[derive(Clone)]
@@ -64,7 +68,8 @@ impl Workspace {
             limit,
             door: Arc::default(),
             fetching: Mutex::default(),
-            clone: Mutex::default(),
+            clones: Mutex::default(),
+            is_only_whole: AtomicBool::default(),
             listing: watch::Sender::new(None),
             too_large: Mutex::default(),
         }))
@@ -72,11 +77,6 @@ impl Workspace {
 
     pub(super) async fn enter(&self) -> OwnedMutexGuard<()> {
         self.door.clone().lock_owned().await
-    }
-
-    /// The next download starts afresh.
-    pub(super) fn retire(&self, clone: &Arc<LocalClone>) {
-        (self.clone.lock()).take_if(|current| Arc::ptr_eq(current, clone));
     }
 }
 

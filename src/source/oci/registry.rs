@@ -17,7 +17,7 @@ use url::Url;
 use super::{SCHEME, login_in};
 use crate::{
     model::{finding::root_cause, prelude::*, settings},
-    source::{Access, Credential, MOST_REDIRECTS, tls_fault},
+    source::{Access, Credential, MOST_REDIRECTS, explain},
 };
 
 const MANIFESTS: &str = "application/vnd.oci.image.manifest.v1+json, \
@@ -152,9 +152,9 @@ impl Registry {
             if let Some(value) = authorization.filter(|_| url.origin() == origin) {
                 request = request.header(AUTHORIZATION, value.expose_secret());
             }
-            let answer = request.send().map_err(|error| {
-                self.failure(&tls_fault(&error).unwrap_or_else(|| root_cause(&error.without_url())))
-            })?;
+            let answer = request
+                .send()
+                .map_err(|error| self.failure(&explain(&error.without_url())))?;
             let location = answer
                 .headers()
                 .get(LOCATION)

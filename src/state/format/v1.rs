@@ -56,7 +56,7 @@ records! {
         "defaults" => defaults: Option<String> | "Option::is_none",
         "checkpoint" => checkpoint: Option<Checkpoint> | "Option::is_none",
     };
-    Checkpoint { "digest" => digest: String, "versions" => versions: Vec<(Target, String)>, };
+    Checkpoint { "digest" => digest: String, "versions" => versions: Vec<(Target, String)>, "claims" => claims: Vec<(Target, String)>, };
     Health {
         "phase" => phase: Phase,
         "reason" => reason: String,
