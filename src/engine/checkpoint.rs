@@ -53,6 +53,7 @@ impl Engine {
     pub async fn resume(&mut self, state: State) -> bool {
         let resumed = self.check(state).await;
         self.was_healthy = resumed.is_some();
+        self.last = resumed.as_ref().map(|resumed| resumed.render.clone());
         *self.resumed.lock() = resumed;
         self.was_healthy
     }

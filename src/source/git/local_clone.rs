@@ -137,7 +137,7 @@ fn merged_packs_keep_every_object_also_for_a_reader_that_is_under_way() {
     let (source, path) = (open(source.path()).unwrap(), target.path());
     let (mut blobs, mut most) = (Vec::new(), 0);
     let mut reader = open(path).unwrap();
-    for number in 0..2 * MOST_PACKS + 1 {
+    for number in 0..=2 * MOST_PACKS {
         let (mut pack, blob) = (source.packbuilder().unwrap(), number.to_string());
         let id = source.blob(blob.as_bytes()).unwrap();
         pack.insert_object(id, None).unwrap();
