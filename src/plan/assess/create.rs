@@ -90,7 +90,7 @@ fn set(seen: &Observed, input: Input, assessed: &mut Assessed, is_autoscaled: bo
         let answer = seen.dry_run(Write::apply(&manifest, None, manager))?;
         counted(fields::with_owners(answer.map_err(Refusal::finding)?).as_workload())
     };
-    let Some(former) = orphans::former(&new, &pods) else {
+    let Some(former) = orphans::former(&new.opened(), &pods) else {
         assessed.body = counted(assessed.body.as_workload()).0;
         assessed.verdict = Verdict::Apply(new.0);
         return Ok(());
