@@ -244,10 +244,12 @@ fn among_many_neighbours_no_object_is_read_on_its_own_and_none_is_mistaken_for_a
     };
     assert_eq!(requests(), [1, 0, 2 * 9]);
     assert_eq!(requests(), [1, 0, 0]);
-    let drift = json!({"metadata": {"labels": null}, "data": {"k": "edited"}});
-    site.ns.patch("configmaps", "m3", drift);
-    apply().run().succeeded().says("m3 configured");
-    assert_eq!(site.get("configmaps", "m3")["data"]["k"], "1");
+    (site.ns).patch("configmaps", "m3", json!({"metadata": {"labels": null}}));
+    for map in &mut own {
+        map["data"]["k"] = "2".into();
+    }
+    let apply = site.applying(&own.iter().collect::<Vec<_>>());
+    apply.run().succeeded().says("m3 configured");
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::model::prelude::*;
 /// Each download adds a pack, and libgit2 never merges them.
 const MOST_PACKS: usize = 50;
 
-/// Over HTTP, libgit2 fails to cut a history short once it has offered the server 20 commits.
+/// Fewer than the 20 commits that libgit2 offers a server at a time, so that one round is enough.
 const MOST_TIPS: usize = 16;
 
 pub struct LocalClone {
