@@ -138,8 +138,7 @@ fn an_allowed_update_of_a_port_and_a_label_is_bridged_while_both_generations_run
         (coverage(&site) == ["redis cache"; 3]).then_some(())
     });
     upgrade(&site, &next.objects(), &[]).succeeded();
-    // Kubernetes does not replace a pod that never became ready.
-    site.ns.kubectl(&["delete", "pod", "redis-2"], "");
+    // The guard replaces the pod that never became ready.
     assert_arrived(&site, "helm");
     assert_eq!(witness.finish().min_endpoints("redis"), 2);
 }
