@@ -13,7 +13,8 @@ use crate::{
     cluster::Cluster,
     engine::{Interrupt, Provenance},
     model::Outcome,
-    sync::{Wiring, off_the_runtime},
+    source::off_the_runtime,
+    sync::Wiring,
 };
 
 pub async fn run(arguments: ApplyArgs, cluster: &ClusterFlags, output: &Output) -> Result<Exit> {

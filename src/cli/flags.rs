@@ -158,7 +158,7 @@ pub struct DaemonFlags {
     /// Serve /healthz, /readyz, /metrics and /hooks/NAMESPACE/NAME at this HOST:PORT
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
-    /// The most that a clone may take, and that the files may which a render checks out
+    /// The size limit of a clone, and of the files that a render checks out
     #[arg(long, default_value = "512MiB", value_name = "SIZE")]
     pub max_repo_size: ByteSize,
 }

@@ -17,7 +17,7 @@ use crate::{
     model::{Listing, prelude::*},
     render::{Input, Renderer},
     source::Credential,
-    sync::off_the_runtime,
+    source::off_the_runtime,
 };
 
 pub async fn run(arguments: ImportArgs, flags: &ClusterFlags, output: &Output) -> Result<Exit> {
@@ -99,7 +99,7 @@ async fn live(flags: &ClusterFlags, output: &Output) -> Result<Vec<Object>, Find
         for kind in cluster.kinds_called(name).await? {
             let listing = Listing {
                 kind,
-                namespace: String::new(),
+                namespace: SmolStr::default(),
                 selector: Selector::default(),
             };
             objects.extend(

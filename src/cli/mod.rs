@@ -54,11 +54,13 @@ fn run(arguments: Arguments, output: &Output) -> anyhow::Result<Exit> {
     // SAFETY: only the runtime's threads use libgit2, and it starts below.
     unsafe { git::register_transport() }.context("cannot set up Git")?;
 
-    // glibc would give each thread a heap of its own, and none of them back.
+    // glibc would give each thread a heap of its own, and none of them back. And once a large block
+    // has been freed, it would take the next ones from that heap too.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it takes no pointer, and no other thread runs yet.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
     }
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
     let (command, cluster) = (arguments.command, arguments.cluster);

@@ -20,8 +20,9 @@ use crate::{
     plan::preview::Preview,
     render::{Input, Renderer},
     report,
+    source::off_the_runtime,
     source::{Access, git::Workspace},
-    sync::{Content, Wiring, off_the_runtime},
+    sync::{Content, Wiring},
 };
 
 pub async fn run(arguments: args::PlanArgs, flags: &ClusterFlags, output: &Output) -> Result<Exit> {

@@ -15,7 +15,7 @@ use crate::{
         install::Installation,
     },
     model::{Packed, prelude::*},
-    sync::off_the_runtime,
+    source::off_the_runtime,
 };
 
 pub async fn run(

@@ -153,7 +153,7 @@ impl Page {
 async fn guard_timelines(cluster: &Cluster, namespace: &str) -> Result<Vec<Timeline>, Trouble> {
     let listing = Listing {
         kind: Kind::CONFIG_MAP,
-        namespace: namespace.to_owned(),
+        namespace: namespace.into(),
         selector: Expression::Exists(guard::TIMELINES.to_owned()).into(),
     };
     let stored = cluster.list(&listing, Depth::Whole).await??;

@@ -12,7 +12,7 @@ use super::{
     Reply,
     transport::{Call, JSON, Transport},
 };
-use crate::model::{Scope, prelude::*};
+use crate::model::{Scope, kind::is_custom, prelude::*};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -51,14 +51,6 @@ impl Own {
     fn takes(&self, version: &str, asked: Instant) -> bool {
         asked > self.since && (asked > self.custom_since || !is_custom(version))
     }
-}
-
-fn is_custom(version: &str) -> bool {
-    let kind = Kind {
-        api_version: version.to_owned().into(),
-        name: "".into(),
-    };
-    kind.is_custom()
 }
 
 impl Default for Discovery {

@@ -131,10 +131,10 @@ impl Lease {
             if let Err(trouble) = acquired {
                 events(Event::Waiting(vec![Wait::from(Finding::from(trouble))]));
             } else {
-                tracing::info!(lease = name, "leading");
+                tracing::info!(lease = name.as_str(), "leading");
                 tokio::select! {
                     () = work(self.fenced()) => {}
-                    () = self.lost() => tracing::warn!(lease = name, "the Lease is lost, so this replica stands by"),
+                    () = self.lost() => tracing::warn!(lease = name.as_str(), "the Lease is lost, so this replica stands by"),
                 }
             }
             stop.run_until_cancelled(tokio::time::sleep(STANDBY)).await;

@@ -334,7 +334,7 @@ impl Cluster {
 
 /// The items of a list, and bare metadata, come without their kind.
 fn typed(mut body: Value, kind: &Kind) -> Object {
-    body["apiVersion"] = kind.api_version.as_ref().into();
-    body["kind"] = kind.name.as_ref().into();
+    body["apiVersion"] = kind.api_version.as_str().into();
+    body["kind"] = kind.name.as_str().into();
     Object::new(body)
 }

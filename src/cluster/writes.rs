@@ -75,10 +75,7 @@ impl Cluster {
             }
         }
         call.secrets = secrets(write);
-        let key = (
-            write.target.kind.name.to_string(),
-            write.target.name.clone(),
-        );
+        let key = (write.target.kind.name.clone(), write.target.name.clone());
         call.secrets
             .extend(self.secrets.get(&key).into_iter().flatten().cloned());
         call.warns = matches!(write.action, Action::Apply { .. });
@@ -115,7 +112,7 @@ fn request(write: &Write, is_dry_run: bool) -> (Target, Call, Option<&String>) {
             Some(manager),
         ),
         Action::Create { manager, body } => {
-            target.name.clear();
+            target.name = SmolStr::default();
             (
                 Call::write(Method::POST, transport::JSON, body),
                 Some(manager),

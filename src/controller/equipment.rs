@@ -113,7 +113,7 @@ impl Worker {
     ) -> Result<Option<Planner>, Finding> {
         let mut wanted = spec.commit_status.iter();
         let is_wanted = wanted.any(|wanted| wanted.plan_pull_requests == Some(true));
-        let (Upstream::Git(remote), true) = (&repository.upstream, is_wanted) else {
+        let Some(remote) = repository.upstream.git().filter(|_| is_wanted) else {
             return Ok(None);
         };
         let Some(forge) = self.forge_settings(spec, secrets, &remote.address)? else {

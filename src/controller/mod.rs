@@ -37,7 +37,7 @@ use self::{assignment::Assignment, cache::SyncCache, gitsync::Spec, secrets::Sec
 use crate::{
     cluster::{Cluster, Identity, Lease},
     http::Host,
-    model::{Mover, Profile, digest, prelude::*},
+    model::{Digest, Mover, Profile, digest, prelude::*},
     observe::Watches,
     render::Limits,
     report::{Metrics, log},
@@ -65,6 +65,8 @@ pub struct Controller {
     cluster: Cluster,
     /// A short name for the cluster.
     fingerprint: String,
+    /// What tells this build of repot from another, if its file can be found.
+    build: Option<Digest>,
     instance: String,
     tenancy: Tenancy,
     workspaces: Workspaces,
@@ -83,6 +85,13 @@ pub struct Controller {
     bells: Mutex<HashMap<SyncId, Weak<Notify>>>,
     events: Sink,
     stop: CancellationToken,
+}
+
+/// Many builds have one version, and so the size and the time of the program's file count too.
+fn own_build() -> std::io::Result<Digest> {
+    let file = std::env::current_exe()?.metadata()?;
+    let version = env!("CARGO_PKG_VERSION");
+    Ok(Digest::of(&(version, file.len(), file.modified()?)))
 }
 
 impl Controller {
@@ -123,6 +132,7 @@ impl Controller {
             watches: Watches::new(&cluster, watch_namespace.is_none()),
             lease: Kind::LEASE.at(&tenancy.home, &name),
             fingerprint: identity.fingerprint(),
+            build: own_build().ok(),
             bells: Mutex::default(),
             others: Mutex::default(),
             cluster,

@@ -51,7 +51,7 @@ impl Overview {
             |id: &SyncId| name.is_none_or(|name| name == id.name) && !id.name.contains('.');
         let listing = Listing {
             kind: Kind::GIT_SYNC,
-            namespace: namespace.to_owned(),
+            namespace: namespace.into(),
             selector: Selector::default(),
         };
         let mut gaps = Vec::new();
@@ -104,7 +104,7 @@ fn or_note<T: Default>(listed: Result<T, Trouble>, what: &str, gaps: &mut Vec<Fi
 async fn notices(cluster: &Cluster, namespace: &str) -> Result<Vec<Notice>, Trouble> {
     let listing = Listing {
         kind: Kind::CONFIG_MAP,
-        namespace: namespace.to_owned(),
+        namespace: namespace.into(),
         selector: Expression::Exists(guard::BOARD.to_owned()).into(),
     };
     let boards = cluster.list(&listing, Depth::Whole).await??;

@@ -24,7 +24,7 @@ use crate::{
         Upstream,
         git::{Fault, Remote},
     },
-    sync::{Content, Repository, in_turn_to_fetch},
+    sync::{Content, Repository},
 };
 
 /// What makes the plans due.
@@ -83,7 +83,8 @@ impl Planner {
             return Ok(());
         }
         let base = self
-            .fetching(|remote| remote.fetch(Instant::now()))
+            .remote
+            .in_turn(|remote| remote.fetch(Instant::now()))
             .await??;
         let mut result = Ok(());
         for pull in open {
@@ -106,7 +107,9 @@ impl Planner {
     /// Tells whether it has. A branch that has moved on waits for the next look.
     async fn answer(&mut self, base: Oid, pull: &Pull) -> Result<bool, Finding> {
         let (branch, head) = (pull.branch.clone(), pull.head.clone());
-        let merge = self.fetching(move |remote| remote.merge(base, &branch, &head));
+        let merge = self
+            .remote
+            .in_turn(move |remote| remote.merge(base, &branch, &head));
         let blocked = |blocked| Preview {
             blocked,
             ..Preview::default()
@@ -132,16 +135,5 @@ impl Planner {
             }
         };
         self.pulls.report(pull, &preview).await.map(|()| true)
-    }
-
-    async fn fetching<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Remote) -> T + Send + 'static,
-    ) -> Result<T, Finding> {
-        let (remote, upstream) = (
-            self.remote.clone(),
-            Upstream::Git(self.remote.clone().into()),
-        );
-        in_turn_to_fetch(&upstream, move || work(&remote)).await
     }
 }

@@ -181,7 +181,7 @@ impl Secrets {
             let version = |secret: &Option<Object>| {
                 secret
                     .as_ref()
-                    .map(|secret| secret.resource_version().to_owned())
+                    .map(|secret| secret.resource_version().into())
             };
             let readable = known.read.iter().filter_map(|(target, secret)| {
                 Some((target.clone(), version(secret.as_ref().ok()?)))

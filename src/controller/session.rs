@@ -9,11 +9,11 @@ use tokio_util::sync::CancellationToken;
 use super::{
     depends,
     destination::Destination,
-    gitsync::{RECONCILE, Spec},
+    gitsync::Spec,
     proposals::Triggers,
     rescue::RETRY,
     secrets::Secrets,
-    worker::Worker,
+    worker::{Worker, orders},
 };
 use crate::{
     model::{Health, Party, Phase, digest, prelude::*},
@@ -82,7 +82,9 @@ impl Worker {
             .start(self.ordered);
         let engine = sync.engine().with_finalizer(self.finalizer.clone());
         let engine = engine.watching(&destination.watches);
-        let mut follower = Box::new(Follower::new(engine.resuming(orders(object))));
+        // A new spec, `repot reconcile` and another build of repot each ask for a whole round.
+        let orders = (controller.build).map(|build| digest(&(build, orders(object))));
+        let mut follower = Box::new(Follower::new(engine.resuming(orders)));
         let events = sync.events;
 
         let (relay, relayed) = watch::channel(None);
@@ -136,11 +138,6 @@ impl Worker {
                 .await?;
         }
     }
-}
-
-/// A new spec and `repot reconcile` each ask for a whole round.
-fn orders(sync: &Object) -> String {
-    digest(&(sync.uid(), sync.generation(), sync.annotation(RECONCILE)))
 }
 
 /// Keeps new commits pending.

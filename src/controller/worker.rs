@@ -233,7 +233,7 @@ fn is_paused(sync: &Object) -> bool {
 }
 
 /// All in a `GitSync` that makes a session outdated.
-fn orders(sync: &Object) -> (&str, Option<i64>, Option<&str>, bool, bool) {
+pub(super) fn orders(sync: &Object) -> (&str, Option<i64>, Option<&str>, bool, bool) {
     (
         sync.uid(),
         sync["metadata"]["generation"].as_i64(),

@@ -44,9 +44,9 @@ impl Engine {
             state.is_concluded && state.journals.is_empty() && state.permits.is_empty();
         let orders = self.orders.as_ref().filter(|_| is_at_rest)?;
         let looks: Vec<_> = looks.collect::<Option<_>>()?;
-        let (program, settings) = (env!("CARGO_PKG_VERSION"), format!("{:?}", self.settings));
+        let settings = format!("{:?}", self.settings);
         let revision = state.render.as_ref()?.revision.id();
-        Some(digest(&(program, orders, settings, revision, looks)))
+        Some(digest(&(orders, settings, revision, looks)))
     }
 
     /// Follows the stored revision's objects from now on, if its checkpoint holds, and tells whether it does.

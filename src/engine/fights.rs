@@ -121,7 +121,7 @@ impl Fights {
 /// What makes a task a repair.
 fn drift(task: &Task) -> Option<&Finding> {
     match &task.effect {
-        Effect::Apply { drift, .. } => drift.as_ref(),
+        Effect::Apply { drift, .. } => drift.as_deref(),
         Effect::Recreate(creation) => drift(creation),
         _ => None,
     }

@@ -157,12 +157,9 @@ impl Engine {
         }
     }
 
-    /// Has it keep checkpoints, and begin from one that was kept under the same orders.
-    pub fn resuming(self, orders: String) -> Self {
-        Self {
-            orders: Some(orders),
-            ..self
-        }
+    /// Has it keep checkpoints, and begin from one that was kept under the same orders. Without any it does neither.
+    pub fn resuming(self, orders: Option<String>) -> Self {
+        Self { orders, ..self }
     }
 
     pub fn cluster(&self) -> &Cluster {

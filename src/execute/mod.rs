@@ -262,11 +262,11 @@ fn record(
             drift,
         } => {
             let (entry, manager) = (inventory.enter(&task.write.target), &settings.manager());
-            entry.reseal(Seal::new(desired, written, manager).proving(*is_whole));
+            entry.reseal(Seal::new(*desired, written, manager).proving(*is_whole));
             entry.look = Some(look(written, manager));
             progress.wrote(&id, &change.to_string());
             if let Some(drift) = drift {
-                events(Event::Drifted(drift.clone()));
+                events(Event::Drifted(Finding::clone(drift)));
             }
             events(Event::Changed(id, *change));
         }

@@ -63,7 +63,7 @@ pub async fn load(
 ) -> Result<BTreeMap<String, Capture>, Trouble> {
     let listing = Listing {
         kind: Kind::SECRET,
-        namespace: home.to_owned(),
+        namespace: home.into(),
         selector: labels::demanding(&[(LABEL.to_owned(), namespace.to_owned())].into()),
     };
     let mut captures = BTreeMap::new();

@@ -56,7 +56,7 @@ pub async fn unfinished(guard: &Guard) -> Result<Vec<String>, Trouble> {
         namespaces.extend(
             journals
                 .first()
-                .map(|journal| journal.members[0].target.namespace.clone()),
+                .map(|journal| journal.members[0].target.namespace.to_string()),
         );
     }
     Ok(namespaces)

@@ -174,7 +174,7 @@ fn a_job_that_is_gone_has_succeeded_only_if_something_says_so() {
             json!({"metadata": {"name": "e"}, "involvedObject": {"uid": uid}, "reason": reason});
         let events = Listing {
             kind: Kind::EVENT,
-            namespace: "ns".to_owned(),
+            namespace: "ns".into(),
             selector: Selector::default(),
         };
         let mut seen = at_now();

@@ -89,7 +89,7 @@ impl WorkingCopy {
             Ok((render, _)) => {
                 // Flux reads no JSON in a folder without a kustomization.
                 let files = render.manifests.iter().map(|packed| &packed.origin.file);
-                let is_json = |file: &&String| {
+                let is_json = |file: &&SmolStr| {
                     Path::new(file)
                         .extension()
                         .is_some_and(|ending| ending == "json")

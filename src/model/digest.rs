@@ -1,21 +1,45 @@
 //! Digests, which stored state holds, so that they must never change.
 
-use std::io;
+use std::{fmt, io};
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use ring::digest::{Context, SHA256};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
-/// A short digest of a value's JSON form.
-pub fn digest(value: &impl Serialize) -> String {
-    let mut digester = Digester::default();
-    serde_json::to_writer(&mut digester, value).expect("plain data has a JSON form");
-    digester.finish()
+/// The first half of a SHA-256. It is written in hexadecimal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest(#[serde(with = "hex")] [u8; 16]);
+
+impl Digest {
+    /// That of a value's JSON form.
+    pub fn of(value: &impl Serialize) -> Self {
+        let mut digester = Digester::default();
+        serde_json::to_writer(&mut digester, value).expect("plain data has a JSON form");
+        digester.finish()
+    }
+
+    pub fn of_json(json: &str) -> Self {
+        let mut digester = Digester::default();
+        digester.0.update(json.as_bytes());
+        digester.finish()
+    }
+
+    /// In so few letters that they need no allocation.
+    pub fn inline(self) -> SmolStr {
+        URL_SAFE_NO_PAD.encode(self.0).into()
+    }
 }
 
-pub fn digest_of_json(json: &[u8]) -> String {
-    let mut digester = Digester::default();
-    digester.0.update(json);
-    digester.finish()
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+/// The [`Digest`] of a value, as text.
+pub fn digest(value: &impl Serialize) -> String {
+    Digest::of(value).to_string()
 }
 
 /// Takes that of a text as it is written. On a CPU without SHA instructions ring has assembly, where `sha2`
@@ -29,8 +53,9 @@ impl Default for Digester {
 }
 
 impl Digester {
-    pub fn finish(self) -> String {
-        hex::encode(&self.0.finish().as_ref()[..16])
+    pub fn finish(self) -> Digest {
+        let whole = self.0.finish();
+        Digest(*whole.as_ref().first_chunk().expect("it has 32 bytes"))
     }
 }
 
@@ -48,4 +73,5 @@ impl io::Write for Digester {
 #[test]
 fn a_digest_is_the_first_half_of_the_sha_256_of_the_json() {
     assert_eq!(digest(&[1]), "080a9ed428559ef602668b4c00f114f1");
+    assert_eq!(serde_json::json!(Digest::of_json("[1]")), digest(&[1]));
 }

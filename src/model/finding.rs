@@ -3,27 +3,28 @@
 use std::fmt;
 
 use serde::Serialize;
+use smol_str::SmolStr;
 
 use super::{ObjectId, Reason};
 
 /// A place in the user's files.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
-    pub file: String,
+    pub file: SmolStr,
     pub line: Option<usize>,
 }
 
 impl Origin {
     pub fn file(file: &str) -> Self {
         Self {
-            file: file.to_owned(),
+            file: file.into(),
             line: None,
         }
     }
 
     pub fn line(file: &str, line: usize) -> Self {
         Self {
-            file: file.to_owned(),
+            file: file.into(),
             line: Some(line),
         }
     }

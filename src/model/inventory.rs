@@ -8,28 +8,28 @@ use std::{
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
-    Expectation, FieldSet, HookState, JobRun, annotations::PREFIX, digest, fields, prelude::*,
+    Digest, Expectation, FieldSet, HookState, JobRun, annotations::PREFIX, fields, prelude::*,
 };
 
 /// The record that a live object once matched a manifest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seal {
-    pub uid: String,
+    pub uid: SmolStr,
     /// A digest of the manifest.
-    pub desired: String,
+    pub desired: Digest,
     /// A digest of the set of fields that the sync owns. Whoever edits or removes one of those
     /// fields takes it out of the set, so an equal set proves that the object still matches.
     ///
     /// It is absent from just before a write, and where part of the manifest was left out.
-    pub owned: Option<String>,
+    pub owned: Option<Digest>,
 }
 
 impl Seal {
     /// `live` needs only its metadata.
-    pub fn new(desired: &str, live: &Object, manager: &str) -> Self {
+    pub fn new(desired: Digest, live: &Object, manager: &str) -> Self {
         Self {
-            uid: live.uid().to_owned(),
-            desired: desired.to_owned(),
+            uid: live.uid().into(),
+            desired,
             owned: Some(FieldSet::digest(live, manager)),
         }
     }
@@ -37,7 +37,6 @@ impl Seal {
     /// Whether an object with this look is as the manifest left it, with nothing about it to report.
     pub fn explains(&self, look: &str, manifest: &Object) -> bool {
         self.owned
-            .as_ref()
             .is_some_and(|owned| look == look_of(&self.uid, manifest, owned, None))
     }
 
@@ -51,7 +50,7 @@ impl Seal {
 
 /// A digest of all that a plan reads in the metadata of an unchanged object. While it stays the
 /// same, another plan would find nothing new.
-pub fn look(live: &Object, manager: &str) -> String {
+pub fn look(live: &Object, manager: &str) -> SmolStr {
     let marks = (
         live.is_terminating(),
         fields::has_manager(live, fields::SCRATCH),
@@ -63,19 +62,19 @@ pub fn look(live: &Object, manager: &str) -> String {
     look_of(
         live.uid(),
         live,
-        &FieldSet::digest(live, manager),
-        is_marked.then(|| digest(&marks)),
+        FieldSet::digest(live, manager),
+        is_marked.then(|| Digest::of(&marks)),
     )
 }
 
-fn look_of(uid: &str, object: &Object, owned: &str, marks: Option<String>) -> String {
+fn look_of(uid: &str, object: &Object, owned: Digest, marks: Option<Digest>) -> SmolStr {
     let mut annotations = object.annotations();
     annotations.retain(|key, _| key.starts_with(PREFIX));
-    digest(&(uid, annotations, owned, marks))
+    Digest::of(&(uid, annotations, owned, marks)).inline()
 }
 
 /// The looks that a watch vouches for.
-pub type Looks = HashMap<Target, String>;
+pub type Looks = HashMap<Target, SmolStr>;
 
 /// How the objects of a green revision were.
 #[derive(Clone, Debug)]
@@ -83,9 +82,9 @@ pub struct Checkpoint {
     /// Of their looks, and of all else that a plan rests on.
     pub digest: String,
     /// The `resourceVersion` at which each was judged whose health can change.
-    pub versions: Vec<(Target, String)>,
+    pub versions: Vec<(Target, SmolStr)>,
     /// The same of their claims.
-    pub claims: Vec<(Target, String)>,
+    pub claims: Vec<(Target, SmolStr)>,
 }
 
 /// A change of a custom resource, and what its operator had made before it.
@@ -150,9 +149,9 @@ pub struct Entry {
     /// Absent until the object is first known to match a manifest.
     pub seal: Option<Seal>,
     /// A digest of its manifest, for as long as it has one.
-    pub manifest: Option<String>,
+    pub manifest: Option<Digest>,
     /// A digest of the manifest before that one, by which a revert is known.
-    pub previous: Option<String>,
+    pub previous: Option<Digest>,
     /// Set from a change of a custom resource until the revision is healthy.
     pub pending: Option<Box<Pending>>,
     /// A custom resource's workloads, as they last were with nothing lost.
@@ -160,7 +159,7 @@ pub struct Entry {
     /// The result of the Job that the seal names.
     pub run: Option<JobRun>,
     /// The object's [`look`] when this run last saw it, unless it was absent.
-    pub look: Option<String>,
+    pub look: Option<SmolStr>,
 }
 
 impl Entry {

@@ -1,16 +1,19 @@
 //! What names an object: its kind, its address and its identity.
+//!
+//! A plan holds several of each for every object, so their texts are inline where short, and shared where long.
 
-use std::{borrow::Cow, fmt};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 /// A kind at one API version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Kind {
     #[serde(rename = "apiVersion")]
-    pub api_version: Cow<'static, str>,
+    pub api_version: SmolStr,
     #[serde(rename = "kind")]
-    pub name: Cow<'static, str>,
+    pub name: SmolStr,
 }
 
 impl Kind {
@@ -44,8 +47,8 @@ impl Kind {
 
     pub const fn of(api_version: &'static str, name: &'static str) -> Self {
         Self {
-            api_version: Cow::Borrowed(api_version),
-            name: Cow::Borrowed(name),
+            api_version: SmolStr::new_static(api_version),
+            name: SmolStr::new_static(name),
         }
     }
 
@@ -53,22 +56,27 @@ impl Kind {
         group_of(&self.api_version)
     }
 
-    /// Whether Kubernetes itself does not define the kind. Some CRDs are under `k8s.io` too.
     pub fn is_custom(&self) -> bool {
-        const BUILT_IN: &str = "admissionregistration apiextensions apiregistration certificates coordination \
-            discovery events flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
-        let is_listed = |stem: &str| BUILT_IN.split(' ').any(|group| group == stem);
-        self.group().contains('.') && !self.group().strip_suffix(".k8s.io").is_some_and(is_listed)
+        is_custom(&self.api_version)
     }
 
     /// The object of this kind with that name. A cluster-wide object has an empty namespace.
     pub fn at(&self, namespace: &str, name: &str) -> Target {
         Target {
             kind: self.clone(),
-            namespace: namespace.to_owned(),
-            name: name.to_owned(),
+            namespace: namespace.into(),
+            name: name.into(),
         }
     }
+}
+
+/// Whether Kubernetes itself does not define an API version. Some CRDs are under `k8s.io` too.
+pub fn is_custom(api_version: &str) -> bool {
+    const BUILT_IN: &str = "admissionregistration apiextensions apiregistration certificates coordination \
+        discovery events flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
+    let is_listed = |stem: &str| BUILT_IN.split(' ').any(|group| group == stem);
+    let group = group_of(api_version);
+    group.contains('.') && !group.strip_suffix(".k8s.io").is_some_and(is_listed)
 }
 
 pub(super) fn group_of(api_version: &str) -> &str {
@@ -81,16 +89,16 @@ pub struct Target {
     #[serde(flatten)]
     pub kind: Kind,
     #[serde(rename = "namespace")]
-    pub namespace: String,
+    pub namespace: SmolStr,
     #[serde(rename = "name")]
-    pub name: String,
+    pub name: SmolStr,
 }
 
 impl Target {
     pub fn id(&self) -> ObjectId {
         ObjectId {
-            group: self.kind.group().to_owned(),
-            kind: self.kind.name.to_string(),
+            group: self.kind.group().into(),
+            kind: self.kind.name.clone(),
             namespace: self.namespace.clone(),
             name: self.name.clone(),
         }
@@ -100,10 +108,10 @@ impl Target {
 /// An object's identity, which is the same at every API version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ObjectId {
-    pub group: String,
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
+    pub group: SmolStr,
+    pub kind: SmolStr,
+    pub namespace: SmolStr,
+    pub name: SmolStr,
 }
 
 impl fmt::Display for ObjectId {

@@ -47,7 +47,7 @@ pub mod write;
 
 pub use annotations::{Conflicts, Prune, Restart, Services, Strategy, Volumes};
 pub use command::{Age, Command, End, Ran};
-pub use digest::{Digester, digest, digest_of_json};
+pub use digest::{Digest, Digester, digest};
 pub use event::{Change, Conclusion, Event, Migration, Outcome, Party, Relapse, Sink};
 pub use expectation::{Certainty, Expectation, Place};
 pub use fidelity::Gap;
@@ -102,4 +102,5 @@ pub mod prelude {
         Observed, Origin, Pod, Reading, Reason, Refusal, Render, Revision, Selector, SelectorExt,
         Service, Settings, Sink, SyncId, Target, Task, Wait, Workload, Write, all, list,
     };
+    pub use smol_str::SmolStr;
 }

@@ -5,11 +5,11 @@
 //! that the decision had in hand when it asked.
 
 use std::{
-    collections::HashMap,
     hash::{Hash, Hasher},
     sync::{Arc, OnceLock},
 };
 
+use indexmap::IndexMap;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -20,13 +20,13 @@ pub enum Query {
     Object(Target),
     Metadata(Target),
     /// An object's [`look`] to this manager.
-    Look(Target, String),
+    Look(Target, SmolStr),
     List(Listing),
     /// The metadata of the objects that have no controller, and no sync but perhaps this manager.
-    Strays(Listing, String),
-    DryRun(Write),
+    Strays(Listing, SmolStr),
+    DryRun(Box<Write>),
     /// A dry run of an apply by this manager, whose answer is kept only if it falls short of the manifest.
-    Creation(Object, String),
+    Creation(Object, SmolStr),
     Access(Permission),
     Scope(Kind),
     /// The OpenAPI document of a kind's API version.
@@ -80,7 +80,7 @@ impl Query {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Listing {
     pub kind: Kind,
-    pub namespace: String,
+    pub namespace: SmolStr,
     pub selector: Selector,
 }
 
@@ -111,7 +111,7 @@ pub enum Scope {
 #[derive(Clone)]
 pub enum Answer {
     Objects(Vec<Object>),
-    Look(String),
+    Look(SmolStr),
     Refused(Refusal),
     Allowed(bool),
     Scope(Scope),
@@ -181,7 +181,7 @@ pub fn all<T>(readings: impl IntoIterator<Item = Reading<T>>) -> Reading<Vec<T>>
 /// The answers that one decision has been given.
 #[derive(Default)]
 pub struct Observed {
-    answers: HashMap<Query, Answer>,
+    answers: IndexMap<Query, Answer>,
     resolution: Mutex<Option<ResolvedRender>>,
     /// The first that the decision gives.
     pub hints: OnceLock<Arc<Hints>>,
@@ -194,7 +194,7 @@ pub struct Hints {
     pub known: Vec<Object>,
     /// Those of objects that this manager is likely to create.
     pub new: Vec<Object>,
-    pub manager: String,
+    pub manager: SmolStr,
 }
 
 /// Resolved manifests, with all that they were made from beside the answers.
@@ -260,22 +260,20 @@ impl Observed {
 
     /// Far smaller than the metadata that it stands for. An absent object has none.
     pub fn look(&self, target: Target, manager: &str) -> Reading<Option<&str>> {
-        Ok(
-            match self.granted(Query::Look(target, manager.to_owned()))? {
-                Answer::Look(look) => Some(look),
-                _ => None,
-            },
-        )
+        Ok(match self.granted(Query::Look(target, manager.into()))? {
+            Answer::Look(look) => Some(look),
+            _ => None,
+        })
     }
 
     /// As [`Query::Strays`]. The objects of other syncs take no memory.
     pub fn strays(&self, kind: &Kind, namespace: &str, manager: &str) -> Reading<&[Object]> {
         let listing = Listing {
             kind: kind.clone(),
-            namespace: namespace.to_owned(),
+            namespace: namespace.into(),
             selector: Selector::default(),
         };
-        self.objects(Query::Strays(listing, manager.to_owned()))
+        self.objects(Query::Strays(listing, manager.into()))
     }
 
     /// In the order of their names.
@@ -286,14 +284,14 @@ impl Observed {
     pub fn select(&self, kind: &Kind, namespace: &str, selector: Selector) -> Reading<&[Object]> {
         self.objects(Query::List(Listing {
             kind: kind.clone(),
-            namespace: namespace.to_owned(),
+            namespace: namespace.into(),
             selector,
         }))
     }
 
     /// What the write would leave, or why the server would refuse it.
     pub fn dry_run(&self, write: Write) -> Reading<Result<&Object, &Refusal>> {
-        Ok(match self.answer(Query::DryRun(write))? {
+        Ok(match self.answer(Query::DryRun(write.into()))? {
             Answer::Refused(refusal) => Err(refusal),
             Answer::Objects(objects) => Ok(&objects[0]),
             _ => unreachable!("a dry run gives an object or a refusal"),
@@ -308,7 +306,7 @@ impl Observed {
         manager: &str,
     ) -> Reading<Result<Option<&Object>, &Refusal>> {
         Ok(
-            match self.answer(Query::Creation(body.clone(), manager.to_owned()))? {
+            match self.answer(Query::Creation(body.clone(), manager.into()))? {
                 Answer::Refused(refusal) => Err(refusal),
                 Answer::Objects(objects) => Ok(objects.first()),
                 _ => unreachable!("a dry run gives an object or a refusal"),

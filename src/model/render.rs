@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use smol_str::SmolStr;
+
 use super::{Hook, Manifest, ObjectId, Packed, Release, Resolution, Role, digest};
 
 /// The version of the manifests: a commit, or the content of plain files.
@@ -32,7 +34,7 @@ impl fmt::Display for Revision {
 }
 
 /// The secret words of objects that are not Secrets, by their kind and name.
-pub type SecretWords = BTreeMap<(String, String), Vec<String>>;
+pub type SecretWords = BTreeMap<(SmolStr, SmolStr), Vec<String>>;
 
 /// Every object of one revision.
 #[derive(Clone, Debug)]

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::prelude::*;
+use super::{Digest, prelude::*};
 
 pub struct Resolved {
     pub id: Arc<ObjectId>,
     pub manifest: Arc<Manifest>,
     /// A digest of its object.
-    pub digest: String,
+    pub digest: Digest,
     pub kind: Availability,
 }
 

@@ -1,6 +1,6 @@
 //! A write of a plan, and what it means to the sync.
 
-use super::{Change, Finding, Write};
+use super::{Change, Digest, Finding, Write};
 
 #[derive(Clone)]
 pub struct Task {
@@ -16,10 +16,10 @@ pub enum Effect {
     Apply {
         change: Change,
         /// A digest of the manifest.
-        desired: String,
+        desired: Digest,
         is_whole: bool,
         /// What someone else has done that makes this necessary.
-        drift: Option<Finding>,
+        drift: Option<Box<Finding>>,
     },
     /// Starts the hook with this key.
     Hook(String),

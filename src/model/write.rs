@@ -109,8 +109,8 @@ impl Write {
             body["metadata"]["resourceVersion"] = live.resource_version().into();
             return Self::patch(live, manager, body);
         }
-        body["apiVersion"] = target.kind.api_version.as_ref().into();
-        body["kind"] = target.kind.name.as_ref().into();
+        body["apiVersion"] = target.kind.api_version.as_str().into();
+        body["kind"] = target.kind.name.as_str().into();
         body["metadata"]["namespace"] = target.namespace.as_str().into();
         body["metadata"]["name"] = target.name.as_str().into();
         Self::create(&Object::new(body), manager)

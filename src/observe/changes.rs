@@ -50,7 +50,7 @@ impl ChangeDetector {
     }
 
     /// Looks out for these objects from now on, and for no others.
-    pub fn expect(&self, expected: HashMap<Target, Option<String>>) {
+    pub fn expect(&self, expected: HashMap<Target, Option<SmolStr>>) {
         let (inbox, mut joined) = (&self.inbox, self.joined.lock());
         let mut former = std::mem::take(&mut *joined);
         let gone: Vec<_> = (inbox.expected.lock())
@@ -79,7 +79,7 @@ impl ChangeDetector {
 
     /// What the watches show of these objects, once they have listed. It is `None` if one of them is not
     /// live, or an object is absent or has no look for this sync.
-    pub async fn recall(&self, targets: Vec<&Target>) -> Option<Vec<String>> {
+    pub async fn recall(&self, targets: Vec<&Target>) -> Option<Vec<SmolStr>> {
         let join = |target: &&Target| self.watch_of(&mut self.joined.lock(), target);
         let watches: Vec<_> = targets.iter().map(join).collect();
         let mut values = Vec::new();
@@ -97,7 +97,7 @@ impl ChangeDetector {
             values.push(
                 value
                     .filter(|_| audience.standing == Standing::Live)?
-                    .to_owned(),
+                    .into(),
             );
         }
         Some(values)
@@ -114,7 +114,7 @@ impl ChangeDetector {
             let audience = watch.audience.lock();
             let expected = inbox.expected.lock();
             let is_shown =
-                |value: &Option<String>| audience.shows(&target, &inbox.aspect, value.as_deref());
+                |value: &Option<SmolStr>| audience.shows(&target, &inbox.aspect, value.as_deref());
             if audience.standing == Standing::Live && expected.get(&target).is_none_or(is_shown) {
                 inbox.suspects.lock().remove(&target);
             }

@@ -16,9 +16,9 @@ pub enum Aspect {
 }
 
 impl Aspect {
-    pub(super) fn of(&self, object: &Object) -> String {
+    pub(super) fn of(&self, object: &Object) -> SmolStr {
         match self {
-            Self::Version => object.resource_version().to_owned(),
+            Self::Version => object.resource_version().into(),
             Self::Look(manager) => look(object, manager),
         }
     }
@@ -27,7 +27,7 @@ impl Aspect {
 pub struct Inbox {
     pub aspect: Aspect,
     /// That aspect of each object, or `None` for one that is absent. Its lock comes before the next.
-    pub expected: Mutex<HashMap<Target, Option<String>>>,
+    pub expected: Mutex<HashMap<Target, Option<SmolStr>>>,
     /// Each with the number of times that it has been suspected.
     pub suspects: Mutex<HashMap<Target, u64>>,
     pub bell: Notify,

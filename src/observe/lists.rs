@@ -22,7 +22,7 @@ const MOST_TREES: usize = 1000;
 /// Where most of a list may be dropped, a page sets the memory.
 const PAGE_OF_OTHERS: usize = 250;
 
-type Collection = (Kind, String, Depth);
+type Collection = (Kind, SmolStr, Depth);
 
 /// What has come of the reads of one collection.
 #[derive(Default)]

@@ -36,11 +36,8 @@ pub async fn decide<T>(
             let _slot = batch.slot().await;
             answer(cluster, &query).await.map(|answer| (query, answer))
         });
-        for (query, answer) in answers
-            .buffer_unordered(Batch::WIDTH)
-            .try_collect::<Vec<_>>()
-            .await?
-        {
+        let mut answers = answers.buffer_unordered(Batch::WIDTH);
+        while let Some((query, answer)) = answers.try_next().await? {
             seen.record(query, answer);
         }
     }

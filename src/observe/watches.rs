@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A kind in a namespace, or with an empty one, in all.
-pub type Collection = (Kind, String);
+pub type Collection = (Kind, SmolStr);
 
 /// One watch for each collection that anyone in this process looks out for.
 #[derive(Clone)]
@@ -59,9 +59,9 @@ struct Seat {
 }
 
 struct Record {
-    version: Box<str>,
+    version: SmolStr,
     /// By the manager of each sync that has applied the object.
-    looks: Box<[(Box<str>, Box<str>)]>,
+    looks: Box<[(SmolStr, SmolStr)]>,
 }
 
 impl Record {
@@ -70,7 +70,7 @@ impl Record {
             .iter()
             .map(|it| it["manager"].text());
         let syncs = managers.filter(|manager| fields::sync_of(manager).is_some());
-        let looks = syncs.map(|manager| (manager.into(), look(object, manager).into()));
+        let looks = syncs.map(|manager| (manager.into(), look(object, manager)));
         Self {
             version: object.resource_version().into(),
             looks: looks.collect(),
@@ -105,7 +105,7 @@ impl Watches {
         } else {
             &target.namespace
         };
-        (target.kind.clone(), namespace.to_owned())
+        (target.kind.clone(), namespace.into())
     }
 
     pub(super) fn join(&self, collection: &Collection) -> Arc<Watch> {

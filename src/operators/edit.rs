@@ -158,7 +158,7 @@ pub fn dispensable(old: &Object, new: &Object, members: &[OwnedWorkload]) -> BTr
         words.iter().any(fits)
     };
     let meant = members.iter().filter(is_meant);
-    meant.map(|member| member.target.name.clone()).collect()
+    meant.map(|member| member.target.name.to_string()).collect()
 }
 
 /// The changed fields whose old value stands in an immutable field of a set that takes its claims along.

@@ -158,7 +158,7 @@ impl Losses {
             known.volumes.is_empty() && family.newcomer(&known.target.kind, pending).is_some()
         };
         let is_meant = self.pending.as_ref().is_some_and(|pending| {
-            is_succeeded(pending) || pending.dispensable.contains(&known.target.name)
+            is_succeeded(pending) || pending.dispensable.contains(known.target.name.as_str())
         });
         let was_there = |pending: &Pending| pending.workloads.contains_key(&known.uid);
         if let Some(pending) = self.pending.as_mut().filter(|_| is_meant) {

@@ -32,7 +32,7 @@ pub fn end<'a>(
         .flat_map(|(object, name, namespace)| {
             flux_owners(object)
                 .map(|owner| owner.namespace)
-                .chain([namespace.to_owned()])
+                .chain([namespace.into()])
                 .map(move |storage| (storage, name))
         })
         .collect();

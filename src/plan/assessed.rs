@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::spent::Spent;
 use crate::{
     model::{
-        Change, Conflicts, Effect, Policy, Resolved, Strategy, fields::changes_nothing, prelude::*,
+        Change, Conflicts, Digest, Effect, Policy, Resolved, Strategy, fields::changes_nothing,
+        prelude::*,
     },
     operators::{Owned, Resource},
     ownership::drift,
@@ -19,10 +20,10 @@ pub struct Assessed {
     pub id: Arc<ObjectId>,
     pub manifest: Arc<Manifest>,
     /// A digest of the manifest.
-    pub digest: String,
+    pub digest: Digest,
     pub policy: Policy,
     /// Its look, where that shows it unchanged. The manifest then stands in for `live`.
-    pub look: Option<String>,
+    pub look: Option<SmolStr>,
     /// Whether the object has matched this very manifest before, so that any difference is drift.
     pub has_matched: bool,
     /// As `has_matched`, also while a journal has the object.
@@ -75,7 +76,7 @@ impl Assessed {
             policy,
             has_matched: false,
             was_matched_last: false,
-            digest: resolved.digest.clone(),
+            digest: resolved.digest,
             look: None,
             body: resolved.manifest.object.clone(),
             live: None,
@@ -121,9 +122,9 @@ impl Assessed {
                 .forced(self.policy.conflicts == Conflicts::Force),
             effect: Effect::Apply {
                 change,
-                desired: self.digest.clone(),
+                desired: self.digest,
                 is_whole: self.is_whole(),
-                drift: self.drift(manager),
+                drift: self.drift(manager).map(Box::new),
             },
         };
         match (&self.verdict, &self.live) {

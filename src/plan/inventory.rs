@@ -53,7 +53,7 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
             continue;
         }
         entry.look = object.live.as_ref().map(|live| look(live, manager));
-        let manifest = Some(object.digest.clone());
+        let manifest = Some(object.digest);
         let is_forbidden = matches!(object.verdict, Verdict::Replace(_) | Verdict::Recreate(_));
         // A revert stays one until it has landed, and attempts to mend an open migration before it
         // do not count.
@@ -69,7 +69,7 @@ pub fn next(input: Input, assessed: &[Assessed], left: &[Object]) -> Inventory {
             && !object.is_left_alone;
         match object.live.as_ref().filter(|_| matches) {
             Some(live) => {
-                entry.reseal(Seal::new(&object.digest, live, manager).proving(object.is_whole()));
+                entry.reseal(Seal::new(object.digest, live, manager).proving(object.is_whole()));
             }
             None => entry.seal = entry.seal.take().map(|seal| seal.proving(false)),
         }

@@ -127,7 +127,7 @@ pub fn founding(seen: &Observed, input: Input) -> Reading<Task> {
         write: Write::apply(&home.body, None, &input.settings.manager()),
         effect: Effect::Apply {
             change: Change::Created,
-            desired: home.digest.clone(),
+            desired: home.digest,
             is_whole: false,
             drift: None,
         },

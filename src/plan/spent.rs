@@ -19,7 +19,7 @@ impl Spent {
             return None;
         }
         Some(Self {
-            uid: entry.seal.as_ref()?.uid.clone(),
+            uid: entry.seal.as_ref()?.uid.to_string(),
             run: entry.run.clone(),
         })
     }

@@ -187,25 +187,25 @@ fn traces(seen: &Observed, new: &Workload) -> Reading<Vec<Workload>> {
         return Ok(Vec::new());
     };
     let claims = Halt::catch(storage::stored(seen, new.namespace()))?.unwrap_or_default();
-    if claims
-        .iter()
-        .any(|claim| storage::is_mounted_by(claim, new))
-    {
+    if storage::mounts_any(new, &claims) {
         return Ok(Vec::new());
     }
     let prefix = format!("{}-", template.name());
-    let trace = |claim: &&Claim| {
-        let (name, _) = claim.name().strip_prefix(&prefix)?.rsplit_once('-')?;
-        let set = new.edit(|body| {
-            body["metadata"]["name"] = name.into();
-            body["spec"]["template"]["metadata"]["labels"] = json!(claim.labels());
-        });
-        Some((name.to_owned(), set))
-    };
-    let sets: BTreeMap<_, _> = claims.iter().filter_map(trace).collect();
-    let absent = all(sets.into_values().map(|set| {
-        let is_absent = seen.metadata(&set.target())?.is_none();
-        Ok(is_absent.then_some(set))
+    let by_set = claims.iter().filter_map(|claim| {
+        let (set, _) = claim.name().strip_prefix(&prefix)?.rsplit_once('-')?;
+        Some((set, claim))
+    });
+    let by_set: BTreeMap<_, _> = by_set.collect();
+    let absent = all(by_set.into_iter().map(|(name, claim)| {
+        let is_absent = seen
+            .metadata(&new.kind().at(new.namespace(), name))?
+            .is_none();
+        Ok(is_absent.then(|| {
+            new.edit(|body| {
+                body["metadata"]["name"] = name.into();
+                body["spec"]["template"]["metadata"]["labels"] = json!(claim.labels());
+            })
+        }))
     }))?;
     Ok(absent.into_iter().flatten().collect())
 }

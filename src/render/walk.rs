@@ -154,7 +154,7 @@ impl Job<'_> {
             let mut id = manifest.object.id();
             // Without a cluster, the default namespace is not known.
             if id.namespace.is_empty() && self.renderer.cluster.is_some() {
-                id.namespace.clone_from(&self.renderer.namespace);
+                id.namespace = self.renderer.namespace.as_str().into();
             }
             Some(manifest.duplicate_of(first.insert(id, manifest)?))
         };

@@ -1,6 +1,6 @@
 //! Turns intents into journals, for a manifest, a profile and a captured update alike.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Intent, Journal, preflight};
 use crate::{
@@ -27,23 +27,32 @@ pub fn build(
     intents: &[Intent],
     traffic: TrafficChanges,
 ) -> Reading<Vec<Journal>> {
-    let members = all(intents.iter().map(|intent| {
-        let member = intent.member(seen, context);
-        member.map_err(|halt| halt.map_findings(|finding| intent.blame(finding)))
+    let awaited: BTreeSet<_> = traffic.iter().flat_map(|(_, ids)| ids).collect();
+    let members = all(intents.iter().filter_map(|intent| {
+        let blame = |halt: Halt| halt.map_findings(|finding| intent.blame(finding));
+        let member = intent.member(seen, context).map_err(blame);
+        let grouped = member.map(|(member, needs_journal)| {
+            let is_grouped = needs_journal || awaited.contains(&member.target.id());
+            is_grouped.then_some((member, needs_journal, intent.policy.wave))
+        });
+        grouped.transpose()
     }))?;
-    let needing = members.iter().filter(|(_, needs_journal)| *needs_journal);
-    let groups = group(needing.map(|(member, _)| member.target.id()), traffic);
+    let ids = members.iter().map(|(member, ..)| member.target.id());
+    let places: BTreeMap<_, usize> = ids.zip(0..).collect();
+    let needing = members
+        .iter()
+        .filter(|(_, needs_journal, _)| *needs_journal);
+    let groups = group(needing.map(|(member, ..)| member.target.id()), traffic);
     let journal = |(ids, changes): Group| {
         let mut journal = Journal {
             manager: context.manager.to_owned(),
             wave: i32::MIN,
             ..Journal::default()
         };
-        for ((member, _), intent) in members.iter().zip(intents) {
-            if ids.contains(&member.target.id()) {
-                journal.members.push(member.clone());
-                journal.wave = journal.wave.max(intent.policy.wave);
-            }
+        let in_order: BTreeSet<_> = ids.iter().filter_map(|id| places.get(id)).collect();
+        for (member, _, wave) in in_order.into_iter().map(|&place| &members[place]) {
+            journal.members.push(member.clone());
+            journal.wave = journal.wave.max(*wave);
         }
         for change in changes {
             match change {

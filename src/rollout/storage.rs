@@ -34,8 +34,9 @@ pub fn stored<'a>(seen: &'a Observed, namespace: &str) -> Reading<Vec<&'a Claim>
     Ok(lasting.filter(has_volume).collect())
 }
 
-pub fn is_mounted_by(claim: &Claim, workload: &Workload) -> bool {
-    View::of(&[workload]).shows(claim)
+pub fn mounts_any(workload: &Workload, claims: &[&Claim]) -> bool {
+    let view = View::of(&[workload]);
+    claims.iter().any(|claim| view.shows(claim))
 }
 
 /// The claims of which `old` sees something that none of `successors` does.

@@ -2,6 +2,7 @@
 
 mod access;
 mod app;
+mod blocking;
 mod credential;
 pub mod dir;
 pub mod git;
@@ -12,6 +13,7 @@ mod upstream;
 mod versions;
 
 pub use access::{Access, Admit, Login};
+pub use blocking::{off_the_runtime, unreadable};
 pub use credential::{Credential, Keys};
 pub use redirect::{MOST_REDIRECTS, Redirect};
 pub use tls::{explain, tls_fault};

@@ -4,10 +4,11 @@ use std::{sync::Arc, time::Instant};
 
 use super::{
     Access, Versions,
+    blocking::in_turn,
     git::{Checkout, Fault, Remote, Signers, Workspace},
     oci::{self, Artifact},
 };
-use crate::model::prelude::*;
+use crate::{cluster::Queue, model::prelude::*};
 
 #[derive(Clone)]
 pub enum Upstream {
@@ -61,17 +62,6 @@ impl Upstream {
         Artifact::new(wanted.repo, reference, versions, access, workspace).map(Self::Registry)
     }
 
-    /// The host and port that a fetch waits for.
-    pub fn server(&self) -> String {
-        let url = match self {
-            Self::Git(remote) => remote.address.url(),
-            Self::Registry(artifact) => Some(artifact.url()),
-            Self::Nothing(_) => None,
-        };
-        url.map(|url| url.authority().to_owned())
-            .unwrap_or_default()
-    }
-
     /// Its address and its ref.
     pub fn place(&self) -> (String, String) {
         match self {
@@ -82,11 +72,20 @@ impl Upstream {
     }
 
     /// The revision that it has named at some moment from `since` on. Charts alone have none before they
-    /// are rendered. It blocks.
-    pub fn fetch(&self, since: Instant) -> Result<Option<Revision>, Finding> {
+    /// are rendered.
+    pub async fn fetch(&self, since: Instant) -> Result<Option<Revision>, Finding> {
         Ok(match self {
-            Self::Git(remote) => Some(Revision::Commit(remote.fetch(since)?.to_string())),
-            Self::Registry(artifact) => Some(Revision::Content(artifact.fetch()?)),
+            Self::Git(remote) => {
+                let commit = remote.in_turn(move |remote| remote.fetch(since)).await??;
+                Some(Revision::Commit(commit.to_string()))
+            }
+            Self::Registry(artifact) => {
+                let queue = Queue::Fetch(artifact.url().authority().to_owned());
+                let artifact = artifact.clone();
+                Some(Revision::Content(
+                    in_turn(queue, move || artifact.fetch()).await??,
+                ))
+            }
             Self::Nothing(_) => None,
         })
     }
@@ -109,14 +108,17 @@ impl Upstream {
     }
 
     /// Whether `new` may follow `old`. Only Git has a history that can be rewritten.
-    pub async fn continues(&self, new: &Revision, old: &Revision) -> Result<bool, Finding> {
+    pub async fn continues(
+        &self,
+        new: &Revision,
+        old: &Revision,
+        events: &Sink,
+    ) -> Result<bool, Finding> {
         let (Some(remote), Ok(new), Ok(old)) = (self.git(), new.id().parse(), old.id().parse())
         else {
             return Ok(self.git().is_none());
         };
-        let remote = remote.clone();
-        let descends = tokio::task::spawn_blocking(move || remote.descends(new, old));
-        descends.await.unwrap_or(Ok(false))
+        remote.watch(remote.descends(new, old), events).await
     }
 
     /// Whether another sync follows the same as this one, which has been fetched and is at `revision`.

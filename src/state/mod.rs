@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::{Cluster, Depth, Trouble},
-    model::{Listing, digest_of_json, guard::DEFAULTS, labels, prelude::*},
+    model::{Digest, Listing, guard::DEFAULTS, labels, prelude::*},
 };
 
 pub use finalizer::Finalizer;
@@ -36,7 +36,7 @@ pub struct Store {
     sync: String,
     head: Option<Object>,
     /// The digest of the stored state.
-    stored: String,
+    stored: Digest,
 }
 
 impl Store {
@@ -141,7 +141,7 @@ impl Store {
         })
     }
 
-    async fn sweep(&self, current: &[String]) -> Result<(), Trouble> {
+    async fn sweep(&self, current: &[SmolStr]) -> Result<(), Trouble> {
         let selector = labels::demanding(&[(LABEL.to_owned(), self.sync.clone())].into());
         let listing = Listing {
             kind: Kind::SECRET,
@@ -163,7 +163,7 @@ pub async fn records(cluster: &Cluster, namespace: &str) -> Result<BTreeSet<Sync
     let selector = Expression::Exists(LABEL.to_owned()).into();
     let listing = Listing {
         kind: Kind::SECRET,
-        namespace: namespace.to_owned(),
+        namespace: namespace.into(),
         selector,
     };
     let secrets = cluster.list(&listing, Depth::Metadata).await??;
@@ -178,7 +178,7 @@ pub async fn records(cluster: &Cluster, namespace: &str) -> Result<BTreeSet<Sync
 }
 
 /// The state, and the digest of its text.
-async fn read(cluster: &Cluster, head: &Object) -> Result<(State, String), Trouble> {
+async fn read(cluster: &Cluster, head: &Object) -> Result<(State, Digest), Trouble> {
     let unreadable = |finding: Finding| Trouble::Refused(vec![finding.on(head.id())]);
     if head["type"] != SECRET_TYPE {
         return Err(unreadable(
@@ -204,7 +204,7 @@ async fn read(cluster: &Cluster, head: &Object) -> Result<(State, String), Troub
     }
     let text = format::decompress(&bytes).map_err(unreadable)?;
     let state = State::parse(&text).map_err(unreadable)?;
-    Ok((state, digest_of_json(text.as_bytes())))
+    Ok((state, Digest::of_json(&text)))
 }
 
 fn bytes_of(secret: &Object, key: &str) -> Vec<u8> {

@@ -7,7 +7,6 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    blocking::off_the_runtime,
     candidate::{Candidate, Content, Home, Newest},
     folder,
     poll::{Source, backoff},
@@ -16,6 +15,7 @@ use super::{
 use crate::{
     engine::{Ending, Engine, Interrupt, Provenance},
     model::{Conclusion, Health, History, Outcome, Party, Phase, prelude::*},
+    source::off_the_runtime,
 };
 
 /// How long drift is left alone for the sake of a first fetch.

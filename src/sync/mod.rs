@@ -1,6 +1,5 @@
 //! Keeps one sync going: a source announces candidates, and a follower gives them to the engine.
 
-mod blocking;
 mod candidate;
 mod folder;
 mod follower;
@@ -10,7 +9,6 @@ mod repository;
 mod slow_render;
 mod wiring;
 
-pub use blocking::{in_turn_to_fetch, off_the_runtime};
 pub use candidate::{Candidate, Content, Home, Newest};
 pub use follower::Follower;
 pub use poll::{Location, Source};

@@ -9,7 +9,6 @@ use std::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    blocking::{in_turn_to_fetch, unreadable},
     candidate::{Candidate, Content, Home, Newest},
     slow_render::SlowRender,
 };
@@ -20,6 +19,7 @@ use crate::{
     source::{
         Upstream,
         git::{Checkout, Fault},
+        unreadable,
     },
 };
 
@@ -62,7 +62,7 @@ impl Repository {
         slow_render: &mut SlowRender,
     ) -> Result<Arc<Candidate>, Finding> {
         loop {
-            let fetched = self.fetch(since).await?;
+            let fetched = self.upstream.fetch(since).await?;
             let id = fetched.as_ref();
             let same = known
                 .as_ref()
@@ -86,13 +86,8 @@ impl Repository {
         }
     }
 
-    async fn fetch(&self, since: Instant) -> Result<Option<Revision>, Finding> {
-        let upstream = self.upstream.clone();
-        in_turn_to_fetch(&self.upstream, move || upstream.fetch(since)).await?
-    }
-
     async fn has_left(&self, id: Fetched<'_>) -> bool {
-        let fetched = self.fetch(Instant::now()).await;
+        let fetched = self.upstream.fetch(Instant::now()).await;
         fetched.is_ok_and(|newest| newest.as_ref() != id)
     }
 

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::Notify, time::timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{blocking::unreadable, candidate::Candidate};
-use crate::model::Finding;
+use super::candidate::Candidate;
+use crate::{model::Finding, source::unreadable};
 
 /// A render that ends sooner is neither reported nor overtaken.
 const SLOW: Duration = Duration::from_secs(3);

@@ -94,7 +94,7 @@ impl fmt::Display for Prerequisite {
 fn target(workload: &ObjectId) -> Target {
     let kind = Kind {
         api_version: "apps/v1".into(),
-        name: workload.kind.clone().into(),
+        name: workload.kind.clone(),
     };
     kind.at(&workload.namespace, &workload.name)
 }

@@ -6,7 +6,7 @@ use lab::Tap;
 use serde_json::{Value, json};
 
 use crate::support::{
-    CLAIMS, GITSYNCS, Output, Project, Running, SETS, Site, Tenant,
+    CLAIMS, GITSYNCS, Output, Project, Repot, Running, SETS, Site, Tenant,
     objects::{config_map, maps},
     redis::Redis,
     tools::{borrowed, chart},
@@ -149,6 +149,11 @@ fn stop(controller: Running) -> Output {
     controller.finish().succeeded()
 }
 
+fn has_planned(site: &Site, since: usize) -> bool {
+    let mut requests = site.ns.requests().into_iter().skip(since);
+    requests.any(|it| it.resource == "leases" && it.verb == "create")
+}
+
 #[test]
 fn a_restart_plans_only_if_something_has_happened_in_the_meantime() {
     let tenant = Tenant::new("resume");
@@ -159,10 +164,6 @@ fn a_restart_plans_only_if_something_has_happened_in_the_meantime() {
         controller.wait_until_it_says(words);
         controller
     };
-    let has_planned = |since: usize| {
-        let mut requests = site.ns.requests().into_iter().skip(since);
-        requests.any(|it| it.resource == "leases" && it.verb == "create")
-    };
     let edit = || (site.ns).patch("configmaps", "a", json!({"data": {"k": "edited"}}));
     stop(tenant.start(&json!({"interval": "1h", "commitStatus": null})));
 
@@ -170,7 +171,7 @@ fn a_restart_plans_only_if_something_has_happened_in_the_meantime() {
     stop(start("objects are healthy"));
     tenant.secret("git", json!({"password": "outdated"}));
     let controller = start("objects are healthy");
-    assert!(!has_planned(before));
+    assert!(!has_planned(site, before));
     edit();
     tenant.wait_for_value("1");
     tenant.wait_until_gone("coordination.k8s.io/v1/leases", "repot.app");
@@ -189,10 +190,26 @@ fn a_restart_plans_only_if_something_has_happened_in_the_meantime() {
         "request.repot.dev/reconcile=again",
     ]);
     stop(start("objects are healthy"));
-    assert!(has_planned(before));
+    assert!(has_planned(site, before));
 
     site.ns.delete(CLAIMS, "data-redis-0", "Background");
     stop(start("objects are healthy")).says("claims are being deleted");
+}
+
+#[test]
+fn another_build_of_the_same_version_plans_anew() {
+    let tenant = Tenant::new("upgrade");
+    tenant.push(&map("a", "1"));
+    stop(tenant.start(&json!({"interval": "1h", "commitStatus": null})));
+    let plans = |controller: Repot| {
+        let before = tenant.site.ns.requests().len();
+        let mut controller = controller.spawn();
+        controller.wait_until_it_says("is healthy");
+        stop(controller);
+        has_planned(&tenant.site, before)
+    };
+    assert!(!plans(tenant.controller()));
+    assert!(plans(tenant.controller().rebuilt()));
 }
 
 #[test]

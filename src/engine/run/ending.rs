@@ -43,9 +43,9 @@ impl Run<'_> {
                 entry.health.clone_from(&health);
             }
             let is_green = matches!(outcome, Some(Outcome::Healthy(_))) && self.notes.is_empty();
-            let checkpoint =
-                (self.engine).checkpoint(&store.state, std::mem::take(&mut self.versions));
-            store.state.checkpoint = checkpoint.filter(|_| is_green);
+            let versions = is_green.then(|| std::mem::take(&mut self.versions));
+            store.state.checkpoint =
+                versions.and_then(|versions| self.engine.checkpoint(&store.state, versions));
             store.state.health = health.or(store.state.health.take());
             store.save().await
         };

@@ -192,7 +192,11 @@ impl Run<'_> {
             }
             Some(enforced) if enforced.revision == self.render.revision => state.is_rewritten,
             Some(enforced) => {
-                let continues = upstream.continues(&self.render.revision, &enforced.revision);
+                let continues = upstream.continues(
+                    &self.render.revision,
+                    &enforced.revision,
+                    &self.engine.events,
+                );
                 !continues.await.map_err(Trouble::Passing)?
             }
         })

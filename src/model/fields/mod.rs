@@ -6,6 +6,7 @@ use std::{borrow::Cow, collections::BTreeSet};
 
 use serde_json::{Map, Value, json};
 
+use super::Digest;
 use super::{Json, Object};
 
 pub use merge::{merged, patch_between};
@@ -53,10 +54,10 @@ impl FieldSet {
     }
 
     /// A digest of the fields that a manager has applied. The server writes equal sets alike.
-    pub fn digest(object: &Object, manager: &str) -> String {
+    pub fn digest(object: &Object, manager: &str) -> Digest {
         match applied_entry(object, manager).map(|entry| &entry["fieldsV1"]) {
-            Some(Value::String(text)) => super::digest(text),
-            tree => super::digest(&tree.map(Value::to_string)),
+            Some(Value::String(text)) => Digest::of(text),
+            tree => Digest::of(&tree.map(Value::to_string)),
         }
     }
 

@@ -4,9 +4,11 @@
 //! those are shelved as text, with what is read of every object at hand.
 
 use std::{
+    cell::RefCell,
+    collections::VecDeque,
     hash::{Hash, Hasher},
     ops::Deref,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use serde::{Serialize, Serializer};
@@ -14,6 +16,15 @@ use serde_json::Value;
 
 use super::{SERVER_SET, labels};
 use crate::model::prelude::*;
+
+/// A manifest, its live object and the answer of its dry run.
+const MOST_OPENED: usize = 3;
+
+thread_local! {
+    /// The objects that were opened last, each with its tree, since one check after another looks inside the same.
+    /// A shelved body never changes, and the weak pointer keeps its address from any other.
+    static OPENED: RefCell<VecDeque<(Weak<Body>, Object)>> = const { RefCell::new(VecDeque::new()) };
+}
 
 #[derive(Clone)]
 pub enum Body {
@@ -29,7 +40,7 @@ pub struct Shelved {
     /// Whether the text may have what only the server sets.
     is_live: bool,
     /// Filled by the first read of anything else.
-    tree: OnceLock<Value>,
+    tree: OnceLock<Box<Value>>,
 }
 
 impl Shelved {
@@ -64,14 +75,26 @@ impl Object {
 
     /// A copy to look inside, which leaves a shelved object small.
     pub fn opened(&self) -> Self {
-        self.shelf()
-            .map_or_else(|| self.clone(), |text| Self::new(text.parse()))
+        let Some(text) = self.shelf() else {
+            return self.clone();
+        };
+        OPENED.with_borrow_mut(|lately| {
+            let is_own =
+                |(shelved, _): &&(Weak<Body>, Self)| shelved.as_ptr() == Arc::as_ptr(&self.0);
+            if let Some((_, tree)) = lately.iter().find(is_own) {
+                return tree.clone();
+            }
+            let tree = Self::new(text.parse());
+            lately.truncate(MOST_OPENED - 1);
+            lately.push_front((Arc::downgrade(&self.0), tree.clone()));
+            tree
+        })
     }
 
     /// Changes it in place, unless it has clones.
     pub fn body_mut(&mut self) -> &mut Value {
-        if self.shelf().is_some() {
-            *self = self.opened();
+        if let Some(text) = self.shelf() {
+            *self = Self::new(text.parse());
         }
         match Arc::make_mut(&mut self.0) {
             Body::Tree(tree) => tree,
@@ -89,6 +112,13 @@ impl Object {
     /// Its JSON, if it is shelved.
     pub fn shelved_text(&self) -> Option<&str> {
         self.shelf().map(|text| &*text.json)
+    }
+
+    pub fn target(&self) -> Target {
+        self.shelf().map_or_else(
+            || self.kind().at(self.namespace(), self.name()),
+            |text| text.target.clone(),
+        )
     }
 
     pub(super) fn version_kind(&self) -> (&str, &str) {
@@ -144,7 +174,7 @@ impl Deref for Object {
     fn deref(&self) -> &Value {
         match &*self.0 {
             Body::Tree(tree) => tree,
-            Body::Shelved(text) => text.tree.get_or_init(|| text.parse()),
+            Body::Shelved(text) => text.tree.get_or_init(|| text.parse().into()),
         }
     }
 }
@@ -205,4 +235,14 @@ fn a_shelved_object_reads_as_its_tree_and_is_opened_only_by_a_look_inside() {
     assert!(shelved.shelf().unwrap().tree.get().is_none());
     // Without serde_json's `float_roundtrip`, this number comes back with another last digit.
     assert_eq!(shelved["spec"]["size"], 1.0 / 11.0);
+}
+
+#[test]
+fn the_tree_of_an_object_that_was_opened_stands_for_no_other_and_for_no_edit() {
+    for size in 0..2 * MOST_OPENED {
+        let shelved = Object::new(serde_json::json!({"size": size})).shelved_whole();
+        shelved.opened().body_mut()["size"] = "edited".into();
+        assert_eq!(shelved.opened()["size"], size);
+    }
+    assert_eq!(OPENED.with_borrow(VecDeque::len), MOST_OPENED);
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::body::Body;
-use super::{Json, Kind, Labels, ObjectId, Target, kind::group_of, labels};
+use super::{Json, Kind, Labels, ObjectId, kind::group_of, labels};
 
 /// The metadata that only the server may set.
 pub const SERVER_SET: [&str; 8] = [
@@ -44,8 +44,8 @@ impl Object {
     pub fn kind(&self) -> Kind {
         let (api_version, name) = self.version_kind();
         Kind {
-            api_version: api_version.to_owned().into(),
-            name: name.to_owned().into(),
+            api_version: api_version.into(),
+            name: name.into(),
         }
     }
 
@@ -65,10 +65,6 @@ impl Object {
 
     pub fn resource_version(&self) -> &str {
         self.server_set("resourceVersion").text()
-    }
-
-    pub fn target(&self) -> Target {
-        self.kind().at(self.namespace(), self.name())
     }
 
     pub fn id(&self) -> ObjectId {

@@ -39,7 +39,7 @@ pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Fin
     seen.hints.get_or_init(|| {
         let objects = resolved.iter().map(|object| object.manifest.object.clone());
         let (known, new) = objects.partition(|object| input.inventory.get(&object.id()).is_some());
-        let manager = input.settings.manager();
+        let manager = input.settings.manager().into();
         Hints {
             known,
             new,
@@ -121,7 +121,7 @@ fn one(
     if let Some(entry) = entry
         && let Some(look) = unchanged::by_look(seen, input, &object, entry, manager)?
     {
-        (object.live, object.look) = (Some(manifest.clone()), Some(look.to_owned()));
+        (object.live, object.look) = (Some(manifest.clone()), Some(look.into()));
         return Ok(object);
     }
     let sealed = seal

@@ -84,7 +84,7 @@ pub fn claim(seen: &Observed, input: Input, assessed: &mut Assessed) -> Reading<
             mover: input.settings.mover.clone(),
             goals: goal
                 .iter()
-                .map(|goal| (assessed.id.name.clone(), goal.clone()))
+                .map(|goal| (assessed.id.name.to_string(), goal.clone()))
                 .collect(),
             renames: Vec::new(),
         }
@@ -302,9 +302,7 @@ fn predecessor(
         return Ok(None);
     };
     let stored = storage::stored(seen, manifest.namespace())?;
-    let has_data = stored
-        .iter()
-        .any(|claim| storage::is_mounted_by(claim, &form));
+    let has_data = storage::mounts_any(&form, &stored);
     let pods = orphans::pods(seen, &form)?;
     let count = orphans::count(seen, &form)?;
     let form = orphans::former(&form, &pods).unwrap_or(form).edit(|body| {

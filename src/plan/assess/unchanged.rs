@@ -49,7 +49,7 @@ pub fn by_seal<'a>(
         return Ok(None);
     }
     let holds = |live: &&Object| {
-        *seal == Seal::new(&seal.desired, live, manager) && !fields::has_manager(live, SCRATCH)
+        *seal == Seal::new(seal.desired, live, manager) && !fields::has_manager(live, SCRATCH)
     };
     if !manifest.kind().is_custom() {
         return Ok(seen.metadata(&manifest.target())?.filter(holds));

@@ -331,15 +331,15 @@ fn serves(object: &Object, workload: &Object) -> Vec<ObjectId> {
     }
     let kind = object["roleRef"]["kind"].text();
     let role = ObjectId {
-        group: RBAC.to_owned(),
-        kind: kind.to_owned(),
+        group: RBAC.into(),
+        kind: kind.into(),
         namespace: if kind == "Role" {
             object.namespace()
         } else {
             ""
         }
-        .to_owned(),
-        name: object["roleRef"]["name"].text().to_owned(),
+        .into(),
+        name: object["roleRef"]["name"].text().into(),
     };
     vec![object.id(), role]
 }

@@ -12,7 +12,7 @@ use self::schema::Schema;
 use super::input::Input;
 use crate::{
     model::{
-        Availability, Resolved, Rule, Scope, digest_of_json, finding::nearest, object::SERVER_SET,
+        Availability, Digest, Resolved, Rule, Scope, finding::nearest, object::SERVER_SET,
         prelude::*, rules::with_origin,
     },
     ownership::managers::TOEHOLD,
@@ -60,7 +60,7 @@ pub fn resolve(
         let written = with_origin(rules, canonical(manifest.object.clone(), namespace))
             .map_err(|fault| manifest.blame(fault))?;
         // The digest is stored, and tells whether a Job has run. So it does not depend on how the manifest is read.
-        let digest = digest_of_json(written.json().as_bytes());
+        let digest = Digest::of_json(&written.json());
         manifest.object = with_toehold(meaning::of(written, is_export, schema)).shelved();
         Ok(Resolved {
             id: manifest.object.id().into(),
@@ -200,7 +200,7 @@ pub fn last_manifest(seen: &Observed, input: Input, id: &ObjectId) -> Reading<Op
     let of_kind = enforced
         .manifests
         .iter()
-        .filter(|packed| packed.json().contains(&id.name))
+        .filter(|packed| packed.json().contains(id.name.as_str()))
         .filter(|packed| packed.kind().is_some_and(|kind| kind.name == id.kind));
     let objects =
         all(of_kind.map(|packed| placed(seen, &packed.unpack().object, &enforced.namespace)))?;

@@ -162,8 +162,8 @@ pub fn readiness(
 }
 
 /// Objects, each with the `resourceVersion` that was judged.
-pub type Versions = Vec<(Target, String)>;
+pub type Versions = Vec<(Target, SmolStr)>;
 
-fn version(object: &Object) -> (Target, String) {
-    (object.target(), object.resource_version().to_owned())
+fn version(object: &Object) -> (Target, SmolStr) {
+    (object.target(), object.resource_version().into())
 }

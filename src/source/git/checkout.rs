@@ -171,6 +171,21 @@ mod tests {
     ];
 
     #[test]
+    fn a_file_that_cannot_be_written_spoils_no_clone() {
+        let long = format!("app/{}", "a".repeat(300));
+        for asked in ["app", &long] {
+            let files = checkout(&[(&long, "1")]);
+            files.provide(&files.root.join(asked));
+            let Err(Fault::Unavailable(problem)) = files.footprint() else {
+                panic!("it was written");
+            };
+            assert_eq!(problem.reason, Reason::LocalFailure, "{problem}");
+            let clone = files.writer.as_ref().unwrap().lock().source.clone.clone();
+            assert!(!clone.is_spoilt.load(std::sync::atomic::Ordering::Relaxed));
+        }
+    }
+
+    #[test]
     fn it_writes_what_a_path_leads_to_and_its_footprint_changes_with_any_of_that() {
         let first = checkout(&FILES);
         for path in ["app", "other/absent/file"] {

@@ -13,6 +13,7 @@ use super::{
     listing::Head,
     local_clone::{self, LocalClone},
     pace::Pace,
+    too_large::Download,
     workspace::Listing,
 };
 use crate::model::{digest, prelude::*};
@@ -40,21 +41,16 @@ fn local_name(name: &str) -> String {
 }
 
 impl Remote {
-    /// The commit that the ref has named at some moment from `since` on.
+    /// The commit that the ref has named at some moment from `since` on. It belongs in [`Self::in_turn`].
     pub fn fetch(&self, since: Instant) -> Result<Oid, Finding> {
         self.timed(|| {
-            let _alone = self.workspace.fetching.lock();
             let listing = self.listing(since);
             self.sighting.lock().listed = Some(listing.began);
-            let head = self.head_in(&*listing.refs?)?;
+            let head = self.head_in(&*listing.refs.clone()?)?;
             self.sighting.lock().head = head.clone();
-            match listing.failure {
-                Some((failed, problem))
-                    if failed == head
-                        && listing.secret == self.access.secret_name
-                        && !self.needs_history =>
-                {
-                    Err(problem)
+            match &listing.failure {
+                Some((failed, problem)) if *failed == head && self.fails_alike(&listing) => {
+                    Err(problem.clone())
                 }
                 _ => self
                     .obtain(&head)
@@ -95,18 +91,32 @@ impl Remote {
     /// Tells whether that much history fits.
     pub(super) fn deepen(&self, clone: &LocalClone, depth: i32) -> Result<bool, Finding> {
         let head = self.sighting.lock().head.clone();
-        match self.unless_too_large(&head, depth, || self.download(clone, &head, depth)) {
+        let download = || self.download(clone, &head, depth);
+        match self.timed(|| self.unless_too_large(&head, depth, download)) {
             Err(problem) if problem.reason == Reason::LimitExceeded => Ok(false),
             deepened => deepened.map(|()| true),
         }
     }
 
     fn is_first_excess(&self, head: &Head) -> bool {
-        let mut too_large = self.workspace.too_large.lock();
-        too_large
-            .insert(self.address.to_string(), head.hash.clone())
-            .as_ref()
-            != Some(&head.hash)
+        let download = Download {
+            may_fit_anew: true,
+            ..self.download_of(head, 0)
+        };
+        let (mut too_large, now) = (self.workspace.too_large.lock(), Instant::now());
+        let is_first = !too_large.has(&download, now);
+        too_large.note(download, now);
+        is_first
+    }
+
+    fn download_of(&self, head: &Head, depth: i32) -> Download {
+        Download {
+            address: self.address.to_string(),
+            name: head.name.clone(),
+            hash: head.hash.clone(),
+            depth,
+            may_fit_anew: false,
+        }
     }
 
     fn timed<T>(&self, fetch: impl FnOnce() -> T) -> T {
@@ -122,14 +132,15 @@ impl Remote {
         depth: i32,
         download: impl FnOnce() -> Result<T, Miss>,
     ) -> Result<T, Finding> {
-        let asked = format!("{} {} {depth}", self.address, self.wanted());
-        if self.workspace.too_large.lock().get(&asked) == Some(&head.hash) {
+        let asked = self.download_of(head, depth);
+        let too_large = &self.workspace.too_large;
+        if too_large.lock().has(&asked, Instant::now()) {
             return Err(self.too_large());
         }
         download().map_err(|miss| match miss {
             Miss::Failed(problem) => problem,
             Miss::TooLarge | Miss::OnlyWhole => {
-                (self.workspace.too_large.lock()).insert(asked, head.hash.clone());
+                too_large.lock().note(asked, Instant::now());
                 self.too_large()
             }
         })
@@ -256,15 +267,15 @@ impl Remote {
         commit_named(repository, &hash.to_string())
     }
 
+    /// Whether it asks for the same download as whoever has made the list, and would name the same Secret.
+    fn fails_alike(&self, listing: &Listing) -> bool {
+        listing.secret == self.access.secret_name && !self.needs_history
+    }
+
     /// Those who have waited for the same download do not each repeat it.
     fn share_failure(&self, head: &Head, problem: &Finding) {
         self.workspace.listing.send_if_modified(|listing| {
-            let is_own = |listing: &&mut Listing| listing.secret == self.access.secret_name;
-            if let Some(listing) = listing
-                .as_mut()
-                .filter(is_own)
-                .filter(|_| !self.needs_history)
-            {
+            if let Some(listing) = listing.as_mut().filter(|listing| self.fails_alike(listing)) {
                 listing.failure = Some((head.clone(), problem.clone()));
             }
             false

@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use git2::{Oid, Repository};
 
 use super::Remote;
-use crate::model::prelude::*;
+use crate::{model::prelude::*, source::unreadable};
 
 /// How many commits deep each further download goes.
 const DEPTHS: [i32; 3] = [16, 256, i32::MAX];
@@ -15,19 +15,27 @@ const MOST_ANCESTORS: usize = 1000;
 impl Remote {
     /// Whether `old` is known to be in the history of `new`, which has been fetched. It downloads as
     /// much history as it takes to tell, and as fits.
-    pub fn descends(&self, new: Oid, old: Oid) -> Result<bool, Finding> {
-        let clone = self.held()?;
-        let answer = || Ok::<_, Finding>(descent(&self.open_in(&clone)?, new, old));
-        if let Some(known) = answer()? {
-            return Ok(known);
+    pub async fn descends(&self, new: Oid, old: Oid) -> Result<bool, Finding> {
+        let (remote, clone) = (self.clone(), self.held()?);
+        let is_shallow = clone.is_shallow;
+        let deepened = clone.clone();
+        let answer = move || Ok::<_, Finding>(descent(&remote.open_in(&clone)?, new, old));
+        let known = tokio::task::spawn_blocking(answer.clone()).await;
+        match known.map_err(unreadable)?? {
+            None if is_shallow => {}
+            known => return Ok(known == Some(true)),
         }
-        let _alone = self.workspace.fetching.lock();
-        for depth in DEPTHS.into_iter().filter(|_| clone.is_shallow) {
-            if answer()?.is_some() || !self.deepen(&clone, depth)? {
-                break;
+        let dig = move |remote: &Self| {
+            let mut depths = DEPTHS.into_iter();
+            loop {
+                // Another sync may have brought the history in the meantime.
+                match (answer()?, depths.next()) {
+                    (None, Some(depth)) if remote.deepen(&deepened, depth)? => {}
+                    (known, _) => return Ok(known == Some(true)),
+                }
             }
-        }
-        Ok(answer()? == Some(true))
+        };
+        self.in_turn(dig).await?
     }
 }
 

@@ -14,6 +14,7 @@ mod pace;
 mod signers;
 mod ssh;
 mod submodule;
+mod too_large;
 mod transport;
 mod web;
 mod workspace;
@@ -26,11 +27,13 @@ use std::{
 
 use git2::{ErrorClass, Repository};
 use parking_lot::Mutex;
-use tokio::sync::OwnedMutexGuard;
 
 use self::{listing::Head, local_clone::LocalClone, pace::Pace, transport::Link};
-use super::{Access, Versions, Wanted};
-use crate::model::{digest, prelude::*};
+use super::{Access, Versions, Wanted, blocking::in_turn};
+use crate::{
+    cluster::Queue,
+    model::{digest, prelude::*},
+};
 
 pub use address::Address;
 pub use checkout::Checkout;
@@ -154,9 +157,20 @@ impl Remote {
         }
     }
 
-    /// Waits until no other sync fetches into its workspace.
-    pub async fn enter(&self) -> OwnedMutexGuard<()> {
-        self.workspace.enter().await
+    /// Runs work that may fetch, while no other sync fetches into its workspace. The syncs of one repository
+    /// wait at its door before they wait for a turn, so that they hold up no other's.
+    pub async fn in_turn<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Result<T, Finding> {
+        let server = self.address.url().map(|url| url.authority().to_owned());
+        let entered = self.workspace.door.clone().lock_owned().await;
+        let remote = self.clone();
+        let work = move || {
+            let _entered = entered;
+            work(&remote)
+        };
+        in_turn(Queue::Fetch(server.unwrap_or_default()), work).await
     }
 
     fn link<'a>(&self, repository: &'a Repository, pace: &Pace) -> Result<Link<'a>, Finding> {

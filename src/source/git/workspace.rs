@@ -12,9 +12,9 @@ use bytesize::ByteSize;
 use git2::Oid;
 use parking_lot::Mutex;
 use tempfile::TempDir;
-use tokio::sync::{OwnedMutexGuard, watch};
+use tokio::sync::watch;
 
-use super::{listing::Head, local_clone::LocalClone};
+use super::{listing::Head, local_clone::LocalClone, too_large::TooLarge};
 use crate::{model::prelude::*, source::Access};
 
 pub struct Workspace {
@@ -22,16 +22,13 @@ pub struct Workspace {
     /// The most that a clone may take, and that a checkout may.
     pub(in crate::source) limit: ByteSize,
     /// Syncs wait here for each other's fetches, where that takes no thread.
-    door: Arc<tokio::sync::Mutex<()>>,
-    /// It is held throughout a fetch.
-    pub(super) fetching: Mutex<()>,
+    pub(super) door: Arc<tokio::sync::Mutex<()>>,
     /// The shallow one and the whole one that downloads go into. An earlier one lasts while a sync's commit is in it.
     pub(super) clones: Mutex<Vec<Arc<LocalClone>>>,
     /// Whether the server has refused a shallow download.
     pub(super) is_only_whole: AtomicBool,
     pub(super) listing: watch::Sender<Option<Listing>>,
-    /// The head that did not fit, by what was asked for, so that it is not downloaded again and again.
-    pub(super) too_large: Mutex<HashMap<String, String>>,
+    pub(super) too_large: Mutex<TooLarge>,
 }
 
 #[derive(Clone)]
@@ -67,16 +64,11 @@ impl Workspace {
             folder,
             limit,
             door: Arc::default(),
-            fetching: Mutex::default(),
             clones: Mutex::default(),
             is_only_whole: AtomicBool::default(),
             listing: watch::Sender::new(None),
             too_large: Mutex::default(),
         }))
-    }
-
-    pub(super) async fn enter(&self) -> OwnedMutexGuard<()> {
-        self.door.clone().lock_owned().await
     }
 }
 

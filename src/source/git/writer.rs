@@ -9,7 +9,7 @@ use std::{
 };
 
 use git2::{
-    FileMode, ObjectType, Oid, Repository, TreeWalkMode, TreeWalkResult,
+    ErrorClass, FileMode, ObjectType, Oid, Repository, TreeWalkMode, TreeWalkResult,
     build::{CheckoutBuilder, TreeUpdateBuilder},
 };
 use walkdir::WalkDir;
@@ -73,7 +73,16 @@ impl Source {
         &self,
         work: impl FnOnce(&Repository) -> anyhow::Result<T>,
     ) -> Result<T, Finding> {
-        work(&self.open()?).map_err(|error| self.remote.discard(&self.clone, &error.to_string()))
+        work(&self.open()?).map_err(|error| {
+            // The clone is other syncs' too, and a new one would not help.
+            if is_of_writing(&error) {
+                let cause = format!("cannot write the files of {}: {error}", self.remote.address);
+                let remedy = "rename a file that the system cannot hold, or make room in TMPDIR";
+                Reason::LocalFailure.finding(cause).remedy(remedy)
+            } else {
+                self.remote.discard(&self.clone, &error.to_string())
+            }
+        })
     }
 
     fn mark(&self, path: &Path) -> Result<Mark, Finding> {
@@ -84,6 +93,12 @@ impl Source {
             )?)
         })
     }
+}
+
+fn is_of_writing(error: &anyhow::Error) -> bool {
+    use ErrorClass::{Checkout, Filesystem, Os};
+    let of_git = error.downcast_ref::<git2::Error>();
+    of_git.is_none_or(|error| matches!(error.class(), Checkout | Filesystem | Os))
 }
 
 impl Writer {

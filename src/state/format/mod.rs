@@ -9,7 +9,7 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Checkpoint, Digester, Health, History, Inventory, prelude::*},
+    model::{Checkpoint, Digest, Digester, Health, History, Inventory, prelude::*},
     rollout::{Journal, permit::Permit},
 };
 
@@ -67,7 +67,7 @@ impl State {
     }
 
     /// That of its text.
-    pub fn digest(&self) -> String {
+    pub fn digest(&self) -> Digest {
         self.write(Digester::default()).finish()
     }
 
@@ -117,10 +117,7 @@ mod tests {
         assert_eq!(state.journals[0].swaps().count(), 1);
         assert_eq!(state.render.as_ref().unwrap().hooks().count(), 1);
         let again = decompress(&state.compressed()).unwrap();
-        assert_eq!(
-            state.digest(),
-            crate::model::digest_of_json(again.as_bytes())
-        );
+        assert_eq!(state.digest(), Digest::of_json(&again));
         let again: Value = again.parse().unwrap();
         assert_eq!(again, text.parse::<Value>().unwrap());
     }

@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     model::{
-        Attempts, Capture, Certainty, Chance, Checkpoint, Entry, Expectation, FieldPath, Health,
-        History, Hook, HookPhase, HookState, Inventory, JobRun, LabelPatch, Mover, Notice,
+        Attempts, Capture, Certainty, Chance, Checkpoint, Digest, Entry, Expectation, FieldPath,
+        Health, History, Hook, HookPhase, HookState, Inventory, JobRun, LabelPatch, Mover, Notice,
         NoticeKind, Objects, OwnedWorkload, Owner, Packed, Pending, Phase, Place, PodSample,
         Procedure, Release, Resolution, Restart, RevisionRecord, Sample, Seal, SetBefore, Setting,
         StepRecord, Timeline, Written, prelude::*,
@@ -56,18 +56,18 @@ records! {
         "defaults" => defaults: Option<String> | "Option::is_none",
         "checkpoint" => checkpoint: Option<Checkpoint> | "Option::is_none",
     };
-    Checkpoint { "digest" => digest: String, "versions" => versions: Vec<(Target, String)>, "claims" => claims: Vec<(Target, String)>, };
+    Checkpoint { "digest" => digest: String, "versions" => versions: Vec<(Target, SmolStr)>, "claims" => claims: Vec<(Target, SmolStr)>, };
     Health {
         "phase" => phase: Phase,
         "reason" => reason: String,
         "message" => message: String,
     } without finding;
-    Origin { "file" => file: String, "line" => line: Option<usize>, };
+    Origin { "file" => file: SmolStr, "line" => line: Option<usize>, };
     ObjectId {
-        "group" => group: String,
-        "kind" => kind: String,
-        "namespace" => namespace: String,
-        "name" => name: String,
+        "group" => group: SmolStr,
+        "kind" => kind: SmolStr,
+        "namespace" => namespace: SmolStr,
+        "name" => name: SmolStr,
     };
 
     Journal {
@@ -161,13 +161,13 @@ records! {
     Entry {
         "target" => target: Target,
         "seal" => seal: Option<Seal> | "Option::is_none",
-        "manifest" => manifest: Option<String>,
-        "previous" => previous: Option<String> | "Option::is_none",
+        "manifest" => manifest: Option<Digest>,
+        "previous" => previous: Option<Digest> | "Option::is_none",
         "pending" => pending: Option<Box<Pending>> | "Option::is_none",
         "members" => members: Vec<OwnedWorkload> | "Vec::is_empty",
         "run" => run: Option<JobRun> | "Option::is_none",
     } without look;
-    Seal { "uid" => uid: String, "desired" => desired: String, "owned" => owned: Option<String>, };
+    Seal { "uid" => uid: SmolStr, "desired" => desired: Digest, "owned" => owned: Option<Digest>, };
     Pending {
         "since" => since: i64,
         "workloads" => workloads: BTreeMap<String, i64>,

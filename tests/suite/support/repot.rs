@@ -50,6 +50,27 @@ impl Repot {
         .stdin("")
     }
 
+    /// Runs a copy of the program, which stands for another build of the same version.
+    pub fn rebuilt(mut self) -> Self {
+        let (old, copy) = (&self.command, self.folder().join("repot"));
+        // A file that this process had open for writing could be busy in another test's child.
+        let copied = Command::new("cp")
+            .arg(old.get_program())
+            .arg(&copy)
+            .status();
+        assert!(copied.unwrap().success());
+        let mut new = Command::new(copy);
+        new.args(old.get_args())
+            .env_clear()
+            .current_dir(self.folder());
+        new.envs(
+            old.get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
+        self.command = new;
+        self
+    }
+
     pub fn args(mut self, arguments: &[&str]) -> Self {
         self.command.args(arguments);
         self

@@ -1,11 +1,8 @@
 //! Work that blocks, run in its turn beside the runtime.
 
-use futures::future::OptionFuture;
-
 use crate::{
     cluster::{Queue, Turn},
     model::prelude::*,
-    source::{Upstream, git::Remote},
 };
 
 pub async fn off_the_runtime<T: Send + 'static>(
@@ -14,20 +11,7 @@ pub async fn off_the_runtime<T: Send + 'static>(
     in_turn(Queue::Render, work).await
 }
 
-/// The syncs of one repository go first to its workspace, so that they hold up no other's while they wait.
-pub async fn in_turn_to_fetch<T: Send + 'static>(
-    upstream: &Upstream,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Finding> {
-    let entered = OptionFuture::from(upstream.git().map(Remote::enter)).await;
-    let work = move || {
-        let _entered = entered;
-        work()
-    };
-    in_turn(Queue::Fetch(upstream.server()), work).await
-}
-
-async fn in_turn<T: Send + 'static>(
+pub(super) async fn in_turn<T: Send + 'static>(
     queue: Queue,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Finding> {
