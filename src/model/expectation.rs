@@ -14,6 +14,8 @@ pub struct Expectation {
     pub is_lowered: bool,
     /// Of a size: whether the resource tells its operator to resize no claim.
     pub spares_claims: bool,
+    /// Of a size or a class: whether it takes back one that reached only the template, so that the claims prove nothing.
+    pub needs_template: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

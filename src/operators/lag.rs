@@ -210,7 +210,8 @@ impl<'a> Demand<'a> {
                     .iter()
                     .map(|claim| claim_lag(claim, place, &in_claims, expected.is_lowered));
                 let lags: Vec<_> = lags.flatten().collect();
-                if !claims.is_empty() && lags.is_empty() && !mends_template {
+                let is_in_claims = !claims.is_empty() && lags.is_empty();
+                if is_in_claims && !mends_template && !expected.needs_template {
                     intended = intended.edit(|body| place.to.write(body, place.to.read(set)));
                     continue;
                 }
@@ -271,11 +272,13 @@ impl<'a> Demand<'a> {
             let mut lags = claims
                 .iter()
                 .map(|claim| claim_lag(claim, place, value, expected.is_lowered));
-            Ok(if claims.is_empty() || value.is_null() {
-                has(place, set, value)
-            } else {
-                lags.all(|lag| lag.is_none())
-            })
+            Ok(
+                if claims.is_empty() || value.is_null() || expected.needs_template {
+                    has(place, set, value)
+                } else {
+                    lags.all(|lag| lag.is_none())
+                },
+            )
         }))?;
         Ok(verdicts.contains(&true))
     }

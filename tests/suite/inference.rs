@@ -184,6 +184,38 @@ fn a_size_or_a_class_that_reaches_only_the_template_of_an_ownerless_set_is_red_u
 }
 
 #[test]
+fn the_revert_of_what_reached_only_the_template_has_arrived_when_the_template_is_back() {
+    for (key, value) in [("diskSize", "1Gi"), ("storageClass", "fast")] {
+        let slow = Ways {
+            report: Report::GenerationFirst(3),
+            ..REPLACING
+        };
+        let (site, _operator) = start("template-back", slow);
+        let templates = || site.column(SETS, "/spec/volumeClaimTemplates");
+        let before = templates();
+        soon(&site, &hot(&ledger(), key, value)).run().failed();
+        assert_ne!(templates(), before);
+        let reverted = soon(&site, &ledger()).run().succeeded();
+        reverted.says("its operator has yet to change spec.volumeClaimTemplates");
+        assert_eq!(templates(), before);
+    }
+}
+
+#[test]
+fn a_size_that_repot_gave_only_to_the_template_is_taken_back_there() {
+    let (site, _operator) = start("kept-back", Ways::DROPPING);
+    let kept = annotated(&orphan(&ledger()), "volumes", "keep");
+    // The server keeps the time of a write to the second.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    soon(&site, &hot(&kept, "diskSize", "1Gi"))
+        .run()
+        .succeeded();
+    assert_eq!(site.column(SETS, TEMPLATE_SIZE), ["2Gi", "1Gi"]);
+    soon(&site, &kept).run().succeeded();
+    assert_eq!(site.column(SETS, TEMPLATE_SIZE), ["2Gi"; 2]);
+}
+
+#[test]
 fn claims_that_an_operator_has_grown_shrink_only_by_a_move_and_may_be_kept() {
     let (site, _operator) = start("grown-by-operator", REPLACING);
     site.fill();

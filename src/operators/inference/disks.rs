@@ -400,6 +400,7 @@ impl<'a> Matcher<'a> {
             is_lowered: aspect.is_size()
                 && before.or(present.max()) > Some(Quantity::read(field.new)),
             spares_claims: aspect.is_size() && all.iter().any(forbids_resizing),
+            needs_template: false,
         })
     }
 }

@@ -217,6 +217,7 @@ impl<'a> Matcher<'a> {
             certainty,
             is_lowered: false,
             spares_claims: false,
+            needs_template: false,
         })
     }
 }

@@ -13,7 +13,7 @@ mod tests;
 
 use self::fields::Field;
 use super::survey::{is_child, relatives};
-use crate::model::{Expectation, Quantity, prelude::*};
+use crate::model::{Expectation, Place, Quantity, fields::last_write, ordinal, prelude::*};
 
 /// A resource, with the sets that may be its operator's and the claims of their namespace.
 pub struct Family<'a> {
@@ -71,6 +71,8 @@ impl<'a> Family<'a> {
             };
             let is_open = open.iter().any(|earlier| earlier.from == expected.from);
             expected.is_lowered &= !(is_open && real.iter().all(is_there));
+            let mut sets = real.iter();
+            expected.needs_template = sets.any(|set| self.takes_back(expected, set, next, is_open));
         }
         let is_placed = |field: &Field| {
             let mut placed = expectations.iter().filter(|one| one.is_placed());
@@ -88,6 +90,42 @@ impl<'a> Family<'a> {
             expectations,
             is_complete,
         }
+    }
+
+    /// Whether the old value has reached only a template of the set, whose claims are still as they were before it.
+    /// Claims that someone has grown since are ahead of their template, and not behind it.
+    fn takes_back(
+        &self,
+        expected: &Expectation,
+        set: &Workload,
+        next: &Object,
+        is_open: bool,
+    ) -> bool {
+        let (old, new) = (expected.value(self.resource), expected.value(next));
+        let is_behind = |place: &Place, claim: &Claim| {
+            if place.is_class() {
+                return *place.to.read(set) == old && old != claim.class();
+            }
+            let is_older = last_write(claim, "spec") < last_write(self.resource, "spec");
+            place.is_size()
+                && Quantity::read(place.to.read(set)) == Quantity::read(&old)
+                && claim.requested() == Quantity::read(&new)
+                && (is_open || is_older)
+        };
+        let mut places = expected.places_in(set).filter(|_| !old.is_null());
+        places.any(|place| {
+            let template = place
+                .template()
+                .and_then(|(name, _)| set.claim_template(name));
+            let stem = template
+                .map(|template| set.claim_stem(template))
+                .unwrap_or_default();
+            let is_in_use = |claim: &&Claim| {
+                ordinal(&stem, claim.name()).is_some_and(|number| set.ordinals().contains(&number))
+            };
+            let claims: Vec<_> = self.claims.iter().filter(is_in_use).collect();
+            !claims.is_empty() && claims.iter().all(|claim| is_behind(place, claim))
+        })
     }
 
     /// Where the values that the resource has now belong.

@@ -188,6 +188,7 @@ records! {
         "certainty" => certainty: Certainty,
         "isLowered" => is_lowered: bool,
         "sparesClaims" => spares_claims: bool,
+        "needsTemplate" => needs_template: bool,
     };
     Place { "set" => set: String, "to" => to: FieldPath, "isJudged" => is_judged: bool, };
     FieldPath { "steps" => steps: Vec<String>, };
