@@ -5,10 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::{Command, prelude::*};
+use crate::model::{Command, Digest, prelude::*};
 
 pub struct Progress {
-    reached: HashSet<(Option<ObjectId>, String)>,
+    /// Of each milestone with its object.
+    reached: HashSet<Digest>,
     since: Instant,
     last_write: Option<Instant>,
     awaits_person: bool,
@@ -39,7 +40,7 @@ impl Progress {
         if let Some(hold) = &mut self.hold {
             hold.reach(object, milestone);
         }
-        let is_new = self.reached.insert((object.cloned(), milestone.to_owned()));
+        let is_new = self.reached.insert(Digest::of(&(object, milestone)));
         if is_new {
             self.since = Instant::now();
         }

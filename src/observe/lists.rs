@@ -19,6 +19,8 @@ const ITEMS_PER_GET: usize = 16;
 const LARGEST_PAGE: usize = 500;
 /// More objects than this are kept as text, which takes a sixth of the memory and a parse at each look.
 const MOST_TREES: usize = 1000;
+/// The objects of a page are trees until they are shelved.
+const PAGE_TO_SHELVE: usize = 100;
 /// Where most of a list may be dropped, a page sets the memory.
 const PAGE_OF_OTHERS: usize = 250;
 
@@ -176,10 +178,16 @@ impl Reader<'_> {
             selector,
         };
         let (index, _slot) = (Index::of(queries), self.batch.slot().await);
+        let shelves = *depth == Depth::Whole && index.by_name.len() > MOST_TREES;
         // The server reads the whole collection for each selector, so those never do better alone.
         let (size, most) = if index.by_label.is_empty() && index.others.is_empty() {
+            let largest = if shelves {
+                PAGE_TO_SHELVE
+            } else {
+                LARGEST_PAGE
+            };
             (
-                LARGEST_PAGE.min(4 * queries.len()),
+                largest.min(4 * queries.len()),
                 ITEMS_PER_GET * queries.len(),
             )
         } else {
@@ -194,7 +202,7 @@ impl Reader<'_> {
                 Err(_) => return Ok(Sifted::Refused),
             };
             for mut object in page.objects {
-                if *depth == Depth::Whole && index.by_name.len() > MOST_TREES {
+                if shelves {
                     object = object.shelved_whole();
                 }
                 for number in index.concerning(&object) {
