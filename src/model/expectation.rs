@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{FieldPath, Object, field_path::bare};
+use super::{Digest, FieldPath, Object, field_path::bare};
 
 /// It holds no value: that is whatever the resource has at `from`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub struct Expectation {
     pub spares_claims: bool,
     /// Of a size or a class: whether it takes back one that reached only the template, so that the claims prove nothing.
     pub needs_template: bool,
+    /// Of a text that has been taken out: its digest. The operator may have a value of its own for that place.
+    pub removed: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

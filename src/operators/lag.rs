@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::{edit::is_named_after, inference::Family, survey::relatives};
 use crate::{
     model::{
-        Certainty, Expectation, FieldPath, Pending, Place, Policy, Profile, Quantity, SetClaim,
-        Strategy, Volumes, fields, prelude::*,
+        Certainty, Digest, Expectation, FieldPath, Pending, Place, Policy, Profile, Quantity,
+        SetClaim, Strategy, Volumes, fields, prelude::*,
     },
     rollout::{classify::Forbidden, moves::default_class},
 };
@@ -43,14 +43,17 @@ pub struct Demand<'a> {
     expectations: Vec<&'a Expectation>,
 }
 
-fn has(place: &Place, set: &Workload, value: &Value) -> bool {
+fn has(expected: &Expectation, place: &Place, set: &Workload, value: &Value) -> bool {
     let present = place.to.read(set);
+    // A size has many spellings.
+    let removed = expected.removed.filter(|_| !place.is_size());
     // A template that is gone has other checks, unless it is its name that is awaited.
     let is_moot = place.template().is_some_and(|(name, field)| {
         set.claim_template(name).is_none() && field.to_string() != "metadata.name"
     });
     is_moot
         || present == value
+        || removed.is_some_and(|old| old != Digest::of(present))
         || (present.is_null() && fields::is_empty(value))
         || (place.is_size() && Quantity::read(present) == Quantity::read(value))
 }
@@ -215,7 +218,7 @@ impl<'a> Demand<'a> {
                     intended = intended.edit(|body| place.to.write(body, place.to.read(set)));
                     continue;
                 }
-                is_missing |= !has(place, set, value);
+                is_missing |= !has(expected, place, set, value);
                 if claims_follow && !expected.spares_claims {
                     is_missing |= !lags.is_empty();
                     lag.claims.extend(lags);
@@ -274,7 +277,7 @@ impl<'a> Demand<'a> {
                 .map(|claim| claim_lag(claim, place, value, expected.is_lowered));
             Ok(
                 if claims.is_empty() || value.is_null() || expected.needs_template {
-                    has(place, set, value)
+                    has(expected, place, set, value)
                 } else {
                     lags.all(|lag| lag.is_none())
                 },
@@ -380,7 +383,8 @@ pub fn other_disk(seen: &Observed, resource: &Object, set: &Workload) -> Reading
                 claim_lag(claim, place, value, true).is_none()
                     && fields::last_write(claim, "spec") < asked
             };
-            Ok(!has(place, set, value) && (claims.is_empty() || !claims.iter().all(is_settled)))
+            Ok(!has(&expected, place, set, value)
+                && (claims.is_empty() || !claims.iter().all(is_settled)))
         }))?;
         if !lacks.is_empty() && !lacks.contains(&false) {
             return Ok(Some(expected.from.to_string()));

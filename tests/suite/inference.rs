@@ -86,6 +86,16 @@ fn a_dropped_label_is_red_until_it_is_reverted_and_reaches_the_selectors_under_o
 }
 
 #[test]
+fn a_label_that_the_operator_overrides_is_red_until_it_is_taken_out() {
+    let (site, _operator) = start("overridden-label", Ways::DROPPING);
+    soon(&site, &with(&ledger(), "/spec/podLabels/pool", "other"))
+        .run()
+        .failed()
+        .says("for spec.podLabels.pool");
+    soon(&site, &ledger()).run().succeeded();
+}
+
+#[test]
 fn an_operator_that_grows_the_claims_or_replaces_its_set_is_left_to_it() {
     let growing = Ways {
         grows_claims: true,

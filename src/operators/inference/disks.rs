@@ -401,6 +401,7 @@ impl<'a> Matcher<'a> {
                 && before.or(present.max()) > Some(Quantity::read(field.new)),
             spares_claims: aspect.is_size() && all.iter().any(forbids_resizing),
             needs_template: false,
+            removed: None,
         })
     }
 }

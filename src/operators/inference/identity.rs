@@ -218,6 +218,7 @@ impl<'a> Matcher<'a> {
             is_lowered: false,
             spares_claims: false,
             needs_template: false,
+            removed: None,
         })
     }
 }

@@ -13,7 +13,7 @@ mod tests;
 
 use self::fields::Field;
 use super::survey::{is_child, relatives};
-use crate::model::{Expectation, Place, Quantity, fields::last_write, ordinal, prelude::*};
+use crate::model::{Digest, Expectation, Place, Quantity, fields::last_write, ordinal, prelude::*};
 
 /// A resource, with the sets that may be its operator's and the claims of their namespace.
 pub struct Family<'a> {
@@ -71,6 +71,9 @@ impl<'a> Family<'a> {
             };
             let is_open = open.iter().any(|earlier| earlier.from == expected.from);
             expected.is_lowered &= !(is_open && real.iter().all(is_there));
+            let old = expected.value(resource);
+            let is_removed = old.is_string() && expected.value(next).is_null();
+            expected.removed = is_removed.then(|| Digest::of(&old));
             let mut sets = real.iter();
             expected.needs_template = sets.any(|set| self.takes_back(expected, set, next, is_open));
         }

@@ -189,6 +189,7 @@ records! {
         "isLowered" => is_lowered: bool,
         "sparesClaims" => spares_claims: bool,
         "needsTemplate" => needs_template: bool,
+        "removed" => removed: Option<Digest> | "Option::is_none",
     };
     Place { "set" => set: String, "to" => to: FieldPath, "isJudged" => is_judged: bool, };
     FieldPath { "steps" => steps: Vec<String>, };
