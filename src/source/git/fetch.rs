@@ -104,7 +104,7 @@ impl Remote {
             ..self.download_of(head, 0)
         };
         let (mut too_large, now) = (self.workspace.too_large.lock(), Instant::now());
-        let is_first = !too_large.has(&download, now);
+        let is_first = !too_large.has(&download, self.created, now);
         too_large.note(download, now);
         is_first
     }
@@ -134,7 +134,7 @@ impl Remote {
     ) -> Result<T, Finding> {
         let asked = self.download_of(head, depth);
         let too_large = &self.workspace.too_large;
-        if too_large.lock().has(&asked, Instant::now()) {
+        if too_large.lock().has(&asked, self.created, Instant::now()) {
             return Err(self.too_large());
         }
         download().map_err(|miss| match miss {

@@ -64,6 +64,7 @@ pub struct Remote {
     /// The clone with the commit that was fetched last.
     held: Arc<Mutex<Option<Arc<LocalClone>>>>,
     sighting: Arc<Mutex<Sighting>>,
+    created: Instant,
 }
 
 /// What the last fetch has seen of the ref, and when its list began.
@@ -102,6 +103,7 @@ impl Remote {
             needs_history: false,
             held: Arc::default(),
             sighting: Arc::default(),
+            created: Instant::now(),
         }
     }
 

@@ -114,6 +114,7 @@ impl Remote {
             needs_history: true,
             held: Arc::new(Some(clone.clone()).into()),
             sighting: Arc::default(),
+            created: self.created,
         })
     }
 }

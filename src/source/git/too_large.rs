@@ -31,9 +31,10 @@ impl Download {
 pub struct TooLarge(VecDeque<(Download, Instant)>);
 
 impl TooLarge {
-    pub fn has(&self, download: &Download, now: Instant) -> bool {
-        let mut noted = self.0.iter();
-        noted.any(|(known, since)| known == download && now - *since < TRUSTED_FOR)
+    /// It answers for one who has been there `since`, so that a sync that starts anew has one more try.
+    pub fn has(&self, download: &Download, since: Instant, now: Instant) -> bool {
+        let counts = |noted: Instant| noted >= since && now - noted < TRUSTED_FOR;
+        (self.0.iter()).any(|(known, noted)| known == download && counts(*noted))
     }
 
     /// A ref may move between its list and its download, so only its newest commit is remembered.
@@ -63,19 +64,21 @@ mod tests {
         let (mut known, now) = (TooLarge::default(), Instant::now());
         let (pinned, branch) = (download(None, "a"), download(Some("main"), "a"));
         known.note(pinned.clone(), now);
-        assert!(!known.has(&branch, now));
+        assert!(!known.has(&branch, now, now));
 
         known.note(branch.clone(), now);
-        assert!(known.has(&branch, now));
+        assert!(known.has(&branch, now, now));
         known.note(download(Some("main"), "b"), now);
         known.note(download(None, "b"), now);
-        assert!(!known.has(&branch, now));
+        assert!(!known.has(&branch, now, now));
 
-        assert!(known.has(&pinned, now));
-        assert!(!known.has(&pinned, now + TRUSTED_FOR));
+        assert!(known.has(&pinned, now, now));
+        assert!(!known.has(&pinned, now, now + TRUSTED_FOR));
+        let later = now + Duration::from_secs(1);
+        assert!(!known.has(&pinned, later, later));
         for hash in 0..MOST {
             known.note(download(None, &hash.to_string()), now);
         }
-        assert!(!known.has(&pinned, now));
+        assert!(!known.has(&pinned, now, now));
     }
 }
