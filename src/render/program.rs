@@ -37,8 +37,9 @@ const NETWORK: [&str; 8] = [
 ];
 
 /// Helm tells these failures apart by its words alone. They are read here and nowhere else.
-const COMPLAINTS: [(&str, Reason); 3] = [
+const COMPLAINTS: [(&str, Reason); 4] = [
     ("not locate a version matching", Reason::NoChartVersion),
+    ("unable to locate any tags", Reason::NoChartVersion),
     ("resource mapping not found", Reason::UnknownKind),
     ("failed to parse ", Reason::InvalidYaml),
 ];

@@ -100,6 +100,25 @@ fn a_range_is_resolved_at_each_interval_and_shown_in_the_status() {
 }
 
 #[test]
+fn a_range_that_misses_the_tags_with_a_v_has_a_remedy_that_works() {
+    let tenant = Tenant::new("prefixed");
+    let (gitea, owner) = (tenant.gitea, format!("{}-charts", tenant.namespace()));
+    let [_, registry] = publish(gitea, &owner, "v1.0.0");
+    let login = json!({"username": gitea.user(), "password": gitea.token()});
+    tenant.secret("charts", login);
+    tenant.push(&config_map("beside", json!({})).to_string());
+    let ask = |version: &str| {
+        let helm = json!({"repo": registry, "chart": "db", "version": version, "secretRef": {"name": "charts"}});
+        tenant.declare("app", &json!({"helm": helm}));
+    };
+    ask("1.x");
+    let mut controller = tenant.controller().equipped().spawn();
+    controller.wait_until_it_says("name an exact version");
+    ask("v1.0.0");
+    tenant.wait_for_value("v1.0.0 default");
+}
+
+#[test]
 fn a_range_of_a_dependency_or_of_a_kustomization_moves_too() {
     let site = Site::new("ranges");
     let (gitea, owner) = (lab::Gitea::shared(), format!("{}-charts", site.ns.name()));

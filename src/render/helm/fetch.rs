@@ -111,7 +111,13 @@ impl Visit<'_> {
             );
             let source = format!("{}/{}", self.repo.trim_end_matches('/'), self.chart);
             let plain = format!("--plain-http={is_local}");
-            self.helm(&["pull", &source, &wanted, &destination, &plain])?;
+            let pulled = self.helm(&["pull", &source, &wanted, &destination, &plain]);
+            pulled.map_err(|problem| match problem.reason {
+                Reason::NoChartVersion => problem.remedy(
+                    "correct the range, or name an exact version: no range finds a tag that begins with v",
+                ),
+                _ => problem,
+            })?;
         } else {
             self.helm(&[
                 "pull",
