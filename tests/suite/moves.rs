@@ -481,8 +481,16 @@ fn a_profile_moves_the_data_of_an_operator_that_drops_the_change() {
     let class = "/spec/snapshot/persistentVolumeClaimSpec/storageClassName";
     let changed = annotated(&with(&dragonfly, class, "fast"), "volumes", "move");
 
-    let witness = site.ns.witness();
+    let pods = site.uids("pods");
     hasty(site.moving(&[&changed]))
+        .run()
+        .failed()
+        .says("those restarts are left to its operator")
+        .says("set repot.dev/restart: auto");
+    assert_eq!(site.uids("pods"), pods);
+
+    let witness = site.ns.witness();
+    hasty(site.moving(&[&annotated(&changed, "restart", "auto")]))
         .run()
         .succeeded()
         .says("are kept as the claims");

@@ -17,7 +17,7 @@ use crate::{
         fields::{CLAIMS, PODS},
         prelude::*,
     },
-    rollout::permissions::Right,
+    rollout::{permissions::Right, restarts::By},
 };
 
 const KEEP: &str = "or set repot.dev/volumes: keep to change new claims only";
@@ -73,13 +73,20 @@ fn only_first(halt: Halt) -> Halt {
 }
 
 /// A volume is free only between two pods, so nobody else can be left to restart them.
+/// An operator chooses `OnDelete` to hand over before each restart, which an eviction would skip.
 fn restarts(outline: &Outline) -> Reading<()> {
     let (set, restart) = (outline.stock.owner, outline.work.member.restart);
-    let is_left = set.own_strategy()["type"] == "OnDelete" && set.controller().is_none();
+    let is_left = set.own_strategy()["type"] == "OnDelete";
     if set.is_set() && (restart == Restart::Manual || (is_left && restart != Restart::Auto)) {
-        let cause = "a move has to restart its pods, and those restarts are left to you";
+        let by = match set.controller() {
+            Some(_) if is_left => By::Operator,
+            _ => By::You,
+        };
         return refuse(
-            cause.to_owned(),
+            format!(
+                "a move has to restart its pods, and those restarts are left to {}",
+                by.words()
+            ),
             "set repot.dev/restart: auto, with repot.dev/approval: required to choose the moment",
         );
     }
