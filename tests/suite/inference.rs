@@ -212,6 +212,22 @@ fn the_revert_of_what_reached_only_the_template_has_arrived_when_the_template_is
 }
 
 #[test]
+fn a_revert_to_a_size_that_an_operator_gave_only_to_the_claims_is_green_again() {
+    let ways = Ways {
+        grows_claims: true,
+        ..Ways::DROPPING
+    };
+    let (site, _operator) = start("claims-back", ways);
+    // The server keeps the time of a write to the second.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let grown = hot(&ledger(), "diskSize", "3Gi");
+    soon(&site, &grown).run().succeeded();
+    soon(&site, &ledger()).run().failed().says("3Gi -> 2Gi");
+    soon(&site, &grown).run().succeeded();
+    assert_eq!(site.column(SETS, TEMPLATE_SIZE), ["2Gi"; 2]);
+}
+
+#[test]
 fn a_size_that_repot_gave_only_to_the_template_is_taken_back_there() {
     let (site, _operator) = start("kept-back", Ways::DROPPING);
     let kept = annotated(&orphan(&ledger()), "volumes", "keep");

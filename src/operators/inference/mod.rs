@@ -96,7 +96,7 @@ impl<'a> Family<'a> {
     }
 
     /// Whether the old value has reached only a template of the set, whose claims are still as they were before it.
-    /// Claims that someone has grown since are ahead of their template, and not behind it.
+    /// Claims that have been grown since, or under a template that had the value all along, are ahead of it and not behind.
     fn takes_back(
         &self,
         expected: &Expectation,
@@ -105,15 +105,18 @@ impl<'a> Family<'a> {
         is_open: bool,
     ) -> bool {
         let (old, new) = (expected.value(self.resource), expected.value(next));
+        let asked = last_write(self.resource, "spec");
+        let made = set["metadata"]["creationTimestamp"].time();
         let is_behind = |place: &Place, claim: &Claim| {
             if place.is_class() {
                 return *place.to.read(set) == old && old != claim.class();
             }
-            let is_older = last_write(claim, "spec") < last_write(self.resource, "spec");
+            let written = last_write(claim, "spec");
             place.is_size()
                 && Quantity::read(place.to.read(set)) == Quantity::read(&old)
                 && claim.requested() == Quantity::read(&new)
-                && (is_open || is_older)
+                && written.min(asked) <= made
+                && (is_open || written < asked)
         };
         let mut places = expected.places_in(set).filter(|_| !old.is_null());
         places.any(|place| {
