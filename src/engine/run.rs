@@ -227,8 +227,9 @@ impl<'a> Run<'a> {
                 pruning,
                 ..
             } => {
-                if self.follow(store, &expected, limit).await? || limit.holds_any() {
-                    return Ok(Some(Vec::new()));
+                let left = self.follow(store, &expected, limit).await?;
+                if left.is_some() || limit.holds_any() {
+                    return Ok(Some(left.unwrap_or_default()));
                 }
                 let is_done = pruning.waits.is_empty() && pruning.tasks.is_empty();
                 self.run_stages(&[pruning.tasks], &mut store.state).await?;
@@ -237,14 +238,14 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Runs the journals and waits for health. Tells whether that took any step or time, after
-    /// which only another plan can show that the cluster matches the revision.
+    /// Runs the journals and waits for health. If that took any step or time, only another plan can show that the
+    /// cluster matches the revision. It then gives the waits that still stand, since to lose one would count as its end.
     async fn follow(
         &mut self,
         store: &mut Store,
         expected: &[settle::Expected],
         limit: WaveLimit,
-    ) -> Result<bool, Stop> {
+    ) -> Result<Option<Vec<Wait>>, Stop> {
         let planned = Instant::now();
         let mut journals = store.state.journals.iter();
         let mut took_time = journals.any(|journal| limit.admits(journal.wave));
@@ -263,28 +264,28 @@ impl<'a> Run<'a> {
                 ticks.push(self.executor.take(&subject, next).await?);
             }
             if readiness.is_stale || (ticks.is_empty() && took_time) {
-                return Ok(true);
+                return Ok(Some(Vec::new()));
             }
             if ticks.is_empty() {
                 self.note(readiness.notes);
                 let (engine, state) = (self.engine, &store.state);
                 self.versions = (readiness.versions.clone(), readiness.claims);
                 engine.begin_monitoring(self.render, expected, state, readiness.versions);
-                return Ok(false);
+                return Ok(None);
             }
             took_time = true;
             let cost = looked.elapsed();
             if !std::mem::replace(&mut is_saved, true) {
                 store.save().await?;
             }
-            let waits = ticks.into_iter().filter_map(Tick::wait).collect();
-            let has_drifted = self.pause(waits, cost, Queue::Look).await?;
+            let waits: Vec<_> = ticks.into_iter().filter_map(Tick::wait).collect();
+            let has_drifted = self.pause(waits.clone(), cost, Queue::Look).await?;
             let age = planned.elapsed();
             // Only a new plan watches the objects of a closed journal for drift.
             let is_stale = age > self.engine.settings.interval || store.state.journals.len() < open;
             let is_stuck = is_stale && age.min(self.executor.progress.idle()) > STUCK;
             if is_stuck || has_drifted {
-                return Ok(true);
+                return Ok(Some(waits));
             }
         }
     }

@@ -149,6 +149,24 @@ fn once_posts_a_status_only_when_it_changes() {
 }
 
 #[test]
+fn a_wait_for_a_person_ends_at_the_timeout_however_often_it_is_planned_anew() {
+    let (project, old) = (
+        Project::new("person"),
+        Redis::new().claim("storageClassName", "offline"),
+    );
+    let once = || project.sync().args(&["--once"]);
+    project.push(&old.text());
+    once().run().succeeded();
+    project.push(&old.size("2Gi").orphan().text());
+    once()
+        .args(&["--timeout", "12s"])
+        .run()
+        .failed()
+        .says("waiting for you")
+        .says("file systems have yet to grow");
+}
+
+#[test]
 fn a_commit_that_was_overtaken_while_repot_was_down_does_not_stay_pending() {
     let project = Project::new("restart");
     let broken = project.push(
