@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{
+    inference::asks_for_disk,
     losses::Losses,
     owned::{Owned, policy},
     patience::BRIEF,
@@ -342,7 +343,9 @@ fn finished(seen: &Observed, survey: &Survey, notes: &mut Vec<Finding>) -> Readi
             format!("its operator has yet to create {missing}"),
         ),
         Some(0) if expected.is_empty() && !health::reports_health(resource) => {
-            (BRIEF, "its operator may yet create workloads".to_owned())
+            let lacks_sets = survey.workloads.is_empty() && asks_for_disk(resource);
+            let patience = if lacks_sets { survey.patience() } else { BRIEF };
+            (patience, "its operator may yet create workloads".to_owned())
         }
         Some(before) if changed < before => (
             survey.patience(),

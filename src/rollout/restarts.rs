@@ -278,6 +278,8 @@ impl Judge<'_> {
             }
             RestartCause::Template if !is_on_delete => (cause, By::Kubernetes),
             _ if may_evict => (cause, By::Repot),
+            // No operator restarts a pod because repot was asked to.
+            RestartCause::Asked => (cause, By::You),
             _ if is_left && self.next.controller().is_some() => (cause, By::Operator),
             _ => (cause, By::You),
         };

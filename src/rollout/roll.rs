@@ -202,8 +202,10 @@ fn resize_wait(rollout: &Rollout) -> Option<Wait> {
         rollout.missing().next().is_none() && rollout.wanted().all(|(_, pod)| pod.is_ready());
     (is_rolled && !names.is_empty()).then(|| {
         let cause = format!("file systems have yet to grow: {}", list(names));
-        let remedy =
-            "if they stay so, delete their pods one at a time, or set repot.dev/restart: all";
+        let mut remedy = "if they stay so, delete their pods one at a time".to_owned();
+        if rollout.set.own_strategy()["type"] != "OnDelete" {
+            remedy += ", or set repot.dev/restart: all";
+        }
         Wait::new(rollout.set.id(), cause).by_person(Reason::RestartLeftToYou, remedy)
     })
 }

@@ -52,11 +52,20 @@ fn who_restarts_which_pod_and_in_what_order() {
     let on_delete = &json!({"spec.updateStrategy": {"type": "OnDelete"}});
     let parallel = &json!({"spec.podManagementPolicy": "Parallel"});
     let partition = &json!({"spec.updateStrategy.rollingUpdate.partition": 1});
+    let operated = &json!({
+        "spec.updateStrategy": {"type": "OnDelete"},
+        "metadata.ownerReferences": [{"uid": "store", "controller": true}],
+    });
+    let all = RestartRules {
+        stale_pods: &["db-0".to_owned()],
+        ..rules(Restart::All, true)
+    };
     for (pods, fields, rules, expected) in [
         ("ok ok", plain, orphan, ""),
         ("old old", plain, orphan, "db-1 Kubernetes, db-0 Kubernetes"),
         ("old old", partition, orphan, "db-1 Kubernetes"),
         ("old old", on_delete, orphan, "db-1 you, db-0 you"),
+        ("ok old", operated, all, "db-1 its operator, db-0 you"),
         ("renamed renamed", plain, orphan, "db-1 repot, db-0 repot"),
         ("renamed renamed", plain, block, "db-1 you, db-0 you"),
         (

@@ -53,6 +53,20 @@ fn a_dropped_size_stays_red_through_other_commits_until_orphan_carries_it_to_its
 }
 
 #[test]
+fn a_new_resource_that_asks_for_a_disk_waits_for_a_slow_operator() {
+    let (site, behaviour) = (Site::new("slow-start"), Behaviour::Ledger(Ways::DROPPING));
+    drop(site.operator(behaviour));
+    site.applying(&[&ledger()])
+        .args(&["--timeout", "8s"])
+        .run()
+        .failed()
+        .says("its operator may yet create workloads");
+    let _operator = site.operator(behaviour);
+    soon(&site, &ledger()).run().succeeded();
+    assert_eq!(site.capacities(), ["2Gi"; 3]);
+}
+
+#[test]
 fn a_dropped_label_is_red_until_it_is_reverted_and_reaches_the_selectors_under_orphan() {
     let (site, _operator) = start(
         "inferred-label",

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     Family,
-    fields::{DISK_WORDS, Field, has_any, mentions, words},
+    fields::{DISK_WORDS, Field, all_of, has_any, mentions, words},
     names::{self, Fit, Names, scope},
 };
 use crate::model::{
@@ -53,6 +53,12 @@ struct Matcher<'a> {
 
 pub fn is_of_a_claim(field: &Field) -> bool {
     field.is_in_claim || aspect(field).is_some()
+}
+
+/// Whether it has a size whose path tells of a disk.
+pub fn asks_for_disk(resource: &Object) -> bool {
+    let fields = all_of(resource, resource, &[]);
+    (fields.iter()).any(|field| is_size(field) && mentions(&field.path, &DISK_WORDS))
 }
 
 fn is_size(field: &Field) -> bool {

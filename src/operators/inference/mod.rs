@@ -15,6 +15,8 @@ use self::fields::Field;
 use super::survey::{is_child, relatives};
 use crate::model::{Digest, Expectation, Place, Quantity, fields::last_write, ordinal, prelude::*};
 
+pub use disks::asks_for_disk;
+
 /// A resource, with the sets that may be its operator's and the claims of their namespace.
 pub struct Family<'a> {
     pub resource: &'a Object,
