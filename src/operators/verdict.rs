@@ -13,7 +13,7 @@ use super::{
 use crate::{
     health,
     model::{Certainty, Expectation, NoticeKind, Strategy, guard, policy, prelude::*},
-    rollout::roll,
+    rollout::{restarts::By, roll},
 };
 
 /// One condition of health. It may add notes.
@@ -298,7 +298,7 @@ fn rolled(
     for live in &survey.workloads {
         let policy = policy(seen, settings, live, survey.resource)?;
         let next = policy::pause(live, None, "").map_or_else(
-            || roll::follow(seen, live, &policy),
+            || roll::follow(seen, live, &policy, By::Operator),
             |wait| Ok(Next::Wait(wait)),
         )?;
         if !matches!(next, Next::Done) {

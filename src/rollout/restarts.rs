@@ -27,6 +27,8 @@ pub struct RestartRules<'a> {
     pub procedure: &'a Procedure,
     pub permit: Option<&'a Permit>,
     pub moves: Option<&'a Moves>,
+    /// Who restarts the pods under the `OnDelete` of a set that has no owner.
+    pub left_to: By,
 }
 
 impl<'a> RestartRules<'a> {
@@ -38,6 +40,7 @@ impl<'a> RestartRules<'a> {
             procedure: &member.terms.procedure,
             permit: member.terms.permit.as_ref(),
             moves: member.moves.as_ref(),
+            left_to: By::You,
         }
     }
 
@@ -51,6 +54,7 @@ impl<'a> RestartRules<'a> {
             procedure: &policy.procedure,
             permit: None,
             moves: None,
+            left_to: By::You,
         }
     }
 }
@@ -281,6 +285,7 @@ impl Judge<'_> {
             // No operator restarts a pod because repot was asked to.
             RestartCause::Asked => (cause, By::You),
             _ if is_left && self.next.controller().is_some() => (cause, By::Operator),
+            _ if is_left => (cause, self.rules.left_to),
             _ => (cause, By::You),
         };
         Ok(Some(Due {

@@ -68,11 +68,15 @@ pub(super) fn next(seen: &Observed, live: &Workload, rules: RestartRules) -> Rea
 }
 
 /// As `next`, for an object that is in no journal. Only a journal may touch a pod, so that takes a new plan.
-pub fn follow(seen: &Observed, live: &Object, policy: &Policy) -> Reading<Next> {
+pub fn follow(seen: &Observed, live: &Object, policy: &Policy, left_to: By) -> Reading<Next> {
     if !live.is(&Kind::STATEFUL_SET) {
         return Ok(health::check(seen, live)?.into());
     }
-    let (live, rules) = (live.as_workload(), RestartRules::of(policy));
+    let live = live.as_workload();
+    let rules = RestartRules {
+        left_to,
+        ..RestartRules::of(policy)
+    };
     if live.is_observed() && !live.is_terminating() {
         // Someone else, as with `kubectl rollout restart`, may have begun a roll that is repot's to drive.
         let takes_over = policy.drives() && live.owners().is_empty();

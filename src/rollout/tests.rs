@@ -5,7 +5,7 @@ use super::{
     journal::{Member, Swap, Terms},
     next_step,
     permit::Permit,
-    restarts::{self, RestartRules},
+    restarts::{self, By, RestartRules},
     roll,
     storage::{self, Consent},
 };
@@ -21,6 +21,7 @@ fn rules(restart: Restart, evicts: bool) -> RestartRules<'static> {
         procedure: Box::leak(Box::default()),
         permit: None,
         moves: None,
+        left_to: By::You,
     }
 }
 
@@ -56,6 +57,10 @@ fn who_restarts_which_pod_and_in_what_order() {
         "spec.updateStrategy": {"type": "OnDelete"},
         "metadata.ownerReferences": [{"uid": "store", "controller": true}],
     });
+    let ownerless = RestartRules {
+        left_to: By::Operator,
+        ..orphan
+    };
     let all = RestartRules {
         stale_pods: &["db-0".to_owned()],
         ..rules(Restart::All, true)
@@ -65,6 +70,7 @@ fn who_restarts_which_pod_and_in_what_order() {
         ("old old", plain, orphan, "db-1 Kubernetes, db-0 Kubernetes"),
         ("old old", partition, orphan, "db-1 Kubernetes"),
         ("old old", on_delete, orphan, "db-1 you, db-0 you"),
+        ("ok old", on_delete, ownerless, "db-1 its operator"),
         ("ok old", operated, all, "db-1 its operator, db-0 you"),
         ("renamed renamed", plain, orphan, "db-1 repot, db-0 repot"),
         ("renamed renamed", plain, block, "db-1 you, db-0 you"),

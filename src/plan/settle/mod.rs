@@ -12,7 +12,7 @@ use crate::{
     health,
     model::{Hints, Policy, WORKLOADS, marks, policy, prelude::*},
     operators::{self, Owned},
-    rollout::roll,
+    rollout::{restarts::By, roll},
 };
 
 pub use monitored::{Diagnosis, Monitored, monitored};
@@ -108,7 +108,7 @@ impl Expected {
             None if live.kind().is_custom() && !live.is_terminating() => {
                 return operators::verdict::check(seen, settings, live, &self.owned).map(Some);
             }
-            None => roll::follow(seen, live, &self.policy)?,
+            None => roll::follow(seen, live, &self.policy, By::You)?,
         };
         let notes = if matches!(next, Next::Done) {
             health::notes(seen, live)?
