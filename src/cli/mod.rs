@@ -55,12 +55,13 @@ fn run(arguments: Arguments, output: &Output) -> anyhow::Result<Exit> {
     unsafe { git::register_transport() }.context("cannot set up Git")?;
 
     // glibc would give each thread a heap of its own, and none of them back. And once a large block
-    // has been freed, it would take the next ones from that heap too.
+    // has been freed, it would take the next ones from that heap too. Gzip's tables have to be over
+    // the threshold: they are aligned, and so each would leave a hole that the next does not fit.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it takes no pointer, and no other thread runs yet.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
     }
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
     let (command, cluster) = (arguments.command, arguments.cluster);

@@ -144,6 +144,7 @@ impl Assignment {
                     self.tell(&sync, overlap(&own_name, rival.text()));
                 }
             } else if rival.is_null() || !is_own(&sync) {
+                drop(sync);
                 self.until(is_asked).await;
             } else if timeout(2 * BETWEEN_QUESTIONS, self.until(is_asked))
                 .await
@@ -219,7 +220,7 @@ impl Assignment {
     async fn until(&self, holds: impl Fn(&Object) -> bool) {
         let is_over = |sync: &Object| sync.uid() != self.uid || holds(sync);
         let own = &self.controller.own;
-        own.find(|all| all.get(&self.id).is_none_or(is_over).then_some(()))
+        own.find(|all| all.get(&self.id).as_ref().is_none_or(is_over).then_some(()))
             .await;
     }
 }

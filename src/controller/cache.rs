@@ -20,7 +20,7 @@ pub struct SyncCache(Arc<Mutex<Contents>>);
 
 #[derive(Default)]
 struct Contents {
-    /// `None` until the first list is complete.
+    /// `None` until the first list is complete. They are kept as text, and each reader gets a tree.
     all: Option<BTreeMap<SyncId, Object>>,
     waiting: HashMap<Interest, Vec<Weak<Notify>>>,
 }
@@ -39,15 +39,15 @@ pub struct Syncs<'a> {
 }
 
 impl<'a> Syncs<'a> {
-    pub fn get(&self, id: &SyncId) -> Option<&'a Object> {
+    pub fn get(&self, id: &SyncId) -> Option<Object> {
         self.interests.borrow_mut().push(Interest::Sync(id.clone()));
-        self.all.get(id)
+        self.all.get(id).map(Object::opened)
     }
 
     /// Only a sync that comes or goes counts as a change of these.
-    pub fn members(&self) -> impl Iterator<Item = (&'a SyncId, &'a Object)> + use<'a> {
+    pub fn members(&self) -> impl Iterator<Item = &'a SyncId> + use<'a> {
         self.interests.borrow_mut().push(Interest::Members);
-        self.all.iter()
+        self.all.keys()
     }
 }
 
@@ -61,11 +61,12 @@ impl Contents {
 
     fn put(&mut self, id: SyncId, sync: Option<Object>) {
         let all = self.all.get_or_insert_default();
-        if all.get(&id).map(Object::uid) != sync.as_ref().map(Object::uid) {
+        let known = all.get(&id).map(Object::opened);
+        if known.as_ref().map(Object::uid) != sync.as_ref().map(Object::uid) {
             wake(self.waiting.remove(&Interest::Members).unwrap_or_default());
         }
         if let Some(sync) = sync {
-            all.insert(id.clone(), sync);
+            all.insert(id.clone(), slim(sync));
         } else {
             all.remove(&id);
             (self.waiting).retain(|_, bells| bells.iter().any(|bell| bell.strong_count() > 0));
@@ -116,7 +117,7 @@ impl SyncCache {
                 contents.lock().replace(std::mem::take(&mut listed));
                 events(Event::Reachability(Party::Cluster, None));
             }
-            WatchEvent::Changed(sync) => contents.lock().put(gitsync::id(&sync), Some(slim(sync))),
+            WatchEvent::Changed(sync) => contents.lock().put(gitsync::id(&sync), Some(sync)),
             WatchEvent::Deleted(sync) => contents.lock().put(gitsync::id(&sync), None),
             WatchEvent::Interrupted => {}
             WatchEvent::Resumed => events(Event::Reachability(Party::Cluster, None)),
@@ -140,7 +141,7 @@ impl SyncCache {
     }
 
     pub fn get(&self, id: &SyncId) -> Option<Object> {
-        self.0.lock().all.as_ref()?.get(id).cloned()
+        self.0.lock().all.as_ref()?.get(id).map(Object::opened)
     }
 
     pub fn is_listed(&self) -> bool {
@@ -161,7 +162,7 @@ impl SyncCache {
 
 fn slim(mut sync: Object) -> Object {
     sync.body_mut()["metadata"].forget("managedFields");
-    sync
+    sync.shelved_whole()
 }
 
 fn unwatchable(problem: Finding) -> Finding {

@@ -76,9 +76,9 @@ fn obstacle(all: &Syncs, id: &SyncId, candidate: &Candidate) -> Option<Obstacle>
     if let Some(cycle) = cycle(all, &mut vec![id.clone()], &mut BTreeSet::new()) {
         return Some(Obstacle::Cycle(cycle));
     }
-    let (own, commit) = (all.get(id)?, candidate.revision.id());
+    let (own, commit) = (&all.get(id)?, candidate.revision.id());
     dependencies(own).find_map(|id| {
-        let Some(other) = all.get(&id).filter(|other| is_open_to(other, own)) else {
+        let Some(other) = &all.get(&id).filter(|other| is_open_to(other, own)) else {
             let is_near = id.namespace == own.namespace();
             return Some(if is_near {
                 Obstacle::Absent(id)
@@ -124,8 +124,8 @@ fn cycle(
     path: &mut Vec<SyncId>,
     visited: &mut BTreeSet<SyncId>,
 ) -> Option<Vec<String>> {
-    let last = all.get(path.last()?)?;
-    let is_allowed = |id: &SyncId| all.get(id).is_some_and(|other| is_open_to(other, last));
+    let last = &all.get(path.last()?)?;
+    let is_allowed = |id: &SyncId| all.get(id).is_some_and(|other| is_open_to(&other, last));
     for next in dependencies(last).filter(is_allowed) {
         path.push(next.clone());
         if next == path[0] {

@@ -168,17 +168,16 @@ impl Controller {
         let own = &self.own;
         let mut workers = JoinSet::new();
         let mut running = HashMap::new();
-        // The deleted syncs that someone else's finalizer keeps.
-        let mut ended = Vec::<String>::new();
+        // The UIDs of the deleted syncs that someone else's finalizer keeps.
+        let mut ended = HashMap::<SyncId, String>::new();
         loop {
             let unattended = own.find(|all| {
-                ended.retain(|uid| all.members().any(|(_, sync)| sync.uid() == uid));
-                let is_attended = |sync: &Object| ended.iter().any(|uid| uid == sync.uid());
+                ended.retain(|id, uid| all.get(id).is_some_and(|sync| sync.uid() == uid));
                 let attended: std::collections::HashSet<_> = running.values().collect();
                 let new: Vec<_> = all
                     .members()
-                    .filter(|(id, sync)| !attended.contains(id) && !is_attended(sync))
-                    .map(|(_, sync)| sync.clone())
+                    .filter(|id| !attended.contains(id) && !ended.contains_key(id))
+                    .filter_map(|id| all.get(id))
                     .collect();
                 (!new.is_empty()).then(|| (new, Instant::now()))
             });
@@ -190,7 +189,7 @@ impl Controller {
                     let sync = running.remove(&task).and_then(|id| own.get(&id));
                     let deleted = sync.filter(Object::is_terminating);
                     match end {
-                        Ok(_) => ended.extend(deleted.map(|sync| sync.uid().to_owned())),
+                        Ok(_) => ended.extend(deleted.map(|sync| (gitsync::id(&sync), sync.uid().to_owned()))),
                         Err(panic) => {
                             tracing::error!("a sync has failed, and starts again: {panic}");
                             tokio::time::sleep(RESTART).await;

@@ -5,7 +5,6 @@ use std::time::Duration;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use indexmap::{IndexMap, IndexSet};
 use secrecy::ExposeSecret;
-use serde_json::Value;
 
 use super::gitsync::{KubeConfig, SecretRef, Spec};
 use crate::{
@@ -25,7 +24,22 @@ const RETRY: Duration = Duration::from_secs(5);
 /// Each Secret, unless it is absent or could not be read.
 pub struct Secrets {
     namespace: String,
-    read: IndexMap<Target, Result<Option<Object>, Finding>>,
+    read: IndexMap<Target, Result<Option<Contents>, Finding>>,
+}
+
+/// What is kept of a Secret, of which each sync has its own copy.
+struct Contents {
+    version: SmolStr,
+    data: Labels,
+}
+
+impl Contents {
+    fn of(secret: &Object) -> Self {
+        Self {
+            version: secret.resource_version().into(),
+            data: labels::read(&secret["data"]),
+        }
+    }
 }
 
 impl Secrets {
@@ -64,8 +78,9 @@ impl Secrets {
                 Ok(answer) => answer.map_err(|refusal| refusal.finding()),
                 Err(trouble) => Err(trouble.into()),
             };
-            read.insert(target, object);
+            read.insert(target, object.map(|found| found.as_ref().map(Contents::of)));
         }
+        read.shrink_to_fit();
         Self {
             namespace: namespace.to_owned(),
             read,
@@ -121,17 +136,17 @@ impl Secrets {
     }
 
     pub fn keys(&self, secret: &SecretRef) -> Result<Keys, Finding> {
-        let data = labels::read(self.data(secret)?).into_iter();
+        let data = self.data(secret)?.iter();
         Ok(Keys {
             owner: self.target(&secret.name).id().to_string(),
             data: data
-                .map(|(key, value)| (key, STANDARD.decode(value).unwrap_or_default()))
+                .map(|(key, value)| (key.clone(), STANDARD.decode(value).unwrap_or_default()))
                 .collect(),
         })
     }
 
     pub fn optional(&self, secret: &SecretRef, key: &str) -> Result<Option<Credential>, Finding> {
-        let credential = self.data(secret)?[key].as_str().map(|value| {
+        let credential = self.data(secret)?.get(key).map(|value| {
             let origin = format!("the key {key} of {}", self.target(&secret.name).id());
             Credential::new(origin, &STANDARD.decode(value).unwrap_or_default())
         });
@@ -141,7 +156,7 @@ impl Secrets {
     }
 
     pub fn required(&self, secret: &SecretRef, key: &str) -> Result<Credential, Finding> {
-        let others = list(labels::read(self.data(secret)?).into_keys());
+        let others = list(self.data(secret)?.keys());
         let has = if others.is_empty() {
             "none".to_owned()
         } else {
@@ -158,7 +173,8 @@ impl Secrets {
     /// The values of all the keys with an ending, one on a line.
     fn joined(&self, secret: &SecretRef, ending: &str) -> Result<Credential, Finding> {
         let mut text = String::new();
-        for key in labels::read(self.data(secret)?)
+        for key in self
+            .data(secret)?
             .keys()
             .filter(|key| key.ends_with(ending))
         {
@@ -178,11 +194,7 @@ impl Secrets {
         let mut newest = None::<Self>;
         loop {
             let known = newest.as_ref().unwrap_or(self);
-            let version = |secret: &Option<Object>| {
-                secret
-                    .as_ref()
-                    .map(|secret| secret.resource_version().into())
-            };
+            let version = |secret: &Option<Contents>| Some(secret.as_ref()?.version.clone());
             let readable = known.read.iter().filter_map(|(target, secret)| {
                 Some((target.clone(), version(secret.as_ref().ok()?)))
             });
@@ -201,8 +213,7 @@ impl Secrets {
                 self.read.keys().cloned().collect(),
             )
             .await;
-            let data =
-                |secret: &Option<Object>| secret.as_ref().map(|secret| secret["data"].clone());
+            let data = |secret: &Option<Contents>| Some(secret.as_ref()?.data.clone());
             // A failure to read again is no reason to drop what works.
             let differs = |(old, new): (&Result<_, _>, &Result<_, _>)| {
                 new.as_ref()
@@ -215,11 +226,11 @@ impl Secrets {
         }
     }
 
-    fn data(&self, secret: &SecretRef) -> Result<&Value, Finding> {
+    fn data(&self, secret: &SecretRef) -> Result<&Labels, Finding> {
         let target = self.target(&secret.name);
         let id = target.id();
         match &self.read[&target] {
-            Ok(Some(secret)) => Ok(&secret["data"]),
+            Ok(Some(secret)) => Ok(&secret.data),
             Ok(None) => Err(Reason::InvalidCredential
                 .finding("it does not exist")
                 .on(id)

@@ -36,7 +36,7 @@ impl Worker {
         &mut self,
         object: &Object,
         spec: &Spec,
-        mut settings: Settings,
+        mut settings: Box<Settings>,
         is_paused: bool,
         interrupt: &CancellationToken,
     ) {
@@ -64,7 +64,7 @@ impl Worker {
             };
         let sync = Wiring::new(
             destination.cluster.clone(),
-            settings,
+            *settings,
             reports,
             forge.as_ref(),
         );

@@ -102,13 +102,19 @@ impl Worker {
         while !stop.is_cancelled() {
             match own.get(&self.id).filter(|own| own.uid() == sync.uid()) {
                 Some(newest) if is_taken(&newest) => return,
-                Some(newest) if !newest.is_terminating() => sync = newest,
+                Some(newest) if !newest.is_terminating() => {
+                    // Its status and its finalizer keep the first copy, so an equal one is not kept too.
+                    if newest.resource_version() != sync.resource_version() {
+                        sync = newest;
+                    }
+                }
                 last => return Box::pin(self.end(last.as_ref().unwrap_or(&sync))).await,
             }
             let (interrupt, bell) = (stop.child_token(), self.bell.clone());
             let mut fetch = sync.annotation(FETCH).map(str::to_owned);
             let outdated = own.find(|all: &Syncs| {
                 let newest = all.get(&gitsync::id(&sync));
+                let newest = newest.as_ref();
                 let asked = newest
                     .and_then(|sync| sync.annotation(FETCH))
                     .map(str::to_owned);
@@ -130,14 +136,13 @@ impl Worker {
     async fn serve(&mut self, sync: &Object, interrupt: &CancellationToken) {
         let is_paused = is_paused(sync);
         let read = Spec::of(sync).map_err(Finding::from).and_then(|spec| {
-            Ok((
-                Settings {
-                    profiles: self.controller.profiles.clone(),
-                    mover: spec.mover(&self.controller.mover)?,
-                    ..spec.settings(self.id.clone(), self.controller.runner())?
-                },
-                spec,
-            ))
+            let settings = Settings {
+                profiles: self.controller.profiles.clone(),
+                mover: spec.mover(&self.controller.mover)?,
+                ..spec.settings(self.id.clone(), self.controller.runner())?
+            };
+            // Unboxed, each would be held several times for as long as the session lasts.
+            Ok((Box::new(settings), Box::new(spec)))
         });
         let overriding = match &read {
             Err(problem) => Some(stalled("InvalidSpec", problem)),

@@ -225,9 +225,8 @@ impl Engine {
             || !matches!(self.cluster.get(&home, Depth::Metadata).await?, Ok(None));
 
         let mut progress = self.clocks.remove(&render.revision).unwrap_or_default();
-        let ending = Run::new(self, render, provenance, &mut progress, interrupt, has_home)
-            .finish(queue)
-            .await;
+        let run = Run::new(self, render, provenance, &mut progress, interrupt, has_home);
+        let ending = Box::new(run).finish(queue).await;
         if !ending.is_healthy() && !ending.is_superseded {
             self.clocks.insert(render.revision.clone(), progress);
         }

@@ -95,9 +95,9 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub async fn finish(mut self, queue: Queue) -> Ending {
+    /// While it waits for its turn, as all syncs do after a start, it holds no more than itself.
+    pub async fn finish(mut self: Box<Self>, queue: Queue) -> Ending {
         let mut outcome = match self.take_turn(queue).await {
-            // In boxes, these take no memory while it waits for its turn.
             Ok(()) => Box::pin(self.rounds()).await,
             Err(stop) => self.outcome(stop),
         };
@@ -118,7 +118,7 @@ impl<'a> Run<'a> {
             outcome = Some(self.failed(problems));
         }
         let conclusion = outcome.clone().map(|outcome| self.conclusion(outcome));
-        self.executor.release().await;
+        Box::pin(self.executor.release()).await;
         if let Some(conclusion) = conclusion {
             (self.engine.events)(Event::Concluded(conclusion));
         }

@@ -24,13 +24,14 @@ struct Note {
     finding: Option<Reason>,
 }
 
+/// The notes are in boxes, since an idle channel keeps room for dozens.
 #[derive(Clone)]
-pub struct Recorder(mpsc::Sender<Note>);
+pub struct Recorder(mpsc::Sender<Box<Note>>);
 
 impl Recorder {
     /// `instance` names this process.
     pub fn start(cluster: Cluster, subject: &Object, instance: &str) -> Self {
-        let (sender, mut notes) = mpsc::channel::<Note>(2 * BACKLOG);
+        let (sender, mut notes) = mpsc::channel::<Box<Note>>(2 * BACKLOG);
         let subject = subject.clone();
         let instance = instance[..instance.floor_char_boundary(128)].to_owned();
         tokio::spawn(async move {
@@ -75,21 +76,21 @@ impl Recorder {
             _ => return,
         };
         if self.0.capacity() > BACKLOG {
-            let _ = self.0.try_send(Note {
+            let _ = self.0.try_send(Box::new(Note {
                 reason: reason.to_owned(),
                 text: printable(&text),
                 is_warning: finding.is_some(),
                 finding,
-            });
+            }));
         }
     }
 
     pub fn record(&self, health: &Health) {
-        let _ = self.0.try_send(Note {
+        let _ = self.0.try_send(Box::new(Note {
             reason: health.reason.clone(),
             text: health.message.clone(),
             is_warning: health.phase == Phase::Stalled || health.reason == UNHEALTHY,
             finding: health.finding,
-        });
+        }));
     }
 }

@@ -202,7 +202,7 @@ async fn read(cluster: &Cluster, head: &Object) -> Result<(State, Digest), Troub
             "state",
         ));
     }
-    let text = format::decompress(&bytes).map_err(unreadable)?;
+    let text = format::decompress(bytes).map_err(unreadable)?;
     let state = State::parse(&text).map_err(unreadable)?;
     Ok((state, Digest::of_json(&text)))
 }

@@ -3,9 +3,12 @@
 mod tables;
 mod v1;
 
-use std::io::{BufWriter, Read, Write};
+use std::{
+    cell::RefCell,
+    io::{BufWriter, Cursor, Read, Write},
+};
 
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -16,6 +19,11 @@ use crate::{
 const VERSION: u64 = 1;
 /// Whoever may write the Secret could make it unpack to any size.
 const LARGEST: u64 = 256 << 20;
+
+thread_local! {
+    /// Its window is an aligned block, whose place glibc does not give to the next one. A start reads every state.
+    static DECODER: RefCell<GzDecoder<Cursor<Vec<u8>>>> = RefCell::new(GzDecoder::new(Cursor::default()));
+}
 
 #[derive(Default)]
 pub struct State {
@@ -92,9 +100,12 @@ impl State {
     }
 }
 
-pub fn decompress(bytes: &[u8]) -> Result<String, Finding> {
-    std::io::read_to_string(GzDecoder::new(bytes).take(LARGEST))
-        .map_err(|_| corrupt("it is not gzipped text"))
+pub fn decompress(bytes: Vec<u8>) -> Result<String, Finding> {
+    let text = DECODER.with_borrow_mut(|decoder| {
+        decoder.reset(Cursor::new(bytes));
+        std::io::read_to_string(decoder.take(LARGEST))
+    });
+    text.map_err(|_| corrupt("it is not gzipped text"))
 }
 
 pub fn corrupt(how: &str) -> Finding {
@@ -116,10 +127,25 @@ mod tests {
         let state = State::parse(text).unwrap();
         assert_eq!(state.journals[0].swaps().count(), 1);
         assert_eq!(state.render.as_ref().unwrap().hooks().count(), 1);
-        let again = decompress(&state.compressed()).unwrap();
+        let again = decompress(state.compressed()).unwrap();
         assert_eq!(state.digest(), Digest::of_json(&again));
         let again: Value = again.parse().unwrap();
         assert_eq!(again, text.parse::<Value>().unwrap());
+    }
+
+    #[test]
+    fn a_state_that_is_cut_short_or_damaged_spoils_no_later_read() {
+        let state = State::parse(include_str!("../../../tests/fixtures/state-1.json")).unwrap();
+        let whole = state.compressed();
+        for place in [0, 5, whole.len() / 2, whole.len() - 6] {
+            let mut damaged = whole.clone();
+            damaged[place.max(whole.len() / 2)] ^= 1;
+            for bad in [whole[..place].to_vec(), damaged] {
+                assert_eq!(decompress(bad).unwrap_err().reason, Reason::StateCorrupt);
+                let text = decompress(whole.clone()).unwrap();
+                assert_eq!(Digest::of_json(&text), state.digest());
+            }
+        }
     }
 
     #[test]
