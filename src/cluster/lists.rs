@@ -4,11 +4,11 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Cluster, Depth, METADATA_LIST, Reply,
+    Cluster, Depth, METADATA_LIST, Reply, salvage,
     transport::{self, Call},
     typed,
 };
-use crate::model::{Json, Listing, Object, fields};
+use crate::model::{Json, Kind, Listing, Object, fields};
 
 #[derive(Default)]
 pub struct Page {
@@ -54,7 +54,12 @@ impl Cluster {
         };
         let call = Call {
             query,
-            decode: compact,
+            // A plan must not judge a part of an object. A `GitSync` that lacks one says so itself.
+            decode: if listing.kind == Kind::GIT_SYNC {
+                salvaged
+            } else {
+                compact
+            },
             ..Call::read(accept)
         };
         let collection = listing.kind.at(&listing.namespace, "");
@@ -71,8 +76,26 @@ impl Cluster {
     }
 }
 
-/// A list's metadata with its items in it, each made small before the next is read.
+/// Each item is made small before the next is read.
 fn compact(bytes: &[u8]) -> serde_json::Result<Value> {
+    by_items(bytes, |raw| {
+        let mut item = serde_json::from_str(raw.get())?;
+        fields::compact(&mut item);
+        Ok(item)
+    })
+}
+
+/// No item makes it fail.
+pub(super) fn salvaged(bytes: &[u8]) -> serde_json::Result<Value> {
+    let bytes = salvage::without_reserved_key(bytes);
+    by_items(&bytes, |raw| Ok(salvage::object(raw)))
+}
+
+/// A list's metadata with its items in it.
+fn by_items(
+    bytes: &[u8],
+    read: fn(&RawValue) -> serde_json::Result<Value>,
+) -> serde_json::Result<Value> {
     #[derive(Deserialize)]
     struct List<'a> {
         #[serde(default)]
@@ -84,11 +107,7 @@ fn compact(bytes: &[u8]) -> serde_json::Result<Value> {
         mut metadata,
         items,
     } = serde_json::from_slice(bytes)?;
-    let items = items.into_iter().flatten().map(|raw| {
-        let mut item = serde_json::from_str(raw.get())?;
-        fields::compact(&mut item);
-        Ok(item)
-    });
+    let items = items.into_iter().flatten().map(read);
     metadata.insert(
         "items".to_owned(),
         Value::Array(items.collect::<serde_json::Result<_>>()?),

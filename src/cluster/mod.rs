@@ -14,6 +14,7 @@ mod lease;
 mod lists;
 mod logs;
 mod plugin;
+mod salvage;
 mod transport;
 mod trouble;
 mod turn;

@@ -8,11 +8,11 @@ use std::{io, time::Duration};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::{
-    Cluster, Depth, METADATA, METADATA_LIST, Trouble,
+    Cluster, Depth, METADATA, METADATA_LIST, Trouble, lists, salvage,
     transport::{self, Call, Failure},
     typed,
 };
@@ -146,7 +146,10 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
         let mut next = String::new();
         loop {
             let bounds = [("limit", PAGE.to_string()), ("continue", next.clone())];
-            let call = self.call(METADATA_LIST, bounds);
+            let call = Call {
+                decode: lists::salvaged,
+                ..self.call(METADATA_LIST, bounds)
+            };
             let answer = self.cluster.transport.send(path, &call).await?;
             let mut page = answer.map_err(|refusal| self.refused(refusal))?.body;
             for item in page["items"].as_array_mut().into_iter().flatten() {
@@ -155,9 +158,9 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
                     &self.collection.kind,
                 )));
             }
-            page["metadata"]["continue"].text().clone_into(&mut next);
+            page["continue"].text().clone_into(&mut next);
             if next.is_empty() {
-                self.place = Some(page["metadata"]["resourceVersion"].text().to_owned());
+                self.place = Some(page["resourceVersion"].text().to_owned());
                 self.is_down = false;
                 (self.tell)(WatchEvent::Live);
                 return Ok(());
@@ -189,7 +192,9 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
         let ending = loop {
             let event = match tokio::time::timeout_at(began + TERM + SLOWEST, lines.next()).await {
                 Ok(None) => break Ok(()),
-                Ok(Some(Ok(line))) => serde_json::from_str(&line).ok(),
+                Ok(Some(Ok(line))) => {
+                    serde_json::from_slice(&salvage::without_reserved_key(line.as_bytes())).ok()
+                }
                 Ok(Some(Err(_))) | Err(_) => None,
             };
             let broken = || {
@@ -206,7 +211,7 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
     }
 
     fn take(&mut self, event: RawEvent) -> Result<(), Trouble> {
-        let RawEvent { r#type, object } = event;
+        let (r#type, object) = (event.r#type, salvage::object(&event.object));
         let version = object["metadata"]["resourceVersion"].text().to_owned();
         let kind = &self.collection.kind;
         match r#type.as_str() {
@@ -253,5 +258,5 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
 #[derive(Deserialize)]
 struct RawEvent {
     r#type: String,
-    object: Value,
+    object: Box<RawValue>,
 }

@@ -25,6 +25,7 @@ impl Cluster {
         body["status"] = status.clone();
         let mut call = Call::write(Method::PATCH, "application/apply-patch+yaml", &body);
         call.subresource = Some("status");
+        call.decode = super::salvage::answer;
         call.fences.clone_from(&self.fences);
         call.query.extend([
             ("fieldManager", manager.to_owned()),
@@ -37,6 +38,7 @@ impl Cluster {
     pub async fn patch_status(&self, live: &Object, manager: &str, patch: Value) -> Reply<Object> {
         let (target, mut call, _) = request(&Write::patch(live, manager, patch), false);
         call.subresource = Some("status");
+        call.decode = super::salvage::answer;
         call.fences.clone_from(&self.fences);
         call.query.push(("fieldManager", manager.to_owned()));
         Ok(self.send(&target, call).await?.map(Object::new))

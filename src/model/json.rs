@@ -3,6 +3,9 @@
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
+/// `serde_json` takes a map with this key for a mark of its own.
+pub const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+
 /// Lenient readers for JSON in which an absent field means an empty one.
 pub trait Json {
     fn text(&self) -> &str;

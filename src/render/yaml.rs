@@ -1,14 +1,13 @@
 //! Loads YAML and JSON documents, with the line of every value.
 
-use granit_parser::Tag;
 use std::collections::HashMap;
 
-use granit_parser::{Event, Parser, ScalarStyle, StrInput};
+use granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::scalar;
-use crate::model::{Lines, prelude::*};
+use crate::model::{Lines, json::RESERVED_KEY, prelude::*};
 
 const MAX_DEPTH: usize = 100;
 /// What a file's aliases may add up to, in values and in MiB of text.
@@ -286,6 +285,10 @@ impl<'a> Loader<'a> {
         while let Some((event, line)) = self.next()?.filter(|(event, _)| event.is_node()) {
             let is_merge = matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
             let key = match self.node(event, line, depth + 1)?.value {
+                Value::String(key) if key == RESERVED_KEY => {
+                    let fault = self.fault(line, format!("the key {key:?} is reserved"));
+                    return Err(fault.remedy("give it another name"));
+                }
                 Value::String(key) => key,
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
                 _ => {

@@ -29,6 +29,7 @@ fn each_fault_is_named_at_its_line_and_nothing_is_applied() {
         (format!("{HEAD}  annotations:\n    a: yes\n"), 6, "metadata.annotations[a] is a boolean"),
         (format!("{deployment}        c: 1\n"), 10, "spec.template.metadata.labels[c] is a number"),
         (format!("{HEAD}data:\n  a: b\n  a: c\n"), 7, "duplicate key \"a\": it is also on line 6"),
+        (format!("{HEAD}data:\n  $serde_json::private::RawValue: b\n"), 6, "is reserved"),
         (format!("{HEAD}---\n{HEAD}"), 6, "duplicate object: it is also at bad.yaml:1"),
         (format!("{HEAD}---\n{HEAD}  namespace: {}\n", site.ns.name()), 6, "duplicate object: it is also at bad.yaml:1"),
         (HEAD.replace("ConfigMap", "ConfigMop"), 2, "did you mean ConfigMap?"),

@@ -1,5 +1,6 @@
 //! What a `GitSync` outside the controller's namespace may do.
 
+use lab::{Gitea, Lab, wait_for};
 use serde_json::json;
 
 use crate::support::{
@@ -206,4 +207,39 @@ fn a_namespace_only_installation_needs_nothing_outside_its_namespace() {
             .to_string(),
     );
     tenant.wait_for_reason("shop", "NotApplied", "forbidden");
+}
+
+/// It has a lab of its own, whose other readers could not parse these either.
+#[test]
+fn a_gitsync_that_cannot_be_parsed_whole_is_invalid_and_stops_no_other() {
+    let lab = Lab::start().unwrap();
+    let tenant = Tenant::on(&lab, Gitea::shared(), "unreadable");
+    let nest = |depth, inner| (0..depth).fold(inner, |inner, _| json!({"a": inner}));
+    let reserved = |text: String| json!({"$serde_json::private::RawValue": text});
+    let unfolding = nest(10, reserved(nest(120, json!(1)).to_string()));
+    let declare = |name: &str, values| {
+        let sync = tenant.manifest(name, &json!({"helm": {"values": values}}));
+        let ns = &tenant.site.ns;
+        ns.kubectl(&["create", "-f", "-"], &sync.to_string());
+    };
+    tenant.push(&documents(&[&config_map("a", json!({}))]));
+    declare("listed", nest(130, json!(1)));
+    let mut controller = tenant.start(&json!({}));
+    declare("reserved", reserved("hello".to_owned()));
+    declare("unfolding", unfolding);
+
+    for name in ["listed", "reserved", "unfolding"] {
+        let path = "jsonpath={.status.conditions[0].reason} {.status.conditions[0].message}";
+        let ready = wait_for("a condition", || {
+            let ready = tenant.kubectl(&["get", "gitsync", name, "-o", path]);
+            ready.starts_with("InvalidSpec").then_some(ready)
+        });
+        assert!(ready.contains("spec.helm"), "{ready}");
+        assert!(ready.contains("nested too deeply, or has a reserved key"));
+    }
+    tenant.declare("app", &json!({"interval": "2s"}));
+    tenant.wait_until_ready("app");
+    let status = tenant.site.repot(&["status"]).run();
+    status.says("unfolding").says("app");
+    controller.output().omits("cannot w");
 }
