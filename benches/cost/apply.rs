@@ -7,15 +7,16 @@ use lab::Lab;
 use tempfile::TempDir;
 
 use crate::{
-    meter::{Cost, REPOT, compare, row, run, until},
+    meter::{Cost, REPOT, compare, median, row, run, until},
     workload::{self, APPLICATIONS},
 };
 
 const CASES: [&str; 3] = ["create", "nothing changed", "one object changed"];
 
-/// The costs of `CASES`. `prepare` runs once, and is not counted.
+/// The costs of `CASES`, those after the first as the median of `rounds`. `prepare` runs once, and is not counted.
 fn series(
     applications: usize,
+    rounds: usize,
     prepare: impl Fn(&Lab, &str) -> Result<()>,
     apply: impl Fn(&Lab, &str, &str) -> Result<Cost>,
 ) -> Result<[Cost; 3]> {
@@ -30,14 +31,18 @@ fn series(
             .all(|it| it["status"]["observedGeneration"] == 1)
             && ns.list("discovery.k8s.io/v1/endpointslices").len() >= applications
     })?;
-    let unchanged = apply(&lab, ns.name(), path)?;
-    workload::write(folder.path(), 0..1, "second")?;
-    Ok([created, unchanged, apply(&lab, ns.name(), path)?])
+    let unchanged = median(rounds, |_| apply(&lab, ns.name(), path))?;
+    let changed = median(rounds, |round| {
+        workload::write(folder.path(), 0..1, &format!("change-{round}"))?;
+        apply(&lab, ns.name(), path)
+    })?;
+    Ok([created, unchanged, changed])
 }
 
 fn repot(applications: usize) -> Result<[Cost; 3]> {
     series(
         applications,
+        7,
         |_, _| Ok(()),
         |lab, ns, path| run(lab, REPOT, &["apply", path, "--name", "bench", "-n", ns]),
     )
@@ -46,6 +51,7 @@ fn repot(applications: usize) -> Result<[Cost; 3]> {
 fn kubectl(applications: usize) -> Result<[Cost; 3]> {
     series(
         applications,
+        1,
         |_, _| Ok(()),
         |lab, ns, path| {
             run(
@@ -81,7 +87,7 @@ pub fn beside_others() -> Result<()> {
         };
         show(
             "kpt",
-            series(APPLICATIONS, prepare, |lab, ns, path| {
+            series(APPLICATIONS, 1, prepare, |lab, ns, path| {
                 run(
                     lab,
                     &kpt,

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt, fs,
     os::unix::process::CommandExt,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     thread::sleep,
     time::{Duration, Instant},
@@ -15,6 +15,8 @@ use lab::Lab;
 use tempfile::TempDir;
 
 pub const REPOT: &str = env!("CARGO_BIN_EXE_repot");
+const OWN_TIMES: usize = 13;
+const CHILDRENS_TIMES: usize = 15;
 
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
@@ -22,24 +24,62 @@ pub struct Cost {
     pub cpu_seconds: f64,
     pub peak_mib: f64,
     pub requests: usize,
+    /// The CPU time of etcd, the API server and the controller manager meanwhile.
+    pub cluster_seconds: f64,
 }
 
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{:6.2} s {:6.2} s CPU {:5.0} MiB {:6} requests",
-            self.seconds, self.cpu_seconds, self.peak_mib, self.requests
+            "{:6.2} s {:6.2} s CPU {:5.0} MiB {:6} requests {:6.2} s in the cluster",
+            self.seconds, self.cpu_seconds, self.peak_mib, self.requests, self.cluster_seconds
         )
     }
+}
+
+/// What the meters showed when a measurement began.
+#[derive(Clone, Copy)]
+struct Start {
+    requests: usize,
+    cpu_seconds: f64,
+    cluster_seconds: f64,
+    time: Instant,
+}
+
+impl Start {
+    fn now(lab: &Lab, cpu_seconds: f64) -> Self {
+        Self {
+            requests: lab.requests().len(),
+            cpu_seconds,
+            cluster_seconds: cluster_seconds(lab),
+            time: Instant::now(),
+        }
+    }
+}
+
+/// The CPU time of the servers that run in the lab's folder.
+fn cluster_seconds(lab: &Lab) -> f64 {
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let is_server = |process: &PathBuf| {
+        fs::read_link(process.join("cwd")).ok().as_deref() == lab.kubeconfig().parent()
+    };
+    let servers = processes.map(|entry| entry.path()).filter(is_server);
+    servers.map(|server| times(&server, OWN_TIMES)).sum()
+}
+
+/// The sum of a user time in a process's `stat`, and the system time after it.
+fn times(process: &Path, field: usize) -> f64 {
+    let stat = fs::read_to_string(process.join("stat")).unwrap_or_default();
+    let ticks = stat.split_whitespace().skip(field).take(2);
+    ticks.filter_map(|it| it.parse::<f64>().ok()).sum::<f64>() / 100.0
 }
 
 /// It is killed on drop, and with the benchmark.
 pub struct Process {
     child: Child,
     home: TempDir,
-    requests_before: usize,
-    started: Instant,
+    start: Start,
 }
 
 impl Process {
@@ -60,18 +100,13 @@ impl Process {
                 Ok(())
             });
         }
-        let (requests_before, started) = (lab.requests().len(), Instant::now());
+        let start = Start::now(lab, 0.0);
         let child = command
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(fs::File::create(home.path().join("log"))?)
             .spawn()?;
-        Ok(Self {
-            child,
-            home,
-            requests_before,
-            started,
-        })
+        Ok(Self { child, home, start })
     }
 
     /// It starts there too.
@@ -83,13 +118,13 @@ impl Process {
         fs::read_to_string(self.home.path().join("log")).unwrap_or_default()
     }
 
-    fn read(&self, file: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{file}", self.child.id())).unwrap_or_default()
+    fn in_proc(&self) -> PathBuf {
+        format!("/proc/{}", self.child.id()).into()
     }
 
     /// `None` once it has ended.
     pub fn peak_mib(&self) -> Option<f64> {
-        let status = self.read("status");
+        let status = fs::read_to_string(self.in_proc().join("status")).ok()?;
         Some(
             status
                 .split_once("VmHWM:")?
@@ -103,51 +138,44 @@ impl Process {
     }
 
     pub fn cpu_seconds(&self) -> f64 {
-        self.times_from(13)
+        times(&self.in_proc(), OWN_TIMES)
     }
 
     /// That of the programs which it has run to their end.
     pub fn programs_cpu_seconds(&self) -> f64 {
-        self.times_from(15)
-    }
-
-    /// The sum of a user time and the system time after it.
-    fn times_from(&self, field: usize) -> f64 {
-        self.read("stat")
-            .split_whitespace()
-            .skip(field)
-            .take(2)
-            .filter_map(|it| it.parse::<f64>().ok())
-            .sum::<f64>()
-            / 100.0
+        times(&self.in_proc(), CHILDRENS_TIMES)
     }
 
     /// What a running process takes for something to happen.
     pub fn cost_of(&self, lab: &Lab, event: impl FnOnce() -> Result<()>) -> Result<Cost> {
-        let since = (lab.requests().len(), self.cpu_seconds(), Instant::now());
+        let start = Start::now(lab, self.cpu_seconds());
         event()?;
-        self.cost_since(lab, since)
+        self.cost_since(lab, start)
     }
 
     /// What it has taken since it started.
     pub fn cost(&self, lab: &Lab) -> Result<Cost> {
-        self.cost_since(lab, (self.requests_before, 0.0, self.started))
+        self.cost_since(lab, self.start)
     }
 
-    fn cost_since(&self, lab: &Lab, (before, cpu, start): (usize, f64, Instant)) -> Result<Cost> {
-        let (seconds, cpu_seconds) = (start.elapsed().as_secs_f64(), self.cpu_seconds() - cpu);
+    fn cost_since(&self, lab: &Lab, start: Start) -> Result<Cost> {
         let peak_mib = self
             .peak_mib()
             .with_context(|| format!("it has ended: {}", self.log()))?;
-        Ok(Cost {
-            seconds,
-            cpu_seconds,
+        Ok(self.with_peak(lab, start, peak_mib))
+    }
+
+    fn with_peak(&self, lab: &Lab, start: Start, peak_mib: f64) -> Cost {
+        Cost {
+            seconds: start.time.elapsed().as_secs_f64(),
+            cpu_seconds: self.cpu_seconds() - start.cpu_seconds,
+            cluster_seconds: cluster_seconds(lab) - start.cluster_seconds,
             peak_mib,
-            requests: lab.requests()[before..]
+            requests: lab.requests()[start.requests..]
                 .iter()
                 .filter(|it| !is_background(it))
                 .count(),
-        })
+        }
     }
 }
 
@@ -170,21 +198,20 @@ pub fn run(lab: &Lab, program: impl AsRef<Path>, arguments: &[&str]) -> Result<C
         peak_mib = peak;
         sleep(Duration::from_millis(4));
     }
-    let (seconds, cpu_seconds) = (
-        process.started.elapsed().as_secs_f64(),
-        process.cpu_seconds(),
-    );
+    let cost = process.with_peak(lab, process.start, peak_mib);
     ensure!(
         process.child.wait()?.success(),
         "{arguments:?} failed: {:.2000}",
         process.log()
     );
-    Ok(Cost {
-        seconds,
-        cpu_seconds,
-        peak_mib,
-        requests: lab.requests().len() - process.requests_before,
-    })
+    Ok(cost)
+}
+
+/// The cost of the round with the middle time.
+pub fn median(rounds: usize, round: impl FnMut(usize) -> Result<Cost>) -> Result<Cost> {
+    let mut costs = (0..rounds).map(round).collect::<Result<Vec<_>>>()?;
+    costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    Ok(costs[rounds / 2])
 }
 
 /// Polls for as long as the largest case may take.
@@ -223,10 +250,11 @@ pub fn compare(case: &str, usual: Cost, large: Cost) {
     row(
         case,
         format_args!(
-            "{large}  time x{:.1}, CPU x{:.1}, memory x{:.1}, requests x{requests:.1}",
+            "{large}  time x{:.1}, CPU x{:.1}, memory x{:.1}, requests x{requests:.1}, cluster x{:.1}",
             large.seconds / usual.seconds,
             large.cpu_seconds / usual.cpu_seconds,
-            large.peak_mib / usual.peak_mib
+            large.peak_mib / usual.peak_mib,
+            large.cluster_seconds / usual.cluster_seconds
         ),
     );
 }

@@ -1,42 +1,120 @@
 //! Lists, whole or a page at a time.
 
+use std::sync::Arc;
+
+use futures::TryFutureExt;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::{
-    Cluster, Depth, METADATA_LIST, Reply, salvage,
+    Cluster, Depth, METADATA_LIST, Parsed, Reply, Trouble, salvage,
     transport::{self, Call},
     typed,
 };
-use crate::model::{Json, Kind, Listing, Object, fields};
+use crate::model::{Listing, fields, prelude::*};
 
-#[derive(Default)]
+/// Its items stay text until they are taken, so that a reader holds only the trees that it keeps.
 pub struct Page {
-    pub objects: Vec<Object>,
+    kind: Kind,
+    items: Vec<Box<RawValue>>,
+    parsed: Option<Arc<Parsed>>,
+    pub place: Place,
+}
+
+/// Where a page stands in its list.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Place {
     /// Where the next page starts. It is empty on the last.
+    #[serde(rename = "continue")]
     pub next: String,
     /// How many objects follow, if the server says.
+    #[serde(rename = "remainingItemCount")]
     pub remaining: usize,
+    #[serde(rename = "resourceVersion")]
+    pub version: String,
+}
+
+impl Page {
+    pub(super) fn read(kind: &Kind, body: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct List {
+            metadata: Option<Place>,
+            items: Option<Vec<Box<RawValue>>>,
+        }
+        let List { metadata, items } =
+            serde_json::from_slice(&salvage::without_reserved_key(body))?;
+        Ok(Self {
+            kind: kind.clone(),
+            items: items.unwrap_or_default(),
+            parsed: None,
+            place: metadata.unwrap_or_default(),
+        })
+    }
+
+    /// A plan must not judge a part of an object. A `GitSync` that lacks one says so itself.
+    pub fn objects(&self) -> impl Iterator<Item = Result<Object, Finding>> {
+        self.items.iter().map(|item| {
+            let parse = || match salvage::whole(item) {
+                Some(body) => Ok(self.object(body)),
+                None if self.kind == Kind::GIT_SYNC => Ok(self.object(salvage::object(item))),
+                None => Err(salvage::unreadable(self.object(salvage::object(item)).id())),
+            };
+            match &self.parsed {
+                Some(parsed) => parsed.get_or_parse(&self.kind, item.get(), parse),
+                None => parse(),
+            }
+        })
+    }
+
+    /// What can be read of each item.
+    pub(super) fn salvaged(&self) -> impl Iterator<Item = Object> {
+        (self.items.iter()).map(|item| self.object(salvage::object(item)))
+    }
+
+    fn object(&self, mut body: Value) -> Object {
+        fields::compact(&mut body);
+        typed(body, &self.kind)
+    }
 }
 
 impl Cluster {
     pub async fn list(&self, listing: &Listing, depth: Depth) -> Reply<Vec<Object>> {
-        Ok(self
-            .read_list(listing, depth, Vec::new())
-            .await?
-            .map(|page| page.objects))
+        Ok(match self.ask(listing, depth, Vec::new()).await? {
+            Ok(page) => Ok((page.objects().collect::<Result<_, _>>()).map_err(Trouble::Passing)?),
+            Err(refusal) => Err(refusal),
+        })
     }
 
     /// The pages of a list show the collection at one moment. The first has an empty `start`.
-    pub async fn page(
+    /// It is asked for at once, so that the server can make it while the caller reads the one before.
+    pub fn page(
         &self,
         listing: &Listing,
         depth: Depth,
         size: usize,
         start: &str,
-    ) -> Reply<Page> {
+    ) -> impl Future<Output = Reply<Page>> + use<> {
         let bounds = vec![("limit", size.to_string()), ("continue", start.to_owned())];
-        self.read_list(listing, depth, bounds).await
+        self.ask(listing, depth, bounds)
+    }
+
+    /// In a task of its own, each small piece of a long answer need not wake another thread.
+    fn ask(
+        &self,
+        listing: &Listing,
+        depth: Depth,
+        bounds: Vec<(&'static str, String)>,
+    ) -> impl Future<Output = Reply<Page>> + use<> {
+        let (cluster, listing) = (self.clone(), listing.clone());
+        let read = async move { cluster.read_list(&listing, depth, bounds).await };
+        AbortOnDropHandle::new(tokio::spawn(read.in_current_span())).unwrap_or_else(|error| {
+            Err(Trouble::Passing(
+                Reason::LocalFailure.finding(error.to_string()),
+            ))
+        })
     }
 
     async fn read_list(
@@ -48,69 +126,26 @@ impl Cluster {
         if !listing.selector.selects_all() {
             query.push(("labelSelector", listing.selector.to_string()));
         }
-        let accept = match depth {
-            Depth::Whole => transport::JSON,
-            Depth::Metadata => METADATA_LIST,
-        };
         let call = Call {
             query,
-            // A plan must not judge a part of an object. A `GitSync` that lacks one says so itself.
-            decode: if listing.kind == Kind::GIT_SYNC {
-                salvaged
-            } else {
-                compact
-            },
-            ..Call::read(accept)
+            ..Call::read(match depth {
+                Depth::Whole => transport::JSON,
+                Depth::Metadata => METADATA_LIST,
+            })
         };
         let collection = listing.kind.at(&listing.namespace, "");
-        Ok(match self.send(&collection, call).await? {
-            Err(refusal) if refusal.code == 404 => Ok(Page::default()),
-            answer => answer.map(|mut list| Page {
-                next: list["continue"].text().to_owned(),
-                remaining: usize::deserialize(&list["remainingItemCount"]).unwrap_or_default(),
-                objects: (list["items"].as_array_mut().into_iter().flatten())
-                    .map(|item| typed(item.take(), &listing.kind))
-                    .collect(),
+        let read = |body: &[u8]| Page::read(&listing.kind, body);
+        Ok(match self.send_and_read(&collection, call, read).await? {
+            Err(refusal) if refusal.code == 404 => Ok(Page {
+                kind: collection.kind,
+                items: Vec::new(),
+                parsed: None,
+                place: Place::default(),
+            }),
+            answer => answer.map(|page| Page {
+                parsed: self.parsed.clone(),
+                ..page
             }),
         })
     }
-}
-
-/// Each item is made small before the next is read.
-fn compact(bytes: &[u8]) -> serde_json::Result<Value> {
-    by_items(bytes, |raw| {
-        let mut item = serde_json::from_str(raw.get())?;
-        fields::compact(&mut item);
-        Ok(item)
-    })
-}
-
-/// No item makes it fail.
-pub(super) fn salvaged(bytes: &[u8]) -> serde_json::Result<Value> {
-    let bytes = salvage::without_reserved_key(bytes);
-    by_items(&bytes, |raw| Ok(salvage::object(raw)))
-}
-
-/// A list's metadata with its items in it.
-fn by_items(
-    bytes: &[u8],
-    read: fn(&RawValue) -> serde_json::Result<Value>,
-) -> serde_json::Result<Value> {
-    #[derive(Deserialize)]
-    struct List<'a> {
-        #[serde(default)]
-        metadata: serde_json::Map<String, Value>,
-        #[serde(borrow)]
-        items: Option<Vec<&'a RawValue>>,
-    }
-    let List {
-        mut metadata,
-        items,
-    } = serde_json::from_slice(bytes)?;
-    let items = items.into_iter().flatten().map(read);
-    metadata.insert(
-        "items".to_owned(),
-        Value::Array(items.collect::<serde_json::Result<_>>()?),
-    );
-    Ok(metadata.into())
 }

@@ -21,7 +21,6 @@ impl Cluster {
         let call = Call {
             subresource: Some("log"),
             query: options.map(|(key, value)| (key, value.to_owned())).into(),
-            decode: |bytes| Ok(serde_json::from_slice(bytes).unwrap_or_else(|_| json!({}))),
             ..Call::read("*/*")
         };
         let reply = tokio::time::timeout(PATIENCE, self.send(pod, call)).await;

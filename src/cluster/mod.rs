@@ -13,6 +13,7 @@ mod lane;
 mod lease;
 mod lists;
 mod logs;
+mod parsed;
 mod plugin;
 mod salvage;
 mod transport;
@@ -39,6 +40,8 @@ use crate::model::{Permission, Scope, SecretWords, prelude::*};
 pub use batch::Batch;
 pub use identity::{Identity, Kubeconfig, Trust};
 pub use lease::Lease;
+pub use lists::Place;
+pub use parsed::Parsed;
 pub use trouble::{Reply, Trouble};
 pub use turn::{Queue, Turn};
 pub use watch::WatchEvent;
@@ -65,6 +68,7 @@ pub struct Cluster {
     runs_commands: bool,
     secrets: Arc<SecretWords>,
     answers: Arc<Answers>,
+    parsed: Option<Arc<Parsed>>,
     events: Sink,
 }
 
@@ -79,6 +83,7 @@ impl Cluster {
             runs_commands: true,
             secrets: Arc::default(),
             answers: Arc::default(),
+            parsed: None,
             events,
         })
     }
@@ -115,6 +120,14 @@ impl Cluster {
         Self {
             secrets: Arc::new(secrets),
             ..self.clone()
+        }
+    }
+
+    /// A client whose lists take the trees of unchanged objects from there.
+    pub fn reusing(self, parsed: &Arc<Parsed>) -> Self {
+        Self {
+            parsed: Some(parsed.clone()),
+            ..self
         }
     }
 
@@ -251,10 +264,17 @@ impl Cluster {
             Depth::Whole => transport::JSON,
             Depth::Metadata => METADATA,
         });
-        Ok(match self.send(target, call).await? {
-            Err(refusal) if refusal.code == 404 => Ok(None),
-            answer => answer.map(|body| Some(typed(body, &target.kind))),
-        })
+        Ok(
+            match self
+                .send_and_read(target, call, salvage::whole_answer)
+                .await?
+            {
+                Ok(Some(body)) => Ok(Some(typed(body, &target.kind))),
+                Ok(None) => return Err(Trouble::Passing(salvage::unreadable(target.id()))),
+                Err(refusal) if refusal.code == 404 => Ok(None),
+                Err(refusal) => Err(refusal),
+            },
+        )
     }
 
     /// `user` is the `userInfo` of an admission request. Without one, it asks about this client.
@@ -312,17 +332,32 @@ impl Cluster {
         Ok(reply.map(|review| review["status"]["userInfo"]["username"].text().to_owned()))
     }
 
-    /// In a box, its state does not swell that of every caller.
     fn send<'a>(&'a self, target: &'a Target, call: Call) -> BoxFuture<'a, Reply<Value>> {
-        Box::pin(self.exchange(target, call))
+        self.send_and_read(target, call, transport::tree)
     }
 
-    async fn exchange(&self, target: &Target, call: Call) -> Reply<Value> {
+    /// In a box, its state does not swell that of every caller.
+    fn send_and_read<'a, T: Send + 'a>(
+        &'a self,
+        target: &'a Target,
+        call: Call,
+        read: impl FnOnce(&[u8]) -> serde_json::Result<T> + Send + 'a,
+    ) -> BoxFuture<'a, Reply<T>> {
+        Box::pin(self.exchange(target, call, read))
+    }
+
+    async fn exchange<T>(
+        &self,
+        target: &Target,
+        call: Call,
+        read: impl FnOnce(&[u8]) -> serde_json::Result<T>,
+    ) -> Reply<T> {
         let path = match self.discovery.path(&self.transport, target).await? {
             Ok(path) => path,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        Ok(self.transport.send(&path, &call).await?.map(|answer| {
+        let reply = self.transport.send_and_read(&path, &call, read).await?;
+        Ok(reply.map(|answer| {
             for warning in answer.warnings.into_iter().filter(|_| call.warns) {
                 (self.events)(Event::Warning(
                     Reason::ServerWarning.finding(warning).on(target.id()),

@@ -3,11 +3,12 @@
 //! The server stores two things that `serde_json` cannot hold: nesting beyond 128 levels, and a key that it
 //! keeps for itself.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
+use memchr::memmem;
 use serde_json::{Value, value::RawValue};
 
-use crate::model::json::RESERVED_KEY;
+use crate::model::{Finding, ObjectId, Reason, json::RESERVED_KEY};
 
 /// What stands in for such a field. Any that may hold those is a map or a list, so this is never valid there.
 const UNREADABLE: &str = "nested too deeply, or has a reserved key";
@@ -18,10 +19,25 @@ const LEVELS: usize = 2;
 const RENAMED: &str = "\"$repot::reserved\":";
 
 /// A text from which an `object` can be taken.
-pub fn without_reserved_key(bytes: &[u8]) -> Vec<u8> {
-    let text = String::from_utf8_lossy(bytes);
-    text.replace(&format!("\"{RESERVED_KEY}\":"), RENAMED)
-        .into()
+pub fn without_reserved_key(bytes: &[u8]) -> Cow<'_, [u8]> {
+    if memmem::find(bytes, RESERVED_KEY.as_bytes()).is_none() {
+        return bytes.into();
+    }
+    let key = format!("\"{RESERVED_KEY}\":");
+    let text = String::from_utf8_lossy(bytes).replace(&key, RENAMED);
+    text.into_bytes().into()
+}
+
+/// `None` if any of it would be lost.
+pub fn whole(raw: &RawValue) -> Option<Value> {
+    whole_at(raw.get(), 0)
+}
+
+/// The problem of an object that is not `whole`.
+pub fn unreadable(object: ObjectId) -> Finding {
+    let cause = format!("it cannot be read: it is {UNREADABLE}");
+    let problem = Reason::ServerRefused.finding(cause).on(object);
+    problem.remedy("edit or delete it with kubectl")
 }
 
 /// The result can be written as text and read again.
@@ -34,19 +50,28 @@ pub fn answer(bytes: &[u8]) -> serde_json::Result<Value> {
     serde_json::from_slice(&without_reserved_key(bytes)).map(object)
 }
 
+/// As `answer`, if none of it would be lost.
+pub fn whole_answer(bytes: &[u8]) -> serde_json::Result<Option<Value>> {
+    serde_json::from_slice(&without_reserved_key(bytes)).map(whole)
+}
+
 fn at_level(text: &str, level: usize) -> Value {
     let by_fields = || {
+        let text = Some(text).filter(|_| level < LEVELS)?;
         let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
         let read = |(key, raw): (String, &RawValue)| (key, at_level(raw.get(), level + 1));
-        (level < LEVELS).then(|| fields.into_iter().map(read).collect())
+        Some(fields.into_iter().map(read).collect())
     };
-    (whole(text, level).or_else(by_fields)).unwrap_or_else(|| UNREADABLE.into())
+    (whole_at(text, level).or_else(by_fields)).unwrap_or_else(|| UNREADABLE.into())
 }
 
 /// It is read inside a list for each level above it, since those count towards the limit.
-fn whole(text: &str, level: usize) -> Option<Value> {
+fn whole_at(text: &str, level: usize) -> Option<Value> {
     if text.contains(RENAMED) {
         return None;
+    }
+    if level == 0 {
+        return serde_json::from_str(text).ok();
     }
     let nested = ["[".repeat(level), text.to_owned(), "]".repeat(level)].concat();
     let mut value: Value = serde_json::from_str(&nested).ok()?;

@@ -63,7 +63,6 @@ pub struct Call {
     pub secrets: Vec<String>,
     /// Whether the server's warnings concern the user.
     pub warns: bool,
-    pub decode: fn(&[u8]) -> serde_json::Result<Value>,
     /// They are confirmed before each attempt, since a Lease may be lost between two.
     pub fences: Vec<Fence>,
     pub retry: Retry,
@@ -82,7 +81,6 @@ impl Call {
             body: Vec::new(),
             secrets: Vec::new(),
             warns: false,
-            decode: |bytes| serde_json::from_slice(bytes),
             fences: Vec::new(),
             retry: Retry::Read,
             websocket: None,
@@ -114,8 +112,12 @@ impl Call {
     }
 }
 
-pub struct Payload {
-    pub body: Value,
+pub fn tree(body: &[u8]) -> serde_json::Result<Value> {
+    serde_json::from_slice(body)
+}
+
+pub struct Payload<T> {
+    pub body: T,
     pub warnings: Vec<String>,
 }
 
@@ -156,7 +158,16 @@ impl Transport {
         })
     }
 
-    pub async fn send(&self, path: &str, call: &Call) -> Reply<Payload> {
+    pub async fn send(&self, path: &str, call: &Call) -> Reply<Payload<Value>> {
+        self.send_and_read(path, call, tree).await
+    }
+
+    pub async fn send_and_read<T>(
+        &self,
+        path: &str,
+        call: &Call,
+        read: impl FnOnce(&[u8]) -> serde_json::Result<T>,
+    ) -> Reply<Payload<T>> {
         // In a box, its state does not swell that of every caller.
         let (head, body) = match Box::pin(self.insist(&call.uri(path), call)).await {
             Ok(answer) => answer,
@@ -172,7 +183,7 @@ impl Transport {
                 ))));
             }
         };
-        let body = (call.decode)(&body)
+        let body = read(&body)
             .map_err(|_| Trouble::Passing(self.unreachable("its answer is not JSON")))?;
         let quoted = texts(&head, header::WARNING)
             .filter_map(|text| serde_json::from_str::<String>(text.splitn(3, ' ').nth(2)?).ok());

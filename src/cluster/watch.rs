@@ -12,7 +12,9 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::{
-    Cluster, Depth, METADATA, METADATA_LIST, Trouble, lists, salvage,
+    Cluster, Depth, METADATA, METADATA_LIST, Trouble,
+    lists::Page,
+    salvage,
     transport::{self, Call, Failure},
     typed,
 };
@@ -26,7 +28,6 @@ const TOLERATED: usize = 3;
 const TERM: Duration = Duration::from_secs(290);
 /// A watch that has lasted this long has worked, however it ends.
 const STEADY: Duration = Duration::from_secs(1);
-/// A page is held as whole trees of JSON, which take ten times the memory of its text.
 const PAGE: usize = 250;
 
 pub enum WatchEvent {
@@ -146,21 +147,16 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
         let mut next = String::new();
         loop {
             let bounds = [("limit", PAGE.to_string()), ("continue", next.clone())];
-            let call = Call {
-                decode: lists::salvaged,
-                ..self.call(METADATA_LIST, bounds)
-            };
-            let answer = self.cluster.transport.send(path, &call).await?;
-            let mut page = answer.map_err(|refusal| self.refused(refusal))?.body;
-            for item in page["items"].as_array_mut().into_iter().flatten() {
-                (self.tell)(WatchEvent::Listed(typed(
-                    item.take(),
-                    &self.collection.kind,
-                )));
+            let (call, kind) = (self.call(METADATA_LIST, bounds), &self.collection.kind);
+            let read = |body: &[u8]| Page::read(kind, body);
+            let answer = (self.cluster.transport.send_and_read(path, &call, read)).await?;
+            let page = answer.map_err(|refusal| self.refused(refusal))?.body;
+            for object in page.salvaged() {
+                (self.tell)(WatchEvent::Listed(object));
             }
-            page["continue"].text().clone_into(&mut next);
+            next = page.place.next;
             if next.is_empty() {
-                self.place = Some(page["resourceVersion"].text().to_owned());
+                self.place = Some(page.place.version);
                 self.is_down = false;
                 (self.tell)(WatchEvent::Live);
                 return Ok(());
@@ -190,13 +186,13 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
         let began = Instant::now();
         let mut lines = body.map_err(io::Error::other).into_async_read().lines();
         let ending = loop {
-            let event = match tokio::time::timeout_at(began + TERM + SLOWEST, lines.next()).await {
+            let line = match tokio::time::timeout_at(began + TERM + SLOWEST, lines.next()).await {
                 Ok(None) => break Ok(()),
-                Ok(Some(Ok(line))) => {
-                    serde_json::from_slice(&salvage::without_reserved_key(line.as_bytes())).ok()
-                }
-                Ok(Some(Err(_))) | Err(_) => None,
+                Ok(Some(Ok(line))) => line,
+                Ok(Some(Err(_))) | Err(_) => String::new(),
             };
+            let line = salvage::without_reserved_key(line.as_bytes());
+            let event = serde_json::from_slice(&line).ok();
             let broken = || {
                 Trouble::Passing(
                     Reason::ClusterUnreachable.finding("the watch's connection has broken"),
@@ -211,7 +207,7 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
     }
 
     fn take(&mut self, event: RawEvent) -> Result<(), Trouble> {
-        let (r#type, object) = (event.r#type, salvage::object(&event.object));
+        let (r#type, object) = (event.r#type, salvage::object(event.object));
         let version = object["metadata"]["resourceVersion"].text().to_owned();
         let kind = &self.collection.kind;
         match r#type.as_str() {
@@ -256,7 +252,8 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
 }
 
 #[derive(Deserialize)]
-struct RawEvent {
+struct RawEvent<'a> {
     r#type: String,
-    object: Box<RawValue>,
+    #[serde(borrow)]
+    object: &'a RawValue,
 }

@@ -4,7 +4,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{
-    Cluster, Depth, METADATA, Reply,
+    Cluster, Depth, METADATA, Reply, salvage,
     transport::{self, Call, Retry},
 };
 use crate::model::{Action, fields, prelude::*, secret};
@@ -24,24 +24,22 @@ impl Cluster {
         let mut body = live.stub();
         body["status"] = status.clone();
         let mut call = Call::write(Method::PATCH, "application/apply-patch+yaml", &body);
-        call.subresource = Some("status");
-        call.decode = super::salvage::answer;
-        call.fences.clone_from(&self.fences);
-        call.query.extend([
-            ("fieldManager", manager.to_owned()),
-            ("force", "true".to_owned()),
-        ]);
-        self.send(&live.target(), call).await
+        call.query.push(("force", "true".to_owned()));
+        self.write_status(live, manager, call).await
     }
 
     /// Sends a merge patch to an object's status.
     pub async fn patch_status(&self, live: &Object, manager: &str, patch: Value) -> Reply<Object> {
-        let (target, mut call, _) = request(&Write::patch(live, manager, patch), false);
+        let (_, call, _) = request(&Write::patch(live, manager, patch), false);
+        let reply = self.write_status(live, manager, call).await?;
+        Ok(reply.map(Object::new))
+    }
+
+    async fn write_status(&self, live: &Object, manager: &str, mut call: Call) -> Reply<Value> {
         call.subresource = Some("status");
-        call.decode = super::salvage::answer;
         call.fences.clone_from(&self.fences);
         call.query.push(("fieldManager", manager.to_owned()));
-        Ok(self.send(&target, call).await?.map(Object::new))
+        (self.send_and_read(&live.target(), call, salvage::answer)).await
     }
 
     pub async fn dry_run(&self, write: &Write, depth: Depth) -> Reply<Object> {
@@ -59,14 +57,9 @@ impl Cluster {
         // A webhook learns only from the query that an eviction is not meant.
         call.query
             .extend(is_dry_run.then(|| ("dryRun", "All".to_owned())));
-        if depth == Depth::Metadata && manager.is_some() {
+        let is_brief = depth == Depth::Metadata && manager.is_some();
+        if is_brief {
             call.accept = METADATA;
-            call.decode = |bytes| {
-                serde_json::from_slice(bytes).map(|mut body| {
-                    fields::compact(&mut body);
-                    body
-                })
-            };
         }
         if is_dry_run {
             call.retry = Retry::Read;
@@ -81,7 +74,12 @@ impl Cluster {
         call.secrets
             .extend(self.secrets.get(&key).into_iter().flatten().cloned());
         call.warns = matches!(write.action, Action::Apply { .. });
-        Ok(self.send(&target, call).await?.map(Object::new))
+        Ok(self.send(&target, call).await?.map(|mut body| {
+            if is_brief {
+                fields::compact(&mut body);
+            }
+            Object::new(body)
+        }))
     }
 }
 

@@ -162,7 +162,7 @@ impl SyncCache {
 
 fn slim(mut sync: Object) -> Object {
     sync.body_mut()["metadata"].forget("managedFields");
-    sync.shelved_whole()
+    sync.shelved_whole(None)
 }
 
 fn unwatchable(problem: Finding) -> Finding {

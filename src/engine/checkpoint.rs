@@ -27,7 +27,10 @@ impl Engine {
         state: &State,
         (versions, claims): (Versions, Versions),
     ) -> Option<Checkpoint> {
-        let looks = state.inventory.entries().map(|entry| entry.look.as_deref());
+        let looks = state
+            .inventory
+            .looks()
+            .map(|(_, look)| look.map(SmolStr::as_str));
         Some(Checkpoint {
             digest: self.digest_of(state, looks)?,
             versions,

@@ -1,6 +1,9 @@
 //! Runs the steps of stored journals.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -188,7 +191,8 @@ impl Executor<'_> {
 
     /// Also keeps, for the timeline, the leaders that its gates have come to know.
     async fn next_step(&mut self, journal: &Journal) -> Result<Option<NextStep>, Trouble> {
-        let (step, leaders) = decide(&self.client(), |seen| {
+        self.parsed.begin_poll();
+        let (step, leaders) = decide(&self.client().reusing(&self.parsed), |seen| {
             Ok((
                 rollout::next_step(journal, seen)?,
                 known_leaders(seen, journal),
@@ -237,6 +241,7 @@ impl Executor<'_> {
             (timeline.ended, timeline.wait) = (Some(Timestamp::now().as_millisecond()), None);
         }
         self.progress.hold = None;
+        self.parsed = Arc::default();
         self.told.remove(&journal.members[0].target.id());
         // While the journal is stored, a run after a crash finds these Leases and releases them.
         for member in &journal.members {

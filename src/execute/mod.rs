@@ -9,6 +9,7 @@ mod timeline;
 
 use std::{
     collections::{BTreeSet, HashMap},
+    sync::Arc,
     time::Instant,
 };
 
@@ -19,7 +20,7 @@ use futures::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    cluster::{Batch, Cluster, Depth, Lease, Reply, Trouble},
+    cluster::{Batch, Cluster, Depth, Lease, Parsed, Reply, Trouble},
     model::{Action, Effect, HookState, Inventory, Seal, inventory::look, prelude::*},
 };
 
@@ -45,6 +46,8 @@ pub struct Executor<'a> {
     /// The same way, when the timeline is due for another sample.
     next_samples: HashMap<ObjectId, Instant>,
     published: Instant,
+    /// What the last look at a journal has read.
+    parsed: Arc<Parsed>,
 }
 
 /// What came of a look at a state machine.
@@ -87,6 +90,7 @@ impl<'a> Executor<'a> {
             leaders: HashMap::new(),
             next_samples: HashMap::new(),
             published: Instant::now(),
+            parsed: Arc::default(),
         }
     }
 
@@ -261,9 +265,11 @@ fn record(
             is_whole,
             drift,
         } => {
-            let (entry, manager) = (inventory.enter(&task.write.target), &settings.manager());
-            entry.reseal(Seal::new(*desired, written, manager).proving(*is_whole));
-            entry.look = Some(look(written, manager));
+            let (target, manager) = (&task.write.target, &settings.manager());
+            let seal = Seal::new(*desired, written, manager).proving(*is_whole);
+            inventory.saw(target, Some(look(written, manager)), |entry| {
+                entry.reseal(seal);
+            });
             progress.wrote(&id, &change.to_string());
             if let Some(drift) = drift {
                 events(Event::Drifted(Finding::clone(drift)));

@@ -95,8 +95,9 @@ impl Executor<'_> {
         let journal = &store.state.journals[index];
         let leaders = self.leaders.get(&journal.members[0].target.id());
         let leaders = &leaders.cloned().unwrap_or_default();
+        let cluster = &self.cluster.clone().reusing(&self.parsed);
         if let Some(timeline) = store.state.history.timeline(&journal.summary().workloads)
-            && let Ok(sample) = decide(self.cluster, |seen| sample(seen, journal, leaders)).await
+            && let Ok(sample) = decide(cluster, |seen| sample(seen, journal, leaders)).await
         {
             let rest = REST_PER_POD * sample.pods.len().try_into().unwrap_or(u32::MAX);
             (self.next_samples).insert(journal.members[0].target.id(), Instant::now() + rest);

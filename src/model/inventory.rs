@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     ops::Range,
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize, Serializer};
@@ -158,8 +159,6 @@ pub struct Entry {
     pub members: Vec<OwnedWorkload>,
     /// The result of the Job that the seal names.
     pub run: Option<JobRun>,
-    /// The object's [`look`] when this run last saw it, unless it was absent.
-    pub look: Option<SmolStr>,
 }
 
 impl Entry {
@@ -180,21 +179,49 @@ pub struct Inventory {
     pub hooks: BTreeMap<String, HookState>,
 }
 
+/// A plan changes a copy, which shares the entries that it leaves as they are.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(from = "Vec<Entry>")]
-pub struct Objects(BTreeMap<ObjectId, Entry>);
+#[serde(from = "Vec<Arc<Entry>>")]
+pub struct Objects(BTreeMap<Arc<ObjectId>, Known>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Known {
+    entry: Arc<Entry>,
+    /// The object's [`look`] when this run last saw it, unless it was absent.
+    look: Option<SmolStr>,
+}
 
 impl Inventory {
     pub fn get(&self, id: &ObjectId) -> Option<&Entry> {
-        self.objects.0.get(id)
+        Some(&self.objects.0.get(id)?.entry)
+    }
+
+    /// The same id, as the inventory's own copy if it has one.
+    pub fn share(&self, id: ObjectId) -> Arc<ObjectId> {
+        let own = self.objects.0.get_key_value(&id);
+        own.map_or_else(|| id.into(), |(own, _)| own.clone())
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.objects.0.values()
+        self.objects.0.values().map(|known| &*known.entry)
     }
 
-    /// The entry of an object, which is made if there is none.
-    pub fn enter(&mut self, target: &Target) -> &mut Entry {
+    /// Each object with its [`look`] when this run last saw it, unless it was absent.
+    pub fn looks(&self) -> impl Iterator<Item = (&Target, Option<&SmolStr>)> {
+        (self.objects.0.values()).map(|known| (&known.entry.target, known.look.as_ref()))
+    }
+
+    /// Changes the entry of an object, which is made if there is none.
+    pub fn enter(&mut self, target: &Target, change: impl FnOnce(&mut Entry)) {
+        self.known(target, change);
+    }
+
+    /// As `enter`, for an object that has been seen with this look, or as absent.
+    pub fn saw(&mut self, target: &Target, look: Option<SmolStr>, change: impl FnOnce(&mut Entry)) {
+        self.known(target, change).look = look;
+    }
+
+    fn known(&mut self, target: &Target, change: impl FnOnce(&mut Entry)) -> &mut Known {
         let blank = || Entry {
             target: target.clone(),
             seal: None,
@@ -203,15 +230,21 @@ impl Inventory {
             pending: None,
             members: Vec::new(),
             run: None,
-            look: None,
         };
-        let entry = self.objects.0.entry(target.id()).or_insert_with(blank);
+        let place = self.objects.0.entry(target.id().into());
+        let known = place.or_insert_with(|| Known::unseen(blank().into()));
+        let mut entry = Entry::clone(&known.entry);
         entry.target.clone_from(target);
-        entry
+        change(&mut entry);
+        if entry != *known.entry {
+            known.entry = entry.into();
+        }
+        known
     }
 
     pub fn settle(&mut self) {
-        for entry in self.objects.0.values_mut() {
+        for known in self.objects.0.values_mut() {
+            let entry = Arc::make_mut(&mut known.entry);
             entry.pending = None;
             entry.members.retain(|member| member.is_owned);
         }
@@ -222,15 +255,39 @@ impl Inventory {
     }
 }
 
-impl From<Vec<Entry>> for Objects {
-    fn from(entries: Vec<Entry>) -> Self {
-        let keyed = entries.into_iter().map(|entry| (entry.target.id(), entry));
-        Self(keyed.collect())
+impl Known {
+    fn unseen(entry: Arc<Entry>) -> Self {
+        Self { entry, look: None }
+    }
+}
+
+impl From<Vec<Arc<Entry>>> for Objects {
+    fn from(entries: Vec<Arc<Entry>>) -> Self {
+        let keyed = |entry: Arc<Entry>| (entry.target.id().into(), Known::unseen(entry));
+        Self(entries.into_iter().map(keyed).collect())
     }
 }
 
 impl Serialize for Objects {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.values())
+        serializer.collect_seq(self.0.values().map(|known| &known.entry))
     }
+}
+
+#[test]
+fn a_copy_shares_only_the_entries_that_it_leaves_as_they_are() {
+    let [kept, changed] = ["kept", "changed"].map(|name| Kind::SECRET.at("ns", name));
+    let mut stored = Inventory::default();
+    for target in [&kept, &changed] {
+        stored.enter(target, |entry| entry.pending = Some(Box::default()));
+    }
+    let mut next = stored.clone();
+    next.saw(&kept, Some("look".into()), |_| {});
+    next.enter(&changed, |entry| entry.run = Some(JobRun::Running));
+    let is_shared = |id: ObjectId| std::ptr::eq(stored.get(&id).unwrap(), next.get(&id).unwrap());
+    assert!(is_shared(kept.id()) && !is_shared(changed.id()));
+    next.settle();
+    assert!(next.entries().all(|entry| entry.pending.is_none()));
+    assert!((stored.entries()).all(|entry| entry.pending.is_some() && entry.run.is_none()));
+    assert!(stored.looks().all(|(_, look)| look.is_none()));
 }

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
-use super::{Mask, Role, prelude::*};
+use super::{Mask, Role, object::Model, prelude::*};
 
 /// The line of a value, and of each value inside it by key or index.
 #[derive(Clone, Debug, Default)]
@@ -31,7 +31,7 @@ pub struct Manifest {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Written {
-    json: Arc<RawValue>,
+    json: Model,
     #[serde(skip)]
     pub(super) lines: Arc<[u32]>,
 }
@@ -45,9 +45,7 @@ impl fmt::Debug for Written {
 impl Written {
     fn new(object: &Object, lines: Vec<u32>) -> Self {
         Self {
-            json: serde_json::value::to_raw_value(object)
-                .expect("plain data has a JSON form")
-                .into(),
+            json: object.model(),
             lines: lines.into(),
         }
     }
@@ -140,6 +138,11 @@ impl Manifest {
             written: Some(Written::new(&object, flat)),
             ..Self::new(object, origin)
         }
+    }
+
+    /// What its object is best shelved by.
+    pub fn model(&self) -> Option<&Model> {
+        self.written.as_ref().map(|written| &written.json)
     }
 
     /// One that came from a file is packed as it was written.

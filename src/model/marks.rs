@@ -123,7 +123,7 @@ impl Role {
     pub fn of(object: &Object) -> Self {
         if object
             .shelved_text()
-            .is_some_and(|json| !Self::may_differ(json))
+            .is_some_and(|json| !Self::may_differ(&json))
         {
             return Self::Object;
         }

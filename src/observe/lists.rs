@@ -8,7 +8,7 @@ use kube::core::Expression;
 
 use super::narrow;
 use crate::{
-    cluster::{Batch, Cluster, Depth, Trouble},
+    cluster::{Batch, Cluster, Depth, Place, Trouble},
     model::{Answer, Hints, Listing, Query, fidelity, prelude::*},
 };
 
@@ -17,10 +17,6 @@ const WORTH_A_LIST: usize = 8;
 /// A get costs the server about as much as this many items of a list.
 const ITEMS_PER_GET: usize = 16;
 const LARGEST_PAGE: usize = 500;
-/// More objects than this are kept as text, which takes a sixth of the memory and a parse at each look.
-const MOST_TREES: usize = 1000;
-/// The objects of a page are trees until they are shelved.
-const PAGE_TO_SHELVE: usize = 100;
 /// Where most of a list may be dropped, a page sets the memory.
 const PAGE_OF_OTHERS: usize = 250;
 
@@ -178,43 +174,48 @@ impl Reader<'_> {
             selector,
         };
         let (index, _slot) = (Index::of(queries), self.batch.slot().await);
-        let shelves = *depth == Depth::Whole && index.by_name.len() > MOST_TREES;
         // The server reads the whole collection for each selector, so those never do better alone.
         let (size, most) = if index.by_label.is_empty() && index.others.is_empty() {
-            let largest = if shelves {
-                PAGE_TO_SHELVE
-            } else {
-                LARGEST_PAGE
-            };
             (
-                largest.min(4 * queries.len()),
+                LARGEST_PAGE.min(4 * queries.len()),
                 ITEMS_PER_GET * queries.len(),
             )
         } else {
             (PAGE_OF_OTHERS, usize::MAX)
         };
-        let (mut answers, mut start) = (vec![Answer::NONE; queries.len()], String::new());
-        // With a selector, the server does not say how many remain.
-        for passed in (0..=most).step_by(size) {
-            let page = match self.cluster.page(&listing, *depth, size, &start).await? {
-                Ok(page) if page.remaining <= most - passed => page,
-                Ok(_) => break,
-                Err(_) => return Ok(Sifted::Refused),
+        let ask = |start: &str| self.cluster.page(&listing, *depth, size, start);
+        let (mut answers, mut model) = (vec![Answer::NONE; queries.len()], None);
+        let (mut asked, mut room) = (Some(ask("")), most);
+        while let Some(reply) = asked.take() {
+            let Ok(page) = reply.await? else {
+                return Ok(Sifted::Refused);
             };
-            for mut object in page.objects {
-                if shelves {
-                    object = object.shelved_whole();
+            let Place {
+                next, remaining, ..
+            } = &page.place;
+            // With a selector, the server does not say how many remain.
+            if !next.is_empty() {
+                if size.max(*remaining) > room {
+                    return Ok(Sifted::Crowded);
                 }
-                for number in index.concerning(&object) {
+                (asked, room) = (Some(ask(next)), room - size);
+            }
+            for object in page.objects() {
+                // It may be a stranger's, which no request of a query's own would meet.
+                let Ok(mut object) = object else {
+                    return Ok(Sifted::Refused);
+                };
+                let numbers: Vec<_> = index.concerning(&object).collect();
+                if *depth == Depth::Whole && index.by_name.contains_key(object.name()) {
+                    object =
+                        object.shelved_whole(Some(model.get_or_insert_with(|| object.model())));
+                }
+                for number in numbers {
                     queries[number].consider(&object, &mut answers[number]);
                 }
             }
-            if page.next.is_empty() {
-                return Ok(Sifted::Whole(answers));
-            }
-            start = page.next;
         }
-        Ok(Sifted::Crowded)
+        Ok(Sifted::Whole(answers))
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
     input::Input,
 };
 use crate::{
-    model::{Inventory, prelude::*},
+    model::prelude::*,
     rollout::{Journal, journal},
     traffic::{self, FORM, Remains},
 };
@@ -40,21 +40,14 @@ pub fn lost<'a>(
     Ok(leases.into_iter().flatten().collect())
 }
 
-/// Takes the seals off the workloads of lost migrations, so that each later plan looks for their Leases too.
-pub fn keep_suspect(
-    seen: &Observed,
-    input: Input,
-    assessed: &[Assessed],
-    inventory: &mut Inventory,
-) -> Reading<()> {
+/// The workloads of lost migrations.
+pub fn suspects(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Target>> {
     let namespaces = by_namespace(assessed);
     let lost = all(namespaces
         .values()
         .map(|assessed| lost(seen, input, assessed)))?;
-    for (workload, _) in lost.into_iter().flatten() {
-        inventory.enter(&workload.body.target()).seal = None;
-    }
-    Ok(())
+    let lost = lost.into_iter().flatten();
+    Ok(lost.map(|(workload, _)| workload.body.target()).collect())
 }
 
 /// What is to be cleared away before the revision's `journals` begin, if anything is.

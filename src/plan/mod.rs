@@ -30,14 +30,14 @@ use self::{
     stages::Work,
 };
 use crate::{
-    model::{Change, Effect, Inventory, prelude::*},
+    model::{Change, Effect, prelude::*},
     operators::shelter,
     rollout::{Journal, drive, permit::Permit},
 };
 
 pub use hooks::after_failure;
 pub use input::Input;
-pub use inventory::learnt;
+pub use inventory::{NextInventory, learnt};
 pub use leave::leaving;
 pub use order::tier;
 pub use resolve::placed;
@@ -45,8 +45,6 @@ pub use stages::Followup;
 pub use waves::WaveLimit;
 
 pub struct Plan {
-    /// The inventory to store before the first write.
-    pub inventory: Inventory,
     /// The tasks of a stage run together, after those of the stage before.
     pub stages: Vec<Vec<Task>>,
     pub followup: Followup,
@@ -57,7 +55,7 @@ pub struct Plan {
     pub notes: Vec<Finding>,
 }
 
-pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
+pub fn plan(seen: &Observed, input: Input) -> Reading<(Plan, NextInventory)> {
     let Analysis {
         assessed,
         left,
@@ -66,8 +64,8 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
         pruning,
         notes,
     } = analyse(seen, input, assess::all_of(seen, input)?)?;
-    let mut inventory = inventory::next(input, &assessed, &left);
-    leftovers::keep_suspect(seen, input, &assessed, &mut inventory)?;
+    let suspects = leftovers::suspects(seen, input, &assessed)?;
+    let (mut strays, mut hooks) = (Vec::new(), input.inventory.hooks.clone());
     let of_resources = assessed
         .iter()
         .filter_map(|entry| entry.owned.permit.as_ref());
@@ -89,7 +87,7 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
         .filter_map(|entry| entry.drift(manager))
         .collect();
     let (stages, followup) =
-        match stages::before_validation(seen, input, &assessed, limit, &mut inventory)? {
+        match stages::before_validation(seen, input, &assessed, limit, &mut strays)? {
             Some((tasks, waits)) => (order::stages(tasks), Followup::Validate(waits)),
             None => Work {
                 input,
@@ -99,16 +97,23 @@ pub fn plan(seen: &Observed, input: Input) -> Reading<Plan> {
                 limit,
                 pruning,
             }
-            .stages(seen, &mut inventory.hooks)?,
+            .stages(seen, &mut hooks)?,
         };
-    Ok(Plan {
-        inventory,
+    let plan = Plan {
         stages,
         followup,
         permits,
         drift,
         notes,
-    })
+    };
+    let inventory = NextInventory {
+        assessed,
+        left,
+        suspects,
+        strays,
+        hooks,
+    };
+    Ok((plan, inventory))
 }
 
 /// The write that creates the sync's own namespace, once what can be validated without it has been.
@@ -153,5 +158,5 @@ pub fn repairs(seen: &Observed, input: Input) -> Reading<Vec<Vec<Task>>> {
             entry.has_matched && entry.groundwork.is_none() && entry.moves.is_none() && !needs_plan;
         Ok(entry.task(&input.settings.manager()).filter(|_| is_plain))
     }))?;
-    Ok(order::stages(tasks.into_iter().flatten()))
+    Ok(order::stages(tasks.into_iter().flatten().collect()))
 }

@@ -1,7 +1,5 @@
 //! Sorts writes so that an object comes after those that it may need.
 
-use std::collections::BTreeMap;
-
 use crate::model::{Kind, Task};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -29,11 +27,39 @@ pub fn tier(kind: &Kind) -> Tier {
     }
 }
 
-pub fn stages(tasks: impl IntoIterator<Item = Task>) -> Vec<Vec<Task>> {
-    let mut stages = BTreeMap::<Tier, Vec<Task>>::new();
-    for task in tasks {
-        let stage = stages.entry(tier(&task.write.target.kind));
-        stage.or_default().push(task);
+pub fn stages(mut tasks: Vec<Task>) -> Vec<Vec<Task>> {
+    let tier_of = |task: &Task| tier(&task.write.target.kind);
+    // In place, since a first plan has a task for every object.
+    tasks.sort_by_cached_key(tier_of);
+    let mut stages = Vec::new();
+    while let Some(last) = tasks.last().map(tier_of) {
+        let stage = match tasks.partition_point(|task| tier_of(task) < last) {
+            0 => std::mem::take(&mut tasks),
+            start => tasks.split_off(start),
+        };
+        stages.insert(0, stage);
     }
-    stages.into_values().collect()
+    stages
+}
+
+#[test]
+fn each_tier_is_a_stage_whose_tasks_keep_their_order() {
+    use crate::model::{Object, Write};
+    let task = |(kind, name): (&str, &str)| {
+        let body =
+            serde_json::json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}});
+        Task::groundwork(Write::delete(&Object::new(body)), "")
+    };
+    let objects = [
+        ("Pod", "d"),
+        ("Service", "c"),
+        ("Namespace", "n"),
+        ("Pod", "a"),
+        ("Secret", "b"),
+    ];
+    let names = |stage: Vec<Task>| -> String {
+        stage.iter().map(|task| &*task.write.target.name).collect()
+    };
+    let stages = stages(objects.map(task).into()).into_iter();
+    assert_eq!(stages.map(names).collect::<Vec<_>>(), ["n", "cb", "da"]);
 }

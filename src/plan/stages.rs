@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     health,
-    model::{HookPhase, Inventory, prelude::*},
+    model::{HookPhase, prelude::*},
     ownership::releases,
     rollout::{Journal, journal},
     traffic,
@@ -39,13 +39,13 @@ pub enum Followup {
     },
 }
 
-/// What must happen before the revision counts as valid, if anything must.
+/// What must happen before the revision counts as valid, if anything must. `strays` gets the objects that only a Helm release has, once that may end.
 pub fn before_validation(
     seen: &Observed,
     input: Input,
     assessed: &[Assessed],
     limit: WaveLimit,
-    inventory: &mut Inventory,
+    strays: &mut Vec<Target>,
 ) -> Reading<Option<HookWork>> {
     let manager = &input.settings.manager();
     hooks::validate(seen, input, assessed)?;
@@ -53,11 +53,9 @@ pub fn before_validation(
     if !claimed.is_empty() {
         return Ok(Some((Vec::new(), claimed)));
     }
-    let (adoption, strays) = releases(seen, input, assessed)?;
+    let (adoption, of_releases) = releases(seen, input, assessed)?;
     Ok(prelude(assessed, limit, manager).or_else(|| {
-        for target in &strays {
-            inventory.enter(target);
-        }
+        *strays = of_releases;
         (!adoption.is_empty()).then_some((adoption, Vec::new()))
     }))
 }

@@ -193,8 +193,8 @@ impl Job<'_> {
                 None => self.parse(&file)?,
             };
         // The trees of all files would take more memory than any plan.
-        for Manifest { object, .. } in &mut rendered.manifests {
-            *object = object.shelved_whole();
+        for manifest in &mut rendered.manifests {
+            manifest.object = manifest.object.shelved_whole(manifest.model());
         }
         if rendered.notices.is_empty() && self.variables.is_empty() {
             rendered.files.insert(key, 0..rendered.manifests.len());

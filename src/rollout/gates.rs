@@ -123,8 +123,8 @@ fn peers(seen: &Observed, takedown: Takedown) -> Reading<Option<Wait>> {
     let (rollout, now) = (Rollout::read(seen, set)?, seen.now()?);
     // Two outdated pods that are not ready would wait for each other.
     let is_down_too = |other: &Pod| {
-        let is_due = takedown.due.iter().any(|due| due.pod.uid() == other.uid());
-        is_due && !other.is_ready() && !pod.is_ready()
+        let is_due = || takedown.due.iter().any(|due| due.pod.uid() == other.uid());
+        !other.is_ready() && !pod.is_ready() && is_due()
     };
     let awaited: Vec<_> = rollout
         .wanted()

@@ -1,6 +1,8 @@
 //! Which pods of a workload must restart, why, and in what order. The plan prints this answer, and
 //! the run follows it.
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::Value;
 
 use super::{
@@ -188,6 +190,7 @@ pub fn due<'a>(
         next,
         rules,
         pods: &pods,
+        asked: asked(seen, current, next, rules, &pods)?,
         moving: moves::replicas::moving(seen, next, rules.moves)?,
     };
     let due = all(pods.iter().map(|pod| judge.due(seen, pod)))?;
@@ -206,6 +209,38 @@ fn running<'a>(seen: &'a Observed, current: &Workload, next: &Workload) -> Readi
     };
     let own = current.pods(seen)?.into_iter();
     Ok(own.filter(|pod| pod.is_active()).filter(stays).collect())
+}
+
+fn ordinal(current: &Workload, next: &Workload, pod: &Pod) -> i64 {
+    let ordinal = next.ordinal_of(pod).or_else(|| current.ordinal_of(pod));
+    ordinal.unwrap_or_default()
+}
+
+/// The UIDs of the stale pods, and of those with a volume that has grown since they started, while its file system has not.
+fn asked<'a>(
+    seen: &Observed,
+    current: &Workload,
+    next: &Workload,
+    rules: RestartRules<'a>,
+    pods: &[&'a Pod],
+) -> Reading<HashSet<&'a str>> {
+    let mut asked: HashSet<_> = rules.stale_pods.iter().map(String::as_str).collect();
+    if rules.restart != Restart::All || !next.is_set() || pods.is_empty() {
+        return Ok(asked);
+    }
+    let mut pending_since = HashMap::new();
+    for used in Rollout::read(seen, current)?.growing() {
+        let pending = used.claim.true_condition("FileSystemResizePending");
+        let since = pending.and_then(|condition| condition["lastTransitionTime"].time());
+        let latest = pending_since.entry(used.ordinal).or_default();
+        *latest = since.max(*latest);
+    }
+    let awaits_resize = |pod: &&&Pod| {
+        let since = pending_since.get(&ordinal(current, next, pod));
+        since.is_some_and(|since| pod["metadata"]["creationTimestamp"].time() < *since)
+    };
+    asked.extend(pods.iter().filter(awaits_resize).map(|pod| pod.uid()));
+    Ok(asked)
 }
 
 /// Whether a pod has the name from before a rename. No controller removes such a one.
@@ -236,6 +271,8 @@ struct Judge<'a> {
     next: &'a Workload,
     rules: RestartRules<'a>,
     pods: &'a [&'a Pod],
+    /// The UIDs of the pods that `restart: all` is for.
+    asked: HashSet<&'a str>,
     /// The ordinals whose claims are to be copied.
     moving: Vec<i64>,
 }
@@ -243,7 +280,6 @@ struct Judge<'a> {
 impl Judge<'_> {
     fn due<'p>(&self, seen: &Observed, pod: &'p Pod) -> Reading<Option<Due<'p>>> {
         let (is_set, ordinal) = (self.next.is_set(), self.ordinal(pod));
-        let is_asked = self.rules.stale_pods.iter().any(|uid| uid == pod.uid());
         let has_old_template = self.has_old_template(seen, pod)?;
         let is_renamed = is_former(self.current, self.next, pod);
         let is_moving = !is_renamed && self.moving.contains(&ordinal);
@@ -257,7 +293,7 @@ impl Judge<'_> {
             RestartCause::Template
         } else if is_set && has_old_subdomain(self.next, pod) {
             RestartCause::Subdomain
-        } else if is_asked || (is_set && self.awaits_resize(seen, pod)?) {
+        } else if self.asked.contains(pod.uid()) {
             RestartCause::Asked
         } else {
             return Ok(None);
@@ -311,10 +347,7 @@ impl Judge<'_> {
     }
 
     fn ordinal(&self, pod: &Pod) -> i64 {
-        let ordinal = self.next.ordinal_of(pod);
-        ordinal
-            .or_else(|| self.current.ordinal_of(pod))
-            .unwrap_or_default()
+        ordinal(self.current, self.next, pod)
     }
 
     fn has_old_template(&self, seen: &Observed, pod: &Pod) -> Reading<bool> {
@@ -333,21 +366,6 @@ impl Judge<'_> {
             _ => Ok(template_of(seen, pod)?
                 .map_or(is_changed, |own| own != comparable(self.next.template()))),
         }
-    }
-
-    /// Whether one of a pod's volumes has grown since it started, and its file system has not.
-    fn awaits_resize(&self, seen: &Observed, pod: &Pod) -> Reading<bool> {
-        if self.rules.restart != Restart::All {
-            return Ok(false);
-        }
-        let rollout = Rollout::read(seen, self.current)?;
-        let started = pod["metadata"]["creationTimestamp"].time();
-        let growing = rollout
-            .growing()
-            .filter(|claim| claim.ordinal == self.ordinal(pod));
-        let mut pending =
-            growing.filter_map(|used| used.claim.true_condition("FileSystemResizePending"));
-        Ok(pending.any(|condition| started < condition["lastTransitionTime"].time()))
     }
 
     /// An ordered set rolls nothing while one of its pods runs without being ready.

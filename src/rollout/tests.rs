@@ -115,6 +115,27 @@ fn who_restarts_which_pod_and_in_what_order() {
 }
 
 #[test]
+fn only_a_pod_that_is_older_than_its_pending_resize_restarts_for_it_and_only_if_asked() {
+    let mut scene = Scene::new("growing growing growing ok", &json!({}));
+    for object in &mut scene.objects {
+        let minute = if object.name() == "db-1" { 3 } else { 1 };
+        let is_pending = object.is(&Kind::CLAIM) && object.name() != "data-db-2";
+        let body = object.body_mut();
+        body["metadata"]["creationTimestamp"] = format!("2020-01-01T00:0{minute}:00Z").into();
+        if is_pending {
+            body["status"]["conditions"] = json!([{"type": "FileSystemResizePending", "status": "True", "lastTransitionTime": "2020-01-01T00:02:00Z"}]);
+        }
+    }
+    for (restart, expected) in [(Restart::All, "db-0"), (Restart::default(), "")] {
+        let names = scene.decide(|seen| {
+            let due = restarts::due(seen, &scene.set, &scene.set, rules(restart, true))?;
+            Ok(list(due.iter().map(|due| due.pod.name())))
+        });
+        assert_eq!(names.unwrap(), expected);
+    }
+}
+
+#[test]
 fn a_pod_is_taken_down_only_while_every_gate_is_open() {
     let plain = &json!({});
     let paused = &json!({"metadata.annotations": {"repot.dev/paused": "true"}});

@@ -34,6 +34,7 @@ pub struct Store {
     cluster: Cluster,
     target: Target,
     sync: String,
+    /// Without the state in it.
     head: Option<Object>,
     /// The digest of the stored state.
     stored: Digest,
@@ -54,7 +55,7 @@ impl Store {
             target,
             sync: sync.name.clone(),
             finalizer: None,
-            head,
+            head: head.map(emptied),
         })
     }
 
@@ -120,7 +121,7 @@ impl Store {
             .write(&Write::put(&self.target, self.head.as_ref(), MANAGER, head))
             .await?
         {
-            Ok(head) => (self.head, self.stored) = (Some(head), stored),
+            Ok(head) => (self.head, self.stored) = (Some(emptied(head)), stored),
             Err(refusal) if refusal.is_stale() => {
                 return Err(Trouble::Passing(refusal.finding().on(self.target.id())));
             }
@@ -205,6 +206,11 @@ async fn read(cluster: &Cluster, head: &Object) -> Result<(State, Digest), Troub
     let text = format::decompress(bytes).map_err(unreadable)?;
     let state = State::parse(&text).map_err(unreadable)?;
     Ok((state, Digest::of_json(&text)))
+}
+
+fn emptied(mut head: Object) -> Object {
+    head.body_mut()["data"].forget("state");
+    head
 }
 
 fn bytes_of(secret: &Object, key: &str) -> Vec<u8> {

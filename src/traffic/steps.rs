@@ -5,7 +5,7 @@
 //! has seen the last. A Service's labels are copied to its slices, so a label written with the
 //! selector proves the selector. A throwaway Service that lists the pods proves their labels.
 
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
 use serde_json::json;
 
@@ -280,13 +280,14 @@ pub fn proof(seen: &Observed, service: &Service, pods: &[&Pod]) -> Reading<Next>
     )?;
     let is_current =
         |slice: &Object| slice["metadata"]["labels"][FORM] == service["metadata"]["labels"][FORM];
-    let is_listed = |pod: &Pod| {
-        let mut endpoints = slices.iter().flat_map(|slice| slice["endpoints"].items());
-        endpoints.any(|endpoint| endpoint["targetRef"]["uid"] == pod.uid())
-    };
+    let endpoints = slices.iter().flat_map(|slice| slice["endpoints"].items());
+    let uids = endpoints.map(|endpoint| endpoint["targetRef"]["uid"].text());
+    let listed: HashSet<_> = uids.collect();
     if !slices.is_empty()
         && slices.iter().all(is_current)
-        && pods.iter().all(|pod| !pod.is_ready() || is_listed(pod))
+        && pods
+            .iter()
+            .all(|pod| !pod.is_ready() || listed.contains(pod.uid()))
     {
         return Ok(Next::Done);
     }

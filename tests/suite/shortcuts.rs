@@ -166,3 +166,32 @@ fn one_list_of_pods_serves_many_sets_and_each_finds_its_pods_and_only_its_claims
         2
     );
 }
+
+#[test]
+fn an_object_that_cannot_be_parsed_stops_only_its_own_sync_and_is_named() {
+    let site = Site::new("unreadable-pot");
+    let group = format!("{}.example.com", site.ns.name());
+    let pot = |name: &str, size| {
+        let mut pot = object(&format!("{group}/v1"), "Pot", name, json!({"size": size}));
+        pot["status"] = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        pot
+    };
+    site.apply_with_kubectl(&[&crd(&group)], &["--server-side"]);
+    let resource = format!("pots.{group}");
+    lab::wait_for("the CRD", || {
+        site.ns.try_kubectl(&["get", &resource], "").ok()
+    });
+    let mut stranger = pot("stranger", 1);
+    stranger["status"]["deep"] = (0..130).fold(json!(1), |inner, _| json!({"a": inner}));
+    site.ns
+        .kubectl(&["create", "-f", "-"], &stranger.to_string());
+    for size in [1, 2] {
+        let own: Vec<_> = (0..8).map(|it| pot(&format!("p{it}"), size)).collect();
+        site.apply(&own.iter().collect::<Vec<_>>());
+    }
+    let live = site.get(&format!("{group}/v1/pots"), "p7");
+    assert_eq!(live["spec"]["size"], 2);
+
+    let mut repot = site.applying(&[&pot("stranger", 2)]).unplanned().spawn();
+    repot.wait_until_it_says("/stranger: it cannot be read: it is nested too deeply");
+}

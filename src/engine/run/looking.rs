@@ -27,9 +27,9 @@ impl Run<'_> {
         })
         .await?;
         if !learnt.is_empty() {
-            for entry in learnt {
+            for next in learnt {
                 let inventory = &mut store.state.inventory;
-                inventory.enter(&entry.target).clone_from(&entry);
+                inventory.enter(&next.target, |entry| entry.clone_from(&next));
             }
             store.save().await?;
         }

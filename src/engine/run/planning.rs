@@ -6,7 +6,7 @@ use super::{Run, Stop};
 use crate::{
     cluster::Trouble,
     engine::Provenance,
-    model::{Event, Looks, Reason, Task},
+    model::{Event, Inventory, Looks, Reason, Task},
     observe::decide,
     operators::shelter,
     plan::{self, Followup, Plan},
@@ -23,11 +23,11 @@ impl Run<'_> {
         let (engine, render) = (self.engine, self.render);
         let is_rewritten = self.is_rewritten(&store.state).await?;
         self.check_precedence(&store.state, is_rewritten)?;
-        let mut plan = self.make_plan(store, is_rewritten).await?;
+        let (mut plan, inventory) = self.make_plan(store, is_rewritten).await?;
         let state = &mut store.state;
         // The new inventory may be the first that does not know of these claims.
         let abandoned = decide(&engine.cluster, |seen| {
-            shelter::abandoned(seen, &state.inventory, &plan.inventory)
+            shelter::abandoned(seen, &state.inventory, &inventory)
         })
         .await?;
         if !abandoned.is_empty() {
@@ -45,7 +45,7 @@ impl Run<'_> {
             state.journals.clone_from(journals);
         }
         self.note(std::mem::take(&mut plan.notes));
-        state.inventory = std::mem::take(&mut plan.inventory);
+        state.inventory = inventory;
         let enforced = state.render.as_ref().map(|stored| stored.revision.clone());
         let overtaken = enforced.filter(|stored| !state.is_concluded && *stored != render.revision);
         let is_valid = !matches!(plan.followup, Followup::Validate(_));
@@ -94,7 +94,11 @@ impl Run<'_> {
     }
 
     /// Where the enforced revision has no plan any more, its drift is still repaired.
-    async fn make_plan(&mut self, store: &mut Store, is_rewritten: bool) -> Result<Plan, Trouble> {
+    async fn make_plan(
+        &mut self,
+        store: &mut Store,
+        is_rewritten: bool,
+    ) -> Result<(Plan, Inventory), Trouble> {
         let engine = self.engine;
         if !store.state.journals.is_empty() {
             tracing::debug!("planning the rest of an open rollout");
@@ -107,9 +111,9 @@ impl Run<'_> {
         let mut input = engine.input(self.render, &store.state, &looks);
         input.is_rewritten = is_rewritten;
         let mut problems = match decide(&engine.cluster, |seen| plan::plan(seen, input)).await {
-            Ok(mut plan) => {
+            Ok((mut plan, inventory)) => {
                 engine.fights.lock().temper(&mut plan);
-                return Ok(plan);
+                return Ok((plan, inventory.make(input)));
             }
             Err(Trouble::Refused(problems)) if self.is_accepted => problems,
             Err(trouble) => return Err(trouble),
@@ -208,11 +212,11 @@ impl Run<'_> {
             return;
         };
         let journalled = Journal::ids(&state.journals);
-        let known = state.inventory.entries();
-        let entries = known.filter(|entry| !journalled.contains(&entry.target.id()));
+        let looks = state.inventory.looks();
+        let watched = looks.filter(|(target, _)| !journalled.contains(&target.id()));
         detector.expect(
-            entries
-                .map(|entry| (entry.target.clone(), entry.look.clone()))
+            watched
+                .map(|(target, look)| (target.clone(), look.cloned()))
                 .collect(),
         );
     }

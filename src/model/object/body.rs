@@ -1,7 +1,7 @@
 //! The two forms of an object's content, which its readers cannot tell apart.
 //!
 //! A tree takes ten times the memory of its text, and a plan looks inside few of its manifests. So
-//! those are shelved as text, with what is read of every object at hand.
+//! those are shelved as compressed text, with what is read of every object at hand.
 
 use std::{
     cell::RefCell,
@@ -12,7 +12,7 @@ use std::{
 };
 
 use serde::{Serialize, Serializer};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{SERVER_SET, labels};
 use crate::model::prelude::*;
@@ -26,17 +26,21 @@ thread_local! {
     static OPENED: RefCell<VecDeque<(Weak<Body>, Object)>> = const { RefCell::new(VecDeque::new()) };
 }
 
+/// The text of a similar object. What a shelved one has in common with it takes next to no memory.
+pub type Model = Arc<RawValue>;
+
 #[derive(Clone)]
 pub enum Body {
     Tree(Value),
-    Shelved(Box<Shelved>),
+    Shelved(Shelved),
 }
 
 #[derive(Clone)]
 pub struct Shelved {
     target: Target,
     annotations: Labels,
-    json: Box<str>,
+    compressed: Box<[u8]>,
+    model: Option<Model>,
     /// Whether the text may have what only the server sets.
     is_live: bool,
     /// Filled by the first read of anything else.
@@ -44,38 +48,59 @@ pub struct Shelved {
 }
 
 impl Shelved {
-    fn parse(&self) -> Value {
-        serde_json::from_str(&self.json).expect("it was written from a tree")
+    fn json(&self) -> String {
+        let dictionary = dictionary(self.model.as_ref());
+        let bytes =
+            lz4_flex::block::decompress_size_prepended_with_dict(&self.compressed, dictionary);
+        String::from_utf8(bytes.expect("it was compressed here")).expect("it was text")
     }
+
+    fn parse(&self) -> Value {
+        serde_json::from_str(&self.json()).expect("it was written from a tree")
+    }
+}
+
+fn dictionary(model: Option<&Model>) -> &[u8] {
+    model.map_or(&[], |model| model.get().as_bytes())
 }
 
 impl Object {
     /// The object as text, without the metadata that only the server may set.
-    pub fn shelved(mut self) -> Self {
+    pub fn shelved(mut self, model: Option<&Model>) -> Self {
         for key in SERVER_SET {
             self.body_mut()["metadata"].forget(key);
         }
-        self.as_text(false)
+        self.as_text(model, false)
     }
 
     /// As `shelved`, with all that it has. It stays small only if its readers take it `opened`.
-    pub fn shelved_whole(&self) -> Self {
-        self.as_text(true)
+    pub fn shelved_whole(&self, model: Option<&Model>) -> Self {
+        self.as_text(model, true)
     }
 
-    fn as_text(&self, is_live: bool) -> Self {
-        Self(Arc::new(Body::Shelved(Box::new(Shelved {
+    pub fn model(&self) -> Model {
+        let text = serde_json::value::to_raw_value(self);
+        text.expect("a tree has a JSON form").into()
+    }
+
+    fn as_text(&self, model: Option<&Model>, is_live: bool) -> Self {
+        let json = self.json();
+        let compressed =
+            lz4_flex::block::compress_prepend_size_with_dict(json.as_bytes(), dictionary(model));
+        Self(Arc::new(Body::Shelved(Shelved {
             is_live,
             target: self.target(),
             annotations: self.annotations(),
-            json: self.json().into(),
+            // A copy, since a block that is cut down in place leaves a hole.
+            compressed: compressed.as_slice().into(),
+            model: model.cloned(),
             tree: OnceLock::new(),
-        }))))
+        })))
     }
 
     /// A copy to look inside, which leaves a shelved object small.
     pub fn opened(&self) -> Self {
-        let Some(text) = self.shelf() else {
+        let Some(text) = self.shelf().filter(|text| text.tree.get().is_none()) else {
             return self.clone();
         };
         OPENED.with_borrow_mut(|lately| {
@@ -104,14 +129,14 @@ impl Object {
 
     pub fn json(&self) -> String {
         match self.shelf() {
-            Some(text) => text.json.to_string(),
+            Some(text) => text.json(),
             None => serde_json::to_string(&**self).expect("a tree has a JSON form"),
         }
     }
 
     /// Its JSON, if it is shelved.
-    pub fn shelved_text(&self) -> Option<&str> {
-        self.shelf().map(|text| &*text.json)
+    pub fn shelved_text(&self) -> Option<String> {
+        self.shelf().map(Shelved::json)
     }
 
     pub fn target(&self) -> Target {
@@ -212,8 +237,9 @@ fn a_shelved_object_reads_as_its_tree_and_is_opened_only_by_a_look_inside() {
     let live = Object::new(
         serde_json::json!({"apiVersion": "apps/v1", "kind": "Set", "metadata": metadata, "spec": {"size": 1.0 / 11.0}}),
     );
-    let (whole, whole_tree) = (live.shelved_whole(), live.clone());
-    let (tree, shelved) = (live.portable(), live.shelved());
+    let (whole, whole_tree) = (live.shelved_whole(None), live.clone());
+    let (tree, model) = (live.portable(), live.model());
+    let shelved = live.shelved(Some(&model));
     let facts = |object: &Object| {
         serde_json::json!([
             object.target(),
@@ -240,7 +266,7 @@ fn a_shelved_object_reads_as_its_tree_and_is_opened_only_by_a_look_inside() {
 #[test]
 fn the_tree_of_an_object_that_was_opened_stands_for_no_other_and_for_no_edit() {
     for size in 0..2 * MOST_OPENED {
-        let shelved = Object::new(serde_json::json!({"size": size})).shelved_whole();
+        let shelved = Object::new(serde_json::json!({"size": size})).shelved_whole(None);
         shelved.opened().body_mut()["size"] = "edited".into();
         assert_eq!(shelved.opened()["size"], size);
     }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::body::Body;
+pub use self::body::Model;
 use super::{Json, Kind, Labels, ObjectId, kind::group_of, labels};
 
 /// The metadata that only the server may set.

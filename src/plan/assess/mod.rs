@@ -34,7 +34,7 @@ pub fn all_of(seen: &Observed, input: Input) -> Reading<Vec<Assessed>> {
 /// The objects that could be assessed, and the problems of the revision.
 pub fn each_of(seen: &Observed, input: Input) -> Reading<(Vec<Assessed>, Vec<Finding>)> {
     let resolved = seen.revision(input.render, input.enforced, |seen, render, enforced| {
-        resolve::resolve(seen, render, enforced, &input.settings.rules)
+        resolve::resolve(seen, render, enforced, input)
     })?;
     seen.hints.get_or_init(|| {
         let objects = resolved.iter().map(|object| object.manifest.object.clone());

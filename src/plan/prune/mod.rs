@@ -35,6 +35,15 @@ pub struct Pruning {
 /// The metadata of the sync's objects that the revision no longer has, and that still exist.
 pub fn left_behind(seen: &Observed, input: Input, assessed: &[Assessed]) -> Reading<Vec<Object>> {
     let present: HashSet<_> = assessed.iter().map(|object| &*object.id).collect();
+    let entries = input.inventory.entries();
+    let absent = entries.filter(|entry| !present.contains(&entry.target.id()));
+    let live = all(absent.map(|entry| {
+        seen.metadata(&entry.target)
+            .map_err(|halt| halt.map_findings(|finding| finding.on(entry.target.id())))
+    }))?;
+    if live.is_empty() {
+        return Ok(Vec::new());
+    }
     // One object may be served under two API groups.
     let uids: HashSet<_> = assessed
         .iter()
@@ -43,12 +52,6 @@ pub fn left_behind(seen: &Observed, input: Input, assessed: &[Assessed]) -> Read
             None => object.live.as_ref().map(Object::uid),
         })
         .collect();
-    let entries = input.inventory.entries();
-    let absent = entries.filter(|entry| !present.contains(&entry.target.id()));
-    let live = all(absent.map(|entry| {
-        seen.metadata(&entry.target)
-            .map_err(|halt| halt.map_findings(|finding| finding.on(entry.target.id())))
-    }))?;
     let manager = input.settings.manager();
     let is_left =
         |live: &&Object| fields::has_manager(live, &manager) && !uids.contains(live.uid());

@@ -12,8 +12,8 @@ use self::schema::Schema;
 use super::input::Input;
 use crate::{
     model::{
-        Availability, Digest, Resolved, Rule, Scope, finding::nearest, object::SERVER_SET,
-        prelude::*, rules::with_origin,
+        Availability, Digest, Resolved, Scope, finding::nearest, object::SERVER_SET, prelude::*,
+        rules::with_origin,
     },
     ownership::managers::TOEHOLD,
 };
@@ -22,7 +22,7 @@ pub fn resolve(
     seen: &Observed,
     render: &Render,
     enforced: Option<&Render>,
-    rules: &[Rule],
+    input: Input,
 ) -> Reading<Vec<Resolved>> {
     let kinds: Vec<_> = render
         .objects()
@@ -57,13 +57,17 @@ pub fn resolve(
         let schema = schema_for_blanks(seen, &manifest.object, &crds)?;
         let namespace = is_namespaced.then_some(&*render.namespace);
         let is_export = meaning::is_export(&manifest.object);
-        let written = with_origin(rules, canonical(manifest.object.clone(), namespace))
-            .map_err(|fault| manifest.blame(fault))?;
+        let written = with_origin(
+            &input.settings.rules,
+            canonical(manifest.object.clone(), namespace),
+        )
+        .map_err(|fault| manifest.blame(fault))?;
         // The digest is stored, and tells whether a Job has run. So it does not depend on how the manifest is read.
         let digest = Digest::of_json(&written.json());
-        manifest.object = with_toehold(meaning::of(written, is_export, schema)).shelved();
+        let meant = with_toehold(meaning::of(written, is_export, schema));
+        manifest.object = meant.shelved(manifest.model());
         Ok(Resolved {
-            id: manifest.object.id().into(),
+            id: input.inventory.share(manifest.object.id()),
             digest,
             manifest: manifest.into(),
             kind,

@@ -133,32 +133,33 @@ pub fn readiness(
         }
         .into()
     });
-    let checks = all(expected.iter().map(|object| {
-        object
-            .check(seen, settings)
-            .map_err(|halt| halt.map_findings(|finding| object.manifest.blame(finding)))
-    }))?;
     let mut readiness = Readiness::default();
-    for (object, check) in expected.iter().zip(checks) {
-        match check {
+    all(expected.iter().map(|object| {
+        match object.manifest.blaming(object.check(seen, settings))? {
             None | Some((Next::Replan, _)) => readiness.is_stale = true,
             Some((Next::Done, notes)) => {
                 readiness.notes.extend(notes);
                 for judged in object.judged(seen)? {
-                    readiness.versions.push(version(&judged));
-                    if judged.is(&Kind::STATEFUL_SET) {
-                        let claims = Halt::catch(judged.as_workload().all_claims(seen))?;
-                        let claims = claims.into_iter().flatten();
-                        readiness
-                            .claims
-                            .extend(claims.map(|used| version(used.claim)));
-                    }
+                    readiness.note_versions(seen, &judged)?;
                 }
             }
             Some((next, _)) => readiness.open.push((object.id(), next)),
         }
-    }
+        Ok(())
+    }))?;
     Ok(readiness)
+}
+
+impl Readiness {
+    fn note_versions(&mut self, seen: &Observed, judged: &Object) -> Reading<()> {
+        self.versions.push(version(judged));
+        if judged.is(&Kind::STATEFUL_SET) {
+            let claims = Halt::catch(judged.as_workload().all_claims(seen))?;
+            let claims = claims.into_iter().flatten();
+            self.claims.extend(claims.map(|used| version(used.claim)));
+        }
+        Ok(())
+    }
 }
 
 /// Objects, each with the `resourceVersion` that was judged.

@@ -33,7 +33,7 @@ pub enum Diagnosis {
 
 /// Those of a revision whose objects are all as it has left them.
 pub fn monitored(seen: &Observed, input: Input) -> Reading<Vec<Monitored>> {
-    let resolved = resolve(seen, input.render, None, &input.settings.rules)?;
+    let resolved = resolve(seen, input.render, None, input)?;
     let monitored = resolved.iter().filter_map(|resolved| {
         let mut object = Assessed::new(resolved, input.settings.policy(&resolved.manifest.object));
         object.live = Some(object.body.clone());

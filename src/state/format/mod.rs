@@ -103,7 +103,9 @@ impl State {
 pub fn decompress(bytes: Vec<u8>) -> Result<String, Finding> {
     let text = DECODER.with_borrow_mut(|decoder| {
         decoder.reset(Cursor::new(bytes));
-        std::io::read_to_string(decoder.take(LARGEST))
+        let text = std::io::read_to_string(decoder.take(LARGEST));
+        decoder.reset(Cursor::default());
+        text
     });
     text.map_err(|_| corrupt("it is not gzipped text"))
 }

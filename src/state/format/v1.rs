@@ -166,7 +166,7 @@ records! {
         "pending" => pending: Option<Box<Pending>> | "Option::is_none",
         "members" => members: Vec<OwnedWorkload> | "Vec::is_empty",
         "run" => run: Option<JobRun> | "Option::is_none",
-    } without look;
+    };
     Seal { "uid" => uid: SmolStr, "desired" => desired: Digest, "owned" => owned: Option<Digest>, };
     Pending {
         "since" => since: i64,
