@@ -70,6 +70,27 @@ impl io::Write for Digester {
     }
 }
 
+/// Takes that of a text as it is read.
+pub struct Digesting<R>(R, Digester);
+
+impl<R> Digesting<R> {
+    pub fn new(reader: R) -> Self {
+        Self(reader, Digester::default())
+    }
+
+    pub fn finish(self) -> Digest {
+        self.1.finish()
+    }
+}
+
+impl<R: io::Read> io::Read for Digesting<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        self.1.0.update(&buffer[..length]);
+        Ok(length)
+    }
+}
+
 #[test]
 fn a_digest_is_the_first_half_of_the_sha_256_of_the_json() {
     assert_eq!(digest(&[1]), "080a9ed428559ef602668b4c00f114f1");

@@ -47,7 +47,7 @@ pub mod write;
 
 pub use annotations::{Conflicts, Prune, Restart, Services, Strategy, Volumes};
 pub use command::{Age, Command, End, Ran};
-pub use digest::{Digest, Digester, digest};
+pub use digest::{Digest, Digester, Digesting, digest};
 pub use event::{Change, Conclusion, Event, Migration, Outcome, Party, Relapse, Sink};
 pub use expectation::{Certainty, Expectation, Place};
 pub use fidelity::Gap;

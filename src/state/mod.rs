@@ -203,9 +203,7 @@ async fn read(cluster: &Cluster, head: &Object) -> Result<(State, Digest), Troub
             "state",
         ));
     }
-    let text = format::decompress(bytes).map_err(unreadable)?;
-    let state = State::parse(&text).map_err(unreadable)?;
-    Ok((state, Digest::of_json(&text)))
+    State::read(&bytes.into()).map_err(unreadable)
 }
 
 fn emptied(mut head: Object) -> Object {

@@ -5,14 +5,18 @@ mod v1;
 
 use std::{
     cell::RefCell,
-    io::{BufWriter, Cursor, Read, Write},
+    io::{BufReader, BufWriter, Cursor, Read, Write},
 };
 
+use axum::body::Bytes;
 use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{self, DeserializeOwned},
+};
 
 use crate::{
-    model::{Checkpoint, Digest, Digester, Health, History, Inventory, prelude::*},
+    model::{Checkpoint, Digest, Digester, Digesting, Health, History, Inventory, prelude::*},
     rollout::{Journal, permit::Permit},
 };
 
@@ -22,11 +26,12 @@ const LARGEST: u64 = 256 << 20;
 
 thread_local! {
     /// Its window is an aligned block, whose place glibc does not give to the next one. A start reads every state.
-    static DECODER: RefCell<GzDecoder<Cursor<Vec<u8>>>> = RefCell::new(GzDecoder::new(Cursor::default()));
+    static DECODER: RefCell<GzDecoder<Cursor<Bytes>>> = RefCell::new(GzDecoder::new(Cursor::default()));
 }
 
 #[derive(Default)]
 pub struct State {
+    version: Version,
     pub inventory: Inventory,
     /// The newest render that passed validation.
     pub render: Option<Render>,
@@ -49,28 +54,28 @@ pub struct State {
     pub checkpoint: Option<Checkpoint>,
 }
 
-#[derive(Deserialize)]
-struct Head {
-    version: Option<u64>,
+/// It is written as `VERSION`, and no other number is read as it.
+#[derive(Default)]
+struct Version;
+
+impl Serialize for Version {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        VERSION.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Version {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let is_known = u64::deserialize(source)? == VERSION;
+        (is_known.then_some(Self)).ok_or_else(|| de::Error::custom("another format"))
+    }
 }
 
 impl State {
     /// Its text is far larger than it is when compressed, and so is never held whole.
     fn write<W: Write>(&self, writer: W) -> W {
-        #[derive(Serialize)]
-        struct Versioned<'a> {
-            version: u64,
-            #[serde(flatten)]
-            state: &'a State,
-        }
-        let (mut buffer, state) = (
-            BufWriter::new(writer),
-            Versioned {
-                version: VERSION,
-                state: self,
-            },
-        );
-        serde_json::to_writer(&mut buffer, &state).expect("plain data has a JSON form");
+        let mut buffer = BufWriter::new(writer);
+        serde_json::to_writer(&mut buffer, self).expect("plain data has a JSON form");
         buffer.into_inner().ok().expect("it is in memory")
     }
 
@@ -84,30 +89,40 @@ impl State {
         encoder.finish().expect("it is in memory")
     }
 
-    /// The errors quote nothing, since the state holds Secrets.
-    pub fn parse(text: &str) -> Result<Self, Finding> {
-        let Head { version } = serde_json::from_str(text).map_err(|_| corrupt("it is not JSON"))?;
-        match version {
-            Some(VERSION) => serde_json::from_str(text)
-                .map_err(|_| corrupt("it does not have the expected fields")),
-            Some(newer) if newer > VERSION => Err(Reason::StateTooNew
-                .finding(format!(
-                    "the sync's state has format {newer}, and this repot reads up to {VERSION}"
-                ))
-                .remedy("run the newer repot that wrote it")),
-            _ => Err(corrupt("it has no format version")),
-        }
+    /// Also gives the digest of its text. The errors quote nothing, since the state holds Secrets.
+    pub fn read(compressed: &Bytes) -> Result<(Self, Digest), Finding> {
+        unpack(compressed).map_err(|_| fault(compressed))
     }
 }
 
-pub fn decompress(bytes: Vec<u8>) -> Result<String, Finding> {
-    let text = DECODER.with_borrow_mut(|decoder| {
-        decoder.reset(Cursor::new(bytes));
-        let text = std::io::read_to_string(decoder.take(LARGEST));
+fn unpack<T: DeserializeOwned>(compressed: &Bytes) -> serde_json::Result<(T, Digest)> {
+    DECODER.with_borrow_mut(|decoder| {
+        decoder.reset(Cursor::new(compressed.clone()));
+        let mut text = Digesting::new(decoder.take(LARGEST));
+        let value = serde_json::from_reader(BufReader::new(&mut text));
+        let digest = text.finish();
         decoder.reset(Cursor::default());
-        text
-    });
-    text.map_err(|_| corrupt("it is not gzipped text"))
+        Ok((value?, digest))
+    })
+}
+
+/// Why these bytes are no state.
+fn fault(compressed: &Bytes) -> Finding {
+    #[derive(Deserialize)]
+    struct Head {
+        version: Option<u64>,
+    }
+    match unpack(compressed).map(|(Head { version }, _)| version) {
+        Err(error) if error.is_io() => corrupt("it is not gzipped text"),
+        Err(_) => corrupt("it is not JSON"),
+        Ok(Some(VERSION)) => corrupt("it does not have the expected fields"),
+        Ok(Some(newer)) if newer > VERSION => Reason::StateTooNew
+            .finding(format!(
+                "the sync's state has format {newer}, and this repot reads up to {VERSION}"
+            ))
+            .remedy("run the newer repot that wrote it"),
+        Ok(_) => corrupt("it has no format version"),
+    }
 }
 
 pub fn corrupt(how: &str) -> Finding {
@@ -123,29 +138,63 @@ mod tests {
     use super::*;
     use crate::model::{Capture, Json};
 
+    fn gzip(text: &str) -> Bytes {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(text.as_bytes()).unwrap();
+        encoder.finish().unwrap().into()
+    }
+
+    fn parse(text: &str) -> State {
+        let (state, digest) = State::read(&gzip(text)).unwrap();
+        assert_eq!(digest, Digest::of_json(text));
+        state
+    }
+
+    #[test]
+    fn a_text_that_is_no_state_of_this_format_is_refused_with_its_fault() {
+        let fixture: Value = include_str!("../../../tests/fixtures/state-1.json")
+            .parse()
+            .unwrap();
+        let with = |key: &str, value: Value| {
+            let mut state = fixture.clone();
+            crate::model::json::put(&mut state, key, &value);
+            state.to_string()
+        };
+        for (text, expected) in [
+            (with("version", 2.into()), "has format 2"),
+            (with("version", 0.into()), "it has no format version"),
+            (with("version", Value::Null), "it has no format version"),
+            (with("inventory", 1.into()), "the expected fields"),
+            (format!("{fixture} 1"), "it is not JSON"),
+        ] {
+            let fault = State::read(&gzip(&text)).err().unwrap();
+            assert!(fault.cause.contains(expected), "{}", fault.cause);
+        }
+    }
+
     #[test]
     fn a_state_of_each_format_opens_whole() {
         let text = include_str!("../../../tests/fixtures/state-1.json");
-        let state = State::parse(text).unwrap();
+        let state = parse(text);
         assert_eq!(state.journals[0].swaps().count(), 1);
         assert_eq!(state.render.as_ref().unwrap().hooks().count(), 1);
-        let again = decompress(state.compressed()).unwrap();
-        assert_eq!(state.digest(), Digest::of_json(&again));
-        let again: Value = again.parse().unwrap();
+        let (again, digest): (Value, _) = unpack(&state.compressed().into()).unwrap();
+        assert_eq!(state.digest(), digest);
         assert_eq!(again, text.parse::<Value>().unwrap());
     }
 
     #[test]
     fn a_state_that_is_cut_short_or_damaged_spoils_no_later_read() {
-        let state = State::parse(include_str!("../../../tests/fixtures/state-1.json")).unwrap();
+        let state = parse(include_str!("../../../tests/fixtures/state-1.json"));
         let whole = state.compressed();
         for place in [0, 5, whole.len() / 2, whole.len() - 6] {
             let mut damaged = whole.clone();
             damaged[place.max(whole.len() / 2)] ^= 1;
             for bad in [whole[..place].to_vec(), damaged] {
-                assert_eq!(decompress(bad).unwrap_err().reason, Reason::StateCorrupt);
-                let text = decompress(whole.clone()).unwrap();
-                assert_eq!(Digest::of_json(&text), state.digest());
+                let fault = State::read(&bad.into()).err().unwrap();
+                assert_eq!(fault.reason, Reason::StateCorrupt);
+                let (_, digest) = State::read(&whole.clone().into()).unwrap();
+                assert_eq!(digest, state.digest());
             }
         }
     }
@@ -164,7 +213,7 @@ mod tests {
                     assert_eq!(serde_json::json!(capture), *stored);
                     continue;
                 }
-                let state = State::parse(&stored.to_string()).unwrap();
+                let state = parse(&stored.to_string());
                 assert_eq!(
                     serde_json::from_slice::<Value>(&state.write(Vec::new())).unwrap(),
                     *stored

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::{
-    State,
+    State, Version,
     tables::{choices, records},
 };
 use crate::{
@@ -43,6 +43,7 @@ fn is_false(value: &bool) -> bool {
 
 records! {
     State {
+        "version" => version: Version,
         "inventory" => inventory: Inventory,
         "render" => render: Option<Render>,
         "source" => source: Option<String>,
