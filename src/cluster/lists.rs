@@ -1,6 +1,6 @@
 //! Lists, whole or a page at a time.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use futures::TryFutureExt;
 use serde::Deserialize;
@@ -18,7 +18,9 @@ use crate::model::{Listing, fields, prelude::*};
 /// Its items stay text until they are taken, so that a reader holds only the trees that it keeps.
 pub struct Page {
     kind: Kind,
-    items: Vec<Box<RawValue>>,
+    /// In one block, which leaves no holes in the heap.
+    text: String,
+    items: Vec<Range<usize>>,
     parsed: Option<Arc<Parsed>>,
     pub place: Place,
 }
@@ -40,15 +42,23 @@ pub struct Place {
 impl Page {
     pub(super) fn read(kind: &Kind, body: &[u8]) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
-        struct List {
+        struct List<'a> {
             metadata: Option<Place>,
-            items: Option<Vec<Box<RawValue>>>,
+            #[serde(borrow)]
+            items: Option<Vec<&'a RawValue>>,
         }
-        let List { metadata, items } =
-            serde_json::from_slice(&salvage::without_reserved_key(body))?;
+        let body = salvage::without_reserved_key(body);
+        let List { metadata, items } = serde_json::from_slice(&body)?;
+        let mut text = String::with_capacity(body.len());
+        let items = items.into_iter().flatten().map(|item| {
+            let start = text.len();
+            text.push_str(item.get());
+            start..text.len()
+        });
         Ok(Self {
             kind: kind.clone(),
-            items: items.unwrap_or_default(),
+            items: items.collect(),
+            text,
             parsed: None,
             place: metadata.unwrap_or_default(),
         })
@@ -56,14 +66,14 @@ impl Page {
 
     /// A plan must not judge a part of an object. A `GitSync` that lacks one says so itself.
     pub fn objects(&self) -> impl Iterator<Item = Result<Object, Finding>> {
-        self.items.iter().map(|item| {
+        self.texts().map(|item| {
             let parse = || match salvage::whole(item) {
                 Some(body) => Ok(self.object(body)),
                 None if self.kind == Kind::GIT_SYNC => Ok(self.object(salvage::object(item))),
                 None => Err(salvage::unreadable(self.object(salvage::object(item)).id())),
             };
             match &self.parsed {
-                Some(parsed) => parsed.get_or_parse(&self.kind, item.get(), parse),
+                Some(parsed) => parsed.get_or_parse(&self.kind, item, parse),
                 None => parse(),
             }
         })
@@ -71,7 +81,11 @@ impl Page {
 
     /// What can be read of each item.
     pub(super) fn salvaged(&self) -> impl Iterator<Item = Object> {
-        (self.items.iter()).map(|item| self.object(salvage::object(item)))
+        self.texts().map(|item| self.object(salvage::object(item)))
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        self.items.iter().map(|item| &self.text[item.clone()])
     }
 
     fn object(&self, mut body: Value) -> Object {
@@ -138,6 +152,7 @@ impl Cluster {
         Ok(match self.send_and_read(&collection, call, read).await? {
             Err(refusal) if refusal.code == 404 => Ok(Page {
                 kind: collection.kind,
+                text: String::new(),
                 items: Vec::new(),
                 parsed: None,
                 place: Place::default(),

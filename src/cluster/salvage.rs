@@ -29,8 +29,8 @@ pub fn without_reserved_key(bytes: &[u8]) -> Cow<'_, [u8]> {
 }
 
 /// `None` if any of it would be lost.
-pub fn whole(raw: &RawValue) -> Option<Value> {
-    whole_at(raw.get(), 0)
+pub fn whole(text: &str) -> Option<Value> {
+    whole_at(text, 0)
 }
 
 /// The problem of an object that is not `whole`.
@@ -41,18 +41,18 @@ pub fn unreadable(object: ObjectId) -> Finding {
 }
 
 /// The result can be written as text and read again.
-pub fn object(raw: &RawValue) -> Value {
-    at_level(raw.get(), 0)
+pub fn object(text: &str) -> Value {
+    at_level(text, 0)
 }
 
 /// An answer that is one object.
 pub fn answer(bytes: &[u8]) -> serde_json::Result<Value> {
-    serde_json::from_slice(&without_reserved_key(bytes)).map(object)
+    serde_json::from_slice(&without_reserved_key(bytes)).map(|raw: &RawValue| object(raw.get()))
 }
 
 /// As `answer`, if none of it would be lost.
 pub fn whole_answer(bytes: &[u8]) -> serde_json::Result<Option<Value>> {
-    serde_json::from_slice(&without_reserved_key(bytes)).map(whole)
+    serde_json::from_slice(&without_reserved_key(bytes)).map(|raw: &RawValue| whole(raw.get()))
 }
 
 fn at_level(text: &str, level: usize) -> Value {

@@ -207,7 +207,7 @@ impl<T: FnMut(WatchEvent)> Watch<'_, T> {
     }
 
     fn take(&mut self, event: RawEvent) -> Result<(), Trouble> {
-        let (r#type, object) = (event.r#type, salvage::object(event.object));
+        let (r#type, object) = (event.r#type, salvage::object(event.object.get()));
         let version = object["metadata"]["resourceVersion"].text().to_owned();
         let kind = &self.collection.kind;
         match r#type.as_str() {

@@ -20,9 +20,29 @@ pub struct SyncCache(Arc<Mutex<Contents>>);
 
 #[derive(Default)]
 struct Contents {
-    /// `None` until the first list is complete. They are kept as text, and each reader gets a tree.
-    all: Option<BTreeMap<SyncId, Object>>,
+    /// `None` until the first list is complete.
+    all: Option<BTreeMap<SyncId, Shelved>>,
     waiting: HashMap<Interest, Vec<Weak<Notify>>>,
+}
+
+/// A sync as text, of which each reader gets a tree.
+struct Shelved {
+    uid: String,
+    object: Object,
+}
+
+impl Shelved {
+    fn new(mut sync: Object) -> Self {
+        sync.body_mut()["metadata"].forget("managedFields");
+        Self {
+            uid: sync.uid().to_owned(),
+            object: sync.shelved_whole(None),
+        }
+    }
+
+    fn opened(&self) -> Object {
+        self.object.opened()
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -34,14 +54,14 @@ enum Interest {
 
 /// The syncs at one moment. It notes which of them are looked at.
 pub struct Syncs<'a> {
-    all: &'a BTreeMap<SyncId, Object>,
+    all: &'a BTreeMap<SyncId, Shelved>,
     interests: RefCell<Vec<Interest>>,
 }
 
 impl<'a> Syncs<'a> {
     pub fn get(&self, id: &SyncId) -> Option<Object> {
         self.interests.borrow_mut().push(Interest::Sync(id.clone()));
-        self.all.get(id).map(Object::opened)
+        self.all.get(id).map(Shelved::opened)
     }
 
     /// Only a sync that comes or goes counts as a change of these.
@@ -52,21 +72,20 @@ impl<'a> Syncs<'a> {
 }
 
 impl Contents {
-    fn replace(&mut self, all: BTreeMap<SyncId, Object>) {
+    fn replace(&mut self, all: BTreeMap<SyncId, Shelved>) {
         self.all = Some(all);
         std::mem::take(&mut self.waiting)
             .into_values()
             .for_each(wake);
     }
 
-    fn put(&mut self, id: SyncId, sync: Option<Object>) {
+    fn put(&mut self, id: SyncId, sync: Option<Shelved>) {
         let all = self.all.get_or_insert_default();
-        let known = all.get(&id).map(Object::opened);
-        if known.as_ref().map(Object::uid) != sync.as_ref().map(Object::uid) {
+        if all.get(&id).map(|known| &known.uid) != sync.as_ref().map(|sync| &sync.uid) {
             wake(self.waiting.remove(&Interest::Members).unwrap_or_default());
         }
         if let Some(sync) = sync {
-            all.insert(id.clone(), slim(sync));
+            all.insert(id.clone(), sync);
         } else {
             all.remove(&id);
             (self.waiting).retain(|_, bells| bells.iter().any(|bell| bell.strong_count() > 0));
@@ -112,12 +131,15 @@ impl SyncCache {
         let mut listed = BTreeMap::new();
         let tell = move |event| match event {
             WatchEvent::Listing => listed.clear(),
-            WatchEvent::Listed(sync) => drop(listed.insert(gitsync::id(&sync), slim(sync))),
+            WatchEvent::Listed(sync) => drop(listed.insert(gitsync::id(&sync), Shelved::new(sync))),
             WatchEvent::Live => {
                 contents.lock().replace(std::mem::take(&mut listed));
                 events(Event::Reachability(Party::Cluster, None));
             }
-            WatchEvent::Changed(sync) => contents.lock().put(gitsync::id(&sync), Some(sync)),
+            WatchEvent::Changed(sync) => {
+                let (id, sync) = (gitsync::id(&sync), Shelved::new(sync));
+                contents.lock().put(id, Some(sync));
+            }
             WatchEvent::Deleted(sync) => contents.lock().put(gitsync::id(&sync), None),
             WatchEvent::Interrupted => {}
             WatchEvent::Resumed => events(Event::Reachability(Party::Cluster, None)),
@@ -141,7 +163,7 @@ impl SyncCache {
     }
 
     pub fn get(&self, id: &SyncId) -> Option<Object> {
-        self.0.lock().all.as_ref()?.get(id).map(Object::opened)
+        self.0.lock().all.as_ref()?.get(id).map(Shelved::opened)
     }
 
     pub fn is_listed(&self) -> bool {
@@ -158,11 +180,6 @@ impl SyncCache {
             bell.notified().await;
         }
     }
-}
-
-fn slim(mut sync: Object) -> Object {
-    sync.body_mut()["metadata"].forget("managedFields");
-    sync.shelved_whole(None)
 }
 
 fn unwatchable(problem: Finding) -> Finding {

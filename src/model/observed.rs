@@ -5,6 +5,7 @@
 //! that the decision had in hand when it asked.
 
 use std::{
+    collections::HashMap,
     hash::{Hash, Hasher},
     sync::{Arc, OnceLock},
 };
@@ -182,10 +183,15 @@ pub fn all<T>(readings: impl IntoIterator<Item = Reading<T>>) -> Reading<Vec<T>>
 #[derive(Default)]
 pub struct Observed {
     answers: IndexMap<Query, Answer>,
+    /// The looks of the objects that exist, by their names. A plan has one for each object, so they repeat nothing else.
+    looks: HashMap<LooksOf, HashMap<SmolStr, SmolStr>>,
     resolution: Mutex<Option<ResolvedRender>>,
     /// The first that the decision gives.
     pub hints: OnceLock<Arc<Hints>>,
 }
+
+/// A kind, a namespace and a manager.
+type LooksOf = (Kind, SmolStr, SmolStr);
 
 /// Manifests by which objects can be read with fewer requests. No answer depends on them.
 #[derive(Default)]
@@ -220,7 +226,13 @@ impl Observed {
         if let Answer::Objects(objects) = &mut answer {
             objects.sort_by(|a, b| a.name().cmp(b.name()));
         }
-        self.answers.insert(query, answer);
+        match (query, answer) {
+            (Query::Look(target, manager), Answer::Look(look)) => {
+                let looks = self.looks.entry((target.kind, target.namespace, manager));
+                looks.or_default().insert(target.name, look);
+            }
+            (query, answer) => drop(self.answers.insert(query, answer)),
+        }
     }
 
     /// Resolves a render once for all the runs of a decision. `enforced` is the render before it.
@@ -259,11 +271,20 @@ impl Observed {
     }
 
     /// Far smaller than the metadata that it stands for. An absent object has none.
-    pub fn look(&self, target: Target, manager: &str) -> Reading<Option<&str>> {
-        Ok(match self.granted(Query::Look(target, manager.into()))? {
-            Answer::Look(look) => Some(look),
-            _ => None,
-        })
+    pub fn look(&self, target: &Target, manager: &str) -> Reading<Option<&str>> {
+        let of = (
+            target.kind.clone(),
+            target.namespace.clone(),
+            manager.into(),
+        );
+        match self
+            .looks
+            .get(&of)
+            .and_then(|looks| looks.get(&target.name))
+        {
+            Some(look) => Ok(Some(look)),
+            None => (self.granted(Query::Look(target.clone(), manager.into()))).map(|_| None),
+        }
     }
 
     /// As [`Query::Strays`]. The objects of other syncs take no memory.

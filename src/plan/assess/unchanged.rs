@@ -33,7 +33,7 @@ pub fn by_look<'a>(
         Some(look) => Some(look.as_str()),
         // An adoption that has been cut short goes on from the old tool's annotations.
         None if input.settings.adopt => None,
-        None => seen.look(entry.target.clone(), manager)?,
+        None => seen.look(&entry.target, manager)?,
     };
     Ok(look.filter(|look| seal.explains(look, manifest)))
 }
