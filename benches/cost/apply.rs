@@ -11,15 +11,20 @@ use crate::{
     workload::{self, APPLICATIONS},
 };
 
-const CASES: [&str; 3] = ["create", "nothing changed", "one object changed"];
+const CASES: [&str; 4] = [
+    "create",
+    "nothing changed",
+    "one object changed",
+    "a quarter changed",
+];
 
-/// The costs of `CASES`, those after the first as the median of `rounds`. `prepare` runs once, and is not counted.
+/// The costs of `CASES`, the second and third as the median of `rounds`. `prepare` runs once, and is not counted.
 fn series(
     applications: usize,
     rounds: usize,
     prepare: impl Fn(&Lab, &str) -> Result<()>,
     apply: impl Fn(&Lab, &str, &str) -> Result<Cost>,
-) -> Result<[Cost; 3]> {
+) -> Result<[Cost; 4]> {
     let (lab, folder) = (Lab::start()?, TempDir::new()?);
     let (ns, path) = (lab.namespace("bench"), &*folder.path().to_string_lossy());
     workload::write(folder.path(), 0..applications, "first")?;
@@ -36,10 +41,11 @@ fn series(
         workload::write(folder.path(), 0..1, &format!("change-{round}"))?;
         apply(&lab, ns.name(), path)
     })?;
-    Ok([created, unchanged, changed])
+    workload::write(folder.path(), 0..applications, "last")?;
+    Ok([created, unchanged, changed, apply(&lab, ns.name(), path)?])
 }
 
-fn repot(applications: usize) -> Result<[Cost; 3]> {
+fn repot(applications: usize) -> Result<[Cost; 4]> {
     series(
         applications,
         7,
@@ -48,7 +54,7 @@ fn repot(applications: usize) -> Result<[Cost; 3]> {
     )
 }
 
-fn kubectl(applications: usize) -> Result<[Cost; 3]> {
+fn kubectl(applications: usize) -> Result<[Cost; 4]> {
     series(
         applications,
         1,
@@ -65,7 +71,7 @@ fn kubectl(applications: usize) -> Result<[Cost; 3]> {
 
 pub fn beside_others() -> Result<()> {
     let kubectl = kubectl(APPLICATIONS)?;
-    let show = |tool: &str, costs: [Cost; 3]| {
+    let show = |tool: &str, costs: [Cost; 4]| {
         for ((case, cost), theirs) in CASES.iter().zip(costs).zip(kubectl) {
             let ratio = cost.seconds / theirs.seconds;
             row(
@@ -100,7 +106,7 @@ pub fn beside_others() -> Result<()> {
 }
 
 pub fn ten_times_the_objects() -> Result<()> {
-    let show = |tool: &str, series: fn(usize) -> Result<[Cost; 3]>| {
+    let show = |tool: &str, series: fn(usize) -> Result<[Cost; 4]>| {
         let (usual, large) = (series(APPLICATIONS)?, series(10 * APPLICATIONS)?);
         for ((case, usual), large) in CASES.iter().zip(usual).zip(large) {
             compare(&format!("{tool}: 20,000 objects, {case}"), usual, large);

@@ -39,6 +39,16 @@ pub struct Place {
     pub version: String,
 }
 
+/// What can be read of an object that cannot be read whole. A plan must not judge by it.
+#[derive(Debug)]
+pub struct Partial(pub Object);
+
+impl From<Partial> for Trouble {
+    fn from(Partial(object): Partial) -> Self {
+        Self::Passing(salvage::unreadable(object.id()))
+    }
+}
+
 impl Page {
     pub(super) fn read(kind: &Kind, body: &[u8]) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
@@ -64,13 +74,13 @@ impl Page {
         })
     }
 
-    /// A plan must not judge a part of an object. A `GitSync` that lacks one says so itself.
-    pub fn objects(&self) -> impl Iterator<Item = Result<Object, Finding>> {
+    /// A `GitSync` that lacks a part says so itself.
+    pub fn objects(&self) -> impl Iterator<Item = Result<Object, Partial>> {
         self.texts().map(|item| {
             let parse = || match salvage::whole(item) {
                 Some(body) => Ok(self.object(body)),
                 None if self.kind == Kind::GIT_SYNC => Ok(self.object(salvage::object(item))),
-                None => Err(salvage::unreadable(self.object(salvage::object(item)).id())),
+                None => Err(Partial(self.object(salvage::object(item)))),
             };
             match &self.parsed {
                 Some(parsed) => parsed.get_or_parse(&self.kind, item, parse),
@@ -97,7 +107,7 @@ impl Page {
 impl Cluster {
     pub async fn list(&self, listing: &Listing, depth: Depth) -> Reply<Vec<Object>> {
         Ok(match self.ask(listing, depth, Vec::new()).await? {
-            Ok(page) => Ok((page.objects().collect::<Result<_, _>>()).map_err(Trouble::Passing)?),
+            Ok(page) => Ok(page.objects().collect::<Result<_, _>>()?),
             Err(refusal) => Err(refusal),
         })
     }

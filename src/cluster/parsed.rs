@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
+use super::lists::Partial;
 use crate::model::{Digest, prelude::*};
 
 /// An item's text does not tell its kind.
@@ -31,8 +32,8 @@ impl Parsed {
         &self,
         kind: &Kind,
         text: &str,
-        parse: impl FnOnce() -> Result<Object, Finding>,
-    ) -> Result<Object, Finding> {
+        parse: impl FnOnce() -> Result<Object, Partial>,
+    ) -> Result<Object, Partial> {
         let key = (kind.clone(), Digest::of_json(text));
         let mut polls = self.0.lock();
         let known = polls.present.get(&key).or_else(|| polls.last.get(&key));

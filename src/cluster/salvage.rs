@@ -15,8 +15,8 @@ const UNREADABLE: &str = "nested too deeply, or has a reserved key";
 /// Down to the fields of `metadata` and `spec`.
 const LEVELS: usize = 2;
 
-/// What the reserved key is renamed to, since not even a `RawValue` may have it.
-const RENAMED: &str = "\"$repot::reserved\":";
+/// What the reserved key is renamed to, since not even a `RawValue` may have it. No server spells `$` so.
+const RENAMED: &str = r#""\u0024reserved":"#;
 
 /// A text from which an `object` can be taken.
 pub fn without_reserved_key(bytes: &[u8]) -> Cow<'_, [u8]> {
@@ -25,6 +25,8 @@ pub fn without_reserved_key(bytes: &[u8]) -> Cow<'_, [u8]> {
     }
     let key = format!("\"{RESERVED_KEY}\":");
     let text = String::from_utf8_lossy(bytes).replace(&key, RENAMED);
+    // After a backslash, the quote was part of a longer key.
+    let text = text.replace(&format!("\\{RENAMED}"), &format!("\\{key}"));
     text.into_bytes().into()
 }
 
@@ -36,7 +38,7 @@ pub fn whole(text: &str) -> Option<Value> {
 /// The problem of an object that is not `whole`.
 pub fn unreadable(object: ObjectId) -> Finding {
     let cause = format!("it cannot be read: it is {UNREADABLE}");
-    let problem = Reason::ServerRefused.finding(cause).on(object);
+    let problem = Reason::UnreadableObject.finding(cause).on(object);
     problem.remedy("edit or delete it with kubectl")
 }
 
@@ -88,6 +90,14 @@ fn only_the_field_that_cannot_be_held_is_lost_and_the_rest_reads_again() {
         (reserved("hello"), false),
         (reserved(&nest(127)), false),
         (as_text, true),
+        (
+            serde_json::json!({format!("a\"{RESERVED_KEY}"): 1}).to_string(),
+            true,
+        ),
+        (
+            serde_json::json!({"$reserved": 1, r"\u0024reserved": 1}).to_string(),
+            true,
+        ),
     ];
     for (helm, is_kept) in by_depth.chain(others) {
         let text = format!(r#"{{"metadata":{{"name":"a"}},"spec":{{"helm":{helm},"path":"b"}}}}"#);

@@ -145,6 +145,10 @@ impl Manifest {
         self.written.as_ref().map(|written| &written.json)
     }
 
+    pub fn shelve(&mut self) {
+        self.object = self.object.shelved_whole(self.model());
+    }
+
     /// One that came from a file is packed as it was written.
     pub fn pack(self) -> Packed {
         Packed {

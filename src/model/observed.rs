@@ -57,9 +57,9 @@ impl Query {
         answer
     }
 
-    /// As `answer`, an object at a time.
-    pub fn consider(&self, object: &Object, answer: &mut Answer) {
-        let is_meant = match self {
+    /// Whether an object of its collection belongs in its answer.
+    pub fn is_about(&self, object: &Object) -> bool {
+        match self {
             Self::List(listing) => listing.selector.matches(&object.labels()),
             Self::Strays(_, manager) => {
                 object.controller().is_none() && fields::other_syncs(object, manager).is_empty()
@@ -67,7 +67,12 @@ impl Query {
             _ => self
                 .target()
                 .is_some_and(|target| target.name == object.name()),
-        };
+        }
+    }
+
+    /// As `answer`, an object at a time.
+    pub fn consider(&self, object: &Object, answer: &mut Answer) {
+        let is_meant = self.is_about(object);
         match (self, answer) {
             (Self::Look(_, manager), answer) if is_meant => {
                 *answer = Answer::Look(look(object, manager));

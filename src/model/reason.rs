@@ -107,6 +107,7 @@ pub enum Reason {
     UnknownHost,
     UnknownKind,
     UnreadableFile,
+    UnreadableObject,
     UnsupportedMark,
     UpdateForbidden,
     VolumeGrowing,

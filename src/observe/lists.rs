@@ -201,9 +201,12 @@ impl Reader<'_> {
                 (asked, room) = (Some(ask(next)), room - size);
             }
             for object in page.objects() {
-                // It may be a stranger's, which no request of a query's own would meet.
-                let Ok(mut object) = object else {
-                    return Ok(Sifted::Refused);
+                let mut object = match object {
+                    Ok(object) => object,
+                    Err(partial) if index.is_needed(queries, &partial.0) => {
+                        return Err(partial.into());
+                    }
+                    Err(partial) => partial.0,
                 };
                 let numbers: Vec<_> = index.concerning(&object).collect();
                 if *depth == Depth::Whole && index.by_name.contains_key(object.name()) {
@@ -265,6 +268,12 @@ impl<'a> Index<'a> {
             numbers.push(number);
         }
         index
+    }
+
+    /// Whether a query needs all of an object. Without its field managers it counts as a stray, which is the careful answer.
+    fn is_needed(&self, queries: &[Query], object: &Object) -> bool {
+        let mut concerned = self.concerning(object).map(|number| &queries[number]);
+        concerned.any(|query| !matches!(query, Query::Strays(..)) && query.is_about(object))
     }
 
     fn concerning(&self, object: &Object) -> impl Iterator<Item = usize> {

@@ -42,24 +42,29 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Its manifests are shelved as they come, since the trees of all would take more memory than any plan.
     pub fn parse(&self, file: &File) -> Result<Rendered, Vec<Finding>> {
-        let documents = yaml::documents(&file.name, &file.text).map_err(|finding| vec![finding])?;
-        let mut rendered = Rendered::default();
-        let mut problems = Vec::new();
-        if file.is_in_folder
-            && !documents.is_empty()
-            && !documents.iter().any(manifest::is_meant_as_one)
-        {
-            rendered.notices.push(manifest::skipped(&file.name));
-            return Ok(rendered);
-        }
-        for mut document in documents {
-            match self.fill_document(&file.name, &mut document) {
-                Ok(()) => {
-                    manifest::collect(&file.name, document, &mut rendered.manifests, &mut problems);
-                }
-                Err(problem) => problems.push(problem),
+        let (mut rendered, mut problems) = (Rendered::default(), Vec::new());
+        // In a folder, a file is skipped unless one of its documents is meant as a manifest.
+        let (mut is_meant, mut waiting) = (!file.is_in_folder, Vec::new());
+        let loaded = yaml::each_document(&file.name, &file.text, |document| {
+            is_meant = is_meant || manifest::is_meant_as_one(&document);
+            waiting.push(document);
+            if !is_meant {
+                return;
             }
+            let (before, manifests) = (rendered.manifests.len(), &mut rendered.manifests);
+            for mut document in waiting.drain(..) {
+                match self.fill_document(&file.name, &mut document) {
+                    Ok(()) => manifest::collect(&file.name, document, manifests, &mut problems),
+                    Err(problem) => problems.push(problem),
+                }
+            }
+            manifests[before..].iter_mut().for_each(Manifest::shelve);
+        });
+        loaded.map_err(|finding| vec![finding])?;
+        if !waiting.is_empty() {
+            rendered.notices.push(manifest::skipped(&file.name));
         }
         if problems.is_empty() {
             Ok(rendered)

@@ -131,6 +131,7 @@ impl Renderer {
         let unpack = |packed: &Arc<Packed>| {
             let mut manifest = packed.unpack();
             manifest.secrets.clear();
+            manifest.shelve();
             manifest
         };
         Some(manifests.map(unpack).collect())

@@ -192,10 +192,6 @@ impl Job<'_> {
                 },
                 None => self.parse(&file)?,
             };
-        // The trees of all files would take more memory than any plan.
-        for manifest in &mut rendered.manifests {
-            manifest.object = manifest.object.shelved_whole(manifest.model());
-        }
         if rendered.notices.is_empty() && self.variables.is_empty() {
             rendered.files.insert(key, 0..rendered.manifests.len());
         }

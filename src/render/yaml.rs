@@ -24,15 +24,27 @@ pub struct Node {
 
 /// The documents that are not empty.
 pub fn documents(file: &str, text: &str) -> Result<Vec<Node>, Finding> {
-    load(file, text, false)
+    let mut documents = Vec::new();
+    each_document(file, text, |document| documents.push(document)).map(|()| documents)
+}
+
+/// As `documents`, one at a time. Those before a fault have been taken by then.
+pub fn each_document(file: &str, text: &str, take: impl FnMut(Node)) -> Result<(), Finding> {
+    load(file, text, false, take)
 }
 
 /// As `documents`, for a program's output. Of two equal keys the last counts, as it does for Helm.
 pub fn generated(file: &str, text: &str) -> Result<Vec<Node>, Finding> {
-    load(file, text, true)
+    let mut documents = Vec::new();
+    load(file, text, true, |document| documents.push(document)).map(|()| documents)
 }
 
-fn load(file: &str, text: &str, is_lenient: bool) -> Result<Vec<Node>, Finding> {
+fn load(
+    file: &str,
+    text: &str,
+    is_lenient: bool,
+    mut take: impl FnMut(Node),
+) -> Result<(), Finding> {
     let is_marker = |line: &str| {
         ["<<<<<<<", ">>>>>>>"]
             .iter()
@@ -46,7 +58,7 @@ fn load(file: &str, text: &str, is_lenient: bool) -> Result<Vec<Node>, Finding> 
             .remedy("resolve the conflict"));
     }
     let text = hide_dashes(text);
-    let (mut documents, mut lines_before) = (Vec::new(), 0);
+    let mut lines_before = 0;
     for piece in json_values(&text).unwrap_or_else(|| vec![&text]) {
         let options = granit_parser::options! { emit_comments: false };
         let parser = Parser::new_from_str_with_options(piece, options);
@@ -63,13 +75,15 @@ fn load(file: &str, text: &str, is_lenient: bool) -> Result<Vec<Node>, Finding> 
         };
         while let Some((event, line)) = loader.next()? {
             if event.is_node() {
-                documents.push(loader.node(event, line, 0)?);
+                let document = loader.node(event, line, 0)?;
+                if !document.value.is_null() {
+                    take(document);
+                }
             }
         }
         lines_before += piece.matches('\n').count();
     }
-    documents.retain(|node| !node.value.is_null());
-    Ok(documents)
+    Ok(())
 }
 
 /// The texts of JSON objects that follow each other with nothing between them.

@@ -189,9 +189,18 @@ fn an_object_that_cannot_be_parsed_stops_only_its_own_sync_and_is_named() {
         let own: Vec<_> = (0..8).map(|it| pot(&format!("p{it}"), size)).collect();
         site.apply(&own.iter().collect::<Vec<_>>());
     }
+    let is_get = |it: &lab::Request| it.resource == "pots" && it.verb == "get";
+    assert!(!site.ns.requests().iter().any(is_get));
     let live = site.get(&format!("{group}/v1/pots"), "p7");
     assert_eq!(live["spec"]["size"], 2);
 
-    let mut repot = site.applying(&[&pot("stranger", 2)]).unplanned().spawn();
-    repot.wait_until_it_says("/stranger: it cannot be read: it is nested too deeply");
+    // It is read by a get, and then by a list.
+    for count in [1, 8] {
+        let mut own: Vec<_> = (1..count).map(|it| pot(&format!("p{it}"), 3)).collect();
+        own.push(pot("stranger", 2));
+        let own: Vec<_> = own.iter().collect();
+        let mut repot = site.applying(&own).unplanned().spawn();
+        repot.wait_until_it_says("/stranger: it cannot be read: it is nested too deeply");
+        site.crash(repot);
+    }
 }
